@@ -1,0 +1,38 @@
+"""What the user sees while a run goes on."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm.auto import tqdm
+
+_QUIET_SECONDS = 30.0
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts tokens done: on a bar, or in a log by an occasional line."""
+    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+    done, shown = 0, time.monotonic()
+    with tqdm(
+        desc=label, total=total, unit="token", leave=False, delay=1, disable=not interactive
+    ) as bar:
+
+        def advance(count: int) -> None:
+            nonlocal done, shown
+            done += count
+            bar.update(count)
+            if not interactive and time.monotonic() - shown >= _QUIET_SECONDS:
+                shown = time.monotonic()
+                say(f"  {label}: {done / total:.0%}")
+
+        yield advance

@@ -1,0 +1,129 @@
+"""The plain data that methods, engines and the loss exchange."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+
+@dataclass
+class Problem:
+    """One row of data. `answer` is None where it is unlabeled; `fields` are its other columns."""
+
+    question: str
+    answer: str | None = None
+    _: KW_ONLY
+    id: str = ""
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Request:
+    """Ask a policy for `n` replies about a problem.
+
+    Attributes:
+        prompt: A user message or a list of chat messages. None asks the task's own prompt.
+        role: Copied to the turns.
+        group: Copied to the turns.
+        answer_prefix: Text that opens the reply, in place of the policy's own.
+        max_new_tokens: A limit in place of the rollout's.
+        demonstration: A scripted reply. It is tokenized for the policy, not sampled.
+    """
+
+    policy: str
+    problem: Problem
+    _: KW_ONLY
+    n: int = 1
+    prompt: str | list[dict[str, str]] | None = None
+    role: str = "solver"
+    group: str = ""
+    answer_prefix: str | None = None
+    max_new_tokens: int | None = None
+    demonstration: str | None = None
+
+
+@dataclass
+class Span:
+    """A reward for `token_ids[start:end]` of a turn.
+
+    With no `baseline`, the reward is those tokens' advantage as it stands. Spans that name the
+    same `baseline` within a group of turns have their mean taken off.
+    """
+
+    start: int
+    end: int
+    reward: float
+    _: KW_ONLY
+    baseline: str | None = None
+
+
+@dataclass(eq=False)
+class Turn:
+    """One reply. An episode's turns with the same policy, role and group are compared.
+
+    Attributes:
+        text: What the policy wrote, without the prefill or the end token.
+        prompt: The whole text that the policy was given.
+        prefill: The end of the prompt that opens the reply: a thinking tag, the answer prefix.
+        token_ids: The sampled ids, with the end token if there was one.
+        logprobs: The sampler's, at the sampling temperature and before any top-p cut.
+        truncated: Whether the token limit ended the reply.
+        answer: What the task read from the reply, if anything.
+        grader_failed: Whether the task gave up on this reply.
+        reward: For the whole turn. A turn with no reward and no spans is left out of the loss.
+        trainable: False keeps the turn out of the loss and out of its group's baseline.
+        stats: Per-token values of the statistics that the method declared.
+        notes: Anything else for the transcript.
+    """
+
+    policy: str
+    text: str = ""
+    _: KW_ONLY
+    role: str = "solver"
+    group: str = ""
+    prompt: str = ""
+    prefill: str = ""
+    prompt_ids: tuple[int, ...] = ()
+    token_ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    truncated: bool = False
+    demonstration: bool = False
+    answer: str | None = None
+    grader_failed: bool = False
+    reward: float | None = None
+    spans: list[Span] = field(default_factory=list)
+    trainable: bool = True
+    stats: dict[str, list[float]] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Episode:
+    """Everything said about one problem in one step. `notes` go to the transcript."""
+
+    problem: Problem
+    turns: list[Turn] = field(default_factory=list)
+    _: KW_ONLY
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def by(self, policy: str) -> list[Turn]:
+        return [turn for turn in self.turns if turn.policy == policy]
+
+    def groups(self) -> list[list[Turn]]:
+        groups: dict[tuple[str, str, str], list[Turn]] = {}
+        for turn in self.turns:
+            groups.setdefault((turn.policy, turn.role, turn.group), []).append(turn)
+        return list(groups.values())
+
+
+@dataclass
+class Batch:
+    """One step's problems. Callbacks and the module fill in the rest as the step goes."""
+
+    problems: list[Problem]
+    episodes: list[Episode] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    started: float = 0.0
+
+
+Generate = Callable[[Sequence[Request]], list[list[Turn]]]
+"""Answers a batch of requests with one list of turns for each, in order."""

@@ -1,0 +1,49 @@
+"""Generated arithmetic, so that a first run needs no data."""
+
+import operator
+import random
+from typing import Literal
+
+from lightning_cohort.errors import require
+from lightning_cohort.hashing import derive_seed
+from lightning_cohort.records import Problem
+
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_HELD_OUT = {0: "val", 1: "test"}
+
+
+def arithmetic(
+    split: Literal["train", "val", "test"],
+    size: int = 1000,
+    digits: int = 2,
+    operators: str = "+",
+    labels: bool = True,
+    seed: int = 0,
+) -> list[Problem]:
+    """Distinct problems such as "What is 59 + 63?", with "59 + 63" in the field `expression`.
+
+    A pair of operands belongs to one split in either order, whatever the seed and the size.
+    """
+    require(size >= 1 and digits >= 1, "size and digits must be at least 1.")
+    require(operators and set(operators) <= set(_OPERATIONS), "operators must be among + - *.")
+    rng = random.Random(derive_seed("arithmetic", split, seed))
+    problems: dict[str, Problem] = {}
+    for _ in range(200 * size):
+        a, b = (rng.randrange(10 ** (digits - 1), 10**digits) for _ in range(2))
+        sign = rng.choice(operators)
+        expression = f"{a} {sign} {b}"
+        if _HELD_OUT.get(derive_seed(min(a, b), max(a, b)) % 8, "train") == split:
+            problems[expression] = Problem(
+                f"What is {expression}?",
+                str(_OPERATIONS[sign](a, b)) if labels else None,
+                id=f"arithmetic:{expression}",
+                fields={"expression": expression},
+            )
+            if len(problems) == size:
+                break
+    require(
+        len(problems) == size,
+        f"the {split} split has only {len(problems)} problems of {digits} digits. "
+        "Lower size, or raise digits.",
+    )
+    return list(problems.values())

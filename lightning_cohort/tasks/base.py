@@ -1,0 +1,112 @@
+"""The interface of a task, with the grading and voting that all tasks share."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lightning_cohort.records import Problem, Turn
+from lightning_cohort.tasks.replies import answer_text
+
+
+class GradingError(Exception):
+    """The grader gave up, for instance at its time limit. The reply is neither right nor wrong."""
+
+
+@dataclass(frozen=True)
+class Vote:
+    """A plurality vote. `answer` is None on a tie or with no answers.
+
+    `share` is the winner's part of all the samples, answered or not.
+    """
+
+    answer: str | None
+    share: float
+
+
+class Task(ABC):
+    """Subclass this and write `extract`. The other hooks have defaults that compare text."""
+
+    def prompt(self, problem: Problem) -> str:
+        """The user message that poses the problem."""
+        return problem.question
+
+    @abstractmethod
+    def extract(self, text: str, problem: Problem) -> str | None:
+        """The answer in a finished reply, whose thinking has been removed. None if it has none."""
+
+    def extract_unfinished(self, text: str, problem: Problem) -> str | None:
+        """The answer in a reply that the token limit cut off.
+
+        Return only a complete, marked answer: half-finished working must not become a vote.
+        """
+        return None
+
+    def label(self, problem: Problem) -> str | None:
+        """The problem's label in the form of an answer. None if it has none or is unreadable."""
+        return problem.answer
+
+    def matches(self, answer: str, label: str) -> bool:
+        """Whether `answer` is right, given `label`. May raise `GradingError`."""
+        return answer == label
+
+    def agree(self, first: str, second: str) -> bool:
+        """Whether two answers are the same one. Unlike `matches`, this is symmetric."""
+        return self.matches(first, second) and self.matches(second, first)
+
+    def read(self, turn: Turn, problem: Problem) -> None:
+        """Set `turn.answer` from the turn's text."""
+        extract = self.extract_unfinished if turn.truncated else self.extract
+        text = answer_text(turn.text, turn.prefill)
+        try:
+            turn.answer = extract(text, problem) if text.strip() else None
+        except GradingError:
+            turn.grader_failed = True
+
+    def check(self, turn: Turn, problem: Problem) -> bool | None:
+        """Whether a turn that has been read is right. None with no label or a failed grader."""
+        if problem.answer is None or turn.grader_failed:
+            return None
+        try:
+            return turn.answer is not None and self.matches(turn.answer, problem.answer)
+        except GradingError:
+            turn.grader_failed = True
+            return None
+
+    def pool(self, answers: Sequence[str | None]) -> Counter[str]:
+        """Count the answers, with equivalent ones under their commonest spelling."""
+        spellings = Counter(answer for answer in answers if answer is not None)
+        pools: Counter[str] = Counter()
+        # Agreement need not be transitive, so the order of pooling must not be the samples'.
+        for answer in sorted(spellings, key=lambda text: (-spellings[text], len(text), text)):
+            home = next((other for other in pools if self._agree_surely(answer, other)), answer)
+            pools[home] += spellings[answer]
+        return pools
+
+    def tally(self, answers: Sequence[str | None]) -> Vote:
+        """The plurality vote over answers that have been read. None stands for no answer."""
+        top = self.pool(answers).most_common(2)
+        if not top or (len(top) == 2 and top[0][1] == top[1][1]):
+            return Vote(None, 0.0)
+        return Vote(top[0][0], top[0][1] / len(answers))
+
+    def grade(self, reply: str, answer: str) -> bool:
+        """Whether a finished reply gives the label `answer`."""
+        problem = Problem("", answer)
+        problem.answer = self.label(problem)
+        return bool(self.check(self._read_text(reply), problem))
+
+    def vote(self, replies: Sequence[str]) -> str | None:
+        """The answer that most finished replies give. None on a tie or if none has an answer."""
+        return self.tally([self._read_text(reply).answer for reply in replies]).answer
+
+    def _read_text(self, reply: str) -> Turn:
+        turn = Turn("", reply)
+        self.read(turn, Problem(""))
+        return turn
+
+    def _agree_surely(self, first: str, second: str) -> bool:
+        try:
+            return self.agree(first, second)
+        except GradingError:
+            return False

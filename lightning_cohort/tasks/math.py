@@ -1,0 +1,59 @@
+"""Mathematical answers, compared by value."""
+
+from dataclasses import dataclass
+
+from lightning_cohort.errors import require
+from lightning_cohort.records import Problem
+from lightning_cohort.tasks.base import GradingError, Task
+from lightning_cohort.tasks.math_text import marked_answer, plain_number, tidy, unmarked_answer
+from lightning_cohort.tasks.verifier import Verifier
+
+
+@dataclass(kw_only=True)
+class MathTask(Task):
+    """A number, expression, equation, set, interval or matrix.
+
+    Args:
+        instruction: Added after each question. Empty for none.
+        time_limit: Seconds allowed for reading one answer or comparing two.
+    """
+
+    instruction: str = "Reason step by step, and put your final answer in \\boxed{}."
+    time_limit: float = 5.0
+
+    def __post_init__(self) -> None:
+        require(self.time_limit > 0, "MathTask's time_limit must be above 0.")
+        self._verifier = Verifier(self.time_limit)
+
+    def prompt(self, problem: Problem) -> str:
+        return f"{problem.question}\n\n{self.instruction}".strip()
+
+    def extract(self, text: str, problem: Problem) -> str | None:
+        marked = marked_answer(text)
+        return self._if_readable(unmarked_answer(text) if marked is None else marked)
+
+    def extract_unfinished(self, text: str, problem: Problem) -> str | None:
+        return self._if_readable(marked_answer(text, finished=False))
+
+    def label(self, problem: Problem) -> str | None:
+        if problem.answer is None:
+            return None
+        try:
+            return self._if_readable(marked_answer(problem.answer) or tidy(problem.answer))
+        except GradingError:
+            return None
+
+    def matches(self, answer: str, label: str) -> bool:
+        if answer == label:
+            return True
+        first, second = plain_number(answer), plain_number(label)
+        # A decimal may be a rounding of a ratio, which is for the verifier to judge.
+        both = answer + label
+        if first is None or second is None or (first != second and "." in both and "/" in both):
+            return self._verifier.matches(answer, label)
+        return first == second
+
+    def _if_readable(self, answer: str | None) -> str | None:
+        if answer and (plain_number(answer) is not None or self._verifier.parses(answer)):
+            return answer
+        return None

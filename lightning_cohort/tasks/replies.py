@@ -1,0 +1,60 @@
+"""Find the part of a reply that may hold an answer, and the marks that point at one."""
+
+import re
+from collections.abc import Iterator
+
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+
+_BOX = r"\\(?:boxed|fbox)\s*\{"
+_PHRASE = r"(?i:\b(?:final |correct )?answer\b[*_ ]*(?:is\b[*_ ]*:?|:))"
+_LINE_MARK = r"^[ \t]*(?:####|A:)"
+_OPEN_MARK = re.compile(rf"(?:{_BOX}|<answer>|{_PHRASE}|{_LINE_MARK})[\s*$(]*\Z", re.MULTILINE)
+_STATED = re.compile(
+    rf"(?:{_PHRASE}(?:\*+(?=\s))?\s*|{_LINE_MARK}[ \t]*)"
+    r"(?=(?P<text>\\\[(?s:.{1,500}?)\\\]|\$\$(?s:.{1,500}?)\$\$|[^\n]{1,500}?(?=\.\s|\n|\Z)))",
+    re.MULTILINE,
+)
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
+_HEADING = re.compile(r"[\s*]*(?:\d+[.)]\s+[\s*]*)?[A-Za-z]{2}")
+
+
+def answer_text(text: str, prefill: str = "") -> str:
+    """The reply after its thinking; empty while a thinking block is open.
+
+    Nothing in the prefill can be an answer, but a mark at its very end, such as an opened box,
+    is kept so that it marks what the policy wrote next.
+    """
+    if THINK_CLOSE in text:
+        text = text.rpartition(THINK_CLOSE)[2]
+    elif prefill.rfind(THINK_OPEN) > prefill.rfind(THINK_CLOSE):
+        return ""
+    elif mark := _OPEN_MARK.search(prefill):
+        text = mark.group() + text
+    return text.partition(THINK_OPEN)[0]
+
+
+def enclosed(text: str) -> str | None:
+    """The content of the last box or answer tag that has any; "" if that box never closes."""
+    for match in reversed(list(re.finditer(_BOX, text))):
+        depth = 1
+        for brace in re.finditer(r"\\.|[{}]", text[match.end() :]):
+            depth += {"{": 1, "}": -1}.get(brace.group(), 0)
+            if depth == 0:
+                content = text[match.end() : match.end() + brace.start()].strip()
+                break
+        else:
+            return ""
+        if content:
+            return content
+    tagged = _TAGGED.findall(text)
+    return tagged[-1].strip() if tagged else None
+
+
+def stated(text: str, finished: bool) -> Iterator[str]:
+    """What follows each mark such as "The answer is" or "####", from the last to the first."""
+    for match in reversed(list(_STATED.finditer(text))):
+        if match.group().lstrip().startswith("####") and _HEADING.match(match["text"]):
+            continue
+        if not finished and match.end("text") == len(text):
+            return  # The statement itself was cut off, and it outdates any before it.
+        yield match["text"].strip()

@@ -1,0 +1,83 @@
+"""Ask math-verify, in a child process, whether answers parse and match.
+
+math-verify's own time limit is a signal, which works only on the main thread and cannot stop a
+long computation in C. A process can always be ended.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+import weakref
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from lightning_cohort.errors import CohortError
+from lightning_cohort.tasks.base import GradingError
+
+
+class Verifier:
+    def __init__(self, time_limit: float) -> None:
+        self._time_limit = time_limit
+        self._lock = threading.Lock()
+        self._worker: subprocess.Popen[str] | None = None
+        # Failures are remembered too, so a hopeless answer costs the time limit once.
+        self._remembered = lru_cache(maxsize=1 << 16)(self._ask)
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return Verifier, (self._time_limit,)
+
+    def parses(self, answer: str) -> bool:
+        return self._verdict(answer)
+
+    def matches(self, answer: str, label: str) -> bool:
+        return self._verdict(answer, label)
+
+    def _verdict(self, *texts: str) -> bool:
+        with self._lock:
+            verdict = self._remembered(*texts)
+        if verdict is None:
+            raise GradingError(f"gave up on {texts[0]!r} within {self._time_limit:g} seconds")
+        return verdict
+
+    def _ask(self, *texts: str) -> bool | None:
+        if self._worker is None or self._worker.poll() is not None:
+            self._start()
+        assert self._worker and self._worker.stdin and self._worker.stdout
+        line = ""
+        try:
+            with suppress(BrokenPipeError):
+                print(json.dumps(texts), file=self._worker.stdin, flush=True)
+                line = self._worker.stdout.readline()
+        finally:
+            if not line:  # Also after Ctrl-C: a late verdict must not answer the next question.
+                self._stop()
+                self._worker = None
+        return json.loads(line) if line else None
+
+    def _start(self) -> None:
+        script = Path(__file__).with_name("verifier_worker.py")
+        # -P keeps this folder, with its math.py, off the child's import path.
+        command = [sys.executable, "-P", str(script), str(self._time_limit)]
+        worker = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
+        )
+        self._stop = weakref.finalize(self, _end, worker)
+        assert worker.stdout
+        if worker.stdout.readline().strip() != "ready":
+            self._stop()
+            raise CohortError(
+                f"The math verifier did not start. To see why, run: {' '.join(command)}"
+            )
+        self._worker = worker
+
+
+def _end(worker: subprocess.Popen[str]) -> None:
+    with suppress(BrokenPipeError), worker:
+        worker.kill()

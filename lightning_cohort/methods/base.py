@@ -1,0 +1,75 @@
+"""The base of every method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from lightning import Callback
+
+from lightning_cohort.errors import require
+from lightning_cohort.records import Batch, Episode, Generate, Problem, Request
+from lightning_cohort.tasks import Task
+
+
+class Method(Callback, ABC):
+    """Decides who is asked what (`rollout`) and what each turn earned (`score`).
+
+    A method touches no model. State that must survive a resume goes in Lightning's `state_dict`
+    and `load_state_dict`.
+    """
+
+    labels: ClassVar[Literal["required", "optional", "hidden"]] = "optional"
+    """With "hidden", `rollout` and `score` get problems whose labels have been removed."""
+
+    token_stats: ClassVar[tuple[str, ...]] = ()
+    """Per-token statistics to have in `Turn.stats` by `score`: "entropy", "self_certainty"."""
+
+    policies: list[str]
+    task: Task
+    step: int = 0
+    """The number of steps that have been completed."""
+
+    def __init__(self, group_size: int = 8) -> None:
+        """
+        Args:
+            group_size: Replies that each policy samples for each problem.
+        """
+        require(
+            group_size >= 2,
+            "group_size must be at least 2: a reply learns only by comparison with its group.",
+        )
+        self.group_size = group_size
+
+    def bind(self, policies: Sequence[str], task: Task) -> None:
+        """Meet the cohort, before any weights load. Raise `CohortError` if it does not suit."""
+        self.policies = list(policies)
+        self.task = task
+
+    def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
+        """By default, every policy samples one group for every problem."""
+        return solve_alone(problems, self.policies, self.group_size, generate)
+
+    @abstractmethod
+    def score(self, episodes: Sequence[Episode]) -> None:
+        """Write each turn's `reward` or `spans`."""
+
+    def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        """Diagnostics of the scored episodes, logged under `train/`. Labels are visible here."""
+        return {}
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        self.score(batch.episodes)
+        labeled = {problem.id: problem for problem in batch.problems}
+        for episode in batch.episodes:
+            episode.problem = labeled.get(episode.problem.id, episode.problem)
+        batch.metrics |= {f"train/{k}": v for k, v in self.metrics(batch.episodes).items()}
+
+
+def solve_alone(
+    problems: Sequence[Problem], policies: Sequence[str], n: int, generate: Generate
+) -> list[Episode]:
+    """One episode per problem, in which each policy answers `n` times on its own."""
+    groups = iter(generate([Request(name, p, n=n) for p in problems for name in policies]))
+    return [Episode(p, [turn for _ in policies for turn in next(groups)]) for p in problems]

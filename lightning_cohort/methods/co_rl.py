@@ -1,0 +1,42 @@
+"""Co-RL (Yang et al., arXiv 2608.17253): each policy is rewarded by its peers' vote."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from lightning_cohort.errors import require
+from lightning_cohort.methods.voting import VoteMethod
+from lightning_cohort.tasks import Task
+
+
+class CoRL(VoteMethod):
+    """A reply earns 1 if it agrees with a peer's majority vote, else 0. No labels are used."""
+
+    def __init__(
+        self,
+        group_size: int = 8,
+        vote_threshold: float = 0.0,
+        topology: Literal["ring", "pooled"] = "ring",
+    ) -> None:
+        """
+        Args:
+            group_size: Replies that each policy samples for each problem.
+            vote_threshold: A vote abstains if its share of the samples is under this.
+            topology: In a ring, each policy is taught by the one listed before it, and the first
+                by the last. Pooled, it is taught by one vote over all the others' samples.
+        """
+        super().__init__(group_size, vote_threshold)
+        require(topology in ("ring", "pooled"), f"topology is {topology!r}. Use ring or pooled.")
+        self.topology = topology
+
+    def bind(self, policies: Sequence[str], task: Task) -> None:
+        require(
+            len(policies) >= 2,
+            "CoRL needs at least 2 policies, since each is taught by a peer. Add one under "
+            "model.policies, or use TTRL, where a policy follows its own vote.",
+        )
+        super().bind(policies, task)
+
+    def teachers(self, policy: str) -> list[str]:
+        if self.topology == "ring":
+            return [self.policies[self.policies.index(policy) - 1]]
+        return [name for name in self.policies if name != policy]

@@ -1,0 +1,67 @@
+"""What Co-RL and TTRL share: a majority vote stands in for the label."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import fmean
+
+from lightning_cohort.errors import require
+from lightning_cohort.methods.base import Method
+from lightning_cohort.records import Episode, Turn
+from lightning_cohort.tasks import GradingError
+
+
+class VoteMethod(Method):
+    labels = "hidden"
+
+    def __init__(self, group_size: int = 8, vote_threshold: float = 0.0) -> None:
+        """
+        Args:
+            group_size: Replies that each policy samples for each problem.
+            vote_threshold: A vote abstains if its share of the samples is under this.
+        """
+        super().__init__(group_size)
+        require(0 <= vote_threshold <= 1, "vote_threshold is a share, from 0 to 1.")
+        self.vote_threshold = vote_threshold
+
+    @abstractmethod
+    def teachers(self, policy: str) -> list[str]:
+        """The policies whose samples vote on this policy's target."""
+
+    def score(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            targets = {name: self._vote(episode, self.teachers(name)) for name in self.policies}
+            votes = {name: self._vote(episode, [name]) for name in self.policies}
+            episode.notes |= {"votes": votes, "targets": targets}
+            for turn in episode.turns:
+                turn.reward = self._reward(turn, targets[turn.policy])
+
+    def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        values = defaultdict(list)
+        for episode in episodes:
+            label = episode.problem.answer
+            for name in self.policies:
+                vote, target = episode.notes["votes"][name], episode.notes["targets"][name]
+                values[f"{name}/abstained"].append(vote is None)
+                values[f"{name}/no_target"].append(target is None)
+                with suppress(GradingError):
+                    if vote is not None and target is not None and self.teachers(name) != [name]:
+                        values[f"{name}/vote_agreement"].append(self.task.agree(vote, target))
+                    for key, answer in (("vote_accuracy", vote), ("target_accuracy", target)):
+                        if answer is not None and label is not None:
+                            values[f"{name}/{key}"].append(self.task.matches(answer, label))
+        return {key: fmean(found) for key, found in values.items() if found}
+
+    def _vote(self, episode: Episode, voters: list[str]) -> str | None:
+        vote = self.task.tally([turn.answer for name in voters for turn in episode.by(name)])
+        return vote.answer if vote.share >= self.vote_threshold else None
+
+    def _reward(self, turn: Turn, target: str | None) -> float | None:
+        """With no target the whole group earns 0, and so has no advantage."""
+        try:
+            if turn.answer is not None and target is not None:
+                return float(self.task.agree(turn.answer, target))
+        except GradingError:
+            turn.grader_failed = True
+        return None if turn.grader_failed else 0.0

@@ -1,0 +1,1 @@
+"""Advantages, packing, log-probs and the loss: functions on records and tensors."""

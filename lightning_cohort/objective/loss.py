@@ -1,0 +1,102 @@
+"""The GRPO loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_cohort.errors import require
+
+_MAX_LOG_RATIO = 20.0
+
+
+@dataclass(kw_only=True)
+class LossSettings:
+    """The GRPO loss.
+
+    Args:
+        scale_advantages: Divide by the group's standard deviation. False only centres.
+        clip_low: The ratio is clipped below at 1 - clip_low.
+        clip_high: The ratio is clipped above at 1 + clip_high.
+        dual_clip: The largest ratio that counts where the advantage is negative.
+        kl_coef: Weight of the KL penalty against the policy as it was when training began.
+        normalization: Average over the policy's tokens in the step, over each sequence and then
+            the sequences, or over the sequences as if each had `rollout.max_new_tokens` tokens.
+        importance_cap: Cap on the per-token weight that corrects for a sampler that is not
+            exactly the trainer. Null turns the correction off.
+    """
+
+    scale_advantages: bool = True
+    clip_low: float = 0.2
+    clip_high: float = 0.2
+    dual_clip: float | None = None
+    kl_coef: float = 0.0
+    normalization: Literal["token", "sequence", "constant"] = "token"
+    importance_cap: float | None = 2.0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.clip_low <= 1, "clip_low must be from 0 to 1.")
+        require(self.clip_high >= 0, "clip_high must not be negative.")
+        require(self.dual_clip is None or self.dual_clip > 1, "dual_clip must be above 1, or null.")
+        require(self.kl_coef >= 0, "kl_coef must not be negative.")
+        require(
+            self.importance_cap is None or self.importance_cap >= 1,
+            "importance_cap must be at least 1, or null.",
+        )
+
+
+class Loss(NamedTuple):
+    """The loss, with each token's KL estimate and whether a clip removed its gradient."""
+
+    value: Tensor
+    kl: Tensor
+    clipped: Tensor
+
+
+def turn_weights(lengths: Sequence[int], normalization: str, max_length: int) -> list[float]:
+    """The weight of each token of each turn, given all of a policy's turns in the step.
+
+    With the normalizer in the weights, micro-batches simply add up, and a skipped turn counts.
+    """
+    if normalization == "sequence":
+        return [1 / (len(lengths) * max(length, 1)) for length in lengths]
+    total = sum(lengths) if normalization == "token" else len(lengths) * max_length
+    return [1 / max(total, 1)] * len(lengths)
+
+
+def grpo_loss(
+    settings: LossSettings,
+    *,
+    logprobs: Tensor,
+    old: Tensor,
+    sampler: Tensor,
+    reference: Tensor | None = None,
+    advantages: Tensor,
+    weights: Tensor,
+) -> Loss:
+    """The weighted sum of per-token losses. Tensors share a shape; a weight of 0 is padding.
+
+    `old` are the trainer's log-probs before this step's first update.
+    """
+
+    def log_ratio(top: Tensor, bottom: Tensor) -> Tensor:
+        # Masked before exp: an overflow times a zero weight would make the gradient NaN.
+        return torch.where(weights != 0, top - bottom, 0.0).clamp(max=_MAX_LOG_RATIO)
+
+    ratio = log_ratio(logprobs, old).exp()
+    unclipped = ratio * advantages
+    gain = torch.minimum(
+        unclipped, ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * advantages
+    )
+    if settings.dual_clip is not None:
+        gain = torch.where(advantages < 0, gain.maximum(settings.dual_clip * advantages), gain)
+    clipped = gain != unclipped
+    if settings.importance_cap is not None:
+        gain = gain * log_ratio(old, sampler).exp().clamp(max=settings.importance_cap)
+    kl = torch.zeros_like(gain)
+    if reference is not None:
+        drift = log_ratio(reference, logprobs)
+        kl = drift.expm1() - drift
+    return Loss(((settings.kl_coef * kl - gain) * weights).sum(), kl.detach(), clipped)

@@ -1,0 +1,84 @@
+"""Lay turns out for the model: micro-batches, and the tokens within one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lightning_cohort.records import Turn
+
+
+class Sample(NamedTuple):
+    """The tokens of a turn. Turns with equal samples are computed once."""
+
+    prompt: tuple[int, ...]
+    reply: tuple[int, ...]
+
+    @classmethod
+    def of(cls, turn: Turn) -> "Sample":
+        return cls(turn.prompt_ids, turn.token_ids)
+
+
+class Segment(NamedTuple):
+    """A run of packed tokens, and the packed tokens that come before it in its sequence."""
+
+    context: range
+    tokens: range
+
+
+@dataclass
+class Packed:
+    """Samples in one row, each distinct prompt once.
+
+    `predictors` holds, for each reply token of each sample, the index of the token before it.
+    """
+
+    ids: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    predictors: list[int] = field(default_factory=list)
+
+    def append(self, ids: Sequence[int], context: range) -> range:
+        tokens = range(len(self.ids), len(self.ids) + len(ids))
+        self.ids += ids
+        self.positions += range(len(context), len(context) + len(ids))
+        if ids:
+            self.segments.append(Segment(context, tokens))
+        return tokens
+
+
+def pack(samples: Sequence[Sample]) -> Packed:
+    packed = Packed()
+    prompts: dict[tuple[int, ...], range] = {}
+    for sample in samples:
+        if sample.prompt not in prompts:
+            prompts[sample.prompt] = packed.append(sample.prompt, range(0))
+        prompt = prompts[sample.prompt]
+        # The reply's last token predicts nothing, so it is not fed.
+        packed.predictors += [prompt[-1], *packed.append(sample.reply[:-1], prompt)]
+    return packed
+
+
+def micro_batches(samples: Iterable[Sample], budget: int, shared: bool) -> list[list[Sample]]:
+    """Split the distinct samples so that no forward pass takes more than `budget` tokens.
+
+    `shared` counts each prompt once; otherwise rows are padded to the longest. A sample over the
+    budget goes alone, and a prompt's samples are parted only if they cannot fit together.
+    """
+    by_prompt: dict[tuple[int, ...], list[Sample]] = {}
+    for sample in dict.fromkeys(samples):
+        by_prompt.setdefault(sample.prompt, []).append(sample)
+    batches: list[list[Sample]] = []
+    for group in by_prompt.values():
+        whole = shared and _cost(group, shared) <= budget
+        for part in [group] if whole else [[sample] for sample in group]:
+            if batches and _cost(batches[-1] + part, shared) <= budget:
+                batches[-1] += part
+            else:
+                batches.append(part)
+    return batches
+
+
+def _cost(samples: list[Sample], shared: bool) -> int:
+    if not shared:
+        return len(samples) * max(len(s.prompt) + len(s.reply) for s in samples)
+    return sum(map(len, {s.prompt for s in samples})) + sum(len(s.reply) for s in samples)

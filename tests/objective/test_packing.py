@@ -1,0 +1,22 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lightning_cohort.objective.packing import Sample, micro_batches, pack
+
+TOKENS = st.lists(st.integers(0, 1), min_size=1, max_size=6).map(tuple)
+
+
+@given(st.lists(st.builds(Sample, TOKENS, TOKENS), max_size=30), st.integers(1, 40), st.booleans())
+def test_each_sample_is_in_one_batch_within_the_budget(samples, budget, shared):
+    batches = micro_batches(samples, budget, shared)
+    assert sorted(s for batch in batches for s in batch) == sorted(set(samples))
+    for batch in batches:
+        padded = len(batch) * max(len(s.prompt + s.reply) for s in batch)
+        assert len(batch) == 1 or (len(pack(batch).ids) if shared else padded) <= budget
+
+
+def test_a_prompt_is_packed_once():
+    packed = pack([Sample((7, 8), (1, 2, 3)), Sample((7, 8), (4,)), Sample((7, 8), (5, 6))])
+    assert packed.ids == [7, 8, 1, 2, 5]
+    assert packed.positions == [0, 1, 2, 3, 2]
+    assert packed.predictors == [1, 2, 3, 1, 1, 4]

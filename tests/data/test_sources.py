@@ -1,0 +1,135 @@
+import gzip
+import json
+from itertools import islice
+
+import datasets
+import pytest
+
+from lightning_cohort import CohortError
+from lightning_cohort.data import read_problems
+from lightning_cohort.data.loader import batches
+
+ROWS = [
+    {"question": "Half, of 1?", "answer": "1/2", "level": "1"},
+    {"question": "Zero \N{EN DASH} padded?", "answer": "025", "level": "5"},
+    {"question": "Two\nlines", "answer": "NA", "level": "8.5"},
+    {"question": "Unknown?", "answer": None, "level": "9"},
+]
+EXPECTED = [(row["question"], row["answer"]) for row in ROWS]
+JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
+CSV = (
+    'question,answer\n"Half, of 1?",1/2\nZero \N{EN DASH} padded?,025\n"Two\nlines",NA\nUnknown?,\n'
+)
+
+
+def read(source):
+    return [(problem.question, problem.answer) for problem in read_problems(source)]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(path)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", JSONL),
+        ("a.jsonl", "\ufeff" + JSONL.replace("\n", "\r\n\r\n")),
+        ("a.jsonl.gz", gzip.compress(JSONL.encode())),
+        ("a.json", JSONL),
+        ("a.json", json.dumps(ROWS, indent=2)),
+        ("a.json", json.dumps({"version": 1, "data": ROWS})),
+        ("a.jsonl", JSONL.replace('"question"', '"problem"').replace('"answer"', '"Final Answer"')),
+        ("a.csv", CSV),
+        ("a.csv", CSV.replace("\n", "\r\n").encode("utf-16")),
+        ("a.csv", "My set\n\n" + CSV.replace("question,answer", "Question , Answer") + ",\n"),
+        ("a.csv", CSV.replace(",", ";").replace("Half;", "Half,")),
+        ("a.tsv", CSV.replace(",", "\t").replace("Half\t", "Half,")),
+    ],
+)
+def test_text_formats(write, name, content):
+    assert read(write(name, content)) == EXPECTED
+
+
+def test_parquet_and_folders(write, tmp_path):
+    table = datasets.Dataset.from_list(ROWS)
+    table.to_parquet(tmp_path / "a.parquet")
+    table.save_to_disk(tmp_path / "saved")
+    assert read(tmp_path / "a.parquet") == read(tmp_path / "saved") == EXPECTED
+
+
+def test_a_folder_laid_out_like_the_hub(write, tmp_path):
+    files = "[{split: train, path: main/train-*}, {split: test, path: main/test-*}]"
+    write("hub/README.md", f"---\nconfigs:\n- config_name: main\n  data_files: {files}\n---\n")
+    for split, rows in (("train", ROWS), ("test", ROWS[:1])):
+        datasets.Dataset.from_list(rows).to_parquet(
+            tmp_path / f"hub/main/{split}-00000-of-00001.parquet"
+        )
+    source = {"path": str(tmp_path / "hub"), "config": "main"}
+    assert read(source | {"split": "test"}) == EXPECTED[:1]
+    with pytest.raises(CohortError, match="splits train, test"):
+        read(source)
+
+
+def test_numbers_stay_as_typed_and_zero_is_a_label(write):
+    typed = ["0", "1e3", "0.10", '"x"', "12345678901234567890123"]
+    path = write("a.jsonl", "".join(f'{{"question": "q", "answer": {t}}}\n' for t in typed))
+    assert [answer for _, answer in read(path)] == [t.strip('"') for t in typed]
+
+
+def test_gsm8k(public_data):
+    problems = read_problems(public_data / "gsm8k/train.jsonl")
+    assert (len(problems), problems[0].answer) == (7473, "72")
+    assert all(p.answer.replace(",", "").lstrip("-").isdigit() for p in problems)
+
+
+def test_columns_filter_and_limit(write):
+    path = write("a.jsonl", JSONL)
+    assert read({"path": path, "filter": {"level": {"min": 5, "max": 8.5}}}) == EXPECTED[1:3]
+    assert read({"path": path, "filter": {"level": [1.0, 9]}, "limit": 1}) == EXPECTED[:1]
+    assert read({"path": path, "columns": {"answer": "level"}})[0] == ("Half, of 1?", "1")
+    assert read({"path": path, "columns": {"answer": None}})[0] == ("Half, of 1?", None)
+    assert read_problems(path)[0].fields == {"level": "1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.jsonl", JSONL + '{"question": "cut\n', {}, "line 5 is not valid JSON"),
+        ("a.jsonl", '{"question": "open"\n' + JSONL, {}, "line 1 is not valid JSON"),
+        ("a.jsonl", JSONL + '{"answer": "1"}', {}, "line 5 has nothing under 'question'"),
+        ("a.jsonl", JSONL + "[1]", {}, "line 5 must be like"),
+        ("a.jsonl", '{"question": "q", "answer": [1]}', {}, "line 1 has a list under 'answer'"),
+        ("a.jsonl", '{"body": "q"}', {}, "no question column: it has body"),
+        ("a.jsonl", "[" * 100_000, {}, "nested too deeply"),
+        ("a.jsonl", "", {}, "no rows"),
+        ("a.jsonl", JSONL, {"columns": {"answer": "anser"}}, "Did you mean 'answer'"),
+        ("a.jsonl", JSONL, {"filter": {"level": 3}}, "passes the filter"),
+        ("a.jsonl", JSONL, {"limt": 3}, "Did you mean 'limit'"),
+        ("a.csv", "question,answer\nq,1,000\n", {}, "line 2 has 3 cells"),
+        ("a.csv", 'question,answer\n"q,1\nr,2\n', {}, "line 2: unexpected end"),
+        ("a.csv", b"question\ncaf\xe9", {}, "line 2 is not UTF-8"),
+        ("a.parquet", "text", {}, "not a Parquet file"),
+        ("a.xlsx", "text", {}, "must end in"),
+    ],
+)
+def test_bad_input_names_its_place(write, name, content, options, message):
+    with pytest.raises(CohortError, match=message):
+        read({"path": write(name, content), **options})
+
+
+def test_each_pass_holds_every_problem_once_in_a_new_order():
+    def stream(position, count):
+        return [n for b in islice(batches(range(10), 4, position, 0), count) for n in b.problems]
+
+    order = stream(0, 5)
+    assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
+    assert order[:10] != order[10:]
+    assert stream(8, 3) == order[8:]

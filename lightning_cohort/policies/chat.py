@@ -1,0 +1,106 @@
+"""Turn messages into one policy's token ids, and its token ids back into text."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jinja2 import TemplateError
+
+from lightning_cohort.errors import CohortError, require, suggest
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.records import Problem
+from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
+
+_PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}")
+
+
+class Prompt(NamedTuple):
+    text: str
+    prefill: str
+
+
+class Chat:
+    def __init__(self, settings: PolicySettings, source: ModelSource) -> None:
+        self._settings = settings
+        self._tokenizer = tokenizer = source.tokenizer
+        self._template = settings.chat_template_kwargs.get("chat_template", tokenizer.chat_template)
+        for option in settings.chat_template_kwargs.keys() - {"chat_template"}:
+            # Jinja ignores a variable that it does not use, and with it a misspelling.
+            require(
+                re.search(rf"\b{re.escape(option)}\b", str(self._template or "")),
+                f"the chat template of '{settings.model}' has no option '{option}'. Correct or "
+                "remove it under chat_template_kwargs.",
+            )
+        added = tokenizer.added_tokens_decoder
+        special = {i for i, token in added.items() if token.special}
+        self._unspoken = {i for i in special if str(added[i]) not in (THINK_OPEN, THINK_CLOSE)}
+        # A chat template writes its own BOS. Without one, the tokenizer's habit decides.
+        adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
+        self._start = (tokenizer.bos_token_id,) if adds_bos and not self._template else ()
+        self._turn_end = self._find_turn_end()
+        self.end_ids = source.end_ids | set(self._turn_end)
+
+    def render(
+        self, prompt: str | list[dict[str, str]], problem: Problem, prefix: str | None = None
+    ) -> Prompt:
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        if self._settings.system_prompt is not None and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": self._settings.system_prompt}, *messages]
+        text = self._apply_template(messages, add_generation_prompt=True)
+        if prefix is None:
+            prefix = _fill(self._settings.answer_prefix, problem)
+        opened = THINK_OPEN if self._template and text.rstrip().endswith(THINK_OPEN) else ""
+        return Prompt(text + prefix, opened + prefix)
+
+    def encode_prompt(self, prompt: Prompt) -> tuple[int, ...]:
+        return self._start + self._encode(prompt.text)
+
+    def encode_reply(self, text: str) -> tuple[int, ...]:
+        """A scripted reply, ended as the policy would end it."""
+        return self._encode(text) + (self._turn_end or tuple(sorted(self.end_ids))[:1])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        spoken = [i for i in ids if i not in self._unspoken and i not in self.end_ids]
+        return self._tokenizer.decode(spoken, clean_up_tokenization_spaces=False)
+
+    def _encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _apply_template(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
+        if not self._template:
+            return "\n\n".join(message["content"] for message in messages) + "\n"
+        try:
+            return self._tokenizer.apply_chat_template(
+                messages,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                **self._settings.chat_template_kwargs,
+            )
+        except TemplateError as error:
+            raise CohortError(
+                f"the chat template of '{self._settings.model}' refuses the messages: {error}. "
+                "If it has no system role, remove system_prompt."
+            ) from None
+
+    def _find_turn_end(self) -> tuple[int, ...]:
+        """The special token that closes an assistant message, which some configs leave out."""
+        marker = "\N{SECTION SIGN}"
+        chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": marker}]
+        after = self._apply_template(chat, add_generation_prompt=False).rpartition(marker)[2]
+        return tuple(i for i in self._encode(after.strip())[:1] if i in self._unspoken)
+
+
+def _fill(template: str, problem: Problem) -> str:
+    """Fill in `{column}`, and leave LaTeX's braces alone."""
+    values = {**problem.fields, "question": problem.question}
+
+    def value(match: re.Match[str]) -> str:
+        name = match["name"]
+        require(
+            name in values or match["latex"] is not None,
+            f"answer_prefix names {{{name}}}, which {problem.id} lacks. {suggest(name, values)}",
+        )
+        return str(values.get(name, match.group()))
+
+    return _PLACEHOLDER.sub(value, template)

@@ -1,0 +1,85 @@
+"""All the policies of a run, and the bases that they share."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_cohort.console import say
+from lightning_cohort.errors import CohortError, require
+from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.policies.source import ModelSource, locate
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Say which policy an error is about."""
+    try:
+        yield
+    except CohortError as error:
+        raise CohortError(f"model.policies.{name}: {error}") from None
+
+
+class Cohort(torch.nn.Module):
+    """Making one reads configs and tokenizers. Only `load` touches weights."""
+
+    def __init__(self, settings: Mapping[str, PolicySettings]) -> None:
+        super().__init__()
+        require(settings, "model.policies is empty. Add one, such as `qwen: {model: Qwen/...}`.")
+        require(
+            len({str(name).lower() for name in settings}) == len(settings),
+            "Policy names become folder names, so they must differ by more than letter case.",
+        )
+        self.policies: dict[str, Policy] = {}
+        self.bases = torch.nn.ModuleList()
+        sources: dict[tuple[str, str | None], ModelSource] = {}
+        for name, policy in settings.items():
+            with blaming(name):
+                require(
+                    isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name),
+                    "a policy's name may hold only letters, digits, _ and -.",
+                )
+                key = (locate(policy.model), policy.revision)
+                if key not in sources:
+                    sources[key] = ModelSource(policy.model, policy.revision)
+                self.policies[name] = Policy(name, policy, sources[key])
+
+    @property
+    def trainable(self) -> list[Policy]:
+        """By name, so that the optimizer's state does not depend on the recipe's order."""
+        return [p for _, p in sorted(self.policies.items()) if not p.settings.frozen]
+
+    def load(self, device: torch.device, dtype: torch.dtype, seed: int, **options: bool) -> None:
+        if self.bases:
+            return
+        bases: dict[ModelSource, Base] = {}
+        for name, policy in self.policies.items():
+            with blaming(name):
+                if policy.source not in bases:
+                    say(f"Loading {policy.settings.model}")
+                    bases[policy.source] = base = Base(policy.source, device, dtype, **options)
+                    if not base.scorer.attention_only:
+                        say("  Its layers cannot share a group's prompt, so its steps are slower.")
+                    if not base.scorer.chunks_logits:
+                        say("  Its logits cannot be computed in chunks, so it needs more memory.")
+                policy.attach(bases[policy.source], seed)
+        self.bases.extend(bases.values())
+
+    def stored_tensors(self) -> dict[str, Tensor]:
+        return {k: v for p in self.policies.values() for k, v in p.stored_tensors().items()}
+
+    def restore(self, stored: Mapping[str, Any]) -> None:
+        tensors = self.stored_tensors()
+        for key in sorted(tensors.keys() | stored.keys()):
+            require(
+                key in tensors and key in stored and tensors[key].shape == stored[key].shape,
+                f"The checkpoint and the recipe differ at the tensor {key}. Use the policies, "
+                "`lora` and `adapter` settings that the checkpoint was made with.",
+            )
+        for key, tensor in tensors.items():
+            tensor.copy_(stored[key])

@@ -1,0 +1,96 @@
+"""A policy: a way of prompting, and an adapter on a base."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_cohort.hashing import derive_seed, fingerprint
+from lightning_cohort.objective.packing import Sample, micro_batches
+from lightning_cohort.policies import adapters
+from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.chat import Chat
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.policies.source import ModelSource
+
+
+class Policy:
+    """It can write prompts as soon as it is made, and has weights once `attach` has run."""
+
+    base: Base
+    adapter: str
+
+    def __init__(self, name: str, settings: PolicySettings, source: ModelSource) -> None:
+        self.name = name
+        self.settings = settings
+        self.source = source
+        self.chat = Chat(settings, source)
+        self._start_config = adapters.read_config(settings.adapter) if settings.adapter else None
+        # The policy as training began. A new adapter changes nothing, so None is the bare base.
+        self.reference: str | None = None
+
+    def attach(self, base: Base, seed: int) -> None:
+        self.base = base
+        config = self._start_config or base.lora_config(self.settings.lora)
+
+        def add(trainable: bool) -> str:
+            name = base.add_adapter(copy.deepcopy(config), derive_seed(seed, self.name), trainable)
+            if self.settings.adapter:
+                adapters.load_weights(base.peft, name, self.settings.adapter)
+            return name
+
+        self.adapter = add(trainable=not self.settings.frozen)
+        if self.settings.adapter and not self.settings.frozen:
+            self.reference = add(trainable=False)
+        self.parameters = base.adapter_parameters(self.adapter)
+
+    def stored_tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint holds of this policy."""
+        tensors = {f"{self.name}/adapter/{key}": p for key, p in self.parameters.items()}
+        if self.reference:
+            reference = self.base.adapter_parameters(self.reference)
+            tensors |= {f"{self.name}/reference/{key}": p for key, p in reference.items()}
+        return {key: tensor.detach() for key, tensor in tensors.items()}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        settings, start = self.settings, self._start_config
+        lora = asdict(settings.lora) | {"alpha": settings.lora.alpha or 2 * settings.lora.rank}
+        if start is not None:
+            lora = {"rank": start.r, "alpha": start.lora_alpha, "rslora": start.use_rslora}
+        prompt = (settings.system_prompt, settings.chat_template_kwargs, settings.answer_prefix)
+        return self.source.identity | {"lora": lora, "prompt": fingerprint(*prompt)}
+
+    @contextmanager
+    def scoring(self, reference: bool = False) -> Iterator[None]:
+        adapter = self.reference if reference else self.adapter
+        with self.base.using(adapter), self.base.scorer.scoring():
+            yield
+
+    @torch.no_grad()
+    def measure(
+        self,
+        samples: Iterable[Sample],
+        temperature: float,
+        budget: int,
+        statistics: Sequence[str] = (),
+        reference: bool = False,
+    ) -> dict[Sample, dict[str, Tensor]]:
+        """Each sample's per-token "logprobs" and statistics, with no gradient."""
+        found: dict[Sample, dict[str, Tensor]] = {}
+        with self.scoring(reference):
+            for batch in micro_batches(samples, budget, self.base.scorer.shares_prompts):
+                logprobs, values = self.base.scorer.score(batch, temperature, statistics)
+                for name, flat in {"logprobs": logprobs, **values}.items():
+                    parts = flat.split([len(sample.reply) for sample in batch])
+                    for sample, part in zip(batch, parts, strict=True):
+                        found.setdefault(sample, {})[name] = part
+        return found
+
+    def save_adapter(self, folder: Path) -> None:
+        adapters.save(self.base.peft, self.adapter, folder)

@@ -1,0 +1,63 @@
+"""What a recipe says about one policy."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning_cohort.errors import require
+from lightning_cohort.settings import build
+
+
+@dataclass(kw_only=True)
+class LoraSettings:
+    """The shape of a new adapter.
+
+    Args:
+        rank: LoRA's rank.
+        alpha: The update is scaled by alpha / rank. Null is twice the rank.
+        target_modules: Names of the layers to adapt. Null is every linear layer of the
+            language model but its output layer.
+    """
+
+    rank: int = 16
+    alpha: int | None = None
+    target_modules: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        require(self.rank >= 1, "rank must be at least 1.")
+        require(self.alpha is None or self.alpha > 0, "alpha must be above 0.")
+        require(self.target_modules != [], "target_modules is empty. Use null for every layer.")
+
+
+@dataclass(kw_only=True)
+class PolicySettings:
+    """One policy: a frozen base model and a LoRA adapter.
+
+    Args:
+        model: A hub id or a local folder.
+        revision: The hub branch, tag or commit of the model.
+        lora: The shape of a new adapter.
+        adapter: A PEFT LoRA folder or hub id to start from, in place of `lora`.
+        frozen: The policy speaks and votes, but is not trained.
+        lr: A learning rate in place of the optimizer's.
+        system_prompt: The system message.
+        chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
+        answer_prefix: Text that opens every reply. `{question}` and `{column}` are filled in.
+    """
+
+    model: str
+    revision: str | None = None
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    adapter: str | None = None
+    frozen: bool = False
+    lr: float | None = None
+    system_prompt: str | None = None
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    answer_prefix: str = ""
+
+    def __post_init__(self) -> None:
+        self.lora = build(LoraSettings, self.lora, "lora")
+        require(self.lr is None or self.lr > 0, "lr must be above 0. Use `frozen: true` for none.")
+        require(
+            self.adapter is None or self.lora == LoraSettings(),
+            "an existing adapter has its own shape. Remove either `lora` or `adapter`.",
+        )

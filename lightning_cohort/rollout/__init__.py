@@ -1,0 +1,1 @@
+"""Sampling: the rollout callback and the engines."""

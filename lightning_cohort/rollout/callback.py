@@ -1,0 +1,119 @@
+"""The callback that samples each step's episodes."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, final
+
+from lightning import Callback
+
+from lightning_cohort.errors import require
+from lightning_cohort.hashing import run_seed
+from lightning_cohort.methods.base import solve_alone
+from lightning_cohort.objective.packing import Sample
+from lightning_cohort.records import Batch, Episode, Problem
+from lightning_cohort.rollout.engine import Engine, Sampling
+from lightning_cohort.rollout.generator import Generator
+from lightning_cohort.rollout.transformers_engine import TransformersEngine
+
+if TYPE_CHECKING:
+    from lightning_cohort.module import CohortModule
+
+
+@final  # Lets a recipe give these settings directly, with no class_path.
+class RolloutCallback(Callback):
+    """Samples the replies of each step, for the method to score."""
+
+    _engine: Engine
+
+    def __init__(
+        self,
+        *,
+        engine: Literal["auto", "transformers"] = "auto",
+        temperature: float = 1.0,
+        top_p: float = 1.0,
+        max_new_tokens: int = 512,
+        stop: list[str] | None = None,
+        kv_cache_gb: float = 2.0,
+        max_sampler_gap: float | None = None,
+    ) -> None:
+        """
+        Args:
+            engine: What samples. `auto` is transformers.
+            temperature: Of the softmax, in sampling and in the loss.
+            top_p: Sample only from the likeliest tokens that hold this much probability.
+            max_new_tokens: The longest reply.
+            stop: Texts that end a reply, as an end token does.
+            kv_cache_gb: Replies are sampled in waves whose KV cache fits in this.
+            max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
+        """
+        require(engine in ("auto", "transformers"), "engine must be auto or transformers.")
+        require(temperature > 0, "temperature must be above 0, so that a group's replies differ.")
+        require(0 < top_p <= 1, "top_p must be above 0 and at most 1.")
+        require(max_new_tokens >= 1, "max_new_tokens must be at least 1.")
+        require(not isinstance(stop, str) and all(stop or ()), "stop must be a list of texts.")
+        require(kv_cache_gb > 0, "kv_cache_gb must be above 0.")
+        require(max_sampler_gap is None or max_sampler_gap > 0, "max_sampler_gap must be above 0.")
+        self.temperature = temperature
+        self.max_new_tokens = max_new_tokens
+        self.max_sampler_gap = max_sampler_gap
+        self._sampling = Sampling(temperature, top_p, tuple(stop or ()))
+        self._kv_cache_gb = kv_cache_gb
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._engine = TransformersEngine(pl_module.cohort.policies, self._kv_cache_gb)
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        batch.started = time.perf_counter()
+        method, step = pl_module.method, trainer.global_step
+        problems = batch.problems = _with_read_labels(pl_module, batch.problems)
+        if method.labels == "hidden":
+            problems = [replace(problem, answer=None) for problem in problems]
+        method.step = step
+        generate = self._generator(pl_module, self._sampling, step, f"step {step + 1}")
+        batch.episodes = method.rollout(problems, generate)
+        if method.token_stats:
+            self._fill_statistics(pl_module, batch.episodes)
+        batch.metrics["time/rollout"] = time.perf_counter() - batch.started
+
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        settings, sampling = pl_module.validation, self._sampling
+        if settings.temperature is not None:
+            sampling = replace(sampling, temperature=settings.temperature)
+        # Every validation draws the same random numbers, so that a change is the policy's.
+        generate = self._generator(pl_module, sampling, "val", f"validation batch {batch_idx + 1}")
+        batch.problems = _with_read_labels(pl_module, batch.problems)
+        names = list(pl_module.cohort.policies)
+        batch.episodes = solve_alone(batch.problems, names, settings.samples, generate)
+
+    def _generator(
+        self, module: "CohortModule", sampling: Sampling, stream: object, label: str
+    ) -> Generator:
+        self._engine.sync()
+        return Generator(
+            module.cohort.policies,
+            module.task,
+            self._engine,
+            sampling,
+            self.max_new_tokens,
+            (run_seed(), stream),
+            f"{label}, sampling",
+        )
+
+    def _fill_statistics(self, module: "CohortModule", episodes: Sequence[Episode]) -> None:
+        names = module.method.token_stats
+        for policy in module.cohort.policies.values():
+            turns = [turn for episode in episodes for turn in episode.by(policy.name)]
+            found = policy.measure(
+                map(Sample.of, turns), self.temperature, module.micro_batch_tokens, names
+            )
+            for turn in turns:
+                turn.stats = {name: found[Sample.of(turn)][name].tolist() for name in names}
+
+
+def _with_read_labels(module: "CohortModule", problems: Sequence[Problem]) -> list[Problem]:
+    return [replace(problem, answer=module.task.label(problem)) for problem in problems]

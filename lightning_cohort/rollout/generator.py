@@ -1,0 +1,99 @@
+"""The `generate` function that methods call: requests in, turns with their answers out."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lightning_cohort.console import progress
+from lightning_cohort.errors import require, suggest
+from lightning_cohort.hashing import derive_seed
+from lightning_cohort.policies.cohort import blaming
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.records import Problem, Request, Turn
+from lightning_cohort.rollout.engine import Engine, Job, Sampling
+from lightning_cohort.tasks import Task
+
+
+@dataclass
+class Generator:
+    """Serves one batch. `stream` names its random numbers: the run's seed, and the step."""
+
+    policies: Mapping[str, Policy]
+    task: Task
+    engine: Engine
+    sampling: Sampling
+    max_new_tokens: int
+    stream: tuple[object, ...]
+    label: str
+    _drawn: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def __call__(self, requests: Sequence[Request]) -> list[list[Turn]]:
+        groups = [self._open_turns(request) for request in requests]
+        pending = [
+            (turn, self._job(turn, request))
+            for request, turns in zip(requests, groups, strict=True)
+            for turn in turns
+            if not turn.demonstration
+        ]
+        jobs = [job for _, job in pending]
+        with progress(self.label, sum(job.max_new_tokens for job in jobs)) as advance:
+            completions = self.engine.sample(jobs, self.sampling, advance)
+        for (turn, _), completion in zip(pending, completions, strict=True):
+            turn.token_ids, turn.logprobs = tuple(completion.ids), tuple(completion.logprobs)
+            turn.truncated = completion.truncated
+            turn.text = self.policies[turn.policy].chat.decode(completion.ids)
+            for stop in self.sampling.stop:
+                turn.text = turn.text.partition(stop)[0]
+        for request, turns in zip(requests, groups, strict=True):
+            for turn in turns:
+                self.task.read(turn, request.problem)
+        return groups
+
+    def _open_turns(self, request: Request) -> list[Turn]:
+        require(
+            request.policy in self.policies,
+            f"The method asked for a policy '{request.policy}'. "
+            + suggest(request.policy, self.policies),
+        )
+        policy = self.policies[request.policy]
+        message = self.task.prompt(request.problem) if request.prompt is None else request.prompt
+        with blaming(policy.name):
+            prompt = policy.chat.render(message, request.problem, request.answer_prefix)
+            prompt_ids = policy.chat.encode_prompt(prompt)
+            require_room(policy, len(prompt_ids), 1, request.problem)
+        script = request.demonstration
+        return [
+            Turn(
+                policy.name,
+                script or "",
+                role=request.role,
+                group=request.group,
+                prompt=prompt.text,
+                prefill=prompt.prefill,
+                prompt_ids=prompt_ids,
+                token_ids=() if script is None else policy.chat.encode_reply(script),
+                demonstration=script is not None,
+            )
+            for _ in range(request.n)
+        ]
+
+    def _job(self, turn: Turn, request: Request) -> Job:
+        limit = max(1, request.max_new_tokens or self.max_new_tokens)
+        if context := self.policies[turn.policy].source.context_length:
+            limit = min(limit, context - len(turn.prompt_ids))
+        # Counted per policy and problem, so a reply does not depend on its neighbours in the batch.
+        key = (turn.policy, request.problem.id)
+        self._drawn[key] += 1
+        seed = derive_seed(*self.stream, *key, self._drawn[key])
+        return Job(turn.policy, turn.prompt_ids, limit, seed)
+
+
+def require_room(policy: Policy, prompt_tokens: int, reply_tokens: int, problem: Problem) -> None:
+    """A prompt is never cut to fit."""
+    context = policy.source.context_length
+    require(
+        context is None or prompt_tokens + reply_tokens <= context,
+        f"the prompt for {problem.id} has {prompt_tokens} tokens, which leaves no room for "
+        f"{reply_tokens} more in the model's context of {context}. Lower "
+        "model.rollout.max_new_tokens, or shorten or remove that problem.",
+    )

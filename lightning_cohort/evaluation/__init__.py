@@ -1,0 +1,1 @@
+"""Metrics of training rollouts and of held-out problems."""

@@ -1,0 +1,69 @@
+"""Warnings, in plain words, that a run is not learning what it should."""
+
+from collections import Counter, defaultdict, deque
+from typing import Any
+
+from lightning import Callback
+
+from lightning_cohort.console import warn
+from lightning_cohort.records import Batch
+
+_SILENT_STEPS = 5
+_WINDOW = 32  # Problems over which one answer to everything is looked for.
+_COLLAPSE_SHARE = 0.85
+_REPEAT_STEPS = 50
+
+
+class HealthWarnings(Callback):
+    def __init__(self) -> None:
+        self._answers: dict[str, deque[list[str]]] = defaultdict(lambda: deque(maxlen=_WINDOW))
+        self._silent: Counter[str] = Counter()
+        self._warned: dict[tuple[str, str], int] = {}
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        step = trainer.global_step
+        for name in pl_module.cohort.policies:
+            for kind, message in self._faults(name, batch).items():
+                if step >= self._warned.get((name, kind), -_REPEAT_STEPS) + _REPEAT_STEPS:
+                    self._warned[name, kind] = step
+                    warn(f"step {step}: policy '{name}' {message}")
+
+    def _faults(self, name: str, batch: Batch) -> dict[str, str]:
+        def metric(key: str) -> float | None:
+            return batch.metrics.get(f"train/{name}/{key}")
+
+        faults = {}
+        if (share := metric("truncated") or 0) > 0.5:
+            faults["truncated"] = (
+                f"had {share:.0%} of its replies cut off by the token limit, and most of those "
+                "count as unanswered. Raise model.rollout.max_new_tokens, or ask for less."
+            )
+        if (share := metric("grader_failed") or 0) > 0.1:
+            faults["grader"] = (
+                f"had {share:.0%} of its replies left out because the grader gave up on them. "
+                "Read them in the transcripts, or raise the task's time_limit."
+            )
+        if (signal := metric("signal")) is not None:
+            self._silent[name] = 0 if signal else self._silent[name] + 1
+        if self._silent[name] >= _SILENT_STEPS:
+            faults["silent"] = (
+                f"has had no learning signal for {self._silent[name]} steps: in each group, every "
+                "reply earned the same. The problems may be too easy or too hard, the replies "
+                "unreadable, or the policy collapsed to one reply. Read the transcripts."
+            )
+        recent = self._answers[name]
+        for episode in batch.episodes:
+            if answers := [turn.answer for turn in episode.by(name) if turn.answer is not None]:
+                recent.append(answers)
+        if len(recent) >= _WINDOW // 2:
+            counts = Counter(answer for answers in recent for answer in answers)
+            answer, count = counts.most_common(1)[0]
+            if (share := count / counts.total()) >= _COLLAPSE_SHARE:
+                faults["collapse"] = (
+                    f"may have collapsed: {share:.0%} of its answers to the last {len(recent)} "
+                    f"problems were {answer!r}. A high reward then means nothing. Go back to an "
+                    "earlier adapter, and lower the learning rate or set model.loss.kl_coef."
+                )
+        return faults

@@ -1,0 +1,32 @@
+"""What a step's rollouts say about each policy, whatever the method."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, pstdev
+
+from lightning_cohort.records import Episode
+from lightning_cohort.tasks import Task
+
+
+def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]:
+    values: dict[str, list[float]] = defaultdict(list)
+    for episode in episodes:
+        values["labeled"].append(episode.problem.answer is not None)
+        for group in episode.groups():
+            name = group[0].policy
+            turns = [turn for turn in group if not turn.demonstration]
+            if rewards := [float(turn.reward) for turn in turns if turn.reward is not None]:
+                values[f"{name}/reward"] += rewards
+                values[f"{name}/reward_std"].append(pstdev(rewards))
+            if pools := task.pool([turn.answer for turn in turns]):
+                values[f"{name}/answer_diversity"].append(len(pools) / pools.total())
+            for turn in turns:
+                if (correct := task.check(turn, episode.problem)) is not None:
+                    values[f"{name}/accuracy"].append(correct)
+                values[f"{name}/answered"].append(turn.answer is not None)
+                values[f"{name}/grader_failed"].append(turn.grader_failed)
+                values[f"{name}/length"].append(len(turn.token_ids))
+                values[f"{name}/truncated"].append(turn.truncated)
+                # The mean surprise of sampled tokens estimates the entropy with no forward pass.
+                values[f"{name}/entropy"] += [-logprob for logprob in turn.logprobs]
+    return {f"train/{key}": fmean(found) for key, found in values.items() if found}

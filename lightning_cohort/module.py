@@ -1,0 +1,208 @@
+"""The Lightning module: several policies, one loss, one optimizer."""
+
+import time
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule
+
+from lightning_cohort import identity
+from lightning_cohort.errors import require, suggest
+from lightning_cohort.evaluation.health import HealthWarnings
+from lightning_cohort.evaluation.held_out import HeldOutScores, ValidationSettings
+from lightning_cohort.evaluation.rollouts import rollout_metrics
+from lightning_cohort.hashing import run_seed
+from lightning_cohort.methods import Method
+from lightning_cohort.objective.advantages import token_advantages
+from lightning_cohort.objective.logprobs import STATISTICS
+from lightning_cohort.objective.loss import LossSettings
+from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparameters
+from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.preflight import DTYPES, check_run
+from lightning_cohort.records import Batch
+from lightning_cohort.rollout.callback import RolloutCallback
+from lightning_cohort.settings import build
+from lightning_cohort.tasks import MathTask, Task
+from lightning_cohort.trainer import CohortTrainer
+from lightning_cohort.update import PolicyUpdate
+
+_SAMPLER_GAP_LIMITS = {torch.float32: 0.01, torch.bfloat16: 0.25}
+
+
+class CohortModule(LightningModule):
+    """The policies, and how they are trained."""
+
+    def __init__(
+        self,
+        policies: dict[str, PolicySettings],
+        method: Method,
+        *,
+        task: Task | None = None,
+        rollout: RolloutCallback | None = None,
+        loss: LossSettings | None = None,
+        optimizer: OptimizerSettings | None = None,
+        validation: ValidationSettings | None = None,
+        micro_batch_tokens: int = 1024,
+        gradient_checkpointing: bool = False,
+        share_prompts: bool = True,
+        allow_changes: list[str] | None = None,
+    ) -> None:
+        """
+        Args:
+            policies: The policies by name.
+            method: CoRL, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
+            task: MathTask (the default), ChoiceTask, or a Task of your own.
+            rollout: How replies are sampled.
+            loss: The GRPO loss.
+            optimizer: AdamW and its schedule.
+            validation: How held-out problems are sampled.
+            micro_batch_tokens: The most tokens in one forward pass of training. It changes
+                memory and speed, not the update.
+            gradient_checkpointing: Recompute activations in the backward pass, to save memory.
+            share_prompts: Compute a group's prompt once. False takes the plain path.
+            allow_changes: Differences from the checkpoint to accept, as its error names them.
+        """
+        super().__init__()
+        self.automatic_optimization = False
+        require(isinstance(method, Method), "model.method must be a method, such as CoRL().")
+        require(micro_batch_tokens >= 1, "model.micro_batch_tokens must be at least 1.")
+        for name in method.token_stats:
+            require(name in STATISTICS, f"token_stats has '{name}'. {suggest(name, STATISTICS)}")
+        self.method = method
+        self.task = task or MathTask()
+        self.rollout = build(RolloutCallback, rollout, "model.rollout")
+        self.validation = build(ValidationSettings, validation, "model.validation")
+        self.micro_batch_tokens = micro_batch_tokens
+        self.allow_changes = allow_changes or []
+        self._loss = build(LossSettings, loss, "model.loss")
+        self._optimizer = build(OptimizerSettings, optimizer, "model.optimizer")
+        self._base_options = {
+            "gradient_checkpointing": gradient_checkpointing,
+            "share_prompts": share_prompts,
+        }
+        method.bind(list(policies), self.task)
+        self.cohort = Cohort(
+            {k: build(PolicySettings, v, f"model.policies.{k}") for k, v in policies.items()}
+        )
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [self.rollout, self.method, HealthWarnings()]
+
+    def setup(self, stage: str) -> None:
+        if not isinstance(self.trainer, CohortTrainer):  # That one checks before it takes a folder.
+            check_run(self, self._data, self.trainer, training=stage == "fit")
+        self._loaded_step = 0
+        # Both are by design, and no setting of the user's would change them.
+        warnings.filterwarnings("ignore", message=r".*module\(s\) in eval mode")
+        warnings.filterwarnings("ignore", message=".*does not have many workers")
+
+    def configure_model(self) -> None:
+        device, dtype = self.trainer.strategy.root_device, DTYPES[self.trainer.precision]
+        self.cohort.load(device, dtype, run_seed(), **self._base_options)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            [{"params": list(p.parameters.values()), "name": p.name} for p in self.cohort.trainable]
+        )
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        optimizer: Any = self.optimizers()
+        advantages = token_advantages(batch.episodes, self._loss.scale_advantages)
+        updates = {
+            name: PolicyUpdate(
+                policy,
+                [turn for episode in batch.episodes for turn in episode.by(name)],
+                advantages,
+                self._loss,
+                temperature=self.rollout.temperature,
+                max_length=self.rollout.max_new_tokens,
+                budget=self.micro_batch_tokens,
+            )
+            for name, policy in self.cohort.policies.items()
+        }
+        for left in reversed(range(self._optimizer.updates_per_step)):
+            for update in updates.values():
+                update.backward(self.manual_backward)
+                if "sampler_gap" not in update.metrics:
+                    self._guard_sampler_gap(update)
+            for group in optimizer.optimizer.param_groups:
+                self._prepare_group(group, updates[group["name"]])
+            # Lightning counts a step for each call of its wrapper, and a step is one batch.
+            (optimizer.optimizer if left else optimizer).step()
+            optimizer.zero_grad(set_to_none=True)
+        batch.metrics |= rollout_metrics(batch.episodes, self.task)
+        for name, update in updates.items():
+            batch.metrics |= {f"train/{name}/{k}": v for k, v in update.metrics.items()}
+        batch.metrics["time/step"] = time.perf_counter() - batch.started
+        self._log(batch.metrics)
+        if self.global_step >= self.trainer.max_steps:
+            self.trainer.should_stop = True  # Lightning then validates, on or off the interval.
+
+    def _guard_sampler_gap(self, update: PolicyUpdate) -> None:
+        if (gap := update.sampler_gap()) is None:
+            return
+        update.metrics["sampler_gap"] = gap
+        limit = self.rollout.max_sampler_gap or _SAMPLER_GAP_LIMITS[update.policy.base.dtype]
+        require(
+            gap <= limit,
+            f"Step {self.global_step + 1}: the sampler and the trainer disagree about policy "
+            f"'{update.policy.name}'. Their log-probs differ by {gap:.3g} a token (sampler_gap), "
+            f"over the limit of {limit:g}, so the update would be wrong and was not made. Try "
+            "model.share_prompts false and trainer.precision 32-true. If the gap is only "
+            "rounding, raise model.rollout.max_sampler_gap.",
+        )
+
+    def _prepare_group(self, group: dict[str, Any], update: PolicyUpdate) -> None:
+        """Set one policy's learning rate, and clip its gradient on its own."""
+        settings, policy = self._optimizer, update.policy
+        step, total = self.global_step, self.trainer.max_steps
+        group.update(hyperparameters(settings, policy.settings.lr, step, total))
+        norm = torch.nn.utils.clip_grad_norm_(group["params"], settings.max_grad_norm or torch.inf)
+        require(
+            norm.isfinite(),
+            f"Step {step + 1}: the gradient of policy '{policy.name}' is not finite, so the "
+            "update was not made. Lower model.optimizer.lr, or set trainer.precision to 32-true.",
+        )
+        update.metrics |= {"lr": group["lr"], "grad_norm": norm.item()}
+
+    def on_validation_epoch_start(self) -> None:
+        self.held_out = HeldOutScores(list(self.cohort.policies), self.task)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        for episode in batch.episodes:
+            self.held_out.update(episode)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log(self.held_out.compute())
+
+    def _log(self, metrics: dict[str, float]) -> None:
+        """Log at every step, and number training and validation alike by the steps completed."""
+        self.log_dict(metrics, logger=False, batch_size=1)
+        for logger in self.loggers:
+            logger.log_metrics(metrics, step=self.completed_steps)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """The adapters, by policy. The frozen bases are never stored."""
+        return self.cohort.stored_tensors()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        self.cohort.restore(state_dict)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[identity.CHECKPOINT_KEY] = identity.record(self, self._data, self.trainer)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        identity.verify(checkpoint, self, self._data, self.trainer, self.trainer.state.fn == "fit")
+        self._loaded_step = checkpoint["global_step"]
+
+    @property
+    def completed_steps(self) -> int:
+        """Lightning's `global_step` stays 0 when it only validates a checkpoint."""
+        return self.global_step or self._loaded_step
+
+    @property
+    def _data(self) -> Any:
+        return getattr(self.trainer, "datamodule", None)

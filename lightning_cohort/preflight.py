@@ -1,0 +1,99 @@
+"""Refuse a run that cannot work, before any weights load."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from lightning_cohort.console import warn
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.errors import CohortError, require
+from lightning_cohort.policies.cohort import blaming
+from lightning_cohort.records import Problem
+from lightning_cohort.rollout.generator import require_room
+
+if TYPE_CHECKING:
+    from lightning_cohort.module import CohortModule
+
+DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16}
+_LABELS_CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
+
+
+def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -> None:
+    require(isinstance(data, CohortDataModule), "Pass a CohortDataModule as `datamodule`.")
+    require(
+        trainer.precision in DTYPES,
+        f"trainer.precision {trainer.precision} is not supported. Use {' or '.join(DTYPES)}.",
+    )
+    require(
+        trainer.world_size == 1 and trainer.strategy.launcher is None,
+        "Training runs in one process. Set trainer.devices to 1 and trainer.strategy to auto.",
+    )
+    if training:
+        require(data.train_problems, "data.train is missing. Name the problems to train on.")
+        require(module.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
+        _check_schedule(trainer, data)
+        labeled = _check_problems(module, data.train_problems, "data.train")
+        if module.method.labels == "required":
+            name = type(module.method).__name__
+            require(
+                labeled,
+                f"{name} needs labels, and data.train has none that the task can read. Name "
+                "their column under data.train.columns.answer, or use a label-free method "
+                "such as CoRL or TTRL.",
+            )
+            if missing := sum(problem.answer is None for problem in data.train_problems):
+                warn(f"{missing} problems of data.train have no label, and {name} skips them.")
+    else:
+        require(data.val_problems, "data.val is missing. Name the problems to validate on.")
+    _check_problems(module, data.val_problems, "data.val")
+
+
+def _check_schedule(trainer: Any, data: CohortDataModule) -> None:
+    one_pass = -(-len(data.train_problems) // data.batch_size)
+    require(
+        trainer.max_steps > 0 and trainer.max_epochs in (None, -1),
+        "Give the run's length as trainer.max_steps, not in epochs. One pass "
+        f"over data.train is {one_pass} steps.",
+    )
+    require(
+        trainer.gradient_clip_val is None and trainer.accumulate_grad_batches == 1,
+        "In place of trainer.gradient_clip_val and accumulate_grad_batches, set "
+        "model.optimizer.max_grad_norm and data.batch_size.",
+    )
+    limit = trainer.limit_train_batches
+    require(
+        isinstance(limit, float) and limit == 1 and not trainer.overfit_batches,
+        "In place of trainer.limit_train_batches or overfit_batches, set data.train.limit.",
+    )
+
+
+def _check_problems(module: "CohortModule", problems: Sequence[Problem], key: str) -> bool:
+    """Check the prompts and the labels, and return whether any label can be read."""
+    task, reply = module.task, module.rollout.max_new_tokens
+
+    def attempt(hook: Any, problem: Problem) -> Any:
+        try:
+            return hook(problem)
+        except CohortError as error:
+            raise CohortError(f"{key}: {problem.id}: {error}") from None
+
+    messages = [attempt(task.prompt, problem) for problem in problems]
+    for name, policy in module.cohort.policies.items():
+        context = policy.source.context_length
+        with blaming(name):
+            for message, problem in zip(messages, problems, strict=True):
+                prompt = policy.chat.render(message, problem)
+                # A token has at least one byte, so most prompts need no tokenizing.
+                if context and len(prompt.text.encode()) + reply >= context:
+                    require_room(policy, len(policy.chat.encode_prompt(prompt)), reply, problem)
+    labeled = list(islice((p for p in problems if p.answer is not None), _LABELS_CHECKED))
+    unreadable = [problem for problem in labeled if attempt(task.label, problem) is None]
+    if unreadable:
+        examples = "; ".join(f"{p.id}: {str(p.answer)[:40]!r}" for p in unreadable[:3])
+        warn(
+            f"{type(task).__name__} cannot read {len(unreadable)} of the {len(labeled)} labels "
+            f"checked in {key}, and treats those problems as unlabeled ({examples})."
+        )
+    return len(unreadable) < len(labeled)

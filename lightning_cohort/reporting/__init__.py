@@ -1,0 +1,1 @@
+"""Metrics, transcripts and what the console shows."""

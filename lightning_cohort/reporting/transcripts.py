@@ -1,0 +1,58 @@
+"""What each policy was asked, said and earned: a JSONL file per step, a line per turn."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+
+from lightning_cohort.files import replacing
+from lightning_cohort.records import Batch, Episode
+from lightning_cohort.tasks import Task
+
+_TURN_FIELDS = (
+    *("policy", "role", "group", "prompt", "prefill", "text", "truncated", "answer"),
+    *("grader_failed", "reward", "demonstration", "trainable", "notes"),
+)
+
+
+class Transcripts(Callback):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held_out: list[Episode] = []
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        self._write("train", trainer.global_step, batch.episodes, pl_module.task)
+
+    def on_validation_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, *args: Any, **kwargs: Any
+    ) -> None:
+        self._held_out += batch.episodes
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        self._write("val", pl_module.completed_steps, self._held_out, pl_module.task)
+        self._held_out = []
+
+    def _write(self, stage: str, step: int, episodes: Sequence[Episode], task: Task) -> None:
+        path = self._folder / f"{stage}-{step:06d}.jsonl"
+        with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+            for number, episode in enumerate(episodes):
+                problem = episode.problem
+                shared = {
+                    "step": step,
+                    "episode": number,
+                    "problem": problem.id,
+                    "question": problem.question,
+                    "label": problem.answer,
+                    "episode_notes": episode.notes,
+                }
+                for turn in episode.turns:
+                    line = shared | {name: getattr(turn, name) for name in _TURN_FIELDS}
+                    line["correct"] = task.check(turn, problem)
+                    line["tokens"] = len(turn.token_ids)
+                    line["spans"] = [asdict(span) for span in turn.spans]
+                    print(json.dumps(line, ensure_ascii=False, default=str), file=file)

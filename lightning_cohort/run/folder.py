@@ -1,0 +1,111 @@
+"""The run folder: who may write in it, and where things go."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from lightning_cohort.errors import CohortError, require
+from lightning_cohort.files import remove, replacing
+from lightning_cohort.reporting.metrics_file import read_metrics
+
+
+def fresh_folder(parent: Path) -> Path:
+    """Make a new folder named after the time."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for number in count(1):
+        path = parent / (stamp if number == 1 else f"{stamp}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise CohortError(f"Cannot make the folder {path}: {error.strerror}.") from None
+        break
+    return path
+
+
+class RunFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.config = root / "config.yaml"
+        self.checkpoint = root / "checkpoints" / "last.ckpt"
+        self.adapters = root / "adapters"
+        self.best = root / "best"
+        self.snapshots = root / "snapshots"
+        self.metrics = root / "metrics.csv"
+        self.tensorboard = root / "tensorboard"
+        self.transcripts = root / "transcripts"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder. The system frees the lock if the process is killed."""
+        lock = FileLock(self.root / ".lock", timeout=0)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise CohortError(
+                f"Another run is writing to {self.root} now. Wait for it to end, or pick another "
+                "folder with --trainer.default_root_dir."
+            ) from None
+        except OSError as error:
+            raise CohortError(
+                f"Cannot write to {self.root}: {error.strerror}. Pick another folder with "
+                "--trainer.default_root_dir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def starting_point(self, requested: str | Path | None) -> Path | None:
+        """The checkpoint that a fit starts from. Refuses a start that would mix two runs."""
+        asked_last = requested == "last"
+        path = self.checkpoint if asked_last else requested and Path(requested).expanduser()
+        if self.checkpoint.exists():
+            require(
+                path and path.resolve() == self.checkpoint.resolve(),
+                f"{self.root} holds an earlier run. Resume it with --ckpt_path last, or pick "
+                "another folder with --trainer.default_root_dir.",
+            )
+            return self.checkpoint
+        # A run that stopped before its first checkpoint has trained nothing, and may start again.
+        begun = [self.config, self.metrics, self.best, self.transcripts, self.tensorboard]
+        trained = self.adapters.exists() or self.snapshots.exists() or self._has_steps()
+        require(
+            not trained,
+            f"{self.root} holds an earlier run, but no checkpoints/last.ckpt to resume it from. "
+            "Pick another folder with --trainer.default_root_dir.",
+        )
+        require(
+            asked_last or not any(item.exists() for item in begun),
+            f"{self.root} holds a run that saved no checkpoint. Start it again with --ckpt_path "
+            "last, or pick another folder with --trainer.default_root_dir.",
+        )
+        return None if asked_last else path or None
+
+    def rewind(self, step: int) -> None:
+        """Remove what was written after `step`, since those steps are about to be repeated."""
+        for path in [*self.transcripts.glob("*-*.jsonl"), *self.snapshots.glob("step-*")]:
+            number = path.stem.rpartition("-")[2]
+            if number.isdigit() and int(number) > step:
+                remove(path)
+
+    def save_recipe(self, text: str, step: int) -> None:
+        """Write config.yaml. An earlier, different one is kept, named for the step it ran to."""
+        if self.config.exists() and self.config.read_text(encoding="utf-8") != text:
+            earlier = self.root / f"config-until-step-{step}.yaml"
+            if not earlier.exists():
+                self.config.rename(earlier)
+        with replacing(self.config) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    def _has_steps(self) -> bool:
+        try:
+            return any(step > 0 for step in read_metrics(self.metrics))
+        except (KeyError, ValueError, TypeError):
+            return True  # Some other program's metrics.csv.

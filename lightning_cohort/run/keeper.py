@@ -1,0 +1,55 @@
+"""Keep the adapters worth keeping: the best, or snapshots where no score can tell."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+
+from lightning_cohort.files import replacing
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.run.folder import RunFolder
+
+
+class AdapterKeeper(Callback):
+    """Only labeled held-out accuracy picks the best. A vote reward rises in a collapse too."""
+
+    def __init__(self, folder: RunFolder, labeled: bool) -> None:
+        self._folder = folder
+        self._labeled = labeled
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        scores = pl_module.held_out.compute()
+        for policy in pl_module.cohort.trainable:
+            if (accuracy := scores.get(f"val/{policy.name}/accuracy")) is None:
+                continue
+            score = {
+                "step": trainer.global_step,
+                "accuracy": accuracy,
+                "data": trainer.datamodule.identity["data.val"],
+            }
+            best = best_score(self._folder, policy.name)
+            # A score on other held-out problems is no rival.
+            if best is None or best["data"] != score["data"] or accuracy > best["accuracy"]:
+                _save(policy, self._folder.best, score)
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._labeled and trainer.global_step % trainer.val_check_batch == 0:
+            for policy in pl_module.cohort.trainable:
+                _save(policy, self._folder.snapshots / f"step-{trainer.global_step:06d}")
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        for policy in pl_module.cohort.policies.values():
+            _save(policy, self._folder.adapters)
+
+
+def best_score(folder: RunFolder, policy: str) -> dict[str, Any] | None:
+    path = folder.best / policy / "score.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def _save(policy: Policy, parent: Path, score: dict[str, Any] | None = None) -> None:
+    with replacing(parent / policy.name) as draft:
+        policy.save_adapter(draft)
+        if score is not None:
+            (draft / "score.json").write_text(json.dumps(score) + "\n")

@@ -1,0 +1,83 @@
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from lightning_cohort import Episode, Problem, Turn
+from lightning_cohort.evaluation.health import HealthWarnings
+from lightning_cohort.evaluation.held_out import HeldOutScores, Proportion
+from lightning_cohort.evaluation.rollouts import rollout_metrics
+from lightning_cohort.records import Batch
+from lightning_cohort.tasks import MathTask
+
+TASK = MathTask()
+
+
+def episode(label, *answers):
+    return Episode(Problem("?", label), [Turn("a", answer=answer) for answer in answers])
+
+
+def estimate(hits, samples):
+    metric = Proportion()
+    for count in hits:
+        metric.update(count, samples)
+    return metric.compute()
+
+
+def test_held_out_scores():
+    scores = HeldOutScores(["a"], TASK)
+    scores.update(episode("1", "1", "1.0", "2", None))
+    scores.update(episode("1", "1", "2", "2", "3"))
+    scores.update(episode("1", "1", "1", "2", "2"))
+    scores.update(episode("1", None, None, None, "5"))
+    scores.update(episode(None, "1", "1", "1", "1"))
+    found = scores.compute()
+    expected = {"accuracy": 5 / 16, "pass_at_k": 3 / 4, "maj_at_k": 1 / 4, "answered": 16 / 20}
+    assert {key: found[f"val/a/{key}"] for key in expected} == pytest.approx(expected)
+
+
+def test_samples_that_always_agree_count_once_in_wilsons_interval():
+    for samples in (1, 8):
+        found = estimate([samples] * 8 + [0] * 2, samples)
+        assert found == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
+    assert estimate([0] * 10, 4) == pytest.approx((0, 0, 0.2775), abs=1e-4)
+
+
+def test_the_interval_covers_the_truth_when_problems_differ_in_difficulty():
+    rng, covered = random.Random(0), 0
+    for _ in range(400):
+        chances = [rng.betavariate(0.6, 0.4) for _ in range(50)]
+        found = estimate([sum(rng.random() < p for _ in range(8)) for p in chances], 8)
+        covered += found.low <= 0.6 <= found.high
+    assert 0.92 <= covered / 400 <= 0.98
+
+
+def test_rollout_metrics():
+    turns = [
+        Turn("a", answer="1/2", reward=1, token_ids=(1,), logprobs=(-1,)),
+        Turn("a", answer="0.5", reward=1, token_ids=(1, 2), logprobs=(-2, -3)),
+        Turn("a", reward=0, token_ids=(1, 2, 3), logprobs=(-1, -1, -2), truncated=True),
+        Turn("a", token_ids=(1, 2), logprobs=(-3, -3), grader_failed=True),
+        Turn("a", answer="9", reward=5, token_ids=(1,), demonstration=True),
+    ]
+    expected = {
+        **{"reward": 2 / 3, "reward_std": 2**0.5 / 3, "accuracy": 2 / 3, "answered": 0.5},
+        **{"length": 2, "truncated": 0.25, "grader_failed": 0.25, "entropy": 2},
+        "answer_diversity": 0.5,
+    }
+    assert rollout_metrics([Episode(Problem("?", "0.5"), turns)], TASK) == pytest.approx(
+        {"train/labeled": 1} | {f"train/a/{key}": value for key, value in expected.items()}
+    )
+
+
+@pytest.mark.parametrize(
+    ("signals", "warned"), [([0, 0, 0, 0, 0.5, 0, 0], 0), ([0.5] + [0] * 9, 1)]
+)
+def test_only_several_silent_steps_in_a_row_are_warned_of(capsys, signals, warned):
+    health, module = HealthWarnings(), SimpleNamespace(cohort=SimpleNamespace(policies=["a"]))
+    for step, signal in enumerate(signals, 1):
+        episodes = [episode(None, str(n % 2), str(n % 2)) for n in range(8)]
+        batch = Batch([], episodes, {"train/a/signal": signal, "train/a/truncated": 0.2})
+        health.on_train_batch_end(SimpleNamespace(global_step=step), module, None, batch, 0)
+    printed = capsys.readouterr().err
+    assert printed.count("warning") == printed.count("no learning signal for 5 steps") == warned

@@ -1,0 +1,64 @@
+"""The docs and the bundled recipes, against the code."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lightning_cohort import CohortDataModule, CohortModule, cli, recipe
+from lightning_cohort.policies.settings import LoraSettings, PolicySettings
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_every_key_is_documented():
+    page = (ROOT / "docs/recipes.md").read_text()
+    classes = [
+        CohortModule,
+        CohortDataModule,
+        PolicySettings,
+        LoraSettings,
+        *cli._SECTIONS.values(),
+    ]
+    keys = {key for cls in classes for key in inspect.signature(cls).parameters}
+    assert {key for key in keys if not re.search(rf"[`.]{key}`", page)} == set()
+
+
+def test_the_python_page_runs(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in blocks("docs/python.md", "python"):
+        exec(re.sub(r"HuggingFaceTB/[\w-]+", llama, code), names)
+    assert tiny.checkpoint("runs/python")["global_step"] == 2
+    assert names["YesOrNo"]().vote(["I say Yes.", "yes", "no", "maybe"]) == "yes"
+    _, run = tiny.fit(tmp_path / "own", {"a": {"model": llama}}, method=names["RightAndShort"]())
+    assert run.metric("train/a/reward") == [0, 0]
+
+
+@pytest.mark.parametrize("name", [*recipe.bundled_recipes(), "README.md"])
+def test_recipes_run_with_tiny_models_in_place_of_their_own(llama, tmp_path, name):
+    if name == "README.md":
+        (tmp_path / "readme.yaml").write_text(blocks(name, "yaml")[0])
+        name = str(tmp_path / "readme.yaml")
+    policies = recipe.layer([name], {})["model"]["policies"]
+    small = {
+        "trainer": {"max_steps": 1, "default_root_dir": str(tmp_path), "accelerator": "cpu"},
+        "model": {
+            "policies": {policy: {"model": llama} for policy in policies},
+            "rollout": {"max_new_tokens": 2},
+        },
+        "data": {
+            split: {"generator": "arithmetic", "split": split, "size": 2}
+            for split in ("train", "val")
+        },
+    }
+    (tmp_path / "small.yaml").write_text(yaml.safe_dump(small))
+    cli.main(["fit", "--config", name, "--config", str(tmp_path / "small.yaml")])
+    assert {path.name for path in tmp_path.glob("best/*")} == set(policies)

@@ -24,6 +24,7 @@ from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer import OptimizerSettings
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings
 from lightning_cohort.rollout.callback import RolloutCallback
+from lightning_cohort.rollout.vllm_settings import VllmSettings
 from lightning_cohort.settings import build
 from lightning_cohort.trainer import CohortTrainer
 
@@ -96,6 +97,13 @@ class _CLI(LightningCLI):
         config["trainer.precision"] = self.trainer.precision
         resolved = yaml.safe_load(self._parser("fit").dump(config, format="yaml"))
         resolved.pop("ckpt_path", None)
+        # Lightning may drop a key of its own some day, so one left at its default is not written.
+        ours, parser = inspect.signature(CohortTrainer).parameters, self._parser("fit")
+        resolved["trainer"] = {
+            key: value
+            for key, value in resolved["trainer"].items()
+            if key in ours or value != parser.get_default(f"trainer.{key}")
+        }
         resolved["model"].pop("allow_changes", None)
         return yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
 
@@ -111,9 +119,13 @@ def main(args: Sequence[str] | None = None) -> None:
             warnings.filterwarnings("ignore", module="lightning.pytorch.cli")
             _CLI(_with_layered_recipe(args))
     except CohortError as error:
-        sys.exit(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
     except argparse.ArgumentError as error:
-        sys.exit(f"error: {_explain(str(error))}")
+        print(f"error: {_explain(str(error))}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def _with_layered_recipe(args: list[str]) -> list[str]:
@@ -125,7 +137,9 @@ def _with_layered_recipe(args: list[str]) -> list[str]:
     found, overrides = finder.parse_known_args(args[1:])
     # Naming each section makes its defaults part of the resolved recipe.
     model: dict[str, Any] = {name: {} for name in _SECTIONS} | {"task": {"class_path": "MathTask"}}
-    merged, overrides = recipe.interpolate(recipe.layer(found.config, {"model": model}), overrides)
+    merged, overrides = recipe.interpolate(
+        *recipe.override(recipe.layer(found.config, {"model": model}), overrides)
+    )
     text = yaml.safe_dump(merged, sort_keys=False)
     return [args[0], "--config", text, *overrides]
 
@@ -142,9 +156,11 @@ def _explain(message: str) -> str:
         path = ".".join(filter(None, (key, *unknown.groups())))
         known = _known_keys()
         wrong = next((part for part in path.split(".") if part not in known), "")
-        near = get_close_matches(wrong, known, n=1)
+        near = get_close_matches(wrong, known, n=1, cutoff=0.7)
         hint = f"Did you mean '{near[0]}'?" if near else "docs/recipes.md lists every key."
         return f"Unknown key {path}. {hint}"
+    if key in _BUILT_IN and "abstract" in message:
+        return f"{key} is incomplete: a Task needs `extract`, and a Method needs `score`."
     if key in _BUILT_IN and re.search("import|subclass|No module|no attribute", message):
         names = ", ".join(cls.__name__ for cls in _BUILT_IN[key])
         cause = message.strip().splitlines()[-1].strip(" -")
@@ -161,6 +177,7 @@ def _explain(message: str) -> str:
 
 def _known_keys() -> set[str]:
     classes = [CohortTrainer, CohortModule, CohortDataModule, PolicySettings, LoraSettings]
+    classes.append(VllmSettings)
     classes += [*_SECTIONS.values(), *_BUILT_IN["model.method"], *_BUILT_IN["model.task"]]
     keys = {name for cls in classes for name in inspect.signature(cls).parameters}
     return keys | {*recipe.TOP_KEYS, "class_path", "init_args"}

@@ -1,5 +1,6 @@
 """What the user sees while a run goes on."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,8 +11,17 @@ from tqdm.auto import tqdm
 _QUIET_SECONDS = 30.0
 
 
+def is_speaker() -> bool:
+    """Of a run's processes, only the first speaks. This is known before they have met."""
+    rank = next(
+        (os.environ[k] for k in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if k in os.environ), "0"
+    )
+    return rank == "0"
+
+
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    if is_speaker():
+        tqdm.write(message, file=sys.stderr)
 
 
 def warn(message: str) -> None:
@@ -21,7 +31,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts tokens done: on a bar, or in a log by an occasional line."""
-    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+    interactive = is_speaker() and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     done, shown = 0, time.monotonic()
     with tqdm(
         desc=label, total=total, unit="token", leave=False, delay=1, disable=not interactive

@@ -1,11 +1,14 @@
 """The error that users can act on, and helpers for wording it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class CohortError(Exception):
     """A fault in the recipe, the data or the run. The command line shows it with no traceback."""
+
+    exit_code = 1
 
 
 def require(condition: object, message: str) -> None:
@@ -23,3 +26,14 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+@contextmanager
+def on_out_of_memory(doing: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        signs = ("out of memory", "can't allocate memory")
+        if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs):
+            raise CohortError(f"Ran out of memory while {doing}. {advice}") from None
+        raise

@@ -27,9 +27,10 @@ def describe(module: "CohortModule", data: Any, trainer: Any, training: bool) ->
     if training:
         facts |= data.identity | {
             "max_steps": trainer.max_steps,
-            "seed": run_seed(),
+            "seed_everything": run_seed(),
             "method": type(module.method).__name__,
             "task": type(module.task).__name__,
+            "task.instruction": getattr(module.task, "instruction", None),
             "policy_order": list(module.cohort.policies),
         }
     return facts
@@ -39,6 +40,7 @@ def record(module: "CohortModule", data: Any, trainer: Any) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "trainable": [policy.name for policy in module.cohort.trainable],
+        "optimizer": module.optimizer_settings.name,
         "models": {name: p.settings.model for name, p in module.cohort.policies.items()},
         "identity": describe(module, data, trainer, training=True),
     }
@@ -64,6 +66,11 @@ def verify(
         not training or stored["trainable"] == [p.name for p in module.cohort.trainable],
         f"The checkpoint trains {', '.join(stored['trainable'])}. `frozen` cannot change on "
         "resume; start a new run with each policy's `adapter` set to its saved folder.",
+    )
+    require(
+        not training or stored["optimizer"] == module.optimizer_settings.name,
+        f"The checkpoint holds the state of {stored['optimizer']}. model.optimizer.name cannot "
+        "change on resume.",
     )
     then, now = stored["identity"], describe(module, data, trainer, training)
     for name in module.allow_changes:

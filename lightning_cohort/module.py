@@ -8,28 +8,28 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule
 
-from lightning_cohort import identity
-from lightning_cohort.errors import require, suggest
+from lightning_cohort import identity, ranks
+from lightning_cohort.errors import on_out_of_memory, require, suggest
 from lightning_cohort.evaluation.health import HealthWarnings
 from lightning_cohort.evaluation.held_out import HeldOutScores, ValidationSettings
 from lightning_cohort.evaluation.rollouts import rollout_metrics
+from lightning_cohort.hardware import DTYPES, Sharded
 from lightning_cohort.hashing import run_seed
 from lightning_cohort.methods import Method
 from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
-from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparameters
+from lightning_cohort.objective.optimizer import OptimizerSettings
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
-from lightning_cohort.preflight import DTYPES, check_run
-from lightning_cohort.records import Batch
+from lightning_cohort.preflight import check_run
+from lightning_cohort.records import Batch, Episode
 from lightning_cohort.rollout.callback import RolloutCallback
 from lightning_cohort.settings import build
+from lightning_cohort.stepper import Stepper
 from lightning_cohort.tasks import MathTask, Task
 from lightning_cohort.trainer import CohortTrainer
 from lightning_cohort.update import PolicyUpdate
-
-_SAMPLER_GAP_LIMITS = {torch.float32: 0.01, torch.bfloat16: 0.25}
 
 
 class CohortModule(LightningModule):
@@ -78,7 +78,7 @@ class CohortModule(LightningModule):
         self.micro_batch_tokens = micro_batch_tokens
         self.allow_changes = allow_changes or []
         self._loss = build(LossSettings, loss, "model.loss")
-        self._optimizer = build(OptimizerSettings, optimizer, "model.optimizer")
+        self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
         self._base_options = {
             "gradient_checkpointing": gradient_checkpointing,
             "share_prompts": share_prompts,
@@ -95,78 +95,82 @@ class CohortModule(LightningModule):
         if not isinstance(self.trainer, CohortTrainer):  # That one checks before it takes a folder.
             check_run(self, self._data, self.trainer, training=stage == "fit")
         self._loaded_step = 0
+        self.has_uncounted_update = False
         # Both are by design, and no setting of the user's would change them.
         warnings.filterwarnings("ignore", message=r".*module\(s\) in eval mode")
         warnings.filterwarnings("ignore", message=".*does not have many workers")
 
     def configure_model(self) -> None:
-        device, dtype = self.trainer.strategy.root_device, DTYPES[self.trainer.precision]
-        self.cohort.load(device, dtype, run_seed(), **self._base_options)
+        strategy = self.trainer.strategy
+        mesh = strategy.device_mesh["data_parallel"] if isinstance(strategy, Sharded) else None
+        dtype = DTYPES[self.trainer.precision]
+        self.cohort.load(strategy.root_device, dtype, run_seed(), mesh, **self._base_options)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            [{"params": list(p.parameters.values()), "name": p.name} for p in self.cohort.trainable]
-        )
+        self._stepper = Stepper(self.cohort.trainable, self.optimizer_settings)
+        return self._stepper.optimizer
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
-        optimizer: Any = self.optimizers()
-        advantages = token_advantages(batch.episodes, self._loss.scale_advantages)
-        updates = {
-            name: PolicyUpdate(
-                policy,
-                [turn for episode in batch.episodes for turn in episode.by(name)],
-                advantages,
-                self._loss,
-                temperature=self.rollout.temperature,
-                max_length=self.rollout.max_new_tokens,
-                budget=self.micro_batch_tokens,
-            )
-            for name, policy in self.cohort.policies.items()
-        }
-        for left in reversed(range(self._optimizer.updates_per_step)):
-            for update in updates.values():
-                update.backward(self.manual_backward)
-                if "sampler_gap" not in update.metrics:
-                    self._guard_sampler_gap(update)
-            for group in optimizer.optimizer.param_groups:
-                self._prepare_group(group, updates[group["name"]])
-            # Lightning counts a step for each call of its wrapper, and a step is one batch.
-            (optimizer.optimizer if left else optimizer).step()
-            optimizer.zero_grad(set_to_none=True)
+        # Ranks score alike, unless a grader meets its time limit on some only.
+        batch.episodes = ranks.on_first(lambda: batch.episodes)
+        advice = (
+            "Lower model.micro_batch_tokens, set model.gradient_checkpointing to true, or lower "
+            "model.rollout.max_new_tokens."
+        )
+        with on_out_of_memory("training", advice):
+            batch.metrics |= self._train_on(batch.episodes)
         batch.metrics |= rollout_metrics(batch.episodes, self.task)
-        for name, update in updates.items():
-            batch.metrics |= {f"train/{name}/{k}": v for k, v in update.metrics.items()}
         batch.metrics["time/step"] = time.perf_counter() - batch.started
         self._log(batch.metrics)
         if self.global_step >= self.trainer.max_steps:
             self.trainer.should_stop = True  # Lightning then validates, on or off the interval.
 
+    def _train_on(self, episodes: list[Episode]) -> dict[str, float]:
+        advantages = token_advantages(episodes, self._loss.scale_advantages)
+        updates = {
+            name: PolicyUpdate(
+                policy,
+                [turn for episode in episodes for turn in episode.by(name)],
+                advantages,
+                self._loss,
+                sampling=self.rollout.sampling,
+                max_length=self.rollout.max_new_tokens,
+                budget=self.micro_batch_tokens,
+            )
+            for name, policy in self.cohort.policies.items()
+        }
+        for left in reversed(range(self.optimizer_settings.updates_per_step)):
+            for update in updates.values():
+                update.backward(self.manual_backward)
+                if "sampler_gap" not in update.metrics:
+                    self._guard_sampler_gap(update)
+            self.has_uncounted_update = True
+            self._stepper.step(self, ends_batch=not left)
+        self.has_uncounted_update = False
+        return {
+            f"train/{name}/{key}": value
+            for name, update in updates.items()
+            for key, value in (update.metrics | self._stepper.metrics.get(name, {})).items()
+        }
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._stepper.clip()
+
     def _guard_sampler_gap(self, update: PolicyUpdate) -> None:
         if (gap := update.sampler_gap()) is None:
             return
         update.metrics["sampler_gap"] = gap
-        limit = self.rollout.max_sampler_gap or _SAMPLER_GAP_LIMITS[update.policy.base.dtype]
+        base = update.policy.base
+        limit = self.rollout.max_sampler_gap or (0.01 if base.scorer.is_exact else 0.25)
         require(
             gap <= limit,
             f"Step {self.global_step + 1}: the sampler and the trainer disagree about policy "
             f"'{update.policy.name}'. Their log-probs differ by {gap:.3g} a token (sampler_gap), "
-            f"over the limit of {limit:g}, so the update would be wrong and was not made. Try "
-            "model.share_prompts false and trainer.precision 32-true. If the gap is only "
-            "rounding, raise model.rollout.max_sampler_gap.",
+            f"over the limit of {limit:g}, so the update would be wrong and was not made. A vLLM "
+            "server needs the trainer's dtype and quantization, and --logprobs-mode "
+            "processed_logprobs. Otherwise try model.share_prompts false and trainer.precision "
+            "32-true. If the gap is only rounding, raise model.rollout.max_sampler_gap.",
         )
-
-    def _prepare_group(self, group: dict[str, Any], update: PolicyUpdate) -> None:
-        """Set one policy's learning rate, and clip its gradient on its own."""
-        settings, policy = self._optimizer, update.policy
-        step, total = self.global_step, self.trainer.max_steps
-        group.update(hyperparameters(settings, policy.settings.lr, step, total))
-        norm = torch.nn.utils.clip_grad_norm_(group["params"], settings.max_grad_norm or torch.inf)
-        require(
-            norm.isfinite(),
-            f"Step {step + 1}: the gradient of policy '{policy.name}' is not finite, so the "
-            "update was not made. Lower model.optimizer.lr, or set trainer.precision to 32-true.",
-        )
-        update.metrics |= {"lr": group["lr"], "grad_norm": norm.item()}
 
     def on_validation_epoch_start(self) -> None:
         self.held_out = HeldOutScores(list(self.cohort.policies), self.task)

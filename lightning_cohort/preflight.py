@@ -1,40 +1,41 @@
 """Refuse a run that cannot work, before any weights load."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import torch
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from lightning_cohort.console import warn
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.errors import CohortError, require
+from lightning_cohort.hardware import DTYPES, Replicated, Sharded
 from lightning_cohort.policies.cohort import blaming
 from lightning_cohort.records import Problem
 from lightning_cohort.rollout.generator import require_room
+from lightning_cohort.tasks import MathTask
 
 if TYPE_CHECKING:
     from lightning_cohort.module import CohortModule
 
-DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16}
 _LABELS_CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
 
 
 def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -> None:
     require(isinstance(data, CohortDataModule), "Pass a CohortDataModule as `datamodule`.")
-    require(
-        trainer.precision in DTYPES,
-        f"trainer.precision {trainer.precision} is not supported. Use {' or '.join(DTYPES)}.",
-    )
-    require(
-        trainer.world_size == 1 and trainer.strategy.launcher is None,
-        "Training runs in one process. Set trainer.devices to 1 and trainer.strategy to auto.",
-    )
+    _check_hardware(module, trainer)
+    module.rollout.check(module)
     if training:
         require(data.train_problems, "data.train is missing. Name the problems to train on.")
         require(module.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
         _check_schedule(trainer, data)
         labeled = _check_problems(module, data.train_problems, "data.train")
+        held_out = {problem.question for problem in data.val_problems}
+        if seen := len(held_out & {problem.question for problem in data.train_problems}):
+            warn(
+                f"{seen} questions of data.val are in data.train too, which flatters their scores."
+            )
         if module.method.labels == "required":
             name = type(module.method).__name__
             require(
@@ -50,17 +51,44 @@ def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -
     _check_problems(module, data.val_problems, "data.val")
 
 
+def _check_hardware(module: "CohortModule", trainer: Any) -> None:
+    require(
+        trainer.precision in DTYPES,
+        f"trainer.precision {trainer.precision} is not supported. Use {', '.join(DTYPES)}.",
+    )
+    require(
+        isinstance(trainer.strategy, SingleDeviceStrategy | Replicated | Sharded),
+        "Several processes need CohortTrainer, with the strategy ddp or fsdp.",
+    )
+    quantized = [p.name for p in module.cohort.policies.values() if p.settings.quantization]
+    require(
+        not (quantized and isinstance(trainer.strategy, Sharded)),
+        f"trainer.strategy fsdp cannot shard the quantized base of {', '.join(quantized)}. Use "
+        "ddp, or remove `quantization`.",
+    )
+    require(
+        not (quantized or module.optimizer_settings.name == "adamw_8bit")
+        or find_spec("bitsandbytes"),
+        "`quantization` and adamw_8bit need bitsandbytes. In a clone of lightning_cohort, run: "
+        "pip install '.[qlora]'",
+    )
+
+
 def _check_schedule(trainer: Any, data: CohortDataModule) -> None:
     one_pass = -(-len(data.train_problems) // data.batch_size)
     require(
         trainer.max_steps > 0 and trainer.max_epochs in (None, -1),
-        "Give the run's length as trainer.max_steps, not in epochs. One pass "
+        "Give the run's length as trainer.max_steps, with no max_epochs or fast_dev_run. One pass "
         f"over data.train is {one_pass} steps.",
     )
     require(
         trainer.gradient_clip_val is None and trainer.accumulate_grad_batches == 1,
         "In place of trainer.gradient_clip_val and accumulate_grad_batches, set "
         "model.optimizer.max_grad_norm and data.batch_size.",
+    )
+    require(
+        isinstance(trainer.limit_val_batches, int) or trainer.limit_val_batches in (0, 1),
+        "In place of a share in trainer.limit_val_batches, set data.val.limit.",
     )
     limit = trainer.limit_train_batches
     require(
@@ -80,6 +108,8 @@ def _check_problems(module: "CohortModule", problems: Sequence[Problem], key: st
             raise CohortError(f"{key}: {problem.id}: {error}") from None
 
     messages = [attempt(task.prompt, problem) for problem in problems]
+    if problems and isinstance(task, MathTask) and {"choices", "options"} & {*problems[0].fields}:
+        warn(f"{key} has options, which MathTask does not show. For those, use ChoiceTask.")
     for name, policy in module.cohort.policies.items():
         context = policy.source.context_length
         with blaming(name):

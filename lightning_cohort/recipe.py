@@ -12,11 +12,16 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lightning_cohort.errors import CohortError, first_line, require, suggest
 
-TOP_KEYS = ("seed_everything", "trainer", "model", "data", "ckpt_path")
+TOP_KEYS = ("extends", "seed_everything", "trainer", "model", "data", "ckpt_path")
 # Only these openings are OmegaConf's. Any other "${" is text, as in the LaTeX "${x}$".
 _LITERAL = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\}|oc\.)")
 # A mapping with one of these names a data set, so a layer that names another starts afresh.
 _NAMING_KEYS = ("path", "generator")
+_FREE_FORM = re.compile(
+    r"--(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val))(?:\.[\w-]+)*"
+)
+_SOURCE_OPTIONS = {"split", "config", "columns", "filter", "limit"}
+_TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
 
 
 class _Loader(yaml.SafeLoader):
@@ -39,13 +44,39 @@ def bundled_recipes() -> dict[str, Path]:
 
 
 def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
-    """Merge recipes onto `base` key by key, later ones winning. A null policy is removed."""
+    """Merge recipes onto `base` key by key, later ones winning."""
     for name in names:
-        base = _merge(base, _read(name))
-    model = base.get("model")
+        for recipe in _with_parents(_find(name, Path()), ()):
+            base = _merge(base, recipe)
+    return _without_null_policies(base)
+
+
+def override(recipe: dict[str, Any], args: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Apply the overrides that reach into free-form mappings, and return the others."""
+    others, queue = [], list(args)
+    while queue:
+        arg = queue.pop(0)
+        key, equals, text = arg.partition("=")
+        if not (_FREE_FORM.fullmatch(key) and (equals or queue)):
+            others.append(arg)
+            continue
+        text = text if equals else queue.pop(0)
+        path = key[2:].split(".")
+        value: Any = text
+        if path[-1] not in _TEXT_KEYS or text == "null":
+            with suppress(yaml.YAMLError):
+                value = yaml.safe_load(text)
+        for part in reversed(path):
+            value = {part: value}
+        recipe = _merge(recipe, value)
+    return _without_null_policies(recipe), others
+
+
+def _without_null_policies(recipe: dict[str, Any]) -> dict[str, Any]:
+    model = recipe.get("model")
     if isinstance(model, dict) and isinstance(policies := model.get("policies"), dict):
         model["policies"] = {key: value for key, value in policies.items() if value is not None}
-    return base
+    return recipe
 
 
 def interpolate(recipe: dict[str, Any], args: list[str]) -> tuple[dict[str, Any], list[str]]:
@@ -79,14 +110,24 @@ def _escape(value: Any) -> Any:
     return value
 
 
-def _read(name: str) -> dict[str, Any]:
-    path, bundled = Path(name).expanduser(), bundled_recipes()
-    if not path.is_file():
-        require(
-            name in bundled,
-            f"The recipe '{name}' is neither a file nor a bundled recipe. {suggest(name, bundled)}",
-        )
-        path = bundled[name]
+def _find(name: str, folder: Path) -> Path:
+    path, bundled = folder / Path(name).expanduser(), bundled_recipes()
+    require(
+        path.is_file() or name in bundled,
+        f"The recipe '{name}' is neither a file nor a bundled recipe. {suggest(name, bundled)}",
+    )
+    return path if path.is_file() else bundled[name]
+
+
+def _with_parents(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
+    require(path.resolve() not in children, f"{path} extends itself.")
+    recipe = _read(path)
+    if (parent := recipe.pop("extends", None)) is None:
+        return [recipe]
+    return [*_with_parents(_find(str(parent), path.parent), (*children, path.resolve())), recipe]
+
+
+def _read(path: Path) -> dict[str, Any]:
     try:
         recipe = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
@@ -116,6 +157,8 @@ def _refuse_control_characters(value: Any, path: Path) -> None:
 
 
 def _merge(lower: Any, upper: Any) -> Any:
+    if isinstance(lower, str) and isinstance(upper, dict) and upper.keys() <= _SOURCE_OPTIONS:
+        lower = {"path": lower}
     if not (isinstance(lower, dict) and isinstance(upper, dict)):
         return upper
     if any(key in upper and upper[key] != lower.get(key) for key in _NAMING_KEYS):

@@ -65,7 +65,7 @@ class Turn:
         prompt: The whole text that the policy was given.
         prefill: The end of the prompt that opens the reply: a thinking tag, the answer prefix.
         token_ids: The sampled ids, with the end token if there was one.
-        logprobs: The sampler's, at the sampling temperature and before any top-p cut.
+        logprobs: The sampler's, after the temperature and the top-p cut.
         truncated: Whether the token limit ended the reply.
         answer: What the task read from the reply, if anything.
         grader_failed: Whether the task gave up on this reply.

@@ -5,27 +5,34 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from transformers.utils import logging as transformers_logging
 
-from lightning_cohort import identity
+from lightning_cohort import identity, ranks
 from lightning_cohort.console import say
 from lightning_cohort.errors import CohortError, require
+from lightning_cohort.hardware import trainer_options
 from lightning_cohort.preflight import check_run
 from lightning_cohort.reporting.metrics_file import MetricsFile
-from lightning_cohort.reporting.summary import StepLines, score_table
+from lightning_cohort.reporting.summary import StepLines, print_outcome, score_table
 from lightning_cohort.reporting.transcripts import Transcripts
-from lightning_cohort.run.checkpoints import AtomicCheckpointIO, LastCheckpoint, read_checkpoint
+from lightning_cohort.run.checkpoints import (
+    OWES_VALIDATION,
+    AtomicCheckpointIO,
+    LastCheckpoint,
+    read_checkpoint,
+)
 from lightning_cohort.run.folder import RunFolder, fresh_folder
-from lightning_cohort.run.keeper import AdapterKeeper, best_score
+from lightning_cohort.run.interruption import StopOnSignal
+from lightning_cohort.run.keeper import AdapterKeeper
 
 
 class CohortTrainer(Trainer):
@@ -41,7 +48,8 @@ class CohortTrainer(Trainer):
         val_check_interval: int | None = None,
         checkpoint_every_minutes: float = 10.0,
         checkpoint_every_steps: int | None = None,
-        devices: int | list[int] | str = 1,
+        strategy: str = "auto",
+        devices: int | list[int] | str | None = None,
         precision: str | int | None = None,
         logger: Logger | list[Logger] | bool | None = None,
         num_sanity_val_steps: int = -1,
@@ -58,8 +66,9 @@ class CohortTrainer(Trainer):
             val_check_interval: Steps between validations. Null is a tenth of the run, at least 10.
             checkpoint_every_minutes: The longest time between checkpoints, where steps allow.
             checkpoint_every_steps: Also save a checkpoint every so many steps.
-            devices: 1, or a list with the index of the GPU to use.
-            precision: 32-true or bf16-mixed. Null is bf16-mixed on a GPU that has it.
+            strategy: ddp copies the bases to each device, and fsdp shards them.
+            devices: A count or a list of indices. Null is 1, or every GPU with ddp or fsdp.
+            precision: 32-true, bf16-mixed or 16-mixed. Null goes by the hardware.
             logger: Lightning loggers to use beside metrics.csv and TensorBoard.
             num_sanity_val_steps: 0 skips the validation before the first step.
             log_every_n_steps: For what your own callbacks log. Ours are logged at every step.
@@ -82,7 +91,12 @@ class CohortTrainer(Trainer):
         self._prints_steps = enable_progress_bar
         self._validates_first = num_sanity_val_steps != 0
         self.recipe: Callable[[], str] | None = None  # The command line's, for config.yaml.
-        chosen: Any = precision or _default_precision(kwargs.get("accelerator", "auto"))
+        hardware = trainer_options(strategy, devices, precision, kwargs)
+        if plugins := hardware.pop("plugins", None):
+            require(
+                not kwargs.get("plugins"), "trainer.plugins cannot be set with 16-mixed on a CPU."
+            )
+            kwargs["plugins"] = plugins
         try:
             with _quiet():
                 super().__init__(
@@ -90,8 +104,10 @@ class CohortTrainer(Trainer):
                     default_root_dir=self._root,
                     val_check_interval=val_check_interval or max(10, max_steps // 10),
                     check_val_every_n_epoch=None,
-                    devices=devices,
-                    precision=chosen,
+                    strategy=hardware["strategy"],
+                    devices=hardware["devices"],
+                    precision=hardware["precision"],
+                    use_distributed_sampler=False,
                     logger=False if logger is True else logger or False,
                     log_every_n_steps=log_every_n_steps,
                     enable_checkpointing=_has(kwargs.get("callbacks"), Checkpoint),
@@ -103,6 +119,8 @@ class CohortTrainer(Trainer):
         except (MisconfigurationException, ValueError) as error:
             raise CohortError(f"trainer: {error}") from None
         self.strategy.checkpoint_io = AtomicCheckpointIO()
+        if isinstance(cluster := self._accelerator_connector.cluster_environment, SLURMEnvironment):
+            cluster.auto_requeue = False  # It would save in the middle of a step.
 
     def fit(self, model: Any, datamodule: Any, ckpt_path: str | None = None) -> None:  # type: ignore[override]
         """Train the cohort.
@@ -113,38 +131,40 @@ class CohortTrainer(Trainer):
         """
         require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
         check_run(model, datamodule, self, training=True)
-        folder = RunFolder(self._root or fresh_folder(Path("runs")))
-        self._root = folder.root
-        self._default_root_dir = str(folder.root)
-        with folder.locked():
-            start = folder.starting_point(ckpt_path)
-            step = self._verified_step(start, model, datamodule, training=True)
+        with _quiet(), ExitStack() as stack:
+            self._join_ranks(model)
+            folder, start = ranks.on_first(lambda: self._claim_folder(stack, ckpt_path))
+            self._root, self._default_root_dir = folder.root, str(folder.root)
+            step, owes_validation = self._read_start(start, model, datamodule, training=True)
             say(f"Run folder: {folder.root}")
             if ckpt_path:
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
-            labeled = any(model.task.label(p) is not None for p in datamodule.val_problems)
+            held_out = datamodule.val_problems if self.limit_val_batches else []
+            labeled = any(model.task.label(problem) is not None for problem in held_out)
             if not labeled:
                 say(
                     "With no labeled data.val, accuracy is unknown and no best adapter can be "
                     f"picked. A snapshot is kept every {self.val_check_interval} steps."
                 )
-            if not datamodule.val_problems:
+            if not held_out:
                 self.limit_val_batches = 0
             # Lightning's sanity check, over all the problems, is the validation before step 1.
             self.num_sanity_val_steps = math.inf if self._validates_first and not start else 0
-            keepers: list[Callback] = [AdapterKeeper(folder, labeled)]
+            self._load(model, stack)
+            ranks.on_first(lambda: folder.begin(step, self.recipe and self.recipe()))
+            writers: list[Callback] = [AdapterKeeper(folder, labeled)]
             if self._prints_steps:
-                keepers.append(StepLines())
+                writers.append(StepLines())
+            metrics = stack.enter_context(self._reporting(folder, step, writers))
+            options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
+            if owes_validation and held_out:
+                super().validate(model, verbose=False, **options)
+            self.callbacks.append(StopOnSignal())
             if self._saves_checkpoints:
-                keepers.append(LastCheckpoint(folder.checkpoint, *self._cadence))
-            with _quiet():
-                self._load(model)
-                folder.rewind(step)
-                if self.recipe is not None:
-                    folder.save_recipe(self.recipe(), step)
-                with self._reporting(folder, step, keepers) as metrics:
-                    super().fit(model, datamodule=datamodule, ckpt_path=start, weights_only=True)
-        self._print_outcome(model, folder, metrics)
+                self.callbacks.append(LastCheckpoint(folder.checkpoint, *self._cadence))
+            super().fit(model, **options)
+        if metrics is not None:
+            print_outcome(model, folder, metrics.rows)
 
     def validate(self, model: Any, datamodule: Any, ckpt_path: str | None = None) -> Any:  # type: ignore[override]
         """Score each policy on the held-out problems.
@@ -160,62 +180,82 @@ class CohortTrainer(Trainer):
             start = RunFolder(self._root or Path()).checkpoint
         elif ckpt_path:
             start = Path(ckpt_path).expanduser()
-        step = self._verified_step(start, model, datamodule, training=False)
-        with _quiet():
-            self._load(model)
-            folder = RunFolder(fresh_folder((self._root or Path("runs")) / "validations"))
-            with self._reporting(folder, 0, []):
-                results = super().validate(
-                    model, datamodule=datamodule, ckpt_path=start, verbose=False, weights_only=True
-                )
-        scores = {f"step {step}" if start else "": model.held_out.compute()}
-        print(score_table(scores, list(model.cohort.policies), model.validation.samples))
-        say(f"Scores and transcripts: {folder.root}")
+        step, _ = self._read_start(start, model, datamodule, training=False)
+        with _quiet(), ExitStack() as stack:
+            self._join_ranks(model)
+            self._load(model, stack)
+            parent = (self._root or Path("runs")) / "validations"
+            folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent)))
+            stack.enter_context(self._reporting(folder, 0, []))
+            self.callbacks.append(StopOnSignal())
+            results = super().validate(
+                model, datamodule=datamodule, ckpt_path=start, verbose=False, weights_only=True
+            )
+        if self.is_global_zero:
+            scores = {f"step {step}" if start else "no checkpoint": model.held_out.compute()}
+            print(score_table(scores, list(model.cohort.policies), model.validation.samples))
+            say(f"Scores and transcripts: {folder.root}")
         return results
 
-    def _load(self, model: Any) -> None:
-        """Load the weights before anything is written, so that a failure leaves the folder free."""
+    def _join_ranks(self, model: Any) -> None:
+        """Start the other processes now, before Lightning would, to agree on a folder."""
         model.trainer = self
-        model.configure_model()
+        self.strategy.connect(model)
+        if self.strategy.launcher is not None:
+            self.strategy.launcher.launch(lambda: None, trainer=self)
+        self.strategy.setup_environment()
 
-    def _verified_step(self, path: Path | None, model: Any, data: Any, training: bool) -> int:
+    def _claim_folder(
+        self, stack: ExitStack, ckpt_path: str | None
+    ) -> tuple[RunFolder, Path | None]:
+        if ckpt_path == "last" and self._root is None:
+            earlier = sorted(Path("runs").glob("*/checkpoints/last.ckpt"))
+            require(
+                not earlier,
+                "--ckpt_path last needs the run's folder, as in --trainer.default_root_dir "
+                f"{earlier and earlier[-1].parents[1]}",
+            )
+        folder = RunFolder(self._root or fresh_folder(Path("runs")))
+        stack.enter_context(folder.locked())
+        return folder, folder.starting_point(ckpt_path)
+
+    def _read_start(
+        self, path: Path | None, model: Any, data: Any, training: bool
+    ) -> tuple[int, bool]:
+        """A checkpoint's step, and whether that is still to be validated."""
         if path is None:
-            return 0
+            return 0, False
         checkpoint = read_checkpoint(path)
         identity.verify(checkpoint, model, data, self, training)
-        return checkpoint["global_step"]
+        return checkpoint["global_step"], checkpoint.get(OWES_VALIDATION, False)
+
+    def _load(self, model: Any, stack: ExitStack) -> None:
+        """Load weights and engine before anything is written: a failure leaves the folder free."""
+        ranks.on_each(model.configure_model)
+        stack.callback(model.rollout.close)
+        model.rollout.start(model)
 
     @contextmanager
     def _reporting(
-        self, folder: RunFolder, step: int, keepers: list[Callback]
-    ) -> Iterator[MetricsFile]:
-        metrics = MetricsFile(folder.metrics, step)
-        board = TensorBoardLogger(
-            folder.tensorboard, name="", version="", default_hp_metric=False, purge_step=step + 1
-        )
-        loggers, callbacks = self.loggers, self.callbacks
-        self.loggers = [*loggers, metrics, board]
-        self.callbacks = [*callbacks, Transcripts(folder.transcripts), *keepers]
+        self, folder: RunFolder, step: int, writers: list[Callback]
+    ) -> Iterator[MetricsFile | None]:
+        """Add what writes to the folder, on rank 0 alone."""
+        loggers, callbacks, metrics = self.loggers, list(self.callbacks), None
+        if self.is_global_zero:
+            metrics = MetricsFile(folder.metrics, step)
+            board = TensorBoardLogger(
+                folder.tensorboard,
+                name="",
+                version="",
+                default_hp_metric=False,
+                purge_step=step + 1,
+            )
+            self.loggers = [*loggers, metrics, board]
+            self.callbacks += [Transcripts(folder.transcripts), *writers]
         try:
             yield metrics
         finally:
             self.loggers, self.callbacks = loggers, callbacks
-
-    def _print_outcome(self, model: Any, folder: RunFolder, metrics: MetricsFile) -> None:
-        names = list(model.cohort.policies)
-        steps = [n for n, row in sorted(metrics.rows.items()) if f"val/{names[0]}/answered" in row]
-        shown = {f"step {n}": metrics.rows[n] for n in steps[:1] + steps[-1:]}
-        if shown:
-            print(score_table(shown, names, model.validation.samples))
-        print(f"Final adapters: {folder.adapters}")
-        for name in names:
-            if best := best_score(folder, name):
-                print(
-                    f"Best of {name}: pass@1 {best['accuracy']:.3f} at step {best['step']}, "
-                    f"in {folder.best / name}"
-                )
-        if not folder.best.exists():
-            print("Accuracy is unknown: data.val has no labels. A rising reward is no proof of it.")
 
 
 def _has(callbacks: Any, kind: type) -> bool:
@@ -223,12 +263,6 @@ def _has(callbacks: Any, kind: type) -> bool:
     return any(
         isinstance(c, kind) for c in (callbacks if isinstance(callbacks, list) else [callbacks])
     )
-
-
-def _default_precision(accelerator: str) -> str:
-    # Older cards report bf16 but emulate it, so go by compute capability.
-    on_gpu = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-    return "bf16-mixed" if on_gpu and torch.cuda.get_device_capability()[0] >= 8 else "32-true"
 
 
 @contextmanager

@@ -1,16 +1,19 @@
 """One policy's share of a training step: from scored turns to gradients."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lightning_cohort import ranks
 from lightning_cohort.console import progress
 from lightning_cohort.objective.loss import LossSettings, grpo_loss, turn_weights
-from lightning_cohort.objective.packing import Sample, micro_batches
+from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Turn
+from lightning_cohort.rollout.engine import Sampling
 
 
 class _Example(NamedTuple):
@@ -29,13 +32,13 @@ class PolicyUpdate:
         advantages: Mapping[Turn, list[float]],
         settings: LossSettings,
         *,
-        temperature: float,
+        sampling: Sampling,
         max_length: int,
         budget: int,
     ) -> None:
         self.policy = policy
         self._settings = settings
-        self._temperature = temperature
+        self._sampling = sampling
         self._budget = budget
         self._sampled = [turn for turn in turns if turn.logprobs]
         counted = [] if policy.settings.frozen else [turn for turn in turns if turn in advantages]
@@ -49,29 +52,40 @@ class PolicyUpdate:
         self.metrics: dict[str, float] = {}
         if self._sampled and not policy.settings.frozen:
             self.metrics["signal"] = sum(any(advantages[t]) for t in counted) / len(turns)
+        # The weights hold the whole step's normalizer, so the ranks' gradients simply add up.
+        self._mine = list(chain(*ranks.share(by_prompt(self._examples), token_cost)))
         self._old: dict[Sample, Tensor] = {}
+        self._log_kept: dict[Sample, Tensor] = {}
         self._reference: dict[Sample, dict[str, Tensor]] = {}
         if settings.kl_coef and self._examples:
-            self._reference = policy.measure(self._examples, temperature, budget, reference=True)
+            self._reference = policy.measure(
+                self._mine, sampling.temperature, budget, reference=True
+            )
 
     def backward(self, backward: Callable[[Tensor], None]) -> None:
-        """Accumulate the gradient. A policy with nothing to learn from keeps None."""
+        """Set the gradient, summed over the ranks. With nothing to learn from, it stays None."""
         if not self._examples:
             return
-        scorer = self.policy.base.scorer
+        scorer, sampling = self.policy.base.scorer, self._sampling
         totals = torch.zeros(4)
-        size = sum(len(sample.reply) for sample in self._examples)
+        size = sum(len(sample.reply) for sample in self._mine)
         with self.policy.scoring(), progress(f"training {self.policy.name}", size) as advance:
-            for batch in micro_batches(self._examples, self._budget, scorer.shares_prompts):
-                logprobs, _ = scorer.score(batch, self._temperature)
-                loss = grpo_loss(self._settings, **self._loss_inputs(batch, logprobs))
+            for batch in micro_batches(self._mine, self._budget, scorer.shares_prompts):
+                logprobs, found = scorer.score(batch, sampling.temperature, top_p=sampling.top_p)
+                lengths = [len(sample.reply) for sample in batch]
+                if "log_kept" in found:
+                    kept = dict(zip(batch, found["log_kept"].split(lengths), strict=True))
+                    self._log_kept = kept | self._log_kept
+                inputs = self._loss_inputs(dict(zip(batch, logprobs.split(lengths), strict=True)))
+                loss = grpo_loss(self._settings, **inputs)
                 backward(loss.value)
                 sums = [loss.value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
                 totals += torch.tensor([float(value) for value in sums])
                 advance(len(logprobs))
-        value, kl, clipped, tokens = totals.tolist()
+        ranks.sum_gradients(list(self.policy.parameters.values()))
+        value, kl, clipped, tokens = torch.stack(ranks.gather(totals)).sum(0).tolist()
         self.metrics |= {"loss": value, "clipped": clipped / tokens}
-        if self._reference:
+        if self._settings.kl_coef:
             self.metrics["kl"] = kl / tokens
 
     def sampler_gap(self) -> float | None:
@@ -82,21 +96,34 @@ class PolicyUpdate:
         """
         if not self._sampled:
             return None
-        turns = [turn for turn in self._sampled if Sample.of(turn) in self._old]
+        turns = [turn for turn in self._sampled if Sample.of(turn) in self._examples]
         if not turns:
             turns = [max(self._sampled, key=lambda turn: len(turn.token_ids))]
-            sample = Sample.of(turns[0])
-            found = self.policy.measure([sample], self._temperature, self._budget)
+            sample, sampling = Sample.of(turns[0]), self._sampling
+            found = self.policy.measure(
+                [sample], sampling.temperature, self._budget, top_p=sampling.top_p
+            )
             self._old[sample] = found[sample]["logprobs"]
-        trainer = torch.cat([self._old[Sample.of(turn)] for turn in turns])
-        sampler = trainer.new_tensor([logprob for turn in turns for logprob in turn.logprobs])
-        return (trainer - sampler).abs().mean().item()
+            if "log_kept" in found[sample]:
+                self._log_kept[sample] = found[sample]["log_kept"]
+        gaps = [
+            (self._old[Sample.of(turn)] - self._sampler_logprobs(turn)).abs()
+            for turn in turns
+            if Sample.of(turn) in self._old
+        ]
+        mine = (torch.cat(gaps).sum().item() if gaps else 0.0, sum(map(len, gaps)))
+        totals, counts = zip(*ranks.gather(mine), strict=True)
+        return sum(totals) / sum(counts)
 
-    def _loss_inputs(self, batch: list[Sample], flat: Tensor) -> dict[str, Tensor]:
+    def _sampler_logprobs(self, turn: Turn) -> Tensor:
+        """As they were before the top-p cut renormalized them, like the trainer's."""
+        sample = Sample.of(turn)
+        return self._old[sample].new_tensor(turn.logprobs) + self._log_kept.get(sample, 0)
+
+    def _loss_inputs(self, scored: dict[Sample, Tensor]) -> dict[str, Tensor]:
         """The loss's tensors: a sample's tokens once for each turn that wrote them."""
         rows = []
-        parts = flat.split([len(sample.reply) for sample in batch])
-        for sample, logprobs in zip(batch, parts, strict=True):
+        for sample, logprobs in scored.items():
             before = self._old.setdefault(sample, logprobs.detach())
             for turn, advantages, weight in self._examples[sample]:
                 # No policy sampled a demonstration: its ratio and its importance weight are 1.
@@ -104,8 +131,8 @@ class PolicyUpdate:
                 row = {
                     "logprobs": logprobs,
                     "old": old,
-                    "sampler": old if turn.demonstration else flat.new_tensor(turn.logprobs),
-                    "advantages": flat.new_tensor(advantages),
+                    "sampler": old if turn.demonstration else self._sampler_logprobs(turn),
+                    "advantages": old.new_tensor(advantages),
                     "weights": torch.full_like(old, weight),
                 }
                 if self._reference:

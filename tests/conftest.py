@@ -1,4 +1,6 @@
 import functools
+import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,22 @@ import torch
 from tests import tiny
 
 torch.set_num_threads(1)  # Tiny models only lose by threads.
+
+# Keep vLLM and gloo on loopback, with no telemetry.
+os.environ.update(
+    VLLM_HOST_IP="127.0.0.1", VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", GLOO_SOCKET_IFNAME="lo"
+)
+if not torch.cuda.is_available():
+    os.environ.update(
+        VLLM_CPU_OMP_THREADS_BIND="nobind", OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1"
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("vllm") and not find_spec("vllm"):
+        pytest.skip("needs vLLM; see `make test-vllm`")
 
 
 @pytest.fixture(scope="session")

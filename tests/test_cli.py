@@ -46,7 +46,7 @@ class Odd(Task):
     command = [sys.executable, "-m", "lightning_cohort", "fit", *recipe, "--model.task=mine.Odd"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    ours = ("Run folder", "Loading", "step ", "validation at", "warning: step")
+    ours = ("Run folder", "Loading", "Sampling with", "step ", "validation at", "warning: step")
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
     assert "pass@1" in done.stdout
     assert read_metrics(tmp_path / "run/metrics.csv")[1]["train/a/answered"] > 0.5
@@ -78,6 +78,24 @@ def test_recipes_layer_key_by_key(recipe, tmp_path, llama):
         7,
     )
     assert saved["method"]["init_args"]["group_size"] == 4
+
+
+def test_overrides_reach_into_policies_and_sources(recipe, tmp_path):
+    changes = {
+        "data.val.limit": "2",
+        "model.method": "TTRL",
+        "model.policies.a": "null",
+        "model.policies.b.system_prompt": "Rule: be brief",
+        "model.policies.b.chat_template_kwargs.think": "true",
+        "model.policies.b.lr": "1e-3",
+    }
+    main(["fit", *recipe, *(part for key, text in changes.items() for part in (f"--{key}", text))])
+    saved = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
+    [policy] = saved["model"]["policies"].values()
+    assert saved["data"]["val"] == {"path": "labeled.jsonl", "limit": 2}
+    assert (policy["system_prompt"], policy["lr"]) == ("Rule: be brief", 0.001)
+    assert policy["chat_template_kwargs"] == {"think": True}
+    assert "barebones" not in saved["trainer"]
 
 
 def test_validate_scores_the_start_or_a_checkpoint_as_fit_did(recipe, tmp_path):
@@ -131,6 +149,16 @@ def test_a_resume_keeps_the_earlier_recipe(recipe, tmp_path):
         ("--data.train=absent.jsonl", "absent.jsonl does not exist"),
         ("data: {train: {path: bare.csv, columns: {question: text}}}", "no column 'text'"),
         ("data: {train: {generator: arithmetic, split: dev}}", "data.train.split is 'dev'"),
+        ("--model.task=lightning_cohort.tasks.Task", "extract"),
+        ("--trainer.strategy=ddp_spawn", "Use auto, ddp or fsdp"),
+        ("trainer: {strategy: fsdp, precision: 16-mixed}", "fsdp cannot run with precision"),
+        (
+            "{trainer: {strategy: fsdp}, model: {policies: {a: {quantization: nf4}}}}",
+            "quantized base of a",
+        ),
+        ("--model.rollout.vllm.servers.c=http://127.0.0.1:1", "names 'c', no policy"),
+        ("--model.rollout.vllm.timout=3", "Did you mean 'timeout'"),
+        ("extends: change.yaml", "extends itself"),
         ("--data.train=3", "data.train must be a path"),
         ("--data.train=null", "data.train is missing"),
         ("--trainer.max_steps=-1", "One pass over data.train is 1 steps"),
@@ -145,7 +173,7 @@ def test_a_resume_keeps_the_earlier_recipe(recipe, tmp_path):
     ],
 )
 def test_a_mistake_gets_a_short_error_before_any_weights_load(
-    recipe, tmp_path, monkeypatch, change, message
+    recipe, tmp_path, monkeypatch, capsys, change, message
 ):
     monkeypatch.setattr(base, "_load", lambda *_: pytest.fail("weights were loaded"))
     if not change.startswith("--"):
@@ -153,8 +181,10 @@ def test_a_mistake_gets_a_short_error_before_any_weights_load(
         change = "--config=change.yaml"
     with pytest.raises(SystemExit) as exit_:
         main(["fit", *recipe, change])
-    assert message in exit_.value.code
-    assert len(exit_.value.code) < 450
+    printed = capsys.readouterr().err
+    assert exit_.value.code == 1
+    assert message in printed
+    assert len(printed) < 500
     assert not list(tmp_path.glob("run/[!.]*"))
 
 

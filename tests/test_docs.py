@@ -9,6 +9,7 @@ import yaml
 
 from lightning_cohort import CohortDataModule, CohortModule, cli, recipe
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings
+from lightning_cohort.rollout.vllm_settings import VllmSettings
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +26,7 @@ def test_every_key_is_documented():
         CohortDataModule,
         PolicySettings,
         LoraSettings,
+        VllmSettings,
         *cli._SECTIONS.values(),
     ]
     keys = {key for cls in classes for key in inspect.signature(cls).parameters}
@@ -49,10 +51,16 @@ def test_recipes_run_with_tiny_models_in_place_of_their_own(llama, tmp_path, nam
         name = str(tmp_path / "readme.yaml")
     policies = recipe.layer([name], {})["model"]["policies"]
     small = {
-        "trainer": {"max_steps": 1, "default_root_dir": str(tmp_path), "accelerator": "cpu"},
+        "trainer": {
+            "max_steps": 1,
+            "default_root_dir": str(tmp_path),
+            "accelerator": "cpu",
+            "strategy": "auto",
+            "precision": "32-true",
+        },
         "model": {
             "policies": {policy: {"model": llama} for policy in policies},
-            "rollout": {"max_new_tokens": 2},
+            "rollout": {"max_new_tokens": 2, "engine": "transformers"},
         },
         "data": {
             split: {"generator": "arithmetic", "split": split, "size": 2}

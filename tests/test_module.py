@@ -129,16 +129,69 @@ def test_bf16_trains_every_fp32_adapter_tensor_and_leaves_the_base_alone(llama, 
     tiny.assert_identical(frozen(module.cohort), frozen(tiny.load_cohort(policies, torch.bfloat16)))
 
 
-def test_a_gradient_that_is_not_finite_never_reaches_the_weights(pair, tmp_path):
-    class Spoil(Callback):
-        def on_after_backward(self, trainer, pl_module):
-            self.module = pl_module
-            next(p for p in pl_module.parameters() if p.grad is not None).grad.fill_(torch.nan)
+class Spoil(Callback):
+    """Makes policy a's gradient NaN in some steps."""
 
-    spoil = Spoil()
-    with pytest.raises(CohortError, match="gradient of policy 'a' is not finite"):
-        tiny.fit(tmp_path, pair, trainer={"callbacks": [spoil]})
-    assert all(tensor.isfinite().all() for tensor in spoil.module.state_dict().values())
+    def __init__(self, steps):
+        self.steps = steps
+
+    def on_after_backward(self, trainer, pl_module):
+        first = next(iter(pl_module.cohort.policies["a"].parameters.values()))
+        if trainer.global_step in self.steps and first.grad is not None:
+            first.grad.fill_(torch.nan)
+
+
+@pytest.mark.parametrize("precision", ["32-true", "16-mixed"])
+def test_a_gradient_that_is_not_finite_is_skipped_and_many_stop_the_run(pair, tmp_path, precision):
+    watch = Watch()
+    trainer = {"callbacks": [Spoil(range(1, 99)), watch], "precision": precision}
+    with pytest.raises(CohortError, match=r"Step 11: .* policy 'a' .* 10 updates in a row"):
+        tiny.fit(tmp_path, pair, steps=20, trainer=trainer)
+    tiny.assert_identical(watch.states[0]["a"], watch.states[-1]["a"])
+    assert all(t.isfinite().all() for t in tiny.checkpoint(tmp_path)["state_dict"].values())
+
+
+def test_fp16_gradients_are_unscaled_before_they_are_clipped(llama, adapter, tmp_path):
+    found = {}
+    for precision in ("32-true", "16-mixed"):
+        watch = Watch()
+        _, run = tiny.fit(
+            tmp_path / precision,
+            {"a": {"model": llama, "adapter": adapter}},
+            steps=8,  # The first few overflow, until the loss scale has come down.
+            method=tiny.Scripted(),
+            optimizer={"lr": 1e-12, "max_grad_norm": 0.1},
+            data={"train": tiny.problems(2)},
+            trainer={"precision": precision, "callbacks": [watch]},
+        )
+        clipped = torch.cat([gradient.flatten() for gradient in watch.gradients[-1]["a"]])
+        found[precision] = (clipped, run.batches[-1].metrics["train/a/grad_norm"])
+    assert found["16-mixed"][1] == pytest.approx(found["32-true"][1], rel=0.02)
+    assert found["32-true"][1] > 0.2
+    tiny.assert_near(found["16-mixed"][0], found["32-true"][0], 0.03)
+
+
+def test_fp16_takes_steps_with_no_signal(pair, tmp_path):
+    trainer = {"precision": "16-mixed"}
+    assert (
+        len(tiny.fit(tmp_path, pair, method=tiny.HighFirst(only=""), trainer=trainer)[1].batches)
+        == 2
+    )
+
+
+@pytest.mark.parametrize(("gradients", "advice"), [(False, "kv_cache_gb"), (True, "micro_batch")])
+def test_running_out_of_memory_names_the_settings(pair, tmp_path, gradients, advice):
+    class Greedy(Callback):
+        def on_train_start(self, trainer, pl_module):
+            def allocate(*_):
+                if trainer.global_step == 1 and torch.is_grad_enabled() == gradients:
+                    torch.empty(1 << 50)
+
+            pl_module.cohort.bases[0].scorer.model.register_forward_pre_hook(allocate)
+
+    with pytest.raises(CohortError, match=f"out of memory .* Lower model.*{advice}"):
+        tiny.fit(tmp_path, pair, trainer={"callbacks": [Greedy()]})
+    assert tiny.checkpoint(tmp_path)["global_step"] == 1
 
 
 def test_lightnings_own_trainer_gives_the_same_weights(pair, tmp_path):

@@ -7,6 +7,7 @@ import torch
 
 from lightning_cohort import Turn
 from lightning_cohort.objective.loss import LossSettings
+from lightning_cohort.rollout.engine import Sampling
 from lightning_cohort.update import PolicyUpdate
 from tests import tiny
 
@@ -24,7 +25,7 @@ def fixed_turns():
 
 
 def run(policy, advantages, budget=1000, **settings):
-    options = {"temperature": 1.0, "max_length": 16, "budget": budget}
+    options = {"sampling": Sampling(), "max_length": 16, "budget": budget}
     update = PolicyUpdate(policy, list(advantages), advantages, LossSettings(**settings), **options)
     passes = []
     update.backward(lambda loss: passes.append(loss.backward()))

@@ -1,17 +1,29 @@
 """Tiny random-weight models, and short ways to run them."""
 
+import time
 from pathlib import Path
 
+import psutil
 import torch
 import transformers
 from lightning import Callback, seed_everything
 from peft import LoraConfig, PeftModel, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from lightning_cohort import CohortDataModule, CohortModule, CohortTrainer, Method, Problem
+from lightning_cohort import (
+    CohortDataModule,
+    CohortModule,
+    CohortTrainer,
+    Episode,
+    Method,
+    Problem,
+    Request,
+)
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.reporting.metrics_file import read_metrics
 from lightning_cohort.settings import build
+from lightning_cohort.tasks import Task
 
 TEMPLATE = (
     "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}<end>{% endfor %}"
@@ -81,6 +93,10 @@ CONFIGS = {
 PLAIN_ONLY = {"bloom", "lfm2", "mamba"}
 
 
+# vLLM's kernels need heads of 32 or more, and bitsandbytes' blocks of 64.
+WIDE = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.08}
+
+
 def save_tokenizer(folder, template=TEMPLATE):
     """Bytes, with the one merge "ab" so that a text can have two spellings. It adds a BOS."""
     tokens = ["<s>", "</s>", "<end>", *sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"]
@@ -129,7 +145,9 @@ def load_cohort(policies, dtype=torch.float32, **options):
 
 
 def plain_peft(model, adapter):
-    base = transformers.AutoModelForCausalLM.from_pretrained(model, attn_implementation="eager")
+    base = transformers.AutoModelForCausalLM.from_pretrained(
+        model, attn_implementation="eager", dtype=torch.float32
+    )
     return PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
 
 
@@ -172,6 +190,35 @@ class HighFirst(Method):
                 turn.reward = turn.token_ids[0] / 256 if self.only in (None, turn.policy) else 0.0
 
 
+class FirstByte(Task):
+    """Two answers, both of which random weights give."""
+
+    def extract(self, text, problem):
+        return str(ord(text[0]) % 2)
+
+    extract_unfinished = extract
+
+
+class Scripted(Method):
+    """Fixed replies of uneven lengths. Policy b has a signal on the first problem alone."""
+
+    def rollout(self, problems, generate):
+        episodes = [Episode(problem) for problem in problems]
+        for episode in episodes:
+            number = int(episode.problem.answer)
+            for name in self.policies:
+                replies = [f"{n}" * (1 + 3 * n + 2 * number) for n in range(3)]
+                asked = [Request(name, episode.problem, demonstration=text) for text in replies]
+                episode.turns += [turn for [turn] in generate(asked)]
+        return episodes
+
+    def score(self, episodes):
+        for episode in episodes:
+            for turn in episode.turns:
+                silent = turn.policy == "b" and episode.problem.answer != "0"
+                turn.reward = 0.0 if silent else float(turn.text[0])
+
+
 class Recorder(Callback):
     def __init__(self):
         self.batches = []
@@ -187,6 +234,28 @@ class Recorder(Callback):
 
     def metric(self, key):
         return [batch.metrics[key] for batch in self.batches]
+
+
+class Gradients(Callback):
+    """Each update's gradients by policy, before and after clipping. None for an idle policy."""
+
+    def __init__(self):
+        self.raw, self.clipped = [], []
+
+    def on_train_start(self, trainer, pl_module):
+        trainer.optimizers[0].register_step_post_hook(
+            lambda o, *_: self.clipped.append(self.read(o))
+        )
+
+    def on_before_optimizer_step(self, trainer, pl_module, optimizer):
+        self.raw.append(self.read(optimizer))
+
+    def read(self, optimizer):
+        found = {
+            g["name"]: [p.grad.flatten() for p in g["params"] if p.grad is not None]
+            for g in optimizer.param_groups
+        }
+        return {name: torch.cat(grads) if grads else None for name, grads in found.items()}
 
 
 class Crash(Callback):
@@ -220,5 +289,27 @@ def checkpoint(folder):
     return torch.load(Path(folder) / "checkpoints" / "last.ckpt", weights_only=True)
 
 
+def folder_contents(folder):
+    """What two equal runs must have in common: all but the timings."""
+    rows = read_metrics(folder / "metrics.csv")
+    metrics = {n: {k: v for k, v in row.items() if "time" not in k} for n, row in rows.items()}
+    patterns = ("transcripts/[!.]*", "best/[!.]*/score.json", "[ab]*/[!.]*/*.safetensors")
+    files = [path for pattern in patterns for path in folder.glob(pattern)]
+    return metrics, {path.relative_to(folder): path.read_bytes() for path in files}
+
+
 def assert_identical(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def assert_ended(processes):
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 30
+    while any(map(running, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)

@@ -16,7 +16,7 @@ from lightning_cohort.tasks.arithmetic import arithmetic
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Problem]
 
 _GENERATORS = {"arithmetic": arithmetic}
-_QUESTIONS = ("question", "problem", "prompt", "query", "input", "instruction")
+_QUESTIONS = ("question", "problem", "prompt", "query", "instruction", "input")
 _ANSWERS = (
     *("answer", "final_answer", "ground_truth", "expected_answer", "correct_answer", "answerkey"),
     *("gold", "label", "target", "solution"),
@@ -57,7 +57,10 @@ def read_source(source: Source, key: str) -> Sequence[Problem]:
             and all(isinstance(item, Problem) for item in source),
             f"{key} must be a path, a mapping, or a list of Problem objects.",
         )
-        return [replace(p, id=p.id or f"{key}, row {n}") for n, p in enumerate(source, 1)]
+        return [
+            replace(p, answer=_text(p.answer, key, "answer"), id=p.id or f"{key}, row {n}")
+            for n, p in enumerate(source, 1)
+        ]
     if "generator" not in source:
         return _read_table(build(_Table, source, key))
     options = dict(source)
@@ -92,14 +95,17 @@ def _read_table(table: _Table) -> list[Problem]:
         rows = [(p, row) for p, row in rows if _passes(row.get(_plain(column)), condition)]
         require(rows, f"No row of {path} passes the filter {column}: {condition}.")
     problems = []
-    # The file's own name, so that moving the data does not change what is sampled.
     name = "/".join(part for part in (Path(path).name, table.split) if part)
     for place, row in rows[: table.limit]:
         where = f"{path}, {place}"
         text = _text(_only_message(row.pop(question, None)), where, question)
         if text is None:
             raise CohortError(f"{where} has nothing under '{question}'. Fill in or remove the row.")
+        if question == "instruction" and "question" not in table.columns:  # Alpaca's layout
+            text = f"{text}\n\n{_text(row.pop('input', None), where, 'input') or ''}".strip()
         label = _text(row.pop(answer, None), where, answer)
+        if not answer:  # Labels that the recipe drops must not live on as fields.
+            row = {column: value for column, value in row.items() if column not in _ANSWERS}
         if label and (ending := _GSM8K_ENDING.search(label)):
             label = ending[1]
         problems.append(Problem(text, label, id=f"{name}, {place}", fields=row))

@@ -52,7 +52,7 @@ class Proportion(Metric):
     sums: Tensor
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(sync_on_compute=False)  # Every rank already sees every episode.
         self.add_state("sums", torch.zeros(4), dist_reduce_fx="sum")
 
     def update(self, hits: int, samples: int) -> None:

@@ -26,6 +26,7 @@ class Method(Callback, ABC):
 
     policies: list[str]
     task: Task
+    group_size: int = 8
     step: int = 0
     """The number of steps that have been completed."""
 
@@ -60,7 +61,8 @@ class Method(Callback, ABC):
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
     ) -> None:
-        self.score(batch.episodes)
+        returned = self.score(batch.episodes)
+        require(returned is None, "A method's score must set each turn.reward, and return nothing.")
         labeled = {problem.id: problem for problem in batch.problems}
         for episode in batch.episodes:
             episode.problem = labeled.get(episode.problem.id, episode.problem)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -22,8 +23,11 @@ def token_logprobs(
     vocabulary: int,
     temperature: float,
     statistics: Sequence[str] = (),
+    top_p: float = 1.0,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The log-prob of each target under softmax(head(hidden) / temperature), and statistics.
+
+    With `top_p` under 1, "log_kept" is the log of the probability that the cut keeps.
 
     The head is frozen and a token's log-prob depends on its own hidden state alone. So each
     chunk's slope with respect to the hidden states is taken at once and its logits are dropped:
@@ -31,17 +35,27 @@ def token_logprobs(
     """
     rows = max(1, _CHUNK_ELEMENTS // vocabulary)
     values, slopes = [], []
-    found: dict[str, list[Tensor]] = {name: [] for name in statistics}
+    measures = {name: STATISTICS[name] for name in statistics}
+    if top_p < 1:
+        measures["log_kept"] = partial(_log_kept, top_p=top_p)
+    found: dict[str, list[Tensor]] = {name: [] for name in measures}
     for states, ids in zip(hidden.detach().split(rows), targets.split(rows), strict=True):
         states = states.detach().requires_grad_(hidden.requires_grad)
         logp = (head(states).float() / temperature).log_softmax(-1)
         chosen = logp.gather(-1, ids[:, None])[:, 0]
-        for name in statistics:
-            found[name].append(STATISTICS[name](logp.detach()))
+        for name, measure in measures.items():
+            found[name].append(measure(logp.detach()))
         if hidden.requires_grad:
             slopes.append(torch.autograd.grad(chosen.sum(), states)[0])
         values.append(chosen.detach())
     logprobs = torch.cat(values)
     if slopes:  # Adds zero to the value, and the slope to the gradient.
-        logprobs = logprobs + ((hidden - hidden.detach()) * torch.cat(slopes)).sum(-1)
+        logprobs = logprobs + ((hidden - hidden.detach()).float() * torch.cat(slopes)).sum(-1)
     return logprobs, {name: torch.cat(chunks) for name, chunks in found.items()}
+
+
+def _log_kept(logp: Tensor, top_p: float) -> Tensor:
+    """A cut past the likeliest 1,024 tokens keeps within 0.001 of top_p, so those are enough."""
+    ranked = logp.topk(min(1024, logp.shape[-1])).values.exp()
+    kept = ranked.masked_fill(ranked.cumsum(-1) - ranked >= top_p, 0).sum(-1)
+    return kept.clamp(min=top_p).log()

@@ -12,22 +12,24 @@ class OptimizerSettings:
     """AdamW, with separate state for each policy.
 
     Args:
+        name: adamw_8bit keeps its state in 8 bits, with bitsandbytes.
         lr: The peak learning rate of each policy that does not set its own.
         betas: AdamW's decay rates.
         weight_decay: AdamW's decoupled weight decay.
         max_grad_norm: Each policy's gradient is clipped to this norm. Null for no clipping.
-        warmup: The share of the steps over which the learning rate rises to its peak.
+        warmup_ratio: The share of the steps over which the learning rate rises to its peak.
         schedule: How the learning rate falls after the warm-up.
         final_lr_ratio: Where it falls to, as a share of the peak.
         updates_per_step: Optimizer updates on each batch of rollouts. The ratio is 1 in the
             first, so the loss's clips act only from the second.
     """
 
+    name: Literal["adamw", "adamw_8bit"] = "adamw"
     lr: float = 1e-5
     betas: tuple[float, float] = (0.9, 0.95)
     weight_decay: float = 0.0
     max_grad_norm: float | None = 1.0
-    warmup: float = 0.0
+    warmup_ratio: float = 0.0
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     final_lr_ratio: float = 0.0
     updates_per_step: int = 1
@@ -40,7 +42,7 @@ class OptimizerSettings:
             self.max_grad_norm is None or self.max_grad_norm > 0,
             "max_grad_norm must be above 0, or null for no clipping.",
         )
-        require(0 <= self.warmup <= 1, "warmup is a share of the steps, from 0 to 1.")
+        require(0 <= self.warmup_ratio <= 1, "warmup_ratio is a share of the steps, from 0 to 1.")
         require(0 <= self.final_lr_ratio <= 1, "final_lr_ratio must be from 0 to 1.")
         require(self.updates_per_step >= 1, "updates_per_step must be at least 1.")
 
@@ -52,7 +54,7 @@ def hyperparameters(
 
     They come from the recipe at every step, so a checkpoint never overrides a new value.
     """
-    warmup = math.ceil(round(settings.warmup * total, 6))
+    warmup = math.ceil(round(settings.warmup_ratio * total, 6))
     factor = 1.0
     if step < warmup:
         factor = (step + 1) / (warmup + 1)

@@ -58,27 +58,32 @@ def pack(samples: Sequence[Sample]) -> Packed:
     return packed
 
 
+def by_prompt(samples: Iterable[Sample]) -> list[list[Sample]]:
+    """The distinct samples, grouped."""
+    groups: dict[tuple[int, ...], list[Sample]] = {}
+    for sample in dict.fromkeys(samples):
+        groups.setdefault(sample.prompt, []).append(sample)
+    return list(groups.values())
+
+
 def micro_batches(samples: Iterable[Sample], budget: int, shared: bool) -> list[list[Sample]]:
     """Split the distinct samples so that no forward pass takes more than `budget` tokens.
 
     `shared` counts each prompt once; otherwise rows are padded to the longest. A sample over the
     budget goes alone, and a prompt's samples are parted only if they cannot fit together.
     """
-    by_prompt: dict[tuple[int, ...], list[Sample]] = {}
-    for sample in dict.fromkeys(samples):
-        by_prompt.setdefault(sample.prompt, []).append(sample)
     batches: list[list[Sample]] = []
-    for group in by_prompt.values():
-        whole = shared and _cost(group, shared) <= budget
+    for group in by_prompt(samples):
+        whole = shared and token_cost(group, shared) <= budget
         for part in [group] if whole else [[sample] for sample in group]:
-            if batches and _cost(batches[-1] + part, shared) <= budget:
+            if batches and token_cost(batches[-1] + part, shared) <= budget:
                 batches[-1] += part
             else:
                 batches.append(part)
     return batches
 
 
-def _cost(samples: list[Sample], shared: bool) -> int:
+def token_cost(samples: list[Sample], shared: bool = True) -> int:
     if not shared:
         return len(samples) * max(len(s.prompt) + len(s.reply) for s in samples)
     return sum(map(len, {s.prompt for s in samples})) + sum(len(s.reply) for s in samples)

@@ -1,7 +1,9 @@
 """One frozen model, and the adapters that it carries."""
 
+import logging
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -9,10 +11,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 from torch.utils.checkpoint import checkpoint
+from transformers import BitsAndBytesConfig
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 from lightning_cohort.errors import CohortError, first_line, require, suggest
+from lightning_cohort.policies import sharding
 from lightning_cohort.policies.scorer import Scorer
 from lightning_cohort.policies.settings import LoraSettings
 from lightning_cohort.policies.source import ModelSource
@@ -27,6 +31,7 @@ class Base(torch.nn.Module):
         source: ModelSource,
         device: torch.device,
         dtype: torch.dtype,
+        quantization: str | None = None,
         *,
         gradient_checkpointing: bool = False,
         share_prompts: bool = True,
@@ -34,7 +39,9 @@ class Base(torch.nn.Module):
         super().__init__()
         self.source = source
         self.dtype = dtype
-        model = _load(source, device, dtype).requires_grad_(False).eval()
+        self.quantization = quantization
+        self.sharded = False
+        model = _load(source, device, dtype, quantization).requires_grad_(False).eval()
         self.scorer = Scorer(model, dtype, share_prompts)
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
@@ -48,11 +55,33 @@ class Base(torch.nn.Module):
             self._linear_layers = {
                 name: m for name, m in self._linear_layers.items() if not name.endswith("out_proj")
             }
+        self._layers = [
+            m for m in model.get_decoder().modules() if isinstance(m, GradientCheckpointingLayer)
+        ]
         if gradient_checkpointing:
-            layers = [m for m in decoder if isinstance(m, GradientCheckpointingLayer)]
-            require(layers, f"'{source.name}' cannot use gradient_checkpointing. Set it to false.")
-            for layer in layers:
+            require(
+                self._layers, f"'{source.name}' cannot use gradient_checkpointing. Set it to false."
+            )
+            for layer in self._layers:
                 layer.forward = partial(_checkpointed, layer.forward)
+
+    @property
+    def cache_bytes_per_token(self) -> int:
+        config = self.source.text_config
+        heads = getattr(config, "num_attention_heads", 1)
+        size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        cached_heads = getattr(config, "num_key_value_heads", None) or heads
+        return 2 * config.num_hidden_layers * cached_heads * size * self.dtype.itemsize
+
+    def shard(self, mesh: Any) -> None:
+        """Spread the layers over the ranks, once every adapter has been added."""
+        require(self._layers, f"'{self.source.name}' cannot be sharded. Use trainer.strategy ddp.")
+        sharding.shard(self._layers, mesh)
+        self.sharded = True
+
+    def lockstep(self) -> AbstractContextManager[None]:
+        """Every rank must enter this, around any number of passes of its own."""
+        return sharding.lockstep(self.scorer) if self.sharded else nullcontext()
 
     def train(self, mode: bool = True) -> "Base":
         """Stay in eval mode: with dropout, the trainer would not be the policy that sampled."""
@@ -88,6 +117,8 @@ class Base(torch.nn.Module):
                 self.peft = get_peft_model(self.scorer.model, config, adapter_name=name)
             else:
                 self.peft.add_adapter(name, config)
+        for parameter in self.adapter_parameters(name).values():
+            parameter.data = parameter.data.float()
         if trainable:
             self._trainable += self.adapter_parameters(name).values()
         self.eval()
@@ -123,7 +154,22 @@ class Base(torch.nn.Module):
             parameter.requires_grad_(True)
 
 
-def _load(source: ModelSource, device: torch.device, dtype: torch.dtype) -> Any:
+def _load(
+    source: ModelSource, device: torch.device, dtype: torch.dtype, quantization: str | None
+) -> Any:
+    options = dict(source.hub_options)
+    if quantization == "nf4":  # As vLLM quantizes, so that the two are one policy.
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    elif quantization == "int8":
+        options["quantization_config"] = BitsAndBytesConfig(load_in_8bit=True)
+        # It would say at every layer of every pass that it computes in fp16.
+        warnings.filterwarnings("ignore", message="MatMul8bitLt: inputs will be cast")
+        logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
     # The default attention kernel drops the cap on attention scores, or refuses it.
     capped = getattr(source.text_config, "attn_logit_softcapping", None) is not None
     try:
@@ -133,7 +179,7 @@ def _load(source: ModelSource, device: torch.device, dtype: torch.dtype) -> Any:
             device_map={"": device},
             attn_implementation="eager" if capped else None,
             output_loading_info=True,
-            **source.hub_options,
+            **options,
         )
     except (OSError, SafetensorError) as error:
         raise CohortError(f"cannot load '{source.name}': {first_line(error)}") from None

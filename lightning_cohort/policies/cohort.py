@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.console import say
-from lightning_cohort.errors import CohortError, require
+from lightning_cohort.errors import CohortError, on_out_of_memory, require
 from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.settings import PolicySettings
@@ -54,21 +54,31 @@ class Cohort(torch.nn.Module):
         """By name, so that the optimizer's state does not depend on the recipe's order."""
         return [p for _, p in sorted(self.policies.items()) if not p.settings.frozen]
 
-    def load(self, device: torch.device, dtype: torch.dtype, seed: int, **options: bool) -> None:
+    def load(
+        self, device: torch.device, dtype: torch.dtype, seed: int, mesh: Any = None, **options: bool
+    ) -> None:
+        """With a `mesh`, the bases are sharded before they reach the device."""
         if self.bases:
             return
-        bases: dict[ModelSource, Base] = {}
+        home = device if mesh is None else torch.device("cpu")
+        bases: dict[object, Base] = {}
+        advice = "Set `quantization: nf4` on the policies, or choose smaller models."
         for name, policy in self.policies.items():
-            with blaming(name):
-                if policy.source not in bases:
+            with blaming(name), on_out_of_memory(f"loading {policy.settings.model}", advice):
+                if policy.base_key not in bases:
                     say(f"Loading {policy.settings.model}")
-                    bases[policy.source] = base = Base(policy.source, device, dtype, **options)
+                    base = Base(policy.source, home, dtype, policy.settings.quantization, **options)
+                    bases[policy.base_key] = base
                     if not base.scorer.attention_only:
                         say("  Its layers cannot share a group's prompt, so its steps are slower.")
                     if not base.scorer.chunks_logits:
                         say("  Its logits cannot be computed in chunks, so it needs more memory.")
-                policy.attach(bases[policy.source], seed)
+                policy.attach(bases[policy.base_key], seed)
         self.bases.extend(bases.values())
+        if mesh is not None:
+            for base in bases.values():
+                base.shard(mesh)
+                base.to(device)
 
     def stored_tensors(self) -> dict[str, Tensor]:
         return {k: v for p in self.policies.values() for k, v in p.stored_tensors().items()}

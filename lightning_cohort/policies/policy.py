@@ -34,6 +34,20 @@ class Policy:
         # The policy as training began. A new adapter changes nothing, so None is the bare base.
         self.reference: str | None = None
 
+    @property
+    def base_key(self) -> tuple[ModelSource, str | None]:
+        """Policies with equal keys share a base."""
+        return self.source, self.settings.quantization
+
+    @property
+    def rank(self) -> int:
+        return self._start_config.r if self._start_config else self.settings.lora.rank
+
+    @property
+    def is_plain_lora(self) -> bool:
+        extras = ("use_dora", "lora_bias", "rank_pattern", "alpha_pattern")
+        return not any(getattr(self._start_config, name, None) for name in extras)
+
     def attach(self, base: Base, seed: int) -> None:
         self.base = base
         config = self._start_config or base.lora_config(self.settings.lora)
@@ -64,12 +78,16 @@ class Policy:
         if start is not None:
             lora = {"rank": start.r, "alpha": start.lora_alpha, "rslora": start.use_rslora}
         prompt = (settings.system_prompt, settings.chat_template_kwargs, settings.answer_prefix)
-        return self.source.identity | {"lora": lora, "prompt": fingerprint(*prompt)}
+        return self.source.identity | {
+            "quantization": settings.quantization,
+            "lora": lora,
+            "prompt": fingerprint(*prompt),
+        }
 
     @contextmanager
     def scoring(self, reference: bool = False) -> Iterator[None]:
         adapter = self.reference if reference else self.adapter
-        with self.base.using(adapter), self.base.scorer.scoring():
+        with self.base.using(adapter), self.base.scorer.scoring(), self.base.lockstep():
             yield
 
     @torch.no_grad()
@@ -80,12 +98,13 @@ class Policy:
         budget: int,
         statistics: Sequence[str] = (),
         reference: bool = False,
+        top_p: float = 1.0,
     ) -> dict[Sample, dict[str, Tensor]]:
         """Each sample's per-token "logprobs" and statistics, with no gradient."""
         found: dict[Sample, dict[str, Tensor]] = {}
         with self.scoring(reference):
             for batch in micro_batches(samples, budget, self.base.scorer.shares_prompts):
-                logprobs, values = self.base.scorer.score(batch, temperature, statistics)
+                logprobs, values = self.base.scorer.score(batch, temperature, statistics, top_p)
                 for name, flat in {"logprobs": logprobs, **values}.items():
                     parts = flat.split([len(sample.reply) for sample in batch])
                     for sample, part in zip(batch, parts, strict=True):

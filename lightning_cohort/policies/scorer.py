@@ -19,15 +19,16 @@ _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 
 
 class Scorer:
-    """Call `score`, and the backward pass of what it returns, inside `scoring()`."""
+    """`score` shares prompts inside `scoring()`, which must then hold its backward pass too."""
 
     def __init__(self, model: Any, dtype: torch.dtype, share_prompts: bool) -> None:
         self.model = model
         self._dtype = dtype
         self._config = model.config.get_text_config(decoder=True)
         self._output_layer = model.get_output_embeddings()
-        self._tolerance = 1e-3 if dtype == torch.float32 else 0.25
-        self.shares_prompts = False
+        self.is_exact = dtype == torch.float32 and not getattr(model, "is_quantized", False)
+        self._tolerance = 1e-3 if self.is_exact else 0.25
+        self._packing = False
         with torch.no_grad():
             self.chunks_logits = self._head_agrees()
             self.attention_only = self._sharing_agrees()
@@ -48,16 +49,22 @@ class Scorer:
         decoder = self.model.get_decoder()
         own = decoder.config._attn_implementation
         decoder.set_attn_implementation(IMPLEMENTATION)
+        self._packing = True
         try:
             yield
         finally:
+            self._packing = False
             decoder.set_attn_implementation(own)
 
     def score(
-        self, samples: Sequence[Sample], temperature: float, statistics: Sequence[str] = ()
+        self,
+        samples: Sequence[Sample],
+        temperature: float,
+        statistics: Sequence[str] = (),
+        top_p: float = 1.0,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The log-prob and statistics of each reply token, with the samples end to end."""
-        inputs, predictors = (self._packed if self.shares_prompts else self._padded)(samples)
+        inputs, predictors = (self._packed if self._packing else self._padded)(samples)
         with self.autocast():
             if self.chunks_logits:
                 states, _ = self._forward_around_head(inputs)
@@ -70,6 +77,7 @@ class Scorer:
                 vocabulary=self._config.vocab_size,
                 temperature=temperature,
                 statistics=statistics,
+                top_p=top_p,
             )
 
     def _packed(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], list[int]]:

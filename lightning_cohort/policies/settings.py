@@ -1,7 +1,7 @@
 """What a recipe says about one policy."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from lightning_cohort.errors import require
 from lightning_cohort.settings import build
@@ -35,6 +35,7 @@ class PolicySettings:
     Args:
         model: A hub id or a local folder.
         revision: The hub branch, tag or commit of the model.
+        quantization: Keep the frozen base in 4 or 8 bits, with bitsandbytes.
         lora: The shape of a new adapter.
         adapter: A PEFT LoRA folder or hub id to start from, in place of `lora`.
         frozen: The policy speaks and votes, but is not trained.
@@ -46,6 +47,7 @@ class PolicySettings:
 
     model: str
     revision: str | None = None
+    quantization: Literal["nf4", "int8"] | None = None
     lora: LoraSettings = field(default_factory=LoraSettings)
     adapter: str | None = None
     frozen: bool = False
@@ -56,6 +58,9 @@ class PolicySettings:
 
     def __post_init__(self) -> None:
         self.lora = build(LoraSettings, self.lora, "lora")
+        require(
+            self.quantization in (None, "nf4", "int8"), "quantization must be nf4, int8 or null."
+        )
         require(self.lr is None or self.lr > 0, "lr must be above 0. Use `frozen: true` for none.")
         require(
             self.adapter is None or self.lora == LoraSettings(),

@@ -45,7 +45,7 @@ class ModelSource:
             ) from None
         # The hub's cache names a snapshot's folder after its commit.
         self.commit = None if self.is_local else config_file.parent.name
-        self.hub_options = {"revision": revision, "trust_remote_code": False}
+        self.hub_options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
         try:
             self.config = AutoConfig.from_pretrained(self.name, **self.hub_options)
             self.tokenizer = AutoTokenizer.from_pretrained(self.name, **self.hub_options)

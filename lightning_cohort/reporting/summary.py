@@ -8,6 +8,8 @@ from lightning import Callback
 from lightning_cohort.console import say
 from lightning_cohort.evaluation.held_out import SCORES
 from lightning_cohort.records import Batch
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.keeper import best_score
 
 
 class StepLines(Callback):
@@ -38,6 +40,23 @@ def _line(
         shown = [f"{key} {value:.2f}" for key, value in values.items() if value is not None]
         parts.append(f"{name}: {', '.join(shown)}")
     return " | ".join(parts)
+
+
+def print_outcome(module: Any, folder: RunFolder, rows: Mapping[int, Mapping[str, float]]) -> None:
+    """The first and last held-out scores, and where the adapters are."""
+    names = list(module.cohort.policies)
+    steps = [n for n, row in sorted(rows.items()) if f"val/{names[0]}/answered" in row]
+    if shown := {f"step {n}": rows[n] for n in steps[:1] + steps[-1:]}:
+        print(score_table(shown, names, module.validation.samples))
+    print(f"Final adapters: {folder.adapters}")
+    for name in names:
+        if best := best_score(folder, name):
+            print(
+                f"Best of {name}: pass@1 {best['accuracy']:.3f} at step {best['step']}, "
+                f"in {folder.best / name}"
+            )
+    if not folder.best.exists():
+        print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
 
 
 def score_table(

@@ -3,18 +3,22 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, final
 
 from lightning import Callback
 
-from lightning_cohort.errors import require
+from lightning_cohort import ranks
+from lightning_cohort.errors import on_out_of_memory, require
 from lightning_cohort.hashing import run_seed
 from lightning_cohort.methods.base import solve_alone
-from lightning_cohort.objective.packing import Sample
+from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.records import Batch, Episode, Problem
 from lightning_cohort.rollout.engine import Engine, Sampling
 from lightning_cohort.rollout.generator import Generator
-from lightning_cohort.rollout.transformers_engine import TransformersEngine
+from lightning_cohort.rollout.selection import check_engine, start_engine
+from lightning_cohort.rollout.vllm_settings import VllmSettings
+from lightning_cohort.settings import build
 
 if TYPE_CHECKING:
     from lightning_cohort.module import CohortModule
@@ -24,44 +28,70 @@ if TYPE_CHECKING:
 class RolloutCallback(Callback):
     """Samples the replies of each step, for the method to score."""
 
-    _engine: Engine
-
     def __init__(
         self,
         *,
-        engine: Literal["auto", "transformers"] = "auto",
+        engine: Literal["auto", "transformers", "vllm"] = "auto",
         temperature: float = 1.0,
         top_p: float = 1.0,
         max_new_tokens: int = 512,
         stop: list[str] | None = None,
         kv_cache_gb: float = 2.0,
         max_sampler_gap: float | None = None,
+        vllm: VllmSettings | None = None,
     ) -> None:
         """
         Args:
-            engine: What samples. `auto` is transformers.
+            engine: What samples. `auto` is vLLM where it is installed and can run.
             temperature: Of the softmax, in sampling and in the loss.
             top_p: Sample only from the likeliest tokens that hold this much probability.
             max_new_tokens: The longest reply.
             stop: Texts that end a reply, as an end token does.
-            kv_cache_gb: Replies are sampled in waves whose KV cache fits in this.
+            kv_cache_gb: Memory for the KV cache. Replies are sampled in waves that fit in it.
             max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
+            vllm: Settings of the vLLM engine.
         """
-        require(engine in ("auto", "transformers"), "engine must be auto or transformers.")
+        require(
+            engine in ("auto", "transformers", "vllm"), "engine must be auto, transformers or vllm."
+        )
         require(temperature > 0, "temperature must be above 0, so that a group's replies differ.")
         require(0 < top_p <= 1, "top_p must be above 0 and at most 1.")
         require(max_new_tokens >= 1, "max_new_tokens must be at least 1.")
         require(not isinstance(stop, str) and all(stop or ()), "stop must be a list of texts.")
         require(kv_cache_gb > 0, "kv_cache_gb must be above 0.")
         require(max_sampler_gap is None or max_sampler_gap > 0, "max_sampler_gap must be above 0.")
-        self.temperature = temperature
         self.max_new_tokens = max_new_tokens
         self.max_sampler_gap = max_sampler_gap
-        self._sampling = Sampling(temperature, top_p, tuple(stop or ()))
+        self.sampling = Sampling(temperature, top_p, tuple(stop or ()))
         self._kv_cache_gb = kv_cache_gb
+        self._choice = engine
+        self._vllm = build(VllmSettings, vllm, "vllm")
+        self._engine: Engine | None = None
+        self._synced_at: int | None = None
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._engine = TransformersEngine(pl_module.cohort.policies, self._kv_cache_gb)
+    def check(self, module: "CohortModule") -> None:
+        check_engine(self._choice, module.cohort.policies, self._vllm)
+
+    def start(self, module: "CohortModule") -> Engine:
+        if self._engine is None:
+            device = module.trainer.strategy.root_device
+            policies = module.cohort.policies
+            self._engine = start_engine(
+                self._choice, policies, self._vllm, device, self._kv_cache_gb
+            )
+            self._synced_at = None
+        return self._engine
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine is not None:
+            engine.close()
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self.close()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self.close()
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
@@ -72,8 +102,9 @@ class RolloutCallback(Callback):
         if method.labels == "hidden":
             problems = [replace(problem, answer=None) for problem in problems]
         method.step = step
-        generate = self._generator(pl_module, self._sampling, step, f"step {step + 1}")
+        generate = self._generator(pl_module, self.sampling, step, f"step {step + 1}")
         batch.episodes = method.rollout(problems, generate)
+        ranks.on_each(generate.engine.rest)
         if method.token_stats:
             self._fill_statistics(pl_module, batch.episodes)
         batch.metrics["time/rollout"] = time.perf_counter() - batch.started
@@ -81,23 +112,29 @@ class RolloutCallback(Callback):
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        settings, sampling = pl_module.validation, self._sampling
+        settings, sampling = pl_module.validation, self.sampling
         if settings.temperature is not None:
             sampling = replace(sampling, temperature=settings.temperature)
         # Every validation draws the same random numbers, so that a change is the policy's.
         generate = self._generator(pl_module, sampling, "val", f"validation batch {batch_idx + 1}")
         batch.problems = _with_read_labels(pl_module, batch.problems)
         names = list(pl_module.cohort.policies)
-        batch.episodes = solve_alone(batch.problems, names, settings.samples, generate)
+        hidden = [replace(problem, answer=None) for problem in batch.problems]
+        batch.episodes = solve_alone(hidden, names, settings.samples, generate)
+        for episode, problem in zip(batch.episodes, batch.problems, strict=True):
+            episode.problem = problem
 
     def _generator(
         self, module: "CohortModule", sampling: Sampling, stream: object, label: str
     ) -> Generator:
-        self._engine.sync()
+        engine = self.start(module)
+        if self._synced_at != module.completed_steps:
+            engine.sync()
+            self._synced_at = module.completed_steps
         return Generator(
             module.cohort.policies,
             module.task,
-            self._engine,
+            engine,
             sampling,
             self.max_new_tokens,
             (run_seed(), stream),
@@ -108,11 +145,19 @@ class RolloutCallback(Callback):
         names = module.method.token_stats
         for policy in module.cohort.policies.values():
             turns = [turn for episode in episodes for turn in episode.by(policy.name)]
-            found = policy.measure(
-                map(Sample.of, turns), self.temperature, module.micro_batch_tokens, names
-            )
+            groups = ranks.share(by_prompt(map(Sample.of, turns)), token_cost)
+            with on_out_of_memory("scoring", "Lower model.micro_batch_tokens."):
+                found = policy.measure(
+                    chain(*groups), self.sampling.temperature, module.micro_batch_tokens, names
+                )
+            mine = {
+                sample: {name: found[sample][name].tolist() for name in names} for sample in found
+            }
+            stats = {
+                sample: values for part in ranks.gather(mine) for sample, values in part.items()
+            }
             for turn in turns:
-                turn.stats = {name: found[Sample.of(turn)][name].tolist() for name in names}
+                turn.stats = dict(stats[Sample.of(turn)])
 
 
 def _with_read_labels(module: "CohortModule", problems: Sequence[Problem]) -> list[Problem]:

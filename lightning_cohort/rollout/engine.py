@@ -26,7 +26,7 @@ class Sampling:
 
 @dataclass
 class Completion:
-    """`logprobs` are those of the softmax at the sampling temperature, before any top-p cut."""
+    """`logprobs` are those of the distribution that was drawn from: tempered, and cut by top-p."""
 
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -34,6 +34,8 @@ class Completion:
 
 
 class Engine(Protocol):
+    """Every rank calls `sync` and `sample` at the same points, even with no jobs of its own."""
+
     def sync(self) -> None:
         """Serve the adapters as they are now."""
 
@@ -41,3 +43,9 @@ class Engine(Protocol):
         self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
     ) -> list[Completion]:
         """One completion per job. `advance` counts off the jobs' token limits as they go."""
+
+    def rest(self) -> None:
+        """Give up device memory until the next `sync` or `sample`."""
+
+    def close(self) -> None:
+        """End any process and remove any file."""

@@ -3,15 +3,24 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from lightning_cohort import ranks
 from lightning_cohort.console import progress
-from lightning_cohort.errors import require, suggest
+from lightning_cohort.errors import on_out_of_memory, require, suggest
 from lightning_cohort.hashing import derive_seed
 from lightning_cohort.policies.cohort import blaming
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Problem, Request, Turn
 from lightning_cohort.rollout.engine import Engine, Job, Sampling
 from lightning_cohort.tasks import Task
+
+
+class _Work(NamedTuple):
+    number: int
+    problem: Problem
+    turns: list[Turn]
+    jobs: list[Job]
 
 
 @dataclass
@@ -29,25 +38,51 @@ class Generator:
 
     def __call__(self, requests: Sequence[Request]) -> list[list[Turn]]:
         groups = [self._open_turns(request) for request in requests]
-        pending = [
-            (turn, self._job(turn, request))
-            for request, turns in zip(requests, groups, strict=True)
-            for turn in turns
-            if not turn.demonstration
+        work = [
+            _Work(
+                number,
+                request.problem,
+                turns,
+                [self._job(turn, request) for turn in turns if not turn.demonstration],
+            )
+            for number, (request, turns) in enumerate(zip(requests, groups, strict=True))
         ]
-        jobs = [job for _, job in pending]
-        with progress(self.label, sum(job.max_new_tokens for job in jobs)) as advance:
-            completions = self.engine.sample(jobs, self.sampling, advance)
-        for (turn, _), completion in zip(pending, completions, strict=True):
-            turn.token_ids, turn.logprobs = tuple(completion.ids), tuple(completion.logprobs)
-            turn.truncated = completion.truncated
-            turn.text = self.policies[turn.policy].chat.decode(completion.ids)
-            for stop in self.sampling.stop:
-                turn.text = turn.text.partition(stop)[0]
-        for request, turns in zip(requests, groups, strict=True):
-            for turn in turns:
-                self.task.read(turn, request.problem)
+        mine = [
+            item
+            for name in self.policies
+            for item in ranks.share(
+                [item for item in work if requests[item.number].policy == name],
+                lambda item: 1 + sum(job.max_new_tokens for job in item.jobs),
+            )
+        ]
+        for finished in ranks.on_each(lambda: self._finish(mine)):
+            for item in finished:
+                groups[item.number] = item.turns
         return groups
+
+    def _finish(self, work: list[_Work]) -> list[_Work]:
+        """Sample this rank's turns, and read their answers."""
+        jobs = [job for item in work for job in item.jobs]
+        advice = "Lower model.rollout.kv_cache_gb or max_new_tokens."
+        with (
+            on_out_of_memory("sampling", advice),
+            progress(self.label, sum(job.max_new_tokens for job in jobs)) as advance,
+        ):
+            completions = iter(self.engine.sample(jobs, self.sampling, advance))
+        for item in work:
+            for turn in item.turns:
+                if not turn.demonstration:
+                    completion = next(completions)
+                    turn.token_ids, turn.logprobs = (
+                        tuple(completion.ids),
+                        tuple(completion.logprobs),
+                    )
+                    turn.truncated = completion.truncated
+                    turn.text = self.policies[turn.policy].chat.decode(completion.ids)
+                    for stop in self.sampling.stop:
+                        turn.text = "".join(turn.text.partition(stop)[:2])  # It may close a mark.
+                self.task.read(turn, item.problem)
+        return work
 
     def _open_turns(self, request: Request) -> list[Turn]:
         require(
@@ -82,7 +117,7 @@ class Generator:
         if context := self.policies[turn.policy].source.context_length:
             limit = min(limit, context - len(turn.prompt_ids))
         # Counted per policy and problem, so a reply does not depend on its neighbours in the batch.
-        key = (turn.policy, request.problem.id)
+        key = (turn.policy, request.problem.question)
         self._drawn[key] += 1
         seed = derive_seed(*self.stream, *key, self._drawn[key])
         return Job(turn.policy, turn.prompt_ids, limit, seed)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
-from lightning_cohort.errors import require
+from lightning_cohort.errors import CohortError, require
 from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.rollout.engine import Completion, Job, Sampling
@@ -35,15 +35,26 @@ class TransformersEngine:
         self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
     ) -> list[Completion]:
         done: dict[Job, Completion] = {}
-        for name in dict.fromkeys(job.policy for job in jobs):
-            policy = self._policies[name]
+        failure = None
+        for name, policy in self._policies.items():
             base = policy.base
-            own = [job for job in jobs if job.policy == name]
-            tokens = int(self._cache_bytes / _cache_bytes_per_token(base))
-            with base.using(policy.adapter), base.scorer.autocast():
-                for wave in waves(own, tokens, pad=base.scorer.attention_only):
-                    done |= zip(wave, _decode(policy, wave, sampling, advance), strict=True)
+            own = [job for job in jobs if job.policy == name and failure is None]
+            tokens = int(self._cache_bytes / base.cache_bytes_per_token)
+            with base.using(policy.adapter), base.lockstep(), base.scorer.autocast():
+                try:
+                    for wave in waves(own, tokens, pad=base.scorer.attention_only):
+                        done |= zip(wave, _decode(policy, wave, sampling, advance), strict=True)
+                except CohortError as error:  # Held back, to keep pace with the other ranks.
+                    failure = error
+        if failure:
+            raise failure
         return [done[job] for job in jobs]
+
+    def rest(self) -> None:
+        """Each wave frees its cache as it ends."""
+
+    def close(self) -> None:
+        """It holds nothing of its own."""
 
 
 def waves(jobs: Sequence[Job], tokens: int, pad: bool) -> Iterator[list[Job]]:
@@ -83,6 +94,7 @@ def draw(logits: Tensor, uniforms: Sequence[float], sampling: Sampling) -> tuple
             ranked, order = probs.sort(descending=True, stable=True)
             outside = ranked.cumsum(-1) - ranked >= sampling.top_p
             probs = probs.scatter(-1, order, ranked.masked_fill(outside, 0))
+            logp = logp - probs.sum(-1, keepdim=True).log()
         wide = torch.float32 if probs.device.type == "mps" else torch.float64
         cumulative = probs.cumsum(-1, dtype=wide)
         points = cumulative.new_tensor(uniforms)[:, None] * cumulative[:, -1:]
@@ -104,7 +116,8 @@ def _decode(
         require(
             logprobs.isfinite().all(),
             f"Policy '{policy.name}' ({policy.settings.model}) gave logits that are not finite. "
-            "Lower model.optimizer.lr, or set trainer.precision to 32-true.",
+            "Some models overflow in fp16: set trainer.precision to bf16-mixed or 32-true. "
+            "Otherwise lower model.optimizer.lr.",
         )
         keep, counted = [], 0
         for row, (token, logprob) in enumerate(
@@ -178,11 +191,3 @@ class _Rows:
         output = self._model(input_ids=self._ids[:, start:], **inputs)
         self._cache = next((value for value in output.values() if isinstance(value, Cache)), None)
         self.logits = output.logits[:, -1]
-
-
-def _cache_bytes_per_token(base: Base) -> int:
-    config = base.source.text_config
-    heads = getattr(config, "num_attention_heads", 1)
-    size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    cached_heads = getattr(config, "num_key_value_heads", None) or heads
-    return 2 * config.num_hidden_layers * cached_heads * size * base.dtype.itemsize

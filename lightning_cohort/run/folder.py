@@ -88,14 +88,16 @@ class RunFolder:
         )
         return None if asked_last else path or None
 
-    def rewind(self, step: int) -> None:
+    def begin(self, step: int, recipe: str | None) -> None:
         """Remove what was written after `step`, since those steps are about to be repeated."""
+        if recipe is not None:
+            self._save_recipe(recipe, step)
         for path in [*self.transcripts.glob("*-*.jsonl"), *self.snapshots.glob("step-*")]:
             number = path.stem.rpartition("-")[2]
             if number.isdigit() and int(number) > step:
                 remove(path)
 
-    def save_recipe(self, text: str, step: int) -> None:
+    def _save_recipe(self, text: str, step: int) -> None:
         """Write config.yaml. An earlier, different one is kept, named for the step it ran to."""
         if self.config.exists() and self.config.read_text(encoding="utf-8") != text:
             earlier = self.root / f"config-until-step-{step}.yaml"

@@ -7,6 +7,7 @@ from typing import Any
 from lightning import Callback
 
 from lightning_cohort.files import replacing
+from lightning_cohort.hashing import fingerprint
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.run.folder import RunFolder
 
@@ -24,13 +25,19 @@ class AdapterKeeper(Callback):
             if (accuracy := scores.get(f"val/{policy.name}/accuracy")) is None:
                 continue
             score = {
-                "step": trainer.global_step,
+                "step": pl_module.completed_steps,
                 "accuracy": accuracy,
-                "data": trainer.datamodule.identity["data.val"],
+                "measured_on": fingerprint(
+                    trainer.datamodule.identity["data.val"], pl_module.validation.temperature
+                ),
             }
             best = best_score(self._folder, policy.name)
-            # A score on other held-out problems is no rival.
-            if best is None or best["data"] != score["data"] or accuracy > best["accuracy"]:
+            # A score on other problems, or at another temperature, is no rival.
+            if (
+                best is None
+                or best["measured_on"] != score["measured_on"]
+                or accuracy > best["accuracy"]
+            ):
                 _save(policy, self._folder.best, score)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:

@@ -90,9 +90,9 @@ class Task(ABC):
             return Vote(None, 0.0)
         return Vote(top[0][0], top[0][1] / len(answers))
 
-    def grade(self, reply: str, answer: str) -> bool:
-        """Whether a finished reply gives the label `answer`."""
-        problem = Problem("", answer)
+    def grade(self, reply: str, label: str) -> bool:
+        """Whether a finished reply is right."""
+        problem = Problem("", label)
         problem.answer = self.label(problem)
         return bool(self.check(self._read_text(reply), problem))
 

@@ -4,7 +4,8 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from string import ascii_uppercase
+from itertools import takewhile
+from string import ascii_lowercase, ascii_uppercase
 from typing import Literal
 
 from lightning_cohort.errors import CohortError, require
@@ -14,8 +15,8 @@ from lightning_cohort.tasks.replies import enclosed, stated
 
 _DECORATION = re.compile(r"\\(?:text|textbf|mathrm|mathbf)|[*${}]|(?i:\b(?:option|choice)\s)")
 _ALONE = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
-# "A" and "I" open sentences too, so they count only with punctuation after them.
-_LEADING = re.compile(r"[(\[]?([A-Z](?=[)\].:,\n]| -| because)|[B-HJ-Z](?=\s))")
+# "A" and "I" open sentences too, so they count only before what no noun or verb could be.
+_LEADING = re.compile(r"[(\[]?([A-Z](?=[)\].:,\n]| [-(]| (?:because|since|as)\b)|[B-HJ-Z](?=\s))")
 _HEDGE = re.compile(r"\(?[A-Z]\)?\s*(?:,|/|or|and)\s*\(?[A-Z]\b(?! [a-z])")
 
 
@@ -25,19 +26,23 @@ class ChoiceTask(Task):
 
     Args:
         instruction: Added after the options. Empty for none.
-        labels: How the data gives the right option: its letter, its text, or its position
+        label_format: How the data gives the right option: its letter, its text, or its position
             counted from 0 or from 1.
     """
 
     instruction: str = "Reason step by step, and put the letter of your answer in \\boxed{}."
-    labels: Literal["letter", "text", "index0", "index1"] = "letter"
+    label_format: Literal["letter", "text", "index0", "index1"] = "letter"
 
     def prompt(self, problem: Problem) -> str:
         options = "\n".join(f"{letter}. {text}" for letter, text in _options(problem).items())
         return "\n\n".join(part for part in (problem.question, options, self.instruction) if part)
 
     def extract(self, text: str, problem: Problem) -> str | None:
-        return _first_letter([*_marked(text, finished=True)] or [text], problem)
+        if marked := _marked(text, finished=True):
+            return _first_letter(marked, problem)
+        # With no mark, an opening letter counts only if the reply names no other.
+        named = set(re.findall(r"\b(?![AI] [a-z])([A-Z])\b(?!')", text))
+        return _first_letter([text], problem) if len(named) <= 1 else None
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return _first_letter(_marked(text, finished=False), problem)
@@ -46,40 +51,46 @@ class ChoiceTask(Task):
         if problem.answer is None:
             return None
         label, options = problem.answer.strip(), _options(problem)
-        if self.labels == "text":
+        if self.label_format == "text":
             return next((letter for letter, text in options.items() if text == label), None)
         letters = list(options or ascii_uppercase)
-        if self.labels == "letter":
+        if self.label_format == "letter":
             match = _ALONE.fullmatch(label)
             letter = match[1].upper() if match else None
         else:
-            letter = {str(i): x for i, x in enumerate(letters, int(self.labels[-1]))}.get(label)
+            letter = {str(i): x for i, x in enumerate(letters, int(self.label_format[-1]))}.get(
+                label
+            )
         # One label out of range suggests that all the others are misread too.
         require(
             letter in letters,
-            f"the label {label!r} names no option under `labels: {self.labels}`. Correct it, or "
-            "set the ChoiceTask's `labels` to letter, text, index0 or index1.",
+            f"the label {label!r} names no option under `label_format: {self.label_format}`. "
+            "Correct it, or set the ChoiceTask's `label_format` to letter, text, index0 or index1.",
         )
         return letter
 
 
 def _options(problem: Problem) -> dict[str, str]:
-    options = problem.fields.get("choices", problem.fields.get("options", []))
+    """The options by letter. Letters that the data gives are kept."""
+    fields = problem.fields
+    columns = takewhile(fields.__contains__, ascii_lowercase)
+    lettered = {letter: fields[letter] for letter in columns if fields[letter] not in (None, "")}
+    options = fields.get("choices", fields.get("options", lettered if len(lettered) > 1 else []))
     if isinstance(options, str):
         with suppress(ValueError):
             options = json.loads(options)
-    if isinstance(options, dict):
-        options = options.get("text", list(options.values()))
-    if not isinstance(options, list) or len(options) > len(ascii_uppercase):
-        raise CohortError('the choices must be a list of up to 26, such as ["red", "blue"].')
-    return {
-        letter: str(text).strip() for letter, text in zip(ascii_uppercase, options, strict=False)
-    }
+    if isinstance(options, dict) and options.keys() >= {"label", "text"}:
+        options = dict(zip(options["label"], options["text"], strict=False))
+    if isinstance(options, list) and len(options) <= len(ascii_uppercase):
+        options = dict(zip(ascii_uppercase, options, strict=False))
+    if not isinstance(options, dict) or not all(re.fullmatch("[A-Za-z]", k) for k in options):
+        raise CohortError('the choices must be like ["red", "blue"] or {"A": "red", "B": "blue"}.')
+    return dict(sorted((key.upper(), str(text).strip()) for key, text in options.items()))
 
 
 def _marked(text: str, finished: bool) -> list[str]:
     content = enclosed(text)
-    return list(stated(text, finished)) if content is None else [content]
+    return list(stated(text, finished, line_marks=False)) if content is None else [content]
 
 
 def _first_letter(candidates: list[str], problem: Problem) -> str | None:

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from lightning_cohort.errors import require
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.base import GradingError, Task
-from lightning_cohort.tasks.math_text import marked_answer, plain_number, tidy, unmarked_answer
+from lightning_cohort.tasks.math_text import (
+    is_prose,
+    is_unworked,
+    marked_answer,
+    plain_number,
+    plain_words,
+    tidy,
+    unmarked_answer,
+)
 from lightning_cohort.tasks.verifier import Verifier
 
 
@@ -30,10 +38,10 @@ class MathTask(Task):
 
     def extract(self, text: str, problem: Problem) -> str | None:
         marked = marked_answer(text)
-        return self._if_readable(unmarked_answer(text) if marked is None else marked)
+        return self._if_worked(unmarked_answer(text) if marked is None else marked, problem)
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
-        return self._if_readable(marked_answer(text, finished=False))
+        return self._if_worked(marked_answer(text, finished=False), problem)
 
     def label(self, problem: Problem) -> str | None:
         if problem.answer is None:
@@ -46,6 +54,8 @@ class MathTask(Task):
     def matches(self, answer: str, label: str) -> bool:
         if answer == label:
             return True
+        if plain_words(answer) and plain_words(label):
+            return plain_words(answer) == plain_words(label)
         first, second = plain_number(answer), plain_number(label)
         # A decimal may be a rounding of a ratio, which is for the verifier to judge.
         both = answer + label
@@ -53,7 +63,12 @@ class MathTask(Task):
             return self._verifier.matches(answer, label)
         return first == second
 
+    def _if_worked(self, answer: str | None, problem: Problem) -> str | None:
+        return (
+            None if answer and is_unworked(answer, problem.question) else self._if_readable(answer)
+        )
+
     def _if_readable(self, answer: str | None) -> str | None:
-        if answer and (plain_number(answer) is not None or self._verifier.parses(answer)):
-            return answer
-        return None
+        if not answer or is_prose(answer):
+            return None
+        return answer if plain_number(answer) is not None or self._verifier.parses(answer) else None

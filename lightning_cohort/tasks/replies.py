@@ -6,7 +6,7 @@ from collections.abc import Iterator
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 _BOX = r"\\(?:boxed|fbox)\s*\{"
-_PHRASE = r"(?i:\b(?:final |correct )?answer\b[*_ ]*(?:is\b[*_ ]*:?|:))"
+_PHRASE = r"(?i:\b(?:answer|(?:correct|right|best) (?:option|choice))\b[*_ ]*(?:is\b[*_ ]*:?|:))"
 _LINE_MARK = r"^[ \t]*(?:####|A:)"
 _OPEN_MARK = re.compile(rf"(?:{_BOX}|<answer>|{_PHRASE}|{_LINE_MARK})[\s*$(]*\Z", re.MULTILINE)
 _STATED = re.compile(
@@ -15,7 +15,7 @@ _STATED = re.compile(
     re.MULTILINE,
 )
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
-_HEADING = re.compile(r"[\s*]*(?:\d+[.)]\s+[\s*]*)?[A-Za-z]{2}")
+_LIST_START = re.compile(r"\**1[.)]\**[ \t]+\S")
 
 
 def answer_text(text: str, prefill: str = "") -> str:
@@ -50,11 +50,17 @@ def enclosed(text: str) -> str | None:
     return tagged[-1].strip() if tagged else None
 
 
-def stated(text: str, finished: bool) -> Iterator[str]:
-    """What follows each mark such as "The answer is" or "####", from the last to the first."""
+def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
+    """What follows each mark such as "The answer is", from the last to the first.
+
+    `line_marks` admits GSM8K's "####" and "A:".
+    """
     for match in reversed(list(_STATED.finditer(text))):
-        if match.group().lstrip().startswith("####") and _HEADING.match(match["text"]):
+        mark, statement = match.group().strip("*_ \t\n"), match["text"].strip()
+        if mark in ("####", "A:") and not line_marks:
+            continue
+        if mark.endswith((":", "#")) and _LIST_START.match(text, match.end()):
             continue
         if not finished and match.end("text") == len(text):
             return  # The statement itself was cut off, and it outdates any before it.
-        yield match["text"].strip()
+        yield statement.removeprefix("- ") if "\n" in match.group() else statement

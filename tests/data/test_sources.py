@@ -96,7 +96,13 @@ def test_columns_filter_and_limit(write):
     assert read({"path": path, "filter": {"level": [1.0, 9]}, "limit": 1}) == EXPECTED[:1]
     assert read({"path": path, "columns": {"answer": "level"}})[0] == ("Half, of 1?", "1")
     assert read({"path": path, "columns": {"answer": None}})[0] == ("Half, of 1?", None)
-    assert read_problems(path)[0].fields == {"level": "1"}
+    for source in (path, {"path": path, "columns": {"answer": None}}):
+        assert read_problems(source)[0].fields == {"level": "1"}
+
+
+def test_an_instruction_keeps_its_input(write):
+    path = write("a.jsonl", '{"instruction": "Add these.", "input": "3 and 4"}')
+    assert read(path) == [("Add these.\n\n3 and 4", None)]
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,7 @@ from lightning_cohort import CohortError, Episode, Method, Problem, Request, Spa
 from lightning_cohort.methods import RENT, TTRL, CoRL, Intuitor
 from lightning_cohort.rollout.engine import Completion
 from lightning_cohort.rollout.transformers_engine import TransformersEngine
-from lightning_cohort.tasks import Task
 from tests import tiny
-
-
-class FirstByte(Task):
-    """Two answers, both of which random weights give."""
-
-    def extract(self, text, problem):
-        return str(ord(text[0]) % 2)
-
-    extract_unfinished = extract
 
 
 @pytest.mark.parametrize(("temperature", "top_p"), [(0.6, 1), (1.0, 1), (1.3, 1), (0.6, 0.5)])
@@ -96,7 +86,7 @@ def test_labels_do_not_reach_a_label_free_method(pair, tmp_path, method):
             tmp_path / str(len(runs)),
             pair,
             method=Watched(5),
-            task=FirstByte(),
+            task=tiny.FirstByte(),
             data={"train": train},
         )
         weights.append(module.state_dict())

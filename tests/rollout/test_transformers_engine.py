@@ -92,7 +92,7 @@ def test_top_p_and_greedy():
     logits, grid = probs.log().expand(900, 4), [(i + 0.5) / 900 for i in range(900)]
     tokens, logprobs = draw(logits, grid, Sampling(top_p=0.8))
     assert tokens.bincount().tolist() == [0, 500, 150, 250]
-    torch.testing.assert_close(logprobs, probs.log()[tokens])
+    torch.testing.assert_close(logprobs, (probs / 0.9).log()[tokens])
     assert set(draw(logits, grid, Sampling(temperature=0))[0].tolist()) == {1}
 
 

@@ -70,6 +70,8 @@ def test_each_run_without_a_folder_gets_a_new_one(pair, tmp_path, monkeypatch):
     for _ in range(2):
         tiny.fit(None, pair, steps=1)
     assert len(list(tmp_path.glob("runs/*/checkpoints/last.ckpt"))) == 2
+    with pytest.raises(CohortError, match="default_root_dir runs/"):
+        tiny.fit(None, pair, ckpt_path="last")
 
 
 def test_a_run_can_branch_into_a_new_folder(pair, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 
 import pytest
@@ -6,7 +7,7 @@ import torch
 
 from lightning_cohort import CohortError
 from lightning_cohort.reporting.metrics_file import read_metrics
-from lightning_cohort.run import checkpoints
+from lightning_cohort.tasks import MathTask
 from tests import tiny
 
 
@@ -27,17 +28,6 @@ class Counting(tiny.HighFirst):
         self.seen = state["seen"]
 
 
-def folder_contents(folder):
-    rows = read_metrics(folder / "metrics.csv")
-    metrics = {n: {k: v for k, v in row.items() if "time" not in k} for n, row in rows.items()}
-    files = [
-        *folder.glob("transcripts/*"),
-        *folder.glob("best/*/*.safetensors"),
-        *folder.glob("best/*/score.json"),
-    ]
-    return metrics, {path.relative_to(folder): path.read_bytes() for path in files}
-
-
 @pytest.mark.parametrize(
     ("crash", "every", "resumes_at"), [(3, 1, 3), (4, None, 4), (5, 3, 4), (2, None, 0)]
 )
@@ -51,7 +41,7 @@ def test_a_resumed_run_is_the_uninterrupted_run(llama, adapter, tmp_path, crash,
             steps=6,
             method=Counting(),
             loss={"kl_coef": 0.1},
-            optimizer={"lr": 1e-2, "warmup": 0.3, "schedule": "cosine"},
+            optimizer={"lr": 1e-2, "warmup_ratio": 0.3, "schedule": "cosine"},
             data={"train": tiny.problems(7), "val": tiny.problems(2)},
             trainer={
                 "val_check_interval": 4,
@@ -70,8 +60,8 @@ def test_a_resumed_run_is_the_uninterrupted_run(llama, adapter, tmp_path, crash,
     first, second = tiny.checkpoint(tmp_path / "whole"), tiny.checkpoint(tmp_path / "parts")
     tiny.assert_identical(first["state_dict"], second["state_dict"])
     tiny.assert_identical(*(c["optimizer_states"][0]["state"] for c in (first, second)))
-    metrics, files = folder_contents(tmp_path / "parts")
-    assert (metrics, files) == folder_contents(tmp_path / "whole")
+    metrics, files = tiny.folder_contents(tmp_path / "parts")
+    assert (metrics, files) == tiny.folder_contents(tmp_path / "whole")
     assert [n for n, row in metrics.items() if "val/a/accuracy" in row] == [0, 4, 6]
     # The reference is the starting adapter, before the resume and after it.
     assert metrics[1]["train/a/kl"] == 0 < metrics[6]["train/a/kl"]
@@ -128,7 +118,8 @@ CHANGES = {
     "a.lora": lambda model: {"policies": {"a": {"model": str(model), "lora": {"alpha": 1}}}},
     "data.train": lambda _: {"data": {"train": tiny.problems(5)}},
     "max_steps": lambda _: {"steps": 3},
-    "seed": lambda _: {"seed": 1},
+    "seed_everything": lambda _: {"seed": 1},
+    "task.instruction": lambda _: {"task": MathTask(instruction="Go.")},
     "method": lambda _: {"method": Counting()},
 }
 
@@ -178,15 +169,24 @@ def test_checkpoints_are_written_by_the_clock(pair, tmp_path):
     assert tiny.checkpoint(tmp_path)["global_step"] == 2
 
 
-def test_a_failed_write_leaves_the_previous_checkpoint(pair, tmp_path, monkeypatch):
+def test_a_failed_write_leaves_the_previous_checkpoint(pair, tmp_path):
     interrupted(tmp_path, pair)
 
-    def fill_the_disk(checkpoint, file):
-        file.write(b"half")
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(checkpoints.torch, "save", fill_the_disk)
-    with pytest.raises(CohortError, match="No space left"):
-        tiny.fit(tmp_path, pair, ckpt_path="last")
+    # The system refuses the write part of the way through, as on a full disk.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    size = (tmp_path / "checkpoints/last.ckpt").stat().st_size
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size // 2, limits[1]))
+    try:
+        with pytest.raises(CohortError, match=r"last.ckpt: File too large"):
+            tiny.fit(tmp_path, pair, ckpt_path="last")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert tiny.checkpoint(tmp_path)["global_step"] == 1
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["last.ckpt"]
+
+
+def test_method_state_that_would_not_load_is_refused_at_the_start(pair, tmp_path):
+    method = Counting()
+    method.seen = tmp_path
+    with pytest.raises(CohortError, match="state_dict of Counting"):
+        tiny.fit(tmp_path, pair, method=method)

@@ -22,6 +22,12 @@ def test_the_prompt_letters_the_options():
         ("The answer is red.", "B"),
         ("B. red", "B"),
         ("b", "B"),
+        ("A. cat, no.\nB. red.\nSo the correct option is B.", "B"),
+        ("Answer: B\n\nExplanation:\nA: an animal\nC: a number", "B"),
+        ("The answer is A (cat).", "A"),
+        ("The answer is A since it purrs", "A"),
+        ("A. cat\nB. red\nC. 7", None),
+        ("Option B is wrong. I choose C.", None),
         ("A cat is an animal.", None),
         ("The answer is a colour", None),
         ("\\boxed{A or B}", None),
@@ -42,10 +48,23 @@ def test_a_cut_off_reply_needs_a_mark():
     ("form", "label"), [("letter", "(b)"), ("text", "red"), ("index0", "1"), ("index1", "2")]
 )
 def test_label_forms(form, label):
-    assert ChoiceTask(labels=form).label(Problem("", label, fields=PROBLEM.fields)) == "B"
+    assert ChoiceTask(label_format=form).label(Problem("", label, fields=PROBLEM.fields)) == "B"
 
 
 @pytest.mark.parametrize(("form", "label"), [("letter", "1"), ("index0", "3"), ("index1", "0")])
 def test_a_position_is_never_guessed(form, label):
     with pytest.raises(CohortError, match="index0"):
-        ChoiceTask(labels=form).label(Problem("", label, fields=PROBLEM.fields))
+        ChoiceTask(label_format=form).label(Problem("", label, fields=PROBLEM.fields))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"options": {"B": "red", "A": "cat"}},
+        {"choices": {"label": ["B", "A"], "text": ["red", "cat"]}},
+        {"choices": '["cat", "red"]'},
+        {"a": "cat", "b": "red", "c": ""},
+    ],
+)
+def test_options_keep_the_letters_that_the_data_gives(fields):
+    assert ChoiceTask(instruction="").prompt(Problem("?", fields=fields)) == "?\n\nA. cat\nB. red"

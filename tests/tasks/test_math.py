@@ -60,6 +60,20 @@ def test_accepts_every_math500_answer(public_data):
         ("So we get $x^2 + 1$.", "1 + x^2"),
         ("#### Step 1\nAdd 2 and 3.\nThat makes 5.", "5"),
         ("#### 72\nThat took 3 steps.", "Some working.\n#### 72"),
+        ("Here is how to get the answer:\n\n1. Multiply.\nShe has 18 apples.", "18"),
+        ("Final Answer: The total cost of 5 shirts is $90.", "90"),
+        ("#### 1. Find the total\n3+4=7\nSo 7", "7"),
+        ("The answer is 18.\nCheck 9 * 2. So the answer is correct.", "18"),
+        ("The answer is \\frac{3}{4} of the pie.", "0.75"),
+        ("So the probability is \\frac{3}{4}.", "0.75"),
+        ("The answer is 2 1/2 cups.", "2.5"),
+        ("The answer is 5, because 5 + 3 = 8.", "5"),
+        ("The area is 24 cm^2.", "24"),
+        ("The answer is 18!", "18"),
+        ("The answer is:\n- 18", "18 dollars"),
+        ("\\boxed{1\\,250}", "1250"),
+        ("\\boxed{2 \\cdot 3 \\cdot 5}", "30"),
+        ("\\boxed{East}", "\\text{east}"),
         ("<answer>7</answer> of 9", "7"),
         ("Put it in \\boxed{}: 12", "12"),
     ],
@@ -84,11 +98,33 @@ def test_right(reply, label):
         ("\\boxed{12345678901234567891}", "12345678901234567890"),
         ("The answer is -5", "5"),
         ("No idea.", "0"),
+        ("\\boxed{no}", "on"),
         ("", "0"),
     ],
 )
 def test_wrong(reply, label):
     assert not TASK.grade(reply, label)
+
+
+@pytest.mark.parametrize("copied", ["59 + 63", "63+59", "(59 + 63)", "63 \\times 59", "answer"])
+def test_copying_the_question_or_the_instruction_is_no_answer(copied):
+    assert TASK.extract(f"\\boxed{{{copied}}}", Problem("What are 59 + 63 and 59 * 63?")) is None
+
+
+def test_working_in_a_box_votes_with_its_result():
+    assert TASK.vote(["\\boxed{2+3=5}", "5", "4"]) == "5"
+
+
+def test_a_sentence_is_no_label():
+    assert TASK.label(Problem("", "She has 18 apples.")) is None
+
+
+def test_working_after_an_answer_mark_is_not_taken_for_the_answer(public_data):
+    rows = map(json.loads, (public_data / "gsm8k/graded_solutions.jsonl").read_text().splitlines())
+    for working in (row["ground_truth"].rpartition("\nA:")[0] for row in rows):
+        assert read(f" {working}", prefill="Answer:").answer == read(working).answer
+        half = working[: len(working) // 2]
+        assert read(f" {half}", prefill="Answer:", truncated=True).answer is None
 
 
 def test_several_boxes_get_one_chance():

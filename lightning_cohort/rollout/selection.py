@@ -1,0 +1,81 @@
+"""Choose the engine, start it, and say which it is."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+
+import torch
+
+from lightning_cohort import ranks
+from lightning_cohort.console import say
+from lightning_cohort.errors import CohortError, require, suggest
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.rollout.engine import Engine
+from lightning_cohort.rollout.transformers_engine import TransformersEngine
+from lightning_cohort.rollout.trial import try_engine
+from lightning_cohort.rollout.vllm_engine import VllmEngine, by_base
+from lightning_cohort.rollout.vllm_settings import VllmSettings
+
+
+def check_engine(choice: str, policies: Mapping[str, Policy], settings: VllmSettings) -> None:
+    """Refuse, with no weights loaded, an engine that was asked for and cannot work."""
+    key = "model.rollout.vllm.servers"
+    for name in settings.servers:
+        require(name in policies, f"{key} names '{name}', no policy. {suggest(name, policies)}")
+    if settings.servers:
+        require(choice != "transformers", f"{key} is set, but the engine is transformers.")
+        urls: list[str] = []
+        for group in by_base(policies):
+            named = {settings.servers[p.name] for p in group if p.name in settings.servers}
+            names = ", ".join(policy.name for policy in group)
+            require(len(named) == 1, f"{key} needs exactly one URL for the base of {names}.")
+            urls += named
+        require(len(set(urls)) == len(urls), f"{key} gives different bases the same server.")
+    if (choice == "vllm" or settings.servers) and (obstacle := _obstacle(policies, settings)):
+        raise CohortError(f"model.rollout.engine cannot be vllm: {obstacle}.")
+
+
+def start_engine(
+    choice: str,
+    policies: Mapping[str, Policy],
+    settings: VllmSettings,
+    device: torch.device,
+    kv_cache_gb: float,
+) -> Engine:
+    reason = "the recipe says so" if choice == "transformers" else None
+    optional = choice == "auto" and not settings.servers
+    if optional:
+        reason = _obstacle(policies, settings)
+        if device.type != "cuda":
+            reason = "there is no CUDA GPU for vLLM"
+        elif any(policy.base.sharded for policy in policies.values()):
+            reason = "vLLM would keep a whole base on each GPU, which fsdp is meant to avoid"
+    if reason is None:
+        where = "on the recipe's servers" if settings.servers else "on the training device"
+        say(f"Sampling with vLLM, {where}" + (": it is installed." if optional else "."))
+        engine = VllmEngine(policies, settings)
+        try:
+            ranks.on_each(lambda: engine.start(device, kv_cache_gb))
+            try_engine(engine, policies)
+        except BaseException as error:
+            engine.close()
+            if not (optional and isinstance(error, CohortError)):
+                raise
+            reason = f"vLLM cannot run here. {error}"
+        else:
+            return engine
+    say(f"Sampling with transformers: {reason.removesuffix('.')}.")
+    return TransformersEngine(policies, kv_cache_gb)
+
+
+def _obstacle(policies: Mapping[str, Policy], settings: VllmSettings) -> str | None:
+    if not settings.servers:
+        install = "In a clone of lightning_cohort, run: pip install '.[vllm]'"
+        if not find_spec("vllm"):
+            return f"vLLM is not installed. {install}"
+        four_bit = any(policy.settings.quantization == "nf4" for policy in policies.values())
+        if four_bit and not find_spec("vllm_bnb_plugin"):
+            return f"nf4 needs the package vllm-bnb-plugin. {install}"
+    for policy in policies.values():
+        if not policy.is_plain_lora:
+            return f"the adapter of '{policy.name}' has DoRA, biases or several ranks or alphas"
+    return None

@@ -1,0 +1,98 @@
+"""A start-up trial that an engine really serves the adapters that it is sent.
+
+One step moves a policy by less than the rounding noise of 4 or 16 bits, so `sampler_gap` cannot
+tell a stale or ignored adapter. Here the adapters are moved far, twice, and put back.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from lightning_cohort import ranks
+from lightning_cohort.errors import require
+from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.rollout.engine import Engine, Job, Sampling
+
+_TEXT = "A train leaves at nine, and covers 60 miles in each hour. How far has it gone by noon? "
+_PROMPT_TOKENS = 72  # Over two cache blocks, so that a stale prefix cache shows too.
+_REPLY_TOKENS, _REPLIES = 8, 4
+_SHIFT = 1.0  # Nats a token by which a perturbed adapter must differ from a zero one.
+
+
+def try_engine(engine: Engine, policies: Mapping[str, Policy]) -> None:
+    saved = {
+        name: [p.detach().clone() for p in _outputs(policy)] for name, policy in policies.items()
+    }
+    try:
+        scales = {name: _strong_scale(policy) for name, policy in policies.items()}
+        for version in (1, 2):
+            seeds = {name: 10 * number + version for number, name in enumerate(policies)}
+            for name, policy in policies.items():
+                _perturb(policy, scales[name], seeds[name])
+            engine.sync()
+            for name, policy in policies.items():
+                _check(engine, policy, scales[name], seeds[name])
+    finally:
+        for name, policy in policies.items():
+            for parameter, value in zip(_outputs(policy), saved[name], strict=True):
+                parameter.data.copy_(value)
+
+
+def _check(engine: Engine, policy: Policy, scale: float, seed: int) -> None:
+    jobs = [Job(policy.name, _prompt(policy), _REPLY_TOKENS, n) for n in range(_REPLIES)]
+    for replies in ranks.on_each(lambda: engine.sample(jobs, Sampling(), lambda _: None)):
+        samples = [Sample(_prompt(policy), tuple(reply.ids)) for reply in replies]
+        sampler = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
+        gaps = {}
+        for label, size, noise in (
+            ("none", 0, 0),
+            ("stale", scale, seed - 1),
+            ("sent", scale, seed),
+        ):
+            _perturb(policy, size, noise)
+            gaps[label] = (_logprobs(policy, samples) - sampler).abs().mean().item()
+        require(
+            gaps["sent"] < 0.5 * min(gaps["none"], gaps["stale"]),
+            f"The engine does not serve the adapter that it was sent for policy '{policy.name}'. "
+            f"In a trial, its log-probs were {gaps['sent']:.2f} a token from that adapter's, "
+            f"{gaps['stale']:.2f} from the one before and {gaps['none']:.2f} from the bare "
+            "model's. Check that it runs the same model and quantization, or set "
+            "model.rollout.engine to transformers.",
+        )
+
+
+def _strong_scale(policy: Policy) -> float:
+    """The least noise that clearly changes the policy. Much more would amplify rounding too."""
+    prompt = _prompt(policy)
+    samples = [Sample(prompt[:4], prompt[4:24])]
+    _perturb(policy, 0, 0)
+    bare, scale = _logprobs(policy, samples), 0.002
+    while scale < 2:
+        _perturb(policy, scale, 0)
+        if (_logprobs(policy, samples) - bare).abs().mean() >= _SHIFT:
+            break
+        scale *= 1.5
+    return ranks.on_first(lambda: scale)
+
+
+def _prompt(policy: Policy) -> tuple[int, ...]:
+    ids = policy.source.tokenizer.encode(_TEXT * 4, verbose=False)
+    room = (policy.source.context_length or len(ids)) - _REPLY_TOKENS
+    return tuple(ids[: min(_PROMPT_TOKENS, room)])
+
+
+def _outputs(policy: Policy) -> list[torch.nn.Parameter]:
+    return [parameter for name, parameter in policy.parameters.items() if "lora_B" in name]
+
+
+def _perturb(policy: Policy, scale: float, seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    for parameter in _outputs(policy):
+        parameter.data.copy_(scale * torch.randn(parameter.shape, generator=generator))
+
+
+def _logprobs(policy: Policy, samples: list[Sample]) -> Tensor:
+    found = policy.measure(samples, 1.0, budget=512)
+    return torch.cat([found[sample]["logprobs"] for sample in samples]).cpu()

@@ -1,0 +1,119 @@
+"""A vLLM server of our own, on the training device.
+
+It is a process apart because vLLM reseeds torch, takes over torch.distributed, and lets only one
+engine in a process sleep. It listens on a Unix socket in a private folder, and on no port.
+"""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from lightning_cohort.errors import CohortError, require
+from lightning_cohort.policies.policy import Policy
+
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_INHERITED_WRONGLY = re.compile(
+    r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_\w+|TORCHELASTIC_\w+"
+    r"|PYTORCH_(CUDA_)?ALLOC_CONF"  # Expandable segments break sleep mode.
+)
+
+
+def server_arguments(
+    policies: Sequence[Policy], device: torch.device, cache_bytes: int
+) -> list[str]:
+    """The arguments of a server for policies that share a base."""
+    base = policies[0].base
+    rank = max(policy.rank for policy in policies)
+    require(rank <= _LORA_RANKS[-1], f"vLLM serves LoRA ranks up to {_LORA_RANKS[-1]}.")
+    # vLLM refuses to start unless one sequence of the longest length fits in its cache.
+    length = int(0.9 * cache_bytes / base.cache_bytes_per_token)
+    length = min(length, base.source.context_length or length)
+    options = {
+        "model": base.source.name,
+        "revision": base.source.commit,
+        "dtype": str(base.dtype).removeprefix("torch."),
+        # vLLM can quantize to 4 bits as it loads, and not to 8.
+        "quantization": "bitsandbytes" if base.quantization == "nf4" else None,
+        "max-model-len": length,
+        "max-loras": len(policies),
+        "max-lora-rank": next(size for size in _LORA_RANKS if size >= rank),
+        "logprobs-mode": "processed_logprobs",
+        "generation-config": "vllm",
+        "kv-cache-memory-bytes": cache_bytes,
+        # With the cache's size given, this is only the free memory that vLLM checks for.
+        "gpu-memory-utilization": 0.05,
+    }
+    arguments = [f"--{key}={value}" for key, value in options.items() if value is not None]
+    arguments += ["--enable-lora", "--disable-uvicorn-access-log"]
+    if device.type == "cuda":
+        return [*arguments, "--enable-sleep-mode"]
+    # The CPU build crashes on a seeded request whose prompt is fed in chunks.
+    return [*arguments, "--enforce-eager", "--block-size=32", "--no-enable-chunked-prefill"]
+
+
+class ServerProcess:
+    def __init__(
+        self, arguments: list[str], device: torch.device, scratch: Path, name: str
+    ) -> None:
+        self.address = str(scratch / f"{name}.sock")
+        self._log = scratch / f"{name}.log"
+        supervisor = Path(__file__).with_name("vllm_supervisor.py")
+        command = [sys.executable, "-P", str(supervisor), str(scratch)]
+        command += [sys.executable, "-P", "-m", "vllm.entrypoints.launchers.api_server.entry"]
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                [*command, f"--uds={self.address}", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env=_environment(device),
+                start_new_session=True,  # Ctrl-C must not reach it: the step is to be finished.
+            )
+
+    def wait_until_listening(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(self.address) == 0:
+                    return
+            time.sleep(0.2)
+        late = f" within {timeout:g} seconds" if self._process.poll() is None else ""
+        raise CohortError(f"vLLM did not start{late}. {self.diagnosis()}")
+
+    def diagnosis(self) -> str:
+        lines = self._log.read_text(errors="replace").splitlines()
+        errors = [match[0] for line in lines if (match := re.search(r"\w*[Ee]rror: .*", line))]
+        shown = "".join(
+            f"\n  {line[:400]}" for line in list(dict.fromkeys(errors))[:3] or lines[-3:]
+        )
+        state = "Its process has ended. " if self._process.poll() is not None else ""
+        memory = "out of memory" in shown.lower()
+        advice = "\nLower model.rollout.kv_cache_gb, or set quantization: nf4." if memory else ""
+        return f"{state}From its log:{shown}{advice}"
+
+    def close(self) -> None:
+        with self._process:  # Closes its input and waits.
+            pass
+
+
+def _environment(device: torch.device) -> dict[str, str]:
+    environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    environment |= {k: v for k, v in os.environ.items() if not _INHERITED_WRONGLY.fullmatch(k)}
+    environment |= {
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+    }
+    if device.type == "cuda":
+        number = device.index or 0
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[number] if visible else str(number)
+        environment["VLLM_SERVER_DEV_MODE"] = "1"  # For /sleep and /wake_up.
+    return environment

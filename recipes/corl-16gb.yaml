@@ -1,0 +1,21 @@
+# Co-RL with QLoRA on one 16 GB card, such as a T4. Both models are ungated.
+# Replies of up to 512 tokens, 1,024 tokens a training pass, 2 GB of KV cache.
+# Sized by estimate: it has not run on a GPU.
+trainer:
+  max_steps: 200
+model:
+  policies:
+    qwen: {model: Qwen/Qwen2.5-1.5B-Instruct, quantization: nf4}
+    smol: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, quantization: nf4}
+  method:
+    class_path: CoRL
+    init_args: {group_size: 8}
+  rollout: {temperature: 1.0, max_new_tokens: 512, kv_cache_gb: 2.0}
+  optimizer: {lr: 1.0e-5, warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
+  micro_batch_tokens: 1024
+  gradient_checkpointing: true
+data:
+  # Co-RL never sees the training labels. They only feed the metrics.
+  train: {path: openai/gsm8k, config: main, split: train}
+  val: {path: openai/gsm8k, config: main, split: test, limit: 128}
+  batch_size: 8

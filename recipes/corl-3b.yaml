@@ -1,0 +1,16 @@
+# The Co-RL paper's pair of models, with LoRA in place of full fine-tuning, on one 80 GB card.
+# Replies of up to 2,048 tokens, 8,192 tokens a training pass, 16 GB of KV cache.
+# Llama is gated: accept its licence, then run `hf auth login`.
+# Sized by estimate: it has not run on a GPU.
+extends: corl-16gb
+model:
+  policies:
+    qwen: {model: Qwen/Qwen2.5-3B, quantization: null}
+    smol: null
+    llama: {model: meta-llama/Llama-3.2-3B-Instruct}
+  rollout: {max_new_tokens: 2048, kv_cache_gb: 16.0}
+  micro_batch_tokens: 8192
+data:
+  train: {path: zwhe99/DeepMath-103K, split: train, filter: {difficulty: {max: 5}}}
+  val: {path: HuggingFaceH4/MATH-500, split: test}
+  batch_size: 16

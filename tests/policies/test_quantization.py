@@ -1,0 +1,88 @@
+import bitsandbytes as bnb
+import pytest
+import torch
+import transformers
+from peft import PeftModel
+
+from lightning_cohort import CohortError
+from lightning_cohort.objective.packing import Sample
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("wide"), **tiny.WIDE)
+
+
+def test_a_base_is_shared_only_at_the_same_quantization(wide):
+    kinds = {"a": "nf4", "b": "nf4", "c": "int8", "d": None}
+    cohort = tiny.load_cohort(
+        {k: {"model": wide, "quantization": v} for k, v in kinds.items()}, torch.bfloat16
+    )
+    assert cohort.policies["a"].base is cohort.policies["b"].base
+    layers = [base.scorer.model.model.layers[0].mlp.up_proj.base_layer for base in cohort.bases]
+    assert [type(layer) for layer in layers] == [
+        bnb.nn.Linear4bit,
+        bnb.nn.Linear8bitLt,
+        torch.nn.Linear,
+    ]
+    assert layers[0].compute_dtype == torch.bfloat16
+    assert {tensor.dtype for tensor in cohort.stored_tensors().values()} == {torch.float32}
+
+
+def test_nf4_logprobs_and_gradients_are_plain_pefts(wide, tmp_path):
+    settings = {"a": {"model": wide, "quantization": "nf4"}}
+    policy = tiny.load_cohort(settings, gradient_checkpointing=True).policies["a"]
+    policy.save_adapter(tmp_path)
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+    )
+    base = transformers.AutoModelForCausalLM.from_pretrained(
+        wide, quantization_config=config, device_map="cpu"
+    )
+    plain = PeftModel.from_pretrained(base, tmp_path, is_trainable=True).train()
+    samples = [Sample((5, 6, 7, 8), reply) for reply in ((9, 10, 11), (12, 13))]
+    expected = torch.cat([tiny.plain_logprobs(plain, *sample) for sample in samples])
+    expected.sum().backward()
+    with policy.scoring():
+        logprobs, _ = policy.base.scorer.score(samples, 1.0)
+        logprobs.sum().backward()
+    torch.testing.assert_close(logprobs, expected, rtol=0, atol=1e-4)
+    tiny.assert_near(
+        tiny.gradients(policy),
+        torch.cat([p.grad.flatten() for p in plain.parameters() if p.requires_grad]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("quantization", "optimizer", "precision"),
+    [
+        ("nf4", "adamw_8bit", "32-true"),
+        ("nf4", "adamw", "bf16-mixed"),
+        ("int8", "adamw", "32-true"),
+    ],
+)
+def test_training_moves_the_adapters_and_resumes_exactly(
+    wide, tmp_path, quantization, optimizer, precision
+):
+    def fit(name, *callbacks, **options):
+        return tiny.fit(
+            tmp_path / name,
+            # At this rank, the 8-bit optimizer finds the tensors large enough to quantize.
+            {"a": {"model": wide, "quantization": quantization, "lora": {"rank": 32}}},
+            steps=3,
+            trainer={"precision": precision, "checkpoint_every_steps": 1, "callbacks": callbacks},
+            **({"optimizer": {"lr": 1e-3, "name": optimizer}} | options),
+        )[0].state_dict()
+
+    whole = fit("whole")
+    assert all(tensor.any() for tensor in whole.values())
+    with pytest.raises(tiny.Crash.Error):
+        fit("parts", tiny.Crash(after=2))
+    tiny.assert_identical(fit("parts", ckpt_path="last"), whole)
+    if optimizer == "adamw_8bit":
+        assert "uint8" in str(
+            tiny.checkpoint(tmp_path / "whole")["optimizer_states"][0]["state"][0]
+        )
+        with pytest.raises(CohortError, match="state of adamw_8bit"):
+            fit("parts", ckpt_path="last", optimizer={})

@@ -1,0 +1,62 @@
+"""What needs no vLLM: the choice of engine, an absent server, and the supervisor."""
+
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from lightning_cohort import CohortError
+from lightning_cohort.rollout import selection, vllm_supervisor
+from lightning_cohort.rollout.transformers_engine import TransformersEngine
+from lightning_cohort.rollout.vllm_settings import VllmSettings
+from tests import tiny
+
+
+def test_auto_says_which_engine_and_why(pair, tmp_path, capsys):
+    tiny.fit(tmp_path, pair, steps=1)
+    assert "Sampling with transformers: there is no CUDA GPU" in capsys.readouterr().err
+
+
+def test_auto_falls_back_where_vllm_does_not_start(pair, monkeypatch, capsys):
+    monkeypatch.setattr(selection, "find_spec", lambda _: True)
+    settings, policies = VllmSettings(args=["--no-such-flag"]), tiny.load_cohort(pair).policies
+    engine = selection.start_engine("auto", policies, settings, torch.device("cuda"), 0.1)
+    assert isinstance(engine, TransformersEngine)
+    assert "vLLM did not start. Its process has ended" in capsys.readouterr().err
+
+
+def test_a_missing_vllm_names_its_install_command(pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "find_spec", lambda _: None)
+    with pytest.raises(CohortError, match=r"pip install '.\[vllm\]'"):
+        tiny.fit(tmp_path, pair, rollout={"engine": "vllm"})
+
+
+def test_a_server_that_is_not_there_is_tried_a_bounded_number_of_times(pair, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        vllm = {"servers": {"a": f"http://127.0.0.1:{closed.getsockname()[1]}"}, "retries": 1}
+        with pytest.raises(CohortError, match=r"server at http://127.* in 2 tries"):
+            tiny.fit(tmp_path, pair, rollout={"vllm": vllm})
+    assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_nothing_outlives_a_killed_trainer(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    engine = [sys.executable, vllm_supervisor.__file__, str(scratch), "sh", "-c", "sleep 99 & wait"]
+    script = (
+        f"import subprocess as s; s.Popen({engine}, stdin=s.PIPE, start_new_session=True).wait()"
+    )
+    trainer = subprocess.Popen([sys.executable, "-c", script])
+    deadline = time.monotonic() + 60
+    while len(started := psutil.Process(trainer.pid).children(recursive=True)) < 3:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    trainer.kill()
+    trainer.wait()
+    tiny.assert_ended(started)
+    assert not Path(scratch).exists()

@@ -1,0 +1,40 @@
+"""What only a GPU can show. The models are random, so nothing is downloaded."""
+
+import pytest
+import torch
+
+from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.policies.settings import PolicySettings
+from tests import tiny
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("quantization", [None, "nf4", "int8"])
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+def test_training_learns_within_the_sampler_guard(tmp_path, precision, quantization):
+    model = tiny.save_model(tmp_path / "model", **tiny.WIDE)
+    _, run = tiny.fit(
+        tmp_path / "run",
+        {"a": {"model": model, "quantization": quantization}},
+        steps=40,
+        method=tiny.HighFirst(16),
+        optimizer={"lr": 3e-3, "name": "adamw_8bit" if quantization else "adamw"},
+        rollout={"engine": "transformers", "max_new_tokens": 2},
+        trainer={"accelerator": "gpu", "precision": precision},
+        gradient_checkpointing=True,
+    )
+    rewards = run.metric("train/a/reward")
+    assert sum(rewards[-5:]) / 5 > sum(rewards[:5]) / 5 + 0.1
+
+
+def test_nf4_takes_a_third_of_the_memory(tmp_path):
+    model = tiny.save_model(tmp_path, hidden_size=1024, intermediate_size=4096, num_hidden_layers=4)
+    used = []
+    for quantization in (None, "nf4"):
+        cohort = Cohort({"a": PolicySettings(model=model, quantization=quantization)})
+        cohort.load(torch.device("cuda"), torch.float16, 0)
+        base = [p for name, p in cohort.named_parameters() if "lora_" not in name]
+        assert all(p.is_cuda for p in base)
+        used.append(sum(p.nbytes for p in base))
+    assert used[1] < used[0] / 3

@@ -1,6 +1,6 @@
 """Two gloo processes against one. DDP is started by Lightning, and FSDP by torchrun."""
 
-import socket
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -26,8 +26,7 @@ def one(tmp_path_factory):
 
 
 def torchrun(*options):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = tiny.free_port()
     return [
         sys.executable,
         "-m",
@@ -117,9 +116,18 @@ def test_a_signal_to_one_rank_saves_and_any_number_of_ranks_resumes(one, two):
     )
 
 
-def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path):
+def as_slurm_task(number, port):
+    """The variables that srun sets for one of two nodes."""
+    job = {"JOB_NAME": "job", "NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1}
+    task = {"PROCID": number, "NODEID": number, "LOCALID": 0}
+    slurm = {f"SLURM_{key}": str(value) for key, value in (job | task).items()}
+    return os.environ | slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+
+
+@pytest.mark.parametrize(("strategy", "slurm"), [("ddp", False), ("fsdp", True)])
+def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path, strategy, slurm):
     recipe = {
-        "trainer": {"max_steps": 2, "strategy": "ddp", "accelerator": "cpu", "num_nodes": 2},
+        "trainer": {"max_steps": 2, "strategy": strategy, "accelerator": "cpu", "num_nodes": 2},
         "model": {
             "policies": {"a": {"model": llama}},
             "method": {"class_path": "RENT"},
@@ -133,7 +141,13 @@ def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path):
         ["-m", "lightning_cohort", "fit", "-c", "recipe.yaml"],
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": tmp_path}
-    nodes = [subprocess.Popen([*launcher, f"--node-rank={n}", *command], **pipes) for n in range(2)]
+    port = tiny.free_port()
+    nodes = [
+        subprocess.Popen([sys.executable, *command], env=as_slurm_task(n, port), **pipes)
+        if slurm
+        else subprocess.Popen([*launcher, f"--node-rank={n}", *command], **pipes)
+        for n in range(2)
+    ]
     try:
         printed = [node.communicate(timeout=200)[0] for node in nodes]
     finally:

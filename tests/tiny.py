@@ -1,5 +1,6 @@
 """Tiny random-weight models, and short ways to run them."""
 
+import socket
 import time
 from pathlib import Path
 
@@ -313,3 +314,8 @@ def assert_ended(processes):
     while any(map(running, processes)):
         assert time.monotonic() < deadline
         time.sleep(0.2)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

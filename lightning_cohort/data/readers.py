@@ -97,6 +97,7 @@ def _row_list(value: Any) -> list[Any] | None:
 def _table_rows(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text, newline="").readlines()
+    require(not text.startswith("```"), f"{path} is inside a Markdown fence. Remove the ``` lines.")
     # The header is the first line that names the question's column; any title stands above it.
     skip, delimiter = next(
         (

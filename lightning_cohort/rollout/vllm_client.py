@@ -18,10 +18,6 @@ _CONNECTIONS = 256
 class Refusal(CohortError):
     """The server answered with an error that another try would not mend."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
-
 
 class Client:
     """Requests run on a thread of their own, so that this works inside a notebook's event loop."""
@@ -93,7 +89,7 @@ class Client:
                 return json.loads(text) if text.startswith("{") else text
             fault = f"{status}: {text[:400]}"
             if status < 500 and status != 429:
-                raise Refusal(f"{self.name} refused {path} with {fault}", status)
+                raise Refusal(f"{self.name} refused {path} with {fault}")
         raise CohortError(
             f"{self.name} failed on {path}, in {self._retries + 1} tries ({fault}). "
             + self._diagnosis()

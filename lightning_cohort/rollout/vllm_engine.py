@@ -42,6 +42,8 @@ class VllmEngine:
         # Ranks share the user's servers, so one of them keeps those up to date.
         self._sends_adapters = not settings.servers or ranks.index() == 0
         self._cleanup = ExitStack()
+        knob = "its --max-model-len" if settings.servers else "model.rollout.kv_cache_gb"
+        self._length_advice = f"Raise {knob}."
 
     def start(self, device: torch.device, kv_cache_gb: float) -> None:
         settings = self._settings
@@ -91,9 +93,9 @@ class VllmEngine:
                     completions[future] = self._completion(futures[future], future.result())
                     advance(futures[future].max_new_tokens)
         except Refusal as error:
-            if self._settings.servers or "context length" not in str(error):
+            if "context length" not in str(error):
                 raise
-            raise CohortError(f"{error}\nRaise model.rollout.kv_cache_gb.") from None
+            raise CohortError(f"{error}\n{self._length_advice}") from None
         finally:
             for future in pending:
                 future.cancel()
@@ -200,4 +202,10 @@ class VllmEngine:
             f"{server} changed a prompt or gave up on a reply ({choice['finish_reason']}). "
             "Check its log.",
         )
-        return Completion(ids, logprobs, truncated=choice["finish_reason"] == "length")
+        truncated = choice["finish_reason"] == "length"
+        require(
+            not truncated or len(ids) == job.max_new_tokens,
+            f"{server} cut a reply short, at {len(job.prompt) + len(ids)} tokens with its prompt. "
+            + self._length_advice,
+        )
+        return Completion(ids, logprobs, truncated)

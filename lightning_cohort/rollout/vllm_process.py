@@ -35,10 +35,13 @@ def server_arguments(
     # vLLM refuses to start unless one sequence of the longest length fits in its cache.
     length = int(0.9 * cache_bytes / base.cache_bytes_per_token)
     length = min(length, base.source.context_length or length)
+    dtype = base.dtype
+    if base.quantization == "nf4" and dtype == torch.float32:
+        dtype = torch.bfloat16  # vLLM's 4-bit loader fails on an fp32 model.
     options = {
         "model": base.source.name,
         "revision": base.source.commit,
-        "dtype": str(base.dtype).removeprefix("torch."),
+        "dtype": str(dtype).removeprefix("torch."),
         # vLLM can quantize to 4 bits as it loads, and not to 8.
         "quantization": "bitsandbytes" if base.quantization == "nf4" else None,
         "max-model-len": length,

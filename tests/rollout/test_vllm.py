@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -43,8 +42,7 @@ def models(tmp_path_factory):
 
 @contextmanager
 def serving(model, log, *more):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = tiny.free_port()
     command = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     command += [f"--model={model}", "--host=127.0.0.1", f"--port={port}", "--dtype=float32"]
     command += ["--enable-lora", "--max-loras=2", "--logprobs-mode=processed_logprobs"]
@@ -76,7 +74,7 @@ def server(models, tmp_path_factory):
 @pytest.fixture(scope="module")
 def nf4_server(models, tmp_path_factory):
     log = tmp_path_factory.mktemp("log") / "log"
-    with serving(models[0], log, "--quantization=bitsandbytes") as url:
+    with serving(models[0], log, "--quantization=bitsandbytes", "--dtype=bfloat16") as url:
         yield url
 
 
@@ -183,20 +181,16 @@ def test_servers_track_three_policies_across_a_resume(models, server, tmp_path):
 
 
 def test_replies_end_at_every_end_token_and_stop_text(models, server, tmp_path):
-    options = {
-        "rollout": {"max_new_tokens": 100, "stop": ["e"]},
-        "method": tiny.HighFirst(32),
-        "steps": 1,
-    }
-    module, run = fit(tmp_path, {"a": {"model": models[0]}}, {"servers": {"a": server}}, **options)
-    ends = {
-        tiny.EOS,
-        tiny.END,
-        module.cohort.policies["a"].source.tokenizer.convert_tokens_to_ids("e"),
-    }
+    stops = list("0123456789")
+    options = {"rollout": {"max_new_tokens": 60, "stop": stops}, "method": tiny.HighFirst(64)}
+    policies = {"a": {"model": models[0]}}
+    module, run = fit(tmp_path, policies, {"servers": {"a": server}}, steps=1, **options)
+    digits = set(module.cohort.policies["a"].source.tokenizer.convert_tokens_to_ids(stops))
     turns = [turn for episode in run.batches[0].episodes for turn in episode.turns]
-    assert {turn.token_ids[-1] for turn in turns if not turn.truncated} == ends
-    assert not any(ends & set(turn.token_ids[:-1]) for turn in turns)
+    last = {turn.token_ids[-1] for turn in turns if not turn.truncated}
+    assert last & digits
+    assert last - digits == {tiny.EOS, tiny.END}
+    assert not any({tiny.EOS, tiny.END, *digits} & set(turn.token_ids[:-1]) for turn in turns)
 
 
 @pytest.mark.parametrize("quantization", [None, "nf4"])

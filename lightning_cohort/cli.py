@@ -16,6 +16,7 @@ from lightning import seed_everything
 from lightning.pytorch.cli import LightningCLI
 
 from lightning_cohort import methods, recipe, tasks
+from lightning_cohort.console import is_speaker
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.evaluation.held_out import ValidationSettings
@@ -119,7 +120,8 @@ def main(args: Sequence[str] | None = None) -> None:
             warnings.filterwarnings("ignore", module="lightning.pytorch.cli")
             _CLI(_with_layered_recipe(args))
     except CohortError as error:
-        print(f"error: {error}", file=sys.stderr)
+        if is_speaker() or not error.on_every_rank:
+            print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
     except argparse.ArgumentError as error:
         print(f"error: {_explain(str(error))}", file=sys.stderr)

@@ -9,6 +9,7 @@ class CohortError(Exception):
     """A fault in the recipe, the data or the run. The command line shows it with no traceback."""
 
     exit_code = 1
+    on_every_rank = False
 
 
 def require(condition: object, message: str) -> None:

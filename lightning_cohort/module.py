@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -96,9 +97,10 @@ class CohortModule(LightningModule):
             check_run(self, self._data, self.trainer, training=stage == "fit")
         self._loaded_step = 0
         self.has_uncounted_update = False
-        # Both are by design, and no setting of the user's would change them.
+        # These are by design, and no setting of the user's would change them.
         warnings.filterwarnings("ignore", message=r".*module\(s\) in eval mode")
         warnings.filterwarnings("ignore", message=".*does not have many workers")
+        warnings.filterwarnings("ignore", message="(?s).*sync_dist=True")
 
     def configure_model(self) -> None:
         strategy = self.trainer.strategy
@@ -113,11 +115,7 @@ class CohortModule(LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # Ranks score alike, unless a grader meets its time limit on some only.
         batch.episodes = ranks.on_first(lambda: batch.episodes)
-        advice = (
-            "Lower model.micro_batch_tokens, set model.gradient_checkpointing to true, or lower "
-            "model.rollout.max_new_tokens."
-        )
-        with on_out_of_memory("training", advice):
+        with on_out_of_memory("updating", "Lower lora.rank, or use the optimizer adamw_8bit."):
             batch.metrics |= self._train_on(batch.episodes)
         batch.metrics |= rollout_metrics(batch.episodes, self.task)
         batch.metrics["time/step"] = time.perf_counter() - batch.started
@@ -143,7 +141,7 @@ class CohortModule(LightningModule):
             for update in updates.values():
                 update.backward(self.manual_backward)
                 if "sampler_gap" not in update.metrics:
-                    self._guard_sampler_gap(update)
+                    ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
             self.has_uncounted_update = True
             self._stepper.step(self, ends_batch=not left)
         self.has_uncounted_update = False
@@ -156,8 +154,8 @@ class CohortModule(LightningModule):
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._stepper.clip()
 
-    def _guard_sampler_gap(self, update: PolicyUpdate) -> None:
-        if (gap := update.sampler_gap()) is None:
+    def _guard_sampler_gap(self, update: PolicyUpdate, gap: float | None) -> None:
+        if gap is None:
             return
         update.metrics["sampler_gap"] = gap
         base = update.policy.base

@@ -52,6 +52,7 @@ def on_each(work: Callable[[], T]) -> list[T]:
     outcomes: list[Any] = gather(outcome)
     for found in outcomes:
         if isinstance(found, CohortError):
+            found.on_every_rank = True
             raise found
     return outcomes
 

@@ -39,6 +39,8 @@ class Stepper:
             )
         plugin = trainer.precision_plugin
         self._scaler = scaler = getattr(plugin, "scaler", None)
+        if scaler is not None:  # It sets itself up on first use, and a rank may have had no loss.
+            scaler.scale(torch.zeros((), device=trainer.strategy.root_device))
         idle = scaler is not None and all(p.grad is None for g in groups for p in g["params"])
         try:
             if idle:  # The fp16 scaler refuses a step with no gradient at all.

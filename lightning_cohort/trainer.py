@@ -108,6 +108,7 @@ class CohortTrainer(Trainer):
                     devices=hardware["devices"],
                     precision=hardware["precision"],
                     use_distributed_sampler=False,
+                    inference_mode=False,  # FSDP would keep tensors that training cannot use.
                     logger=False if logger is True else logger or False,
                     log_every_n_steps=log_every_n_steps,
                     enable_checkpointing=_has(kwargs.get("callbacks"), Checkpoint),
@@ -157,9 +158,9 @@ class CohortTrainer(Trainer):
                 writers.append(StepLines())
             metrics = stack.enter_context(self._reporting(folder, step, writers))
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
+            self.callbacks.append(StopOnSignal())
             if owes_validation and held_out:
                 super().validate(model, verbose=False, **options)
-            self.callbacks.append(StopOnSignal())
             if self._saves_checkpoints:
                 self.callbacks.append(LastCheckpoint(folder.checkpoint, *self._cadence))
             super().fit(model, **options)
@@ -232,8 +233,7 @@ class CohortTrainer(Trainer):
     def _load(self, model: Any, stack: ExitStack) -> None:
         """Load weights and engine before anything is written: a failure leaves the folder free."""
         ranks.on_each(model.configure_model)
-        stack.callback(model.rollout.close)
-        model.rollout.start(model)
+        stack.enter_context(model.rollout.running(model))
 
     @contextmanager
     def _reporting(

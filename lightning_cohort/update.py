@@ -9,11 +9,17 @@ from torch import Tensor
 
 from lightning_cohort import ranks
 from lightning_cohort.console import progress
+from lightning_cohort.errors import on_out_of_memory
 from lightning_cohort.objective.loss import LossSettings, grpo_loss, turn_weights
 from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Turn
 from lightning_cohort.rollout.engine import Sampling
+
+_MEMORY_ADVICE = (
+    "Lower model.micro_batch_tokens, set model.gradient_checkpointing to true, or lower "
+    "model.rollout.max_new_tokens."
+)
 
 
 class _Example(NamedTuple):
@@ -56,20 +62,30 @@ class PolicyUpdate:
         self._mine = list(chain(*ranks.share(by_prompt(self._examples), token_cost)))
         self._old: dict[Sample, Tensor] = {}
         self._log_kept: dict[Sample, Tensor] = {}
-        self._reference: dict[Sample, dict[str, Tensor]] = {}
-        if settings.kl_coef and self._examples:
-            self._reference = policy.measure(
-                self._mine, sampling.temperature, budget, reference=True
-            )
+        self._reference: dict[Sample, dict[str, Tensor]] | None = None
 
     def backward(self, backward: Callable[[Tensor], None]) -> None:
         """Set the gradient, summed over the ranks. With nothing to learn from, it stays None."""
         if not self._examples:
             return
-        scorer, sampling = self.policy.base.scorer, self._sampling
-        totals = torch.zeros(4)
+        totals = torch.stack(ranks.on_each(lambda: self._own_passes(backward))).sum(0)
+        ranks.sum_gradients(list(self.policy.parameters.values()))
+        value, kl, clipped, tokens = totals.tolist()
+        self.metrics |= {"loss": value, "clipped": clipped / tokens}
+        if self._settings.kl_coef:
+            self.metrics["kl"] = kl / tokens
+
+    @on_out_of_memory("training", _MEMORY_ADVICE)
+    def _own_passes(self, backward: Callable[[Tensor], None]) -> Tensor:
+        """Returns this rank's sums of the loss, the KL, the clipped tokens and the tokens."""
+        policy, sampling = self.policy, self._sampling
+        if self._settings.kl_coef and self._reference is None:
+            self._reference = policy.measure(
+                self._mine, sampling.temperature, self._budget, reference=True
+            )
+        scorer, totals = policy.base.scorer, torch.zeros(4)
         size = sum(len(sample.reply) for sample in self._mine)
-        with self.policy.scoring(), progress(f"training {self.policy.name}", size) as advance:
+        with policy.scoring(), progress(f"training {policy.name}", size) as advance:
             for batch in micro_batches(self._mine, self._budget, scorer.shares_prompts):
                 logprobs, found = scorer.score(batch, sampling.temperature, top_p=sampling.top_p)
                 lengths = [len(sample.reply) for sample in batch]
@@ -82,11 +98,7 @@ class PolicyUpdate:
                 sums = [loss.value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
                 totals += torch.tensor([float(value) for value in sums])
                 advance(len(logprobs))
-        ranks.sum_gradients(list(self.policy.parameters.values()))
-        value, kl, clipped, tokens = torch.stack(ranks.gather(totals)).sum(0).tolist()
-        self.metrics |= {"loss": value, "clipped": clipped / tokens}
-        if self._settings.kl_coef:
-            self.metrics["kl"] = kl / tokens
+        return totals
 
     def sampler_gap(self) -> float | None:
         """The mean absolute difference of sampler and trainer log-probs per sampled token.

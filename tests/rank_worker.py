@@ -20,6 +20,12 @@ class SignalOneRank(Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
+class ExhaustOneRank(Callback):
+    def on_after_backward(self, trainer, pl_module):
+        if trainer.global_step == 1 and trainer.global_rank == trainer.world_size - 1:
+            torch.empty(1 << 50)
+
+
 def run_all(root, strategy):
     llama, gpt2, adapter = (str(root / name) for name in ("llama", "gpt2", "adapter"))
     hardware = {"strategy": strategy, "devices": 1 if strategy == "auto" else 2}
@@ -75,6 +81,13 @@ def run_all(root, strategy):
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)
     except CohortError as error:
         found["stopped"] = error.exit_code
+    if strategy == "ddp":
+        # With one problem, a rank reaches the first update without a loss of its own.
+        run("fp16", mixed, trainer={"precision": "16-mixed"}, data={"batch_size": 1})
+        try:
+            run("exhausted", mixed, trainer={"callbacks": [ExhaustOneRank()]})
+        except CohortError as error:
+            found["exhausted"] = str(error), tiny.checkpoint(root / "ddp/exhausted")["global_step"]
     if strategy != "auto":
         run(
             "from_one", mixed, ckpt_path=str(root / "auto/stopped/checkpoints/last.ckpt"), **sampled

@@ -38,3 +38,16 @@ def test_nf4_takes_a_third_of_the_memory(tmp_path):
         assert all(p.is_cuda for p in base)
         used.append(sum(p.nbytes for p in base))
     assert used[1] < used[0] / 3
+
+
+def test_deterministic_runs_repeat_bit_for_bit(tmp_path):
+    policies = {"a": {"model": tiny.save_model(tmp_path / "model", **tiny.WIDE)}}
+    options = {
+        "rollout": {"engine": "transformers", "top_p": 0.9},
+        "trainer": {"accelerator": "gpu", "deterministic": True},
+    }
+    try:
+        modules = [tiny.fit(tmp_path / name, policies, **options)[0] for name in "xy"]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    tiny.assert_identical(*(module.state_dict() for module in modules))

@@ -100,6 +100,14 @@ def test_seven_problems_score_and_log_as_on_one_process(one, two):
         assert {key: ours[step][key] for key in expected} == pytest.approx(expected, abs=1e-3)
 
 
+def test_one_idle_rank_in_fp16_and_one_out_of_memory(two):
+    if two.strategy == "fsdp":
+        pytest.skip("fsdp has no fp16, and cannot outlive a rank that fails within a pass")
+    tiny.assert_identical(*(runs["fp16"]["weights"] for runs in two.runs))
+    for message, step in (runs["exhausted"] for runs in two.runs):
+        assert ("micro_batch_tokens" in message, step) == (True, 1)
+
+
 def test_fsdp_holds_half_of_the_layers_on_each_rank(one, two):
     share = two.runs[1]["sampled"]["held"] / one.runs["sampled"]["held"]
     assert share == (0.5 if two.strategy == "fsdp" else 1)
@@ -155,5 +163,6 @@ def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path, 
             node.terminate()
     assert [node.returncode for node in nodes] == [0, 0], printed
     assert ["step 2/2" in text for text in printed] == [True, False]
+    assert "sync_dist" not in printed[0]
     [folder] = tmp_path.glob("runs/*")
     assert tiny.checkpoint(folder)["global_step"] == 2

@@ -4,20 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
 from lightning_cohort import ranks
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.scorer import Scorer
 
 
-def shard(layers: list[torch.nn.Module], mesh: Any) -> None:
+def shard(layers: list[Any], mesh: Any) -> None:
     """Shard the layers' frozen weights. Adapters, embeddings and the output layer stay whole."""
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.fsdp import fully_shard, share_comm_ctx
 
     for layer in layers:
         adapters = {p for name, p in layer.named_parameters() if "lora_" in name}
         fully_shard(layer, mesh=mesh, ignored_params=adapters, reshard_after_forward=True)
+    share_comm_ctx(layers)  # Or each layer would have CUDA streams, and cached buffers, of its own.
 
 
 @contextmanager

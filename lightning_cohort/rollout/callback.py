@@ -1,8 +1,11 @@
 """The callback that samples each step's episodes."""
 
 import time
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, final
 
@@ -13,7 +16,8 @@ from lightning_cohort.errors import on_out_of_memory, require
 from lightning_cohort.hashing import run_seed
 from lightning_cohort.methods.base import solve_alone
 from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
-from lightning_cohort.records import Batch, Episode, Problem
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.records import Batch, Episode, Problem, Turn
 from lightning_cohort.rollout.engine import Engine, Sampling
 from lightning_cohort.rollout.generator import Generator
 from lightning_cohort.rollout.selection import check_engine, start_engine
@@ -67,12 +71,30 @@ class RolloutCallback(Callback):
         self._choice = engine
         self._vllm = build(VllmSettings, vllm, "vllm")
         self._engine: Engine | None = None
+        self._held = False
         self._synced_at: int | None = None
 
     def check(self, module: "CohortModule") -> None:
         check_engine(self._choice, module.cohort.policies, self._vllm)
 
-    def start(self, module: "CohortModule") -> Engine:
+    @contextmanager
+    def running(self, module: "CohortModule") -> Iterator[None]:
+        """Keep one engine for the block, however many of Lightning's loops it holds."""
+        self._held = True
+        try:
+            self._started(module)
+            yield
+        finally:
+            self._held = False
+            self._close()
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._close()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._close()
+
+    def _started(self, module: "CohortModule") -> Engine:
         if self._engine is None:
             device = module.trainer.strategy.root_device
             policies = module.cohort.policies
@@ -82,16 +104,10 @@ class RolloutCallback(Callback):
             self._synced_at = None
         return self._engine
 
-    def close(self) -> None:
-        engine, self._engine = self._engine, None
-        if engine is not None:
+    def _close(self) -> None:
+        if self._engine is not None and not self._held:
+            engine, self._engine = self._engine, None
             engine.close()
-
-    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self.close()
-
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self.close()
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
@@ -127,7 +143,7 @@ class RolloutCallback(Callback):
     def _generator(
         self, module: "CohortModule", sampling: Sampling, stream: object, label: str
     ) -> Generator:
-        engine = self.start(module)
+        engine = self._started(module)
         if self._synced_at != module.completed_steps:
             engine.sync()
             self._synced_at = module.completed_steps
@@ -142,20 +158,17 @@ class RolloutCallback(Callback):
         )
 
     def _fill_statistics(self, module: "CohortModule", episodes: Sequence[Episode]) -> None:
-        names = module.method.token_stats
+        names, budget = module.method.token_stats, module.micro_batch_tokens
+
+        def measure_share(policy: Policy, turns: list[Turn]) -> dict[Sample, dict[str, Any]]:
+            mine = chain(*ranks.share(by_prompt(map(Sample.of, turns)), token_cost))
+            with on_out_of_memory("scoring", "Lower model.micro_batch_tokens."):
+                found = policy.measure(mine, self.sampling.temperature, budget, names)
+            return {s: {name: found[s][name].tolist() for name in names} for s in found}
+
         for policy in module.cohort.policies.values():
             turns = [turn for episode in episodes for turn in episode.by(policy.name)]
-            groups = ranks.share(by_prompt(map(Sample.of, turns)), token_cost)
-            with on_out_of_memory("scoring", "Lower model.micro_batch_tokens."):
-                found = policy.measure(
-                    chain(*groups), self.sampling.temperature, module.micro_batch_tokens, names
-                )
-            mine = {
-                sample: {name: found[sample][name].tolist() for name in names} for sample in found
-            }
-            stats = {
-                sample: values for part in ranks.gather(mine) for sample, values in part.items()
-            }
+            stats = ChainMap(*ranks.on_each(partial(measure_share, policy, turns)))
             for turn in turns:
                 turn.stats = dict(stats[Sample.of(turn)])
 

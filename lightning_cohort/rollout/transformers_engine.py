@@ -95,9 +95,12 @@ def draw(logits: Tensor, uniforms: Sequence[float], sampling: Sampling) -> tuple
             outside = ranked.cumsum(-1) - ranked >= sampling.top_p
             probs = probs.scatter(-1, order, ranked.masked_fill(outside, 0))
             logp = logp - probs.sum(-1, keepdim=True).log()
-        wide = torch.float32 if probs.device.type == "mps" else torch.float64
-        cumulative = probs.cumsum(-1, dtype=wide)
-        points = cumulative.new_tensor(uniforms)[:, None] * cumulative[:, -1:]
+        # Whole numbers add up exactly, so a token with no probability can never be drawn.
+        cumulative = (probs.nan_to_num() * 2**40).long().cumsum(-1)
+        totals = cumulative[:, -1].tolist()
+        points = cumulative.new_tensor(
+            [[int(u * n)] for u, n in zip(uniforms, totals, strict=True)]
+        )
         tokens = torch.searchsorted(cumulative, points, right=True).clamp(max=logp.shape[-1] - 1)
     return tokens[:, 0], logp.gather(-1, tokens)[:, 0]
 

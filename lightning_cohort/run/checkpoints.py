@@ -99,6 +99,8 @@ class LastCheckpoint(Checkpoint):
             with suppress(CohortError):
                 self._write(trainer)
                 say(f"Saved step {self._step}. Continue with --ckpt_path last.")
+        if exception.on_every_rank:  # A launcher kills rank 0 once another rank has exited.
+            ranks.gather(None)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """Wherever in Lightning's loop this is, record it as between two steps."""

@@ -12,6 +12,8 @@ from lightning_cohort.errors import CohortError
 
 
 class Interrupted(CohortError):
+    on_every_rank = True
+
     def __init__(self, message: str, number: int = signal.SIGINT) -> None:
         super().__init__(message)
         self.exit_code = 128 + number

@@ -91,3 +91,14 @@ def test_a_signal_saves_at_the_end_of_its_step(llama, tmp_path, whole, number, s
     assert "val/a/accuracy" not in read_metrics(tmp_path / "metrics.csv")[step]
     fit(tmp_path, llama)
     assert tiny.folder_contents(tmp_path) == whole[0]
+
+
+def test_a_signal_during_a_put_off_validation_stops_the_run_too(llama, tmp_path):
+    class SignalInValidation(Callback):
+        def on_validation_batch_end(self, *_):
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    for callback in (Signal(signal.SIGTERM, 3), SignalInValidation()):
+        process = start(tmp_path, llama, callback)
+        process.join()
+        assert (process.exitcode, tiny.checkpoint(tmp_path)["global_step"]) == (143, 3)

@@ -1,7 +1,7 @@
 """A start-up trial that an engine really serves the adapters that it is sent.
 
 One step moves a policy by less than the rounding noise of 4 or 16 bits, so `sampler_gap` cannot
-tell a stale or ignored adapter. Here the adapters are moved far, twice, and put back.
+tell a stale or ignored adapter. Here the adapters are moved far, at least twice, and put back.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from lightning_cohort import ranks
-from lightning_cohort.errors import require
+from lightning_cohort.errors import CohortError
+from lightning_cohort.hashing import derive_seed
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.rollout.engine import Engine, Job, Sampling
@@ -19,6 +20,10 @@ _TEXT = "A train leaves at nine, and covers 60 miles in each hour. How far has i
 _PROMPT_TOKENS = 72  # Over two cache blocks, so that a stale prefix cache shows too.
 _REPLY_TOKENS, _REPLIES = 8, 4
 _SHIFT = 1.0  # Nats a token by which a perturbed adapter must differ from a zero one.
+_VERSIONS = 5  # Two in a row must be followed.
+
+_Noise = tuple[float, int]  # A scale and a seed
+_NONE: _Noise = (0.0, 0)
 
 
 def try_engine(engine: Engine, policies: Mapping[str, Policy]) -> None:
@@ -27,40 +32,50 @@ def try_engine(engine: Engine, policies: Mapping[str, Policy]) -> None:
     }
     try:
         scales = {name: _strong_scale(policy) for name, policy in policies.items()}
-        for version in (1, 2):
-            seeds = {name: 10 * number + version for number, name in enumerate(policies)}
+        noises = dict.fromkeys(policies, _NONE)
+        passes = dict.fromkeys(policies, 0)
+        last_fault = ""
+        for version in range(_VERSIONS):
+            before = noises
+            noises = {name: (scales[name], derive_seed(name, version)) for name in policies}
             for name, policy in policies.items():
-                _perturb(policy, scales[name], seeds[name])
+                _perturb(policy, *noises[name])
             engine.sync()
-            for name, policy in policies.items():
-                _check(engine, policy, scales[name], seeds[name])
+            faults = {n: _fault(engine, p, noises[n], before[n]) for n, p in policies.items()}
+            for name, fault in faults.items():
+                passes[name] = 0 if fault else passes[name] + 1
+                if fault:  # Quantization noise may have drowned the change, so make it larger.
+                    scales[name] *= 3
+            if min(passes.values()) >= 2:
+                return
+            last_fault = next(filter(None, faults.values()), None) or last_fault
+        raise CohortError(last_fault)
     finally:
         for name, policy in policies.items():
             for parameter, value in zip(_outputs(policy), saved[name], strict=True):
                 parameter.data.copy_(value)
 
 
-def _check(engine: Engine, policy: Policy, scale: float, seed: int) -> None:
+def _fault(engine: Engine, policy: Policy, sent: _Noise, before: _Noise) -> str | None:
+    """What is wrong, unless every rank's engine is much nearer the adapter sent than any other."""
     jobs = [Job(policy.name, _prompt(policy), _REPLY_TOKENS, n) for n in range(_REPLIES)]
+    worst = None
     for replies in ranks.on_each(lambda: engine.sample(jobs, Sampling(), lambda _: None)):
         samples = [Sample(_prompt(policy), tuple(reply.ids)) for reply in replies]
         sampler = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
         gaps = {}
-        for label, size, noise in (
-            ("none", 0, 0),
-            ("stale", scale, seed - 1),
-            ("sent", scale, seed),
-        ):
-            _perturb(policy, size, noise)
-            gaps[label] = (_logprobs(policy, samples) - sampler).abs().mean().item()
-        require(
-            gaps["sent"] < 0.5 * min(gaps["none"], gaps["stale"]),
-            f"The engine does not serve the adapter that it was sent for policy '{policy.name}'. "
-            f"In a trial, its log-probs were {gaps['sent']:.2f} a token from that adapter's, "
-            f"{gaps['stale']:.2f} from the one before and {gaps['none']:.2f} from the bare "
-            "model's. Check that it runs the same model and quantization, or set "
-            "model.rollout.engine to transformers.",
-        )
+        for noise in dict.fromkeys((_NONE, before, sent)):
+            _perturb(policy, *noise)
+            gaps[noise] = (_logprobs(policy, samples) - sampler).abs().mean().item()
+        if not gaps[sent] < 0.5 * min(gaps[_NONE], gaps[before]):
+            worst = (
+                f"The engine does not serve the adapter that it was sent for policy "
+                f"'{policy.name}'. In a trial, its log-probs were {gaps[sent]:.2f} a token from "
+                f"that adapter's, {gaps[before]:.2f} from the one before and {gaps[_NONE]:.2f} "
+                "from the bare model's. Check that it runs the same model and quantization, or "
+                "set model.rollout.engine to transformers."
+            )
+    return ranks.on_first(lambda: worst)
 
 
 def _strong_scale(policy: Policy) -> float:

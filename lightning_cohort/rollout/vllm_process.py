@@ -107,7 +107,7 @@ class ServerProcess:
 
 
 def _environment(device: torch.device) -> dict[str, str]:
-    environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_MAX_STOP_STRINGS": "64"}
     environment |= {k: v for k, v in os.environ.items() if not _INHERITED_WRONGLY.fullmatch(k)}
     environment |= {
         "VLLM_HOST_IP": "127.0.0.1",

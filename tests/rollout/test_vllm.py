@@ -48,7 +48,10 @@ def serving(model, log, *more):
     command += ["--enable-lora", "--max-loras=2", "--logprobs-mode=processed_logprobs"]
     command += ["--enforce-eager", "--block-size=32", "--no-enable-chunked-prefill"]
     command += [f"--kv-cache-memory-bytes={1 << 28}", "--gpu-memory-utilization=0.05", *more]
-    environment = os.environ | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    environment = os.environ | {
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+        "VLLM_MAX_STOP_STRINGS": "10",
+    }
     with log.open("w") as file:
         server = subprocess.Popen(
             command, env=environment, stdout=file, stderr=file, start_new_session=True

@@ -101,7 +101,7 @@ class Base(torch.nn.Module):
         return LoraConfig(
             task_type="CAUSAL_LM",
             r=lora.rank,
-            lora_alpha=lora.alpha or 2 * lora.rank,
+            lora_alpha=lora.effective_alpha,
             target_modules=names,
             fan_in_fan_out=isinstance(self._linear_layers[names[0]], Conv1D),
         )

@@ -97,10 +97,9 @@ def _fill(template: str, problem: Problem) -> str:
 
     def value(match: re.Match[str]) -> str:
         name = match["name"]
-        require(
-            name in values or match["latex"] is not None,
-            f"answer_prefix names {{{name}}}, which {problem.id} lacks. {suggest(name, values)}",
-        )
+        if name not in values and match["latex"] is None:
+            hint = suggest(name, values)
+            raise CohortError(f"answer_prefix names {{{name}}}, which {problem.id} lacks. {hint}")
         return str(values.get(name, match.group()))
 
     return _PLACEHOLDER.sub(value, template)

@@ -74,7 +74,7 @@ class Policy:
     @property
     def identity(self) -> dict[str, Any]:
         settings, start = self.settings, self._start_config
-        lora = asdict(settings.lora) | {"alpha": settings.lora.alpha or 2 * settings.lora.rank}
+        lora = asdict(settings.lora) | {"alpha": settings.lora.effective_alpha}
         if start is not None:
             lora = {"rank": start.r, "alpha": start.lora_alpha, "rslora": start.use_rslora}
         prompt = (settings.system_prompt, settings.chat_template_kwargs, settings.answer_prefix)

@@ -27,6 +27,10 @@ class LoraSettings:
         require(self.alpha is None or self.alpha > 0, "alpha must be above 0.")
         require(self.target_modules != [], "target_modules is empty. Use null for every layer.")
 
+    @property
+    def effective_alpha(self) -> int:
+        return self.alpha or 2 * self.rank
+
 
 @dataclass(kw_only=True)
 class PolicySettings:

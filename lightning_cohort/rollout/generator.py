@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lightning_cohort import ranks
 from lightning_cohort.console import progress
-from lightning_cohort.errors import on_out_of_memory, require, suggest
+from lightning_cohort.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.hashing import derive_seed
 from lightning_cohort.policies.cohort import blaming
 from lightning_cohort.policies.policy import Policy
@@ -85,11 +85,9 @@ class Generator:
         return work
 
     def _open_turns(self, request: Request) -> list[Turn]:
-        require(
-            request.policy in self.policies,
-            f"The method asked for a policy '{request.policy}'. "
-            + suggest(request.policy, self.policies),
-        )
+        if request.policy not in self.policies:
+            hint = suggest(request.policy, self.policies)
+            raise CohortError(f"The method asked for a policy '{request.policy}'. {hint}")
         policy = self.policies[request.policy]
         message = self.task.prompt(request.problem) if request.prompt is None else request.prompt
         with blaming(policy.name):

@@ -8,6 +8,7 @@ from lightning_cohort.records import Episode, Problem, Request, Span, Turn
 
 if TYPE_CHECKING:
     from lightning_cohort.data.datamodule import CohortDataModule
+    from lightning_cohort.deploy import predict
     from lightning_cohort.methods import Method
     from lightning_cohort.module import CohortModule
     from lightning_cohort.rollout.callback import RolloutCallback
@@ -25,6 +26,7 @@ __all__ = [
     "RolloutCallback",
     "Span",
     "Turn",
+    "predict",
 ]
 
 # Imported on first use, so that reading data or grading an answer does not wait for torch.
@@ -34,6 +36,7 @@ _HOMES = {
     "CohortTrainer": "trainer",
     "Method": "methods",
     "RolloutCallback": "rollout.callback",
+    "predict": "deploy",
 }
 
 

@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,11 @@ from lightning_cohort.objective.optimizer import OptimizerSettings
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings
 from lightning_cohort.rollout.callback import RolloutCallback
 from lightning_cohort.rollout.vllm_settings import VllmSettings
+from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.settings import build
 from lightning_cohort.trainer import CohortTrainer
 
-_COMMANDS = ("fit", "validate")
+_COMMANDS = ("fit", "validate", "predict")
 _SECTIONS = {
     "rollout": RolloutCallback,
     "loss": LossSettings,
@@ -38,7 +40,7 @@ _SECTIONS = {
 }
 _BUILT_IN = {
     "model.method": [getattr(methods, name) for name in methods.__all__ if name != "Method"],
-    "model.task": [tasks.MathTask, tasks.ChoiceTask],
+    "model.task": [tasks.MathTask, tasks.ChoiceTask, tasks.CodeTask],
 }
 
 
@@ -89,6 +91,13 @@ class _CLI(LightningCLI):
                 cause = cause.__cause__
             raise cause or error from None
 
+    def _prepare_subcommand_kwargs(self, subcommand: str) -> dict[str, Any]:
+        arguments = super()._prepare_subcommand_kwargs(subcommand)
+        if subcommand == "predict":
+            del arguments["datamodule"]
+            arguments["output"] = arguments["output"] or "-"
+        return arguments
+
     def before_fit(self) -> None:
         self.trainer.recipe = self._resolved_recipe  # type: ignore[attr-defined]
 
@@ -109,23 +118,52 @@ class _CLI(LightningCLI):
         return yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
 
 
+class _Loader(_CLI):
+    """Builds what `predict` needs, and runs nothing."""
+
+    def _run_subcommand(self, subcommand: str) -> None:
+        pass
+
+
+def load_run(folder: str | os.PathLike[str], overrides: Sequence[str] = ()) -> tuple[Any, Any]:
+    """The trainer and the module of a run folder's recipe. No weights are loaded yet."""
+    config = RunFolder(Path(folder).expanduser()).config
+    require(
+        config.is_file(),
+        f"{folder} has no config.yaml. Name a run folder that the command line made. For a run "
+        "made in Python, call `predict` on a CohortTrainer with that default_root_dir.",
+    )
+    args = ["predict", "--config", str(config), f"--trainer.default_root_dir={config.parent}"]
+    # One device, since more would start the calling script again.
+    args += ["--trainer.strategy=auto", "--trainer.devices=1", "--trainer.num_nodes=1"]
+    with _parsing():
+        built = _Loader(_with_layered_recipe([*args, "--questions=", *overrides]))
+    return built.trainer, built.model
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
+            warnings.filterwarnings("ignore", module="lightning.pytorch.cli")
+            yield
+    except argparse.ArgumentError as error:
+        raise CohortError(_explain(str(error))) from None
+
+
 def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args) or ["--help"]
     if str(Path.cwd()) not in sys.path:  # For class_path, as under `python -m`.
         sys.path.append(str(Path.cwd()))
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
-            warnings.filterwarnings("ignore", module="lightning.pytorch.cli")
+        with _parsing():
             _CLI(_with_layered_recipe(args))
     except CohortError as error:
         if is_speaker() or not error.on_every_rank:
             print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
-    except argparse.ArgumentError as error:
-        print(f"error: {_explain(str(error))}", file=sys.stderr)
-        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
 

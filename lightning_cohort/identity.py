@@ -25,6 +25,7 @@ def describe(module: "CohortModule", data: Any, trainer: Any, training: bool) ->
         if training or key != "prompt"
     }
     if training:
+        facts |= {f"{name}.noise": p.noise for name, p in module.cohort.policies.items()}
         facts |= data.identity | {
             "max_steps": trainer.max_steps,
             "seed_everything": run_seed(),

@@ -25,7 +25,7 @@ from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.preflight import check_run
-from lightning_cohort.records import Batch, Episode
+from lightning_cohort.records import Batch, Episode, Teams
 from lightning_cohort.rollout.callback import RolloutCallback
 from lightning_cohort.settings import build
 from lightning_cohort.stepper import Stepper
@@ -36,6 +36,8 @@ from lightning_cohort.update import PolicyUpdate
 
 class CohortModule(LightningModule):
     """The policies, and how they are trained."""
+
+    _loaded_step = 0
 
     def __init__(
         self,
@@ -55,8 +57,8 @@ class CohortModule(LightningModule):
         """
         Args:
             policies: The policies by name.
-            method: CoRL, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
-            task: MathTask (the default), ChoiceTask, or a Task of your own.
+            method: CoRL, Agon, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
+            task: MathTask (the default), ChoiceTask, CodeTask, or a Task of your own.
             rollout: How replies are sampled.
             loss: The GRPO loss.
             optimizer: AdamW and its schedule.
@@ -87,8 +89,15 @@ class CohortModule(LightningModule):
         }
         method.bind(list(policies), self.task)
         self.cohort = Cohort(
-            {k: build(PolicySettings, v, f"model.policies.{k}") for k, v in policies.items()}
+            {k: build(PolicySettings, v, f"model.policies.{k}") for k, v in policies.items()},
+            method.initial_noise,
         )
+
+    @property
+    def teams(self) -> Teams:
+        """All that validation scores: each policy alone, and the method's teams."""
+        alone = {name: [name] for name in self.cohort.policies}
+        return alone | {k: v for k, v in self.method.teams().items() if k not in alone}
 
     def configure_callbacks(self) -> list[Callback]:
         return [self.rollout, self.method, HealthWarnings()]
@@ -171,7 +180,7 @@ class CohortModule(LightningModule):
         )
 
     def on_validation_epoch_start(self) -> None:
-        self.held_out = HeldOutScores(list(self.cohort.policies), self.task)
+        self.held_out = HeldOutScores(self.task)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         for episode in batch.episodes:

@@ -44,11 +44,18 @@ def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -
                 "their column under data.train.columns.answer, or use a label-free method "
                 "such as CoRL or TTRL.",
             )
-            if missing := sum(problem.answer is None for problem in data.train_problems):
+            unanswered = (problem for problem in data.train_problems if problem.answer is None)
+            if missing := sum(module.task.label(problem) is None for problem in unanswered):
                 warn(f"{missing} problems of data.train have no label, and {name} skips them.")
     else:
         require(data.val_problems, "data.val is missing. Name the problems to validate on.")
     _check_problems(module, data.val_problems, "data.val")
+
+
+def check_questions(module: "CohortModule", problems: Sequence[Problem], trainer: Any) -> None:
+    _check_hardware(module, trainer)
+    module.rollout.check(module)
+    _check_problems(module, problems, "--questions")
 
 
 def _check_hardware(module: "CohortModule", trainer: Any) -> None:
@@ -126,4 +133,6 @@ def _check_problems(module: "CohortModule", problems: Sequence[Problem], key: st
             f"{type(task).__name__} cannot read {len(unreadable)} of the {len(labeled)} labels "
             f"checked in {key}, and treats those problems as unlabeled ({examples})."
         )
-    return len(unreadable) < len(labeled)
+    # A task may find its labels in other columns than the answer's, as CodeTask does.
+    unanswered = (problem for problem in problems if problem.answer is None)
+    return len(unreadable) < len(labeled) or any(attempt(task.label, p) for p in unanswered)

@@ -20,7 +20,7 @@ _NAMING_KEYS = ("path", "generator")
 _FREE_FORM = re.compile(
     r"--(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val))(?:\.[\w-]+)*"
 )
-_SOURCE_OPTIONS = {"split", "config", "columns", "filter", "limit"}
+_SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit"}
 _TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
 
 

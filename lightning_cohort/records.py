@@ -1,6 +1,6 @@
 """The plain data that methods, engines and the loss exchange."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -27,6 +27,8 @@ class Request:
         answer_prefix: Text that opens the reply, in place of the policy's own.
         max_new_tokens: A limit in place of the rollout's.
         demonstration: A scripted reply. It is tokenized for the policy, not sampled.
+        quote: A part of the last message that may lose its middle, if the prompt would otherwise
+            leave the reply too little of the model's context.
     """
 
     policy: str
@@ -39,6 +41,7 @@ class Request:
     answer_prefix: str | None = None
     max_new_tokens: int | None = None
     demonstration: str | None = None
+    quote: str = ""
 
 
 @dataclass
@@ -67,6 +70,8 @@ class Turn:
         token_ids: The sampled ids, with the end token if there was one.
         logprobs: The sampler's, after the temperature and the top-p cut.
         truncated: Whether the token limit ended the reply.
+        shortened: How many characters of the request's `quote` were left out of the prompt.
+        parent: The turn that this one responds to.
         answer: What the task read from the reply, if anything.
         grader_failed: Whether the task gave up on this reply.
         reward: For the whole turn. A turn with no reward and no spans is left out of the loss.
@@ -86,6 +91,8 @@ class Turn:
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     truncated: bool = False
+    shortened: int = 0
+    parent: "Turn | None" = None
     demonstration: bool = False
     answer: str | None = None
     grader_failed: bool = False
@@ -98,12 +105,18 @@ class Turn:
 
 @dataclass
 class Episode:
-    """Everything said about one problem in one step. `notes` go to the transcript."""
+    """Everything said about one problem in one step.
+
+    Attributes:
+        notes: Anything else for the transcript.
+        finals: On held-out problems, the turns that are each team's answers, by the team's name.
+    """
 
     problem: Problem
     turns: list[Turn] = field(default_factory=list)
     _: KW_ONLY
     notes: dict[str, Any] = field(default_factory=dict)
+    finals: dict[str, list[Turn]] = field(default_factory=dict)
 
     def by(self, policy: str) -> list[Turn]:
         return [turn for turn in self.turns if turn.policy == policy]
@@ -127,3 +140,6 @@ class Batch:
 
 Generate = Callable[[Sequence[Request]], list[list[Turn]]]
 """Answers a batch of requests with one list of turns for each, in order."""
+
+Teams = Mapping[str, Sequence[str]]
+"""The policies that answer together, under each name. A policy alone is a team of one."""

@@ -1,9 +1,6 @@
 """Lightning's Trainer, with a run folder."""
 
-import logging
 import math
-import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,13 +11,16 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
-from transformers.utils import logging as transformers_logging
 
 from lightning_cohort import identity, ranks
-from lightning_cohort.console import say
+from lightning_cohort.console import say, warn
+from lightning_cohort.data.sources import read_source
 from lightning_cohort.errors import CohortError, require
+from lightning_cohort.evaluation.predictions import pick_team, predictions
 from lightning_cohort.hardware import trainer_options
-from lightning_cohort.preflight import check_run
+from lightning_cohort.preflight import check_questions, check_run
+from lightning_cohort.quiet import quiet
+from lightning_cohort.reporting.json_lines import json_lines
 from lightning_cohort.reporting.metrics_file import MetricsFile
 from lightning_cohort.reporting.summary import StepLines, print_outcome, score_table
 from lightning_cohort.reporting.transcripts import Transcripts
@@ -98,7 +98,7 @@ class CohortTrainer(Trainer):
             )
             kwargs["plugins"] = plugins
         try:
-            with _quiet():
+            with quiet():
                 super().__init__(
                     max_steps=max_steps,
                     default_root_dir=self._root,
@@ -132,7 +132,7 @@ class CohortTrainer(Trainer):
         """
         require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
         check_run(model, datamodule, self, training=True)
-        with _quiet(), ExitStack() as stack:
+        with quiet(), ExitStack() as stack:
             self._join_ranks(model)
             folder, start = ranks.on_first(lambda: self._claim_folder(stack, ckpt_path))
             self._root, self._default_root_dir = folder.root, str(folder.root)
@@ -175,14 +175,9 @@ class CohortTrainer(Trainer):
                 are scored as the recipe starts them.
         """
         check_run(model, datamodule, self, training=False)
-        start = None
-        if ckpt_path == "last":
-            require(self._root, "--ckpt_path last needs the run's --trainer.default_root_dir.")
-            start = RunFolder(self._root or Path()).checkpoint
-        elif ckpt_path:
-            start = Path(ckpt_path).expanduser()
+        start = self._find_checkpoint(ckpt_path)
         step, _ = self._read_start(start, model, datamodule, training=False)
-        with _quiet(), ExitStack() as stack:
+        with quiet(), ExitStack() as stack:
             self._join_ranks(model)
             self._load(model, stack)
             parent = (self._root or Path("runs")) / "validations"
@@ -194,9 +189,58 @@ class CohortTrainer(Trainer):
             )
         if self.is_global_zero:
             scores = {f"step {step}" if start else "no checkpoint": model.held_out.compute()}
-            print(score_table(scores, list(model.cohort.policies), model.validation.samples))
+            print(score_table(scores, list(model.teams), model.validation.samples))
             say(f"Scores and transcripts: {folder.root}")
         return results
+
+    def predict(  # type: ignore[override]
+        self,
+        model: Any,
+        questions: Any,
+        output: str | None = None,
+        ckpt_path: str | None = None,
+        team: str | None = None,
+        samples: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """Answer new questions, as the method deploys its policies.
+
+        Args:
+            questions: A file, or any other source that data.val takes.
+            output: A new JSONL file, which is written as the answers come.
+            ckpt_path: A checkpoint, or `last` for the run folder's. Without one, the policies
+                answer as the recipe starts them.
+            team: A policy, or a team that `validate` lists. Null is the method's best on data.val.
+            samples: Replies to vote over. Null is 1, or a group from each member of an ensemble.
+        """
+        require(samples is None or samples >= 1, "--samples must be at least 1.")
+        problems = read_source(questions, "--questions")
+        check_questions(model, problems, self)
+        start, scores = self._find_checkpoint(ckpt_path), {}
+        checkpoint = start and read_checkpoint(start)
+        if start and checkpoint:
+            identity.verify(checkpoint, model, None, self, training=False)
+            scores = RunFolder(start.parent.parent).scores_at(checkpoint["global_step"])
+        else:
+            warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
+        team = pick_team(model, team, scores)
+        rows = []
+        with quiet(), ExitStack() as stack:
+            self._join_ranks(model)
+            write = json_lines(output)
+            ranks.on_each(model.configure_model)
+            if checkpoint:
+                model.load_state_dict(checkpoint["state_dict"])
+            stack.enter_context(model.rollout.running(model))
+            for row in predictions(model, problems, team, samples):
+                write(row)
+                rows.append(row)
+        return rows
+
+    def _find_checkpoint(self, ckpt_path: str | None) -> Path | None:
+        if ckpt_path == "last":
+            require(self._root, "--ckpt_path last needs the run's --trainer.default_root_dir.")
+            return RunFolder(self._root or Path()).checkpoint
+        return Path(ckpt_path).expanduser() if ckpt_path else None
 
     def _join_ranks(self, model: Any) -> None:
         """Start the other processes now, before Lightning would, to agree on a folder."""
@@ -263,27 +307,3 @@ def _has(callbacks: Any, kind: type) -> bool:
     return any(
         isinstance(c, kind) for c in (callbacks if isinstance(callbacks, list) else [callbacks])
     )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide the libraries' notices and tips. Their warnings about the user's own choices stay."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
-    verbosity = transformers_logging.get_verbosity()
-    for logger in loggers:
-        logger.setLevel(logging.WARNING)
-    transformers_logging.set_verbosity_error()
-    bars = transformers_logging.is_progress_bar_enabled() and not sys.stderr.isatty()
-    if bars:  # In a log, a bar is a screenful of lines.
-        transformers_logging.disable_progress_bar()
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
-            yield
-    finally:
-        transformers_logging.set_verbosity(verbosity)
-        if bars:
-            transformers_logging.enable_progress_bar()
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

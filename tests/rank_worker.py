@@ -76,6 +76,8 @@ def run_all(root, strategy):
         "data": {"batch_size": 3, "val": tiny.problems(7)},
     }
     run("sampled", mixed, **sampled)
+    agon = {"method": tiny.short_agon(), "steps": 2, "data": {"train": tiny.problems(2)}}
+    run("agon", mixed, **(sampled | agon))
     run("one_problem", mixed, method=RENT(3), steps=1, data={"batch_size": 1})
     try:
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)

@@ -1,6 +1,7 @@
 """The docs and the bundled recipes, against the code."""
 
 import inspect
+import json
 import re
 from pathlib import Path
 
@@ -44,12 +45,26 @@ def test_the_python_page_runs(llama, tmp_path, monkeypatch):
     assert run.metric("train/a/reward") == [0, 0]
 
 
+@pytest.fixture(scope="module")
+def roomy(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=8192)
+
+
 @pytest.mark.parametrize("name", [*recipe.bundled_recipes(), "README.md"])
-def test_recipes_run_with_tiny_models_in_place_of_their_own(llama, tmp_path, name):
+def test_recipes_run_with_tiny_models_in_place_of_their_own(roomy, tmp_path, name):
     if name == "README.md":
         (tmp_path / "readme.yaml").write_text(blocks(name, "yaml")[0])
         name = str(tmp_path / "readme.yaml")
-    policies = recipe.layer([name], {})["model"]["policies"]
+    given = recipe.layer([name], {})
+    policies = given["model"]["policies"]
+    row = {"question": "1 + 1?", "final_answer": "2", "difficulty": 5, "expression": "1 + 1"}
+    if "code" in name:
+        row = {"text": "Give 2.", "test_list": ["assert f() == 2"]}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+
+    def few(source):
+        return {"size": 2} if "generator" in source else {"path": str(tmp_path / "rows.jsonl")}
+
     small = {
         "trainer": {
             "max_steps": 1,
@@ -59,13 +74,10 @@ def test_recipes_run_with_tiny_models_in_place_of_their_own(llama, tmp_path, nam
             "precision": "32-true",
         },
         "model": {
-            "policies": {policy: {"model": llama} for policy in policies},
+            "policies": {policy: {"model": roomy} for policy in policies},
             "rollout": {"max_new_tokens": 2, "engine": "transformers"},
         },
-        "data": {
-            split: {"generator": "arithmetic", "split": split, "size": 2}
-            for split in ("train", "val")
-        },
+        "data": {"batch_size": 2} | {key: few(given["data"][key]) for key in ("train", "val")},
     }
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(small))
     cli.main(["fit", "--config", name, "--config", str(tmp_path / "small.yaml")])

@@ -80,7 +80,7 @@ def test_a_signal_for_one_policy_leaves_the_other_untouched(two):
     assert set(optimizer["state"]) == set(optimizer["param_groups"][0]["params"])
 
 
-@pytest.mark.parametrize("name", ["sampled", "one_problem"])
+@pytest.mark.parametrize("name", ["sampled", "one_problem", "agon"])
 def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
     first, second = (runs[name] for runs in two.runs)
     assert first["samples"] == second["samples"] == one.runs[name]["samples"]

@@ -19,7 +19,9 @@ from lightning_cohort import (
     Method,
     Problem,
     Request,
+    Turn,
 )
+from lightning_cohort.methods import Agon
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.reporting.metrics_file import read_metrics
@@ -220,6 +222,11 @@ class Scripted(Method):
                 turn.reward = 0.0 if silent else float(turn.text[0])
 
 
+def short_agon():
+    """The usual challenge would fill a tiny model's context."""
+    return Agon(4, challenge_prompt="{summary}|{problem}")
+
+
 class Recorder(Callback):
     def __init__(self):
         self.batches = []
@@ -284,6 +291,28 @@ def fit(folder, policies, *, steps=2, seed=0, ckpt_path=None, data=None, trainer
         module, datamodule, ckpt_path
     )
     return module, recorder
+
+
+def scripted_generate(task, reply):
+    """A `generate` with no model. `reply(request, index)` gives a text, or a Turn's settings."""
+
+    def generate(requests):
+        generate.requests += requests
+        groups = []
+        for request in requests:
+            groups.append([])
+            for index in range(request.n):
+                given = request.demonstration or reply(request, index)
+                given = {"text": given} if isinstance(given, str) else given
+                turn = Turn(request.policy, role=request.role, group=request.group, **given)
+                turn.token_ids = tuple(map(ord, turn.text))
+                turn.demonstration = request.demonstration is not None
+                task.read(turn, request.problem)
+                groups[-1].append(turn)
+        return groups
+
+    generate.requests = []
+    return generate
 
 
 def checkpoint(folder):

@@ -21,6 +21,8 @@ _ANSWERS = (
     *("answer", "final_answer", "ground_truth", "expected_answer", "correct_answer", "answerkey"),
     *("gold", "label", "target", "solution"),
 )
+# Names too vague to be taken for the question, but beside the column that marks a known layout.
+_LAYOUTS = {"text": ("test_list",), "description": ("public_tests", "private_tests")}
 _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
 
 
@@ -31,6 +33,7 @@ class _Table:
     config: str | None = None
     columns: dict[str, str | None] = field(default_factory=dict)
     filter: dict[str, Any] = field(default_factory=dict)
+    skip: int = 0
     limit: int | None = None
 
     def __post_init__(self) -> None:
@@ -40,6 +43,7 @@ class _Table:
             known = ("question", "answer")
             require(key in known, f"unknown key columns.{key}. {suggest(key, known)}")
         require(self.limit is None or self.limit >= 1, "limit must be at least 1.")
+        require(self.skip >= 0, "skip must not be negative.")
 
 
 def read_problems(source: Source) -> Sequence[Problem]:
@@ -80,7 +84,8 @@ def _read_table(table: _Table) -> list[Problem]:
         rows.append((place, {_plain(name): value for name, value in row.items()}))
     require(rows, f"{path} has no rows.")
     names = list(dict.fromkeys(name for _, row in rows for name in row))
-    question = _column(table, "question", _QUESTIONS, names)
+    layouts = [name for name, marks in _LAYOUTS.items() if {*marks} & {*names}]
+    question = _column(table, "question", (*_QUESTIONS, *layouts), names)
     require(
         question,
         f"{path} has no question column: it has {', '.join(names)}. Name it with "
@@ -94,9 +99,10 @@ def _read_table(table: _Table) -> list[Problem]:
         )
         rows = [(p, row) for p, row in rows if _passes(row.get(_plain(column)), condition)]
         require(rows, f"No row of {path} passes the filter {column}: {condition}.")
+    require(len(rows) > table.skip, f"{path} has {len(rows)} rows, and `skip` leaves none.")
     problems = []
     name = "/".join(part for part in (Path(path).name, table.split) if part)
-    for place, row in rows[: table.limit]:
+    for place, row in rows[table.skip :][: table.limit]:
         where = f"{path}, {place}"
         text = _text(_only_message(row.pop(question, None)), where, question)
         if text is None:
@@ -149,7 +155,9 @@ def _text(value: Any, where: str, column: str) -> str | None:
 
 
 def _passes(value: Any, condition: Any) -> bool:
-    """A condition is a value, a list of values, or a range such as {min: 5, max: 8}."""
+    """A condition is a value, a list of values, a range such as {min: 5}, or {not: condition}."""
+    if isinstance(condition, Mapping) and condition.keys() == {"not"}:
+        return not _passes(value, condition["not"])
     number = _number(value)
     if isinstance(condition, Mapping):
         bounds = {name: _number(bound) for name, bound in condition.items()}

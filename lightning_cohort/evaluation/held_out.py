@@ -74,13 +74,13 @@ class Proportion(Metric):
 class HeldOutScores:
     """One validation's scores. A reply on which the grader failed counts as wrong."""
 
-    def __init__(self, policies: list[str], task: Task) -> None:
+    def __init__(self, task: Task) -> None:
         self._task = task
-        self._scores = {name: {key: Proportion() for key in SCORES} for name in policies}
+        self._scores: dict[str, dict[str, Proportion]] = {}
 
     def update(self, episode: Episode) -> None:
-        for name, scores in self._scores.items():
-            turns = episode.by(name)
+        for name, turns in episode.finals.items():
+            scores = self._scores.setdefault(name, {key: Proportion() for key in SCORES})
             scores["answered"].update(sum(turn.answer is not None for turn in turns), len(turns))
             if episode.problem.answer is None:
                 continue

@@ -29,4 +29,5 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
                 values[f"{name}/truncated"].append(turn.truncated)
                 # The mean surprise of sampled tokens estimates the entropy with no forward pass.
                 values[f"{name}/entropy"] += [-logprob for logprob in turn.logprobs]
-    return {f"train/{key}": fmean(found) for key, found in values.items() if found}
+    means = {key: fmean(found) for key, found in values.items() if found}
+    return {f"train/{key}": value for key, value in (means | task.metrics(episodes)).items()}

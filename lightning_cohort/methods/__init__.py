@@ -1,8 +1,9 @@
 """Reward callbacks: who is asked what, and what each turn earned."""
 
+from lightning_cohort.methods.agon import Agon
 from lightning_cohort.methods.base import Method
 from lightning_cohort.methods.co_rl import CoRL
 from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.methods.self_rewarding import RENT, TTRL, Intuitor
 
-__all__ = ["GRPO", "RENT", "TTRL", "CoRL", "Intuitor", "Method"]
+__all__ = ["GRPO", "RENT", "TTRL", "Agon", "CoRL", "Intuitor", "Method"]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from lightning import Callback
 
 from lightning_cohort.errors import require
-from lightning_cohort.records import Batch, Episode, Generate, Problem, Request
+from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams
 from lightning_cohort.tasks import Task
 
 
@@ -48,7 +48,9 @@ class Method(Callback, ABC):
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         """By default, every policy samples one group for every problem."""
-        return solve_alone(problems, self.policies, self.group_size, generate)
+        names, n = self.policies, self.group_size
+        groups = iter(generate([Request(name, p, n=n) for p in problems for name in names]))
+        return [Episode(p, [turn for _ in names for turn in next(groups)]) for p in problems]
 
     @abstractmethod
     def score(self, episodes: Sequence[Episode]) -> None:
@@ -57,6 +59,38 @@ class Method(Callback, ABC):
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
         """Diagnostics of the scored episodes, logged under `train/`. Labels are visible here."""
         return {}
+
+    def initial_noise(self, policy: str) -> float:
+        """The standard deviation of a new `lora_B`, on a base that an earlier policy uses too."""
+        return 0.0
+
+    def teams(self) -> Teams:
+        """How policies answer together once trained. Each policy is also scored alone."""
+        return {}
+
+    def default_samples(self, members: Sequence[str]) -> int:
+        """How many replies `predict` votes over, unless it is told."""
+        return 1
+
+    def answer(
+        self, problems: Sequence[Problem], generate: Generate, teams: Teams, samples: int
+    ) -> list[Episode]:
+        """Answer held-out problems, with each team's `samples` replies in `Episode.finals`.
+
+        By default a team's members share the samples equally, and do not hear each other.
+        """
+        shares = {team: max(1, samples // len(members)) for team, members in teams.items()}
+        needed: dict[str, int] = {}
+        for team, members in teams.items():
+            needed |= {name: max(needed.get(name, 0), shares[team]) for name in members}
+        groups = iter(generate([Request(k, p, n=n) for p in problems for k, n in needed.items()]))
+        episodes = [Episode(p, [turn for _ in needed for turn in next(groups)]) for p in problems]
+        for episode in episodes:
+            episode.finals = {
+                team: [turn for name in members for turn in episode.by(name)[: shares[team]]]
+                for team, members in teams.items()
+            }
+        return episodes
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
@@ -67,11 +101,3 @@ class Method(Callback, ABC):
         for episode in batch.episodes:
             episode.problem = labeled.get(episode.problem.id, episode.problem)
         batch.metrics |= {f"train/{k}": v for k, v in self.metrics(batch.episodes).items()}
-
-
-def solve_alone(
-    problems: Sequence[Problem], policies: Sequence[str], n: int, generate: Generate
-) -> list[Episode]:
-    """One episode per problem, in which each policy answers `n` times on its own."""
-    groups = iter(generate([Request(name, p, n=n) for p in problems for name in policies]))
-    return [Episode(p, [turn for _ in policies for turn in next(groups)]) for p in problems]

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from lightning_cohort.errors import require
 from lightning_cohort.methods.base import Method
-from lightning_cohort.records import Episode, Turn
+from lightning_cohort.records import Episode, Teams, Turn
 from lightning_cohort.tasks import GradingError
 
 
@@ -52,6 +52,12 @@ class VoteMethod(Method):
                         if answer is not None and label is not None:
                             values[f"{name}/{key}"].append(self.task.matches(answer, label))
         return {key: fmean(found) for key, found in values.items() if found}
+
+    def teams(self) -> Teams:
+        return {"ensemble": self.policies} if len(self.policies) > 1 else {}
+
+    def default_samples(self, members: Sequence[str]) -> int:
+        return self.group_size * len(members) if len(members) > 1 else 1
 
     def _vote(self, episode: Episode, voters: list[str]) -> str | None:
         vote = self.task.tally([turn.answer for name in voters for turn in episode.by(name)])

@@ -1,9 +1,11 @@
 """Adapters as plain PEFT folders."""
 
 import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from peft import LoraConfig, PeftConfig, get_peft_model_state_dict, set_peft_model_state_dict
 from peft.utils import load_peft_weights
 from safetensors import SafetensorError
@@ -60,6 +62,13 @@ def load_weights(peft: Any, adapter: str, location: str) -> None:
             "it was trained on.",
         )
     set_peft_model_state_dict(peft, weights, adapter_name=adapter)
+
+
+def add_noise(parameters: Mapping[str, torch.Tensor], std: float, seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in parameters.items():
+        if "lora_B" in name:
+            parameter.data.copy_(std * torch.randn(parameter.shape, generator=generator))
 
 
 def save(peft: Any, adapter: str, folder: Path) -> None:

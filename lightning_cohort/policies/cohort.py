@@ -1,7 +1,7 @@
 """All the policies of a run, and the bases that they share."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,7 +28,10 @@ def blaming(name: str) -> Iterator[None]:
 class Cohort(torch.nn.Module):
     """Making one reads configs and tokenizers. Only `load` touches weights."""
 
-    def __init__(self, settings: Mapping[str, PolicySettings]) -> None:
+    def __init__(
+        self, settings: Mapping[str, PolicySettings], noise: Callable[[str], float] = lambda _: 0
+    ) -> None:
+        """`noise` is for the new adapter of a policy that would be an earlier one's twin."""
         super().__init__()
         require(settings, "model.policies is empty. Add one, such as `qwen: {model: Qwen/...}`.")
         require(
@@ -47,7 +50,12 @@ class Cohort(torch.nn.Module):
                 key = (locate(policy.model), policy.revision)
                 if key not in sources:
                     sources[key] = ModelSource(policy.model, policy.revision)
-                self.policies[name] = Policy(name, policy, sources[key])
+                made = Policy(name, policy, sources[key])
+                if not policy.adapter and made.base_key in [
+                    p.base_key for p in self.policies.values()
+                ]:
+                    made.noise = noise(name)
+                self.policies[name] = made
 
     @property
     def trainable(self) -> list[Policy]:

@@ -31,8 +31,9 @@ class Policy:
         self.source = source
         self.chat = Chat(settings, source)
         self._start_config = adapters.read_config(settings.adapter) if settings.adapter else None
-        # The policy as training began. A new adapter changes nothing, so None is the bare base.
+        # The policy as training began. None is the bare base, which a plain new adapter equals.
         self.reference: str | None = None
+        self.noise = 0.0
 
     @property
     def base_key(self) -> tuple[ModelSource, str | None]:
@@ -56,17 +57,21 @@ class Policy:
             name = base.add_adapter(copy.deepcopy(config), derive_seed(seed, self.name), trainable)
             if self.settings.adapter:
                 adapters.load_weights(base.peft, name, self.settings.adapter)
+            elif self.noise:
+                adapters.add_noise(
+                    base.adapter_parameters(name), self.noise, derive_seed(seed, self.name, "noise")
+                )
             return name
 
         self.adapter = add(trainable=not self.settings.frozen)
-        if self.settings.adapter and not self.settings.frozen:
+        if (self.settings.adapter or self.noise) and not self.settings.frozen:
             self.reference = add(trainable=False)
         self.parameters = base.adapter_parameters(self.adapter)
 
     def stored_tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds of this policy."""
         tensors = {f"{self.name}/adapter/{key}": p for key, p in self.parameters.items()}
-        if self.reference:
+        if self.reference and self.settings.adapter:  # A start from noise follows from the seed.
             reference = self.base.adapter_parameters(self.reference)
             tensors |= {f"{self.name}/reference/{key}": p for key, p in reference.items()}
         return {key: tensor.detach() for key, tensor in tensors.items()}

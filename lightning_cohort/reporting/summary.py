@@ -35,16 +35,17 @@ def _line(
     head: str, stage: str, module: Any, metrics: Mapping[str, float], keys: Sequence[str]
 ) -> str:
     parts = [head]
-    for name in module.cohort.policies:
+    for name in module.teams:
         values = {key: metrics.get(f"{stage}/{name}/{key}") for key in keys}
         shown = [f"{key} {value:.2f}" for key, value in values.items() if value is not None]
-        parts.append(f"{name}: {', '.join(shown)}")
+        if shown:
+            parts.append(f"{name}: {', '.join(shown)}")
     return " | ".join(parts)
 
 
 def print_outcome(module: Any, folder: RunFolder, rows: Mapping[int, Mapping[str, float]]) -> None:
     """The first and last held-out scores, and where the adapters are."""
-    names = list(module.cohort.policies)
+    names = list(module.teams)
     steps = [n for n, row in sorted(rows.items()) if f"val/{names[0]}/answered" in row]
     if shown := {f"step {n}": rows[n] for n in steps[:1] + steps[-1:]}:
         print(score_table(shown, names, module.validation.samples))

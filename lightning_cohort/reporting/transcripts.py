@@ -14,7 +14,7 @@ from lightning_cohort.tasks import Task
 
 _TURN_FIELDS = (
     *("policy", "role", "group", "prompt", "prefill", "text", "truncated", "answer"),
-    *("grader_failed", "reward", "demonstration", "trainable", "notes"),
+    *("grader_failed", "reward", "demonstration", "trainable", "shortened", "notes"),
 )
 
 
@@ -50,8 +50,12 @@ class Transcripts(Callback):
                     "label": problem.answer,
                     "episode_notes": episode.notes,
                 }
+                places = {turn: place for place, turn in enumerate(episode.turns)}
                 for turn in episode.turns:
                     line = shared | {name: getattr(turn, name) for name in _TURN_FIELDS}
+                    line["turn"] = places[turn]
+                    line["parent"] = places.get(turn.parent) if turn.parent else None
+                    line["teams"] = [k for k, finals in episode.finals.items() if turn in finals]
                     line["correct"] = task.check(turn, problem)
                     line["tokens"] = len(turn.token_ids)
                     line["spans"] = [asdict(span) for span in turn.spans]

@@ -14,15 +14,15 @@ from lightning import Callback
 from lightning_cohort import ranks
 from lightning_cohort.errors import on_out_of_memory, require
 from lightning_cohort.hashing import run_seed
-from lightning_cohort.methods.base import solve_alone
 from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
-from lightning_cohort.records import Batch, Episode, Problem, Turn
+from lightning_cohort.records import Batch, Episode, Problem, Teams, Turn
 from lightning_cohort.rollout.engine import Engine, Sampling
 from lightning_cohort.rollout.generator import Generator
 from lightning_cohort.rollout.selection import check_engine, start_engine
 from lightning_cohort.rollout.vllm_settings import VllmSettings
 from lightning_cohort.settings import build
+from lightning_cohort.tasks import Task
 
 if TYPE_CHECKING:
     from lightning_cohort.module import CohortModule
@@ -114,13 +114,14 @@ class RolloutCallback(Callback):
     ) -> None:
         batch.started = time.perf_counter()
         method, step = pl_module.method, trainer.global_step
-        problems = batch.problems = _with_read_labels(pl_module, batch.problems)
+        problems = batch.problems = _with_read_labels(pl_module.task, batch.problems)
         if method.labels == "hidden":
-            problems = [replace(problem, answer=None) for problem in problems]
+            problems = [pl_module.task.hide(problem) for problem in problems]
         method.step = step
         generate = self._generator(pl_module, self.sampling, step, f"step {step + 1}")
         batch.episodes = method.rollout(problems, generate)
         ranks.on_each(generate.engine.rest)
+        _prepare(pl_module.task, batch.episodes, batch.problems)
         if method.token_stats:
             self._fill_statistics(pl_module, batch.episodes)
         batch.metrics["time/rollout"] = time.perf_counter() - batch.started
@@ -128,17 +129,35 @@ class RolloutCallback(Callback):
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        settings, sampling = pl_module.validation, self.sampling
-        if settings.temperature is not None:
-            sampling = replace(sampling, temperature=settings.temperature)
+        batch.episodes = self.answer(
+            pl_module,
+            batch.problems,
+            pl_module.teams,
+            pl_module.validation.samples,
+            f"validation batch {batch_idx + 1}",
+        )
+
+    def answer(
+        self,
+        module: "CohortModule",
+        problems: Sequence[Problem],
+        teams: Teams,
+        samples: int,
+        label: str,
+    ) -> list[Episode]:
+        """Held-out episodes. The method sees no label, whatever it may see in training."""
+        task, sampling = module.task, self.sampling
+        if module.validation.temperature is not None:
+            sampling = replace(sampling, temperature=module.validation.temperature)
         # Every validation draws the same random numbers, so that a change is the policy's.
-        generate = self._generator(pl_module, sampling, "val", f"validation batch {batch_idx + 1}")
-        batch.problems = _with_read_labels(pl_module, batch.problems)
-        names = list(pl_module.cohort.policies)
-        hidden = [replace(problem, answer=None) for problem in batch.problems]
-        batch.episodes = solve_alone(hidden, names, settings.samples, generate)
-        for episode, problem in zip(batch.episodes, batch.problems, strict=True):
+        generate = self._generator(module, sampling, "val", label)
+        problems = _with_read_labels(task, problems)
+        hidden = [task.hide(problem) for problem in problems]
+        episodes = module.method.answer(hidden, generate, teams, samples)
+        for episode, problem in zip(episodes, problems, strict=True):
             episode.problem = problem
+        _prepare(task, episodes, problems)
+        return episodes
 
     def _generator(
         self, module: "CohortModule", sampling: Sampling, stream: object, label: str
@@ -173,5 +192,20 @@ class RolloutCallback(Callback):
                 turn.stats = dict(stats[Sample.of(turn)])
 
 
-def _with_read_labels(module: "CohortModule", problems: Sequence[Problem]) -> list[Problem]:
-    return [replace(problem, answer=module.task.label(problem)) for problem in problems]
+def _with_read_labels(task: Task, problems: Sequence[Problem]) -> list[Problem]:
+    return [replace(problem, answer=task.label(problem)) for problem in problems]
+
+
+def _prepare(task: Task, episodes: Sequence[Episode], labeled: Sequence[Problem]) -> None:
+    """Share a task's slow grading among the ranks, and give each of them all the results."""
+    by_id = {problem.id: problem for problem in labeled}
+
+    def own_share() -> dict[int, list[str | None]]:
+        mine = ranks.share(range(len(episodes)), lambda number: len(episodes[number].turns))
+        shown = [episodes[number] for number in mine]
+        task.prepare([replace(e, problem=by_id.get(e.problem.id, e.problem)) for e in shown])
+        return {number: [turn.answer for turn in episodes[number].turns] for number in mine}
+
+    for number, answers in ChainMap(*ranks.on_each(own_share)).items():
+        for turn, answer in zip(episodes[number].turns, answers, strict=True):
+            turn.answer = answer

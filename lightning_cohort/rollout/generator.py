@@ -1,5 +1,7 @@
 """The `generate` function that methods call: requests in, turns with their answers out."""
 
+import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from lightning_cohort import ranks
 from lightning_cohort.console import progress
 from lightning_cohort.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.hashing import derive_seed
+from lightning_cohort.policies.chat import Prompt
 from lightning_cohort.policies.cohort import blaming
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Problem, Request, Turn
@@ -89,10 +92,8 @@ class Generator:
             hint = suggest(request.policy, self.policies)
             raise CohortError(f"The method asked for a policy '{request.policy}'. {hint}")
         policy = self.policies[request.policy]
-        message = self.task.prompt(request.problem) if request.prompt is None else request.prompt
         with blaming(policy.name):
-            prompt = policy.chat.render(message, request.problem, request.answer_prefix)
-            prompt_ids = policy.chat.encode_prompt(prompt)
+            prompt, prompt_ids, shortened = self._fitted(policy, request)
             require_room(policy, len(prompt_ids), 1, request.problem)
         script = request.demonstration
         return [
@@ -105,10 +106,32 @@ class Generator:
                 prefill=prompt.prefill,
                 prompt_ids=prompt_ids,
                 token_ids=() if script is None else policy.chat.encode_reply(script),
+                shortened=shortened,
                 demonstration=script is not None,
             )
             for _ in range(request.n)
         ]
+
+    def _fitted(self, policy: Policy, request: Request) -> tuple[Prompt, tuple[int, ...], int]:
+        """The prompt, its ids, and how many characters its quote had to lose."""
+        given = self.task.prompt(request.problem) if request.prompt is None else request.prompt
+        *earlier, last = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        quote, context = request.quote, policy.source.context_length
+
+        def rendered(cut: int) -> tuple[Prompt, tuple[int, ...], int]:
+            head = (len(quote) - cut) // 2
+            gap = f"\n[... {cut} characters left out ...]\n" if cut else ""
+            content = last["content"].replace(quote, quote[:head] + gap + quote[head + cut :], 1)
+            messages = [*earlier, last | {"content": content}]
+            prompt = policy.chat.render(messages, request.problem, request.answer_prefix)
+            return prompt, policy.chat.encode_prompt(prompt), cut
+
+        whole = rendered(0)
+        room = (context or math.inf) - (request.max_new_tokens or self.max_new_tokens)
+        if len(whole[1]) <= room or not quote:
+            return whole
+        cut = bisect_left(range(len(quote)), True, 1, key=lambda n: len(rendered(n)[1]) <= room)
+        return min(whole, rendered(cut), key=lambda found: len(found[1]))
 
     def _job(self, turn: Turn, request: Request) -> Job:
         limit = max(1, request.max_new_tokens or self.max_new_tokens)
@@ -122,7 +145,7 @@ class Generator:
 
 
 def require_room(policy: Policy, prompt_tokens: int, reply_tokens: int, problem: Problem) -> None:
-    """A prompt is never cut to fit."""
+    """Nothing but a request's quote is ever cut to fit."""
     context = policy.source.context_length
     require(
         context is None or prompt_tokens + reply_tokens <= context,

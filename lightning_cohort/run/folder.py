@@ -97,6 +97,11 @@ class RunFolder:
             if number.isdigit() and int(number) > step:
                 remove(path)
 
+    def scores_at(self, step: int) -> dict[str, float]:
+        """The metrics of the last validation up to `step`, if this folder has one."""
+        rows = [row for n, row in sorted(read_metrics(self.metrics).items()) if n <= step]
+        return next((row for row in reversed(rows) if any(k.startswith("val/") for k in row)), {})
+
     def _save_recipe(self, text: str, step: int) -> None:
         """Write config.yaml. An earlier, different one is kept, named for the step it ran to."""
         if self.config.exists() and self.config.read_text(encoding="utf-8") != text:

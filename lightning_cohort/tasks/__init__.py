@@ -2,6 +2,7 @@
 
 from lightning_cohort.tasks.base import GradingError, Task, Vote
 from lightning_cohort.tasks.choice import ChoiceTask
+from lightning_cohort.tasks.code.task import CodeTask
 from lightning_cohort.tasks.math import MathTask
 
-__all__ = ["ChoiceTask", "GradingError", "MathTask", "Task", "Vote"]
+__all__ = ["ChoiceTask", "CodeTask", "GradingError", "MathTask", "Task", "Vote"]

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks.replies import answer_text
+from lightning_cohort.records import Episode, Problem, Turn
+from lightning_cohort.tasks.replies import answer_text, thinking_is_tidy
+from lightning_cohort.tasks.withholding import withhold
 
 
 class GradingError(Exception):
@@ -46,6 +47,10 @@ class Task(ABC):
         """The problem's label in the form of an answer. None if it has none or is unreadable."""
         return problem.answer
 
+    def hide(self, problem: Problem) -> Problem:
+        """The problem as a label-free method may see it."""
+        return replace(problem, answer=None)
+
     def matches(self, answer: str, label: str) -> bool:
         """Whether `answer` is right, given `label`. May raise `GradingError`."""
         return answer == label
@@ -62,6 +67,26 @@ class Task(ABC):
             turn.answer = extract(text, problem) if text.strip() else None
         except GradingError:
             turn.grader_failed = True
+
+    def prepare(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
+        """Do a whole batch's slow grading ahead, and keep the results on each `turn.answer`."""
+
+    def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        """The task's own diagnostics of a step, logged under `train/`."""
+        return {}
+
+    def well_formed(self, turn: Turn, problem: Problem) -> bool:
+        """Whether a turn that has been read is finished, thinks once at most, and has an answer."""
+        return (
+            turn.answer is not None
+            and not turn.truncated
+            and thinking_is_tidy(turn.text, turn.prefill)
+            and self._is_marked(answer_text(turn.text, turn.prefill), problem)
+        )
+
+    def withhold(self, turn: Turn, problem: Problem) -> str:
+        """A turn's working, for another policy to read: no thinking, and no final answer."""
+        return withhold(answer_text(turn.text, turn.prefill), turn.answer)
 
     def check(self, turn: Turn, problem: Problem) -> bool | None:
         """Whether a turn that has been read is right. None with no label or a failed grader."""
@@ -99,6 +124,9 @@ class Task(ABC):
     def vote(self, replies: Sequence[str]) -> str | None:
         """The answer that most finished replies give. None on a tie or if none has an answer."""
         return self.tally([self._read_text(reply).answer for reply in replies]).answer
+
+    def _is_marked(self, text: str, problem: Problem) -> bool:
+        return True
 
     def _read_text(self, reply: str) -> Turn:
         turn = Turn("", reply)

@@ -9,9 +9,10 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Literal
 
 from lightning_cohort.errors import CohortError, require
-from lightning_cohort.records import Problem
+from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
-from lightning_cohort.tasks.replies import enclosed, stated
+from lightning_cohort.tasks.replies import answer_text, enclosed, stated
+from lightning_cohort.tasks.withholding import withhold
 
 _DECORATION = re.compile(r"\\(?:text|textbf|mathrm|mathbf)|[*${}]|(?i:\b(?:option|choice)\s)")
 _ALONE = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
@@ -68,6 +69,18 @@ class ChoiceTask(Task):
             "Correct it, or set the ChoiceTask's `label_format` to letter, text, index0 or index1.",
         )
         return letter
+
+    def withhold(self, turn: Turn, problem: Problem) -> str:
+        option = _options(problem).get(turn.answer or "")
+
+        def mentions(sentence: str) -> list[tuple[int, int]]:
+            pattern = rf"(?i)(?<!\w){re.escape(option or '')}(?!\w)"
+            return [match.span() for match in re.finditer(pattern, sentence) if option]
+
+        return withhold(answer_text(turn.text, turn.prefill), turn.answer, mentions)
+
+    def _is_marked(self, text: str, problem: Problem) -> bool:
+        return bool(_marked(text, finished=True))
 
 
 def _options(problem: Problem) -> dict[str, str]:

@@ -1,20 +1,25 @@
 """Mathematical answers, compared by value."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from lightning_cohort.errors import require
-from lightning_cohort.records import Problem
+from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import GradingError, Task
 from lightning_cohort.tasks.math_text import (
     is_prose,
     is_unworked,
+    is_value,
     marked_answer,
+    mentions,
     plain_number,
     plain_words,
     tidy,
     unmarked_answer,
 )
+from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.verifier import Verifier
+from lightning_cohort.tasks.withholding import withhold
 
 
 @dataclass(kw_only=True)
@@ -62,6 +67,15 @@ class MathTask(Task):
         if first is None or second is None or (first != second and "." in both and "/" in both):
             return self._verifier.matches(answer, label)
         return first == second
+
+    def withhold(self, turn: Turn, problem: Problem) -> str:
+        text = answer_text(turn.text, turn.prefill)
+        # A reply that was cut off after its conclusion has no answer, but would still give it away.
+        answer = turn.answer or marked_answer(text) or None
+        return withhold(text, answer, partial(mentions, answer), is_value)
+
+    def _is_marked(self, text: str, problem: Problem) -> bool:
+        return bool(marked_answer(text))
 
     def _if_worked(self, answer: str | None, problem: Problem) -> str | None:
         return (

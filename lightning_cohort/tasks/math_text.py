@@ -53,6 +53,18 @@ def unmarked_answer(text: str) -> str | None:
     return _value(values[-1]) if values else None
 
 
+def mentions(answer: str | None, text: str) -> list[tuple[int, int]]:
+    """Where a number is written in any of its spellings, such as $1,000.00 for 1000."""
+    value = _number_value(answer or "")
+    found = re.finditer(_NUMBER, text.replace("\N{MINUS SIGN}", "-"))
+    return [m.span() for m in found if value is not None and _number_value(m.group()) == value]
+
+
+def is_value(statement: str) -> bool:
+    """Whether what follows a mark such as "Answer:" is an answer, and not working."""
+    return _bare_value(_normalize(statement)) is not None
+
+
 def tidy(answer: str) -> str:
     """Remove the emphasis, formula delimiters, unit and full stop around an answer."""
     answer = _normalize(answer).strip().removesuffix(".").strip("* ").removesuffix(".")
@@ -94,6 +106,11 @@ def is_unworked(answer: str, question: str) -> bool:
         return False
     operands = set(re.findall(_DECIMAL, answer))
     return not re.search(_TIMES, answer) or operands <= set(re.findall(_DECIMAL, question))
+
+
+def _number_value(text: str) -> Fraction | None:
+    text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
+    return plain_number(re.sub(r"\\text\{[^{}]*\}|\\?[%$]|\s", "", text))
 
 
 def _normalize(text: str) -> str:

@@ -33,19 +33,40 @@ def answer_text(text: str, prefill: str = "") -> str:
     return text.partition(THINK_OPEN)[0]
 
 
-def enclosed(text: str) -> str | None:
-    """The content of the last box or answer tag that has any; "" if that box never closes."""
+def thinking_is_tidy(text: str, prefill: str) -> bool:
+    """No thinking block, or one that opens the reply and is closed, whoever opened it."""
+    if prefill.rfind(THINK_OPEN) > prefill.rfind(THINK_CLOSE):
+        text = THINK_OPEN + text
+    tags = re.findall(f"{THINK_OPEN}|{THINK_CLOSE}", text)
+    return not tags or (tags == [THINK_OPEN, THINK_CLOSE] and text.lstrip().startswith(THINK_OPEN))
+
+
+def boxes(text: str) -> Iterator[tuple[int, int, str | None]]:
+    """The start, end and content of each box, from the last. One that never closes has None."""
     for match in reversed(list(re.finditer(_BOX, text))):
         depth = 1
         for brace in re.finditer(r"\\.|[{}]", text[match.end() :]):
             depth += {"{": 1, "}": -1}.get(brace.group(), 0)
             if depth == 0:
-                content = text[match.end() : match.end() + brace.start()].strip()
+                end = match.end() + brace.end()
+                yield match.start(), end, text[match.end() : end - 1].strip()
                 break
         else:
-            return ""
-        if content:
-            return content
+            yield match.start(), len(text), None
+
+
+def statements(text: str) -> Iterator[tuple[int, int]]:
+    """Where the text after each mark such as "The answer is" lies."""
+    for match in _STATED.finditer(text):
+        if not _opens_list(match):
+            yield match.span("text")
+
+
+def enclosed(text: str) -> str | None:
+    """The content of the last box or answer tag that has any; "" if that box never closes."""
+    for _, _, content in boxes(text):
+        if content != "":
+            return content or ""
     tagged = _TAGGED.findall(text)
     return tagged[-1].strip() if tagged else None
 
@@ -59,8 +80,13 @@ def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
         mark, statement = match.group().strip("*_ \t\n"), match["text"].strip()
         if mark in ("####", "A:") and not line_marks:
             continue
-        if mark.endswith((":", "#")) and _LIST_START.match(text, match.end()):
+        if _opens_list(match):
             continue
         if not finished and match.end("text") == len(text):
             return  # The statement itself was cut off, and it outdates any before it.
         yield statement.removeprefix("- ") if "\n" in match.group() else statement
+
+
+def _opens_list(match: re.Match[str]) -> bool:
+    mark = match.group().strip("*_ \t\n")
+    return mark.endswith((":", "#")) and bool(_LIST_START.match(match.string, match.end()))

@@ -139,3 +139,10 @@ def test_each_pass_holds_every_problem_once_in_a_new_order():
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
     assert order[:10] != order[10:]
     assert stream(8, 3) == order[8:]
+
+
+def test_skip_and_a_negated_filter_part_one_file_in_two(tmp_path):
+    (tmp_path / "rows.csv").write_text("question,answer\na,1\nb,Yes\nc,3\nd,no\ne,5\n")
+    source = {"path": tmp_path / "rows.csv", "filter": {"answer": {"not": ["yes", "no"]}}}
+    parts = [read_problems(source | part) for part in ({"limit": 1}, {"skip": 1, "limit": 5})]
+    assert [[problem.question for problem in part] for part in parts] == [["a"], ["c", "e"]]

@@ -14,7 +14,8 @@ TASK = MathTask()
 
 
 def episode(label, *answers):
-    return Episode(Problem("?", label), [Turn("a", answer=answer) for answer in answers])
+    turns = [Turn("a", answer=answer) for answer in answers]
+    return Episode(Problem("?", label), turns, finals={"a": turns})
 
 
 def estimate(hits, samples):
@@ -25,7 +26,7 @@ def estimate(hits, samples):
 
 
 def test_held_out_scores():
-    scores = HeldOutScores(["a"], TASK)
+    scores = HeldOutScores(TASK)
     scores.update(episode("1", "1", "1.0", "2", None))
     scores.update(episode("1", "1", "2", "2", "3"))
     scores.update(episode("1", "1", "1", "2", "2"))

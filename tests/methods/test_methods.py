@@ -7,23 +7,14 @@ from lightning_cohort import CohortError, Episode, Problem, Turn
 from lightning_cohort.methods import GRPO, RENT, TTRL, CoRL, Intuitor
 from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.tasks import MathTask
+from tests import tiny
 
 TASK = MathTask(time_limit=1)
 
 
 def play(method, problems, policies, reply):
     """Roll out and score with `reply(policy, index)` in place of a model."""
-
-    def generate(requests):
-        groups = [
-            [Turn(r.policy, reply(r.policy, i), token_ids=(0,)) for i in range(r.n)]
-            for r in requests
-        ]
-        for request, turns in zip(requests, groups, strict=True):
-            for turn in turns:
-                TASK.read(turn, request.problem)
-        return groups
-
+    generate = tiny.scripted_generate(TASK, lambda request, index: reply(request.policy, index))
     method.bind(policies, TASK)
     episodes = method.rollout(problems, generate)
     method.score(episodes)

@@ -183,6 +183,14 @@ def test_servers_track_three_policies_across_a_resume(models, server, tmp_path):
         assert [model["id"] for model in json.load(response)["data"]] == [models[0]]
 
 
+def test_agon(models, server, tmp_path):
+    twins = {name: {"model": models[0]} for name in "ab"}
+    options = {"method": tiny.short_agon(), "task": tiny.FirstByte(), "steps": 2}
+    data = {"train": tiny.problems(2), "batch_size": 4}
+    fit(tmp_path, twins, {"servers": {"a": server}}, data=data, **options)
+    assert_tracked(tmp_path, "ab", steps=2)
+
+
 def test_replies_end_at_every_end_token_and_stop_text(models, server, tmp_path):
     stops = list("0123456789")
     options = {"rollout": {"max_new_tokens": 60, "stop": stops}, "method": tiny.HighFirst(64)}

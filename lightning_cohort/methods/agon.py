@@ -1,0 +1,195 @@
+"""Agon (Beliaev, arXiv 2607.07690): one policy drafts, and its rival tries to out-solve it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import fmean
+
+from lightning_cohort.errors import require
+from lightning_cohort.methods.base import Method
+from lightning_cohort.records import Episode, Generate, Problem, Request, Teams, Turn
+from lightning_cohort.tasks import GradingError, Task
+
+_CHALLENGE = """\
+Another solver has attempted the problem below. Its final answer is withheld, and its working may \
+be wrong.
+
+<attempt>
+{summary}
+</attempt>
+
+Check that working, and then solve the problem yourself.
+
+{problem}"""
+_NO_SUMMARY = "(The solver left no working.)"
+
+
+class Agon(Method):
+    """A challenger reads a draft's working, and earns a bonus for being right where it is wrong."""
+
+    labels = "required"
+
+    def __init__(
+        self,
+        group_size: int = 8,
+        *,
+        conversion_bonus: float = 1.0,
+        format_weight: float = 0.5,
+        length_weight: float = 0.0,
+        rotate_roles: bool = True,
+        shared_draft: bool = False,
+        self_refine: bool = False,
+        rival_noise: float = 0.001,
+        challenge_prompt: str = _CHALLENGE,
+    ) -> None:
+        """
+        Args:
+            group_size: Drafts for each problem. Each gets one challenge.
+            conversion_bonus: For a right challenge to a wrong draft. 0 is the cooperative control.
+            format_weight: For a well-formed reply, in either role: the paper's lambda.
+            length_weight: For a right challenge that is shorter than its right draft.
+            rotate_roles: Swap the roles at every step. False keeps the first policy drafting.
+            shared_draft: Every challenge of a group reads the same draft.
+            self_refine: A single policy challenges its own drafts.
+            rival_noise: The standard deviation of the second rival's new `lora_B`, if the two
+                share a base.
+            challenge_prompt: The challenger's message, with `{problem}` and `{summary}` in it.
+        """
+        super().__init__(group_size)
+        require(
+            min(conversion_bonus, format_weight, length_weight, rival_noise) >= 0,
+            "conversion_bonus, format_weight, length_weight and rival_noise must not be negative.",
+        )
+        require(
+            challenge_prompt.count("{summary}") == 1 and "{problem}" in challenge_prompt,
+            "challenge_prompt must hold {problem}, and {summary} once.",
+        )
+        self.conversion_bonus = conversion_bonus
+        self.format_weight = format_weight
+        self.length_weight = length_weight
+        self.rotate_roles = rotate_roles
+        self.shared_draft = shared_draft
+        self.self_refine = self_refine
+        self.rival_noise = rival_noise
+        self.challenge_prompt = challenge_prompt
+
+    def bind(self, policies: Sequence[str], task: Task) -> None:
+        require(
+            len(policies) == (1 if self.self_refine else 2),
+            f"Agon needs 2 policies, or 1 with `self_refine: true`, and model.policies has "
+            f"{len(policies)}. Two rivals may name the same model.",
+        )
+        super().bind(policies, task)
+
+    def initial_noise(self, policy: str) -> float:
+        return self.rival_noise
+
+    def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
+        drafter, challenger = self.policies[0], self.policies[-1]
+        if self.rotate_roles and self.step % 2:
+            drafter, challenger = challenger, drafter
+        n = self.group_size
+        groups = generate([Request(drafter, p, n=n, role="drafter") for p in problems])
+        episodes = [Episode(p, list(drafts)) for p, drafts in zip(problems, groups, strict=True)]
+        duels = [
+            (episode, challenger, draft)
+            for episode in episodes
+            for draft in (episode.turns[:1] * n if self.shared_draft else episode.turns)
+        ]
+        self._challenge(duels, generate)
+        return episodes
+
+    def score(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            for turn in episode.turns:
+                turn.reward = self._reward(turn, episode.problem)
+
+    def _reward(self, turn: Turn, problem: Problem) -> float | None:
+        """r(a) = 2 c(a) + λ φ(a);  r(b) = 2 c(b) + c(b) (1 - c(a)) + λ φ(b) + λ' tiebreak."""
+        c = self.task.check(turn, problem)
+        phi = turn.notes["well_formed"] = self.task.well_formed(turn, problem)
+        if c is None:
+            return None
+        reward = 2 * c + self.format_weight * phi
+        if (draft := turn.parent) is None or not (self.conversion_bonus or self.length_weight):
+            return reward
+        if (c_draft := self.task.check(draft, problem)) is None:
+            return None
+        shorter = len(turn.text) < len(draft.text)  # In characters, since tokenizers differ.
+        return (
+            reward
+            + self.conversion_bonus * c * (1 - c_draft)
+            + self.length_weight * c * c_draft * shorter
+        )
+
+    def teams(self) -> Teams:
+        a, b = self.policies[0], self.policies[-1]
+        return {f"{a}+{b}": [a, b], f"{b}+{a}": [b, a]}
+
+    def answer(
+        self, problems: Sequence[Problem], generate: Generate, teams: Teams, samples: int
+    ) -> list[Episode]:
+        """The cascade. A policy's replies alone are also the drafts that its rival reads."""
+        drafters = {members[0]: members[:1] for members in teams.values()}
+        episodes = super().answer(problems, generate, drafters, samples)
+        cascades = {team: members for team, members in teams.items() if len(members) > 1}
+        duels = [
+            (episode, challenger, draft)
+            for episode in episodes
+            for drafter, challenger in cascades.values()
+            for draft in episode.finals[drafter]
+        ]
+        self._challenge(duels, generate)
+        for episode in episodes:
+            for team, (drafter, _) in cascades.items():
+                drafts = episode.finals[drafter]
+                episode.finals[team] = [turn for turn in episode.turns if turn.parent in drafts]
+            episode.finals = {team: episode.finals[team] for team in teams}
+        return episodes
+
+    def _challenge(self, duels: list[tuple[Episode, str, Turn]], generate: Generate) -> None:
+        requests = []
+        for episode, challenger, draft in duels:
+            problem = episode.problem
+            summary = draft.notes["summary"] = self.task.withhold(draft, problem)
+            parts = self.challenge_prompt.split("{summary}")
+            parts = [part.replace("{problem}", self.task.prompt(problem)) for part in parts]
+            prompt = (summary or _NO_SUMMARY).join(parts)
+            requests.append(
+                Request(challenger, problem, prompt=prompt, role="challenger", quote=summary)
+            )
+        for (episode, _, draft), [turn] in zip(duels, generate(requests), strict=True):
+            turn.parent = draft
+            episode.turns.append(turn)
+
+    def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        values: dict[str, list[float]] = defaultdict(list)
+        for episode in episodes:
+            problem = episode.problem
+            right = {turn: self.task.check(turn, problem) for turn in episode.turns}
+            for turn, correct in right.items():
+                values[f"{turn.role}_length"].append(len(turn.token_ids))
+                values[f"{turn.role}_well_formed"].append(turn.notes["well_formed"])
+                if correct is not None:
+                    values[f"{turn.role}_accuracy"].append(correct)
+            duels = [(turn.parent, turn) for turn in episode.turns if turn.parent]
+            if graded := {right[a] for a, _ in duels} - {None}:
+                values["mixed_groups"].append(len(graded) == 2)
+            for a, b in duels:
+                values["shortened"].append(b.shortened > 0)
+                values["empty_summaries"].append(not a.notes["summary"])
+                if right[a] is not None and right[b] is not None:
+                    key = "regressions" if right[a] else "conversions"
+                    values[key].append(right[a] != right[b])
+                if a.answer is not None:
+                    summary = Turn(a.policy, a.notes["summary"])
+                    self.task.read(summary, problem)
+                    values["leakage"].append(self._same(summary.answer, a.answer))
+                    if right[a] is False:
+                        values["repeats_wrong"].append(self._same(b.answer, a.answer))
+        return {f"agon/{key}": fmean(found) for key, found in values.items()}
+
+    def _same(self, answer: str | None, other: str) -> bool:
+        with suppress(GradingError):
+            return answer is not None and (answer == other or self.task.agree(answer, other))
+        return False

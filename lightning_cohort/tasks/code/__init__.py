@@ -1,0 +1,1 @@
+"""Python programs, graded by running them."""

@@ -1,0 +1,200 @@
+"""A problem's tests, from the layouts of HumanEval, MBPP and CodeContests."""
+
+import ast
+import builtins
+import json
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lightning_cohort.errors import CohortError, require
+from lightning_cohort.records import Problem
+
+_STDIO = ("public_tests", "private_tests", "generated_tests")
+_SECRET = (
+    *_STDIO,
+    *("test", "test_list", "challenge_test_list", "canonical_solution", "code", "solutions"),
+    "incorrect_solutions",
+)
+_INTERFACE = "code_interface"
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that can be known of a problem's tests without their expected outputs.
+
+    Attributes:
+        names: What the program must define. With none, it reads stdin and writes stdout.
+        stub: The signature and helpers that the question gives, which precede the program.
+        setup: What runs before the tests.
+        script: The tests with their comparisons removed, so that it only makes their calls.
+        example: One of those calls.
+        stdin: The inputs, where there are no names.
+    """
+
+    names: tuple[str, ...] = ()
+    stub: str = ""
+    setup: tuple[str, ...] = ()
+    script: str = ""
+    example: str = ""
+    stdin: tuple[str, ...] = ()
+
+
+Expected = str | tuple[str, ...] | None
+"""The source of function tests, or the output for each input, or nothing."""
+
+
+def read_suite(problem: Problem) -> tuple[Interface, Expected]:
+    fields = {key: value for key, value in problem.fields.items() if value not in (None, "")}
+    if _INTERFACE in fields:
+        return fields[_INTERFACE], None
+    if fields.keys() & _STDIO:
+        return _stdio(fields)
+    entry = fields.get("entry_point")
+    if "test_list" in fields:
+        tests = "\n".join([fields.get("test_setup_code", ""), *_texts(fields, "test_list")])
+    elif problem.fields.keys() & {"test", "test_list"}:
+        tests = str(fields.get("test", ""))
+    elif problem.answer is not None:
+        tests = problem.answer
+    else:
+        return Interface((entry,) if entry else (), _stub(problem.question, entry)), None
+    return _functions(problem.question, tests.replace("\r\n", "\n"), entry, fields)
+
+
+def without_expected(problem: Problem, interface: Interface) -> Problem:
+    fields = {key: value for key, value in problem.fields.items() if key not in _SECRET}
+    return replace(problem, answer=None, fields=fields | {_INTERFACE: interface})
+
+
+def parse(source: str) -> ast.Module | None:
+    with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        warnings.simplefilter("ignore")
+        return ast.parse(source)
+    return None
+
+
+def _stdio(fields: dict[str, Any]) -> tuple[Interface, Expected]:
+    inputs, outputs = [], []
+    for column in (name for name in _STDIO if name in fields):
+        cases = _structured(fields[column])
+        if isinstance(cases, list) and all(isinstance(case, dict) for case in cases):
+            cases = {key: [c[key] for c in cases if key in c] for key in ("input", "output")}
+        require(
+            isinstance(cases, dict) and "input" in cases,
+            f'{column} must be like {{"input": ["1 2"], "output": ["3"]}}.',
+        )
+        inputs += _texts(cases, "input")
+        outputs += _texts(cases, "output")
+    require(inputs, "its list of tests is empty, so any program would pass. Add one, or remove it.")
+    require(
+        len(outputs) in (0, len(inputs)),
+        f"its tests have {len(inputs)} inputs and {len(outputs)} outputs. Give one for each.",
+    )
+    return Interface(stdin=tuple(inputs)), tuple(outputs) or None
+
+
+def _functions(
+    question: str, tests: str, entry: str | None, fields: dict[str, Any]
+) -> tuple[Interface, Expected]:
+    if (tree := parse(tests)) is None:
+        raise CohortError("its tests are not valid Python. Correct them, or remove the row.")
+    reference = (parse(str(fields.get("code", ""))) or ast.Module([], [])).body
+    imports = [ast.unparse(n) for n in reference if isinstance(n, ast.Import | ast.ImportFrom)]
+    imports += _texts(fields, "test_imports")
+    stub = _stub(question, entry)
+    names = (entry,) if entry else _needed_names(tree, reference, imports)
+    called = set(names)
+    for node in list(tree.body):
+        if isinstance(node, ast.FunctionDef) and node.name == "check" and node.args.args and entry:
+            called.add(node.args.args[0].arg)
+            tests += f"\ncheck({entry})\n"
+            tree.body += ast.parse(f"check({entry})").body
+    calls = _calls(tree, called)
+    require(
+        calls and any(isinstance(n, ast.Assert | ast.Raise) or _asserts(n) for n in ast.walk(tree)),
+        "its tests are empty, or assert nothing about a function, so any program would pass. "
+        "Give `test` with `entry_point`, or `test_list`, or `public_tests`.",
+    )
+    asserted = [c for n in ast.walk(tree) if isinstance(n, ast.Assert) for c in _calls(n, called)]
+    example = ast.unparse((asserted or calls)[0])
+    for name in called - set(names):
+        example = example.replace(f"{name}(", f"{entry}(")
+    script = ast.unparse(ast.fix_missing_locations(_CallsOnly(called).visit(tree)))
+    return Interface(names, stub, (stub, *imports), script, example), tests
+
+
+def _needed_names(
+    tree: ast.Module, reference: list[ast.stmt], imports: list[str]
+) -> tuple[str, ...]:
+    """What the tests call and nothing defines. The program can replace no other name."""
+    used = [n.func for n in ast.walk(tree) if isinstance(n, ast.Call)]
+    names = dict.fromkeys(node.id for node in used if isinstance(node, ast.Name))
+    if given := {n.name for n in reference if isinstance(n, ast.FunctionDef | ast.ClassDef)}:
+        return tuple(name for name in names if name in given)
+    known = set(dir(builtins))
+    for node in (*ast.walk(tree), *ast.walk(parse("\n".join(imports)) or tree)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            known.add(node.name)
+        elif isinstance(node, ast.alias):
+            known.add(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            known.add(node.id)
+        elif isinstance(node, ast.arg):
+            known.add(node.arg)
+    return tuple(name for name in names if name not in known)
+
+
+class _CallsOnly(ast.NodeTransformer):
+    """Puts the calls of an assertion in its place, so that no expected value is evaluated."""
+
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    def visit(self, node: ast.AST) -> Any:
+        is_check = isinstance(node, ast.Expr) and _asserts(node.value)
+        if not (is_check or isinstance(node, ast.Assert | ast.Raise)):
+            return self.generic_visit(node)
+        sources = [
+            f"try: {ast.unparse(call)}\nexcept Exception: pass"
+            for call in _calls(node, self._names)
+        ]
+        return ast.parse("\n".join(sources) or "pass").body
+
+
+def _calls(node: ast.AST, names: set[str]) -> list[ast.Call]:
+    """The outermost calls of those names, in order."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names:
+        return [node]
+    return [call for child in ast.iter_child_nodes(node) for call in _calls(child, names)]
+
+
+def _asserts(node: ast.AST) -> bool:
+    """A call such as `np.testing.assert_allclose(...)`."""
+    return isinstance(node, ast.Call) and "assert" in ast.unparse(node.func)
+
+
+def _stub(question: str, entry: str | None) -> str:
+    """The question, if it is the beginning of the program."""
+    for source in (question, f"{question}\n    pass"):
+        if (tree := parse(source)) and any(getattr(n, "name", "") == entry for n in tree.body):
+            return source
+    return ""
+
+
+def _texts(fields: dict[str, Any], key: str) -> list[str]:
+    value = _structured(fields.get(key) or [])
+    require(
+        isinstance(value, list) and all(isinstance(item, str) for item in value),
+        f"{key} must be a list of texts.",
+    )
+    return value
+
+
+def _structured(value: Any) -> Any:
+    """A CSV cell holds a list or a mapping as JSON, or as Python writes it."""
+    for read in (json.loads, ast.literal_eval) if isinstance(value, str) else ():
+        with suppress(ValueError, SyntaxError, RecursionError):
+            return read(value)
+    return value

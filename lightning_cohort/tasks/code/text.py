@@ -1,0 +1,60 @@
+"""Find the program in a reply."""
+
+import ast
+import re
+import textwrap
+
+from lightning_cohort.tasks.code.suites import Interface, parse
+from lightning_cohort.tasks.withholding import mask, worth_reading
+
+_FENCE = re.compile(
+    r"```[ \t]*(?P<language>[\w+#-]*)[ \t]*\n(?P<code>.*?)(?:(?P<closed>```)|\Z)", re.DOTALL
+)
+_READS_INPUT = r"\binput\s*\(|\bstdin\b|\bopen\(0"
+_BARE_CODE = re.compile(
+    r"(?:\A\n*[ \t]{2}|^(?:def |class |import |from \w+ import )).*(?:\n(?:[ \t].*)?$)*",
+    re.MULTILINE,
+)
+
+
+def opened_fence(prefill: str) -> str:
+    """The end of a prefill from a code fence that it leaves open: the start of the program."""
+    return "```" + prefill.rpartition("```")[2] if prefill.count("```") % 2 else ""
+
+
+def fenced_program(text: str, interface: Interface, finished: bool) -> str | None:
+    """The last Python block that does the job, so that an example after it is passed over."""
+    blocks = [
+        block
+        for block in _FENCE.finditer(text)
+        if block["language"].lower() in ("", "py", "python", "python3") and block["code"].strip()
+    ]
+    pattern = _definition(interface) if interface.names else _READS_INPUT
+    blocks = [block for block in blocks if re.search(pattern, block["code"])] or blocks
+    return blocks[-1]["code"] if blocks and (finished or blocks[-1]["closed"]) else None
+
+
+def bare_program(text: str, interface: Interface) -> str | None:
+    """The whole reply, if it is Python and more than a word or a number."""
+    tree = parse(sources(text, interface)[-1])
+    plain = tree is None or all(
+        isinstance(node, ast.Expr) and not isinstance(node.value, ast.Call) for node in tree.body
+    )
+    return None if plain else text
+
+
+def sources(program: str, interface: Interface) -> list[str]:
+    """What to run, in order. An indented body completes the question's function."""
+    indented = program.lstrip("\n").startswith((" ", "\t"))
+    if interface.stub and indented and not re.search(_definition(interface), program):
+        return [f"{interface.stub}\n{program}"]
+    return [interface.stub, textwrap.dedent(program)]
+
+
+def without_programs(text: str) -> str:
+    text = mask(text, [block.span() for block in _FENCE.finditer(text)])
+    return worth_reading(mask(text, [code.span() for code in _BARE_CODE.finditer(text)]))
+
+
+def _definition(interface: Interface) -> str:
+    return rf"\b(?:def|class)\s+(?:{'|'.join(map(re.escape, interface.names))})\b"

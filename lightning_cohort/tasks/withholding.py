@@ -1,0 +1,63 @@
+"""Take the final answer out of a reply, and leave its working."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from lightning_cohort.tasks.replies import boxes, statements
+
+WITHHELD = "[withheld]"
+
+Spans = Iterable[tuple[int, int]]
+_TAG = re.compile(r"<answer>.*?(?:</answer>|\Z)", re.DOTALL)
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\n)")
+
+
+def withhold(
+    text: str,
+    answer: str | None,
+    mentions: Callable[[str], Spans] = lambda sentence: (),
+    states_answer: Callable[[str], bool] = lambda statement: True,
+) -> str:
+    """Mask every marked answer, and the answer's mentions in the closing sentences.
+
+    Those reach back to the last sentence that has other numbers alone, or for an answer in words,
+    to the last that lacks it. Masking a 2 all through the working would spoil it, and the gaps
+    would give the 2 away.
+
+    Args:
+        mentions: Finds the answer's other spellings in a sentence.
+        states_answer: Tells an answer from working, in what follows a mark such as "Answer:".
+    """
+    marked = [(start, end) for start, end, _ in boxes(text)]
+    marked += [match.span() for match in _TAG.finditer(text)]
+    marked += [(start, end) for start, end in statements(text) if states_answer(text[start:end])]
+    sentences = _SENTENCE_END.split(mask(text, marked))
+    if answer is not None:
+        literal = re.compile(rf"(?<![\w.]){re.escape(answer)}(?!\w|[.,]\d)")
+        working = r"\d"
+        working_after = working if re.search(working, answer) else r"\w"
+        for index in reversed(range(len(sentences))):
+            sentence = sentences[index]
+            spans = [*(match.span() for match in literal.finditer(sentence)), *mentions(sentence)]
+            sentences[index] = mask(sentence, spans)
+            is_numbering = re.fullmatch(r"\W*(?:Step )?\d+[.):]\W*", sentence) and index
+            if WITHHELD in sentences[index]:
+                working = working_after
+            elif re.search(working, sentence) and not is_numbering:
+                break
+    return worth_reading("".join(sentences))
+
+
+def worth_reading(summary: str) -> str:
+    """Empty, if nothing but gaps is left."""
+    return summary.strip() if re.search(r"\w", summary.replace(WITHHELD, "")) else ""
+
+
+def mask(text: str, spans: Spans) -> str:
+    """Spans that overlap become one gap."""
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += [text[done:start], WITHHELD]
+        done = max(done, end)
+    return "".join(parts) + text[done:]

@@ -1,0 +1,31 @@
+# The Agon paper's setting, as others report it: two adapters on Qwen3-0.6B, on DeepMath at
+# difficulty 8. For one 24 GB card with vLLM. The step count and the token limit are ours.
+# Sized by estimate: it has not run on a GPU.
+trainer:
+  max_steps: 375  # One pass
+  val_check_interval: 75
+model:
+  policies:
+    a: {model: Qwen/Qwen3-0.6B, lora: {rank: 16}}
+    b: {model: Qwen/Qwen3-0.6B, lora: {rank: 16}}
+  method:
+    class_path: Agon
+    init_args: {group_size: 8}
+  rollout: {temperature: 0.6, top_p: 0.95, max_new_tokens: 12288, kv_cache_gb: 16.0}
+  optimizer: {lr: 5.0e-5, warmup_ratio: 0.1, schedule: linear}
+  validation: {samples: 1}
+  micro_batch_tokens: 16384
+  gradient_checkpointing: true
+data:
+  train:
+    path: zwhe99/DeepMath-103K
+    split: train
+    filter: {difficulty: 8, final_answer: {not: ['yes', 'no', 'true', 'false']}}
+    skip: 300
+    limit: 3000
+  val:
+    path: zwhe99/DeepMath-103K
+    split: train
+    filter: ${data.train.filter}
+    limit: 300
+  batch_size: 8

@@ -101,7 +101,7 @@ def test_overrides_reach_into_policies_and_sources(recipe, tmp_path):
 def test_validate_scores_the_start_or_a_checkpoint_as_fit_did(recipe, tmp_path):
     main(["fit", *recipe, "--model.method=RENT"])
     for step, more in ((0, []), (2, ["--ckpt_path=last"])):
-        main(["validate", *recipe, *more])
+        main(["validate", *recipe, "--model.method=RENT", *more])
         [ours] = tmp_path.glob(f"run/validations/*/transcripts/val-00000{step}.jsonl")
         assert ours.read_text() == (tmp_path / "run/transcripts" / ours.name).read_text()
 

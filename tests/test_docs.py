@@ -82,3 +82,13 @@ def test_recipes_run_with_tiny_models_in_place_of_their_own(roomy, tmp_path, nam
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(small))
     cli.main(["fit", "--config", name, "--config", str(tmp_path / "small.yaml")])
     assert {path.name for path in tmp_path.glob("best/*")} == set(policies)
+
+
+@pytest.mark.parametrize(
+    "row", re.findall(r"\| `(--model.*)` \|", (ROOT / "docs/agon.md").read_text())
+)
+def test_agons_controls_run_as_written(roomy, tmp_path, row):
+    small = [f"--model.policies.{name}.model={roomy}" for name in "ab"]
+    small += ["--trainer.max_steps=1", f"--trainer.default_root_dir={tmp_path}", "--data.val=null"]
+    cli.main(["fit", "--config=agon-cpu", "--model.rollout.max_new_tokens=2", *small, *row.split()])
+    assert len((tmp_path / "transcripts/train-000001.jsonl").read_bytes().splitlines()) == 4 * 16

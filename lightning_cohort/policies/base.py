@@ -23,6 +23,8 @@ from lightning_cohort.policies.source import ModelSource
 
 # Their fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
 _MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
+# On import it may warn of a missing kernel, for the inference path that `_load` turns off.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
 class Base(torch.nn.Module):
@@ -188,6 +190,10 @@ def _load(
             f"'{source.name}' lacks {len(missing)} weights, such as {missing[0]}, which would "
             "be left random. Use a complete language model."
         )
+    for module in model.modules():
+        # On such CPUs bitsandbytes repacks an eval-mode layer for inference, with no backward.
+        if getattr(module, "support_avx512bf16_for_cpu", False):
+            module.support_avx512bf16_for_cpu = False
     return model
 
 

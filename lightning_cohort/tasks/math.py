@@ -19,7 +19,7 @@ from lightning_cohort.tasks.math_text import (
 )
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.verifier import Verifier
-from lightning_cohort.tasks.withholding import withhold
+from lightning_cohort.tasks.withholding import WITHHELD, withhold
 
 
 @dataclass(kw_only=True)
@@ -83,6 +83,6 @@ class MathTask(Task):
         )
 
     def _if_readable(self, answer: str | None) -> str | None:
-        if not answer or is_prose(answer):
+        if not answer or is_prose(answer) or WITHHELD in answer:
             return None
         return answer if plain_number(answer) is not None or self._verifier.parses(answer) else None

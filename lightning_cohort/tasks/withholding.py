@@ -9,6 +9,7 @@ WITHHELD = "[withheld]"
 
 Spans = Iterable[tuple[int, int]]
 _TAG = re.compile(r"<answer>.*?(?:</answer>|\Z)", re.DOTALL)
+_NUMBERING = re.compile(r"\A\W*(?:Step \d+\b|\d+[.):](?!\d))")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\n)")
 
 
@@ -40,10 +41,9 @@ def withhold(
             sentence = sentences[index]
             spans = [*(match.span() for match in literal.finditer(sentence)), *mentions(sentence)]
             sentences[index] = mask(sentence, spans)
-            is_numbering = re.fullmatch(r"\W*(?:Step )?\d+[.):]\W*", sentence) and index
             if WITHHELD in sentences[index]:
                 working = working_after
-            elif re.search(working, sentence) and not is_numbering:
+            elif re.search(working, _NUMBERING.sub("", sentence)):
                 break
     return worth_reading("".join(sentences))
 

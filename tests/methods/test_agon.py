@@ -120,6 +120,7 @@ def test_leakage_counts_summaries_that_still_end_in_the_answer():
         ({"text": "Add them. \\boxed{4321} Let me check that", "truncated": True}, "Add them."),
         ({"text": "9 + 8 = 17.\nSo she has $4,321.00 left.\n#### 4321"}, "9 + 8 = 17."),
         ({"text": "9 + 8 = 17. Then 4000 + 321 = 4321. She has 4321."}, "4000 + 321 ="),
+        ({"text": "9 + 8 = 17.\nSum = 4321\nStep 4: Finish\nThe answer is 4321"}, "Step 4"),
         ({"text": "\\boxed{4321}"}, "no working"),
     ],
 )
@@ -149,6 +150,7 @@ def test_withholding_from_real_solutions_leaves_the_working_and_not_the_answer(p
         ({"text": "\\boxed{42}"}, 2.5),
         ({"text": "42}", "prefill": "\\boxed{"}, 2.5),
         ({"text": "\\boxed{42}", "prefill": "<think>"}, 0),
+        ({"text": "\\boxed{[withheld]}"}, 0),
         ({"text": "hm</think>\\boxed{42}"}, 2),
         ({"text": "<think>a</think><think>b</think>\\boxed{42}"}, 2),
         ({"text": "\\boxed{42} and", "truncated": True}, 2),

@@ -18,7 +18,7 @@ from lightning.pytorch.cli import LightningCLI
 
 from lightning_cohort import methods, recipe, tasks
 from lightning_cohort.console import is_speaker
-from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.evaluation.held_out import ValidationSettings
 from lightning_cohort.module import CohortModule
@@ -40,7 +40,7 @@ _SECTIONS = {
 }
 _BUILT_IN = {
     "model.method": [getattr(methods, name) for name in methods.__all__ if name != "Method"],
-    "model.task": [tasks.MathTask, tasks.ChoiceTask, tasks.CodeTask],
+    "model.task": [getattr(tasks, name) for name in tasks.__all__ if name[1:].endswith("Task")],
 }
 
 
@@ -217,7 +217,7 @@ def _explain(message: str) -> str:
 
 def _known_keys() -> set[str]:
     classes = [CohortTrainer, CohortModule, CohortDataModule, PolicySettings, LoraSettings]
-    classes.append(VllmSettings)
+    classes += [VllmSettings, BenchmarkSettings]
     classes += [*_SECTIONS.values(), *_BUILT_IN["model.method"], *_BUILT_IN["model.task"]]
     keys = {name for cls in classes for name in inspect.signature(cls).parameters}
     return keys | {*recipe.TOP_KEYS, "class_path", "init_args"}

@@ -10,9 +10,15 @@ import torch
 from lightning import Callback, LightningModule
 
 from lightning_cohort import identity, ranks
+from lightning_cohort.data.datamodule import BenchmarkSettings
 from lightning_cohort.errors import on_out_of_memory, require, suggest
 from lightning_cohort.evaluation.health import HealthWarnings
-from lightning_cohort.evaluation.held_out import HeldOutScores, ValidationSettings
+from lightning_cohort.evaluation.held_out import (
+    HeldOutScores,
+    HeldOutSet,
+    ValidationSettings,
+    all_metrics,
+)
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.hardware import DTYPES, Sharded
 from lightning_cohort.hashing import run_seed
@@ -25,8 +31,9 @@ from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.preflight import check_run
-from lightning_cohort.records import Batch, Episode, Teams
+from lightning_cohort.records import Batch, Episode, Teams, Turn
 from lightning_cohort.rollout.callback import RolloutCallback
+from lightning_cohort.rollout.imitation import Imitation
 from lightning_cohort.settings import build
 from lightning_cohort.stepper import Stepper
 from lightning_cohort.tasks import MathTask, Task
@@ -57,7 +64,7 @@ class CohortModule(LightningModule):
         """
         Args:
             policies: The policies by name.
-            method: CoRL, Agon, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
+            method: CoRL, Agon, CoSIR, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
             task: MathTask (the default), ChoiceTask, CodeTask, or a Task of your own.
             rollout: How replies are sampled.
             loss: The GRPO loss.
@@ -88,6 +95,7 @@ class CohortModule(LightningModule):
             "share_prompts": share_prompts,
         }
         method.bind(list(policies), self.task)
+        self.task = getattr(method, "task", self.task)
         self.cohort = Cohort(
             {k: build(PolicySettings, v, f"model.policies.{k}") for k, v in policies.items()},
             method.initial_noise,
@@ -100,7 +108,7 @@ class CohortModule(LightningModule):
         return alone | {k: v for k, v in self.method.teams().items() if k not in alone}
 
     def configure_callbacks(self) -> list[Callback]:
-        return [self.rollout, self.method, HealthWarnings()]
+        return [Imitation(), self.rollout, self.method, HealthWarnings()]
 
     def setup(self, stage: str) -> None:
         if not isinstance(self.trainer, CohortTrainer):  # That one checks before it takes a folder.
@@ -126,14 +134,14 @@ class CohortModule(LightningModule):
         # Ranks score alike, unless a grader meets its time limit on some only.
         batch.episodes = ranks.on_first(lambda: batch.episodes)
         with on_out_of_memory("updating", "Lower lora.rank, or use the optimizer adamw_8bit."):
-            batch.metrics |= self._train_on(batch.episodes)
+            batch.metrics |= self._train_on(batch.episodes, batch.imitated)
         batch.metrics |= rollout_metrics(batch.episodes, self.task)
         batch.metrics["time/step"] = time.perf_counter() - batch.started
         self._log(batch.metrics)
         if self.global_step >= self.trainer.max_steps:
             self.trainer.should_stop = True  # Lightning then validates, on or off the interval.
 
-    def _train_on(self, episodes: list[Episode]) -> dict[str, float]:
+    def _train_on(self, episodes: list[Episode], imitated: list[Turn]) -> dict[str, float]:
         advantages = token_advantages(episodes, self._loss.scale_advantages)
         updates = {
             name: PolicyUpdate(
@@ -144,6 +152,7 @@ class CohortModule(LightningModule):
                 sampling=self.rollout.sampling,
                 max_length=self.rollout.max_new_tokens,
                 budget=self.micro_batch_tokens,
+                imitated=[turn for turn in imitated if turn.policy == name],
             )
             for name, policy in self.cohort.policies.items()
         }
@@ -179,15 +188,25 @@ class CohortModule(LightningModule):
             "32-true. If the gap is only rounding, raise model.rollout.max_sampler_gap.",
         )
 
+    def held_out_sets(self, data: Any) -> dict[str, HeldOutSet]:
+        sets, greedy = {}, self.validation.temperature == 0
+        for name, problems in data.held_out.items():
+            own = data.benchmarks.get(name) or BenchmarkSettings(source=None)
+            samples = self.validation.samples if greedy else own.samples or self.validation.samples
+            sets[name] = HeldOutSet(
+                problems, own.task or self.task, samples, own.max_new_tokens, name
+            )
+        return sets
+
     def on_validation_epoch_start(self) -> None:
-        self.held_out = HeldOutScores(self.task)
+        self.scores = {k: HeldOutScores(held) for k, held in self.held_out_sets(self._data).items()}
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         for episode in batch.episodes:
-            self.held_out.update(episode)
+            self.scores[batch.benchmark].update(episode)
 
     def on_validation_epoch_end(self) -> None:
-        self._log(self.held_out.compute())
+        self._log(all_metrics(self.scores.values()))
 
     def _log(self, metrics: dict[str, float]) -> None:
         """Log at every step, and number training and validation alike by the steps completed."""

@@ -10,11 +10,13 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning_cohort.console import warn
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.errors import CohortError, require
+from lightning_cohort.evaluation.held_out import HeldOutSet
 from lightning_cohort.hardware import DTYPES, Replicated, Sharded
 from lightning_cohort.policies.cohort import blaming
 from lightning_cohort.records import Problem
 from lightning_cohort.rollout.generator import require_room
 from lightning_cohort.tasks import MathTask
+from lightning_cohort.tasks.teams.base import TeamTask
 
 if TYPE_CHECKING:
     from lightning_cohort.module import CohortModule
@@ -30,12 +32,15 @@ def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -
         require(data.train_problems, "data.train is missing. Name the problems to train on.")
         require(module.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
         _check_schedule(trainer, data)
-        labeled = _check_problems(module, data.train_problems, "data.train")
-        held_out = {problem.question for problem in data.val_problems}
-        if seen := len(held_out & {problem.question for problem in data.train_problems}):
-            warn(
-                f"{seen} questions of data.val are in data.train too, which flatters their scores."
-            )
+        require(
+            module.method._plays_games or not isinstance(module.task, TeamTask),
+            f"{type(module.method).__name__} cannot train on {type(module.task).__name__}, in "
+            "which several agents play. Score it under data.benchmarks.",
+        )
+        labeled = _check_problems(
+            module, HeldOutSet(data.train_problems, module.task, 1), "data.train"
+        )
+        data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
         if module.method.labels == "required":
             name = type(module.method).__name__
             require(
@@ -48,14 +53,38 @@ def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -
             if missing := sum(module.task.label(problem) is None for problem in unanswered):
                 warn(f"{missing} problems of data.train have no label, and {name} skips them.")
     else:
-        require(data.val_problems, "data.val is missing. Name the problems to validate on.")
-    _check_problems(module, data.val_problems, "data.val")
+        require(data.held_out, "data.val is missing. Name the problems to validate on.")
+    for name, held in module.held_out_sets(data).items():
+        key = f"data.benchmarks.{name}" if name else "data.val"
+        _check_problems(module, held, key)
+        if not isinstance(held.task, TeamTask) and (seen := _overlap(held.problems, data)):
+            warn(f"{seen} questions of {key} are in data.train too, which flatters their scores.")
+
+
+def _overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:
+    """How many were trained on, whatever their letter case and spacing."""
+
+    def essence(problem: Problem) -> tuple[str, str]:
+        options = problem.fields.get("choices") or problem.fields.get("options")
+        return "".join(problem.question.lower().split()), str(options)
+
+    try:
+        trained = data.train_problems
+    except CohortError as error:
+        warn(f"Overlap with data.train is not checked: {error}")
+        return 0
+    return len({*map(essence, problems)}.intersection(map(essence, trained)))
 
 
 def check_questions(module: "CohortModule", problems: Sequence[Problem], trainer: Any) -> None:
     _check_hardware(module, trainer)
     module.rollout.check(module)
-    _check_problems(module, problems, "--questions")
+    require(
+        not isinstance(module.task, TeamTask),
+        f"predict answers single questions, and {type(module.task).__name__} is played by a team. "
+        "Use `validate` to play it, or `export` to use a policy elsewhere.",
+    )
+    _check_problems(module, HeldOutSet(problems, module.task, 1), "--questions")
 
 
 def _check_hardware(module: "CohortModule", trainer: Any) -> None:
@@ -104,9 +133,11 @@ def _check_schedule(trainer: Any, data: CohortDataModule) -> None:
     )
 
 
-def _check_problems(module: "CohortModule", problems: Sequence[Problem], key: str) -> bool:
+def _check_problems(module: "CohortModule", held: HeldOutSet, key: str) -> bool:
     """Check the prompts and the labels, and return whether any label can be read."""
-    task, reply = module.task, module.rollout.max_new_tokens
+    problems, task = held.problems, held.task
+    reply = held.max_new_tokens or module.rollout.max_new_tokens
+    prefix = "" if isinstance(task, TeamTask) else None
 
     def attempt(hook: Any, problem: Problem) -> Any:
         try:
@@ -121,7 +152,7 @@ def _check_problems(module: "CohortModule", problems: Sequence[Problem], key: st
         context = policy.source.context_length
         with blaming(name):
             for message, problem in zip(messages, problems, strict=True):
-                prompt = policy.chat.render(message, problem)
+                prompt = policy.chat.render(message, problem, prefix)
                 # A token has at least one byte, so most prompts need no tokenizing.
                 if context and len(prompt.text.encode()) + reply >= context:
                     require_room(policy, len(policy.chat.encode_prompt(prompt)), reply, problem)

@@ -18,7 +18,7 @@ _LITERAL = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\}|o
 # A mapping with one of these names a data set, so a layer that names another starts afresh.
 _NAMING_KEYS = ("path", "generator")
 _FREE_FORM = re.compile(
-    r"--(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val))(?:\.[\w-]+)*"
+    r"--(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
 )
 _SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit"}
 _TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
@@ -48,7 +48,7 @@ def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
     for name in names:
         for recipe in _with_parents(_find(name, Path()), ()):
             base = _merge(base, recipe)
-    return _without_null_policies(base)
+    return _without_nulls(base)
 
 
 def override(recipe: dict[str, Any], args: list[str]) -> tuple[dict[str, Any], list[str]]:
@@ -69,13 +69,14 @@ def override(recipe: dict[str, Any], args: list[str]) -> tuple[dict[str, Any], l
         for part in reversed(path):
             value = {part: value}
         recipe = _merge(recipe, value)
-    return _without_null_policies(recipe), others
+    return _without_nulls(recipe), others
 
 
-def _without_null_policies(recipe: dict[str, Any]) -> dict[str, Any]:
-    model = recipe.get("model")
-    if isinstance(model, dict) and isinstance(policies := model.get("policies"), dict):
-        model["policies"] = {key: value for key, value in policies.items() if value is not None}
+def _without_nulls(recipe: dict[str, Any]) -> dict[str, Any]:
+    for section, key in (("model", "policies"), ("data", "benchmarks")):
+        parent = recipe.get(section)
+        if isinstance(parent, dict) and isinstance(named := parent.get(key), dict):
+            parent[key] = {name: value for name, value in named.items() if value is not None}
     return recipe
 
 

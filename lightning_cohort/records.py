@@ -1,5 +1,6 @@
 """The plain data that methods, engines and the loss exchange."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -29,6 +30,8 @@ class Request:
         demonstration: A scripted reply. It is tokenized for the policy, not sampled.
         quote: A part of the last message that may lose its middle, if the prompt would otherwise
             leave the reply too little of the model's context.
+        expects_answer: False is for a message, in which the task looks for no answer.
+        offsets: Fill in `Turn.offsets`, to reward parts of the text.
     """
 
     policy: str
@@ -42,6 +45,8 @@ class Request:
     max_new_tokens: int | None = None
     demonstration: str | None = None
     quote: str = ""
+    expects_answer: bool = True
+    offsets: bool = False
 
 
 @dataclass
@@ -68,6 +73,7 @@ class Turn:
         prompt: The whole text that the policy was given.
         prefill: The end of the prompt that opens the reply: a thinking tag, the answer prefix.
         token_ids: The sampled ids, with the end token if there was one.
+        offsets: Where in `text` each token ends, if the request asked for that.
         logprobs: The sampler's, after the temperature and the top-p cut.
         truncated: Whether the token limit ended the reply.
         shortened: How many characters of the request's `quote` were left out of the prompt.
@@ -89,11 +95,13 @@ class Turn:
     prefill: str = ""
     prompt_ids: tuple[int, ...] = ()
     token_ids: tuple[int, ...] = ()
+    offsets: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     truncated: bool = False
     shortened: int = 0
     parent: "Turn | None" = None
     demonstration: bool = False
+    expects_answer: bool = True
     answer: str | None = None
     grader_failed: bool = False
     reward: float | None = None
@@ -101,6 +109,15 @@ class Turn:
     trainable: bool = True
     stats: dict[str, list[float]] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
+
+    def span(self, start: int, end: int, reward: float, baseline: str | None = None) -> Span:
+        """A reward for the sampled tokens that wrote any of `text[start:end]`."""
+        if len(self.offsets) != len(self.token_ids):
+            raise ValueError("Turn.span needs a request with offsets=True.")
+        first = bisect_right(self.offsets, start)
+        if first and self.offsets[first - 1] == start:  # Tokens of part of a character end nowhere.
+            first = bisect_left(self.offsets, start) + (start > 0)
+        return Span(first, bisect_left(self.offsets, end) + 1, reward, baseline=baseline)
 
 
 @dataclass
@@ -110,6 +127,7 @@ class Episode:
     Attributes:
         notes: Anything else for the transcript.
         finals: On held-out problems, the turns that are each team's answers, by the team's name.
+        scores: How a team game went.
     """
 
     problem: Problem
@@ -117,6 +135,7 @@ class Episode:
     _: KW_ONLY
     notes: dict[str, Any] = field(default_factory=dict)
     finals: dict[str, list[Turn]] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
 
     def by(self, policy: str) -> list[Turn]:
         return [turn for turn in self.turns if turn.policy == policy]
@@ -136,6 +155,8 @@ class Batch:
     episodes: list[Episode] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
     started: float = 0.0
+    imitated: list[Turn] = field(default_factory=list)
+    benchmark: str = ""
 
 
 Generate = Callable[[Sequence[Request]], list[list[Turn]]]

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_cohort import identity, ranks
 from lightning_cohort.console import say, warn
+from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.evaluation.predictions import pick_team, predictions
@@ -22,7 +23,7 @@ from lightning_cohort.preflight import check_questions, check_run
 from lightning_cohort.quiet import quiet
 from lightning_cohort.reporting.json_lines import json_lines
 from lightning_cohort.reporting.metrics_file import MetricsFile
-from lightning_cohort.reporting.summary import StepLines, print_outcome, score_table
+from lightning_cohort.reporting.summary import StepLines, print_outcome, print_validation
 from lightning_cohort.reporting.transcripts import Transcripts
 from lightning_cohort.run.checkpoints import (
     OWES_VALIDATION,
@@ -167,30 +168,45 @@ class CohortTrainer(Trainer):
         if metrics is not None:
             print_outcome(model, folder, metrics.rows)
 
-    def validate(self, model: Any, datamodule: Any, ckpt_path: str | None = None) -> Any:  # type: ignore[override]
-        """Score each policy on the held-out problems.
+    def validate(  # type: ignore[override]
+        self, model: Any, datamodule: Any, ckpt_path: str | None = None, compare: bool = False
+    ) -> Any:
+        """Score each policy and team on data.val and data.benchmarks.
 
         Args:
             ckpt_path: A checkpoint, or `last` for the run folder's. Without one, the policies
                 are scored as the recipe starts them.
+            compare: Score both the start and the checkpoint, and give the paired difference.
         """
-        check_run(model, datamodule, self, training=False)
-        start = self._find_checkpoint(ckpt_path)
-        step, _ = self._read_start(start, model, datamodule, training=False)
+        require(
+            ckpt_path or not compare, "--compare needs a --ckpt_path to compare with the start."
+        )
+        require(
+            not (compare and model.completed_steps),
+            "compare needs a new module, whose policies are still as the recipe starts them.",
+        )
         with quiet(), ExitStack() as stack:
+            stack.enter_context(with_benchmarks(datamodule))
+            check_run(model, datamodule, self, training=False)
+            start = self._find_checkpoint(ckpt_path)
+            step, _ = self._read_start(start, model, datamodule, training=False)
             self._join_ranks(model)
             self._load(model, stack)
             parent = (self._root or Path("runs")) / "validations"
             folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent)))
             stack.enter_context(self._reporting(folder, 0, []))
             self.callbacks.append(StopOnSignal())
-            results = super().validate(
-                model, datamodule=datamodule, ckpt_path=start, verbose=False, weights_only=True
-            )
-        if self.is_global_zero:
-            scores = {f"step {step}" if start else "no checkpoint": model.held_out.compute()}
-            print(score_table(scores, list(model.teams), model.validation.samples))
-            say(f"Scores and transcripts: {folder.root}")
+            starts: dict[str, Path | None] = {"start": None} if compare else {}
+            starts[f"step {step}" if start else "no checkpoint"] = start
+            scores = {}
+            for label, path in starts.items():
+                results = super().validate(
+                    model, datamodule=datamodule, ckpt_path=path, verbose=False, weights_only=True
+                )
+                scores[label] = model.scores
+            if self.is_global_zero:
+                print_validation(model, scores)
+        say(f"Scores and transcripts: {folder.root}")
         return results
 
     def predict(  # type: ignore[override]
@@ -299,6 +315,8 @@ class CohortTrainer(Trainer):
         try:
             yield metrics
         finally:
+            if metrics is not None:
+                board.finalize("finished")
             self.loggers, self.callbacks = loggers, callbacks
 
 

@@ -41,6 +41,7 @@ class PolicyUpdate:
         sampling: Sampling,
         max_length: int,
         budget: int,
+        imitated: Sequence[Turn] = (),
     ) -> None:
         self.policy = policy
         self._settings = settings
@@ -55,6 +56,11 @@ class PolicyUpdate:
             if settings.kl_coef or any(advantages[turn]):
                 example = _Example(turn, advantages[turn], weight)
                 self._examples.setdefault(Sample.of(turn), []).append(example)
+        self._imitated = set(imitated)
+        for turn in imitated if settings.imitation_coef else ():  # With a normalizer of their own
+            weight = 1 / sum(len(turn.token_ids) for turn in imitated)
+            example = _Example(turn, [settings.imitation_coef] * len(turn.token_ids), weight)
+            self._examples.setdefault(Sample.of(turn), []).append(example)
         self.metrics: dict[str, float] = {}
         if self._sampled and not policy.settings.frozen:
             self.metrics["signal"] = sum(any(advantages[t]) for t in counted) / len(turns)
@@ -148,6 +154,7 @@ class PolicyUpdate:
                     "weights": torch.full_like(old, weight),
                 }
                 if self._reference:
-                    row["reference"] = self._reference[sample]["logprobs"]
+                    start = self._reference[sample]["logprobs"]
+                    row["reference"] = old if turn in self._imitated else start
                 rows.append(row)
         return {key: torch.cat([row[key] for row in rows]) for key in rows[0]}

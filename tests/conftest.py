@@ -39,6 +39,11 @@ def llama(tiny_model):
 
 
 @pytest.fixture(scope="session")
+def roomy(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=8192)
+
+
+@pytest.fixture(scope="session")
 def adapter(llama, tmp_path_factory):
     return tiny.save_adapter(tmp_path_factory.mktemp("adapter"), llama)
 

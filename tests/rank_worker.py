@@ -10,7 +10,7 @@ from lightning import Callback
 from torch.distributed.tensor import DTensor
 
 from lightning_cohort import CohortError, ranks
-from lightning_cohort.methods import RENT
+from lightning_cohort.methods import RENT, CoSIR
 from tests import tiny
 
 
@@ -78,6 +78,9 @@ def run_all(root, strategy):
     run("sampled", mixed, **sampled)
     agon = {"method": tiny.short_agon(), "steps": 2, "data": {"train": tiny.problems(2)}}
     run("agon", mixed, **(sampled | agon))
+    seats = {name: {"model": str(root / "roomy")} for name in "ab"}
+    games = {"train": tiny.GAMES, "imitation": tiny.problems(3)}
+    run("cosir", seats, method=CoSIR(2), steps=1, data=games)
     run("one_problem", mixed, method=RENT(3), steps=1, data={"batch_size": 1})
     try:
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)

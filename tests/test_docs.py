@@ -45,11 +45,6 @@ def test_the_python_page_runs(llama, tmp_path, monkeypatch):
     assert run.metric("train/a/reward") == [0, 0]
 
 
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
-    return tiny.save_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=8192)
-
-
 @pytest.mark.parametrize("name", [*recipe.bundled_recipes(), "README.md"])
 def test_recipes_run_with_tiny_models_in_place_of_their_own(roomy, tmp_path, name):
     if name == "README.md":

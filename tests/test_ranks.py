@@ -19,6 +19,7 @@ def one(tmp_path_factory):
     root = tmp_path_factory.mktemp("ranks")
     tiny.save_adapter(root / "adapter", tiny.save_model(root / "llama"))
     tiny.save_model(root / "gpt2", "gpt2")
+    tiny.save_model(root / "roomy", max_position_embeddings=2048)
     policies, options = rank_worker.run_all(root, "auto")
     return SimpleNamespace(
         root=root, runs=torch.load(root / "auto0.pt"), policies=policies, options=options
@@ -80,7 +81,7 @@ def test_a_signal_for_one_policy_leaves_the_other_untouched(two):
     assert set(optimizer["state"]) == set(optimizer["param_groups"][0]["params"])
 
 
-@pytest.mark.parametrize("name", ["sampled", "one_problem", "agon"])
+@pytest.mark.parametrize("name", ["sampled", "one_problem", "agon", "cosir"])
 def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
     first, second = (runs[name] for runs in two.runs)
     assert first["samples"] == second["samples"] == one.runs[name]["samples"]

@@ -168,9 +168,17 @@ def gradients(policy):
     return torch.cat([p.grad.flatten() for p in policy.parameters.values() if p.grad is not None])
 
 
+def plain_gradients(model):
+    return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
+
+
 def assert_near(ours, theirs, tolerance=1e-4):
     assert theirs.norm() > 0
     assert (ours - theirs).norm() <= tolerance * theirs.norm()
+
+
+GAMES = {"generator": "rating_table", "split": "train", "size": 2, "turns": 2}
+GAMES |= {"options": 2, "attributes": 2, "agents": 2}
 
 
 def problems(count=6, labeled=True):
@@ -307,7 +315,12 @@ def scripted_generate(task, reply):
                 turn = Turn(request.policy, role=request.role, group=request.group, **given)
                 turn.token_ids = tuple(map(ord, turn.text))
                 turn.demonstration = request.demonstration is not None
-                task.read(turn, request.problem)
+                turn.offsets = (*range(1, len(turn.text) + 1), len(turn.text))
+                turn.token_ids += () if turn.truncated or not request.offsets else (END,)
+                turn.offsets = turn.offsets[: len(turn.token_ids)]
+                turn.expects_answer = request.expects_answer
+                if request.expects_answer:
+                    task.read(turn, request.problem)
                 groups[-1].append(turn)
         return groups
 

@@ -1,6 +1,9 @@
 """The training and held-out problems of a run."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +15,34 @@ from lightning_cohort.data.sources import read_source
 from lightning_cohort.errors import require
 from lightning_cohort.hashing import fingerprint, run_seed
 from lightning_cohort.records import Batch, Problem
+from lightning_cohort.settings import build
+from lightning_cohort.tasks import Task
 
 _VAL_BATCH_SIZE = 64  # The rollout's KV-cache budget, not this, bounds memory.
+
+
+@dataclass(kw_only=True)
+class BenchmarkSettings:
+    """A further held-out set, which `validate` scores and `fit` does not.
+
+    Args:
+        source: Its problems, in any form that data.val takes.
+        task: Null is model.task.
+        samples: Replies to each problem, or playings of a team's. Null is model.validation's.
+        max_new_tokens: Null is the rollout's.
+    """
+
+    source: Any
+    task: Task | None = None
+    samples: int | None = None
+    max_new_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        require(self.task is None or isinstance(self.task, Task), "task must be like MathTask().")
+        for key in ("samples", "max_new_tokens"):
+            require(
+                getattr(self, key) is None or getattr(self, key) >= 1, f"{key} must be 1 or more."
+            )
 
 
 class CohortDataModule(LightningDataModule):
@@ -24,6 +53,8 @@ class CohortDataModule(LightningDataModule):
         train: Any = None,
         val: Any = None,
         *,
+        benchmarks: dict[str, BenchmarkSettings] | None = None,
+        imitation: Any = None,
         batch_size: int = 8,
         shuffle: bool = True,
     ) -> None:
@@ -32,6 +63,8 @@ class CohortDataModule(LightningDataModule):
             train: A file, a folder, a hub id, or a mapping with path, split, config, columns,
                 filter and limit. From Python, also a list of problems.
             val: Held-out problems, in the same forms.
+            benchmarks: More held-out sets by name, each with its own task, for `validate`.
+            imitation: General prompts, on which the policies are held to their first replies.
             batch_size: Problems per step.
             shuffle: Take the training problems in a new random order on each pass.
         """
@@ -39,7 +72,17 @@ class CohortDataModule(LightningDataModule):
         require(batch_size >= 1, "data.batch_size must be at least 1.")
         self.batch_size = batch_size
         self._shuffle = shuffle
-        self._sources = {"train": train, "val": val}
+        self._sources = {"train": train, "val": val, "imitation": imitation}
+        self.benchmarks = {
+            name: build(BenchmarkSettings, settings, f"data.benchmarks.{name}")
+            for name, settings in (benchmarks or {}).items()
+        }
+        for name in self.benchmarks:
+            require(
+                re.fullmatch(r"\w[\w-]*", str(name)),
+                f"data.benchmarks.{name}: a name may hold only letters, digits, _ and -.",
+            )
+        self.scores_benchmarks = False
         self._start = {"step": 0, "position": 0}
 
     @cached_property
@@ -51,10 +94,28 @@ class CohortDataModule(LightningDataModule):
         return self._read("val")
 
     @cached_property
+    def imitation_problems(self) -> Sequence[Problem]:
+        return self._read("imitation")
+
+    @cached_property
+    def benchmark_problems(self) -> dict[str, Sequence[Problem]]:
+        return {
+            name: read_source(settings.source, f"data.benchmarks.{name}.source")
+            for name, settings in self.benchmarks.items()
+        }
+
+    @property
+    def held_out(self) -> dict[str, Sequence[Problem]]:
+        """The sets that a validation scores now. data.val is under ""."""
+        sets = {"": self.val_problems} if self.val_problems else {}
+        return sets | (self.benchmark_problems if self.scores_benchmarks else {})
+
+    @cached_property
     def identity(self) -> dict[str, Any]:
         return {
             "data.train": _fingerprint(self.train_problems),
             "data.val": _fingerprint(self.val_problems),
+            "data.imitation": _fingerprint(self.imitation_problems),
             "data.shuffle": self._shuffle,
         }
 
@@ -68,10 +129,12 @@ class CohortDataModule(LightningDataModule):
         return TrainLoader(stream, self.trainer.max_steps)
 
     def val_dataloader(self) -> Any:
-        if not self.val_problems:
-            return []
-        problems: Any = self.val_problems
-        return DataLoader(problems, batch_size=_VAL_BATCH_SIZE, collate_fn=Batch)
+        parts: Any = [
+            (name, problems[start : start + _VAL_BATCH_SIZE])
+            for name, problems in self.held_out.items()
+            for start in range(0, len(problems), _VAL_BATCH_SIZE)
+        ]
+        return parts and DataLoader(parts, batch_size=None, collate_fn=_held_out_batch)
 
     def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
         return batch
@@ -92,6 +155,20 @@ class CohortDataModule(LightningDataModule):
     def _read(self, key: str) -> Sequence[Problem]:
         source = self._sources[key]
         return [] if source is None else read_source(source, f"data.{key}")
+
+
+@contextmanager
+def with_benchmarks(data: Any) -> Iterator[None]:
+    require(isinstance(data, CohortDataModule), "Pass a CohortDataModule as `datamodule`.")
+    data.scores_benchmarks = True
+    try:
+        yield
+    finally:
+        data.scores_benchmarks = False
+
+
+def _held_out_batch(part: Any) -> Batch:
+    return Batch(list(part[1]), benchmark=part[0])
 
 
 def _fingerprint(problems: Sequence[Problem]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,27 @@ from lightning_cohort.errors import CohortError, require, suggest
 from lightning_cohort.records import Problem
 from lightning_cohort.settings import build
 from lightning_cohort.tasks.arithmetic import arithmetic
+from lightning_cohort.tasks.rating.game import rating_table
+from lightning_cohort.tasks.teams.shards import shards
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Problem]
 
-_GENERATORS = {"arithmetic": arithmetic}
+_GENERATORS: dict[str, Callable[..., list[Problem]]] = {
+    "arithmetic": arithmetic,
+    "rating_table": rating_table,
+    "shards": shards,
+}
 _QUESTIONS = ("question", "problem", "prompt", "query", "instruction", "input")
 _ANSWERS = (
     *("answer", "final_answer", "ground_truth", "expected_answer", "correct_answer", "answerkey"),
     *("gold", "label", "target", "solution"),
 )
 # Names too vague to be taken for the question, but beside the column that marks a known layout.
-_LAYOUTS = {"text": ("test_list",), "description": ("public_tests", "private_tests")}
+_LAYOUTS = {
+    "text": ("test_list",),
+    "description": ("public_tests", "private_tests", "hidden_information"),
+    "parsed_inputs": ("multiple_choice_scores",),
+}
 _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
 
 

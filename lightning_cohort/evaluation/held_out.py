@@ -1,19 +1,17 @@
 """Held-out scores, with confidence intervals."""
 
-import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import torch
-from torch import Tensor
-from torchmetrics import Metric
+from statistics import fmean
 
 from lightning_cohort.errors import require
-from lightning_cohort.records import Episode, Turn
+from lightning_cohort.evaluation.intervals import Estimate, Proportion, mean_interval, sum_interval
+from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.tasks import Task
+from lightning_cohort.tasks.teams.base import TeamTask
 
-_Z = 1.959964  # 95%
-SCORES = ("accuracy", "pass_at_k", "maj_at_k", "answered")
+Estimates = dict[tuple[str, str], Estimate]
+"""By team and score."""
 
 
 @dataclass(kw_only=True)
@@ -35,66 +33,107 @@ class ValidationSettings:
             self.samples = 1  # Greedy replies are all the same.
 
 
-class Estimate(NamedTuple):
-    mean: float
-    low: float
-    high: float
+@dataclass(frozen=True)
+class HeldOutSet:
+    """data.val, which has no name, or one of data.benchmarks."""
 
+    problems: Sequence[Problem]
+    task: Task
+    samples: int
+    max_new_tokens: int | None = None
+    name: str = ""
 
-class Proportion(Metric):
-    """The mean of per-problem shares, with a 95% Wilson interval.
-
-    Samples of one problem are not independent, so the interval uses the effective number of
-    samples: from one per problem, if its samples always agree, up to all of them.
-    """
-
-    full_state_update = False
-    sums: Tensor
-
-    def __init__(self) -> None:
-        super().__init__(sync_on_compute=False)  # Every rank already sees every episode.
-        self.add_state("sums", torch.zeros(4), dist_reduce_fx="sum")
-
-    def update(self, hits: int, samples: int) -> None:
-        share = hits / samples
-        self.sums += self.sums.new_tensor([1, samples, share, share**2])
-
-    def compute(self) -> Estimate:
-        problems, samples, total, squares = self.sums.tolist()
-        mean = total / problems
-        variance = squares / problems - mean**2
-        n = problems
-        if variance > 1e-6:
-            n = min(max(problems * mean * (1 - mean) / variance, problems), samples)
-        centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-        half = _Z * math.sqrt(mean * (1 - mean) / n + (_Z / (2 * n)) ** 2) / (1 + _Z**2 / n)
-        return Estimate(mean, max(centre - half, 0.0), min(centre + half, 1.0))
+    @property
+    def prefix(self) -> str:
+        return f"bench/{self.name}" if self.name else "val"
 
 
 class HeldOutScores:
-    """One validation's scores. A reply on which the grader failed counts as wrong."""
+    """One validation's scores on one set. A reply on which the grader failed counts as wrong."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._scores: dict[str, dict[str, Proportion]] = {}
+    def __init__(self, held: HeldOutSet) -> None:
+        self.held = held
+        self._values: dict[tuple[str, str], dict[object, list[float]]] = {}
+        self._seen = 0
+        self._estimates: Estimates = {}
 
     def update(self, episode: Episode) -> None:
-        for name, turns in episode.finals.items():
-            scores = self._scores.setdefault(name, {key: Proportion() for key in SCORES})
-            scores["answered"].update(sum(turn.answer is not None for turn in turns), len(turns))
-            if episode.problem.answer is None:
+        self._estimates, self._seen = {}, self._seen + 1
+        place = episode.problem.id if episode.scores else self._seen  # A game may be played again.
+        for team, turns in episode.finals.items():
+            played = {key: [value] for key, value in episode.scores.items()}
+            for key, values in (played or self._graded(turns, episode.problem)).items():
+                by_problem = self._values.setdefault((team, key), {})
+                by_problem.setdefault(place, []).extend(values)
+
+    def estimates(self) -> Estimates:
+        task = self.held.task
+        for (team, key), by_problem in self._values.items():
+            if (team, key) in self._estimates:
                 continue
-            right = sum(bool(self._task.check(turn, episode.problem)) for turn in turns)
-            vote = Turn(name, answer=self._task.tally([turn.answer for turn in turns]).answer)
-            scores["accuracy"].update(right, len(turns))
-            scores["pass_at_k"].update(int(right > 0), 1)
-            scores["maj_at_k"].update(int(bool(self._task.check(vote, episode.problem))), 1)
+            if isinstance(task, TeamTask) and not task.is_share(key):
+                self._estimates[team, key] = mean_interval([*map(fmean, by_problem.values())])
+            else:
+                share = Proportion()
+                for values in by_problem.values():
+                    share.update(sum(values), len(values))
+                self._estimates[team, key] = share.compute()
+        return self._estimates
+
+    def gains_over(self, earlier: "HeldOutScores") -> Estimates:
+        """Paired by problem, which takes the problems' own difficulty out of the interval."""
+        gains = {}
+        for key, now in self._values.items():
+            then = earlier._values.get(key, {})
+            if differences := [fmean(now[p]) - fmean(then[p]) for p in now if p in then]:
+                gains[key] = mean_interval(differences)
+        return gains
 
     def compute(self) -> dict[str, float]:
-        metrics: dict[str, float] = {}
-        for name, scores in self._scores.items():
-            for key, score in scores.items():
-                if score.update_called:
-                    keys = (f"val/{name}/{key}{end}" for end in ("", "_low", "_high"))
-                    metrics |= zip(keys, score.compute(), strict=True)
-        return metrics
+        return flat(self.held.prefix, self.estimates())
+
+    def _graded(self, turns: list[Turn], problem: Problem) -> dict[str, list[float]]:
+        task = self.held.task
+        scores = {"answered": [float(turn.answer is not None) for turn in turns]}
+        if problem.answer is not None:
+            right = [float(bool(task.check(turn, problem))) for turn in turns]
+            vote = Turn("", answer=task.tally([turn.answer for turn in turns]).answer)
+            majority = float(bool(task.check(vote, problem)))
+            scores |= {"accuracy": right, "pass_at_k": [max(right)], "maj_at_k": [majority]}
+        return scores
+
+
+def all_metrics(scores: Collection[HeldOutScores]) -> dict[str, float]:
+    sums = transfer_sums((scored.held, scored.estimates()) for scored in scores)
+    return {k: v for scored in scores for k, v in scored.compute().items()} | flat("transfer", sums)
+
+
+def transfer_sums(scores: Iterable[tuple[HeldOutSet, Estimates]]) -> Estimates:
+    """Each team's accuracies in percent, added over the transfer tasks that were run.
+
+    Several sets of one task, as BenchForm's files are, count once, by their mean.
+    """
+    found: dict[str, dict[type, list[Estimate]]] = {}
+    for held, estimates in scores:
+        task = held.task
+        for (team, key), estimate in estimates.items():
+            if key == "accuracy" and isinstance(task, TeamTask) and task.is_transfer:
+                found.setdefault(team, {}).setdefault(type(task), []).append(estimate)
+    return {
+        (team, "sum"): sum_interval(
+            [
+                Estimate(*(100 * value / len(parts) for value in part))
+                for parts in by_task.values()
+                for part in parts
+            ]
+        )
+        for team, by_task in found.items()
+    }
+
+
+def flat(prefix: str, estimates: Estimates) -> dict[str, float]:
+    return {
+        f"{prefix}/{team}/{key}{end}": value
+        for (team, key), estimate in estimates.items()
+        for end, value in zip(("", "_low", "_high"), estimate, strict=True)
+    }

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_cohort.console import say
 from lightning_cohort.errors import require, suggest
+from lightning_cohort.evaluation.held_out import HeldOutSet
 from lightning_cohort.records import Episode, Problem
 from lightning_cohort.tasks import Task
 
@@ -32,11 +33,11 @@ def predictions(
     module: "CohortModule", problems: Sequence[Problem], team: str, samples: int | None
 ) -> Iterator[dict[str, Any]]:
     members = module.teams[team]
-    samples = samples or module.method.default_samples(members)
+    held = HeldOutSet(problems, module.task, samples or module.method.default_samples(members))
     for first in range(0, len(problems), _AT_ONCE):
         part = problems[first : first + _AT_ONCE]
         label = f"questions {first + 1} to {first + len(part)} of {len(problems)}"
-        for episode in module.rollout.answer(module, part, {team: members}, samples, label):
+        for episode in module.rollout.answer(module, part, held, {team: members}, label):
             yield _row(episode, team, module.task)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 
-from lightning_cohort.records import Episode
+from lightning_cohort.records import Episode, Turn
 from lightning_cohort.tasks import Task
 
 
@@ -15,7 +15,7 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
         for group in episode.groups():
             name = group[0].policy
             turns = [turn for turn in group if not turn.demonstration]
-            if rewards := [float(turn.reward) for turn in turns if turn.reward is not None]:
+            if rewards := [_earned(t) for t in turns if t.reward is not None or t.spans]:
                 values[f"{name}/reward"] += rewards
                 values[f"{name}/reward_std"].append(pstdev(rewards))
             if pools := task.pool([turn.answer for turn in turns]):
@@ -23,7 +23,8 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
             for turn in turns:
                 if (correct := task.check(turn, episode.problem)) is not None:
                     values[f"{name}/accuracy"].append(correct)
-                values[f"{name}/answered"].append(turn.answer is not None)
+                if turn.expects_answer:
+                    values[f"{name}/answered"].append(turn.answer is not None)
                 values[f"{name}/grader_failed"].append(turn.grader_failed)
                 values[f"{name}/length"].append(len(turn.token_ids))
                 values[f"{name}/truncated"].append(turn.truncated)
@@ -31,3 +32,7 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
                 values[f"{name}/entropy"] += [-logprob for logprob in turn.logprobs]
     means = {key: fmean(found) for key, found in values.items() if found}
     return {f"train/{key}": value for key, value in (means | task.metrics(episodes)).items()}
+
+
+def _earned(turn: Turn) -> float:
+    return float(sum(s.reward for s in turn.spans) if turn.reward is None else turn.reward)

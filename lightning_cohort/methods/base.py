@@ -24,6 +24,8 @@ class Method(Callback, ABC):
     token_stats: ClassVar[tuple[str, ...]] = ()
     """Per-token statistics to have in `Turn.stats` by `score`: "entropy", "self_certainty"."""
 
+    _plays_games: ClassVar[bool] = False
+
     policies: list[str]
     task: Task
     group_size: int = 8

@@ -26,6 +26,7 @@ class LossSettings:
             the sequences, or over the sequences as if each had `rollout.max_new_tokens` tokens.
         importance_cap: Cap on the per-token weight that corrects for a sampler that is not
             exactly the trainer. Null turns the correction off.
+        imitation_coef: Weight of the cross-entropy on the replies to data.imitation.
     """
 
     scale_advantages: bool = True
@@ -35,12 +36,14 @@ class LossSettings:
     kl_coef: float = 0.0
     normalization: Literal["token", "sequence", "constant"] = "token"
     importance_cap: float | None = 2.0
+    imitation_coef: float = 0.1
 
     def __post_init__(self) -> None:
         require(0 <= self.clip_low <= 1, "clip_low must be from 0 to 1.")
         require(self.clip_high >= 0, "clip_high must not be negative.")
         require(self.dual_clip is None or self.dual_clip > 1, "dual_clip must be above 1, or null.")
         require(self.kl_coef >= 0, "kl_coef must not be negative.")
+        require(self.imitation_coef >= 0, "imitation_coef must not be negative.")
         require(
             self.importance_cap is None or self.importance_cap >= 1,
             "importance_cap must be at least 1, or null.",

@@ -64,6 +64,17 @@ class Chat:
         spoken = [i for i in ids if i not in self._unspoken and i not in self.end_ids]
         return self._tokenizer.decode(spoken, clean_up_tokenization_spaces=False)
 
+    def offsets(self, ids: Sequence[int]) -> list[int]:
+        """The length of the text after each token, without tokenizing it again."""
+        ends, length, context, done = [], 0, 0, 0
+        for index in range(1, len(ids) + 1):
+            # Decoded behind its predecessor, since a token may lose its space at the start.
+            before, after = self.decode(ids[context:done]), self.decode(ids[context:index])
+            if len(after) > len(before) and not after.endswith("\N{REPLACEMENT CHARACTER}"):
+                length, context, done = length + len(after) - len(before), done, index
+            ends.append(length)
+        return ends
+
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 

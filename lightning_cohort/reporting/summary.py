@@ -6,8 +6,9 @@ from typing import Any
 from lightning import Callback
 
 from lightning_cohort.console import say
-from lightning_cohort.evaluation.held_out import SCORES
+from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics, flat, transfer_sums
 from lightning_cohort.records import Batch
+from lightning_cohort.reporting.tables import score_table, transfer_table
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.keeper import best_score
 
@@ -24,11 +25,8 @@ class StepLines(Callback):
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn == "fit":
             head = f"validation at step {trainer.global_step}"
-            say(
-                _line(
-                    head, "val", pl_module, pl_module.held_out.compute(), ("accuracy", "answered")
-                )
-            )
+            keys = ("accuracy", "answered", "disclosure", "surprisal")
+            say(_line(head, "val", pl_module, pl_module.scores[""].compute(), keys))
 
 
 def _line(
@@ -47,8 +45,9 @@ def print_outcome(module: Any, folder: RunFolder, rows: Mapping[int, Mapping[str
     """The first and last held-out scores, and where the adapters are."""
     names = list(module.teams)
     steps = [n for n, row in sorted(rows.items()) if f"val/{names[0]}/answered" in row]
-    if shown := {f"step {n}": rows[n] for n in steps[:1] + steps[-1:]}:
-        print(score_table(shown, names, module.validation.samples))
+    shown = {f"step {n}": rows[n] for n in steps[:1] + steps[-1:]}
+    if shown and module.trainer.datamodule.val_problems:
+        print(score_table(module.held_out_sets(module.trainer.datamodule)[""], shown, names))
     print(f"Final adapters: {folder.adapters}")
     for name in names:
         if best := best_score(folder, name):
@@ -60,22 +59,21 @@ def print_outcome(module: Any, folder: RunFolder, rows: Mapping[int, Mapping[str
         print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
 
 
-def score_table(
-    validations: Mapping[str, Mapping[str, float]], policies: Sequence[str], samples: int
-) -> str:
-    """A row for each policy and each named validation."""
-    rows = [["policy", "", "pass@1", f"pass@{samples}", f"maj@{samples}", "answered"]]
-    for name in policies:
-        for label, metrics in validations.items():
-            rows.append([name, label, *(_cell(metrics, f"val/{name}/{key}") for key in SCORES)])
-    if samples == 1:
-        rows = [row[:3] + row[5:] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join(["Held-out scores, with 95% intervals", *lines])
-
-
-def _cell(metrics: Mapping[str, float], key: str) -> str:
-    if key not in metrics:
-        return "unknown"
-    return f"{metrics[key]:.3f} [{metrics[key + '_low']:.2f}, {metrics[key + '_high']:.2f}]"
+def print_validation(module: Any, scores: Mapping[str, Mapping[str, HeldOutScores]]) -> None:
+    """A table for each set. Of two validations, the paired gain is shown and logged too."""
+    shown = {label: all_metrics(sets.values()) for label, sets in scores.items()}
+    *earlier, last = scores.values()
+    if earlier:
+        gains = {name: scored.gains_over(earlier[0][name]) for name, scored in last.items()}
+        shown["gain"] = flat("transfer", transfer_sums((last[k].held, gains[k]) for k in last))
+        for name, scored in last.items():
+            shown["gain"] |= flat(scored.held.prefix, gains[name])
+        for logger in module.loggers:
+            metrics = {f"gain/{key}": value for key, value in shown["gain"].items()}
+            logger.log_metrics(metrics, step=module.completed_steps)
+    sets, teams = [scored.held for scored in last.values()], list(module.teams)
+    tables = [
+        *(score_table(held, shown, teams) for held in sets),
+        transfer_table(sets, shown, teams),
+    ]
+    print("\n\n".join(filter(None, tables)))

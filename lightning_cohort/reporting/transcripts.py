@@ -21,7 +21,7 @@ _TURN_FIELDS = (
 class Transcripts(Callback):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._held_out: list[Episode] = []
+        self._held_out: dict[str, list[Episode]] = {}
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
@@ -31,11 +31,15 @@ class Transcripts(Callback):
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, *args: Any, **kwargs: Any
     ) -> None:
-        self._held_out += batch.episodes
+        self._held_out.setdefault(batch.benchmark, []).extend(batch.episodes)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        self._write("val", pl_module.completed_steps, self._held_out, pl_module.task)
-        self._held_out = []
+        for name, episodes in self._held_out.items():
+            held = pl_module.scores[name].held
+            self._write(
+                held.prefix.replace("/", "-"), pl_module.completed_steps, episodes, held.task
+            )
+        self._held_out = {}
 
     def _write(self, stage: str, step: int, episodes: Sequence[Episode], task: Task) -> None:
         path = self._folder / f"{stage}-{step:06d}.jsonl"
@@ -48,7 +52,7 @@ class Transcripts(Callback):
                     "problem": problem.id,
                     "question": problem.question,
                     "label": problem.answer,
-                    "episode_notes": episode.notes,
+                    "episode_notes": episode.notes | episode.scores,
                 }
                 places = {turn: place for place, turn in enumerate(episode.turns)}
                 for turn in episode.turns:

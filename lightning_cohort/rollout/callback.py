@@ -1,5 +1,6 @@
 """The callback that samples each step's episodes."""
 
+import copy
 import time
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from lightning import Callback
 
 from lightning_cohort import ranks
 from lightning_cohort.errors import on_out_of_memory, require
+from lightning_cohort.evaluation.held_out import HeldOutSet
 from lightning_cohort.hashing import run_seed
 from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
@@ -23,6 +25,7 @@ from lightning_cohort.rollout.selection import check_engine, start_engine
 from lightning_cohort.rollout.vllm_settings import VllmSettings
 from lightning_cohort.settings import build
 from lightning_cohort.tasks import Task
+from lightning_cohort.tasks.teams.base import TeamTask
 
 if TYPE_CHECKING:
     from lightning_cohort.module import CohortModule
@@ -118,7 +121,7 @@ class RolloutCallback(Callback):
         if method.labels == "hidden":
             problems = [pl_module.task.hide(problem) for problem in problems]
         method.step = step
-        generate = self._generator(pl_module, self.sampling, step, f"step {step + 1}")
+        generate = self.generator(pl_module, step, f"step {step + 1}")
         batch.episodes = method.rollout(problems, generate)
         ranks.on_each(generate.engine.rest)
         _prepare(pl_module.task, batch.episodes, batch.problems)
@@ -129,39 +132,39 @@ class RolloutCallback(Callback):
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        batch.episodes = self.answer(
-            pl_module,
-            batch.problems,
-            pl_module.teams,
-            pl_module.validation.samples,
-            f"validation batch {batch_idx + 1}",
-        )
+        held = pl_module.scores[batch.benchmark].held
+        label = f"{held.name or 'validation'}, batch {batch_idx + 1}"
+        batch.episodes = self.answer(pl_module, batch.problems, held, pl_module.teams, label)
 
     def answer(
         self,
         module: "CohortModule",
         problems: Sequence[Problem],
+        held: HeldOutSet,
         teams: Teams,
-        samples: int,
         label: str,
     ) -> list[Episode]:
         """Held-out episodes. The method sees no label, whatever it may see in training."""
-        task, sampling = module.task, self.sampling
-        if module.validation.temperature is not None:
-            sampling = replace(sampling, temperature=module.validation.temperature)
         # Every validation draws the same random numbers, so that a change is the policy's.
-        generate = self._generator(module, sampling, "val", label)
+        generate = self.generator(module, "val", label)
+        generate.task = task = held.task
+        generate.max_new_tokens = held.max_new_tokens or self.max_new_tokens
+        if module.validation.temperature is not None:
+            generate.sampling = replace(self.sampling, temperature=module.validation.temperature)
         problems = _with_read_labels(task, problems)
-        hidden = [task.hide(problem) for problem in problems]
-        episodes = module.method.answer(hidden, generate, teams, samples)
+        if isinstance(task, TeamTask):
+            return task.play_all(problems, generate, teams, held.samples, held.problems)
+        method = module.method
+        if task is not module.task:
+            method = copy.copy(method)
+            method.task = task
+        episodes = method.answer([task.hide(p) for p in problems], generate, teams, held.samples)
         for episode, problem in zip(episodes, problems, strict=True):
             episode.problem = problem
         _prepare(task, episodes, problems)
         return episodes
 
-    def _generator(
-        self, module: "CohortModule", sampling: Sampling, stream: object, label: str
-    ) -> Generator:
+    def generator(self, module: "CohortModule", stream: object, label: str) -> Generator:
         engine = self._started(module)
         if self._synced_at != module.completed_steps:
             engine.sync()
@@ -170,7 +173,7 @@ class RolloutCallback(Callback):
             module.cohort.policies,
             module.task,
             engine,
-            sampling,
+            self.sampling,
             self.max_new_tokens,
             (run_seed(), stream),
             f"{label}, sampling",

@@ -21,7 +21,7 @@ from lightning_cohort.tasks import Task
 
 class _Work(NamedTuple):
     number: int
-    problem: Problem
+    request: Request
     turns: list[Turn]
     jobs: list[Job]
 
@@ -44,7 +44,7 @@ class Generator:
         work = [
             _Work(
                 number,
-                request.problem,
+                request,
                 turns,
                 [self._job(turn, request) for turn in turns if not turn.demonstration],
             )
@@ -73,18 +73,22 @@ class Generator:
         ):
             completions = iter(self.engine.sample(jobs, self.sampling, advance))
         for item in work:
+            chat = self.policies[item.request.policy].chat
             for turn in item.turns:
                 if not turn.demonstration:
-                    completion = next(completions)
-                    turn.token_ids, turn.logprobs = (
-                        tuple(completion.ids),
-                        tuple(completion.logprobs),
-                    )
-                    turn.truncated = completion.truncated
-                    turn.text = self.policies[turn.policy].chat.decode(completion.ids)
+                    reply = next(completions)
+                    turn.token_ids, turn.logprobs = tuple(reply.ids), tuple(reply.logprobs)
+                    turn.text, turn.truncated = chat.decode(reply.ids), reply.truncated
                     for stop in self.sampling.stop:
                         turn.text = "".join(turn.text.partition(stop)[:2])  # It may close a mark.
-                self.task.read(turn, item.problem)
+                if item.request.offsets:
+                    size = len(turn.text)
+                    turn.offsets = (
+                        *(min(n, size) for n in chat.offsets(turn.token_ids)[:-1]),
+                        size,
+                    )
+                if turn.expects_answer:
+                    self.task.read(turn, item.request.problem)
         return work
 
     def _open_turns(self, request: Request) -> list[Turn]:
@@ -108,6 +112,7 @@ class Generator:
                 token_ids=() if script is None else policy.chat.encode_reply(script),
                 shortened=shortened,
                 demonstration=script is not None,
+                expects_answer=request.expects_answer,
             )
             for _ in range(request.n)
         ]

@@ -20,7 +20,7 @@ class AdapterKeeper(Callback):
         self._labeled = labeled
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        scores = pl_module.held_out.compute()
+        scores = pl_module.scores[""].compute()
         for policy in pl_module.cohort.trainable:
             if (accuracy := scores.get(f"val/{policy.name}/accuracy")) is None:
                 continue

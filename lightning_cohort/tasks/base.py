@@ -90,7 +90,7 @@ class Task(ABC):
 
     def check(self, turn: Turn, problem: Problem) -> bool | None:
         """Whether a turn that has been read is right. None with no label or a failed grader."""
-        if problem.answer is None or turn.grader_failed:
+        if problem.answer is None or turn.grader_failed or not turn.expects_answer:
             return None
         try:
             return turn.answer is not None and self.matches(turn.answer, problem.answer)

@@ -5,7 +5,8 @@ import pytest
 
 from lightning_cohort import Episode, Problem, Turn
 from lightning_cohort.evaluation.health import HealthWarnings
-from lightning_cohort.evaluation.held_out import HeldOutScores, Proportion
+from lightning_cohort.evaluation.held_out import HeldOutScores, HeldOutSet
+from lightning_cohort.evaluation.intervals import Proportion
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
@@ -26,7 +27,7 @@ def estimate(hits, samples):
 
 
 def test_held_out_scores():
-    scores = HeldOutScores(TASK)
+    scores = HeldOutScores(HeldOutSet([], TASK, 4))
     scores.update(episode("1", "1", "1.0", "2", None))
     scores.update(episode("1", "1", "2", "2", "3"))
     scores.update(episode("1", "1", "1", "2", "2"))

@@ -23,6 +23,7 @@ from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
 from lightning_cohort import CohortError, Problem
+from lightning_cohort.methods import CoSIR
 from lightning_cohort.reporting.metrics_file import read_metrics
 from tests import tiny
 
@@ -33,7 +34,9 @@ DATA = {"train": [Problem(f"{n} " + "and so on, " * 8) for n in range(2)]}
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    first = tiny.save_model(tmp_path_factory.mktemp("first"), **tiny.WIDE)
+    first = tiny.save_model(
+        tmp_path_factory.mktemp("first"), max_position_embeddings=1024, **tiny.WIDE
+    )
     GenerationConfig(do_sample=True, top_k=1, repetition_penalty=3.0).save_pretrained(first)
     return first, tiny.save_model(
         tmp_path_factory.mktemp("second"), "qwen3", head_dim=32, **tiny.WIDE
@@ -189,6 +192,12 @@ def test_agon(models, server, tmp_path):
     data = {"train": tiny.problems(2), "batch_size": 4}
     fit(tmp_path, twins, {"servers": {"a": server}}, data=data, **options)
     assert_tracked(tmp_path, "ab", steps=2)
+
+
+def test_cosir(models, server, tmp_path):
+    options = {"method": CoSIR(2), "data": {"train": tiny.GAMES}, "steps": 1}
+    fit(tmp_path, {"a": {"model": models[0]}}, {"servers": {"a": server}}, **options)
+    assert_tracked(tmp_path, "a", steps=1)
 
 
 def test_replies_end_at_every_end_token_and_stop_text(models, server, tmp_path):

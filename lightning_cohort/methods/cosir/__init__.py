@@ -1,0 +1,6 @@
+"""CoSIR: its method, its rewards and its scripted expert."""
+
+from lightning_cohort.methods.cosir.method import CoSIR
+from lightning_cohort.tasks.rating.posterior import posterior
+
+__all__ = ["CoSIR", "posterior"]

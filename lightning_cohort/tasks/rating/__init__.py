@@ -1,0 +1,1 @@
+"""The rating-table game, in which CoSIR trains."""

@@ -1,0 +1,50 @@
+"""What can be understood in a message or a private answer. Places are character offsets."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from lightning_cohort.tasks.rating.game import Cell, Game
+
+
+class Statement(NamedTuple):
+    cell: Cell
+    value: int
+    start: int = 0
+    end: int = 0
+
+
+class Ask(NamedTuple):
+    """`agent` is None where no one is named."""
+
+    cell: Cell
+    agent: int | None
+    start: int = 0
+    end: int = 0
+
+
+class Stated(NamedTuple):
+    """A total, or the number of the option that was chosen."""
+
+    value: int
+    start: int
+    end: int
+
+
+@dataclass
+class Message:
+    statements: list[Statement] = field(default_factory=list)
+    asks: list[Ask] = field(default_factory=list)
+
+
+@dataclass
+class Answer:
+    choice: Stated | None = None
+    totals: dict[int, Stated] = field(default_factory=dict)
+
+
+class Parser(Protocol):
+    """It may read a game's names, and not its table. Rules fill it, and a model could."""
+
+    def message(self, text: str, game: Game) -> Message: ...
+
+    def answer(self, text: str, game: Game) -> Answer: ...

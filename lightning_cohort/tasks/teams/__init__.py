@@ -1,0 +1,1 @@
+"""Tasks that several agents do together."""

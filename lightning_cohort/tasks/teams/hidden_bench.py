@@ -1,0 +1,121 @@
+"""HiddenBench (arXiv 2505.11556): the facts that all share point to a wrong option."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lightning_cohort.errors import require
+from lightning_cohort.records import Episode, Generate, Problem
+from lightning_cohort.tasks.replies import enclosed, stated
+from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.meeting import (
+    Meeting,
+    accuracy,
+    agent_name,
+    answered,
+    bullets,
+    discuss,
+    poll,
+)
+
+_SPEAK = "It is your turn. Speak to the group, in a sentence or two."
+_VOTE = "Vote now, in private. Put the name of one option in \\boxed{}."
+
+
+@dataclass(kw_only=True)
+class HiddenBenchTask(TeamTask):
+    """One agent for each hidden fact. They vote, discuss, and vote again.
+
+    Args:
+        rounds: How often each agent speaks.
+    """
+
+    rounds: int = 3
+
+    def __post_init__(self) -> None:
+        require(self.rounds >= 1, "rounds must be at least 1.")
+
+    def prompt(self, problem: Problem) -> str:
+        return self._meeting(Seating(problem, ()), everything=True).briefings[0]
+
+    def label(self, problem: Problem) -> str | None:
+        require(
+            problem.answer in self._column(problem, "possible_answers"),
+            "its correct_answer is not among its possible_answers.",
+        )
+        return problem.answer
+
+    def extract(self, text: str, problem: Problem) -> str | None:
+        return self._named(text, problem, finished=True)
+
+    def extract_unfinished(self, text: str, problem: Problem) -> str | None:
+        return self._named(text, problem, finished=False)
+
+    def play(
+        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
+    ) -> list[Episode]:
+        meetings = [self._meeting(seating, everything=False) for seating in seatings]
+        controls = [self._meeting(seating, everything=True) for seating in seatings]
+        first = poll(meetings, generate, _VOTE, "answer before")
+        discuss(meetings, generate, self.rounds, _SPEAK)
+        last = poll(meetings, generate, _VOTE)
+        informed = poll(controls, generate, _VOTE, "answer with all facts")
+        episodes = []
+        for meeting, before, after, control in zip(meetings, first, last, informed, strict=True):
+            label = meeting.seating.problem.answer
+            meeting.turns += control
+            scores = {
+                "accuracy": accuracy(after, label),
+                "accuracy_before": accuracy(before, label),
+                "majority": float(accuracy(after, label) > 0.5),
+                "full_information": accuracy(control, label),
+                "answered": answered(after),
+            }
+            episodes.append(meeting.episode(scores))
+        return episodes
+
+    def _meeting(self, seating: Seating, everything: bool) -> Meeting:
+        problem, rng = seating.problem, seating.random()
+        shared, hidden, options = (
+            self._column(problem, name)
+            for name in ("shared_information", "hidden_information", "possible_answers")
+        )
+        hidden, options = rng.sample(hidden, len(hidden)), rng.sample(options, len(options))
+        briefings = []
+        for agent, own in enumerate(hidden):
+            facts = [*shared, *(hidden if everything else [own])]
+            briefings.append(
+                f"{problem.question}\n\nYou are {agent_name(agent)} of {len(hidden)}. You know, in "
+                f"no special order:\n{bullets(rng.sample(facts, len(facts)))}\n\n"
+                f"The options are:\n{bullets(options)}"
+            )
+        return Meeting(seating, briefings)
+
+    def _named(self, text: str, problem: Problem, finished: bool) -> str | None:
+        """The one option that the reply marks, or else the only one that it names."""
+        boxed = enclosed(text)
+        marked = list(stated(text, finished, line_marks=False)) if boxed is None else [boxed]
+        spellings = _spellings(self._column(problem, "possible_answers"))
+        pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+        for part in marked or ([text] if finished else []):
+            found = re.findall(rf"(?<!\w)(?:{pattern})(?!\w)", _plain(part))
+            if named := {spellings[spelling] for spelling in found}:
+                return named.pop() if len(named) == 1 else None
+        return None
+
+
+def _spellings(options: Sequence[str]) -> dict[str, str]:
+    """ "Site A (Open field)" is also "Site A" and "Open field", if no other option is."""
+    parts = {
+        option: {_plain(part).removeprefix("the ") for part in re.split(r"[():]", option)}
+        for option in options
+    }
+    counts = Counter(part for found in parts.values() for part in found)
+    short = {p: o for o, found in parts.items() for p in found if counts[p] == 1 and len(p) > 1}
+    return short | {_plain(option): option for option in options}
+
+
+def _plain(text: str) -> str:
+    text = re.sub(r"\\[a-z]+|[\\{}*]", " ", text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    return " ".join(text.lower().split())

@@ -1,0 +1,86 @@
+"""The discussion runner: agents with private briefings speak in turn, and answer in private."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from textwrap import indent
+from typing import Any
+
+from lightning_cohort.records import Episode, Generate, Request, Turn
+from lightning_cohort.tasks.replies import answer_text
+from lightning_cohort.tasks.teams.base import Seating
+
+
+@dataclass
+class Meeting:
+    """An agent's prompt is its own briefing and what has been said aloud, and nothing else."""
+
+    seating: Seating
+    briefings: Sequence[str]
+    said: tuple[str, ...] = ()
+    turns: list[Turn] = field(default_factory=list)
+
+    @property
+    def agents(self) -> range:
+        return range(len(self.briefings))
+
+    def request(self, agent: int, instruction: str, role: str, **options: Any) -> Request:
+        record = "\n".join(self.said)
+        parts = (self.briefings[agent], record and f"The discussion so far:\n{record}", instruction)
+        return Request(
+            self.seating.policies[agent % len(self.seating.policies)],
+            self.seating.problem,
+            prompt="\n\n".join(filter(None, parts)),
+            role=role,
+            group=f"{agent_name(agent)}, after {len(self.said)} messages",
+            quote=record,
+            answer_prefix="",
+            expects_answer=role != "message",
+            **options,
+        )
+
+    def episode(self, scores: dict[str, float]) -> Episode:
+        return Episode(self.seating.problem, self.turns, scores=scores)
+
+
+def agent_name(agent: int) -> str:
+    return f"Agent {agent + 1}"
+
+
+def aloud(agent: int, turn: Turn) -> str:
+    """A message as the others read it. Indented, no line of it can pass for another agent's."""
+    text = answer_text(turn.text, turn.prefill).strip() or "(says nothing)"
+    return f"{agent_name(agent)}: {indent(text, '  ').lstrip()}"
+
+
+def discuss(meetings: Sequence[Meeting], generate: Generate, rounds: int, instruction: str) -> None:
+    """Each agent speaks once a round. One call serves a speaking turn of all the meetings."""
+    for index in range(rounds * max(len(meeting.agents) for meeting in meetings)):
+        speakers = [(m, index % len(m.agents)) for m in meetings if index < rounds * len(m.agents)]
+        replies = generate([m.request(agent, instruction, "message") for m, agent in speakers])
+        for (meeting, agent), [turn] in zip(speakers, replies, strict=True):
+            meeting.turns.append(turn)
+            meeting.said += (aloud(agent, turn),)
+
+
+def poll(
+    meetings: Sequence[Meeting], generate: Generate, instruction: str, role: str = "answer"
+) -> list[list[Turn]]:
+    """Every agent's private answer, for each meeting."""
+    asked = [m.request(agent, instruction, role) for m in meetings for agent in m.agents]
+    replies = iter(generate(asked))
+    answers = [[next(replies)[0] for _ in meeting.agents] for meeting in meetings]
+    for meeting, turns in zip(meetings, answers, strict=True):
+        meeting.turns += turns
+    return answers
+
+
+def accuracy(turns: Sequence[Turn], label: str | None) -> float:
+    return sum(turn.answer is not None and turn.answer == label for turn in turns) / len(turns)
+
+
+def answered(turns: Sequence[Turn]) -> float:
+    return sum(turn.answer is not None for turn in turns) / len(turns)
+
+
+def bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)

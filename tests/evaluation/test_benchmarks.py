@@ -1,0 +1,87 @@
+import json
+from statistics import fmean
+
+import pytest
+import yaml
+from scipy import stats
+
+from lightning_cohort import Episode, Problem
+from lightning_cohort.cli import main
+from lightning_cohort.evaluation.held_out import HeldOutScores, HeldOutSet, all_metrics
+from lightning_cohort.evaluation.intervals import mean_interval
+from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.tasks import BenchFormTask, RatingTableTask, ShardsTask
+from tests import tiny
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 6, 30])
+def test_the_interval_of_a_mean_is_scipys(count):
+    values = [n**2 % 7 for n in range(count)]
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert mean_interval(values)[1:] == pytest.approx(expected, abs=0.02)
+
+
+def test_the_sum_counts_each_transfer_task_once():
+    def scored(name, task, accuracy):
+        scores = HeldOutScores(HeldOutSet([], task, 1, name=name))
+        for n in range(4):
+            problem = Problem("", id=str(n))
+            scores.update(Episode(problem, finals={"a": []}, scores={"accuracy": accuracy}))
+        return scores
+
+    sets = [("x", BenchFormTask(), 0.25), ("y", BenchFormTask(), 0.75), ("z", ShardsTask(), 0.25)]
+    metrics = all_metrics([scored(*s) for s in (*sets, ("games", RatingTableTask(), 1))])
+    assert metrics["transfer/a/sum_low"] < metrics["transfer/a/sum"] == 75
+
+
+def test_several_sets_and_a_paired_gain(roomy, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, count in (("train", 4), ("parity", 12)):
+        rows = [
+            {"question": f"{n}  ?" if name == "train" else f"{n}?", "answer": 1}
+            for n in range(count)
+        ]
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    benchmarks = {
+        "parity": {"source": "parity.jsonl", "samples": 3},
+        "sums": {
+            "source": {"generator": "arithmetic", "split": "test", "size": 2},
+            "task": "MathTask",
+        },
+        "shards": {
+            "source": {"generator": "shards", "size": 2},
+            "task": {"class_path": "ShardsTask", "init_args": {"rounds": 1}},
+            "max_new_tokens": 2,
+        },
+        "games": {"source": tiny.GAMES, "task": "RatingTableTask", "samples": 1},
+    }
+    recipe = {
+        "trainer": {"max_steps": 3, "default_root_dir": "run", "accelerator": "cpu"},
+        "model": {
+            "policies": {"a": {"model": roomy}},
+            "method": {"class_path": "GRPO"},
+            "task": {"class_path": "tests.tiny.FirstByte"},
+            "rollout": {"max_new_tokens": 3},
+            "optimizer": {"lr": 0.03},
+        },
+        "data": {"train": "train.jsonl", "benchmarks": benchmarks},
+    }
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    main(["fit", "-c", "recipe.yaml"])
+    assert not list(tmp_path.glob("run/transcripts/bench*"))
+    main(["validate", "-c", "run/config.yaml", "--ckpt_path=last", "--compare=true"])
+    printed = capsys.readouterr()
+    assert "4 questions of data.benchmarks.parity are in data.train" in printed.err
+    assert "summed over 1 of our 4" in printed.out
+    [folder] = tmp_path.glob("run/validations/*")
+    rows = read_metrics(folder / "metrics.csv")
+    assert {"bench/sums/a/answered", "bench/games/a/surprisal", "transfer/a/sum"} < rows[0].keys()
+
+    def by_problem(step):
+        lines = (folder / f"transcripts/bench-parity-00000{step}.jsonl").read_bytes().splitlines()
+        right = [json.loads(line)["correct"] for line in lines]
+        return [fmean(right[n : n + 3]) for n in range(0, 36, 3)]
+
+    expected = stats.ttest_rel(by_problem(3), by_problem(0)).confidence_interval()
+    gain = [rows[3][f"gain/bench/parity/a/accuracy_{end}"] for end in ("low", "high")]
+    assert gain == pytest.approx(expected, abs=1e-3)

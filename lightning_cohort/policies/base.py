@@ -17,8 +17,10 @@ from transformers.pytorch_utils import Conv1D
 
 from lightning_cohort.errors import CohortError, first_line, require, suggest
 from lightning_cohort.policies import sharding
+from lightning_cohort.policies.layers import LeanLora, use_onednn
 from lightning_cohort.policies.scorer import Scorer
 from lightning_cohort.policies.settings import LoraSettings
+from lightning_cohort.policies.shared_cache import SharedRows
 from lightning_cohort.policies.source import ModelSource
 
 # Their fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
@@ -37,6 +39,7 @@ class Base(torch.nn.Module):
         *,
         gradient_checkpointing: bool = False,
         share_prompts: bool = True,
+        to_be_sharded: bool = False,
     ) -> None:
         super().__init__()
         self.source = source
@@ -44,7 +47,11 @@ class Base(torch.nn.Module):
         self.quantization = quantization
         self.sharded = False
         model = _load(source, device, dtype, quantization).requires_grad_(False).eval()
+        if device.type == "cpu" and dtype == torch.float32 and not to_be_sharded:
+            use_onednn(model)
         self.scorer = Scorer(model, dtype, share_prompts)
+        self.shares_cache = self.scorer.shares_prompts and SharedRows.agree_with(self.scorer)
+        self._lean: list[LeanLora] = []
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
         decoder = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
@@ -123,6 +130,7 @@ class Base(torch.nn.Module):
             parameter.data = parameter.data.float()
         if trainable:
             self._trainable += self.adapter_parameters(name).values()
+        self._lean = LeanLora.of(self.peft)
         self.eval()
         self._restore_requires_grad()
         return name
@@ -145,8 +153,12 @@ class Base(torch.nn.Module):
             with self.peft.disable_adapter() if adapter is None else nullcontext():
                 if adapter is not None:
                     self.peft.set_adapter(adapter)
+                for layer in self._lean:
+                    layer.select(adapter)
                 yield
         finally:
+            for layer in self._lean:
+                layer.select(None)
             self._restore_requires_grad()
 
     def _restore_requires_grad(self) -> None:

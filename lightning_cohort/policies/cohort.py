@@ -69,6 +69,7 @@ class Cohort(torch.nn.Module):
         if self.bases:
             return
         home = device if mesh is None else torch.device("cpu")
+        options["to_be_sharded"] = mesh is not None
         bases: dict[object, Base] = {}
         advice = "Set `quantization: nf4` on the policies, or choose smaller models."
         for name, policy in self.policies.items():

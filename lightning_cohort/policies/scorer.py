@@ -5,14 +5,14 @@ against the model's ordinary forward pass at start-up, and is used only if the t
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_cohort.objective.logprobs import token_logprobs
-from lightning_cohort.objective.packing import Sample, pack
+from lightning_cohort.objective.packing import Packed, Sample, pack
 from lightning_cohort.policies.shared_attention import IMPLEMENTATION, Layout
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
@@ -27,7 +27,7 @@ class Scorer:
         self._config = model.config.get_text_config(decoder=True)
         self._output_layer = model.get_output_embeddings()
         self.is_exact = dtype == torch.float32 and not getattr(model, "is_quantized", False)
-        self._tolerance = 1e-3 if self.is_exact else 0.25
+        self.tolerance = 1e-3 if self.is_exact else 0.25
         self._packing = False
         with torch.no_grad():
             self.chunks_logits = self._head_agrees()
@@ -64,38 +64,48 @@ class Scorer:
         top_p: float = 1.0,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The log-prob and statistics of each reply token, with the samples end to end."""
-        inputs, predictors = (self._packed if self._packing else self._padded)(samples)
-        with self.autocast():
+        if self._packing:
+            inputs, packed = self.packed(samples)
+            predictors = packed.predictors
+        else:
+            (inputs, predictors), packed = self._padded(samples), Packed()
+        with self.autocast(), self.seeing(packed):
             if self.chunks_logits:
                 states, _ = self._forward_around_head(inputs)
             else:
                 states = self.model(**inputs, use_cache=False).logits
             return token_logprobs(
-                states.flatten(0, 1).index_select(0, self._tensor(predictors)),
+                states.flatten(0, 1).index_select(0, self.tensor(predictors)),
                 self._head if self.chunks_logits else torch.nn.Identity(),
-                self._tensor([token for sample in samples for token in sample.reply]),
+                self.tensor([token for sample in samples for token in sample.reply]),
                 vocabulary=self._config.vocab_size,
                 temperature=temperature,
                 statistics=statistics,
                 top_p=top_p,
             )
 
-    def _packed(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], list[int]]:
+    def packed(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], Packed]:
         packed = pack(samples)
-        ids = self._tensor([packed.ids])
+        ids = self.tensor([packed.ids])
         inputs = {
             "input_ids": ids,
             "attention_mask": torch.ones_like(ids),
-            "position_ids": self._tensor([packed.positions]),
-            "cohort_layout": Layout(packed.segments, ids.device),
+            "position_ids": self.tensor([packed.positions]),
+            "cohort_layout": Layout(packed, packed.positions, ids.device),
         }
-        return inputs, packed.predictors
+        return inputs, packed
+
+    def seeing(self, packed: Packed) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def next_position(self, prompt: tuple[int, ...]) -> int:
+        return len(prompt)
 
     def _padded(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], list[int]]:
         """Padding goes on the right, where no causal layer, recurrent ones included, sees it."""
         rows = [sample.prompt + sample.reply[:-1] for sample in samples]
         width = max(map(len, rows))
-        ids = self._tensor([row + row[-1:] * (width - len(row)) for row in rows])
+        ids = self.tensor([row + row[-1:] * (width - len(row)) for row in rows])
         predictors = [
             row * width + len(sample.prompt) - 1 + index
             for row, sample in enumerate(samples)
@@ -158,7 +168,7 @@ class Scorer:
                 shared, _ = self.score(samples, 1.0)
         except (TypeError, ValueError, AttributeError, IndexError, RuntimeError):
             return False  # The model does more with its mask than hand it to attention.
-        return bool((shared - plain).abs().mean() < self._tolerance)
+        return bool((shared - plain).abs().mean() < self.tolerance)
 
-    def _tensor(self, values: Sequence[Any]) -> Tensor:
+    def tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.model.device)

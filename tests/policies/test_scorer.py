@@ -8,6 +8,7 @@ from transformers import LlamaForCausalLM
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies import layers
 from tests import tiny
 
 RNG = random.Random(0)
@@ -44,6 +45,23 @@ def test_logprobs_and_gradients(tiny_model, tmp_path, kind, checkpointing):
     assert policy.base.scorer.shares_prompts == (kind not in tiny.PLAIN_ONLY)
     assert policy.base.scorer.chunks_logits
     assert_matches_plain_peft(policy, tmp_path)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma2", "gemma3", "gpt2", "lfm2"])
+def test_onednn(tiny_model, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(layers, "_prefers_onednn", lambda: True)
+    monkeypatch.setattr(layers, "_ONEDNN_FROM", 0)
+    policy = tiny.load_cohort({"a": {"model": tiny_model(kind)}}).policies["a"]
+    assert "forward" in vars(policy.base.scorer.model.get_output_embeddings())
+    assert_matches_plain_peft(policy, tmp_path)
+
+
+@pytest.mark.parametrize("option", ["use_dora", "use_rslora", "lora_bias"])
+def test_other_kinds_of_lora(llama, tmp_path, option):
+    adapter = tiny.save_adapter(tmp_path / "start", llama, **{option: True})
+    cohort = tiny.load_cohort({"a": {"model": llama}, "b": {"model": llama, "adapter": adapter}})
+    assert_matches_plain_peft(cohort.policies["b"], tmp_path)
 
 
 def test_sharing_can_be_turned_off(llama, tmp_path):

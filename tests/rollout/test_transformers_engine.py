@@ -5,9 +5,10 @@ import torch
 from transformers import GenerationConfig
 
 from lightning_cohort import CohortError
-from lightning_cohort.rollout import transformers_engine
+from lightning_cohort.policies import shared_cache
+from lightning_cohort.rollout.drawing import draw
 from lightning_cohort.rollout.engine import Job, Sampling
-from lightning_cohort.rollout.transformers_engine import TransformersEngine, draw, waves
+from lightning_cohort.rollout.transformers_engine import TransformersEngine, waves
 from tests import tiny
 
 PROMPTS = [tuple(range(10, 13)), tuple(range(30, 47)), tuple(range(50, 67)), (70,)]
@@ -25,10 +26,12 @@ def sample(policy, jobs=JOBS, gb=1.0, **options):
     return found
 
 
+@pytest.mark.parametrize("share", [True, False])
 @pytest.mark.parametrize("kind", tiny.CONFIGS)
-def test_logprobs_are_plain_pefts(tiny_model, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(transformers_engine, "_PREFILL_TOKENS", 20)
-    policy = policy_of(tiny_model(kind))
+def test_logprobs_are_plain_pefts(tiny_model, tmp_path, monkeypatch, kind, share):
+    monkeypatch.setattr(shared_cache, "PREFILL_TOKENS", 20)
+    policy = policy_of(tiny_model(kind), share_prompts=share)
+    assert policy.base.shares_cache == (share and kind not in tiny.PLAIN_ONLY)
     policy.save_adapter(tmp_path)
     plain = tiny.plain_peft(tiny_model(kind), tmp_path)
     for job, reply in zip(JOBS, sample(policy, temperature=1.3), strict=True):
@@ -94,6 +97,20 @@ def test_top_p_and_greedy():
     assert tokens.bincount().tolist() == [0, 500, 150, 250]
     torch.testing.assert_close(logprobs, (probs / 0.9).log()[tokens])
     assert set(draw(logits, grid, Sampling(temperature=0))[0].tolist()) == {1}
+
+
+@pytest.mark.parametrize("top_p", [1, 0.3, 0.9])
+def test_a_large_vocabulary_is_drawn_by_its_running_sum(top_p):
+    logits = torch.randn(3001, generator=torch.Generator().manual_seed(0))
+    probs = logits.double().softmax(-1)
+    ranked = probs.sort(descending=True).values
+    probs[probs < ranked[ranked.cumsum(0) - ranked < top_p].min()] = 0
+    probs /= probs.sum()
+    kept = probs.nonzero()[:, 0]
+    middles = (probs.cumsum(0) - probs / 2)[kept].tolist()
+    tokens, logprobs = draw(logits.expand(len(kept), -1), middles, Sampling(top_p=top_p))
+    assert tokens.tolist() == kept.tolist()
+    torch.testing.assert_close(logprobs, probs[kept].log().float())
 
 
 def test_a_stop_text_ends_the_reply(llama):

@@ -1,0 +1,86 @@
+"""Leaner forward passes for linear layers. PEFT still owns the adapters and their state."""
+
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
+from torch.nn.functional import linear
+
+_ONEDNN_FROM = 1 << 15  # Weights. For fewer, the call costs more than it saves.
+
+
+class LeanLora:
+    """base(x) + scale * B A x, without PEFT's checks, casts and copies on every call."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer, self._base, self._pefts = layer, layer.base_layer, layer.forward
+        self._factors: tuple[Tensor, Tensor, float] | None = None
+        layer.forward = self
+
+    def select(self, adapter: str | None) -> None:
+        """With None, or an adapter such as DoRA, PEFT's own forward pass runs."""
+        layer, self._factors = self._layer, None
+        if adapter in layer.lora_A and adapter not in layer.lora_variant:
+            down, up = layer.lora_A[adapter], layer.lora_B[adapter]
+            if up.bias is None:
+                self._factors = down.weight, up.weight, layer.scaling[adapter]
+
+    def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self._factors is None or args or kwargs:
+            return self._pefts(x, *args, **kwargs)
+        down, up, scale = self._factors
+        rows = x.reshape(-1, x.shape[-1])
+        result, low = self._base(rows), linear(rows, down)
+        # bitsandbytes may give a view, which cannot be changed in place.
+        add = torch.Tensor.addmm_ if type(self._base) is torch.nn.Linear else torch.addmm
+        result = add(result, low.to(result.dtype), up.T.to(result.dtype), alpha=scale)
+        return result.view(*x.shape[:-1], -1)
+
+    @staticmethod
+    def of(model: torch.nn.Module) -> list["LeanLora"]:
+        layers: list[Any] = [m for m in model.modules() if isinstance(m, LoraLayer)]
+        return [m.forward if isinstance(m.forward, LeanLora) else LeanLora(m) for m in layers]
+
+
+def use_onednn(model: Any) -> None:
+    """On AMD's CPUs, torch's oneDNN multiplies fp32 about twice as fast as its default, MKL."""
+    if not (torch.backends.mkldnn.enabled and _prefers_onednn()):
+        return
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear and layer.weight.numel() >= _ONEDNN_FROM:
+            layer.forward = partial(_frozen_linear, layer)  # type: ignore[method-assign]
+            if layer is not model.get_output_embeddings():  # Column order suits a few rows better.
+                columns = layer.weight.data.view(layer.weight.shape[::-1])
+                layer.weight.data = columns.copy_(layer.weight.data.clone().T).T
+
+
+@cache
+def _prefers_onednn() -> bool:
+    """By the maker and not by a timing, so that a run on one machine repeats bit for bit."""
+    about = Path("/proc/cpuinfo")
+    is_amd = about.exists() and "AuthenticAMD" in about.read_text()
+    return is_amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _frozen_linear(layer: torch.nn.Linear, x: Tensor) -> Tensor:
+    if x.requires_grad:
+        return _FrozenLinear.apply(x, layer.weight, layer.bias)
+    return _multiply(x, layer.weight, layer.bias)
+
+
+def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _multiply(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+        return _multiply(slope, ctx.weight.T, None), None, None

@@ -3,10 +3,13 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from lightning_cohort.cli import load_run
+from lightning_cohort.commands.training import ONE_DEVICE, load
+from lightning_cohort.errors import require
 from lightning_cohort.records import Problem
+from lightning_cohort.run.folder import RunFolder
 
 
 def predict(
@@ -29,7 +32,15 @@ def predict(
     flags = [
         f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in (overrides or {}).items()
     ]
-    trainer, module = load_run(run, flags)
+    folder = RunFolder(Path(run).expanduser())
+    require(
+        folder.config.is_file(),
+        f"{run} has no config.yaml. Name a run folder that the command line made. For a run "
+        "made in Python, call `predict` on a CohortTrainer with that default_root_dir.",
+    )
+    # On more than one device, Lightning would start the calling script again.
+    flags = [f"--trainer.default_root_dir={folder.root}", *ONE_DEVICE, *flags]
+    trainer, module, _ = load([f"--config={folder.config}", *flags])
     if not isinstance(questions, str | os.PathLike):
         questions = [Problem(item) if isinstance(item, str) else item for item in questions]
     return trainer.predict(module, questions, ckpt_path="last", team=team, samples=samples)

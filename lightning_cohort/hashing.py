@@ -3,11 +3,21 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable, Sequence
 
 
 def fingerprint(*parts: object) -> str:
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def fingerprint_of_each(items: Iterable[Sequence[object]]) -> str:
+    """`fingerprint([fingerprint(*item) for item in items])`, without the list."""
+    digest = hashlib.sha256(b"[[")
+    for number, item in enumerate(items):
+        digest.update(f'{", " if number else ""}"{fingerprint(*item)}"'.encode())
+    digest.update(b"]]")
+    return digest.hexdigest()[:16]
 
 
 def derive_seed(*parts: object) -> int:

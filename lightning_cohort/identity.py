@@ -43,13 +43,12 @@ def record(module: "CohortModule", data: Any, trainer: Any) -> dict[str, Any]:
         "trainable": [policy.name for policy in module.cohort.trainable],
         "optimizer": module.optimizer_settings.name,
         "models": {name: p.settings.model for name, p in module.cohort.policies.items()},
+        "start_configs": {name: p.start_config_json for name, p in module.cohort.policies.items()},
         "identity": describe(module, data, trainer, training=True),
     }
 
 
-def verify(
-    checkpoint: Mapping[str, Any], module: "CohortModule", data: Any, trainer: Any, training: bool
-) -> None:
+def stored_record(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     require(CHECKPOINT_KEY in checkpoint, "That checkpoint was not written by lightning_cohort.")
     stored = checkpoint[CHECKPOINT_KEY]
     require(
@@ -57,6 +56,13 @@ def verify(
         f"The checkpoint has format version {stored['format_version']}, and this release reads "
         f"up to {FORMAT_VERSION}. Upgrade lightning-cohort.",
     )
+    return stored
+
+
+def verify(
+    checkpoint: Mapping[str, Any], module: "CohortModule", data: Any, trainer: Any, training: bool
+) -> None:
+    stored = stored_record(checkpoint)
     require(
         stored["models"].keys() == module.cohort.policies.keys(),
         f"The checkpoint holds the policies {', '.join(stored['models'])}, and the recipe names "

@@ -90,6 +90,7 @@ class CohortModule(LightningModule):
         self.allow_changes = allow_changes or []
         self._loss = build(LossSettings, loss, "model.loss")
         self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
+        self.gradient_checkpointing = gradient_checkpointing
         self._base_options = {
             "gradient_checkpointing": gradient_checkpointing,
             "share_prompts": share_prompts,
@@ -97,7 +98,12 @@ class CohortModule(LightningModule):
         method.bind(list(policies), self.task)
         self.task = getattr(method, "task", self.task)
         self.cohort = Cohort(
-            {k: build(PolicySettings, v, f"model.policies.{k}") for k, v in policies.items()},
+            {
+                k: build(
+                    PolicySettings, {"model": v} if isinstance(v, str) else v, f"model.policies.{k}"
+                )
+                for k, v in policies.items()
+            },
             method.initial_noise,
         )
 

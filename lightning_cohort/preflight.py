@@ -2,26 +2,21 @@
 
 from collections.abc import Sequence
 from importlib.util import find_spec
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from lightning_cohort.console import warn
 from lightning_cohort.data.datamodule import CohortDataModule
-from lightning_cohort.errors import CohortError, require
+from lightning_cohort.errors import require
 from lightning_cohort.evaluation.held_out import HeldOutSet
 from lightning_cohort.hardware import DTYPES, Replicated, Sharded
-from lightning_cohort.policies.cohort import blaming
+from lightning_cohort.problem_checks import check_problems, overlap
 from lightning_cohort.records import Problem
-from lightning_cohort.rollout.generator import require_room
-from lightning_cohort.tasks import MathTask
 from lightning_cohort.tasks.teams.base import TeamTask
 
 if TYPE_CHECKING:
     from lightning_cohort.module import CohortModule
-
-_LABELS_CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
 
 
 def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -> None:
@@ -37,7 +32,7 @@ def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -
             f"{type(module.method).__name__} cannot train on {type(module.task).__name__}, in "
             "which several agents play. Score it under data.benchmarks.",
         )
-        labeled = _check_problems(
+        labeled = check_problems(
             module, HeldOutSet(data.train_problems, module.task, 1), "data.train"
         )
         data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
@@ -56,27 +51,14 @@ def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -
         require(data.held_out, "data.val is missing. Name the problems to validate on.")
     for name, held in module.held_out_sets(data).items():
         key = f"data.benchmarks.{name}" if name else "data.val"
-        _check_problems(module, held, key)
-        if not isinstance(held.task, TeamTask) and (seen := _overlap(held.problems, data)):
+        check_problems(module, held, key)
+        if not isinstance(held.task, TeamTask) and (seen := overlap(held.problems, data)):
             warn(f"{seen} questions of {key} are in data.train too, which flatters their scores.")
 
 
-def _overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:
-    """How many were trained on, whatever their letter case and spacing."""
-
-    def essence(problem: Problem) -> tuple[str, str]:
-        options = problem.fields.get("choices") or problem.fields.get("options")
-        return "".join(problem.question.lower().split()), str(options)
-
-    try:
-        trained = data.train_problems
-    except CohortError as error:
-        warn(f"Overlap with data.train is not checked: {error}")
-        return 0
-    return len({*map(essence, problems)}.intersection(map(essence, trained)))
-
-
-def check_questions(module: "CohortModule", problems: Sequence[Problem], trainer: Any) -> None:
+def check_questions(
+    module: "CohortModule", problems: Sequence[Problem], trainer: Any, key: str = "--questions"
+) -> None:
     _check_hardware(module, trainer)
     module.rollout.check(module)
     require(
@@ -84,7 +66,7 @@ def check_questions(module: "CohortModule", problems: Sequence[Problem], trainer
         f"predict answers single questions, and {type(module.task).__name__} is played by a team. "
         "Use `validate` to play it, or `export` to use a policy elsewhere.",
     )
-    _check_problems(module, HeldOutSet(problems, module.task, 1), "--questions")
+    check_problems(module, HeldOutSet(problems, module.task, 1), key)
 
 
 def _check_hardware(module: "CohortModule", trainer: Any) -> None:
@@ -105,8 +87,8 @@ def _check_hardware(module: "CohortModule", trainer: Any) -> None:
     require(
         not (quantized or module.optimizer_settings.name == "adamw_8bit")
         or find_spec("bitsandbytes"),
-        "`quantization` and adamw_8bit need bitsandbytes. In a clone of lightning_cohort, run: "
-        "pip install '.[qlora]'",
+        "`quantization` and adamw_8bit need bitsandbytes, of the `qlora` extra. Run: "
+        "pip install 'bitsandbytes>=0.50'",
     )
 
 
@@ -131,39 +113,3 @@ def _check_schedule(trainer: Any, data: CohortDataModule) -> None:
         isinstance(limit, float) and limit == 1 and not trainer.overfit_batches,
         "In place of trainer.limit_train_batches or overfit_batches, set data.train.limit.",
     )
-
-
-def _check_problems(module: "CohortModule", held: HeldOutSet, key: str) -> bool:
-    """Check the prompts and the labels, and return whether any label can be read."""
-    problems, task = held.problems, held.task
-    reply = held.max_new_tokens or module.rollout.max_new_tokens
-    prefix = "" if isinstance(task, TeamTask) else None
-
-    def attempt(hook: Any, problem: Problem) -> Any:
-        try:
-            return hook(problem)
-        except CohortError as error:
-            raise CohortError(f"{key}: {problem.id}: {error}") from None
-
-    messages = [attempt(task.prompt, problem) for problem in problems]
-    if problems and isinstance(task, MathTask) and {"choices", "options"} & {*problems[0].fields}:
-        warn(f"{key} has options, which MathTask does not show. For those, use ChoiceTask.")
-    for name, policy in module.cohort.policies.items():
-        context = policy.source.context_length
-        with blaming(name):
-            for message, problem in zip(messages, problems, strict=True):
-                prompt = policy.chat.render(message, problem, prefix)
-                # A token has at least one byte, so most prompts need no tokenizing.
-                if context and len(prompt.text.encode()) + reply >= context:
-                    require_room(policy, len(policy.chat.encode_prompt(prompt)), reply, problem)
-    labeled = list(islice((p for p in problems if p.answer is not None), _LABELS_CHECKED))
-    unreadable = [problem for problem in labeled if attempt(task.label, problem) is None]
-    if unreadable:
-        examples = "; ".join(f"{p.id}: {str(p.answer)[:40]!r}" for p in unreadable[:3])
-        warn(
-            f"{type(task).__name__} cannot read {len(unreadable)} of the {len(labeled)} labels "
-            f"checked in {key}, and treats those problems as unlabeled ({examples})."
-        )
-    # A task may find its labels in other columns than the answer's, as CodeTask does.
-    unanswered = (problem for problem in problems if problem.answer is None)
-    return len(unreadable) < len(labeled) or any(attempt(task.label, p) for p in unanswered)

@@ -24,6 +24,7 @@ def quiet() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
+            warnings.filterwarnings("ignore", message="fan_in_fan_out is set")  # PEFT corrects it.
             yield
     finally:
         transformers_logging.set_verbosity(verbosity)

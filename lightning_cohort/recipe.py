@@ -1,5 +1,6 @@
 """Find recipes, and layer them into one."""
 
+import json
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -46,8 +47,9 @@ def bundled_recipes() -> dict[str, Path]:
 def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
     """Merge recipes onto `base` key by key, later ones winning."""
     for name in names:
-        for recipe in _with_parents(_find(name, Path()), ()):
-            base = _merge(base, recipe)
+        inline = name.startswith('{"model"')  # As other commands add to the user's recipes
+        for recipe in [json.loads(name)] if inline else _with_parents(_find(name, Path()), ()):
+            base = _merge(base, _spelt_out(recipe))
     return _without_nulls(base)
 
 
@@ -68,11 +70,25 @@ def override(recipe: dict[str, Any], args: list[str]) -> tuple[dict[str, Any], l
                 value = yaml.safe_load(text)
         for part in reversed(path):
             value = {part: value}
-        recipe = _merge(recipe, value)
+        recipe = _merge(recipe, _spelt_out(value))
     return _without_nulls(recipe), others
 
 
+def _spelt_out(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A policy that is only a name is that model."""
+    model = recipe.get("model")
+    if isinstance(model, dict) and isinstance(policies := model.get("policies"), dict):
+        model["policies"] = {
+            k: {"model": v} if isinstance(v, str) else v for k, v in policies.items()
+        }
+    return recipe
+
+
 def _without_nulls(recipe: dict[str, Any]) -> dict[str, Any]:
+    for section in recipe.values():
+        for value in section.values() if isinstance(section, dict) else ():
+            if isinstance(value, dict) and value.get("init_args", {}) is None:
+                del value["init_args"]
     for section, key in (("model", "policies"), ("data", "benchmarks")):
         parent = recipe.get(section)
         if isinstance(parent, dict) and isinstance(named := parent.get(key), dict):

@@ -1,20 +1,34 @@
 """The plain data that methods, engines and the loss exchange."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
 from typing import Any
 
 
 @dataclass
 class Problem:
-    """One row of data. `answer` is None where it is unlabeled; `fields` are its other columns."""
+    """One row of data. `answer` is None where it is unlabeled; `fields` are its other columns.
+
+    Each of `images` is a path, or the bytes of an image file. `system` is the row's own system
+    message, for policies that have no `system_prompt`.
+    """
 
     question: str
     answer: str | None = None
     _: KW_ONLY
     id: str = ""
     fields: dict[str, Any] = field(default_factory=dict)
+    images: Sequence[str | bytes] = ()
+    system: str | None = None
+
+
+@lru_cache(maxsize=4096)
+def plain_name(column: object) -> str:
+    """A column's name as `Problem.fields` has it."""
+    return re.sub(r"[\s-]+", "_", str(column).strip().lower())
 
 
 @dataclass

@@ -21,7 +21,7 @@ from lightning_cohort.evaluation.predictions import pick_team, predictions
 from lightning_cohort.hardware import trainer_options
 from lightning_cohort.preflight import check_questions, check_run
 from lightning_cohort.quiet import quiet
-from lightning_cohort.reporting.json_lines import json_lines
+from lightning_cohort.reporting.json_lines import json_lines, require_new
 from lightning_cohort.reporting.metrics_file import MetricsFile
 from lightning_cohort.reporting.summary import StepLines, print_outcome, print_validation
 from lightning_cohort.reporting.transcripts import Transcripts
@@ -87,6 +87,7 @@ class CohortTrainer(Trainer):
             )
         require(checkpoint_every_minutes > 0, "trainer.checkpoint_every_minutes must be above 0.")
         self._root = Path(default_root_dir).expanduser() if default_root_dir else None
+        self._given_precision = precision
         self._cadence = (checkpoint_every_minutes, checkpoint_every_steps)
         self._saves_checkpoints = enable_checkpointing
         self._prints_steps = enable_progress_bar
@@ -229,6 +230,7 @@ class CohortTrainer(Trainer):
             samples: Replies to vote over. Null is 1, or a group from each member of an ensemble.
         """
         require(samples is None or samples >= 1, "--samples must be at least 1.")
+        require_new(output)
         problems = read_source(questions, "--questions")
         check_questions(model, problems, self)
         start, scores = self._find_checkpoint(ckpt_path), {}
@@ -240,17 +242,23 @@ class CohortTrainer(Trainer):
             warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
         team = pick_team(model, team, scores)
         rows = []
-        with quiet(), ExitStack() as stack:
-            self._join_ranks(model)
+        with self._serving(model, checkpoint and checkpoint["state_dict"]):
             write = json_lines(output)
-            ranks.on_each(model.configure_model)
-            if checkpoint:
-                model.load_state_dict(checkpoint["state_dict"])
-            stack.enter_context(model.rollout.running(model))
             for row in predictions(model, problems, team, samples):
                 write(row)
                 rows.append(row)
         return rows
+
+    @contextmanager
+    def _serving(self, model: Any, weights: Any = None) -> Iterator[None]:
+        """Have the policies ready to sample, outside Lightning's loops."""
+        with quiet():
+            self._join_ranks(model)
+            ranks.on_each(model.configure_model)
+            if weights:
+                model.load_state_dict(weights)
+            with model.rollout.running(model):
+                yield
 
     def _find_checkpoint(self, ckpt_path: str | None) -> Path | None:
         if ckpt_path == "last":

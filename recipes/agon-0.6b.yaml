@@ -1,5 +1,5 @@
-# The Agon paper's setting, as others report it: two adapters on Qwen3-0.6B, on DeepMath at
-# difficulty 8. For one 24 GB card with vLLM. The step count and the token limit are ours.
+# Agon with two adapters on Qwen3-0.6B, on DeepMath at difficulty 8, for one 24 GB card with vLLM.
+# This is the paper's setting, as others report it. The step count and the token limit are ours.
 # Sized by estimate: it has not run on a GPU.
 trainer:
   max_steps: 375  # One pass

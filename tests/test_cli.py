@@ -175,7 +175,7 @@ def test_a_resume_keeps_the_earlier_recipe(recipe, tmp_path):
 def test_a_mistake_gets_a_short_error_before_any_weights_load(
     recipe, tmp_path, monkeypatch, capsys, change, message
 ):
-    monkeypatch.setattr(base, "_load", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr(base, "load_model", lambda *_: pytest.fail("weights were loaded"))
     if not change.startswith("--"):
         (tmp_path / "change.yaml").write_text(change)
         change = "--config=change.yaml"
@@ -195,3 +195,26 @@ def test_unreadable_labels_are_reported_with_their_rows(recipe, tmp_path, capsys
         printed := capsys.readouterr().err
     )
     assert "odd.csv, line 3: '??'" in printed
+
+
+@pytest.mark.parametrize("command", [[], ["fit"], ["probe"]])
+def test_help_is_short_and_imports_nothing_heavy(command):
+    python = [sys.executable, "-X", "importtime", "-m", "lightning_cohort"]
+    done = subprocess.run([*python, *command, "--help"], capture_output=True, text=True, check=True)
+    assert 8 < len(done.stdout.splitlines()) < 30
+    assert "torch" not in done.stderr
+
+
+def test_a_policy_on_one_line_a_home_folder_and_cleared_arguments(
+    recipe, tmp_path, llama, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    layer = {"policies": {"c": llama}, "method": {"class_path": "RENT", "init_args": None}}
+    (tmp_path / "more.yaml").write_text(yaml.safe_dump({"model": layer}))
+    paths = ["--data.train=~/bare.csv", "--trainer.default_root_dir=~/there"]
+    main(["fit", *recipe, "--config=~/more.yaml", *paths])
+    saved = yaml.safe_load((tmp_path / "there/config.yaml").read_text())["model"]
+    assert (saved["policies"]["c"]["model"], saved["method"]["init_args"]["group_size"]) == (
+        llama,
+        8,
+    )

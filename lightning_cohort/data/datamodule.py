@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from lightning_cohort.data.loader import TrainLoader, batches
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.errors import require
-from lightning_cohort.hashing import fingerprint, run_seed
+from lightning_cohort.hashing import fingerprint_of_each, run_seed
 from lightning_cohort.records import Batch, Problem
 from lightning_cohort.settings import build
 from lightning_cohort.tasks import Task
@@ -172,4 +172,7 @@ def _held_out_batch(part: Any) -> Batch:
 
 
 def _fingerprint(problems: Sequence[Problem]) -> str:
-    return fingerprint([fingerprint(p.question, p.answer, p.fields) for p in problems])
+    return fingerprint_of_each(
+        (p.question, p.answer, p.fields or p.images or {}, *filter(None, [p.system]))
+        for p in problems
+    )

@@ -1,6 +1,7 @@
 """The order in which problems are trained on."""
 
 import random
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from typing import Any
@@ -15,13 +16,14 @@ def batches(
     """Full batches without end, after the first `position` problems. Each pass is reshuffled."""
     first_pass, offset = divmod(position, len(problems))
 
-    def order(number: int) -> list[int]:
-        indices = list(range(len(problems)))
+    def order(number: int) -> Sequence[int]:
+        indices = array("Q", range(len(problems)))
         if seed is not None:
             random.Random(derive_seed(seed, "order", number)).shuffle(indices)
         return indices
 
-    stream = islice((problems[i] for n in count(first_pass) for i in order(n)), offset, None)
+    indices = islice((index for n in count(first_pass) for index in order(n)), offset, None)
+    stream = (problems[index] for index in indices)
     while True:
         yield Batch(list(islice(stream, size)))
 

@@ -1,12 +1,15 @@
 """Warnings, in plain words, that a run is not learning what it should."""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lightning import Callback
 
 from lightning_cohort.console import warn
 from lightning_cohort.records import Batch
+
+Answers = Sequence[Sequence[str | None]]
 
 _SILENT_STEPS = 5
 _WINDOW = 32  # Problems over which one answer to everything is looked for.
@@ -23,16 +26,23 @@ class HealthWarnings(Callback):
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        step = trainer.global_step
         for name in pl_module.cohort.policies:
-            for kind, message in self._faults(name, batch).items():
-                if step >= self._warned.get((name, kind), -_REPEAT_STEPS) + _REPEAT_STEPS:
-                    self._warned[name, kind] = step
-                    warn(f"step {step}: policy '{name}' {message}")
+            answers = [[turn.answer for turn in episode.by(name)] for episode in batch.episodes]
+            for message in self.warnings(trainer.global_step, name, batch.metrics, answers):
+                warn(message)
 
-    def _faults(self, name: str, batch: Batch) -> dict[str, str]:
+    def warnings(
+        self, step: int, name: str, metrics: Mapping[str, float], answers: Answers
+    ) -> Iterator[str]:
+        """Call it for each step in order, with a policy's answers to each of its problems."""
+        for kind, message in self._faults(name, metrics, answers).items():
+            if step >= self._warned.get((name, kind), -_REPEAT_STEPS) + _REPEAT_STEPS:
+                self._warned[name, kind] = step
+                yield f"step {step}: policy '{name}' {message}"
+
+    def _faults(self, name: str, metrics: Mapping[str, float], given: Answers) -> dict[str, str]:
         def metric(key: str) -> float | None:
-            return batch.metrics.get(f"train/{name}/{key}")
+            return metrics.get(f"train/{name}/{key}")
 
         faults = {}
         if (share := metric("truncated") or 0) > 0.5:
@@ -54,8 +64,8 @@ class HealthWarnings(Callback):
                 "unreadable, or the policy collapsed to one reply. Read the transcripts."
             )
         recent = self._answers[name]
-        for episode in batch.episodes:
-            if answers := [turn.answer for turn in episode.by(name) if turn.answer is not None]:
+        for group in given:
+            if answers := [answer for answer in group if answer is not None]:
                 recent.append(answers)
         if len(recent) >= _WINDOW // 2:
             counts = Counter(answer for answers in recent for answer in answers)

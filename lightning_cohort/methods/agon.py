@@ -28,6 +28,7 @@ class Agon(Method):
     """A challenger reads a draft's working, and earns a bonus for being right where it is wrong."""
 
     labels = "required"
+    _replies_in_a_prompt = 1
 
     def __init__(
         self,

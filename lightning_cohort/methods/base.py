@@ -25,6 +25,7 @@ class Method(Callback, ABC):
     """Per-token statistics to have in `Turn.stats` by `score`: "entropy", "self_certainty"."""
 
     _plays_games: ClassVar[bool] = False
+    _replies_in_a_prompt: ClassVar[int] = 0  # For `plan`
 
     policies: list[str]
     task: Task

@@ -36,6 +36,7 @@ class Packed:
     positions: list[int] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
     predictors: list[int] = field(default_factory=list)
+    prompts: dict[tuple[int, ...], range] = field(default_factory=dict)
 
     def append(self, ids: Sequence[int], context: range) -> range:
         tokens = range(len(self.ids), len(self.ids) + len(ids))
@@ -48,7 +49,7 @@ class Packed:
 
 def pack(samples: Sequence[Sample]) -> Packed:
     packed = Packed()
-    prompts: dict[tuple[int, ...], range] = {}
+    prompts = packed.prompts
     for sample in samples:
         if sample.prompt not in prompts:
             prompts[sample.prompt] = packed.append(sample.prompt, range(0))

@@ -25,7 +25,7 @@ from lightning_cohort.policies.source import ModelSource
 
 # Their fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
 _MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
-# On import it may warn of a missing kernel, for the inference path that `_load` turns off.
+# On import it may warn of a missing kernel, for the inference path that `load_model` turns off.
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
@@ -46,10 +46,10 @@ class Base(torch.nn.Module):
         self.dtype = dtype
         self.quantization = quantization
         self.sharded = False
-        model = _load(source, device, dtype, quantization).requires_grad_(False).eval()
+        model = load_model(source, device, dtype, quantization).requires_grad_(False).eval()
         if device.type == "cpu" and dtype == torch.float32 and not to_be_sharded:
             use_onednn(model)
-        self.scorer = Scorer(model, dtype, share_prompts)
+        self.scorer = Scorer(model, dtype, share_prompts, source)
         self.shares_cache = self.scorer.shares_prompts and SharedRows.agree_with(self.scorer)
         self._lean: list[LeanLora] = []
         self.peft: Any = None
@@ -76,11 +76,7 @@ class Base(torch.nn.Module):
 
     @property
     def cache_bytes_per_token(self) -> int:
-        config = self.source.text_config
-        heads = getattr(config, "num_attention_heads", 1)
-        size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        cached_heads = getattr(config, "num_key_value_heads", None) or heads
-        return 2 * config.num_hidden_layers * cached_heads * size * self.dtype.itemsize
+        return self.source.cached_numbers_per_token * self.dtype.itemsize
 
     def shard(self, mesh: Any) -> None:
         """Spread the layers over the ranks, once every adapter has been added."""
@@ -168,7 +164,7 @@ class Base(torch.nn.Module):
             parameter.requires_grad_(True)
 
 
-def _load(
+def load_model(
     source: ModelSource, device: torch.device, dtype: torch.dtype, quantization: str | None
 ) -> Any:
     options = dict(source.hub_options)

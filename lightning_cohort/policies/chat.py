@@ -2,27 +2,31 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
 from lightning_cohort.errors import CohortError, require, suggest
+from lightning_cohort.images import ImagePrompt
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
 
 _PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}")
+_IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
 
 
 class Prompt(NamedTuple):
     text: str
     prefill: str
+    images: tuple[str | bytes, ...] = ()
 
 
 class Chat:
     def __init__(self, settings: PolicySettings, source: ModelSource) -> None:
         self._settings = settings
+        self._source = source
         self._tokenizer = tokenizer = source.tokenizer
         self._template = settings.chat_template_kwargs.get("chat_template", tokenizer.chat_template)
         for option in settings.chat_template_kwargs.keys() - {"chat_template"}:
@@ -45,16 +49,26 @@ class Chat:
         self, prompt: str | list[dict[str, str]], problem: Problem, prefix: str | None = None
     ) -> Prompt:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        if self._settings.system_prompt is not None and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": self._settings.system_prompt}, *messages]
-        text = self._apply_template(messages, add_generation_prompt=True)
+        system = self._settings.system_prompt
+        system = problem.system if system is None else system
+        if system is not None and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": system}, *messages]
+        images = tuple(problem.images) if self._source.has_vision else ()
+        text = self._apply_template(messages, add_generation_prompt=True, images=len(images))
         if prefix is None:
             prefix = _fill(self._settings.answer_prefix, problem)
         opened = THINK_OPEN if self._template and text.rstrip().endswith(THINK_OPEN) else ""
-        return Prompt(text + prefix, opened + prefix)
+        return Prompt(text + prefix, opened + prefix, images)
 
     def encode_prompt(self, prompt: Prompt) -> tuple[int, ...]:
-        return self._start + self._encode(prompt.text)
+        if not prompt.images:
+            return self._start + self._encode(prompt.text)
+        options = self._settings.processor_kwargs
+        ids = ImagePrompt(
+            self._source.process(prompt.text, prompt.images, options).input_ids[0].tolist()
+        )
+        ids.text, ids.images, ids.options = prompt.text, prompt.images, options
+        return ids
 
     def encode_reply(self, text: str) -> tuple[int, ...]:
         """A scripted reply, ended as the policy would end it."""
@@ -78,17 +92,19 @@ class Chat:
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def _apply_template(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
-        if not self._template:
+    def _apply_template(
+        self, messages: list[dict[str, str]], add_generation_prompt: bool, images: int = 0
+    ) -> str:
+        if not (self._template or images):
             return "\n\n".join(message["content"] for message in messages) + "\n"
         try:
-            return self._tokenizer.apply_chat_template(
-                messages,
+            return (self._source.processor if images else self._tokenizer).apply_chat_template(
+                _with_images(messages, images) if images else messages,
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
                 **self._settings.chat_template_kwargs,
             )
-        except TemplateError as error:
+        except (TemplateError, ValueError) as error:
             raise CohortError(
                 f"the chat template of '{self._settings.model}' refuses the messages: {error}. "
                 "If it has no system role, remove system_prompt."
@@ -100,6 +116,20 @@ class Chat:
         chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": marker}]
         after = self._apply_template(chat, add_generation_prompt=False).rpartition(marker)[2]
         return tuple(i for i in self._encode(after.strip())[:1] if i in self._unspoken)
+
+
+def _with_images(messages: list[dict[str, str]], count: int) -> list[dict[str, Any]]:
+    """They go where the first user message says <image>, if it does so for each, or before it."""
+    first = next(message for message in messages if message["role"] == "user")
+    chat = []
+    for message in messages:
+        texts, parts = _IMAGE_MARK.split(message["content"]), list[dict[str, str]]()
+        if message is not first or len(texts) != count + 1:
+            texts = [""] * (count if message is first else 0) + ["".join(texts)]
+        for text in texts:
+            parts += [{"type": "image"}, {"type": "text", "text": text}][: 1 + bool(text)]
+        chat.append({"role": message["role"], "content": parts[1:]})
+    return chat
 
 
 def _fill(template: str, problem: Problem) -> str:

@@ -39,7 +39,7 @@ class Cohort(torch.nn.Module):
             "Policy names become folder names, so they must differ by more than letter case.",
         )
         self.policies: dict[str, Policy] = {}
-        self.bases = torch.nn.ModuleList()
+        self.bases: Any = torch.nn.ModuleList()
         sources: dict[tuple[str, str | None], ModelSource] = {}
         for name, policy in settings.items():
             with blaming(name):

@@ -1,22 +1,27 @@
 """A policy: a way of prompting, and an adapter on a base."""
 
 import copy
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
+from lightning_cohort.errors import require
 from lightning_cohort.hashing import derive_seed, fingerprint
+from lightning_cohort.images import ImagePrompt, as_png
 from lightning_cohort.objective.packing import Sample, micro_batches
 from lightning_cohort.policies import adapters
 from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.chat import Chat
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.records import Problem, plain_name
 
 
 class Policy:
@@ -34,6 +39,7 @@ class Policy:
         # The policy as training began. None is the bare base, which a plain new adapter equals.
         self.reference: str | None = None
         self.noise = 0.0
+        self.is_shown_images = False
 
     @property
     def base_key(self) -> tuple[ModelSource, str | None]:
@@ -45,12 +51,19 @@ class Policy:
         return self._start_config.r if self._start_config else self.settings.lora.rank
 
     @property
+    def start_config_json(self) -> str | None:
+        """The settings of the adapter that it began from, which `export` needs."""
+        return self._start_config and json.dumps(self._start_config.to_dict(), default=sorted)
+
+    @property
     def is_plain_lora(self) -> bool:
         extras = ("use_dora", "lora_bias", "rank_pattern", "alpha_pattern")
         return not any(getattr(self._start_config, name, None) for name in extras)
 
     def attach(self, base: Base, seed: int) -> None:
         self.base = base
+        if self.is_shown_images:
+            self._try_an_image()
         config = self._start_config or base.lora_config(self.settings.lora)
 
         def add(trainable: bool) -> str:
@@ -68,6 +81,28 @@ class Policy:
             self.reference = add(trainable=False)
         self.parameters = base.adapter_parameters(self.adapter)
 
+    def _try_an_image(self) -> None:
+        problem = Problem("What is this?", images=[as_png(Image.radial_gradient("L"))])
+        prompt = self.chat.encode_prompt(self.chat.render(problem.question, problem, ""))
+        assert isinstance(prompt, ImagePrompt)
+        require(
+            self.base.shares_cache and self.base.scorer.sees_as_the_model_does(prompt),
+            f"'{self.settings.model}' cannot be trained on images here. That needs "
+            "model.share_prompts, and a model such as Qwen2.5-VL, Qwen3-VL, Gemma 3 or SmolVLM, "
+            "whose layers all attend and whose images enter as embeddings.",
+        )
+
+    def own_wording(self, problem: Problem) -> Problem:
+        if (column := self.settings.question_column) is None:
+            return problem
+        question = problem.fields.get(column, problem.fields.get(plain_name(column)))
+        require(
+            isinstance(question, str) and question.strip(),
+            f"{problem.id} has no text under the question_column '{column}'. The `rephrase` "
+            "command writes such a column.",
+        )
+        return replace(problem, question=str(question))
+
     def stored_tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds of this policy."""
         tensors = {f"{self.name}/adapter/{key}": p for key, p in self.parameters.items()}
@@ -83,10 +118,11 @@ class Policy:
         if start is not None:
             lora = {"rank": start.r, "alpha": start.lora_alpha, "rslora": start.use_rslora}
         prompt = (settings.system_prompt, settings.chat_template_kwargs, settings.answer_prefix)
+        newer = (settings.question_column, settings.processor_kwargs)
         return self.source.identity | {
             "quantization": settings.quantization,
             "lora": lora,
-            "prompt": fingerprint(*prompt),
+            "prompt": fingerprint(*prompt, *newer if any(newer) else ()),
         }
 
     @contextmanager

@@ -10,10 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from lightning_cohort.images import ImagePrompt
 from lightning_cohort.objective.logprobs import token_logprobs
 from lightning_cohort.objective.packing import Packed, Sample, pack
+from lightning_cohort.policies import sight
 from lightning_cohort.policies.shared_attention import IMPLEMENTATION, Layout
+from lightning_cohort.policies.source import ModelSource
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 
@@ -21,7 +25,11 @@ _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 class Scorer:
     """`score` shares prompts inside `scoring()`, which must then hold its backward pass too."""
 
-    def __init__(self, model: Any, dtype: torch.dtype, share_prompts: bool) -> None:
+    def __init__(
+        self, model: Any, dtype: torch.dtype, share_prompts: bool, source: ModelSource
+    ) -> None:
+        self.sights: dict[ImagePrompt, sight.Sight] = {}
+        self._source = source
         self.model = model
         self._dtype = dtype
         self._config = model.config.get_text_config(decoder=True)
@@ -91,15 +99,50 @@ class Scorer:
             "input_ids": ids,
             "attention_mask": torch.ones_like(ids),
             "position_ids": self.tensor([packed.positions]),
-            "cohort_layout": Layout(packed, packed.positions, ids.device),
+            "cohort_layout": Layout(
+                packed, sight.reach_of(packed, self._sights_in(packed)), ids.device
+            ),
         }
         return inputs, packed
 
     def seeing(self, packed: Packed) -> AbstractContextManager[Any]:
-        return nullcontext()
+        sights = self._sights_in(packed)
+        return sight.showing(self.model, packed, sights) if sights else nullcontext()
 
     def next_position(self, prompt: tuple[int, ...]) -> int:
-        return len(prompt)
+        return self._sight(prompt).next_position if isinstance(prompt, ImagePrompt) else len(prompt)
+
+    @torch.no_grad()
+    def sees_as_the_model_does(self, prompt: ImagePrompt) -> bool:
+        """Compare with the ordinary forward pass, which is given the pixels."""
+        reply = (5, 6, 7, 8, 9, 8, 7)
+        inputs = self._pixels(prompt)
+        for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:
+            inputs[name] = pad(inputs[name], (0, len(reply)), value=int(name == "attention_mask"))
+        inputs["input_ids"] = self.tensor([prompt + reply])
+        try:
+            with self.autocast():
+                logits = self.model(**inputs, use_cache=False).logits[0, len(prompt) - 1 : -1]
+            with self.scoring():
+                ours, _ = self.score([Sample(prompt, reply)], 1.0)
+        except (TypeError, ValueError, AttributeError, LookupError, RuntimeError):
+            return False
+        plain = logits.float().log_softmax(-1)[range(len(reply)), list(reply)]
+        return bool((ours - plain).abs().mean() < self.tolerance)
+
+    def _sights_in(self, packed: Packed) -> dict[range, sight.Sight]:
+        prompts = packed.prompts.items()
+        return {span: self._sight(p) for p, span in prompts if isinstance(p, ImagePrompt)}
+
+    def _sight(self, prompt: ImagePrompt) -> sight.Sight:
+        if prompt not in self.sights:
+            with self.autocast():
+                self.sights[prompt] = sight.look(self.model, self._pixels(prompt))
+        return self.sights[prompt]
+
+    def _pixels(self, prompt: ImagePrompt) -> dict[str, Any]:
+        inputs = self._source.process(prompt.text, prompt.images, prompt.options)
+        return dict(inputs.to(self.model.device, self._dtype))
 
     def _padded(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], list[int]]:
         """Padding goes on the right, where no causal layer, recurrent ones included, sees it."""

@@ -47,6 +47,8 @@ class PolicySettings:
         system_prompt: The system message.
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
         answer_prefix: Text that opens every reply. `{question}` and `{column}` are filled in.
+        question_column: In training, read the question from this column, such as a rephrasing.
+        processor_kwargs: Options of the image processor, such as `do_image_splitting`.
     """
 
     model: str
@@ -59,6 +61,8 @@ class PolicySettings:
     system_prompt: str | None = None
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     answer_prefix: str = ""
+    question_column: str | None = None
+    processor_kwargs: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.lora = build(LoraSettings, self.lora, "lora")

@@ -1,6 +1,7 @@
 """All that can be known of a model without loading its weights."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    PROCESSOR_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
@@ -19,6 +21,7 @@ from transformers.utils import cached_file
 
 from lightning_cohort.errors import CohortError, first_line, require
 from lightning_cohort.hashing import fingerprint
+from lightning_cohort.images import open_image
 
 
 def locate(name: str) -> str:
@@ -61,6 +64,46 @@ class ModelSource:
     @property
     def context_length(self) -> int | None:
         return getattr(self.text_config, "max_position_embeddings", None)
+
+    @property
+    def cached_numbers_per_token(self) -> int:
+        config = self.text_config
+        heads = getattr(config, "num_attention_heads", 1)
+        size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        cached_heads = getattr(config, "num_key_value_heads", None) or heads
+        return 2 * config.num_hidden_layers * cached_heads * size
+
+    @property
+    def has_vision(self) -> bool:
+        return hasattr(self.config, "vision_config")
+
+    @cached_property
+    def processor(self) -> Any:
+        try:
+            kind = PROCESSOR_MAPPING[type(self.config)]
+            # Without its video part, which would need torchvision
+            parts = [part for part in kind.get_attributes() if part != "video_processor"]
+            still: Any = type(
+                kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)}
+            )
+            return still.from_pretrained(self.name, **self.hub_options)
+        except (OSError, ValueError, TypeError, KeyError, ImportError) as error:
+            raise CohortError(
+                f"cannot load the image processor of '{self.name}': {first_line(error)}"
+            ) from None
+
+    def process(self, text: str, images: Sequence[str | bytes], options: dict[str, Any]) -> Any:
+        pictures = [[open_image(image) for image in images]]
+        try:
+            return self.processor(
+                text=[text],
+                images=pictures,
+                add_special_tokens=False,
+                return_tensors="pt",
+                **options,
+            )
+        except (ValueError, TypeError) as error:
+            raise CohortError(f"the processor refuses its images: {first_line(error)}") from None
 
     @cached_property
     def end_ids(self) -> frozenset[int]:

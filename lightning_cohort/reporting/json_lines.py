@@ -9,6 +9,15 @@ from lightning_cohort import ranks
 from lightning_cohort.errors import CohortError, require
 
 
+def require_new(name: str | None) -> None:
+    path = Path(name or "").expanduser()
+    require(
+        name == "-" or not (name and path.is_dir()), f"--output {path} is a folder. Name a file."
+    )
+    taken = name != "-" and path.is_file() and path.stat().st_size
+    require(not taken, f"{path} exists. Remove it, or name another file with --output.")
+
+
 def json_lines(name: str | None) -> Callable[[Any], None]:
     """Return a function that adds a row. With no name it does nothing, and "-" is stdout."""
     path = Path(name or "").expanduser()
@@ -24,10 +33,7 @@ def json_lines(name: str | None) -> Callable[[Any], None]:
             except OSError as error:
                 raise CohortError(f"Cannot write {path}: {error.strerror}.") from None
 
-    def begin() -> None:
-        taken = name and name != "-" and path.is_file() and path.stat().st_size
-        require(not taken, f"{path} exists. Remove it, or name another file with --output.")
-        append("")
-
-    ranks.on_first(begin)
-    return lambda row: ranks.on_first(lambda: append(json.dumps(row, ensure_ascii=False) + "\n"))
+    ranks.on_first(lambda: append(""))
+    return lambda row: ranks.on_first(
+        lambda: append(json.dumps(row, ensure_ascii=False, default=str) + "\n")
+    )

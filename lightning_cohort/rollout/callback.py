@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, final
 
@@ -70,12 +71,18 @@ class RolloutCallback(Callback):
         self.max_new_tokens = max_new_tokens
         self.max_sampler_gap = max_sampler_gap
         self.sampling = Sampling(temperature, top_p, tuple(stop or ()))
-        self._kv_cache_gb = kv_cache_gb
+        self.kv_cache_gb = kv_cache_gb
         self._choice = engine
         self._vllm = build(VllmSettings, vllm, "vllm")
         self._engine: Engine | None = None
         self._held = False
         self._synced_at: int | None = None
+
+    def colocates_vllm(self, on_gpu: bool) -> bool:
+        is_wanted = self._choice == "vllm" or (
+            self._choice == "auto" and on_gpu and find_spec("vllm")
+        )
+        return bool(is_wanted and not self._vllm.servers)
 
     def check(self, module: "CohortModule") -> None:
         check_engine(self._choice, module.cohort.policies, self._vllm)
@@ -102,7 +109,7 @@ class RolloutCallback(Callback):
             device = module.trainer.strategy.root_device
             policies = module.cohort.policies
             self._engine = start_engine(
-                self._choice, policies, self._vllm, device, self._kv_cache_gb
+                self._choice, policies, self._vllm, device, self.kv_cache_gb
             )
             self._synced_at = None
         return self._engine
@@ -122,6 +129,7 @@ class RolloutCallback(Callback):
             problems = [pl_module.task.hide(problem) for problem in problems]
         method.step = step
         generate = self.generator(pl_module, step, f"step {step + 1}")
+        generate.is_training = True
         batch.episodes = method.rollout(problems, generate)
         ranks.on_each(generate.engine.rest)
         _prepare(pl_module.task, batch.episodes, batch.problems)
@@ -166,6 +174,8 @@ class RolloutCallback(Callback):
 
     def generator(self, module: "CohortModule", stream: object, label: str) -> Generator:
         engine = self._started(module)
+        for base in module.cohort.bases:
+            base.scorer.sights.clear()
         if self._synced_at != module.completed_steps:
             engine.sync()
             self._synced_at = module.completed_steps

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from lightning_cohort import ranks
@@ -37,9 +37,11 @@ class Generator:
     max_new_tokens: int
     stream: tuple[object, ...]
     label: str
+    is_training: bool = False
     _drawn: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def __call__(self, requests: Sequence[Request]) -> list[list[Turn]]:
+        requests = [self._as_its_policy_reads(request) for request in requests]
         groups = [self._open_turns(request) for request in requests]
         work = [
             _Work(
@@ -91,10 +93,14 @@ class Generator:
                     self.task.read(turn, item.request.problem)
         return work
 
-    def _open_turns(self, request: Request) -> list[Turn]:
+    def _as_its_policy_reads(self, request: Request) -> Request:
         if request.policy not in self.policies:
             hint = suggest(request.policy, self.policies)
             raise CohortError(f"The method asked for a policy '{request.policy}'. {hint}")
+        own = self.policies[request.policy].own_wording
+        return replace(request, problem=own(request.problem)) if self.is_training else request
+
+    def _open_turns(self, request: Request) -> list[Turn]:
         policy = self.policies[request.policy]
         with blaming(policy.name):
             prompt, prompt_ids, shortened = self._fitted(policy, request)

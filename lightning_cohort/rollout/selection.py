@@ -69,7 +69,7 @@ def start_engine(
 
 def _obstacle(policies: Mapping[str, Policy], settings: VllmSettings) -> str | None:
     if not settings.servers:
-        install = "In a clone of lightning_cohort, run: pip install '.[vllm]'"
+        install = "For the `vllm` extra, run: pip install 'vllm>=0.32' vllm-bnb-plugin"
         if not find_spec("vllm"):
             return f"vLLM is not installed. {install}"
         four_bit = any(policy.settings.quantization == "nf4" for policy in policies.values())

@@ -16,7 +16,7 @@ from lightning_cohort.policies.shared_cache import SharedRows
 from lightning_cohort.rollout.drawing import draw
 from lightning_cohort.rollout.engine import Completion, Job, Sampling
 
-_MAX_ROWS = 256  # Bounds the rows x vocabulary logits of one decoding step.
+MAX_ROWS = 256  # Bounds the rows x vocabulary logits of one decoding step.
 
 
 class TransformersEngine:
@@ -70,7 +70,7 @@ def waves(jobs: Sequence[Job], tokens: int, pad: bool, shared: bool = False) -> 
         prompts = len({job.prompt for job in wave}) if shared else len(wave)
         size = prompts * len(wave[-1].prompt) + len(wave) * max(job.max_new_tokens for job in wave)
         unpadded = len(wave[0].prompt) == len(wave[-1].prompt)
-        return (pad or unpadded) and len(wave) <= _MAX_ROWS and size <= tokens
+        return (pad or unpadded) and len(wave) <= MAX_ROWS and size <= tokens
 
     wave: list[Job] = []
     for prompt in sorted(groups, key=len):

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import torch
 from lightning_cohort import ranks
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.files import remove, replacing
+from lightning_cohort.images import ImagePrompt, data_url
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.rollout.engine import Completion, Job, Sampling
 from lightning_cohort.rollout.vllm_client import Client, Refusal
-from lightning_cohort.rollout.vllm_process import ServerProcess, server_arguments
+from lightning_cohort.rollout.vllm_process import CHAT_TEMPLATE, ServerProcess, server_arguments
 from lightning_cohort.rollout.vllm_settings import VllmSettings
 
 
@@ -27,6 +28,19 @@ def by_base(policies: Mapping[str, Policy]) -> list[list[Policy]]:
     for policy in policies.values():
         groups.setdefault(policy.base_key, []).append(policy)
     return list(groups.values())
+
+
+@lru_cache(maxsize=1)  # A group's jobs come one after another.
+def _chat_request(prompt: ImagePrompt) -> dict[str, Any]:
+    """Only the chat route takes images. The server's template passes our text through."""
+    images = [{"type": "image_url", "image_url": {"url": data_url(x)}} for x in prompt.images]
+    return {
+        "messages": [{"role": "user", "content": images}],
+        "chat_template_kwargs": {"cohort_prompt": prompt.text},
+        "mm_processor_kwargs": prompt.options,
+        "add_special_tokens": False,
+        "logprobs": True,
+    }
 
 
 class VllmEngine:
@@ -80,8 +94,7 @@ class VllmEngine:
     ) -> list[Completion]:
         self._wake()
         futures = {
-            self._clients[job.policy].submit("/v1/completions", self._request(job, sampling)): job
-            for job in jobs
+            self._clients[job.policy].submit(*self._request(job, sampling)): job for job in jobs
         }
         pending, completions = set(futures), {}
         try:
@@ -166,17 +179,18 @@ class VllmEngine:
                 "model.rollout.vllm.adapter_dir."
             ) from None
 
-    def _request(self, job: Job, sampling: Sampling) -> dict[str, Any]:
-        return {
+    def _request(self, job: Job, sampling: Sampling) -> tuple[str, dict[str, Any]]:
+        path, prompt = "/v1/completions", dict[str, Any](prompt=[job.prompt], logprobs=0)
+        if isinstance(job.prompt, ImagePrompt):
+            path, prompt = "/v1/chat/completions", _chat_request(job.prompt)
+        return path, prompt | {
             "model": self._served[job.policy],
-            "prompt": [job.prompt],
             "max_tokens": job.max_new_tokens,
             "seed": job.seed,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "stop": sampling.stop,
             "stop_token_ids": sorted(self._policies[job.policy].chat.end_ids),
-            "logprobs": 0,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
             # Left out, these would come from the model's generation_config.
@@ -193,12 +207,22 @@ class VllmEngine:
             "so its replies are not the current policy's.",
         )
         [choice] = response["choices"]
-        ids, logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
+        if isinstance(job.prompt, ImagePrompt):
+            logprobs = [token["logprob"] for token in choice["logprobs"]["content"]]
+            require(
+                tuple(response["prompt_token_ids"]) == tuple(job.prompt),
+                f"{server} made other tokens of a prompt with images than the trainer did. Start "
+                f"it with --chat-template '{CHAT_TEMPLATE}', or remove processor_kwargs.",
+            )
+        else:
+            logprobs = choice["logprobs"]["token_logprobs"]
+        ids = choice["token_ids"]
         require(
             choice["finish_reason"] in ("stop", "length")
             and ids
             and len(ids) == len(logprobs)
-            and tuple(choice["prompt_token_ids"]) == job.prompt,
+            and tuple(choice.get("prompt_token_ids") or response["prompt_token_ids"])
+            == tuple(job.prompt),
             f"{server} changed a prompt or gave up on a reply ({choice['finish_reason']}). "
             "Check its log.",
         )

@@ -18,6 +18,7 @@ import torch
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.policies.policy import Policy
 
+CHAT_TEMPLATE = "{{ cohort_prompt }}"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _INHERITED_WRONGLY = re.compile(
     r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_\w+|TORCHELASTIC_\w+"
@@ -49,6 +50,7 @@ def server_arguments(
         "max-lora-rank": next(size for size in _LORA_RANKS if size >= rank),
         "logprobs-mode": "processed_logprobs",
         "generation-config": "vllm",
+        "chat-template": CHAT_TEMPLATE if base.source.has_vision else None,
         "kv-cache-memory-bytes": cache_bytes,
         # With the cache's size given, this is only the free memory that vLLM checks for.
         "gpu-memory-utilization": 0.05,

@@ -1,13 +1,21 @@
+import csv
 import gzip
+import io
 import json
+import tracemalloc
 from itertools import islice
+from unittest import mock
 
 import datasets
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lightning_cohort import CohortError
-from lightning_cohort.data import read_problems
+from lightning_cohort.data import read_problems, spool, text_files
 from lightning_cohort.data.loader import batches
+from lightning_cohort.hashing import fingerprint, fingerprint_of_each
+from lightning_cohort.tasks import ChoiceTask
 
 ROWS = [
     {"question": "Half, of 1?", "answer": "1/2", "level": "1"},
@@ -48,6 +56,9 @@ def write(tmp_path):
         ("a.json", json.dumps({"version": 1, "data": ROWS})),
         ("a.jsonl", JSONL.replace('"question"', '"problem"').replace('"answer"', '"Final Answer"')),
         ("a.csv", CSV),
+        ("a.csv", CSV.encode("cp1252")),
+        ("a.csv", CSV.encode("utf-16-le")),
+        ("a.txt", CSV.replace(",", "\t").replace("Half\t", "Half,")),
         ("a.csv", CSV.replace("\n", "\r\n").encode("utf-16")),
         ("a.csv", "My set\n\n" + CSV.replace("question,answer", "Question , Answer") + ",\n"),
         ("a.csv", CSV.replace(",", ";").replace("Half;", "Half,")),
@@ -121,7 +132,19 @@ def test_an_instruction_keeps_its_input(write):
         ("a.jsonl", JSONL, {"limt": 3}, "Did you mean 'limit'"),
         ("a.csv", "question,answer\nq,1,000\n", {}, "line 2 has 3 cells"),
         ("a.csv", 'question,answer\n"q,1\nr,2\n', {}, "line 2: unexpected end"),
-        ("a.csv", b"question\ncaf\xe9", {}, "line 2 is not UTF-8"),
+        ("a.csv", b"question\ncaf\xc3\xa9\ncaf\xe9", {}, "line 3 is not UTF-8"),
+        ("a.json", json.dumps({"train": ROWS, "test": ROWS}), {}, "under train and test"),
+        ("a.json", json.dumps(ROWS)[:-1], {}, "not valid JSON"),
+        ("a.json", json.dumps(ROWS) + "\n[]", {}, "line 2 comes after the end"),
+        ("a.jsonl", f'{{"question": "q", "x": {"[" * 150}{"]" * 150}}}', {}, "over 100 levels"),
+        ("a.jsonl", '{"question": "\\ud83d"}', {}, "half of a character"),
+        (
+            "a.jsonl",
+            '{"prompt": [{"role": "user"}, {"role": "assistant"}]}',
+            {},
+            "line 1 has the roles",
+        ),
+        ("a.txt", JSONL, {}, "holds JSON"),
         ("a.parquet", "text", {}, "not a Parquet file"),
         ("a.xlsx", "text", {}, "must end in"),
     ],
@@ -146,3 +169,105 @@ def test_skip_and_a_negated_filter_part_one_file_in_two(tmp_path):
     source = {"path": tmp_path / "rows.csv", "filter": {"answer": {"not": ["yes", "no"]}}}
     parts = [read_problems(source | part) for part in ({"limit": 1}, {"skip": 1, "limit": 5})]
     assert [[problem.question for problem in part] for part in parts] == [["a"], ["c", "e"]]
+
+
+def test_labels_that_begin_late_are_found(write):
+    assert read(write("a.jsonl", '{"question": "q"}\n' * 500 + JSONL))[500:] == EXPECTED
+
+
+def test_a_question_per_line(write):
+    assert read(write("a.txt", "\ufeffOne, two?\r\n\r\n Three? \r\n")) == [
+        ("One, two?", None),
+        ("Three?", None),
+    ]
+
+
+def test_data_made_for_trl_and_verl(write, tmp_path):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
+    verl = {"prompt": chat, "reward_model": {"style": "rule", "ground_truth": "025"}}
+    datasets.Dataset.from_list([verl]).to_parquet(tmp_path / "verl.parquet")
+    trl = write("trl.jsonl", json.dumps({"prompt": chat, "solution": "025"}))
+    for source in (tmp_path / "verl.parquet", trl):
+        [problem] = read_problems(source)
+        found = problem.question, problem.answer, problem.system, problem.fields
+        assert found == ("Why?", "025", "Be brief.", {})
+
+
+def test_wrong_answers_become_shuffled_choices(write):
+    path = write(
+        "a.csv",
+        "Question,Correct Answer,Other 1,Other 2\n" + "".join(f"q{n},x,y,z\n" for n in range(30)),
+    )
+    problems = read_problems({"path": path, "columns": {"wrong_answers": ["Other 1", "Other 2"]}})
+    assert {ChoiceTask(label_format="text").label(problem) for problem in problems} == set("ABC")
+    assert all(sorted(problem.fields["choices"]) == list("xyz") for problem in problems)
+
+
+TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\r\0#\ufeff"), min_size=1).map(
+    str.strip
+)
+ANSWERS = st.sampled_from(["025", "1e3", "1/2", "NA", "None", "0", None]) | TEXTS.filter(bool)
+
+
+@settings(deadline=None, derandomize=True, max_examples=300)
+@given(
+    st.lists(st.tuples(TEXTS.filter(bool), ANSWERS), min_size=1, max_size=5),
+    st.sampled_from([",", ";", "\t", "lines", "array", "wrapped"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.booleans(),
+    st.sampled_from([7, 64, 1 << 20]),
+)
+def test_any_rows_in_any_form_are_read_as_written(
+    tmp_path_factory, rows, form, encoding, packed, chunk
+):
+    records, text = [{"Question ": q, "ANSWER": a} for q, a in rows], io.StringIO()
+    if len(form) == 1:
+        csv.writer(text, delimiter=form).writerows([list(records[0]), (), *rows])
+    else:
+        values = {"lines": records, "array": [records], "wrapped": [{"v": 1, "data": records}]}[
+            form
+        ]
+        text.writelines(json.dumps(value, ensure_ascii=False) + "\r\n" for value in values)
+    path = (
+        tmp_path_factory.getbasetemp()
+        / f"rows.{'csv' if len(form) == 1 else 'json'}{'.gz' * packed}"
+    )
+    path.write_bytes((gzip.compress if packed else bytes)(text.getvalue().encode(encoding)))
+    with mock.patch.object(text_files, "_CHUNK", chunk):
+        assert read(path) == rows
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "wrapped.json", "a.csv"])
+def test_a_large_file_is_streamed_to_disk(write, monkeypatch, name):
+    rows = [{"question": f"{n} " + "x" * 500, "answer": str(n)} for n in range(8000)]
+    text = {
+        "a.jsonl": "\n".join(map(json.dumps, rows)),
+        "a.json": json.dumps(rows),
+        "wrapped.json": json.dumps({"version": 1, "data": rows}),
+        "a.csv": "question,answer\n"
+        + "".join("{question},{answer}\n".format(**row) for row in rows),
+    }
+    path = write(name, text[name])
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1 << 16)
+    monkeypatch.setattr(text_files, "_CHUNK", 1 << 16)
+    tracemalloc.start()
+    problems = read_problems(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(text[name]) / 2
+    assert [problem.answer for problem in (*problems[:2], problems[-1])] == ["0", "1", "7999"]
+    assert len(list(problems)) == 8000
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("a.jsonl", '{"question": "'), ("a.csv", "question\n")]
+)
+def test_an_endless_row_is_refused(write, monkeypatch, name, start):
+    monkeypatch.setattr(text_files, "MAX_ROW", 1 << 20)
+    with pytest.raises(CohortError, match="begins a row of over 1 MB"):
+        read(write(name, start + "x" * (3 << 20)))
+
+
+def test_the_streamed_fingerprint_is_the_one_in_checkpoints():
+    for rows in ([], [("a", None, {})], [("a", "1", {"b": 2}), ("c", "3", {})]):
+        assert fingerprint_of_each(rows) == fingerprint([fingerprint(*row) for row in rows])

@@ -33,6 +33,37 @@ def test_a_ring_teaches_each_policy_by_the_one_before():
     assert rewards == {"a": [0, 0, 1, 0], "b": [0, 0, 1, 0], "c": [0, 0, 1, 0]}
 
 
+def test_a_ring_of_three_trains_and_each_target_is_its_predecessors_vote(pair, llama, tmp_path):
+    data = {"batch_size": 6}
+    options = {"method": CoRL(5), "task": tiny.FirstByte(), "data": data}
+    _, run = tiny.fit(tmp_path, pair | {"c": llama}, **options)
+    disputed = 0
+    for episode in (episode for batch in run.batches for episode in batch.episodes):
+        answers = {name: [turn.answer for turn in episode.by(name)] for name in "abc"}
+        leads = {name: found.count("1") - found.count("0") for name, found in answers.items()}
+        for student, teacher, third in ("bac", "cba", "acb"):
+            target = str(int(leads[teacher] > 0)) if leads[teacher] else "a tie"
+            rewards = [turn.reward for turn in episode.by(student)]
+            assert rewards == [answer == target for answer in answers[student]]
+            disputed += leads[teacher] * leads[third] < 0
+    assert disputed
+    assert all(min(run.metric(f"train/{name}/grad_norm")) > 0 for name in "abc")
+
+
+def test_an_ensemble_shares_the_budget_of_one_policy():
+    method = TTRL()
+    method.bind(["a", "b"], TASK)
+    generate = tiny.scripted_generate(TASK, lambda request, index: str(index))
+    [episode] = method.answer([Problem("?")], generate, {"a": ["a"]} | method.teams(), 4)
+    assert [turn.policy + turn.text for turn in episode.finals["ensemble"]] == [
+        "a0",
+        "a1",
+        "b0",
+        "b1",
+    ]
+    assert len(episode.finals["a"]) == 4
+
+
 def test_pooled_counts_all_the_others_samples_and_not_ones_own():
     episode, rewards = scripted(CoRL(4, topology="pooled"), a="1 1 1 3", b="2 2 3 1", c="3 3 4 4")
     assert episode.notes["targets"] == {"a": "3", "b": None, "c": "1"}

@@ -25,7 +25,7 @@ from transformers import GenerationConfig
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.methods import CoSIR
 from lightning_cohort.reporting.metrics_file import read_metrics
-from tests import tiny
+from tests import tiny, tiny_vision
 
 pytestmark = pytest.mark.vllm
 # Longer than two of vLLM's cache blocks, and asked again at every step.
@@ -198,6 +198,12 @@ def test_cosir(models, server, tmp_path):
     options = {"method": CoSIR(2), "data": {"train": tiny.GAMES}, "steps": 1}
     fit(tmp_path, {"a": {"model": models[0]}}, {"servers": {"a": server}}, **options)
     assert_tracked(tmp_path, "a", steps=1)
+
+
+def test_images(tmp_path):
+    policies = {"a": tiny_vision.save_model(tmp_path / "model", "idefics3")}
+    fit(tmp_path / "run", policies, {}, data={"train": tiny_vision.problems(), "batch_size": 5})
+    assert_tracked(tmp_path / "run", "a")
 
 
 def test_replies_end_at_every_end_token_and_stop_text(models, server, tmp_path):

@@ -19,6 +19,7 @@ class CoSIR(Method):
     """Agents learn to share and to ask, in a game where each knows a part of a rating table."""
 
     _plays_games = True
+    _replies_in_a_prompt = 6
     task: RatingTableTask
 
     def __init__(

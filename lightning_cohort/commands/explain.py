@@ -1,0 +1,35 @@
+"""Put jsonargparse's errors in a user's words."""
+
+import re
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+
+
+def explain(message: str, built_in: Mapping[str, Sequence[type]], known: set[str]) -> str:
+    """Cut jsonargparse's account of every type it tried down to the key and the fix."""
+    key = ".".join(re.findall(r"(?:Parser key \"|Group ')([\w.]+)", message))
+    unknown = re.search(
+        r"[Oo]ption '([^']+)' is not accepted|does not accept option '([^']+)'"
+        r"|[Uu]nrecognized arguments: --([^\s=]+)",
+        message,
+    )
+    if unknown:
+        path = ".".join(filter(None, (key, *unknown.groups())))
+        wrong = next((part for part in path.split(".") if part not in known), "")
+        near = get_close_matches(wrong, known, n=1, cutoff=0.7)
+        hint = f"Did you mean '{near[0]}'?" if near else "docs/recipes.md lists every key."
+        return f"Unknown key {path}. {hint}"
+    if key in built_in and "abstract" in message:
+        return f"{key} is incomplete: a Task needs `extract`, and a Method needs `score`."
+    if key in built_in and re.search("import|subclass|No module|no attribute", message):
+        names = ", ".join(cls.__name__ for cls in built_in[key])
+        cause = message.strip().splitlines()[-1].strip(" -")
+        given = re.search(r"(?:import path string:|No module named|no attribute) (\S+)", message)
+        cause = f"cannot find {given[1]}" if given else cause
+        return f"{key}: {cause}. Use one of {names}, or your.module.Class."
+    expected = re.findall(r"Expected an? (?:<class '(\w+)'>|typing\.Literal\[(.*?)\])", message)
+    kinds = dict.fromkeys(kind or choices for kind, choices in expected if kind != "NoneType")
+    values = re.findall(r"(?:Got|Given) value: (?!NestedArg)(.*)", message)
+    if key and kinds and values:
+        return f"{key} is {values[0]}, but must be {' or '.join(kinds)}."
+    return " ".join(message.split())[:600]

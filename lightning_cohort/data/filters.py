@@ -1,0 +1,35 @@
+"""The conditions under a source's `filter`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_cohort.errors import require
+
+
+def passes(value: Any, condition: Any) -> bool:
+    """A condition is a value, a list of values, a range such as {min: 5}, or {not: condition}."""
+    if isinstance(condition, Mapping) and condition.keys() == {"not"}:
+        return not passes(value, condition["not"])
+    number = _number(value)
+    if isinstance(condition, Mapping):
+        bounds = {name: _number(bound) for name, bound in condition.items()}
+        require(
+            bounds.keys() <= {"min", "max"} and None not in bounds.values(),
+            f"A filter's range takes the numbers min and max, not {dict(condition)}.",
+        )
+        low, high = bounds.get("min"), bounds.get("max")
+        if number is None:
+            return False
+        return (low is None or number >= low) and (high is None or number <= high)
+    return any(
+        str(value).strip().lower() == str(allowed).lower()
+        or (number is not None and number == _number(allowed))
+        for allowed in (condition if isinstance(condition, list) else [condition])
+    )
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,53 @@
+"""A large set of problems, kept in a temporary file."""
+
+import pickle
+import tempfile
+import weakref
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+from lightning_cohort.errors import CohortError
+from lightning_cohort.records import Problem
+
+IN_MEMORY_BYTES = 64 << 20
+
+
+def collected(problems: Iterable[Problem]) -> Sequence[Problem]:
+    """A list, unless that would be large."""
+    kept, size, rest = [], 0, iter(problems)
+    for problem in rest:
+        kept.append(problem)
+        size += len(pickle.dumps(problem)) + 500  # About what Python's objects add
+        if size > IN_MEMORY_BYTES:
+            return Spool(chain(kept, rest))
+    return kept
+
+
+class Spool(Sequence[Problem]):
+    """Memory holds 8 bytes a problem. The file has no name, so nothing is ever left behind."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self._starts = array("Q")
+        try:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+            for problem in problems:
+                self._starts.append(self._file.tell())
+                pickle.dump(problem, self._file)
+            self._file.flush()
+        except OSError as error:
+            raise CohortError(
+                f"Cannot keep the data in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to "
+                "a folder with more room, or set a `limit`."
+            ) from None
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        self._file.seek(self._starts[index])
+        return pickle.load(self._file)

@@ -1,0 +1,262 @@
+"""Rows from JSON, CSV and plain text, read as a stream.
+
+These use the standard library: `datasets` would infer a type for each column, turning the answer
+`025` into 25 and `NA` into nothing, and its errors name no row.
+"""
+
+import codecs
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import IO, Any
+
+from lightning_cohort.console import warn
+from lightning_cohort.errors import CohortError, first_line, require
+
+Rows = Iterator[tuple[str, Any]]
+
+MAX_ROW = 256 << 20  # Characters. CodeContests' largest rows hold some tens of millions.
+_CHUNK = 1 << 20
+# Numbers stay as they were typed. NaN is how pandas writes a missing value.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+_SPACE = re.compile(r"\s*")
+_WRAPPER = re.compile(
+    r'\{\s*(?:"[^"]*"\s*:\s*(?:"[^"\\]*"|[\w.+-]+)\s*,\s*)*"[^"]*"\s*:\s*\[(?=\s*\{)'
+)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[str]]:
+    try:
+        encoding = _encoding(path)
+        with io.TextIOWrapper(_binary(path), encoding, newline="") as file:
+            yield file
+    except UnicodeError:
+        raise CohortError(f"{path} is not in one encoding. Save it as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise CohortError(f"{path} cannot be read: {first_line(error)}") from None
+
+
+def _binary(path: Path) -> Any:
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_packed else path.open("rb")
+
+
+def _encoding(path: Path) -> str:
+    with _binary(path) as file:
+        start = file.read(4)
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        if start[1::2] == b"\0\0" or start[::2] == b"\0\0":
+            return "utf-16-le" if start[0] else "utf-16-be"
+        file.seek(0)
+        decoder, line, is_wide = codecs.getincrementaldecoder("utf-8")(), 1, False
+        while True:
+            chunk = file.read(_CHUNK)
+            try:
+                is_wide |= not decoder.decode(chunk, final=not chunk).isascii()
+            except UnicodeDecodeError as error:
+                line += error.object.count(b"\n", 0, error.start)
+                is_wide |= not error.object.decode(errors="ignore").isascii()
+                break
+            if not chunk:
+                return "utf-8-sig"
+            line += chunk.count(b"\n")
+    # As Windows-1252, the characters that are good UTF-8 would be spoilt.
+    require(
+        not is_wide, f"{path}, line {line} is not UTF-8, as other lines are. Correct that line."
+    )
+    warn(f"{path}, line {line} is not UTF-8, so the file is read as Windows-1252.")
+    return "cp1252"
+
+
+def plain_rows(path: Path, file: IO[str]) -> Rows:
+    for number, line in enumerate(_lines(path, file), 1):
+        if line.strip():
+            yield f"line {number}", {"question": line}
+
+
+def json_rows(path: Path, file: IO[str], is_header: Callable[[list[str]], bool]) -> Rows:
+    """One object per line, one array of them, or such an array under a key."""
+    text = _JsonText(path, file)
+    if text.peek() == "[":
+        text.skip(1)
+        yield from text.items()
+    elif (
+        len(text.ahead) > _CHUNK // 2
+        and (key := _WRAPPER.match(text.ahead))
+        and _wraps(text.ahead, key, is_header)
+    ):
+        text.skip(key.end())
+        yield from text.items()
+        rest = '{"":0' + text.ahead + file.read(_CHUNK)
+        require(not re.search(r"\[\s*\{", rest), f"{path} has several lists of rows. Keep one.")
+        return
+    elif text.peek():
+        place, value = f"line {text.line}", text.value()
+        rows = None if text.peek() else _row_list(path, value, is_header)
+        yield from [(place, value)] if rows is None else numbered(iter(rows))
+        while text.peek():
+            yield f"line {text.line}", text.value()
+    require(not text.peek(), f"{path}, line {text.line} comes after the end of its list of rows.")
+
+
+def _wraps(start: str, key: re.Match[str], is_header: Callable[[list[str]], bool]) -> bool:
+    """Whether a large file opens with a list of rows under a key, and not with a row of its own."""
+    try:
+        _DECODER.raw_decode(start)
+    except json.JSONDecodeError:
+        return not is_header(re.findall(r'"([^"]*)"\s*:', key.group()))
+    return False
+
+
+def _row_list(path: Path, value: Any, is_header: Callable[[list[str]], bool]) -> list[Any] | None:
+    if not isinstance(value, dict):
+        return None
+    lists = {
+        key: rows
+        for key, rows in value.items()
+        if isinstance(rows, list) and rows and isinstance(rows[0], dict) and "role" not in rows[0]
+    }
+    if len(lists) > 1 or is_header(list(value)):
+        lists = {
+            key: rows for key, rows in lists.items() if is_header([*rows[0].keys() - {"input"}])
+        }
+    require(
+        len(lists) <= 1, f"{path} has rows under {' and '.join(lists)}. Keep one list to a file."
+    )
+    return next(iter(lists.values()), None)
+
+
+class _JsonText:
+    """A window on a file, which grows only until it holds one value."""
+
+    def __init__(self, path: Path, file: IO[str]) -> None:
+        self._path, self._file, self._text, self._at = path, file, "", 0
+        self.line = 1
+
+    @property
+    def ahead(self) -> str:
+        return self._text[self._at :]
+
+    def skip(self, length: int) -> None:
+        self.line += self._text.count("\n", self._at, self._at + length)
+        self._at += length
+
+    def peek(self) -> str:
+        """The next character but for white space, or "" at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self.skip(len(space.group()) if space else 0)
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                is_cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
+                line = self.line + self._text.count("\n", self._at, error.pos)
+                if is_cut and self._read_more():
+                    continue
+                # A row that is never closed fails only where the next one begins.
+                line = self.line if self.peek() == "{" and error.colno == 1 else line
+                raise CohortError(
+                    f"{self._path}, line {line} is not valid JSON: {error.msg}."
+                ) from None
+            except RecursionError:
+                raise CohortError(f"{self._path}, line {self.line} is nested too deeply.") from None
+            self.skip(end - self._at)
+            return value
+
+    def items(self) -> Rows:
+        for number in count(1):
+            if self.peek() == "]":
+                self.skip(1)
+                return
+            yield f"row {number}", self.value()
+            after = self.peek()
+            if after not in (",", "]"):
+                raise CohortError(
+                    f"{self._path}, line {self.line} is not valid JSON: it lacks , or ]."
+                )
+            self.skip(after == ",")
+
+    def _read_more(self) -> bool:
+        rest = self.ahead
+        _require_fits(len(rest), self._path, self.line)
+        if more := self._file.read(max(_CHUNK, len(rest))):
+            self._text, self._at = rest + more, 0
+        return bool(more)
+
+
+def table_rows(path: Path, file: IO[str], is_header: Callable[[list[str]], bool]) -> Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+    lines = _lines(path, file)
+    top = list(islice(lines, 20))
+    is_fenced = top and top[0].startswith("```")
+    require(not is_fenced, f"{path} is inside a Markdown fence. Remove the ``` lines.")
+    # The header is the first line that names the question's column; any title stands above it.
+    skip, delimiter = next(
+        (
+            (number, delimiter)
+            for number, line in enumerate(top)
+            for delimiter in ",\t;|"
+            if is_header(next(csv.reader([line], delimiter=delimiter), []))
+        ),
+        (0, "\t" if ".tsv" in path.suffixes else ","),
+    )
+    reader = csv.reader(
+        chain(top[skip:], lines), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
+    header: list[str] = []
+    line, repeats = skip + 1, 0
+    try:
+        for cells in reader:
+            if not header:
+                header = cells
+                names = [name.strip().lower() for name in header if name.strip()]
+                require(
+                    len(set(names)) == len(names), f"{path}, line {line} repeats a column name."
+                )
+            elif cells == header:
+                repeats += 1
+            elif any(cell.strip() for cell in cells):
+                if any(cell.strip() for cell in cells[len(header) :]):
+                    raise CohortError(
+                        f"{path}, line {line} has {len(cells)} cells under {len(header)} column "
+                        f"names. Put quotes around any cell that holds {delimiter!r}."
+                    )
+                yield f"line {line}", dict(zip(header, cells, strict=False))
+            line = skip + reader.line_num + 1
+    except csv.Error as error:
+        raise CohortError(f"{path}, line {line}: {error}. Check that row's quotes.") from None
+    if repeats:
+        warn(f"{path} repeats its header on {repeats} lines, which are left out.")
+
+
+def numbered(rows: Iterator[Any]) -> Rows:
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _lines(path: Path, file: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW), ""), 1):
+        _require_fits(len(line), path, number)
+        yield line
+
+
+def _require_fits(size: int, path: Path, line: int) -> None:
+    if size >= MAX_ROW:
+        raise CohortError(
+            f"{path}, line {line} begins a row of over {MAX_ROW >> 20} MB. Check for a quote or a "
+            "bracket that is never closed, or write one row to a line."
+        )

@@ -1,0 +1,42 @@
+"""Generated pictures of shapes to count, so that a first run on images needs no data."""
+
+import random
+from typing import Literal
+
+from PIL import Image, ImageDraw
+
+from lightning_cohort.errors import require
+from lightning_cohort.hashing import derive_seed
+from lightning_cohort.images import as_png
+from lightning_cohort.records import Problem
+
+_COLOURS, _SHAPES = ("red", "blue", "green"), ("circle", "square")
+_CELL, _GRID = 64, 3
+
+
+def shapes(
+    split: Literal["train", "val", "test"], size: int = 500, labels: bool = True, seed: int = 0
+) -> list[Problem]:
+    """Problems such as "How many red shapes are there?", whose answers go from 1 to 5."""
+    require(size >= 1, "size must be at least 1.")
+    problems = []
+    for number in range(size):
+        rng = random.Random(derive_seed("shapes", split, seed, number))
+        wanted, *others = rng.sample(_COLOURS, len(_COLOURS))
+        count = rng.randint(1, 5)
+        colours = [wanted] * count + rng.choices(others, k=rng.randint(1, 4))
+        picture = Image.new("RGB", (_CELL * _GRID,) * 2, "white")
+        pen = ImageDraw.Draw(picture)
+        for colour, cell in zip(colours, rng.sample(range(_GRID**2), len(colours)), strict=True):
+            x, y = (_CELL * index + rng.randint(4, 20) for index in divmod(cell, _GRID))
+            draw = pen.ellipse if rng.choice(_SHAPES) == "circle" else pen.rectangle
+            draw((x, y, x + 40, y + 40), fill=colour)
+        problems.append(
+            Problem(
+                f"How many {wanted} shapes are there?",
+                str(count) if labels else None,
+                id=f"shapes:{split}:{seed}:{number + 1}",
+                images=(as_png(picture),),
+            )
+        )
+    return problems

@@ -1,0 +1,23 @@
+# Co-RL on images, on two CPU cores: two adapters on SmolVLM count coloured shapes, with no labels.
+seed_everything: 0
+trainer:
+  max_steps: 4
+  val_check_interval: 4
+model:
+  policies:
+    a: &smolvlm
+      model: HuggingFaceTB/SmolVLM-256M-Instruct
+      processor_kwargs: {do_image_splitting: false}  # One tile for each image, and not 17
+    b: *smolvlm
+  method:
+    class_path: CoRL
+    init_args: {group_size: 8}
+  task:
+    class_path: MathTask
+    init_args: {instruction: Answer with a number.}
+  rollout: {temperature: 1.0, max_new_tokens: 5}
+  optimizer: {lr: 1.0e-4}
+data:
+  train: {generator: shapes, split: train, labels: false}
+  val: {generator: shapes, split: val, size: 16}
+  batch_size: 4

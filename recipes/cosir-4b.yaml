@@ -1,0 +1,28 @@
+# CoSIR with Qwen3-4B and QLoRA on one 24 GB card, with the paper's table and loss.
+# The step count, the batch, the agents, the turns and the general prompts are ours.
+# For the Outcome-RL control, add `--model.method.reward outcome`.
+# Sized by estimate: it has not run on a GPU.
+trainer:
+  max_steps: 300
+model:
+  policies:
+    agent:
+      model: Qwen/Qwen3-4B
+      quantization: nf4
+      chat_template_kwargs: {enable_thinking: false}
+  method:
+    class_path: CoSIR
+    init_args: {group_size: 16, demonstrations: 2}
+  task:
+    class_path: RatingTableTask
+  rollout: {temperature: 1.2, max_new_tokens: 192, kv_cache_gb: 6.0}
+  loss: {clip_low: 0.2, clip_high: 0.28, dual_clip: 3, kl_coef: 0.1, imitation_coef: 0.1}
+  optimizer: {lr: 2.0e-5}
+  validation: {samples: 1, temperature: 0.7}
+  micro_batch_tokens: 6144
+  gradient_checkpointing: true
+data:
+  train: {generator: rating_table, split: train, size: 2400}
+  val: {generator: rating_table, split: val, size: 200}
+  imitation: {path: databricks/databricks-dolly-15k, filter: {category: [general_qa, brainstorming]}}
+  batch_size: 8

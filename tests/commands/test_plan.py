@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from lightning_cohort.cli import main
+from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies import base
+from lightning_cohort.policies.memory import base_size
+from tests import tiny
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma3", "gpt2"])
+def test_sizes_against_a_loaded_model(tmp_path, kind):
+    wide = {"hidden_size": 128, "intermediate_size": 384} if kind in ("llama", "qwen3") else {}
+    policy = tiny.load_cohort({"a": {"model": tiny.save_model(tmp_path, kind, **wide)}}).policies[
+        "a"
+    ]
+    size, parameters = (
+        base_size([policy], torch.float32),
+        list(policy.base.scorer.model.parameters()),
+    )
+    assert size.trained == sum(p.nbytes for p in parameters if p.requires_grad)
+    assert size.weights == sum(p.nbytes for p in parameters if not p.requires_grad)
+    saved = {}
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor
+        return tensor
+
+    with policy.scoring(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+        policy.base.scorer.score([Sample((5,) * 199, (6, 7))], 1.0)
+    for parameter in parameters:
+        saved.pop(parameter.untyped_storage().data_ptr(), None)
+    measured = sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
+    assert 200 * size.layers * size.layer == pytest.approx(measured, rel=0.35)
+
+
+@pytest.mark.parametrize(("card", "verdict"), [(16, "should fit in 16"), (0.5, "will not fit")])
+def test_it_shows_prompts_and_loads_nothing(llama, tmp_path, monkeypatch, capsys, card, verdict):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(base, "load_model", lambda *_: pytest.fail("weights were loaded"))
+    policies = [f"--model.policies.{name}={llama}" for name in ("small", "large")]
+    main(["plan", "--config=quickstart", *policies, f"--memory_gb={card}"])
+    printed = capsys.readouterr().out
+    assert printed.count("  | <s>user: What is") == 2
+    assert verdict in printed
+    assert not list(tmp_path.iterdir())

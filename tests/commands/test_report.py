@@ -74,5 +74,5 @@ def test_filters(page):
 
 def test_statements_show_their_bits(page):
     page.select_option("#run", "games")
-    assert " is rated " in page.locator("mark").first.text_content()
+    assert page.locator("mark").count() == page.locator("sup").count() > 0
     assert page.locator("sup").first.text_content().startswith("new, ")

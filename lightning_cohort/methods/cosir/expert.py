@@ -8,17 +8,16 @@ from lightning_cohort.tasks.rating.evidence import Evidence
 
 
 def expert_message(evidence: Evidence, variant: int = 0) -> str:
-    """All of the briefing that is not yet public, what was asked for first, and then a request.
+    """All of the briefing that is not yet public, and then a request.
 
+    It keeps the briefing's order and words, since a small model can learn to copy but not to sort.
     It knows whom to ask, and not what a cell holds: a model could not learn to imitate that.
     """
     game, rng = (
         evidence.game,
         random.Random(derive_seed(evidence.game.style, evidence.turn, variant)),
     )
-    unsaid = [cell for cell in game.briefings[evidence.speaker] if cell not in evidence.public]
-    unsaid.sort(key=lambda cell: cell not in evidence.asked)
-    sentences = [prompts.fact(game, cell) for cell in unsaid]
+    sentences = prompts.facts(game, evidence.speaker, omit=evidence.public)
     settled = evidence.asked | evidence.grounded(evidence.speaker).keys()
     wanted = [
         (agent, cell)

@@ -1,6 +1,7 @@
 """What an agent is told, and how ratings, requests and answers are put in words."""
 
 import random
+from collections.abc import Container
 from itertools import groupby
 
 from lightning_cohort.tasks.rating.game import Cell, Game
@@ -13,16 +14,19 @@ ANSWER = (
 _FACTS = ("{o} is rated {v} on {a}.", "The {a} of {o} is {v}.", "On {a}, {o} gets {v}.")
 
 
-def briefing(question: str, game: Game, agent: int) -> str:
-    rng = random.Random(game.style + agent)
-    cells = list(game.briefings[agent])
+def facts(game: Game, agent: int, omit: Container[Cell] = ()) -> list[str]:
+    """The lines of an agent's briefing, in its own order and wording."""
+    rng, cells = random.Random(game.style + agent), game.briefings[agent]
     if wording := rng.choice([*_FACTS, None]):
-        lines = [fact(game, cell, wording) for cell in rng.sample(cells, len(cells))]
-    else:
-        lines = [
-            f"{game.options[option]}: " + ", ".join(fact(game, cell, "{a} {v}") for cell in row)
-            for option, row in groupby(cells, lambda cell: cell[0])
-        ]
+        return [_fact(game, c, wording) for c in rng.sample(cells, len(cells)) if c not in omit]
+    return [
+        f"{game.options[option]}: {', '.join(_fact(game, cell, '{a} {v}') for cell in row)}."
+        for option, row in groupby((c for c in cells if c not in omit), lambda cell: cell[0])
+    ]
+
+
+def briefing(question: str, game: Game, agent: int) -> str:
+    lines = facts(game, agent)
     known = f"You know only these:\n{bullets(lines)}" if lines else "You know no rating."
     return f"{question}\n\nYou are {agent_name(agent)} of {len(game.agents)}. {known}"
 
@@ -34,7 +38,7 @@ def speak(game: Game, turn: int) -> str:
     )
 
 
-def fact(game: Game, cell: Cell, wording: str = _FACTS[0]) -> str:
+def _fact(game: Game, cell: Cell, wording: str) -> str:
     option, attribute = cell
     value = signed(game.ratings[cell])
     return wording.format(o=game.options[option], a=game.attributes[attribute], v=value)

@@ -1,21 +1,21 @@
-# CoSIR on two CPU cores: one small model plays both agents of a 3 x 2 table.
-# It imitates the expert for 12 steps, and then learns from the information rewards.
+# CoSIR on two CPU cores: one small model plays both agents of a 2 x 2 table.
+# It imitates the expert for 60 steps, and then learns from the information rewards.
 seed_everything: 0
 trainer:
-  max_steps: 24
-  val_check_interval: 12
+  max_steps: 84
+  val_check_interval: 60
 model:
   policies:
     agent: {model: HuggingFaceTB/SmolLM2-135M-Instruct, system_prompt: You work in a team.}
   method:
     class_path: CoSIR
-    init_args: {group_size: 6, demonstrations: 1, warmup_steps: 12}
+    init_args: {group_size: 6, demonstrations: 1, warmup_steps: 60}
   task:
     class_path: RatingTableTask
-  rollout: {temperature: 0.8, max_new_tokens: 56}
-  optimizer: {lr: 5.0e-4, schedule: cosine, final_lr_ratio: 0.2}
+  rollout: {temperature: 0.8, max_new_tokens: 44}
+  optimizer: {lr: 6.0e-4, schedule: cosine, final_lr_ratio: 0.1}
   validation: {samples: 1}
 data:
-  train: {generator: rating_table, split: train, options: 3, attributes: 2, agents: 2, turns: 2}
-  val: {generator: rating_table, split: val, options: 3, attributes: 2, agents: 2, turns: 2, size: 48}
-  batch_size: 4
+  train: {generator: rating_table, split: train, options: 2, attributes: 2, agents: 2, turns: 2}
+  val: {generator: rating_table, split: val, options: 2, attributes: 2, agents: 2, turns: 2, size: 48}
+  batch_size: 2

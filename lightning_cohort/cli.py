@@ -85,6 +85,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("run", metavar="RUN", help="a run folder, or a checkpoint")
     add("--output", metavar="FOLDER", required=True, help="a new folder")
     add("--policy", help="needed if the run has several")
+    add("--best", action="store_true", help="take its best on data.val, and not its last")
     add("--merge", action="store_true", help="write a whole model, and not a PEFT adapter")
     add("--dtype", choices=["float32", "bfloat16", "float16"], default="float32", help="if merged")
     add("--model", help="where the base model is now, if it has moved")

@@ -32,6 +32,7 @@ def describe(module: "CohortModule", data: Any, trainer: Any, training: bool) ->
             "method": type(module.method).__name__,
             "task": type(module.task).__name__,
             "task.instruction": getattr(module.task, "instruction", None),
+            "images": any(policy.is_shown_images for policy in module.cohort.policies.values()),
             "policy_order": list(module.cohort.policies),
         }
     return facts
@@ -79,7 +80,7 @@ def verify(
         f"The checkpoint holds the state of {stored['optimizer']}. model.optimizer.name cannot "
         "change on resume.",
     )
-    then, now = stored["identity"], describe(module, data, trainer, training)
+    then, now = {"images": False} | stored["identity"], describe(module, data, trainer, training)
     for name in module.allow_changes:
         require(name in then, f"model.allow_changes names '{name}'. {suggest(name, then)}")
     changed = [k for k in now if then.get(k, now[k]) != now[k] and k not in module.allow_changes]

@@ -43,7 +43,7 @@ def open_image(image: str | bytes) -> Image.Image:
         detail = "" if isinstance(error, FileNotFoundError) else f" ({first_line(error)[:80]})"
         raise CohortError(
             f"{name} {cause}{detail}. A path counts from the data file's folder, and a URL is not "
-            "fetched. Correct it, or remove the row."
+            "fetched. Correct it, remove the row, or use no images with `columns: {images: null}`."
         ) from None
     return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
 

@@ -57,6 +57,9 @@ def _at(key: str, problem: Problem) -> Iterator[None]:
 
 
 def _check_images(module: "CohortModule", problems: Sequence[Problem], key: str) -> None:
+    bare = [p.id for p in islice(problems, _CHECKED) if "<image" in p.question and not p.images]
+    if bare:
+        warn(f"{key}: {bare[0]} says <image>, and has none. Name their column in columns.images.")
     if not any(problem.images for problem in problems):
         return
     policies = module.cohort.policies

@@ -7,6 +7,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import Any
 
+VERL_LABEL = "reward_model"
+"""The column in which verl keeps a label, beside other things."""
+
 
 @dataclass
 class Problem:

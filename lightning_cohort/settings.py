@@ -30,4 +30,10 @@ def build(cls: Callable[..., T], value: T | Mapping[str, Any] | None, key: str) 
     try:
         return cls(**given)
     except (CohortError, TypeError) as error:
+        for name, item in given.items() if isinstance(error, TypeError) else ():
+            is_count = parameters[name].annotation in (int, int | None) and item is not None
+            require(
+                not is_count or isinstance(item, int),
+                f"{key}.{name} is {item!r}. Give a whole number.",
+            )
         raise CohortError(f"{key}: {error}") from None

@@ -1,4 +1,5 @@
 # Co-RL on images, on two CPU cores: two adapters on SmolVLM count coloured shapes, with no labels.
+# The pictures are simple on purpose: where the votes are mostly wrong, training makes both worse.
 seed_everything: 0
 trainer:
   max_steps: 4
@@ -18,6 +19,6 @@ model:
   rollout: {temperature: 1.0, max_new_tokens: 5}
   optimizer: {lr: 1.0e-4}
 data:
-  train: {generator: shapes, split: train, labels: false}
-  val: {generator: shapes, split: val, size: 16}
+  train: {generator: shapes, split: train, most: 3, others: 0, labels: false}
+  val: {generator: shapes, split: val, most: 3, others: 0, size: 16}
   batch_size: 4

@@ -9,27 +9,37 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel
-from safetensors.torch import save_file
+import yaml
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 from transformers.utils import cached_file
 
 from lightning_cohort import identity
-from lightning_cohort.console import say
+from lightning_cohort.console import say, warn
 from lightning_cohort.errors import require, suggest
 from lightning_cohort.files import remove, replacing
+from lightning_cohort.policies.adapters import load_weights
 from lightning_cohort.policies.base import load_model
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.quiet import quiet
 from lightning_cohort.reporting.model_card import model_card
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.keeper import best_score
 
 
 def run(
-    run: str, output: str, policy: str | None, merge: bool, dtype: str, model: str | None
+    run: str,
+    output: str,
+    policy: str | None,
+    merge: bool,
+    best: bool,
+    dtype: str,
+    model: str | None,
 ) -> None:
     path, target = Path(run).expanduser(), Path(output).expanduser().resolve()
     path = RunFolder(path).checkpoint if path.is_dir() else path
+    require(path.is_file(), f"{path} does not exist. Name a run folder, or a .ckpt file.")
     require(
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
         f"{output} exists. Name a new folder with --output.",
@@ -45,15 +55,22 @@ def run(
     }
     revision = facts["revision"] if len(facts["revision"]) == 40 else None  # Else a folder's digest
     source = ModelSource(model or record["models"][name], revision)
-    require(
-        source.identity["revision"] == facts["revision"] or model,
-        f"{source.name} has changed since the run. To use it all the same, name it with --model.",
-    )
+    if source.identity["revision"] != facts["revision"]:
+        require(
+            source.is_local == bool(revision),
+            f"{source.name} is not the base that '{name}' was trained on. Name that with --model.",
+        )
+        warn(f"Nothing shows that {source.name} is a copy of {record['models'][name]}.")
+    step = checkpoint["global_step"]
     weights = {
         re.sub(r"(?<=magnitude_vector)\.weight", "", key.split("/", 2)[2]): tensor.contiguous()
         for key, tensor in checkpoint["state_dict"].items()
         if key.startswith(f"{name}/adapter/")
     }
+    if best:
+        score = best_score(folder, name) or {}
+        require(score, f"{folder.best / name} does not exist: no labeled validation ran.")
+        weights, step = load_file(folder.best / name / "adapter_model.safetensors"), score["step"]
     config = _config(name, record, facts["lora"], weights, folder)
     config.base_model_name_or_path, config.revision = source.name, source.commit
     config.inference_mode = True
@@ -62,10 +79,20 @@ def run(
         save_file(weights, draft / "adapter_model.safetensors", metadata={"format": "pt"})
         if merge:
             _merge(draft, source, facts["quantization"], getattr(torch, dtype))
+        source.tokenizer.chat_template = (
+            _own_template(folder, name) or source.tokenizer.chat_template
+        )
         source.tokenizer.save_pretrained(draft)
-        card = model_card(name, source.name, checkpoint, folder, merged=merge)
+        card = model_card(name, source.name, record, step, folder, merged=merge)
         (draft / "README.md").write_text(card, encoding="utf-8")
-    say(f"Wrote '{name}' at step {checkpoint['global_step']} to {output}")
+    say(f"Wrote '{name}' at step {step} to {output}")
+
+
+def _own_template(folder: RunFolder, name: str) -> str | None:
+    with suppress(OSError, KeyError, TypeError, yaml.YAMLError):
+        policies = yaml.safe_load(folder.config.read_bytes())["model"]["policies"]
+        return policies[name]["chat_template_kwargs"]["chat_template"]
+    return None
 
 
 def _config(
@@ -86,7 +113,9 @@ def _merge(folder: Path, source: ModelSource, quantization: str | None, dtype: t
     """A quantized base is rounded as it was in training, since the adapter was fitted to that."""
     base = load_model(source, torch.device("cpu"), torch.float32, quantization)
     base = base.dequantize(torch.float32) if quantization else base
-    merged = PeftModel.from_pretrained(base, folder, torch_device="cpu").merge_and_unload()
+    peft = get_peft_model(base, LoraConfig.from_pretrained(str(folder)))
+    load_weights(peft, "default", str(folder))
+    merged = peft.merge_and_unload()
     for file in folder.glob("adapter_*"):
         remove(file)
     merged.to(dtype).save_pretrained(folder)

@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 import torch
 
-from lightning_cohort.commands.training import ONE_DEVICE, load
+from lightning_cohort.commands.training import load
 from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.errors import require
 from lightning_cohort.hardware import DTYPES
@@ -30,7 +30,7 @@ _CPU_WASTE = 1.8  # glibc's heap holds this much for each byte of activations.
 
 def run(overrides: list[str], memory_gb: float | None) -> None:
     require(memory_gb is None or memory_gb > 0, "--memory_gb must be above 0.")
-    trainer, module, data = load([*overrides, *ONE_DEVICE])
+    trainer, module, data = load([*overrides, "--trainer.devices=1", "--trainer.num_nodes=1"])
     with quiet(), with_benchmarks(data):
         check_run(module, data, trainer, training=True)
         problems = data.train_problems
@@ -86,7 +86,7 @@ def estimate(
         held_out = min(len(data.val_problems), 64), module.validation.samples
         rows = min(MAX_ROWS, max(data.batch_size * group, held_out[0] * held_out[1]))
         tokens = max(data.batch_size, held_out[0]) * prompt + rows * reply
-        token = policies[0].source.cached_numbers_per_token * dtype.itemsize
+        token = policies[0].source.cache_bytes_per_token(dtype, wide_keys=True)
         cache = min(rollout.kv_cache_gb * _GB, tokens * token)
         sampling = max(sampling, cache + 16 * rows * size.vocabulary + 2048 * size.layer)
         tokens = max(min(module.micro_batch_tokens, step), prompt + reply)

@@ -6,6 +6,7 @@ import json
 import random
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import torch
 
 from lightning_cohort.commands.training import ONE_DEVICE, load
 from lightning_cohort.console import say
-from lightning_cohort.errors import require
+from lightning_cohort.errors import CohortError, require
 from lightning_cohort.evaluation.diversity import Answers, Diversity
 from lightning_cohort.evaluation.held_out import HeldOutSet, ValidationSettings
 from lightning_cohort.files import replacing
@@ -111,6 +112,8 @@ def _two_draws(
         validation=ValidationSettings(),  # At the temperature of training
     )
     module.cohort.policies[name].is_shown_images = policy.is_shown_images
+    with suppress(CohortError):  # data.val need not have the policy's question_column.
+        problems = [policy.own_wording(problem) for problem in problems]
     held, episodes = HeldOutSet(problems, cohort.task, 2 * samples), []
     with trainer._serving(module):
         for first in range(0, len(problems), _AT_ONCE):

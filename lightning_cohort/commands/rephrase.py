@@ -78,7 +78,8 @@ def _rewording(turn: Turn, question: str) -> str | None:
 
 
 def _row(problem: Problem) -> dict[str, Any]:
-    row: dict[str, Any] = {"question": problem.question, "answer": problem.answer} | problem.fields
+    row: dict[str, Any] = {"question": problem.question, "answer": problem.answer}
+    row |= {f"other_{k}" if k in row else k: value for k, value in problem.fields.items()}
     if problem.system is not None:
         messages = {"system": problem.system, "user": problem.question}
         row["question"] = [{"role": role, "content": text} for role, text in messages.items()]

@@ -14,15 +14,15 @@ from PIL import Image
 from lightning_cohort.errors import CohortError, require, suggest
 from lightning_cohort.hashing import derive_seed
 from lightning_cohort.images import as_png
-from lightning_cohort.records import Problem, plain_name
+from lightning_cohort.records import VERL_LABEL, Problem, plain_name
 
-_VERL = "reward_model"
 _IMAGES = ("decoded_image", "images", "image", "image_path")
+_HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
 QUESTIONS = ("question", "problem", "prompt", "query", "instruction", "input")
 _ANSWERS = (
     *("answer", "final_answer", "ground_truth", "expected_answer", "correct_answer", "answerkey"),
-    *("gold", "label", "target", "solution", _VERL),
+    *("gold", "label", "target", "solution"),
 )
 # Names too vague to be taken for the question, but beside the column that marks a known layout.
 LAYOUTS = {
@@ -67,7 +67,7 @@ class Columns:
             f"{path} has no question column: it has {', '.join(names)[:300]}. Name it with "
             f"{{path: {path}, columns: {{question: ...}}}}.",
         )
-        self._answer = self._one("answer", _ANSWERS)
+        self._answer = self._one("answer", (*_ANSWERS, VERL_LABEL))
         numbered = [name for name in names if re.fullmatch(r"image_?\d+", name)]
         self._images = self._all("images", [n for n in _IMAGES if n in names][:1] or numbered)
         self._wrong = self._all("wrong_answers", [])
@@ -77,7 +77,8 @@ class Columns:
     def problem(self, row: dict[str, Any], place: str) -> Problem:
         where = f"{self._path}, {place}"
         _require_shallow(row, where)
-        question, system = _from_chat(row.pop(self._question, None), where, self._question)
+        chat = row.pop(self._question, None)
+        question, system = _from_chat(chat, where, self._question)
         text = as_text(question, where, self._question)
         if text is None:
             raise CohortError(
@@ -91,13 +92,15 @@ class Columns:
             require(all(options), f"{where} lacks its answer, or one of its wrong_answers.")
             row["choices"] = random.Random(derive_seed(text)).sample(options, len(options))
         images = [x for name in self._images for x in as_images(row.get(name), self._folder)]
+        if not images and "images" not in self._table.columns and isinstance(chat, list):
+            parts = [message["content"] for message in chat if isinstance(message["content"], list)]
+            images = list(as_images(parts, self._folder))
         place = f"{self._title}, {place}"
         return Problem(text, label, id=place, fields=row, images=tuple(images), system=system)
 
     def _label(self, row: dict[str, Any], where: str) -> str | None:
-        value = row.pop(self._answer, None)
-        if self._answer == _VERL:
-            value = value.get("ground_truth") if isinstance(value, dict) else None
+        # verl's column stays a field, which `Task.hide` removes.
+        value = verl_label(row) if self._answer == VERL_LABEL else row.pop(self._answer, None)
         if not self._answer:  # Labels that the recipe drops must not live on as fields.
             for name in _ANSWERS:
                 row.pop(name, None)
@@ -117,12 +120,27 @@ class Columns:
 
     def _known(self, column: object) -> str:
         name = plain_name(column).removesuffix(".ground_truth")
-        name = name if name == _VERL else plain_name(column)
+        name = name if name == VERL_LABEL else plain_name(column)
         require(
             name in self._names,
             f"{self._path} has no column '{column}'. {suggest(name, self._names)}",
         )
         return name
+
+
+def header_score(table: Table, cells: list[str]) -> int:
+    """1 if the cells name a question's column, and 2 if an answer's too."""
+    names = {*map(plain_name, cells)}
+    layouts = [name for name, marks in LAYOUTS.items() if names & {*marks}]
+    question, answer = (table.columns.get(role) for role in ("question", "answer"))
+    if not names & ({plain_name(question)} if question else {*QUESTIONS, *layouts}):
+        return 0
+    return 1 + bool(names & ({plain_name(answer)} if answer else {*_ANSWERS}))
+
+
+def verl_label(row: Mapping[str, Any]) -> Any:
+    holder = row.get(VERL_LABEL)
+    return holder.get("ground_truth") if isinstance(holder, dict) else None
 
 
 def as_text(value: Any, where: str, column: str) -> str | None:
@@ -145,8 +163,8 @@ def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
     """Paths or bytes. Whether they open is checked later, if any policy can see."""
     if isinstance(value, list | tuple):
         return tuple(image for item in value for image in as_images(item, folder))
-    if isinstance(value, dict):  # As `datasets` and verl store one
-        return as_images(value.get("bytes") or value.get("path") or value.get("image"), folder)
+    if isinstance(value, dict):  # As `datasets`, verl and chat messages hold one
+        return as_images(next(filter(None, map(value.get, _HOLDERS)), None), folder)
     if isinstance(value, Image.Image):
         return (as_png(value.convert("RGBA")),)
     if isinstance(value, str) and value.startswith("data:"):
@@ -176,7 +194,8 @@ def _from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None]:
 def _content(content: Any) -> Any:
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
         return "".join(
-            "<image>" if p.get("type") == "image" else str(p.get("text") or "") for p in content
+            "<image>" if "image" in str(p.get("type")) else str(p.get("text") or "")
+            for p in content
         )
     return content
 

@@ -10,6 +10,7 @@ from typing import Any
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
+from lightning_cohort.data.columns import verl_label
 from lightning_cohort.data.loader import TrainLoader, batches
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.errors import require
@@ -172,7 +173,13 @@ def _held_out_batch(part: Any) -> Batch:
 
 
 def _fingerprint(problems: Sequence[Problem]) -> str:
-    return fingerprint_of_each(
-        (p.question, p.answer, p.fields or p.images or {}, *filter(None, [p.system]))
-        for p in problems
-    )
+    def parts(problem: Problem) -> tuple[object, ...]:
+        # A label that is among the fields counts once, as it does in every stored checkpoint.
+        twice = verl_label(problem.fields)
+        answer = (
+            None if twice is not None and problem.answer == str(twice).strip() else problem.answer
+        )
+        others = problem.fields or problem.images or {}
+        return problem.question, answer, others, *filter(None, [problem.system])
+
+    return fingerprint_of_each(map(parts, problems))

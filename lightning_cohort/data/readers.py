@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from lightning_cohort.console import warn
 from lightning_cohort.data.text_files import (
     Rows,
     json_rows,
@@ -19,7 +20,7 @@ _BATCH = 256
 
 
 def read_rows(
-    location: str, split: str | None, config: str | None, is_header: Callable[[list[str]], bool]
+    location: str, split: str | None, config: str | None, header_score: Callable[[list[str]], int]
 ) -> Rows:
     """Yield (place, row). A place such as "line 3" is what an error should name."""
     path = Path(location).expanduser()
@@ -39,11 +40,13 @@ def read_rows(
             first = file.readline(1000)
             file.seek(0)
             require(not first.startswith('{"'), f"{path} holds JSON. Name it .jsonl.")
-            is_table = any(is_header(first.split(mark)) for mark in "\t;," if mark in first)
-            yield from table_rows(path, file, is_header) if is_table else plain_rows(path, file)
+            is_table = any(header_score(first.split(mark)) == 2 for mark in "\t;,")
+            if "\t" in first.strip() and not is_table:
+                warn(f"{path} has tabs, and no header. Each whole line is taken as a question.")
+            yield from table_rows(path, file, header_score) if is_table else plain_rows(path, file)
         else:
             yield from (table_rows if suffix in (".csv", ".tsv") else json_rows)(
-                path, file, is_header
+                path, file, header_score
             )
 
 

@@ -3,12 +3,19 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from lightning_cohort.console import warn
-from lightning_cohort.data.columns import LAYOUTS, QUESTIONS, Columns, Table, as_images, as_text
+from lightning_cohort.data.columns import (
+    Columns,
+    Table,
+    as_images,
+    as_text,
+    header_score,
+)
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.spool import Spool, collected
@@ -93,13 +100,8 @@ def _problems(table: Table) -> Iterator[Problem]:
 
 
 def _rows(table: Table) -> Rows:
-    path, named = os.fspath(table.path), table.columns.get("question")
-    wanted = {plain_name(named)} if named else {*QUESTIONS, *LAYOUTS}
-
-    def is_header(cells: list[str]) -> bool:
-        return bool(wanted & {*map(plain_name, cells)})
-
-    for place, row in read_rows(path, table.split, table.config, is_header):
+    path = os.fspath(table.path)
+    for place, row in read_rows(path, table.split, table.config, partial(header_score, table)):
         if not isinstance(row, dict):
             raise CohortError(f'{path}, {place} must be like {{"question": "..."}}.')
         yield place, {plain_name(name): value for name, value in row.items()}

@@ -13,7 +13,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain, count, islice
+from itertools import chain, count, islice, product
 from pathlib import Path
 from typing import IO, Any
 
@@ -84,7 +84,7 @@ def plain_rows(path: Path, file: IO[str]) -> Rows:
             yield f"line {number}", {"question": line}
 
 
-def json_rows(path: Path, file: IO[str], is_header: Callable[[list[str]], bool]) -> Rows:
+def json_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int]) -> Rows:
     """One object per line, one array of them, or such an array under a key."""
     text = _JsonText(path, file)
     if text.peek() == "[":
@@ -93,7 +93,7 @@ def json_rows(path: Path, file: IO[str], is_header: Callable[[list[str]], bool])
     elif (
         len(text.ahead) > _CHUNK // 2
         and (key := _WRAPPER.match(text.ahead))
-        and _wraps(text.ahead, key, is_header)
+        and _wraps(text.ahead, key, header_score)
     ):
         text.skip(key.end())
         yield from text.items()
@@ -102,23 +102,23 @@ def json_rows(path: Path, file: IO[str], is_header: Callable[[list[str]], bool])
         return
     elif text.peek():
         place, value = f"line {text.line}", text.value()
-        rows = None if text.peek() else _row_list(path, value, is_header)
+        rows = None if text.peek() else _row_list(path, value, header_score)
         yield from [(place, value)] if rows is None else numbered(iter(rows))
         while text.peek():
             yield f"line {text.line}", text.value()
     require(not text.peek(), f"{path}, line {text.line} comes after the end of its list of rows.")
 
 
-def _wraps(start: str, key: re.Match[str], is_header: Callable[[list[str]], bool]) -> bool:
+def _wraps(start: str, key: re.Match[str], header_score: Callable[[list[str]], int]) -> bool:
     """Whether a large file opens with a list of rows under a key, and not with a row of its own."""
     try:
         _DECODER.raw_decode(start)
     except json.JSONDecodeError:
-        return not is_header(re.findall(r'"([^"]*)"\s*:', key.group()))
+        return not header_score(re.findall(r'"([^"]*)"\s*:', key.group()))
     return False
 
 
-def _row_list(path: Path, value: Any, is_header: Callable[[list[str]], bool]) -> list[Any] | None:
+def _row_list(path: Path, value: Any, header_score: Callable[[list[str]], int]) -> list[Any] | None:
     if not isinstance(value, dict):
         return None
     lists = {
@@ -126,10 +126,8 @@ def _row_list(path: Path, value: Any, is_header: Callable[[list[str]], bool]) ->
         for key, rows in value.items()
         if isinstance(rows, list) and rows and isinstance(rows[0], dict) and "role" not in rows[0]
     }
-    if len(lists) > 1 or is_header(list(value)):
-        lists = {
-            key: rows for key, rows in lists.items() if is_header([*rows[0].keys() - {"input"}])
-        }
+    if len(lists) > 1 or header_score(list(value)):
+        lists = {k: v for k, v in lists.items() if header_score([*v[0]]) and "tests" not in k}
     require(
         len(lists) <= 1, f"{path} has rows under {' and '.join(lists)}. Keep one list to a file."
     )
@@ -199,27 +197,22 @@ class _JsonText:
         return bool(more)
 
 
-def table_rows(path: Path, file: IO[str], is_header: Callable[[list[str]], bool]) -> Rows:
+def table_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int]) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     lines = _lines(path, file)
     top = list(islice(lines, 20))
     is_fenced = top and top[0].startswith("```")
     require(not is_fenced, f"{path} is inside a Markdown fence. Remove the ``` lines.")
-    # The header is the first line that names the question's column; any title stands above it.
-    skip, delimiter = next(
-        (
-            (number, delimiter)
-            for number, line in enumerate(top)
-            for delimiter in ",\t;|"
-            if is_header(next(csv.reader([line], delimiter=delimiter), []))
-        ),
-        (0, "\t" if ".tsv" in path.suffixes else ","),
+    # The header is the first line that best names the columns; any title stands above it.
+    skip, delimiter = max(
+        [(0, "\t" if ".tsv" in path.suffixes else ","), *product(range(len(top)), ",\t;|")],
+        key=lambda at: header_score(next(csv.reader(top[at[0] :][:1], delimiter=at[1]), [])),
     )
     reader = csv.reader(
         chain(top[skip:], lines), delimiter=delimiter, strict=True, skipinitialspace=True
     )
     header: list[str] = []
-    line, repeats = skip + 1, 0
+    line, repeats, short, first_short = skip + 1, 0, 0, 0
     try:
         for cells in reader:
             if not header:
@@ -236,10 +229,14 @@ def table_rows(path: Path, file: IO[str], is_header: Callable[[list[str]], bool]
                         f"{path}, line {line} has {len(cells)} cells under {len(header)} column "
                         f"names. Put quotes around any cell that holds {delimiter!r}."
                     )
+                if any(name.strip() for name in header[len(cells) :]):
+                    short, first_short = short + 1, first_short or line
                 yield f"line {line}", dict(zip(header, cells, strict=False))
             line = skip + reader.line_num + 1
     except csv.Error as error:
         raise CohortError(f"{path}, line {line}: {error}. Check that row's quotes.") from None
+    if short:
+        warn(f"{path} has {short} rows that lack their last cells, first on line {first_short}.")
     if repeats:
         warn(f"{path} repeats its header on {repeats} lines, which are left out.")
 

@@ -1,5 +1,6 @@
 """Agon (Beliaev, arXiv 2607.07690): one policy drafts, and its rival tries to out-solve it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -186,6 +187,8 @@ class Agon(Method):
                     summary = Turn(a.policy, a.notes["summary"])
                     self.task.read(summary, problem)
                     values["leakage"].append(self._same(summary.answer, a.answer))
+                    anywhere = rf"(?<![\w.]){re.escape(a.answer)}(?!\w|[.,]\d)"
+                    values["answer_in_working"].append(bool(re.search(anywhere, summary.text)))
                     if right[a] is False:
                         values["repeats_wrong"].append(self._same(b.answer, a.answer))
         return {f"agon/{key}": fmean(found) for key, found in values.items()}

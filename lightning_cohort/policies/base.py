@@ -74,10 +74,6 @@ class Base(torch.nn.Module):
             for layer in self._layers:
                 layer.forward = partial(_checkpointed, layer.forward)
 
-    @property
-    def cache_bytes_per_token(self) -> int:
-        return self.source.cached_numbers_per_token * self.dtype.itemsize
-
     def shard(self, mesh: Any) -> None:
         """Spread the layers over the ranks, once every adapter has been added."""
         require(self._layers, f"'{self.source.name}' cannot be sharded. Use trainer.strategy ddp.")

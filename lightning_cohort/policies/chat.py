@@ -124,8 +124,11 @@ def _with_images(messages: list[dict[str, str]], count: int) -> list[dict[str, A
     chat = []
     for message in messages:
         texts, parts = _IMAGE_MARK.split(message["content"]), list[dict[str, str]]()
-        if message is not first or len(texts) != count + 1:
-            texts = [""] * (count if message is first else 0) + ["".join(texts)]
+        numbers = re.findall(r"\d+", " ".join(_IMAGE_MARK.findall(message["content"])))
+        in_order = numbers in ([], [str(number + 1) for number in range(count)])
+        if message is not first or len(texts) != count + 1 or not in_order:
+            whole = message["content"].replace("<image>", "")  # A numbered mark stays as words.
+            texts = [""] * (count if message is first else 0) + [whole]
         for text in texts:
             parts += [{"type": "image"}, {"type": "text", "text": text}][: 1 + bool(text)]
         chat.append({"role": message["role"], "content": parts[1:]})

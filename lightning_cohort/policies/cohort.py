@@ -78,7 +78,7 @@ class Cohort(torch.nn.Module):
                     say(f"Loading {policy.settings.model}")
                     base = Base(policy.source, home, dtype, policy.settings.quantization, **options)
                     bases[policy.base_key] = base
-                    if not base.scorer.attention_only:
+                    if options.get("share_prompts", True) and not base.shares_cache:
                         say("  Its layers cannot share a group's prompt, so its steps are slower.")
                     if not base.scorer.chunks_logits:
                         say("  Its logits cannot be computed in chunks, so it needs more memory.")

@@ -1,6 +1,8 @@
 """Decoding with one copy of each prompt's keys and values, and room set aside for the replies'.
 
 Like the scorer's, it plugs into transformers' attention interface and knows no architecture.
+Keys are kept in fp32. Qwen2's products of queries and keys are so large that 16 bits would lose
+their differences, which a fused attention kernel keeps.
 """
 
 from collections import Counter
@@ -79,14 +81,17 @@ class SharedRows:
         rows, heads, at = len(query), key.shape[1], slice(2 * self._layer, 2 * self._layer + 2)
         self._layer += 1
         if not self._step:
+            shape = (rows, heads, self._steps)
             self._reply_cache += [
-                value.new_empty(rows, heads, self._steps, new.shape[-1]) for new in (key, value)
+                key.new_empty(*shape, key.shape[-1], dtype=torch.float32),
+                value.new_empty(*shape, value.shape[-1]),
             ]
         keys, values = (kept[:rows, :, : self._step + 1] for kept in self._reply_cache[at])
-        keys[:, :, -1:], values[:, :, -1:] = key, value
+        keys[:, :, -1:], values[:, :, -1:] = key.to(value), value
         prompt_keys, prompt_values = self._prompt_cache[at]
-        query = query.reshape(rows, heads, -1, query.shape[-1]).to(value.dtype)
-        products = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ keys.mT], -1)
+        query = query.reshape(rows, heads, -1, query.shape[-1]).to(value).float()
+        with torch.autocast(query.device.type, enabled=False):
+            products = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ keys.mT], -1)
         scores = rules.finish(products).masked_fill_(self._hidden(rules.window), -torch.inf)
         weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
         output = self._by_prompt(weights[..., : self._width], prompt_values)
@@ -146,9 +151,9 @@ class _Recording:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rules: Any) -> Tensor:
         cache, shape = self._rows._prompt_cache, (len(self._rows._lengths), key.shape[1])
-        for new in (key, value):
+        for new in (key.to(value).float(), value):
             if self._filed == len(cache):
-                cache.append(value.new_zeros(*shape, self._rows._width, new.shape[-1]))
-            cache[self._filed][self._owners, :, self._places] = new[0].transpose(0, 1).to(value)
+                cache.append(new.new_zeros(*shape, self._rows._width, new.shape[-1]))
+            cache[self._filed][self._owners, :, self._places] = new[0].transpose(0, 1)
             self._filed += 1
         return self._layout.attend(query, key, value, rules)

@@ -65,13 +65,13 @@ class ModelSource:
     def context_length(self) -> int | None:
         return getattr(self.text_config, "max_position_embeddings", None)
 
-    @property
-    def cached_numbers_per_token(self) -> int:
+    def cache_bytes_per_token(self, dtype: Any, wide_keys: bool = False) -> int:
         config = self.text_config
         heads = getattr(config, "num_attention_heads", 1)
         size = getattr(config, "head_dim", None) or config.hidden_size // heads
         cached_heads = getattr(config, "num_key_value_heads", None) or heads
-        return 2 * config.num_hidden_layers * cached_heads * size
+        pair = dtype.itemsize + (4 if wide_keys else dtype.itemsize)
+        return config.num_hidden_layers * cached_heads * size * pair
 
     @property
     def has_vision(self) -> bool:

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort import identity
 from lightning_cohort.reporting.metrics_file import read_metrics
 from lightning_cohort.reporting.tables import cell
 from lightning_cohort.run.folder import RunFolder
 
 
 def model_card(
-    name: str, base: str, checkpoint: Mapping[str, Any], folder: RunFolder, merged: bool
+    name: str, base: str, record: Mapping[str, Any], step: int, folder: RunFolder, merged: bool
 ) -> str:
-    facts, step = identity.stored_record(checkpoint)["identity"], checkpoint["global_step"]
+    facts = record["identity"]
     lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
     lines += [] if Path(base).is_dir() else [f"base_model: {base}"]
     lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]

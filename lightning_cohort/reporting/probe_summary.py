@@ -28,7 +28,8 @@ def recommendation(found: Mapping[str, Any]) -> list[str]:
 def _with_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[bool, float, str]:
     a, b = pair["models"]
     pooled, apart = pair["pooled_vote_accuracy"]["value"], pair["complementarity"]["value"]
-    own = max(found["models"][name]["vote_accuracy"]["value"] for name in (a, b))
+    weaker, own = sorted(found["models"][name]["vote_accuracy"]["value"] for name in (a, b))
+    cost = -pooled - weaker  # A model that is never right leaves a pooled vote as it was.
     advice = (
         f"{a} + {b}: their pooled vote is right on {pooled:.0%} of the problems, and the better "
         f"one's own vote on {own:.0%}. Exactly one of them is right on {apart:.0%}."
@@ -41,12 +42,12 @@ def _with_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[boo
                 f"{-net['value']:.0%} more of the problems than it mends. To train {peer} alone, "
                 f"set `frozen: true` on {student}."
             )
-            return True, -pooled, advice
+            return True, cost, advice
     if own < 0.1:
-        return True, -pooled, f"{advice} WARNING: nearly every vote is wrong, or abstains."
+        return True, cost, f"{advice} WARNING: nearly every vote is wrong, or abstains."
     if apart < 0.05:
         advice += " They have little to teach each other."
-    return False, -pooled, advice
+    return False, cost, advice
 
 
 def _without_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[bool, float, str]:

@@ -1,5 +1,6 @@
 """Hold the policies to the replies that they gave to general prompts when training began."""
 
+from dataclasses import replace
 from typing import Any
 
 from lightning import Callback
@@ -26,7 +27,10 @@ class Imitation(Callback):
             options: dict[str, Any] = {"answer_prefix": "", "expects_answer": False}
             replies = {
                 policy.name: generate(
-                    [Request(policy.name, p, prompt=p.question, **options) for p in problems]
+                    [
+                        Request(policy.name, replace(p, images=()), prompt=p.question, **options)
+                        for p in problems
+                    ]
                 )
                 for policy in pl_module.cohort.trainable
             }

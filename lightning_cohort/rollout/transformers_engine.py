@@ -36,7 +36,8 @@ class TransformersEngine:
         for name, policy in self._policies.items():
             base = policy.base
             own = [job for job in jobs if job.policy == name and failure is None]
-            tokens = int(self._cache_bytes / base.cache_bytes_per_token)
+            size = base.source.cache_bytes_per_token(base.dtype, wide_keys=base.shares_cache)
+            tokens = int(self._cache_bytes / size)
             if not own and not base.sharded:
                 continue
             attention = base.scorer.scoring() if base.shares_cache else nullcontext()

@@ -34,7 +34,7 @@ def server_arguments(
     rank = max(policy.rank for policy in policies)
     require(rank <= _LORA_RANKS[-1], f"vLLM serves LoRA ranks up to {_LORA_RANKS[-1]}.")
     # vLLM refuses to start unless one sequence of the longest length fits in its cache.
-    length = int(0.9 * cache_bytes / base.cache_bytes_per_token)
+    length = int(0.9 * cache_bytes / base.source.cache_bytes_per_token(base.dtype))
     length = min(length, base.source.context_length or length)
     dtype = base.dtype
     if base.quantization == "nf4" and dtype == torch.float32:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from lightning_cohort.records import Episode, Problem, Turn
+from lightning_cohort.records import VERL_LABEL, Episode, Problem, Turn
 from lightning_cohort.tasks.replies import answer_text, thinking_is_tidy
 from lightning_cohort.tasks.withholding import withhold
 
@@ -49,7 +49,8 @@ class Task(ABC):
 
     def hide(self, problem: Problem) -> Problem:
         """The problem as a label-free method may see it."""
-        return replace(problem, answer=None)
+        fields = {name: value for name, value in problem.fields.items() if name != VERL_LABEL}
+        return replace(problem, answer=None, fields=fields)
 
     def matches(self, answer: str, label: str) -> bool:
         """Whether `answer` is right, given `label`. May raise `GradingError`."""

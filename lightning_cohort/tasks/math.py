@@ -72,7 +72,8 @@ class MathTask(Task):
         text = answer_text(turn.text, turn.prefill)
         # A reply that was cut off after its conclusion has no answer, but would still give it away.
         answer = turn.answer or marked_answer(text) or None
-        return withhold(text, answer, partial(mentions, answer), is_value)
+        is_answer = partial(self._agree_surely, answer or "")
+        return withhold(text, answer, partial(mentions, is_answer=is_answer), is_value)
 
     def _is_marked(self, text: str, problem: Problem) -> bool:
         return bool(marked_answer(text))

@@ -1,6 +1,7 @@
 """Pick the text of the final mathematical answer out of a reply."""
 
 import re
+from collections.abc import Callable
 from fractions import Fraction
 
 from lightning_cohort.tasks.replies import enclosed, stated
@@ -53,11 +54,17 @@ def unmarked_answer(text: str) -> str | None:
     return _value(values[-1]) if values else None
 
 
-def mentions(answer: str | None, text: str) -> list[tuple[int, int]]:
-    """Where a number is written in any of its spellings, such as $1,000.00 for 1000."""
-    value = _number_value(answer or "")
-    found = re.finditer(_NUMBER, text.replace("\N{MINUS SIGN}", "-"))
-    return [m.span() for m in found if value is not None and _number_value(m.group()) == value]
+def mentions(text: str, is_answer: Callable[[str], bool]) -> list[tuple[int, int]]:
+    """Where a number or formula is the answer in any spelling, such as $1,000.00 for 1000."""
+    spans = []
+    for match in _VALUE.finditer(text.replace("\N{MINUS SIGN}", "-")):
+        start, end = match.span()
+        working, equals, result = match[match.lastgroup or 0].rpartition("=")
+        if is_answer(tidy(result)):
+            spans.append(
+                (match.start(match.lastgroup or 0) + len(working) + 1 if equals else start, end)
+            )
+    return spans
 
 
 def is_value(statement: str) -> bool:
@@ -106,11 +113,6 @@ def is_unworked(answer: str, question: str) -> bool:
         return False
     operands = set(re.findall(_DECIMAL, answer))
     return not re.search(_TIMES, answer) or operands <= set(re.findall(_DECIMAL, question))
-
-
-def _number_value(text: str) -> Fraction | None:
-    text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text)
-    return plain_number(re.sub(r"\\text\{[^{}]*\}|\\?[%$]|\s", "", text))
 
 
 def _normalize(text: str) -> str:

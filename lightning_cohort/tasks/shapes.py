@@ -15,16 +15,22 @@ _CELL, _GRID = 64, 3
 
 
 def shapes(
-    split: Literal["train", "val", "test"], size: int = 500, labels: bool = True, seed: int = 0
+    split: Literal["train", "val", "test"],
+    size: int = 500,
+    most: int = 5,
+    others: int = 4,
+    labels: bool = True,
+    seed: int = 0,
 ) -> list[Problem]:
-    """Problems such as "How many red shapes are there?", whose answers go from 1 to 5."""
-    require(size >= 1, "size must be at least 1.")
+    """Problems such as "How many red shapes are there?", with up to `most` red ones."""
+    require(size >= 1 and most >= 1 and others >= 0, "size and most start at 1, and others at 0.")
+    require(most + others <= _GRID**2, f"most and others may add up to {_GRID**2}.")
     problems = []
     for number in range(size):
         rng = random.Random(derive_seed("shapes", split, seed, number))
-        wanted, *others = rng.sample(_COLOURS, len(_COLOURS))
-        count = rng.randint(1, 5)
-        colours = [wanted] * count + rng.choices(others, k=rng.randint(1, 4))
+        wanted, *unwanted = rng.sample(_COLOURS, len(_COLOURS))
+        count = rng.randint(1, most)
+        colours = [wanted] * count + rng.choices(unwanted, k=rng.randint(0, others))
         picture = Image.new("RGB", (_CELL * _GRID,) * 2, "white")
         pen = ImageDraw.Draw(picture)
         for colour, cell in zip(colours, rng.sample(range(_GRID**2), len(colours)), strict=True):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from lightning_cohort.tasks.replies import boxes, statements
 
 WITHHELD = "[withheld]"
+_CLOSING = 3  # At least this many sentences
 
 Spans = Iterable[tuple[int, int]]
 _TAG = re.compile(r"<answer>.*?(?:</answer>|\Z)", re.DOTALL)
@@ -37,13 +38,14 @@ def withhold(
         literal = re.compile(rf"(?<![\w.]){re.escape(answer)}(?!\w|[.,]\d)")
         working = r"\d"
         working_after = working if re.search(working, answer) else r"\w"
-        for index in reversed(range(len(sentences))):
+        worded = [index for index, sentence in enumerate(sentences) if sentence.strip()]
+        for back, index in enumerate(reversed(worded), 1):
             sentence = sentences[index]
             spans = [*(match.span() for match in literal.finditer(sentence)), *mentions(sentence)]
             sentences[index] = mask(sentence, spans)
             if WITHHELD in sentences[index]:
                 working = working_after
-            elif re.search(working, _NUMBERING.sub("", sentence)):
+            elif back >= _CLOSING and re.search(working, _NUMBERING.sub("", sentence)):
                 break
     return worth_reading("".join(sentences))
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from lightning_cohort.cli import main
 from lightning_cohort.objective.packing import Sample
@@ -65,6 +66,16 @@ def test_an_adapter_needs_only_the_checkpoint(trained, tmp_path, name):
     )
     plain = tiny.plain_peft(policies[name]["model"], tmp_path / "out")
     torch.testing.assert_close(tiny.plain_logprobs(plain, *SAMPLE), expected[name])
+
+
+def test_the_best_adapter_and_a_wrong_base(trained, tmp_path, capsys):
+    export = ["export", str(trained[0]), "--policy=p1"]
+    main([*export, "--best", f"--output={tmp_path}"])
+    files = (folder / "adapter_model.safetensors" for folder in (tmp_path, trained[0] / "best/p1"))
+    tiny.assert_identical(*map(load_file, files))
+    with pytest.raises(SystemExit):
+        main([*export, f"--model={trained[1]['nf4']['model']}", f"--output={tmp_path / 'x'}"])
+    assert "is not the base" in capsys.readouterr().err
 
 
 def test_a_checkpoint_without_the_starting_adapters_config_finds_it_in_the_run(trained, tmp_path):

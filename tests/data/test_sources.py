@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_cohort import CohortError
+from lightning_cohort import CohortDataModule, CohortError
 from lightning_cohort.data import read_problems, spool, text_files
 from lightning_cohort.data.loader import batches
 from lightning_cohort.hashing import fingerprint, fingerprint_of_each
@@ -56,6 +56,11 @@ def write(tmp_path):
         ("a.json", json.dumps({"version": 1, "data": ROWS})),
         ("a.jsonl", JSONL.replace('"question"', '"problem"').replace('"answer"', '"Final Answer"')),
         ("a.csv", CSV),
+        ("a.csv", "Description,Set 1\nProblem,Set A\n" + CSV),
+        (
+            "a.json",
+            json.dumps({"instruction": "Solve.", "data": ROWS}).replace("question", "input"),
+        ),
         ("a.csv", CSV.encode("cp1252")),
         ("a.csv", CSV.encode("utf-16-le")),
         ("a.txt", CSV.replace(",", "\t").replace("Half\t", "Half,")),
@@ -189,8 +194,21 @@ def test_data_made_for_trl_and_verl(write, tmp_path):
     trl = write("trl.jsonl", json.dumps({"prompt": chat, "solution": "025"}))
     for source in (tmp_path / "verl.parquet", trl):
         [problem] = read_problems(source)
-        found = problem.question, problem.answer, problem.system, problem.fields
+        found = problem.question, problem.answer, problem.system, ChoiceTask().hide(problem).fields
         assert found == ("Why?", "025", "Be brief.", {})
+
+
+def test_images_in_messages_and_the_fingerprint_of_verls_rows(write, tmp_path):
+    parts = [
+        {"type": "image", "image": "a.png"},
+        {"type": "image_url", "image_url": {"url": "b.png"}},
+    ]
+    chat = [{"role": "user", "content": [*parts, {"type": "text", "text": "Why?"}]}]
+    [problem] = read_problems(write("a.jsonl", json.dumps({"messages": chat})))
+    assert problem.images == (str(tmp_path / "a.png"), str(tmp_path / "b.png"))
+    fields = {"reward_model": {"ground_truth": "4"}}
+    data = CohortDataModule(write("b.jsonl", json.dumps({"prompt": "Why?"} | fields)))
+    assert data.identity["data.train"] == fingerprint([fingerprint("Why?", None, fields)])
 
 
 def test_wrong_answers_become_shuffled_choices(write):

@@ -99,11 +99,26 @@ def test_metrics():
     assert method.metrics([mixed, even])["agon/mixed_groups"] == 0.5
 
 
-def test_leakage_counts_summaries_that_still_end_in_the_answer():
-    leaky = "So we have $\\frac{84}{2}$ of them.\n\\boxed{2 \\cdot 21}"
-    method = Agon(2)
-    episode, _ = play(method, [leaky, RIGHT], [RIGHT, RIGHT])
-    assert method.metrics([episode])["agon/leakage"] == 0.5
+def test_leakage_counts_summaries_that_still_end_in_the_answer(monkeypatch):
+    monkeypatch.setattr(MathTask, "withhold", lambda _, turn, __: turn.text.partition("\\box")[0])
+    method = Agon(3)
+    drafts = ["It is $84/2$. \\boxed{42}", "42 is 6 sevens. \\boxed{42}", RIGHT]
+    found = method.metrics([play(method, drafts, [RIGHT] * 3)[0]])
+    assert (found["agon/leakage"], found["agon/answer_in_working"]) == (1 / 3, 1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("draft", "summary"),
+    [
+        ("It is $e^{2}$.\n\\boxed{e^2}", "It is #.\n#"),
+        ("So x = 0.5. \\boxed{\\frac12}", "So x = #. #"),
+        ("So $y = \\frac{\\sqrt{3}}{2}$ \\boxed{\\dfrac{\\sqrt3}{2}}", "So $y =# #"),
+        ("She has 18.\nThat fits the 16.\n\\boxed{18}", "She has #.\nThat fits the 16.\n#"),
+    ],
+)
+def test_other_spellings_of_the_answer_are_withheld_too(draft, summary):
+    episode, _ = play(Agon(2), [draft] * 2, [RIGHT] * 2)
+    assert episode.turns[0].notes["summary"] == summary.replace("#", "[withheld]")
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ def test_a_true_statement_earns_the_fall_in_surprisal_less_its_cost():
         ("Agent 7, how is Alder on comfort?", [], [-0.1]),
         ("Agent 3, how is Alder on comfort and size?", [], [-0.1]),
         ("Agent 2, how is Birch on comfort?", [""] * 5, [0]),  # It does not speak again.
+        ("Alder: price and comfort are +1.", [], [-0.01, -0.05, 0]),
         ("", [], [0]),
         ("Alder is rated +1 on comfort.", ["Alder is rated +1 on comfort."], [-0.01, 0]),
         ("Alder is rated +1 on size.", ["Alder is rated +1 on size."], [-0.01, 0]),
@@ -241,7 +242,7 @@ def test_advantages_lie_on_their_own_tokens():
 def test_outcome_rl_differs_only_in_its_reward():
     def reply(request, n):
         if request.role == "answer":
-            return "Choice: Alder" if TRUE in request.prompt.partition("so far")[2] else "Birch"
+            return "Choice: Alder" if "price" in request.prompt.partition("so far")[2] else "Birch"
         return TRUE if n == 1 and "message 1 " in request.prompt else "Hm."
 
     ([ours], _), ([control], _) = (

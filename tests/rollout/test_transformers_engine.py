@@ -2,9 +2,10 @@ from collections import Counter
 
 import pytest
 import torch
-from transformers import GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from lightning_cohort import CohortError
+from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies import shared_cache
 from lightning_cohort.rollout.drawing import draw
 from lightning_cohort.rollout.engine import Job, Sampling
@@ -37,6 +38,26 @@ def test_logprobs_are_plain_pefts(tiny_model, tmp_path, monkeypatch, kind, share
     for job, reply in zip(JOBS, sample(policy, temperature=1.3), strict=True):
         expected = tiny.plain_logprobs(plain, job.prompt, tuple(reply.ids), 1.3)
         assert reply.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_large_queries_and_keys_keep_their_differences_in_half_precision(tmp_path, dtype):
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model("qwen2", **tiny.CONFIGS["llama"][1])
+    )
+    for name, parameter in model.named_parameters():
+        if name.endswith(("q_proj.bias", "k_proj.bias")):
+            parameter.data[3::4] = 60  # Where the rotation is slowest, as in Qwen2.5
+    model.save_pretrained(tmp_path)
+    tiny.save_tokenizer(tmp_path)
+    policy = tiny.load_cohort({"a": {"model": str(tmp_path)}}, dtype).policies["a"]
+    assert policy.base.shares_cache
+    gaps = []
+    for job, reply in zip(JOBS, sample(policy), strict=True):
+        [scored] = policy.measure([Sample(job.prompt, tuple(reply.ids))], 1.0, 99).values()
+        gaps += (scored["logprobs"] - torch.tensor(reply.logprobs)).abs().tolist()
+    assert sum(gaps) / len(gaps) < 0.03
 
 
 def test_replies_do_not_depend_on_waves_order_or_sharing(llama):

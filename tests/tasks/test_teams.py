@@ -150,3 +150,10 @@ def test_shards(shares, expected):
 
     problems = read_problems({"generator": "shards", "size": 40})
     assert play(ShardsTask(rounds=1), problems, reply)[0]["accuracy"] == expected
+
+
+def test_answers_among_other_words():
+    letters = Problem("", fields={"possible_answers": ["Hospital A", "Hospital B"]})
+    assert HiddenBenchTask().extract("\\boxed{B}", letters) == "Hospital B"
+    assert ShardsTask().extract("The answer is 7 and 9, since Agent 2 has 3.", letters) == "9, 7"
+    assert SplitQATask().extract("The answer is St~Mary B. Hall. Yes.", letters) == "st mary b hall"

@@ -11,12 +11,14 @@ _INVALID, _REQUEST_CAP = -0.1, 2.0
 
 def message_spans(turn: Turn, move: Move, discount: float) -> list[Span]:
     """A statement's reward is its tokens' advantage. The action's is centred in its group."""
-    spans = [
-        turn.span(
-            s.start, s.end, bits - _STATEMENT_COST - _FABRICATION_COST * (kind == "fabricated")
-        )
-        for s, (kind, bits) in zip(move.message.statements, move.credits, strict=True)
-    ]
+    said = list(zip(move.message.statements, move.credits, strict=True))
+    # "A and B are +1" has one span for both, which must not pay if either is made up.
+    tainted = {s.start for s, credit in said if credit.kind in ("echoed", "fabricated")}
+    spans = []
+    for statement, (kind, bits) in said:
+        worth = min(bits, 0) if statement.start in tainted else bits
+        cost = _STATEMENT_COST + _FABRICATION_COST * (kind == "fabricated")
+        spans.append(turn.span(statement.start, statement.end, worth - cost))
     action, asks = move.action, move.message.asks
     if not asks:
         return [*spans, _ending(turn, _INVALID if turn.truncated else 0.0, "action")]

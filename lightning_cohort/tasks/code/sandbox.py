@@ -110,6 +110,7 @@ def _bubblewrap(scratch: str) -> list[str]:
     for path in (*_SYSTEM, *dict.fromkeys((sys.base_prefix, sys.prefix)), worker.__file__):
         command += ["--ro-bind-try", path, path]
     command += ["--dev", "/dev", "--bind", scratch, scratch, "--chdir", scratch]
+    command += ["--symlink", f"{scratch}/input", "/proc/self/fd/0"]  # Where /dev/stdin leads
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--cap-drop", "ALL"]
 
 

@@ -115,7 +115,8 @@ def _functions(
     require(
         calls and any(isinstance(n, ast.Assert | ast.Raise) or _asserts(n) for n in ast.walk(tree)),
         "its tests are empty, or assert nothing about a function, so any program would pass. "
-        "Give `test` with `entry_point`, or `test_list`, or `public_tests`.",
+        "Give `test` with `entry_point`, or `test_list`, or `public_tests`. A function named like "
+        "one of Python's own needs `entry_point` too.",
     )
     asserted = [c for n in ast.walk(tree) if isinstance(n, ast.Assert) for c in _calls(n, called)]
     example = ast.unparse((asserted or calls)[0])

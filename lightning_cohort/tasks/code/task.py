@@ -76,6 +76,8 @@ class CodeTask(Task):
             parts = [f"Complete this function.\n\n```python\n{problem.question}\n```"]
         elif interface.example:  # MBPP's usual prompt shows the tests, and so the expected outputs.
             parts.append(f"It will be called like this: `{interface.example}`")
+            if len(interface.names) > 1:
+                parts.append(f"Define all of these: {', '.join(interface.names)}.")
         elif interface.stdin:
             parts.append("Read the input from stdin, and print the answer to stdout.")
         return "\n\n".join([*parts, self.instruction]).strip()
@@ -91,7 +93,7 @@ class CodeTask(Task):
         return label
 
     def hide(self, problem: Problem) -> Problem:
-        return without_expected(problem, self._interface(problem))
+        return without_expected(super().hide(problem), self._interface(problem))
 
     def read(self, turn: Turn, problem: Problem) -> None:
         completed = self._with_opened_fence(turn)

@@ -8,7 +8,9 @@ from lightning_cohort.tasks.code.suites import Interface, parse
 from lightning_cohort.tasks.withholding import mask, worth_reading
 
 _FENCE = re.compile(
-    r"```[ \t]*(?P<language>[\w+#-]*)[ \t]*\n(?P<code>.*?)(?:(?P<closed>```)|\Z)", re.DOTALL
+    r"```[ \t]*(?P<language>[\w+#-]*)(?:[ \t]+\w+=[^\n`]*|[ \t]*)\r?\n"
+    r"(?P<code>.*?)(?:(?P<closed>```)|\Z)",
+    re.DOTALL,
 )
 _READS_INPUT = r"\binput\s*\(|\bstdin\b|\bopen\(0"
 _BARE_CODE = re.compile(
@@ -29,9 +31,16 @@ def fenced_program(text: str, interface: Interface, finished: bool) -> str | Non
         for block in _FENCE.finditer(text)
         if block["language"].lower() in ("", "py", "python", "python3") and block["code"].strip()
     ]
-    pattern = _definition(interface) if interface.names else _READS_INPUT
-    blocks = [block for block in blocks if re.search(pattern, block["code"])] or blocks
-    return blocks[-1]["code"] if blocks and (finished or blocks[-1]["closed"]) else None
+    pattern = _definition(interface) if interface.names else r"(?m)^(?:def|class) "
+    pattern = _READS_INPUT if interface.stdin else pattern
+    chosen = ([block for block in blocks if re.search(pattern, block["code"])] or blocks)[-1:]
+    if not chosen or not (finished or chosen[0]["closed"]):
+        return None
+    earlier = (block["code"] for block in blocks if block.end() <= chosen[0].start())
+    imports = [
+        code for code in earlier if re.fullmatch(r"(?:\s*(?:import|from) [^\n]+\n)+\s*", code)
+    ]
+    return "".join([*imports, chosen[0]["code"]])
 
 
 def bare_program(text: str, interface: Interface) -> str | None:

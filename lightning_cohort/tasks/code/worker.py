@@ -7,6 +7,7 @@ return an object that equals everything, or report its own success.
 
 import builtins
 import hashlib
+import io
 import json
 import os
 import random
@@ -36,7 +37,7 @@ def digest(output: str) -> str:
     """Equal for outputs that differ only in white space, or in decimals past the fifth."""
     words = [
         f"{round(float(word), 5) + 0.0:.5f}".rstrip("0").rstrip(".")
-        if re.fullmatch(r"-?\d{1,15}\.\d+", word)
+        if re.fullmatch(r"-?\d{1,15}\.\d+|-?\d(?:\.\d+)?e-\d\d", word)
         else word
         for word in output.split()
     ]
@@ -234,8 +235,9 @@ class _Worker:
                 if thread is not threading.current_thread() and not thread.daemon:
                     thread.join()
             __import__("atexit")._run_exitfuncs()
-            if not sys.stdout.closed:
-                sys.stdout.flush()
+            for stream in (sys.stdout, *vars(sys.modules["__main__"]).values()):
+                if isinstance(stream, io.IOBase) and not stream.closed:
+                    stream.flush()
             status = FAILED if crashed else 0
         finally:
             os._exit(status)

@@ -5,29 +5,22 @@ Where a phrasing is unclear the rules understand nothing, since a misreading wou
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import pairwise, product
-from typing import NamedTuple
+from itertools import product
 
 from lightning_cohort.tasks.rating.game import Game
+from lightning_cohort.tasks.rating.mentions import (
+    ASKING,
+    Mention,
+    blanked,
+    clauses,
+    mentions_in,
+    of_kind,
+    plain,
+    trimmed,
+)
 from lightning_cohort.tasks.rating.speech import Answer, Ask, Message, Stated, Statement
 
-# One character for one, so that offsets hold.
-_PLAIN = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}*_`$", "--'    ")
-_WORDS = {"plus one": 1, "positive one": 1, "minus one": -1, "negative one": -1, "zero": 0}
-_VALUE = (
-    r"(?:(?<!\d)[-+]|\b(?:minus|negative) +|(?<![\w./-]))\d{1,3}(?![\w/%]|[.-]\d)"
-    rf"|\b(?:{'|'.join(_WORDS)})\b"
-)
-_NUMBERING = re.compile(r"(?m)^[ \t]*\d+[.)](?= +\S)")
-_ASKING = r"what|how|(?:can|could|would|will|do|does) (?:you|any|some)|please|tell me"
-_CLAUSE_END = re.compile(
-    r"\n|[.!?;]+(?=\s|\Z)|\b(?:but|however|while|whereas|because|although|though|so)\b"
-    r"|(?<!agent \d)(?<!agent\d)"
-    rf"(?:,|\band\b)(?= *(?:and +)?(?:agent *\d+ *,? *)?(?:{_ASKING}))",
-    re.I,
-)
-_REQUEST = re.compile(rf"\?|\b(?:{_ASKING}|i need|i'd like|i would like)\b", re.I)
+_REQUEST = re.compile(rf"\?|\b(?:{ASKING})\b", re.I)
 _UNSURE = re.compile(
     r"n't\b|\b(?:not|no|never|neither|nor|cannot|unknown|unsure|maybe|perhaps|possibl[ey]|probably"
     r"|likely|might|may|could|would|should|seems?|guess\w*|think|suspect|assum\w+|suppos\w+|believe"
@@ -35,44 +28,51 @@ _UNSURE = re.compile(
     re.I,
 )
 _PAUSE = re.compile(r",|\band\b", re.I)
+_JOINT = re.compile(r"[\s,]*(and)?\s*", re.I)
 _CHOOSING = re.compile(
-    r"\b(?:choice|choose|chose|pick|select|vote|answer|best|go with|recommend)\b|\\boxed", re.I
+    r"\b(?:choice|answer|best option|winner) *(?::|is\b)|\\boxed"
+    r"|\b(?:choose|chose|pick|select|vote|go with|recommend)\b",
+    re.I,
 )
-
-
-class _Mention(NamedTuple):
-    kind: str  # option, attribute, value, agent or total
-    value: int
-    start: int
-    end: int
+_IS_BEST = re.compile(
+    r" +(?:is|has|seems|looks) +(?:the +|my +)?(?:best|highest|choice)|  *wins", re.I
+)
+_WORKING = re.compile(r"\((?=[^)]*[\da-z] *[-+,] *\d|[^)]*[a-z]{3})[^()\n]*\)", re.I)
 
 
 class RuleParser:
     def message(self, text: str, game: Game) -> Message:
-        text, found = _plain(text), Message()
-        topic: dict[str, _Mention] = {}
-        columns: list[_Mention] = []
+        text, found = plain(text), Message()
+        topic: dict[str, Mention] = {}
+        columns: list[Mention] = []
         under_hedge = False
-        for start, end in _clauses(text):
-            clause, mentions = text[start:end], _mentions(text, start, end, game)
-            if clause.strip().endswith(":") and not _of("option", mentions):
+        for start, end in clauses(text):
+            clause, mentions = text[start:end], mentions_in(text, start, end, game)
+            if clause.strip().endswith(":") and not of_kind("option", mentions):
                 under_hedge = bool(_UNSURE.search(clause))  # As in "My guesses:", over a list
             is_unsure = under_hedge or _UNSURE.search(clause)
-            options, values = _of("option", mentions), _of("value", mentions)
+            options, values = of_kind("option", mentions), of_kind("value", mentions)
+            names = of_kind("attribute", mentions) or options
             if "?" in clause or (_REQUEST.search(clause) and not values):
-                found.asks += _asks(mentions, topic, _trimmed(text, start, end))
-            elif clause.count("|") >= 2 and not _of("attribute", mentions):  # A row of a table
-                if len(options) == 1 and len(values) == len(columns) and not is_unsure:
-                    found.statements += [
-                        Statement((options[0].value, column.value), *value[1:])
-                        for column, value in zip(columns, values, strict=True)
-                    ]
+                # The nearest agent before its end, but for the speaker's own name as a label
+                agents = of_kind("agent", mentions_in(text, 0, end, game))
+                agents = [m for m in agents if m.start >= start or text[m.end] != ":"]
+                addressee = agents[-1].value - 1 if agents else None
+                found.asks += _asks(mentions, topic, addressee, trimmed(text, start, end))
+            elif clause.count("|") >= 2 and len(options + of_kind("attribute", mentions)) == 1:
+                if len(values) == len(columns) and not is_unsure:  # A row of a table
+                    for column, value in zip(columns, values, strict=True):
+                        cell = {mention.kind: mention.value for mention in (column, *names)}
+                        if len(cell) == 2:
+                            found.statements.append(
+                                Statement((cell["option"], cell["attribute"]), *value[1:])
+                            )
             elif not is_unsure:
                 found.statements += _statements(text, mentions, topic)
             if clause.count("|") >= 2 and not values:
-                columns = _of("attribute", mentions) or columns
+                columns = names or columns
             for kind in ("option", "attribute"):
-                if len(named := _of(kind, mentions)) == 1:
+                if len(named := of_kind(kind, mentions)) == 1:
                     topic[kind] = named[0]
                 elif named:
                     topic.pop(kind, None)
@@ -84,52 +84,65 @@ class RuleParser:
 
     def answer(self, text: str, game: Game) -> Answer:
         """The last choice, and each option's last total: nothing gets two tries."""
-        text, found = _plain(text), Answer()
-        everything = _mentions(text, 0, len(text), game)
-        named = _of("option", everything)
+        text = blanked(_WORKING, plain(text))
+        named = of_kind("option", mentions_in(text, 0, len(text), game))
+        found = Answer(_choice(text, named))
         for option, following in zip(named, [*named[1:], None], strict=False):
-            end = following.start if following else len(text)
-            sentence = re.compile(r"\n|[.;](?=\s)").search(text, option.end, end)
-            own = _mentions(text, option.end, sentence.start() if sentence else end, game)
-            values, is_worked = (
-                _of("value", own),
-                "=" in text[option.end : end] or _of("total", own),
-            )
-            if values and (is_worked or not _of("attribute", own)):
-                value = values[-1 if is_worked else 0]
-                found.totals[option.value] = Stated(value.value, option.start, value.end)
-        for mark in _CHOOSING.finditer(text):
-            start, end = next((a, b) for a, b in _clauses(text) if b >= mark.end())
-            if not text[mark.end() : end].strip(": \n"):  # The name is on the next line.
-                end = next((b for a, b in _clauses(text) if a >= end and text[a:b].strip()), end)
-            after = [m for m in named if mark.end() <= m.start < end]
-            if chosen := after or [m for m in named if start <= m.start < mark.start()][-1:]:
-                hedged = re.search(r"n't\b|\bnot\b", text[start : chosen[0].end], re.I) or (
-                    len(chosen) > 1
-                    and re.fullmatch(r"[\s,/]*(or|and)?\s*", text[chosen[0].end : chosen[1].start])
-                )
-                found.choice = None if hedged else Stated(*chosen[0][1:])
-        if len(everything) == 1 == len(named) and len(text.split()) <= 2:
-            found.choice = Stated(*named[0][1:])
+            if total := _total(text, option.end, following.start if following else len(text), game):
+                found.totals[option.value] = Stated(total.value, option.start, total.end)
         return found
 
 
+def _total(text: str, start: int, end: int, game: Game) -> Mention | None:
+    """In what follows an option's name: a value after "total", or one with no attribute by it."""
+    marks = of_kind("total", mentions_in(text, start, end, game))
+    for first in (*(mark.end for mark in reversed(marks)), start):
+        stop = re.compile(r"\n|[.;](?=\s)").search(text, first, end)
+        stop_at = stop.start() if stop else end
+        equals = text.rfind("=", first, stop_at)
+        own = mentions_in(text, max(first, equals), stop_at, game)
+        if of_kind("value", own) and not of_kind("attribute", own):
+            return of_kind("value", own)[0]
+    return None
+
+
+def _choice(text: str, named: list[Mention]) -> Stated | None:
+    """What the last mark of choosing names. With no mark, the first option that "is the best"."""
+    for mark in reversed(list(_CHOOSING.finditer(text))):
+        start, end = next((a, b) for a, b in clauses(text) if b >= mark.end())
+        if not text[mark.end() : end].strip(": \n"):  # The name is on the next line.
+            end = next((b for a, b in clauses(text) if a >= end and text[a:b].strip()), end)
+        if not (chosen := [m for m in named if mark.end() <= m.start < end]):
+            continue
+        if re.search(r"(?i)n't\b|\b(?:not|second)\b", text[start : chosen[0].end]):
+            continue
+        between = text[chosen[0].end : chosen[1].start] if len(chosen) > 1 else "."
+        return None if re.fullmatch(r"[\s,/]*(or|and)?\s*", between) else Stated(*chosen[0][1:])
+    is_bare = len(named) == 1 and len(text.split()) == 1
+    return next((Stated(*m[1:]) for m in named if is_bare or _IS_BEST.match(text, m.end)), None)
+
+
 def _statements(
-    text: str, mentions: Sequence[_Mention], topic: dict[str, _Mention]
+    text: str, mentions: Sequence[Mention], topic: dict[str, Mention]
 ) -> Iterator[Statement]:
     """Gather an option, an attribute and a value, in any order. One name may be left implied."""
     implied = dict(topic)
-    held: dict[str, list[_Mention]] = {"option": [], "attribute": [], "value": []}
+    held: dict[str, list[Mention]] = {"option": [], "attribute": [], "value": []}
     relevant = [mention for mention in mentions if mention.kind != "agent"]
-    for mention, following in zip(relevant, [*relevant[1:], None], strict=False):
+    for index, mention in enumerate(relevant):
+        following, third = [*relevant[index + 1 : index + 3], None, None][:2]
         if mention.kind == "total":
             return
         same = held[mention.kind]
-        joined = same and re.fullmatch(r"(?i)[\s,]*(and)?\s*", text[same[-1].end : mention.start])
+        joined = same and _JOINT.fullmatch(text, same[-1].end, mention.start)
         held[mention.kind] = [*same, mention] if joined else [mention]
         missing = [kind for kind in ("option", "attribute") if not held[kind]]
         if not held["value"] or len(missing) == 2:
             continue
+        if following and following.kind == mention.kind != "value":
+            has_its_own = third and not _PAUSE.search(text, following.end, third.start)
+            if _JOINT.fullmatch(text, mention.end, following.start) and not has_its_own:
+                continue  # As in "+1 on price and comfort"
         if missing:
             supplied = following and following.kind in missing
             if following and supplied and not _PAUSE.search(text, mention.end, following.start):
@@ -150,54 +163,13 @@ def _statements(
 
 
 def _asks(
-    mentions: Sequence[_Mention], topic: dict[str, _Mention], place: tuple[int, int]
+    mentions: Sequence[Mention],
+    topic: dict[str, Mention],
+    agent: int | None,
+    place: tuple[int, int],
 ) -> list[Ask]:
-    options = _of("option", mentions) or [m for m in topic.values() if m.kind == "option"]
-    cells = product(options, _of("attribute", mentions))
-    agent = next((m.value - 1 for m in _of("agent", mentions)), None)
+    options = of_kind("option", mentions) or [m for m in topic.values() if m.kind == "option"]
+    cells = product(options, of_kind("attribute", mentions))
     return [
         Ask(cell, agent, *place) for cell in dict.fromkeys((o.value, a.value) for o, a in cells)
     ]
-
-
-def _plain(text: str) -> str:
-    return _NUMBERING.sub(lambda match: " " * len(match.group()), text.translate(_PLAIN))
-
-
-@lru_cache(maxsize=4)
-def _clauses(text: str) -> list[tuple[int, int]]:
-    return list(pairwise([0, *(match.end() for match in _CLAUSE_END.finditer(text)), len(text)]))
-
-
-def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
-    clause = text[start:end]
-    return end - len(clause.lstrip()), start + len(clause.rstrip())
-
-
-def _mentions(text: str, start: int, end: int, game: Game) -> list[_Mention]:
-    names = {"option": game.options, "attribute": game.attributes}
-    found = []
-    for match in _pattern(game.options, game.attributes).finditer(text, start, end):
-        kind, word = match.lastgroup or "", match.group().lower()
-        if kind in names:
-            value = [name.lower() for name in names[kind]].index(word)
-        elif word in _WORDS or kind == "total":
-            value = _WORDS.get(word, 0)
-        else:
-            value = int(re.sub(r"\D", "", word)) * (-1 if re.match("-|minus|neg", word) else 1)
-        found.append(_Mention(kind, value, *match.span()))
-    return found
-
-
-@lru_cache(maxsize=256)
-def _pattern(options: tuple[str, ...], attributes: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile(
-        rf"\b(?P<option>{'|'.join(options)})\b|\b(?P<attribute>{'|'.join(attributes)})\b"
-        rf"|\b(?P<agent>agent *\d{{1,3}})\b|\b(?P<total>totals?|sums?|overall)\b"
-        rf"|(?P<value>{_VALUE})",
-        re.I | re.ASCII,
-    )
-
-
-def _of(kind: str, mentions: Sequence[_Mention]) -> list[_Mention]:
-    return [mention for mention in mentions if mention.kind == kind]

@@ -97,6 +97,10 @@ class HiddenBenchTask(TeamTask):
         boxed = enclosed(text)
         marked = list(stated(text, finished, line_marks=False)) if boxed is None else [boxed]
         spellings = _spellings(self._column(problem, "possible_answers"))
+        if boxed and re.fullmatch(r"\W*\w\W*", _plain(boxed)):  # The A of "Hospital A"
+            letter = re.sub(r"\W", "", _plain(boxed)).upper()
+            named = {o for o in spellings.values() if re.search(rf"\b{letter}\b", o)}
+            return named.pop() if len(named) == 1 else None
         pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
         for part in marked or ([text] if finished else []):
             found = re.findall(rf"(?<!\w)(?:{pattern})(?!\w)", _plain(part))

@@ -74,10 +74,10 @@ class ShardsTask(TeamTask):
 
     def extract(self, text: str, problem: Problem) -> str | None:
         bare = text if re.fullmatch(r"[\W\d]+", text) else ""
-        return _numbers(enclosed(text) or next(stated(text, True), bare))
+        return _numbers(enclosed(text) or _opening(next(stated(text, True), bare)))
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
-        return _numbers(enclosed(text) or next(stated(text, False), ""))
+        return _numbers(enclosed(text) or _opening(next(stated(text, False), "")))
 
     def play(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
@@ -99,6 +99,11 @@ class ShardsTask(TeamTask):
             for agent, shard in enumerate(seating.random().sample(dealt, len(dealt)))
         ]
         return Meeting(seating, briefings)
+
+
+def _opening(statement: str) -> str:
+    """Up to the first word after a number, where a reason begins."""
+    return re.split(r"(?<=\d)\W+(?!and\b)[A-Za-z]", statement)[0]
 
 
 def _numbers(text: str) -> str | None:

@@ -46,12 +46,10 @@ class SplitQATask(TeamTask):
         return _normalize(problem.answer or "")
 
     def extract(self, text: str, problem: Problem) -> str | None:
-        return (
-            _normalize(enclosed(text) or next(stated(text, True, line_marks=False), text)) or None
-        )
+        return _normalize(_marked(text, finished=True) or text) or None
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
-        return _normalize(enclosed(text) or next(stated(text, False, line_marks=False), "")) or None
+        return _normalize(_marked(text, finished=False)) or None
 
     def play(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
@@ -99,6 +97,11 @@ class SplitQATask(TeamTask):
             raise CohortError(
                 f'{name} must be like {{"title": [...], "{second}": [...]}}.'
             ) from None
+
+
+def _marked(text: str, finished: bool) -> str:
+    text = re.sub(r"\b([A-Z])\.(?= )", r"\1", text).replace("~", " ")  # An initial ends nothing.
+    return enclosed(text) or next(stated(text, finished, line_marks=False), "")
 
 
 def _normalize(answer: str) -> str:

@@ -190,3 +190,13 @@ def test_a_hidden_problem_holds_no_expected_output(task):
         problem = layout((777, 888))
         hidden = task.hide(replace(problem, answer=task.label(problem)))
         assert "777" not in repr(hidden) + task.prompt(hidden)
+
+
+def test_other_ways_to_write_a_right_program(task):
+    imported = fenced("import operator") + program(mbpp, "operator.add(x, x)")
+    windows = program(mbpp, "2 * x").replace("\n", "\r\n")
+    assert grades(task, mbpp(), imported, windows) == [True, True]
+    streams = "out = open(1, 'w')\nout.write(str(int(open('/dev/stdin').read()) / 10**5))"
+    assert grades(task, contest(("0.000010", "0.00003")), fenced(streams)) == [True]
+    [turn] = read(task, Problem("No tests."), [program(mbpp, "x") + fenced("print(f(1))")]).turns
+    assert turn.answer.startswith("def f")

@@ -7,7 +7,7 @@ quickstart: .venv/.installed
 	$(BIN)/python -m lightning_cohort fit --config quickstart $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/python -m pytest tests/rollout/test_vllm.py tests/policies/test_scorer.py tests/rollout/test_transformers_engine.py $(ARGS)

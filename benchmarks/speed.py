@@ -21,6 +21,7 @@ SHAPES = {"short": {"problems": 4, "tokens": 32}, "long": {"problems": 2, "token
 SHORT = SHAPES["short"]
 OTHERS = {
     "plain_matmul": [shape | {"onednn": False} for shape in SHAPES.values()],
+    "small_passes": [shape | {"budget": 320} for shape in SHAPES.values()],
     "two_policies": [SHORT, SHORT | {"policies": 2}],
     "ten_times": [SHORT | {"problems": n, "steps": 2} for n in (2, 20)],
     "big_vocabulary": [

@@ -7,6 +7,7 @@ import resource
 import sys
 import tempfile
 import time
+from functools import wraps
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -169,6 +170,7 @@ def ours(settings, folder):
         without_shortcuts(update)
 
     def timed(function):
+        @wraps(function)
         def run(*args, **kwargs):
             if inside.setdefault("depth", 0):
                 return function(*args, **kwargs)

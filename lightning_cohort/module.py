@@ -147,6 +147,14 @@ class CohortModule(LightningModule):
         if self.global_step >= self.trainer.max_steps:
             self.trainer.should_stop = True  # Lightning then validates, on or off the interval.
 
+    def on_train_epoch_end(self) -> None:
+        # Lightning takes a StopIteration from any hook for the data's end, and would try forever.
+        require(
+            self.trainer.should_stop or self.global_step >= self.trainer.max_steps,
+            f"Step {self.global_step + 1} ended early. Look in your method, task or callbacks for "
+            "a `next` that found nothing.",
+        )
+
     def _train_on(self, episodes: list[Episode], imitated: list[Turn]) -> dict[str, float]:
         advantages = token_advantages(episodes, self._loss.scale_advantages)
         updates = {

@@ -5,7 +5,7 @@ import torch
 
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
-from tests import tiny
+from tests import tiny, tiny_vision
 
 pytestmark = pytest.mark.gpu
 
@@ -51,3 +51,15 @@ def test_deterministic_runs_repeat_bit_for_bit(tmp_path):
     finally:
         torch.use_deterministic_algorithms(False)
     tiny.assert_identical(*(module.state_dict() for module in modules))
+
+
+@pytest.mark.parametrize("kind", tiny_vision.KINDS)
+def test_images_stay_within_the_sampler_guard(tmp_path, kind):
+    _, run = tiny.fit(
+        tmp_path / "run",
+        {"a": {"model": tiny_vision.save_model(tmp_path / "model", kind), "quantization": "nf4"}},
+        rollout={"engine": "transformers"},
+        data={"train": tiny_vision.problems(), "batch_size": 5},
+        trainer={"accelerator": "gpu"},
+    )
+    assert min(run.metric("train/a/grad_norm")) > 0

@@ -204,3 +204,12 @@ def test_lightnings_own_trainer_gives_the_same_weights(pair, tmp_path):
     )
     trainer.fit(module, CohortDataModule(tiny.problems(), batch_size=2))
     tiny.assert_identical(module.state_dict(), expected.state_dict())
+
+
+def test_a_stop_iteration_in_a_method_ends_the_run(pair, tmp_path):
+    class Exhausted(tiny.HighFirst):
+        def score(self, episodes):
+            next(iter(()))
+
+    with pytest.raises(CohortError, match="Step 1 ended early"):
+        tiny.fit(tmp_path, pair, method=Exhausted())

@@ -32,7 +32,7 @@ def test_auto_falls_back_where_vllm_does_not_start(pair, monkeypatch, capsys):
 
 def test_a_missing_vllm_names_its_install_command(pair, tmp_path, monkeypatch):
     monkeypatch.setattr(selection, "find_spec", lambda _: None)
-    with pytest.raises(CohortError, match=r"pip install '.\[vllm\]'"):
+    with pytest.raises(CohortError, match="pip install 'vllm"):
         tiny.fit(tmp_path, pair, rollout={"engine": "vllm"})
 
 

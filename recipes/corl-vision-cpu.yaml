@@ -9,6 +9,7 @@ model:
     a: &smolvlm
       model: HuggingFaceTB/SmolVLM-256M-Instruct
       processor_kwargs: {do_image_splitting: false}  # One tile for each image, and not 17
+      answer_prefix: ' Count ='  # Or it writes "One", which is no vote
     b: *smolvlm
   method:
     class_path: CoRL

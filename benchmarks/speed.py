@@ -21,7 +21,6 @@ SHAPES = {"short": {"problems": 4, "tokens": 32}, "long": {"problems": 2, "token
 SHORT = SHAPES["short"]
 OTHERS = {
     "plain_matmul": [shape | {"onednn": False} for shape in SHAPES.values()],
-    "small_passes": [shape | {"budget": 320} for shape in SHAPES.values()],
     "two_policies": [SHORT, SHORT | {"policies": 2}],
     "ten_times": [SHORT | {"problems": n, "steps": 2} for n in (2, 20)],
     "big_vocabulary": [
@@ -30,7 +29,7 @@ OTHERS = {
     ],
     "leaks": [{"problems": 2, "tokens": 8, "steps": 200, "model": "tiny"}],
     "cosir": [{"cosir": True, "problems": 1, "tokens": 8, "steps": 1, "share": s} for s in (1, 0)],
-    "quickstart": [{"quickstart": True, "steps": 5, "shortcuts": s} for s in (1, 0)],
+    "quickstart": [{"quickstart": True, "steps": 3, "shortcuts": s} for s in (1, 0)],
 }
 
 

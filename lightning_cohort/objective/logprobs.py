@@ -34,24 +34,30 @@ def token_logprobs(
     backward neither stores nor recomputes them.
     """
     rows = max(1, _CHUNK_ELEMENTS // vocabulary)
-    values, slopes = [], []
     measures = {name: STATISTICS[name] for name in statistics}
     if top_p < 1:
         measures["log_kept"] = partial(_log_kept, top_p=top_p)
-    found: dict[str, list[Tensor]] = {name: [] for name in measures}
-    for states, ids in zip(hidden.detach().split(rows), targets.split(rows), strict=True):
-        states = states.detach().requires_grad_(hidden.requires_grad)
+    # Set aside first. Small results left between the chunks' logits would keep a CPU's heap from
+    # reusing those, and memory would grow as tokens x vocabulary after all.
+    found = {name: hidden.new_empty(len(hidden), dtype=torch.float32) for name in ("", *measures)}
+    slopes = torch.empty_like(hidden) if hidden.requires_grad else None
+
+    def fill(at: slice) -> None:
+        states = hidden[at].detach().requires_grad_(slopes is not None)
         logp = (head(states).float() / temperature).log_softmax(-1)
-        chosen = logp.gather(-1, ids[:, None])[:, 0]
+        chosen = logp.gather(-1, targets[at, None])[:, 0]
+        found[""][at] = chosen.detach()
         for name, measure in measures.items():
-            found[name].append(measure(logp.detach()))
-        if hidden.requires_grad:
-            slopes.append(torch.autograd.grad(chosen.sum(), states)[0])
-        values.append(chosen.detach())
-    logprobs = torch.cat(values)
-    if slopes:  # Adds zero to the value, and the slope to the gradient.
-        logprobs = logprobs + ((hidden - hidden.detach()).float() * torch.cat(slopes)).sum(-1)
-    return logprobs, {name: torch.cat(chunks) for name, chunks in found.items()}
+            found[name][at] = measure(logp.detach())
+        if slopes is not None:
+            slopes[at] = torch.autograd.grad(chosen.sum(), states)[0]
+
+    for start in range(0, len(hidden), rows):
+        fill(slice(start, start + rows))
+    logprobs = found.pop("")
+    if slopes is not None:  # Adds zero to the value, and the slope to the gradient.
+        logprobs = logprobs + ((hidden - hidden.detach()).float() * slopes).sum(-1)
+    return logprobs, found
 
 
 def _log_kept(logp: Tensor, top_p: float) -> Tensor:

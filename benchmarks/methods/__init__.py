@@ -1,0 +1,1 @@
+"""Each method beside its controls, over several seeds. docs/results.md has the findings."""

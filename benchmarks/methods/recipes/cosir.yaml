@@ -1,0 +1,27 @@
+# CoSIR's RL from a small model that has imitated reticent players: 2 agents and a 3 x 2 table.
+trainer:
+  max_steps: 60
+  val_check_interval: 20
+model:
+  policies:
+    agent: {model: models/player}
+  method:
+    class_path: CoSIR
+    init_args: {group_size: 8, demonstrations: 1}
+  rollout: {temperature: 1.0, max_new_tokens: 40}
+  micro_batch_tokens: 4096
+  validation: {temperature: 0, samples: 1}
+data:
+  train: &games
+    generator: rating_table
+    split: train
+    options: 3
+    attributes: 2
+    agents: 2
+    turns: 2
+    layouts: [by_option, scattered, overlapping]
+  val: {<<: *games, split: val, size: 150}
+  benchmarks:
+    test: {source: {<<: *games, split: test, size: 450}}
+    unseen: {source: {<<: *games, split: test, size: 300, layouts: [by_attribute, hidden_profile]}}
+  batch_size: 6

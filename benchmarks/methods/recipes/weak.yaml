@@ -1,0 +1,5 @@
+# Co-RL with a peer that is far weaker.
+extends: small.yaml
+model:
+  policies:
+    b: {model: models/weak}

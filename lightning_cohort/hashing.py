@@ -28,3 +28,8 @@ def derive_seed(*parts: object) -> int:
 def run_seed() -> int:
     """The seed last given to Lightning's `seed_everything`, or 0."""
     return int(os.environ.get("PL_GLOBAL_SEED", "0"))
+
+
+def split_of(*parts: object) -> str:
+    """The split that a generated problem belongs to, by its essence: an eighth each is held out."""
+    return {0: "val", 1: "test"}.get(derive_seed(*parts) % 8, "train")

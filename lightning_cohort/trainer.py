@@ -1,14 +1,14 @@
 """Lightning's Trainer, with a run folder."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
-from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -22,18 +22,18 @@ from lightning_cohort.hardware import trainer_options
 from lightning_cohort.preflight import check_questions, check_run
 from lightning_cohort.quiet import quiet
 from lightning_cohort.reporting.json_lines import json_lines, require_new
-from lightning_cohort.reporting.metrics_file import MetricsFile
 from lightning_cohort.reporting.summary import StepLines, print_outcome, print_validation
-from lightning_cohort.reporting.transcripts import Transcripts
+from lightning_cohort.reporting.writers import writing_to
 from lightning_cohort.run.checkpoints import (
-    OWES_VALIDATION,
     AtomicCheckpointIO,
     LastCheckpoint,
     read_checkpoint,
+    read_start,
 )
-from lightning_cohort.run.folder import RunFolder, fresh_folder
+from lightning_cohort.run.folder import RunFolder, claim_folder, fresh_folder
 from lightning_cohort.run.interruption import StopOnSignal
 from lightning_cohort.run.keeper import AdapterKeeper
+from lightning_cohort.serving import join_ranks, loaded, serving
 
 
 class CohortTrainer(Trainer):
@@ -87,7 +87,7 @@ class CohortTrainer(Trainer):
             )
         require(checkpoint_every_minutes > 0, "trainer.checkpoint_every_minutes must be above 0.")
         self._root = Path(default_root_dir).expanduser() if default_root_dir else None
-        self._given_precision = precision
+        self.is_precision_given = precision is not None
         self._cadence = (checkpoint_every_minutes, checkpoint_every_steps)
         self._saves_checkpoints = enable_checkpointing
         self._prints_steps = enable_progress_bar
@@ -135,10 +135,10 @@ class CohortTrainer(Trainer):
         require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
         check_run(model, datamodule, self, training=True)
         with quiet(), ExitStack() as stack:
-            self._join_ranks(model)
-            folder, start = ranks.on_first(lambda: self._claim_folder(stack, ckpt_path))
+            join_ranks(self, model)
+            folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
             self._root, self._default_root_dir = folder.root, str(folder.root)
-            step, owes_validation = self._read_start(start, model, datamodule, training=True)
+            step, owes_validation = read_start(start, model, datamodule, self, training=True)
             say(f"Run folder: {folder.root}")
             if ckpt_path:
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
@@ -153,12 +153,12 @@ class CohortTrainer(Trainer):
                 self.limit_val_batches = 0
             # Lightning's sanity check, over all the problems, is the validation before step 1.
             self.num_sanity_val_steps = math.inf if self._validates_first and not start else 0
-            self._load(model, stack)
+            stack.enter_context(loaded(model))
             ranks.on_first(lambda: folder.begin(step, self.recipe and self.recipe()))
             writers: list[Callback] = [AdapterKeeper(folder, labeled)]
             if self._prints_steps:
                 writers.append(StepLines())
-            metrics = stack.enter_context(self._reporting(folder, step, writers))
+            metrics = stack.enter_context(writing_to(self, folder, step, writers))
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             self.callbacks.append(StopOnSignal())
             if owes_validation and held_out:
@@ -190,12 +190,12 @@ class CohortTrainer(Trainer):
             stack.enter_context(with_benchmarks(datamodule))
             check_run(model, datamodule, self, training=False)
             start = self._find_checkpoint(ckpt_path)
-            step, _ = self._read_start(start, model, datamodule, training=False)
-            self._join_ranks(model)
-            self._load(model, stack)
+            step, _ = read_start(start, model, datamodule, self, training=False)
+            join_ranks(self, model)
+            stack.enter_context(loaded(model))
             parent = (self._root or Path("runs")) / "validations"
             folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent)))
-            stack.enter_context(self._reporting(folder, 0, []))
+            stack.enter_context(writing_to(self, folder, 0, []))
             self.callbacks.append(StopOnSignal())
             starts: dict[str, Path | None] = {"start": None} if compare else {}
             starts[f"step {step}" if start else "no checkpoint"] = start
@@ -242,90 +242,18 @@ class CohortTrainer(Trainer):
             warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
         team = pick_team(model, team, scores)
         rows = []
-        with self._serving(model, checkpoint and checkpoint["state_dict"]):
+        with serving(self, model, checkpoint and checkpoint["state_dict"]):
             write = json_lines(output)
             for row in predictions(model, problems, team, samples):
                 write(row)
                 rows.append(row)
         return rows
 
-    @contextmanager
-    def _serving(self, model: Any, weights: Any = None) -> Iterator[None]:
-        """Have the policies ready to sample, outside Lightning's loops."""
-        with quiet():
-            self._join_ranks(model)
-            ranks.on_each(model.configure_model)
-            if weights:
-                model.load_state_dict(weights)
-            with model.rollout.running(model):
-                yield
-
     def _find_checkpoint(self, ckpt_path: str | None) -> Path | None:
         if ckpt_path == "last":
             require(self._root, "--ckpt_path last needs the run's --trainer.default_root_dir.")
             return RunFolder(self._root or Path()).checkpoint
         return Path(ckpt_path).expanduser() if ckpt_path else None
-
-    def _join_ranks(self, model: Any) -> None:
-        """Start the other processes now, before Lightning would, to agree on a folder."""
-        model.trainer = self
-        self.strategy.connect(model)
-        if self.strategy.launcher is not None:
-            self.strategy.launcher.launch(lambda: None, trainer=self)
-        self.strategy.setup_environment()
-
-    def _claim_folder(
-        self, stack: ExitStack, ckpt_path: str | None
-    ) -> tuple[RunFolder, Path | None]:
-        if ckpt_path == "last" and self._root is None:
-            earlier = sorted(Path("runs").glob("*/checkpoints/last.ckpt"))
-            require(
-                not earlier,
-                "--ckpt_path last needs the run's folder, as in --trainer.default_root_dir "
-                f"{earlier and earlier[-1].parents[1]}",
-            )
-        folder = RunFolder(self._root or fresh_folder(Path("runs")))
-        stack.enter_context(folder.locked())
-        return folder, folder.starting_point(ckpt_path)
-
-    def _read_start(
-        self, path: Path | None, model: Any, data: Any, training: bool
-    ) -> tuple[int, bool]:
-        """A checkpoint's step, and whether that is still to be validated."""
-        if path is None:
-            return 0, False
-        checkpoint = read_checkpoint(path)
-        identity.verify(checkpoint, model, data, self, training)
-        return checkpoint["global_step"], checkpoint.get(OWES_VALIDATION, False)
-
-    def _load(self, model: Any, stack: ExitStack) -> None:
-        """Load weights and engine before anything is written: a failure leaves the folder free."""
-        ranks.on_each(model.configure_model)
-        stack.enter_context(model.rollout.running(model))
-
-    @contextmanager
-    def _reporting(
-        self, folder: RunFolder, step: int, writers: list[Callback]
-    ) -> Iterator[MetricsFile | None]:
-        """Add what writes to the folder, on rank 0 alone."""
-        loggers, callbacks, metrics = self.loggers, list(self.callbacks), None
-        if self.is_global_zero:
-            metrics = MetricsFile(folder.metrics, step)
-            board = TensorBoardLogger(
-                folder.tensorboard,
-                name="",
-                version="",
-                default_hp_metric=False,
-                purge_step=step + 1,
-            )
-            self.loggers = [*loggers, metrics, board]
-            self.callbacks += [Transcripts(folder.transcripts), *writers]
-        try:
-            yield metrics
-        finally:
-            if metrics is not None:
-                board.finalize("finished")
-            self.loggers, self.callbacks = loggers, callbacks
 
 
 def _has(callbacks: Any, kind: type) -> bool:

@@ -13,12 +13,12 @@ from lightning_cohort.errors import require
 from lightning_cohort.hardware import DTYPES
 from lightning_cohort.module import CohortModule
 from lightning_cohort.policies.memory import base_size
+from lightning_cohort.policies.policy import by_base
 from lightning_cohort.preflight import check_run
 from lightning_cohort.quiet import quiet
 from lightning_cohort.records import Problem
 from lightning_cohort.reporting.tables import aligned
 from lightning_cohort.rollout.transformers_engine import MAX_ROWS
-from lightning_cohort.rollout.vllm_engine import by_base
 from lightning_cohort.tasks.teams.base import TeamTask
 
 _GB = 2**30
@@ -44,7 +44,11 @@ def run(overrides: list[str], memory_gb: float | None) -> None:
         lengths = {name: _prompts(module, name, problems) for name in module.cohort.policies}
         on_gpu = memory_gb is not None or trainer.strategy.root_device.type == "cuda"
         dtype = DTYPES[trainer.precision]
-        if on_gpu and trainer.strategy.root_device.type != "cuda" and not trainer._given_precision:
+        if (
+            on_gpu
+            and trainer.strategy.root_device.type != "cuda"
+            and not trainer.is_precision_given
+        ):
             dtype = torch.bfloat16
         parts = estimate(module, data, lengths, dtype, on_gpu)
     *shared, sampling, training = parts.values()
@@ -81,7 +85,7 @@ def estimate(
     sampling = training = 0.0
     for policies, size in zip(groups, sizes, strict=True):
         prompt = max(lengths[policy.name][-1] for policy in policies)
-        prompt += reply * (module.method._replies_in_a_prompt)
+        prompt += reply * module.method._replies_in_a_prompt
         step = data.batch_size * (prompt + group * reply)
         held_out = min(len(data.val_problems), 64), module.validation.samples
         rows = min(MAX_ROWS, max(data.batch_size * group, held_out[0] * held_out[1]))

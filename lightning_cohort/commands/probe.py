@@ -26,6 +26,7 @@ from lightning_cohort.preflight import check_questions
 from lightning_cohort.records import Problem
 from lightning_cohort.reporting import probe_summary
 from lightning_cohort.run.folder import fresh_folder
+from lightning_cohort.serving import serving
 
 _AT_ONCE = 32
 
@@ -115,7 +116,7 @@ def _two_draws(
     with suppress(CohortError):  # data.val need not have the policy's question_column.
         problems = [policy.own_wording(problem) for problem in problems]
     held, episodes = HeldOutSet(problems, cohort.task, 2 * samples), []
-    with trainer._serving(module):
+    with serving(trainer, module):
         for first in range(0, len(problems), _AT_ONCE):
             part, label = problems[first : first + _AT_ONCE], f"{name}, from problem {first + 1}"
             episodes += module.rollout.answer(module, part, held, module.teams, label)

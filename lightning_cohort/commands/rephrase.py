@@ -14,6 +14,7 @@ from lightning_cohort.methods import TTRL
 from lightning_cohort.module import CohortModule
 from lightning_cohort.records import Problem, Request, Turn, plain_name
 from lightning_cohort.reporting.json_lines import json_lines, require_new
+from lightning_cohort.serving import serving
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.trainer import CohortTrainer
 
@@ -44,7 +45,7 @@ def run(
         "rollout": {"temperature": 0.7, "max_new_tokens": max_new_tokens},
     }
     module, kept = CohortModule(method=TTRL(), **options), 0
-    with CohortTrainer()._serving(module):
+    with serving(CohortTrainer(), module):
         write = json_lines(output)
         for first in range(0, len(problems), _AT_ONCE):
             part = problems[first : first + _AT_ONCE]

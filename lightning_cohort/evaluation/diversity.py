@@ -1,7 +1,6 @@
 """How alike two models' mistakes are, from their answers to the same problems."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks import GradingError, Task
+from lightning_cohort.tasks.base import Task, surely_agree
 
 Answers = Sequence[Sequence[str | None]]
 """A model's group of answers for each problem."""
@@ -64,7 +63,7 @@ class Diversity:
     def together(self, first: Answers, second: Answers) -> dict[str, Interval]:
         """Of the two models' votes, since a vote is what teaches, and of single replies."""
         votes = self._votes(first), self._votes(second)
-        same = np.array([self._same(*pair) for pair in zip(*votes, strict=True)])
+        same = np.array([surely_agree(self.task, *pair) for pair in zip(*votes, strict=True)])
         found = {"agreement": bootstrap(same)}
         if not self.is_labeled:
             return found
@@ -89,8 +88,3 @@ class Diversity:
     def _right(self, answers: Sequence[str | None]) -> Any:
         pairs = zip(answers, self.problems, strict=True)
         return np.array([bool(self.task.check(Turn("", answer=x), p)) for x, p in pairs])
-
-    def _same(self, first: str | None, second: str | None) -> bool:
-        with suppress(GradingError):
-            return first is not None and second is not None and self.task.agree(first, second)
-        return False

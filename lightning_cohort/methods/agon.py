@@ -3,13 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from statistics import fmean
 
 from lightning_cohort.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.records import Episode, Generate, Problem, Request, Teams, Turn
-from lightning_cohort.tasks import GradingError, Task
+from lightning_cohort.tasks.base import Task, surely_agree
 
 _CHALLENGE = """\
 Another solver has attempted the problem below. Its final answer is withheld, and its working may \
@@ -194,6 +193,4 @@ class Agon(Method):
         return {f"agon/{key}": fmean(found) for key, found in values.items()}
 
     def _same(self, answer: str | None, other: str) -> bool:
-        with suppress(GradingError):
-            return answer is not None and (answer == other or self.task.agree(answer, other))
-        return False
+        return answer == other or surely_agree(self.task, answer, other)

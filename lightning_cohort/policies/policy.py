@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -154,3 +154,10 @@ class Policy:
 
     def save_adapter(self, folder: Path) -> None:
         adapters.save(self.base.peft, self.adapter, folder)
+
+
+def by_base(policies: Mapping[str, Policy]) -> list[list[Policy]]:
+    groups: dict[object, list[Policy]] = {}
+    for policy in policies.values():
+        groups.setdefault(policy.base_key, []).append(policy)
+    return list(groups.values())

@@ -8,11 +8,11 @@ import torch
 from lightning_cohort import ranks
 from lightning_cohort.console import say
 from lightning_cohort.errors import CohortError, require, suggest
-from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engine import Engine
 from lightning_cohort.rollout.transformers_engine import TransformersEngine
 from lightning_cohort.rollout.trial import try_engine
-from lightning_cohort.rollout.vllm_engine import VllmEngine, by_base
+from lightning_cohort.rollout.vllm_engine import VllmEngine
 from lightning_cohort.rollout.vllm_settings import VllmSettings
 
 

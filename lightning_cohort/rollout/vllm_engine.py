@@ -16,18 +16,11 @@ from lightning_cohort import ranks
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.files import remove, replacing
 from lightning_cohort.images import ImagePrompt, data_url
-from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engine import Completion, Job, Sampling
 from lightning_cohort.rollout.vllm_client import Client, Refusal
 from lightning_cohort.rollout.vllm_process import CHAT_TEMPLATE, ServerProcess, server_arguments
 from lightning_cohort.rollout.vllm_settings import VllmSettings
-
-
-def by_base(policies: Mapping[str, Policy]) -> list[list[Policy]]:
-    groups: dict[object, list[Policy]] = {}
-    for policy in policies.values():
-        groups.setdefault(policy.base_key, []).append(policy)
-    return list(groups.values())
 
 
 @lru_cache(maxsize=1)  # A group's jobs come one after another.

@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lightning_cohort import ranks
+from lightning_cohort import identity, ranks
 from lightning_cohort.console import say
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.files import replacing
@@ -37,6 +37,17 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             "`adapter` folder."
         )
     return checkpoint
+
+
+def read_start(
+    path: Path | None, module: Any, data: Any, trainer: Any, training: bool
+) -> tuple[int, bool]:
+    """A checkpoint's step, and whether that is still to be validated. Refuses another run's."""
+    if path is None:
+        return 0, False
+    checkpoint = read_checkpoint(path)
+    identity.verify(checkpoint, module, data, trainer, training)
+    return checkpoint["global_step"], checkpoint.get(OWES_VALIDATION, False)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -116,3 +116,19 @@ class RunFolder:
             return any(step > 0 for step in read_metrics(self.metrics))
         except (KeyError, ValueError, TypeError):
             return True  # Some other program's metrics.csv.
+
+
+def claim_folder(
+    root: Path | None, ckpt_path: str | None, stack: ExitStack
+) -> tuple[RunFolder, Path | None]:
+    """A fit's folder, held until `stack` closes, and the checkpoint that it starts from."""
+    if ckpt_path == "last" and root is None:
+        earlier = sorted(Path("runs").glob("*/checkpoints/last.ckpt"))
+        require(
+            not earlier,
+            "--ckpt_path last needs the run's folder, as in --trainer.default_root_dir "
+            f"{earlier and earlier[-1].parents[1]}",
+        )
+    folder = RunFolder(root or fresh_folder(Path("runs")))
+    stack.enter_context(folder.locked())
+    return folder, folder.starting_point(ckpt_path)

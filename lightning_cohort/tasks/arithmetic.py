@@ -5,11 +5,10 @@ import random
 from typing import Literal
 
 from lightning_cohort.errors import require
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.hashing import derive_seed, split_of
 from lightning_cohort.records import Problem
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_HELD_OUT = {0: "val", 1: "test"}
 
 
 def arithmetic(
@@ -32,7 +31,7 @@ def arithmetic(
         a, b = (rng.randrange(10 ** (digits - 1), 10**digits) for _ in range(2))
         sign = rng.choice(operators)
         expression = f"{a} {sign} {b}"
-        if _HELD_OUT.get(derive_seed(min(a, b), max(a, b)) % 8, "train") == split:
+        if split_of(min(a, b), max(a, b)) == split:
             problems[expression] = Problem(
                 f"What is {expression}?",
                 str(_OPERATIONS[sign](a, b)) if labels else None,

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from lightning_cohort.records import VERL_LABEL, Episode, Problem, Turn
@@ -105,7 +106,7 @@ class Task(ABC):
         pools: Counter[str] = Counter()
         # Agreement need not be transitive, so the order of pooling must not be the samples'.
         for answer in sorted(spellings, key=lambda text: (-spellings[text], len(text), text)):
-            home = next((other for other in pools if self._agree_surely(answer, other)), answer)
+            home = next((other for other in pools if surely_agree(self, answer, other)), answer)
             pools[home] += spellings[answer]
         return pools
 
@@ -134,8 +135,9 @@ class Task(ABC):
         self.read(turn, Problem(""))
         return turn
 
-    def _agree_surely(self, first: str, second: str) -> bool:
-        try:
-            return self.agree(first, second)
-        except GradingError:
-            return False
+
+def surely_agree(task: Task, first: str | None, second: str | None) -> bool:
+    """False where either is no answer, or the grader gives up."""
+    with suppress(GradingError):
+        return first is not None and second is not None and task.agree(first, second)
+    return False

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Literal
 
 from lightning_cohort.errors import CohortError, require, suggest
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.hashing import derive_seed, split_of
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.rating.posterior import posterior_of_rows
 from lightning_cohort.tasks.rating.scenarios import SCENARIOS
@@ -17,7 +17,6 @@ Cell = tuple[int, int]
 """An option and an attribute."""
 
 LAYOUTS = ("by_option", "by_attribute", "scattered", "overlapping", "hidden_profile")
-_HELD_OUT = {0: "val", 1: "test"}
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def rating_table(
         for _ in range(20_000):
             table = tuple(tuple(rng.choices((-1, 0, 1), k=attributes)) for _ in names)
             first, second = sorted(map(sum, table), reverse=True)[:2]
-            usable = first > second and _HELD_OUT.get(derive_seed(table) % 8, "train") == split
+            usable = first > second and split_of(table) == split
             if usable and (hands := _deal(Game(names, columns, table, (), 0), layout, agents, rng)):
                 break
         else:

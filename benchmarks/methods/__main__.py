@@ -50,10 +50,12 @@ def main(arguments: list[str] | None = None) -> None:
 
     write_problems(folder / "data")
     needed = [name for name in models if any(name in e.models for e in experiments)]
-    _each(
-        (partial(small_models.train, models[n], folder / "models" / n) for n in needed),
-        args.workers,
-    )
+    for is_later in (False, True):  # Some start from others.
+        names = [name for name in needed if bool(models[name].start) == is_later]
+        _each(
+            [partial(small_models.train, models[n], folder / "models" / n) for n in names],
+            args.workers,
+        )
     arms = [partial(run_arm, e, arm, folder) for e in experiments for arm in e.arms]
     _each([*arms, *(partial(probe, e, folder) for e in experiments if e.probed)], args.workers)
     for experiment in experiments:

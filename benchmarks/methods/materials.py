@@ -36,9 +36,10 @@ def _exam(**style: bool) -> Callable[[], Lessons]:
 _GPT2 = {"n_embd": 96, "n_layer": 3, "n_head": 4}
 _BACKWARDS = partial(_textbook, 1, backwards=True)
 MODELS = {
-    "player": SmallModel(
+    "novice": SmallModel(
         "llama", _llama(2), partial(games.lessons, "train", 0), 4000, phrases=games.PHRASES
     ),
+    "player": SmallModel("llama", {}, partial(games.lessons, "train", 1), 2500, start="novice"),
     "llama": SmallModel("llama", _llama(3), partial(_textbook, 0, drafts=True), 2000, _exam(), 0.6),
     "gpt2": SmallModel("gpt2", _GPT2, _BACKWARDS, 2000, _exam(backwards=True), 0.6, seed=1),
     "weak": SmallModel("gpt2", _GPT2, _BACKWARDS, 2000, _exam(backwards=True), 0.3, seed=1),

@@ -9,7 +9,7 @@ UNTRAINED = "untrained"
 
 
 class Row(NamedTuple):
-    """`team` is a policy or a team. "picked" is the cascade that validated best, and not "other"."""
+    """`team` is a policy or team. Of two cascades, "picked" validated better than "other"."""
 
     arm: str
     team: str

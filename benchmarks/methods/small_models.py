@@ -26,7 +26,10 @@ _BATCH, _RATE = 32, 4e-3
 
 @dataclass(frozen=True)
 class SmallModel:
-    """With an `exam`, training stops once the share `skill` of it is greedily given word for word."""
+    """With an `exam`, training stops once greedy replies match the share `skill` of it.
+
+    With a `start`, it goes on from that model, and its learning rate falls to 0.
+    """
 
     kind: str
     shape: dict[str, int]
@@ -36,18 +39,26 @@ class SmallModel:
     skill: float = 1.0
     phrases: tuple[str, ...] = ()
     seed: int = 0
+    start: str | None = None
 
 
+@quiet()
 def train(spec: SmallModel, folder: Path) -> None:
     if folder.exists():
         return
     torch.manual_seed(spec.seed)
-    tokenizer = _tokenizer(islice(spec.lessons(), min(20_000, 20 * spec.max_steps)), spec.phrases)
-    ids = {f"{name}_token_id": _END for name in ("bos", "eos", "pad")}
-    config = transformers.AutoConfig.for_model(
-        spec.kind, vocab_size=len(tokenizer), max_position_embeddings=384, **ids, **spec.shape
-    )
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()  # No dropout
+    if spec.start:
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder.with_name(spec.start))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder.with_name(spec.start))
+    else:
+        tokenizer = _tokenizer(
+            islice(spec.lessons(), min(20_000, 50 * spec.max_steps)), spec.phrases
+        )
+        ids = {f"{name}_token_id": _END for name in ("bos", "eos", "pad")}
+        config = transformers.AutoConfig.for_model(
+            spec.kind, vocab_size=len(tokenizer), max_position_embeddings=384, **ids, **spec.shape
+        )
+        model = transformers.AutoModelForCausalLM.from_config(config).eval()  # No dropout
     # An average of the weights has none of the noise that a constant learning rate leaves.
     average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.95))
     matrices = [
@@ -65,6 +76,8 @@ def train(spec: SmallModel, folder: Path) -> None:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for optimizer in optimizers:
+            if spec.start:
+                optimizer.param_groups[0]["lr"] = _RATE * (1 - step / spec.max_steps)
             optimizer.step()
             optimizer.zero_grad()
         average.update_parameters(model)
@@ -73,7 +86,7 @@ def train(spec: SmallModel, folder: Path) -> None:
     print(
         f"{folder.name}: {model.num_parameters():,} weights, {step} steps, loss {loss.item():.3f}"
     )
-    with quiet(), replacing(folder) as draft:
+    with replacing(folder) as draft:
         average.module.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
 
@@ -101,7 +114,9 @@ def _tokenizer(lessons: Lessons, phrases: tuple[str, ...]) -> Any:
     units = "|".join([*phrases, r"[+-]?\w+", "[^ ]"])
     words = pre_tokenizers.Split(Regex(f" ?(?:{units})".replace(" ", "▁")), "isolated")
     core.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Metaspace(split=False), words])
-    core.decoder = decoders.Metaspace()
+    core.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1)]
+    )
     texts = (text for prompt, reply in lessons for text in (f"{prompt}\n", reply))
     trainer = trainers.WordLevelTrainer(special_tokens=["</s>", "<unk>"], show_progress=False)
     core.train_from_iterator(texts, trainer)

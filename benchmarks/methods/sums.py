@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 
 from lightning_cohort import Problem, Turn
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.hashing import derive_seed, split_of
 from lightning_cohort.tasks import MathTask
 
 CHALLENGE = "Draft: {summary} {problem}"
@@ -46,7 +46,7 @@ def _numbers(rng: random.Random, split: str, terms: int) -> list[int]:
     """A list belongs to one split, in whatever order it stands."""
     while True:
         numbers = [rng.randint(1, _LARGEST) for _ in range(terms)]
-        if {0: "val", 1: "test"}.get(derive_seed(sorted(numbers)) % 8, "train") == split:
+        if split_of(sorted(numbers)) == split:
             return numbers
 
 

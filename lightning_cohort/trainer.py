@@ -17,6 +17,7 @@ from lightning_cohort.console import say, warn
 from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.errors import CohortError, require
+from lightning_cohort.evaluation.health import DeclineWarnings
 from lightning_cohort.evaluation.predictions import pick_team, predictions
 from lightning_cohort.hardware import trainer_options
 from lightning_cohort.preflight import check_questions, check_run
@@ -159,6 +160,8 @@ class CohortTrainer(Trainer):
             if self._prints_steps:
                 writers.append(StepLines())
             metrics = stack.enter_context(writing_to(self, folder, step, writers))
+            if metrics is not None:
+                self.callbacks.append(DeclineWarnings(metrics.rows))
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             self.callbacks.append(StopOnSignal())
             if owes_validation and held_out:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_cohort.errors import CohortError, require
-from lightning_cohort.evaluation.health import HealthWarnings
+from lightning_cohort.evaluation.health import HealthWarnings, declines
 from lightning_cohort.files import replacing
 from lightning_cohort.reporting import curves
 from lightning_cohort.reporting.metrics_file import read_metrics
@@ -104,7 +104,7 @@ def _scores(rows: curves.Rows) -> list[list[str]]:
 
 def _warnings(paths: Sequence[Path], rows: curves.Rows) -> Iterator[str]:
     """Those that the run gave as it went, found again from what it wrote."""
-    health = HealthWarnings()
+    health, policies = HealthWarnings(), dict[str, None]()
     for path in paths:
         answers: dict[str, dict[int, list[str | None]]] = defaultdict(lambda: defaultdict(list))
         for turn in _turns(path):
@@ -113,6 +113,8 @@ def _warnings(paths: Sequence[Path], rows: curves.Rows) -> Iterator[str]:
             yield from health.warnings(
                 turn["step"], name, rows.get(turn["step"], {}), [*groups.values()]
             )
+        policies |= dict.fromkeys(answers)
+    yield from (message for _, message in declines(rows, policies))
 
 
 def _episodes(path: Path) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Warnings, in plain words, that a run is not learning what it should."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lightning import Callback
@@ -10,6 +10,7 @@ from lightning_cohort.console import warn
 from lightning_cohort.records import Batch
 
 Answers = Sequence[Sequence[str | None]]
+Rows = Mapping[int, Mapping[str, float]]
 
 _SILENT_STEPS = 5
 _WINDOW = 32  # Problems over which one answer to everything is looked for.
@@ -77,3 +78,37 @@ class HealthWarnings(Callback):
                     "earlier adapter, and lower the learning rate or set model.loss.kl_coef."
                 )
         return faults
+
+
+class DeclineWarnings(Callback):
+    """`rows` are the run's metrics by step, so a score from before a resume counts too."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        for step, message in declines(self._rows, pl_module.cohort.policies):
+            if step == pl_module.completed_steps:
+                warn(message)
+
+
+def declines(rows: Rows, policies: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Each step at which a held-out accuracy's interval drops below that of an earlier one.
+
+    Peers that mislead each other lose most of their accuracy before their answers become one.
+    """
+    for name in policies:
+        key, best, was_low = f"val/{name}/accuracy", None, False
+        for step in sorted(step for step, row in rows.items() if key in row):
+            if best is None or rows[step][key] > rows[best][key]:
+                best = step
+            is_low = rows[step][f"{key}_high"] < rows[best][f"{key}_low"]
+            if is_low and not was_low:
+                message = (
+                    f"step {step}: policy '{name}' is getting worse: its held-out accuracy has "
+                    f"fallen from {rows[best][key]:.2f} at step {best} to {rows[step][key]:.2f}. "
+                    "Its best adapter is in best/. Lower the learning rate, or if a peer teaches "
+                    "it, `probe` the pair."
+                )
+                yield step, message
+            was_low = is_low

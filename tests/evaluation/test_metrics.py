@@ -4,12 +4,14 @@ from types import SimpleNamespace
 import pytest
 
 from lightning_cohort import Episode, Problem, Turn
-from lightning_cohort.evaluation.health import HealthWarnings
+from lightning_cohort.cli import main
+from lightning_cohort.evaluation.health import HealthWarnings, declines
 from lightning_cohort.evaluation.held_out import HeldOutScores, HeldOutSet
 from lightning_cohort.evaluation.intervals import Proportion
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
+from tests import tiny
 
 TASK = MathTask()
 
@@ -83,3 +85,30 @@ def test_only_several_silent_steps_in_a_row_are_warned_of(capsys, signals, warne
         health.on_train_batch_end(SimpleNamespace(global_step=step), module, None, batch, 0)
     printed = capsys.readouterr().err
     assert printed.count("warning") == printed.count("no learning signal for 5 steps") == warned
+
+
+def test_a_decline_is_one_that_the_intervals_show():
+    accuracies = [0.5, 0.7, 0.55, 0.45, 0.3, 0.6, 0.2]
+    rows = {
+        10 * n: {"val/a/accuracy": x, "val/a/accuracy_low": x - 0.1, "val/a/accuracy_high": x + 0.1}
+        for n, x in enumerate(accuracies)
+    }
+    found = dict(declines(rows | {5: {"train/a/reward": 0.0}}, ["a", "b"]))
+    assert list(found) == [30, 60]
+    assert "from 0.70 at step 10 to 0.45" in found[30]
+
+
+def test_a_decline_is_warned_of_across_a_resume_and_in_the_report(llama, tmp_path, capsys):
+    class Fixed(tiny.FirstByte):
+        def read(self, turn, problem):
+            turn.answer = answer
+
+    options = {"task": Fixed(), "data": {"val": [Problem(f"{n}?", "1") for n in range(8)]}}
+    answer = "1"
+    tiny.fit(tmp_path, {"a": llama}, steps=1, **options)
+    assert "getting worse" not in capsys.readouterr().err
+    answer = "0"
+    tiny.fit(tmp_path, {"a": llama}, ckpt_path="last", allow_changes=["max_steps"], **options)
+    assert capsys.readouterr().err.count("step 2: policy 'a' is getting worse") == 1
+    main(["report", str(tmp_path)])
+    assert "fallen from 1.00 at step 0 to 0.00" in (tmp_path / "report.html").read_text()

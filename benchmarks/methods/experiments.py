@@ -1,5 +1,6 @@
 """The arms, budgets, metrics and comparisons, which are fixed before any test set is scored."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.methods.protocol import UNTRAINED, Claim, Experiment, Row
@@ -24,7 +25,7 @@ def _rows(arms: dict[str, str], teams: dict[str, str]) -> dict[str, Row]:
     }
 
 
-_RATES = (5e-4, 1.5e-3)
+_RATES = (2e-4, 1e-3)
 _ALONE = ["--model.policies.b=null"]
 _FEW = ("--data.val.limit=2", "--data.benchmarks.test.source.limit=2")
 _SURER = "benchmarks.methods.remedies.SurerPeer"
@@ -114,7 +115,8 @@ _WEAK = Experiment(
         "surer": _method(_SURER),
         "surer-or-self": _method(f"{_SURER}OrSelf"),
     },
-    rates=(1e-3,),
+    rates=_RATES,
+    tuned_for=("a", "b"),
     models=("llama", "weak"),
     rows=_rows(_WEAK_ARMS, {"a": "strong", "b": "weak"}),
     # A remedy is kept if it is above Co-RL for the strong model, and not below it for the weak.
@@ -172,7 +174,7 @@ _COSIR = Experiment(
     {UNTRAINED: [], "outcome": ["--model.method.reward=outcome"], "cosir": []},
     rates=_RATES,
     tuned_for=("agent",),
-    models=("player",),
+    models=("novice", "player"),
     rows={
         "warm-up only": Row(UNTRAINED, "agent"),
         "Outcome-RL": Row("outcome", "agent"),
@@ -200,4 +202,16 @@ _COSIR = Experiment(
     ),
 )
 
-EXPERIMENTS = {e.name: e for e in (_PRETRAINED, _SMALL, _WEAK, _AGON, _COSIR)}
+_NOVICE = replace(
+    _COSIR,
+    name="novice",
+    recipe=_RECIPES / "novice.yaml",
+    arms={UNTRAINED: [], "cosir": []},
+    rates=(1e-3,),
+    models=("novice",),
+    rows={"novice": Row(UNTRAINED, "agent"), "novice, CoSIR": Row("cosir", "agent")},
+    claims=[Claim("novice, CoSIR", "novice", column) for column in ("greedy", "disclosure")],
+    curves=(),
+)
+
+EXPERIMENTS = {e.name: e for e in (_PRETRAINED, _SMALL, _WEAK, _AGON, _COSIR, _NOVICE)}

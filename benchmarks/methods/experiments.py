@@ -1,6 +1,5 @@
 """The arms, budgets, metrics and comparisons, which are fixed before any test set is scored."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.methods.protocol import UNTRAINED, Claim, Experiment, Row
@@ -202,16 +201,4 @@ _COSIR = Experiment(
     ),
 )
 
-_NOVICE = replace(
-    _COSIR,
-    name="novice",
-    recipe=_RECIPES / "novice.yaml",
-    arms={UNTRAINED: [], "cosir": []},
-    rates=(1e-3,),
-    models=("novice",),
-    rows={"novice": Row(UNTRAINED, "agent"), "novice, CoSIR": Row("cosir", "agent")},
-    claims=[Claim("novice, CoSIR", "novice", column) for column in ("greedy", "disclosure")],
-    curves=(),
-)
-
-EXPERIMENTS = {e.name: e for e in (_PRETRAINED, _SMALL, _WEAK, _AGON, _COSIR, _NOVICE)}
+EXPERIMENTS = {e.name: e for e in (_PRETRAINED, _SMALL, _WEAK, _AGON, _COSIR)}

@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# uv compiles nothing as it installs, so each vLLM process would compile its imports afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: quickstart test test-vllm lint format
 
 quickstart: .venv/.installed

@@ -4,8 +4,9 @@ import asyncio
 import json
 import os
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import aiohttp
@@ -13,6 +14,7 @@ import aiohttp
 from lightning_cohort.errors import CohortError, first_line
 
 _CONNECTIONS = 256
+_HEALTH_SECONDS = 5.0
 
 
 class Refusal(CohortError):
@@ -48,13 +50,21 @@ class Client:
     def call(
         self, path: str, body: Any = None, method: str = "POST", timeout: float | None = None
     ) -> Any:
-        future = self.submit(path, body, method)
+        """A call that is under way when the engine dies is never answered, so watch its health."""
+        future, health = self.submit(path, body, method), None
+        deadline = time.monotonic() + (timeout or self._timeout)
         try:
-            return future.result(timeout or self._timeout)
-        except TimeoutError:
-            raise self.hung() from None
+            while not wait([future], min(_HEALTH_SECONDS, deadline - time.monotonic())).done:
+                if time.monotonic() >= deadline:
+                    raise self.hung()
+                if health is None or health.done():
+                    if health is not None:
+                        health.result()
+                    health = self.submit("/health", method="GET")
+            return future.result()
         finally:
-            future.cancel()
+            for pending in filter(None, (future, health)):
+                pending.cancel()
 
     def hung(self) -> CohortError:
         return CohortError(

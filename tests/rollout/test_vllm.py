@@ -27,7 +27,9 @@ from lightning_cohort.methods import CoSIR
 from lightning_cohort.reporting.metrics_file import read_metrics
 from tests import tiny, tiny_vision
 
-pytestmark = pytest.mark.vllm
+# Starting a server is most of the time, so the tests that share one go to one worker.
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("vllm")]
+APART = pytest.mark.xdist_group("apart")
 # Longer than two of vLLM's cache blocks, and asked again at every step.
 DATA = {"train": [Problem(f"{n} " + "and so on, " * 8) for n in range(2)]}
 
@@ -147,6 +149,7 @@ def descendants():
     return set(psutil.Process().children(recursive=True))
 
 
+@APART
 def test_colocated_engines_track_three_policies_until_one_dies(models, tmp_path):
     before = descendants()
 
@@ -161,7 +164,7 @@ def test_colocated_engines_track_three_policies_until_one_dies(models, tmp_path)
         KillEngine(),
         {"adapter_dir": str(tmp_path / "served"), "retries": 1, "timeout": 200},
     )
-    with pytest.raises(CohortError, match="The vLLM engine for"):
+    with pytest.raises(CohortError, match=r"The vLLM engine for \S+ failed on"):
         fit(tmp_path / "run", three(models), vllm, steps=4, trainer={"callbacks": [killer]})
     assert_tracked(tmp_path / "run", "abc")
     assert len(killer.adapters) == 3
@@ -200,6 +203,7 @@ def test_cosir(models, server, tmp_path):
     assert_tracked(tmp_path, "a", steps=1)
 
 
+@APART
 def test_images(tmp_path):
     policies = {"a": tiny_vision.save_model(tmp_path / "model", "idefics3")}
     fit(tmp_path / "run", policies, {}, data={"train": tiny_vision.problems(), "batch_size": 5})

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.methods import page, small_models
 from benchmarks.methods.experiments import EXPERIMENTS
-from benchmarks.methods.materials import MODELS, write_problems
+from benchmarks.methods.materials import MODELS, claim, write_problems
 from benchmarks.methods.protocol import Experiment
 from benchmarks.methods.runner import probe, run_arm
 from lightning_cohort.errors import CohortError, require, suggest
@@ -48,6 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
         models = {name: replace(spec, max_steps=10) for name, spec in MODELS.items()}
         target = args.page or folder / "results.md"
 
+    claim(folder, models)
     write_problems(folder / "data")
     needed = [name for name in models if any(name in e.models for e in experiments)]
     for is_later in (False, True):  # Some start from others.

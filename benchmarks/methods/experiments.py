@@ -1,4 +1,4 @@
-"""The arms, budgets, metrics and comparisons, which are fixed before any test set is scored."""
+"""The arms, budgets, metrics and comparisons. No test score may steer a change to them."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ _PRETRAINED = Experiment(
     claims=[
         Claim(f"{model}, {higher}", f"{model}, {lower}")
         for model in ("135M", "360M")
-        for higher, lower in (("Co-RL", "TTRL"), ("labels", "Co-RL"))
+        for higher, lower in (("Co-RL", "untrained"), ("Co-RL", "TTRL"), ("labels", "Co-RL"))
     ],
     columns=_SCORES,
     smoke=(
@@ -118,7 +118,8 @@ _WEAK = Experiment(
     tuned_for=("a", "b"),
     models=("llama", "weak"),
     rows=_rows(_WEAK_ARMS, {"a": "strong", "b": "weak"}),
-    # A remedy is kept if it is above Co-RL for the strong model, and not below it for the weak.
+    # A remedy is kept if it is above Co-RL for the strong model, and its mean is no lower for the
+    # weak one. It must also do more than stand still, or follow its own vote.
     claims=[
         Claim("strong, Co-RL", "strong, untrained"),
         Claim("strong, Co-RL", "strong, TTRL"),
@@ -127,6 +128,8 @@ _WEAK = Experiment(
             for remedy in ("surer peer", "surer peer or self")
             for model in ("strong", "weak")
         ),
+        *(Claim(f"{model}, surer peer or self", f"{model}, TTRL") for model in ("strong", "weak")),
+        Claim("strong, surer peer", "strong, untrained"),
     ],
     columns=_SCORES,
     curves=tuple(f"strong, {label}" for label in list(_WEAK_ARMS.values())[1:]),

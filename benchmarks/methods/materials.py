@@ -1,14 +1,21 @@
 """The small models and the problem files that the recipes name."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Hashable
+from contextlib import chdir
+from dataclasses import astuple, replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.methods import games, sums
 from benchmarks.methods.small_models import Lessons, SmallModel
+from lightning_cohort.data import read_problems
+from lightning_cohort.errors import require
 from lightning_cohort.files import replacing
+from lightning_cohort.hashing import fingerprint
+from lightning_cohort.recipe import layer
 
 _TERMS = {"easy": 4, "hard": 6}
 _SIZES = {"train": 4000, "val": 200, "test": 500}
@@ -52,3 +59,32 @@ def write_problems(folder: Path) -> None:
             with replacing(folder / f"{level}-{split}.jsonl") as draft:
                 rows = sums.problems(split, terms, size)
                 draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+
+def claim(folder: Path, models: dict[str, SmallModel]) -> None:
+    """Refuse a folder whose models were made otherwise, as a smoke run's are."""
+    digest = fingerprint(
+        [
+            (*astuple(replace(m, lessons=None, exam=None)), next(m.lessons()))
+            for m in models.values()
+        ]
+    )
+    stamp = folder / "models.json"
+    require(
+        not stamp.exists() or json.loads(stamp.read_text()) == digest,
+        f"{folder} holds other models, or a smoke run. Remove it, or name another --folder.",
+    )
+    with replacing(stamp) as draft:
+        draft.write_text(json.dumps(digest))
+
+
+def families(recipe: Path, name: str, folder: Path) -> dict[str, Hashable]:
+    """What each problem of a test set shares with others: its table, or its numbers."""
+    with chdir(folder):
+        problems = read_problems(layer([str(recipe)], {})["data"]["benchmarks"][name]["source"])
+    return {
+        p.id: p.fields["game"]["table"]
+        if "game" in p.fields
+        else (*sorted(re.findall(r"\d+", p.question)),)
+        for p in problems
+    }

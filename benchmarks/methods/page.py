@@ -8,6 +8,7 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 
+from benchmarks.methods.materials import families
 from benchmarks.methods.protocol import Experiment, Row
 from benchmarks.methods.runner import arm_file
 from benchmarks.methods.scores import ByProblem, difference, over_seeds
@@ -26,6 +27,8 @@ class Results:
         """One for each seed that has that score."""
         row = self.experiment.rows[label]
         where, _, score = self.experiment.columns[column].rpartition("/")
+        if row.team == "ensemble" and score != "vote":  # Those are only its members' means.
+            return []
         runs = self.arms[row.arm]["runs"]
         found = [run["scores"].get(f"{where}/{_team(row, run)}/{score}") for run in runs]
         return [scores for scores in found if scores]
@@ -52,7 +55,7 @@ def update(page: Path, experiment: Experiment, folder: Path) -> str:
     with replacing(page.parent / "results" / f"{name}.png") as draft:
         _plot(results).savefig(draft, format="png", dpi=90)
     parts = [_table(results), f"![The test scores of each seed](results/{name}.png)"]
-    parts += [_claims(results), *([_kappas(folder / name)] if experiment.probed else [])]
+    parts += [_claims(results, folder), *([_kappas(folder / name)] if experiment.probed else [])]
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
     block = "\n\n".join([start, *parts, end])
     text = page.read_text(encoding="utf-8") if page.exists() else ""
@@ -70,16 +73,21 @@ def _table(results: Results) -> str:
         if len(experiment.rates) > 1:
             arm = results.arms[row.arm]
             rows[-1].append(f"{arm['lr']:g}" if arm["tuning"] else "")
-    return _markdown(["", *experiment.columns, *["lr"] * (len(experiment.rates) > 1)], rows)
+    return _markdown(
+        ["± over seeds", *experiment.columns, *["lr"] * (len(experiment.rates) > 1)], rows
+    )
 
 
-def _claims(results: Results) -> str:
-    rows = []
-    for higher, lower, column in results.experiment.claims:
-        mean, half = difference(results.scores(higher, column), results.scores(lower, column))
+def _claims(results: Results, folder: Path) -> str:
+    experiment, rows = results.experiment, []
+    for higher, lower, column in experiment.claims:
+        kin = families(experiment.recipe, experiment.columns[column].split("/")[1], folder)
+        mean, half = difference(results.scores(higher, column), results.scores(lower, column), kin)
         verdict = "unclear" if abs(mean) <= half else "**above**" if mean > 0 else "**below**"
         rows.append([higher, lower, column, _figure(mean, half, "+"), verdict])
-    return _markdown(["this", "against", "in", "difference", "so it is"], rows)
+    return _markdown(
+        ["this", "against", "in", "difference, ± over seeds and problems", "so it is"], rows
+    )
 
 
 def _kappas(folder: Path) -> str:

@@ -7,7 +7,10 @@ from lightning_cohort.methods import CoRL
 
 
 class SurerPeer(CoRL):
-    """A peer's vote counts only where the peer is at least as self-consistent as its student."""
+    """A peer's vote counts only where the peer is at least as self-consistent as its student.
+
+    A vote that is tied counts as having no consistency at all.
+    """
 
     def score(self, episodes: Sequence[Episode]) -> None:
         super().score(episodes)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -44,14 +44,20 @@ def over_seeds(runs: Sequence[ByProblem]) -> tuple[float, float]:
     return estimate.mean, estimate.high - estimate.mean
 
 
-def difference(first: Sequence[ByProblem], second: Sequence[ByProblem]) -> tuple[float, float]:
+def difference(
+    first: Sequence[ByProblem], second: Sequence[ByProblem], families: Mapping[str, Hashable]
+) -> tuple[float, float]:
     """Paired by seed and by problem. The half-width allows for the choice of both.
 
-    `second` may be a single run, which every seed is then compared with.
+    `second` may be a single run, which every seed is then compared with. Problems of one family,
+    such as the orders of one list, are not independent, so the family is the unit of chance.
     """
     pairs = zip(first, [*second] * (len(first) // len(second)), strict=True)
     gaps = [{p: a[p] - b[p] for p in a if p in b} for a, b in pairs]
     mean, by_seed = over_seeds(gaps)
-    problems = {problem for gap in gaps for problem in gap}
-    by_problem = mean_interval([fmean(g[p] for g in gaps if p in g) for p in sorted(problems)])
-    return mean, math.hypot(by_seed, by_problem.high - by_problem.mean)
+    problems = dict.fromkeys(problem for gap in gaps for problem in gap)
+    residues: dict[Hashable, float] = defaultdict(float)
+    for problem in problems:
+        residues[families[problem]] += fmean(g[problem] for g in gaps if problem in g) - mean
+    spread = mean_interval([value * len(residues) / len(problems) for value in residues.values()])
+    return mean, math.hypot(by_seed, spread.high - spread.mean)

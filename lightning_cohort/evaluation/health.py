@@ -93,7 +93,7 @@ class DeclineWarnings(Callback):
 
 
 def declines(rows: Rows, policies: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Each step at which a held-out accuracy's interval drops below that of an earlier one.
+    """Each step at which a held-out accuracy's whole interval drops below the best so far.
 
     Peers that mislead each other lose most of their accuracy before their answers become one.
     """
@@ -102,7 +102,7 @@ def declines(rows: Rows, policies: Iterable[str]) -> Iterator[tuple[int, str]]:
         for step in sorted(step for step, row in rows.items() if key in row):
             if best is None or rows[step][key] > rows[best][key]:
                 best = step
-            is_low = rows[step][f"{key}_high"] < rows[best][f"{key}_low"]
+            is_low = rows[step][f"{key}_high"] < rows[best][key]
             if is_low and not was_low:
                 message = (
                     f"step {step}: policy '{name}' is getting worse: its held-out accuracy has "

@@ -32,13 +32,13 @@ def test_the_smoke_setting_writes_every_table_and_plot(folder):
     text = (folder / "results.md").read_text()
     for name, experiment in EXPERIMENTS.items():
         block = text.partition(f"<!-- {name} -->")[2].partition(f"<!-- /{name} -->")[0]
-        assert all(f"| {label} | 0." in block for label in experiment.rows)
+        assert all(f"| {label} | " in block for label in experiment.rows)
         assert (folder / "results" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert text.startswith("Before\n<!-- agon -->") and "<!-- /agon -->\nAfter\n" in text
     assert "\nold\n" not in text
 
 
-def test_every_arm_samples_as_many_replies(folder):
+def test_every_arm_trains_on_as_many_replies(folder):
     def replies(experiment, arm, policy=None):
         [path] = (folder / experiment / arm).glob("*/transcripts/train-*")
         turns = map(json.loads, path.read_bytes().splitlines())
@@ -57,6 +57,8 @@ def test_a_second_run_does_nothing_again(folder, monkeypatch):
     assert (folder / "results.md").read_text() == before
     with pytest.raises(CohortError, match="was run with other settings"):
         runner.run_arm(EXPERIMENTS["agon"], "agon", folder)
+    with pytest.raises(CohortError, match="holds other models, or a smoke run"):
+        main([f"--folder={folder}", "agon"])
 
 
 def test_validation_picks_the_rate_and_only_its_runs_are_tested(folder, monkeypatch):
@@ -105,7 +107,9 @@ def test_scores_by_problem_average_to_the_products_own(llama, tmp_path):
 def test_a_difference_allows_for_seeds_and_for_problems(controls):
     rng = np.random.default_rng(0)
     first, second = rng.random((3, 40)), rng.random((controls, 40))
-    mean, half = scores.difference(*([dict(enumerate(r)) for r in x] for x in (first, second)))
+    # Each problem stands three times, which must not narrow the interval.
+    runs = ([dict(enumerate(np.tile(row, 3))) for row in rows] for rows in (first, second))
+    mean, half = scores.difference(*runs, {n: n % 40 for n in range(120)})
     intervals = [
         stats.ttest_1samp((first - second).mean(n), 0).confidence_interval() for n in (0, 1)
     ]

@@ -88,14 +88,14 @@ def test_only_several_silent_steps_in_a_row_are_warned_of(capsys, signals, warne
 
 
 def test_a_decline_is_one_that_the_intervals_show():
-    accuracies = [0.5, 0.7, 0.55, 0.45, 0.3, 0.6, 0.2]
+    accuracies = [0.5, 0.7, 0.65, 0.55, 0.3, 0.65, 0.2]
     rows = {
         10 * n: {"val/a/accuracy": x, "val/a/accuracy_low": x - 0.1, "val/a/accuracy_high": x + 0.1}
         for n, x in enumerate(accuracies)
     }
     found = dict(declines(rows | {5: {"train/a/reward": 0.0}}, ["a", "b"]))
     assert list(found) == [30, 60]
-    assert "from 0.70 at step 10 to 0.45" in found[30]
+    assert "from 0.70 at step 10 to 0.55" in found[30]
 
 
 def test_a_decline_is_warned_of_across_a_resume_and_in_the_report(llama, tmp_path, capsys):

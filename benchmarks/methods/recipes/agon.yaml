@@ -1,7 +1,7 @@
 # Agon between two adapters on a small model, on sums of 6 numbers.
 extends: small.yaml
 trainer:
-  max_steps: 60
+  max_steps: 40
 model:
   policies:
     b: {model: models/llama}

@@ -62,8 +62,7 @@ _SMALL = Experiment(
         "co-rl": [],
         "labels": [*_method("GRPO"), *_ALONE],
     },
-    rates=_RATES,
-    tuned_for=("a",),
+    rates=_RATES[:1],  # Every arm of the weak pair picks it.
     models=("llama", "gpt2"),
     rows={
         "A, untrained": Row(UNTRAINED, "a"),

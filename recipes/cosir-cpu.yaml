@@ -1,5 +1,6 @@
 # CoSIR on two CPU cores: one small model plays both agents of a 2 x 2 table.
 # It imitates the expert for 60 steps, and then learns from the information rewards.
+# Keep the warm-up: while over a sixth of its statements are made up, those rewards teach silence.
 seed_everything: 0
 trainer:
   max_steps: 84

@@ -19,6 +19,7 @@ model:
     class_path: MathTask
     init_args: {instruction: ''}
   rollout: {temperature: 1.0, max_new_tokens: 6, stop: ["\n"]}
+  # Raise this or max_steps with care: peers that move too far agree on wrong answers.
   optimizer: {lr: 1.0e-4}
   validation: {samples: 4}
 data:

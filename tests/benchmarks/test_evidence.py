@@ -63,7 +63,7 @@ def test_a_second_run_does_nothing_again(folder, monkeypatch):
 
 def test_validation_picks_the_rate_and_only_its_runs_are_tested(folder, monkeypatch):
     smoke = _shrunk(EXPERIMENTS["small"])
-    experiment = replace(smoke, name="tuned", rates=(0.1, 0.2, 0.3), seeds=(0, 1))
+    experiment = replace(smoke, name="tuned", rates=(0.1, 0.2, 0.3), seeds=(0, 1), tuned_for=("a",))
     monkeypatch.setattr(
         runner._Run, "_validations", lambda run: {0: {"a": 1}, 1: {"a": "lr0.2" in run._root.name}}
     )

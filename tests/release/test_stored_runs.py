@@ -1,0 +1,149 @@
+"""Run folders that a release wrote open whole. These tests use public names only."""
+
+import csv
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers
+from lightning import Callback
+
+import lightning_cohort
+from tests.release.surface import command
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
+RUNS = ("co-rl", "agon", "cosir", "qwen3.5")
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.partition(".")[0], autouse=True)
+def unpacked(request, tmp_path, monkeypatch):
+    """The archive holds the runs, their models and data, and the release's examples."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+@pytest.fixture(params=RUNS)
+def run(request):
+    return Path("runs", request.param)
+
+
+class StartsFromTheCheckpoint(Callback):
+    def on_train_start(self, trainer, pl_module):
+        stored = torch.load(Path(trainer.default_root_dir, "checkpoints/last.ckpt"))
+        tensors = [list(each.values()) for each in (pl_module.state_dict(), stored["state_dict"])]
+        torch.testing.assert_close(*tensors, rtol=0, atol=0)
+        moments = trainer.optimizers[0].state_dict()["state"]
+        assert moments
+        torch.testing.assert_close(moments, stored["optimizer_states"][0]["state"], rtol=0, atol=0)
+        Path("checked").touch()
+
+
+def metrics(folder):
+    with (folder / "metrics.csv").open(newline="") as file:
+        return [{k: v for k, v in row.items() if v} for row in csv.DictReader(file)]
+
+
+def names(rows):
+    return {name for row in rows for name in row}
+
+
+def replies(folder):
+    lines = (folder / "transcripts/val-000002.jsonl").read_bytes().splitlines()
+    return {(turn["policy"], turn["prompt"]): turn["text"] for turn in map(json.loads, lines)}
+
+
+def as_published(folder):
+    [name] = json.loads(Path(folder, "config.json").read_text())["architectures"]
+    return getattr(transformers, name).from_pretrained(folder)
+
+
+@torch.no_grad()
+def logprobs(model):
+    return model.eval()(input_ids=torch.arange(10, 40)[None]).logits.log_softmax(-1)
+
+
+def base_of(run):
+    return "models/qwen3.5" if run.name == "qwen3.5" else "models/llama"
+
+
+def stored_policy(run, adapter):
+    """In plain PEFT, as the release's users load it."""
+    base = transformers.AutoModelForCausalLM.from_pretrained(base_of(run))
+    return logprobs(peft.PeftModel.from_pretrained(base, adapter))
+
+
+def test_it_resumes_and_logs_the_released_metrics(run):
+    before = metrics(run)
+    longer = ["--trainer.max_steps=6", "--model.allow_changes=[max_steps]", "--ckpt_path=last"]
+    check = "--trainer.callbacks+=tests.release.test_stored_runs.StartsFromTheCheckpoint"
+    command("fit", "--config", run / "config.yaml", *longer, check)
+    after = metrics(run)
+    assert Path("checked").exists()
+    assert after[:3] == before
+    assert [row["step"] for row in after[3:]] == ["3", "4", "5", "6"]
+    assert names(before[2:]) <= names(after[3:])
+    assert max(float(row["train/a/sampler_gap"]) for row in after[3:]) < 1e-4
+
+
+def test_it_validates_with_the_same_greedy_replies(run):
+    [then] = run.glob("validations/*")
+    greedy = ["--ckpt_path=last", "--compare=true", "--model.validation.temperature=0"]
+    command("validate", "--config", run / "config.yaml", *greedy)
+    [now] = set(run.glob("validations/*")) - {then}
+    assert names(metrics(then)) <= names(metrics(now))
+    old, new = replies(then), replies(now)
+    asked_alike = old.keys() & new.keys()
+    assert asked_alike
+    assert {key: new[key] for key in asked_alike} == {key: old[key] for key in asked_alike}
+
+
+@pytest.mark.parametrize("best", [False, True], ids=["last", "best"])
+def test_it_exports_the_same_policy(run, best):
+    for adapter in sorted(run.glob("best/*" if best else "adapters/*")):
+        expected = stored_policy(run, adapter)
+        assert best or not torch.allclose(expected, logprobs(as_published(base_of(run))), atol=0.1)
+        options = ["export", run, f"--policy={adapter.name}", *["--best"] * best]
+        command(*options, "--output=adapter")
+        command(*options, "--output=merged", "--merge")
+        torch.testing.assert_close(stored_policy(run, "adapter"), expected, rtol=0, atol=1e-4)
+        torch.testing.assert_close(logprobs(as_published("merged")), expected, rtol=0, atol=1e-3)
+        for folder in ("adapter", "merged"):
+            shutil.rmtree(folder)
+
+
+def test_a_stored_adapter_starts_a_new_run(run):
+    start = f"--model.policies.a.adapter={run}/adapters/a"
+    fresh = ["--trainer.default_root_dir=new", "--model.policies.a.lora.rank=16", start]
+    still = ["--trainer.max_steps=1", "--model.optimizer.lr=1e-12", "--data.val=null"]
+    command("fit", "--config", run / "config.yaml", *fresh, *still)
+    command("export", "new", "--policy=a", "--output=merged", "--merge")
+    expected = stored_policy(run, run / "adapters/a")
+    torch.testing.assert_close(logprobs(as_published("merged")), expected, rtol=0, atol=1e-3)
+
+
+def test_they_are_reported():
+    command("report", *(f"runs/{name}" for name in RUNS), "--output=report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert all(f'"name": "{name}"' in page for name in RUNS)
+    assert page.count('"train-000002"') == len(RUNS)
+    assert "val/a/accuracy" in page
+
+
+def test_predict_gives_the_released_columns():
+    [row] = lightning_cohort.predict("runs/agon", [lightning_cohort.Problem("2 + 2?", "4")])
+    columns = {"id", "question", "team", "reply", "answer", "truncated", "draft", "label"}
+    assert columns | {"correct"} <= row.keys()
+
+
+@pytest.mark.parametrize("method", ["brevity.RightAndShort", "tutoring.Tutoring"])
+def test_the_released_examples_train(method):
+    own = [f"--model.method=released_examples.{method}", "--trainer.default_root_dir=new"]
+    short = ["--trainer.max_steps=1", "--data.val=null"]
+    command("fit", "--config=runs/co-rl/config.yaml", *own, *short)
+    assert float(metrics(Path("new"))[-1]["train/b/grad_norm"]) > 0

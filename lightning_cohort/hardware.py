@@ -1,6 +1,6 @@
 """Lightning's strategies and precisions, as a cohort uses them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch.plugins import MixedPrecision
@@ -39,6 +39,20 @@ class Sharded(ModelParallelStrategy):
     def setup_environment(self) -> None:
         self._data_parallel_size = self.world_size
         super().setup_environment()
+
+
+class Hardware(NamedTuple):
+    """What the choice of an engine and the estimates of a run depend on."""
+
+    on_gpu: bool
+    dtype: torch.dtype
+    is_sharded: bool = False
+
+    @classmethod
+    def of(cls, trainer: Any) -> "Hardware":
+        strategy = trainer.strategy
+        on_gpu = strategy.root_device.type == "cuda"
+        return cls(on_gpu, DTYPES[trainer.precision], isinstance(strategy, Sharded))
 
 
 def trainer_options(

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from lightning_cohort.module import CohortModule
 
 CHECKPOINT_KEY = "lightning_cohort"
-FORMAT_VERSION = 1
+# Format 2 names a multimodal model's adapter tensors as the publisher's class does.
+FORMAT_VERSION = 2
 
 
 def describe(module: "CohortModule", data: Any, trainer: Any, training: bool) -> dict[str, Any]:

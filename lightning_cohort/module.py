@@ -91,7 +91,7 @@ class CohortModule(LightningModule):
         self._loss = build(LossSettings, loss, "model.loss")
         self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
         self.gradient_checkpointing = gradient_checkpointing
-        self._base_options = {
+        self.base_options = {
             "gradient_checkpointing": gradient_checkpointing,
             "share_prompts": share_prompts,
         }
@@ -130,7 +130,7 @@ class CohortModule(LightningModule):
         strategy = self.trainer.strategy
         mesh = strategy.device_mesh["data_parallel"] if isinstance(strategy, Sharded) else None
         dtype = DTYPES[self.trainer.precision]
-        self.cohort.load(strategy.root_device, dtype, run_seed(), mesh, **self._base_options)
+        self.cohort.load(strategy.root_device, dtype, run_seed(), mesh, **self.base_options)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         self._stepper = Stepper(self.cohort.trainable, self.optimizer_settings)
@@ -172,7 +172,7 @@ class CohortModule(LightningModule):
         }
         for left in reversed(range(self.optimizer_settings.updates_per_step)):
             for update in updates.values():
-                update.backward(self.manual_backward)
+                self._stepper.backward(self, update)
                 if "sampler_gap" not in update.metrics:
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
             self.has_uncounted_update = True
@@ -198,8 +198,9 @@ class CohortModule(LightningModule):
             f"'{update.policy.name}'. Their log-probs differ by {gap:.3g} a token (sampler_gap), "
             f"over the limit of {limit:g}, so the update would be wrong and was not made. A vLLM "
             "server needs the trainer's dtype and quantization, and --logprobs-mode "
-            "processed_logprobs. Otherwise try model.share_prompts false and trainer.precision "
-            "32-true. If the gap is only rounding, raise model.rollout.max_sampler_gap.",
+            "processed_logprobs. Otherwise try model.rollout.engine transformers, with "
+            "model.share_prompts false and trainer.precision 32-true. If the gap is only "
+            "rounding, raise model.rollout.max_sampler_gap.",
         )
 
     def held_out_sets(self, data: Any) -> dict[str, HeldOutSet]:

@@ -10,7 +10,8 @@ from lightning_cohort.console import warn
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.errors import require
 from lightning_cohort.evaluation.held_out import HeldOutSet
-from lightning_cohort.hardware import DTYPES, Replicated, Sharded
+from lightning_cohort.hardware import DTYPES, Hardware, Replicated, Sharded
+from lightning_cohort.policies.support import check_policies
 from lightning_cohort.problem_checks import check_problems, overlap
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.teams.base import TeamTask
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -> None:
     require(isinstance(data, CohortDataModule), "Pass a CohortDataModule as `datamodule`.")
     _check_hardware(module, trainer)
-    module.rollout.check(module)
     if training:
         require(data.train_problems, "data.train is missing. Name the problems to train on.")
         require(module.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
@@ -54,19 +54,27 @@ def check_run(module: "CohortModule", data: Any, trainer: Any, training: bool) -
         check_problems(module, held, key)
         if not isinstance(held.task, TeamTask) and (seen := overlap(held.problems, data)):
             warn(f"{seen} questions of {key} are in data.train too, which flatters their scores.")
+    _check_models(module, trainer)
 
 
 def check_questions(
     module: "CohortModule", problems: Sequence[Problem], trainer: Any, key: str = "--questions"
 ) -> None:
     _check_hardware(module, trainer)
-    module.rollout.check(module)
     require(
         not isinstance(module.task, TeamTask),
         f"predict answers single questions, and {type(module.task).__name__} is played by a team. "
         "Use `validate` to play it, or `export` to use a policy elsewhere.",
     )
     check_problems(module, HeldOutSet(problems, module.task, 1), key)
+    _check_models(module, trainer)
+
+
+def _check_models(module: "CohortModule", trainer: Any) -> None:
+    """This follows the checks of the data, which find out whether there are images."""
+    hardware = Hardware.of(trainer)
+    check_policies(module.cohort.policies, is_sharded=hardware.is_sharded, **module.base_options)
+    module.rollout.check(module, hardware)
 
 
 def _check_hardware(module: "CohortModule", trainer: Any) -> None:
@@ -78,16 +86,16 @@ def _check_hardware(module: "CohortModule", trainer: Any) -> None:
         isinstance(trainer.strategy, SingleDeviceStrategy | Replicated | Sharded),
         "Several processes need CohortTrainer, with the strategy ddp or fsdp.",
     )
-    quantized = [p.name for p in module.cohort.policies.values() if p.settings.quantization]
+    quantized = [p.name for p in module.cohort.policies.values() if p.quantization]
     require(
         not (quantized and isinstance(trainer.strategy, Sharded)),
         f"trainer.strategy fsdp cannot shard the quantized base of {', '.join(quantized)}. Use "
-        "ddp, or remove `quantization`.",
+        "ddp, or an unquantized model with no `quantization`.",
     )
     require(
         not (quantized or module.optimizer_settings.name == "adamw_8bit")
         or find_spec("bitsandbytes"),
-        "`quantization` and adamw_8bit need bitsandbytes, of the `qlora` extra. Run: "
+        "A quantized base and adamw_8bit need bitsandbytes, of the `qlora` extra. Run: "
         "pip install 'bitsandbytes>=0.50'",
     )
 

@@ -21,6 +21,7 @@ def join_ranks(trainer: Any, module: Any) -> None:
 def loaded(module: Any, weights: Any = None) -> Iterator[None]:
     """Weights and engine. Enter it before anything is written: a failure leaves the folder free."""
     ranks.on_each(module.configure_model)
+    module.trainer.strategy.model_to_device()  # Lightning leaves it on the CPU after each loop.
     if weights:
         module.load_state_dict(weights)
     with module.rollout.running(module):

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from lightning_cohort.console import warn
+from lightning_cohort.console import say, warn
 from lightning_cohort.errors import require
 from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparameters
 from lightning_cohort.policies.policy import Policy
+from lightning_cohort.update import PolicyUpdate
 
-# fp16's loss scale halves at each overflow, and may need a few to come down from its start.
 _SKIPS_IN_A_ROW = 10
+_LOWEST_LOSS_SCALE = 2**-4  # A gradient that overflows even then has some other cause.
 
 
 class Stepper:
@@ -20,6 +21,7 @@ class Stepper:
         self._policies = policies
         self._settings = settings
         self._skipped: Counter[str] = Counter()
+        self._overflowed: set[str] = set()
         self.metrics: dict[str, dict[str, float]] = {}
         groups = [{"params": list(p.parameters.values()), "name": p.name} for p in policies]
         self.optimizer: torch.optim.Optimizer
@@ -30,6 +32,36 @@ class Stepper:
         else:
             self.optimizer = torch.optim.AdamW(groups)
 
+    def backward(self, module: Any, update: PolicyUpdate) -> None:
+        """Set a policy's gradient. After an fp16 overflow, repeat that with half the loss scale.
+
+        The scaler alone would drop every policy's update, and with it the whole rollout.
+        """
+        update.backward(module.manual_backward)
+        scaler = getattr(module.trainer.precision_plugin, "scaler", None)
+        policy = update.policy
+        if scaler is None or _is_finite(policy):
+            return
+        scaler.scale(torch.zeros((), device=module.device))  # This rank may have had no loss yet.
+        start = scale = scaler.get_scale()
+        while not _is_finite(policy) and scale > _LOWEST_LOSS_SCALE:
+            _drop_gradient(policy)
+            scale *= scaler.get_backoff_factor()
+            scaler.update(scale)
+            update.backward(module.manual_backward)
+        if not _is_finite(policy):
+            _drop_gradient(policy)
+            self._overflowed.add(policy.name)
+            scaler.update(start)
+            return
+        for other in self._policies:  # Their gradients carry the earlier scale.
+            for gradient in _gradients(other) if other is not policy else ():
+                gradient *= scale / start
+        say(
+            f"step {module.global_step + 1}: the gradient of policy '{policy.name}' overflowed in "
+            f"fp16, and was computed again with the loss scale {scale:g}."
+        )
+
     def step(self, module: Any, ends_batch: bool) -> None:
         trainer, groups = module.trainer, self.optimizer.param_groups
         self._step = trainer.global_step
@@ -38,7 +70,7 @@ class Stepper:
                 hyperparameters(self._settings, policy.settings.lr, self._step, trainer.max_steps)
             )
         plugin = trainer.precision_plugin
-        self._scaler = scaler = getattr(plugin, "scaler", None)
+        scaler = getattr(plugin, "scaler", None)
         if scaler is not None:  # It sets itself up on first use, and a rank may have had no loss.
             scaler.scale(torch.zeros((), device=trainer.strategy.root_device))
         idle = scaler is not None and all(p.grad is None for g in groups for p in g["params"])
@@ -59,7 +91,7 @@ class Stepper:
         limit = self._settings.max_grad_norm or torch.inf
         for policy, group in zip(self._policies, self.optimizer.param_groups, strict=True):
             norm = torch.nn.utils.clip_grad_norm_(group["params"], limit)
-            finite = bool(norm.isfinite())
+            finite = bool(norm.isfinite()) and policy.name not in self._overflowed
             self.metrics[policy.name] = {"lr": group["lr"], "skipped": float(not finite)}
             if finite:
                 self.metrics[policy.name]["grad_norm"] = norm.item()
@@ -69,8 +101,8 @@ class Stepper:
                 self._skip(policy)
 
     def _skip(self, policy: Policy) -> None:
-        for parameter in policy.parameters.values():
-            parameter.grad = None
+        _drop_gradient(policy)
+        self._overflowed.discard(policy.name)
         self._skipped[policy.name] += 1
         fault = f"the gradient of policy '{policy.name}' ({policy.settings.model}) is not finite"
         require(
@@ -78,5 +110,17 @@ class Stepper:
             f"Step {self._step + 1}: {fault}, for {_SKIPS_IN_A_ROW} updates in a row. None was "
             "made. Set trainer.precision to bf16-mixed or 32-true, or lower model.optimizer.lr.",
         )
-        if self._scaler is None:  # With one, an occasional overflow is how it finds its scale.
-            warn(f"step {self._step + 1}: {fault}, so its update is skipped.")
+        warn(f"step {self._step + 1}: {fault}, so its update is skipped.")
+
+
+def _gradients(policy: Policy) -> list[torch.Tensor]:
+    return [p.grad for p in policy.parameters.values() if p.grad is not None]
+
+
+def _is_finite(policy: Policy) -> bool:
+    return bool(torch.nn.utils.get_total_norm(_gradients(policy), torch.inf).isfinite())
+
+
+def _drop_gradient(policy: Policy) -> None:
+    for parameter in policy.parameters.values():
+        parameter.grad = None

@@ -19,12 +19,13 @@ from lightning_cohort.data.sources import read_source
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.evaluation.health import DeclineWarnings
 from lightning_cohort.evaluation.predictions import pick_team, predictions
-from lightning_cohort.hardware import trainer_options
+from lightning_cohort.hardware import Hardware, trainer_options
 from lightning_cohort.preflight import check_questions, check_run
 from lightning_cohort.quiet import quiet
 from lightning_cohort.reporting.json_lines import json_lines, require_new
 from lightning_cohort.reporting.summary import StepLines, print_outcome, print_validation
 from lightning_cohort.reporting.writers import writing_to
+from lightning_cohort.rollout.duration import warn_if_it_takes_days
 from lightning_cohort.run.checkpoints import (
     AtomicCheckpointIO,
     LastCheckpoint,
@@ -135,6 +136,9 @@ class CohortTrainer(Trainer):
         """
         require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
         check_run(model, datamodule, self, training=True)
+        hardware = Hardware.of(self)
+        if not (plans_vllm := model.rollout.plans_vllm(model, hardware)):
+            warn_if_it_takes_days(model, datamodule, self, hardware)
         with quiet(), ExitStack() as stack:
             join_ranks(self, model)
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
@@ -155,6 +159,8 @@ class CohortTrainer(Trainer):
             # Lightning's sanity check, over all the problems, is the validation before step 1.
             self.num_sanity_val_steps = math.inf if self._validates_first and not start else 0
             stack.enter_context(loaded(model))
+            if plans_vllm and not model.rollout.is_running_vllm:
+                warn_if_it_takes_days(model, datamodule, self, hardware)
             ranks.on_first(lambda: folder.begin(step, self.recipe and self.recipe()))
             writers: list[Callback] = [AdapterKeeper(folder, labeled)]
             if self._prints_steps:

@@ -1,5 +1,6 @@
 # Agon with two adapters on Qwen3-0.6B, on DeepMath at difficulty 8, for one 24 GB card with vLLM.
 # This is the paper's setting, as others report it. The step count and the token limit are ours.
+# Without vLLM it would take weeks, and `fit` says so as it starts.
 # Sized by estimate: it has not run on a GPU.
 trainer:
   max_steps: 375  # One pass
@@ -11,7 +12,7 @@ model:
   method:
     class_path: Agon
     init_args: {group_size: 8}
-  rollout: {temperature: 0.6, top_p: 0.95, max_new_tokens: 12288, kv_cache_gb: 16.0}
+  rollout: {temperature: 0.6, top_p: 0.95, max_new_tokens: 12288, kv_cache_gb: 12.0}
   optimizer: {lr: 5.0e-5, warmup_ratio: 0.1, schedule: linear}
   validation: {samples: 1}
   micro_batch_tokens: 16384

@@ -9,6 +9,7 @@ from lightning_cohort.cli import main
 from lightning_cohort.evaluation import predictions
 from lightning_cohort.reporting.metrics_file import read_metrics
 from lightning_cohort.rollout.callback import RolloutCallback
+from tests import tiny
 
 
 def rows(path):
@@ -88,3 +89,14 @@ def test_mistakes(run, tmp_path):
         lightning_cohort.predict(tmp_path, ["Why?"])
     with pytest.raises(CohortError, match=r"Did you mean 'a\+b'"):
         lightning_cohort.predict(run, ["Why?"], team="a-b")
+
+
+def test_predict_moves_a_fitted_module_back_to_its_device(pair, tmp_path, monkeypatch):
+    """Lightning ends `fit` by moving the module to the CPU."""
+    module, _ = tiny.fit(tmp_path, pair, steps=1)
+    events, answer = [], RolloutCallback.answer
+    monkeypatch.setattr(module, "to", events.append)
+    monkeypatch.setattr(RolloutCallback, "answer", lambda *a: events.append("sample") or answer(*a))
+    trainer = lightning_cohort.CohortTrainer(accelerator="cpu")
+    trainer.predict(module, [Problem("?")], team="a")
+    assert events == [trainer.strategy.root_device, "sample"]

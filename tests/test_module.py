@@ -158,7 +158,7 @@ def test_fp16_gradients_are_unscaled_before_they_are_clipped(llama, adapter, tmp
         _, run = tiny.fit(
             tmp_path / precision,
             {"a": {"model": llama, "adapter": adapter}},
-            steps=8,  # The first few overflow, until the loss scale has come down.
+            steps=1,
             method=tiny.Scripted(),
             optimizer={"lr": 1e-12, "max_grad_norm": 0.1},
             data={"train": tiny.problems(2)},
@@ -169,6 +169,37 @@ def test_fp16_gradients_are_unscaled_before_they_are_clipped(llama, adapter, tmp
     assert found["16-mixed"][1] == pytest.approx(found["32-true"][1], rel=0.02)
     assert found["32-true"][1] > 0.2
     tiny.assert_near(found["16-mixed"][0], found["32-true"][0], 0.03)
+
+
+class Overflow(Callback):
+    """Makes policy b's gradient infinite while the loss scale is above a limit."""
+
+    def __init__(self, limit):
+        self.limit = limit
+
+    def on_train_start(self, trainer, pl_module):
+        scaler = trainer.precision_plugin.scaler
+        parameter = next(iter(pl_module.cohort.policies["b"].parameters.values()))
+        parameter.register_hook(lambda g: g + torch.inf if scaler.get_scale() > self.limit else g)
+
+
+@pytest.mark.parametrize("limit", [100, 0], ids=["recovers", "never finite"])
+def test_an_fp16_overflow_is_retried_on_the_same_rollout(llama, adapter, tmp_path, limit):
+    policies = {name: {"model": llama, "adapter": adapter} for name in "abc"}
+    options = {"steps": 1, "method": tiny.Scripted(), "data": {"train": tiny.problems(2)}}
+    exact, half = tiny.Gradients(), tiny.Gradients()
+    tiny.fit(tmp_path / "32", policies, trainer={"callbacks": [exact]}, **options)
+    trainer = {"precision": "16-mixed", "callbacks": [half, Overflow(limit)]}
+    module, run = tiny.fit(tmp_path / "16", policies, trainer=trainer, **options)
+    weights = module.state_dict()
+    for name in "abc":
+        is_skipped = name == "b" and not limit
+        assert run.metric(f"train/{name}/skipped") == [is_skipped]
+        own = [key for key in weights if key.startswith(f"{name}/adapter/")]
+        moved = [weights[k].ne(weights[k.replace("/adapter/", "/reference/")]).any() for k in own]
+        assert set(map(bool, moved)) == {not is_skipped}
+        if not is_skipped:
+            tiny.assert_near(half.raw[0][name], exact.raw[0][name], 0.03)
 
 
 def test_fp16_takes_steps_with_no_signal(pair, tmp_path):

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 import yaml
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from transformers.utils import cached_file
 
 from lightning_cohort import identity
 from lightning_cohort.console import say, warn
 from lightning_cohort.errors import require, suggest
-from lightning_cohort.files import remove, replacing
-from lightning_cohort.policies.adapters import load_weights
+from lightning_cohort.files import replacing
+from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base import load_model
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.quiet import quiet
@@ -73,17 +73,17 @@ def run(
         weights, step = load_file(folder.best / name / "adapter_model.safetensors"), score["step"]
     config = _config(name, record, facts["lora"], weights, folder)
     config.base_model_name_or_path, config.revision = source.name, source.commit
-    config.inference_mode = True
     with quiet(), replacing(target) as draft:
-        config.save_pretrained(str(draft))
-        save_file(weights, draft / "adapter_model.safetensors", metadata={"format": "pt"})
+        adapter = adapters.Adapter(config, weights).fitted_to(source.architecture)
         if merge:
-            _merge(draft, source, facts["quantization"], getattr(torch, dtype))
+            _merge(adapter, source, facts["quantization"], getattr(torch, dtype), draft)
+        else:
+            adapter.save(draft)
         source.tokenizer.chat_template = (
             _own_template(folder, name) or source.tokenizer.chat_template
         )
         source.tokenizer.save_pretrained(draft)
-        card = model_card(name, source.name, record, step, folder, merged=merge)
+        card = model_card(name, source, record, step, folder, merged=merge)
         (draft / "README.md").write_text(card, encoding="utf-8")
     say(f"Wrote '{name}' at step {step} to {output}")
 
@@ -99,8 +99,8 @@ def _config(
     name: str, record: Mapping[str, Any], lora: Mapping[str, Any], keys: Any, folder: RunFolder
 ) -> Any:
     if "target_modules" in lora:  # A new adapter, which its settings describe in full
-        layers = {key.partition(".lora_")[0].removeprefix("base_model.model.") for key in keys}
-        shape = {"r": lora["rank"], "lora_alpha": lora["alpha"], "target_modules": sorted(layers)}
+        layers = sorted(adapters.layers_of(keys))
+        shape = {"r": lora["rank"], "lora_alpha": lora["alpha"], "target_modules": layers}
         return LoraConfig(task_type="CAUSAL_LM", **shape)
     if stored := record.get("start_configs", {}).get(name):
         return LoraConfig.from_peft_type(**json.loads(stored))
@@ -109,16 +109,16 @@ def _config(
     return LoraConfig.from_pretrained(str(saved[0].parent))
 
 
-def _merge(folder: Path, source: ModelSource, quantization: str | None, dtype: torch.dtype) -> None:
+def _merge(
+    adapter: adapters.Adapter, source: ModelSource, asked: str | None, dtype: Any, folder: Path
+) -> None:
     """A quantized base is rounded as it was in training, since the adapter was fitted to that."""
-    base = load_model(source, torch.device("cpu"), torch.float32, quantization)
-    base = base.dequantize(torch.float32) if quantization else base
-    peft = get_peft_model(base, LoraConfig.from_pretrained(str(folder)))
-    load_weights(peft, "default", str(folder))
-    merged = peft.merge_and_unload()
-    for file in folder.glob("adapter_*"):
-        remove(file)
-    merged.to(dtype).save_pretrained(folder)
+    quantized = quantization.effective(source.name, source.config, asked)
+    base = load_model(source, torch.device("cpu"), torch.float32, quantized)
+    base = base.dequantize(torch.float32) if quantized else base
+    peft = get_peft_model(base, adapter.config)
+    adapters.load_weights(peft, "default", adapter.weights, "in the checkpoint")
+    peft.merge_and_unload().to(dtype).save_pretrained(folder)
     for name in (
         "preprocessor_config.json",
         "video_preprocessor_config.json",

@@ -10,7 +10,7 @@ import torch
 from lightning_cohort.commands.training import load
 from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.errors import require
-from lightning_cohort.hardware import DTYPES
+from lightning_cohort.hardware import Hardware
 from lightning_cohort.module import CohortModule
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import by_base
@@ -18,6 +18,7 @@ from lightning_cohort.preflight import check_run
 from lightning_cohort.quiet import quiet
 from lightning_cohort.records import Problem
 from lightning_cohort.reporting.tables import aligned
+from lightning_cohort.rollout.duration import warn_if_it_takes_days
 from lightning_cohort.rollout.transformers_engine import MAX_ROWS
 from lightning_cohort.tasks.teams.base import TeamTask
 
@@ -42,21 +43,20 @@ def run(overrides: list[str], memory_gb: float | None) -> None:
         for key, held in {"train": problems, **data.held_out}.items():
             print(f"  {key or 'val'}: {len(held)} problems")
         lengths = {name: _prompts(module, name, problems) for name in module.cohort.policies}
-        on_gpu = memory_gb is not None or trainer.strategy.root_device.type == "cuda"
-        dtype = DTYPES[trainer.precision]
-        if (
-            on_gpu
-            and trainer.strategy.root_device.type != "cuda"
-            and not trainer.is_precision_given
-        ):
-            dtype = torch.bfloat16
-        parts = estimate(module, data, lengths, dtype, on_gpu)
+        hardware = Hardware.of(trainer)
+        if memory_gb is not None and not hardware.on_gpu:  # A plan for another machine's GPU
+            dtype = hardware.dtype if trainer.is_precision_given else torch.bfloat16
+            hardware = hardware._replace(on_gpu=True, dtype=dtype)
+        on_gpu, dtype, _ = hardware
+        parts = estimate(module, data, lengths, hardware)
     *shared, sampling, training = parts.values()
     peak = sum(shared) + max(sampling, training)
     rows = [[f"  {name}", f"{size / _GB:5.1f}"] for name, size in (*parts.items(), ("peak", peak))]
     print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
     print(aligned(rows))
-    print(_verdict(peak, memory_gb, on_gpu, sampling > training))
+    print(_verdict(peak, memory_gb, on_gpu, sampling > training), flush=True)
+    if not module.rollout.plans_vllm(module, hardware):
+        warn_if_it_takes_days(module, data, trainer, hardware)
 
 
 def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> list[int]:
@@ -76,10 +76,11 @@ def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> li
 
 
 def estimate(
-    module: CohortModule, data: Any, lengths: dict[str, list[int]], dtype: torch.dtype, on_gpu: bool
+    module: CohortModule, data: Any, lengths: dict[str, list[int]], hardware: Hardware
 ) -> dict[str, float]:
     """Bytes by purpose. The last two are never needed at once."""
     rollout, reply, group = module.rollout, module.rollout.max_new_tokens, module.method.group_size
+    on_gpu, dtype, _ = hardware
     groups = by_base(module.cohort.policies)
     sizes = [base_size(policies, dtype) for policies in groups]
     sampling = training = 0.0
@@ -97,7 +98,7 @@ def estimate(
         activations = size.activations(tokens, module.gradient_checkpointing)
         training = max(training, activations * (1 if on_gpu else _CPU_WASTE) + _CHUNK_OF_LOGITS)
     weights, trained = sum(s.weights for s in sizes), sum(s.trained for s in sizes)
-    if rollout.colocates_vllm(on_gpu):  # Each engine has its own base, until it sleeps.
+    if rollout.colocates_vllm(module, hardware):  # Each engine has its own base, until it sleeps.
         sampling = weights + rollout.kv_cache_gb * _GB + len(sizes) * 1.5 * _GB
     return {
         "libraries": _LIBRARIES,

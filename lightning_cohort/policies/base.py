@@ -1,32 +1,24 @@
 """One frozen model, and the adapters that it carries."""
 
-import logging
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from safetensors import SafetensorError
 from torch.utils.checkpoint import checkpoint
-from transformers import BitsAndBytesConfig
-from transformers.modeling_layers import GradientCheckpointingLayer
-from transformers.pytorch_utils import Conv1D
 
-from lightning_cohort.errors import CohortError, first_line, require, suggest
+from lightning_cohort.errors import CohortError, first_line
 from lightning_cohort.policies import sharding
+from lightning_cohort.policies.adapters import layers_of
+from lightning_cohort.policies.architecture import decoder_layers
 from lightning_cohort.policies.layers import LeanLora, use_onednn
+from lightning_cohort.policies.quantization import loading_options, prepare_layers
 from lightning_cohort.policies.scorer import Scorer
-from lightning_cohort.policies.settings import LoraSettings
 from lightning_cohort.policies.shared_cache import SharedRows
 from lightning_cohort.policies.source import ModelSource
-
-# Their fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
-_MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
-# On import it may warn of a missing kernel, for the inference path that `load_model` turns off.
-logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
 class Base(torch.nn.Module):
@@ -54,29 +46,14 @@ class Base(torch.nn.Module):
         self._lean: list[LeanLora] = []
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
-        decoder = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
-        self._linear_layers = {
-            name: module
-            for name, module in model.named_modules()
-            if module in decoder and isinstance(module, torch.nn.Linear | Conv1D)
-        }
-        if source.config.model_type in _MAMBA_TYPES:
-            self._linear_layers = {
-                name: m for name, m in self._linear_layers.items() if not name.endswith("out_proj")
-            }
-        self._layers = [
-            m for m in model.get_decoder().modules() if isinstance(m, GradientCheckpointingLayer)
-        ]
+        self._adapting_vision: set[str] = set()
+        self._layers = decoder_layers(model)
         if gradient_checkpointing:
-            require(
-                self._layers, f"'{source.name}' cannot use gradient_checkpointing. Set it to false."
-            )
             for layer in self._layers:
                 layer.forward = partial(_checkpointed, layer.forward)
 
     def shard(self, mesh: Any) -> None:
         """Spread the layers over the ranks, once every adapter has been added."""
-        require(self._layers, f"'{self.source.name}' cannot be sharded. Use trainer.strategy ddp.")
         sharding.shard(self._layers, mesh)
         self.sharded = True
 
@@ -87,25 +64,6 @@ class Base(torch.nn.Module):
     def train(self, mode: bool = True) -> "Base":
         """Stay in eval mode: with dropout, the trainer would not be the policy that sampled."""
         return super().train(False)
-
-    def lora_config(self, lora: LoraSettings) -> Any:
-        names = list(self._linear_layers)
-        if lora.target_modules is not None:
-            for target in lora.target_modules:
-                require(
-                    any(f".{name}".endswith(f".{target}") for name in names),
-                    f"lora.target_modules names '{target}', which is no linear layer of the model. "
-                    + suggest(target, dict.fromkeys(name.rpartition(".")[2] for name in names)),
-                )
-            endings = tuple(f".{target}" for target in lora.target_modules)
-            names = [name for name in names if f".{name}".endswith(endings)]
-        return LoraConfig(
-            task_type="CAUSAL_LM",
-            r=lora.rank,
-            lora_alpha=lora.effective_alpha,
-            target_modules=names,
-            fan_in_fan_out=isinstance(self._linear_layers[names[0]], Conv1D),
-        )
 
     def add_adapter(self, config: Any, seed: int, trainable: bool) -> str:
         """Add an adapter and return its name, which can be no part of a layer's or another's."""
@@ -122,6 +80,9 @@ class Base(torch.nn.Module):
             parameter.data = parameter.data.float()
         if trainable:
             self._trainable += self.adapter_parameters(name).values()
+        layers = layers_of(self.adapter_parameters(name))
+        if not all(map(self.source.architecture.is_in_decoder, layers)):
+            self._adapting_vision.add(name)
         self._lean = LeanLora.of(self.peft)
         self.eval()
         self._restore_requires_grad()
@@ -147,6 +108,7 @@ class Base(torch.nn.Module):
                     self.peft.set_adapter(adapter)
                 for layer in self._lean:
                     layer.select(adapter)
+                self.scorer.vision_adapter = adapter if adapter in self._adapting_vision else None
                 yield
         finally:
             for layer in self._lean:
@@ -163,21 +125,9 @@ class Base(torch.nn.Module):
 def load_model(
     source: ModelSource, device: torch.device, dtype: torch.dtype, quantization: str | None
 ) -> Any:
-    options = dict(source.hub_options)
-    if quantization == "nf4":  # As vLLM quantizes, so that the two are one policy.
-        options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type="nf4",
-            bnb_4bit_use_double_quant=True,
-            bnb_4bit_compute_dtype=dtype,
-        )
-    elif quantization == "int8":
-        options["quantization_config"] = BitsAndBytesConfig(load_in_8bit=True)
-        # It would say at every layer of every pass that it computes in fp16.
-        warnings.filterwarnings("ignore", message="MatMul8bitLt: inputs will be cast")
-        logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
+    options = source.hub_options | loading_options(source.config, quantization, dtype)
     # The default attention kernel drops the cap on attention scores, or refuses it.
-    capped = getattr(source.text_config, "attn_logit_softcapping", None) is not None
+    capped = any(getattr(c, "attn_logit_softcapping", None) for c in source.layer_configs)
     try:
         model, report = source.loader.from_pretrained(
             source.name,
@@ -194,10 +144,7 @@ def load_model(
             f"'{source.name}' lacks {len(missing)} weights, such as {missing[0]}, which would "
             "be left random. Use a complete language model."
         )
-    for module in model.modules():
-        # On such CPUs bitsandbytes repacks an eval-mode layer for inference, with no backward.
-        if getattr(module, "support_avx512bf16_for_cpu", False):
-            module.support_avx512bf16_for_cpu = False
+    prepare_layers(model, dtype)
     return model
 
 

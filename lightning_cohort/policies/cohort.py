@@ -76,7 +76,7 @@ class Cohort(torch.nn.Module):
             with blaming(name), on_out_of_memory(f"loading {policy.settings.model}", advice):
                 if policy.base_key not in bases:
                     say(f"Loading {policy.settings.model}")
-                    base = Base(policy.source, home, dtype, policy.settings.quantization, **options)
+                    base = Base(policy.source, home, dtype, policy.quantization, **options)
                     bases[policy.base_key] = base
                     if options.get("share_prompts", True) and not base.shares_cache:
                         say("  Its layers cannot share a group's prompt, so its steps are slower.")
@@ -94,6 +94,7 @@ class Cohort(torch.nn.Module):
 
     def restore(self, stored: Mapping[str, Any]) -> None:
         tensors = self.stored_tensors()
+        stored = {self._current_key(key): tensor for key, tensor in stored.items()}
         for key in sorted(tensors.keys() | stored.keys()):
             require(
                 key in tensors and key in stored and tensors[key].shape == stored[key].shape,
@@ -102,3 +103,9 @@ class Cohort(torch.nn.Module):
             )
         for key, tensor in tensors.items():
             tensor.copy_(stored[key])
+
+    def _current_key(self, key: str) -> str:
+        """Format 1 has the names of a multimodal model's text-only class, where it has one."""
+        owner, slash, name = key.rpartition("/")
+        policy = self.policies.get(owner.partition("/")[0])
+        return owner + slash + policy.source.architecture.own_name(name) if policy else key

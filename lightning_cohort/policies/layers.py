@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import LoraLayer, ParamWrapper
 from torch import Tensor
 from torch.nn.functional import linear
+from transformers.pytorch_utils import Conv1D
 
 _ONEDNN_FROM = 1 << 15  # Weights. For fewer, the call costs more than it saves.
 
@@ -41,7 +42,14 @@ class LeanLora:
 
     @staticmethod
     def of(model: torch.nn.Module) -> list["LeanLora"]:
-        layers: list[Any] = [m for m in model.modules() if isinstance(m, LoraLayer)]
+        """Adapters of fused experts or convolutions keep PEFT's own forward pass."""
+        layers: list[Any] = [
+            m
+            for m in model.modules()
+            if isinstance(m, LoraLayer)
+            and not isinstance(m, ParamWrapper)
+            and isinstance(m.base_layer, torch.nn.Linear | Conv1D)
+        ]
         return [m.forward if isinstance(m.forward, LeanLora) else LeanLora(m) for m in layers]
 
 

@@ -38,8 +38,7 @@ class BaseSize:
 
 def base_size(policies: Sequence[Policy], dtype: torch.dtype) -> BaseSize:
     source, quantization = policies[0].base_key
-    with torch.device("meta"):
-        model = source.loader.from_config(source.config)
+    model = source.architecture.model
     head, size = model.get_output_embeddings(), dtype.itemsize
     linear = _linear_layers(model, head)
     weights = float(size * sum(parameter.numel() for parameter in model.parameters()))

@@ -16,7 +16,7 @@ from lightning_cohort.errors import require
 from lightning_cohort.hashing import derive_seed, fingerprint
 from lightning_cohort.images import ImagePrompt, as_png
 from lightning_cohort.objective.packing import Sample, micro_batches
-from lightning_cohort.policies import adapters
+from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.chat import Chat
 from lightning_cohort.policies.settings import PolicySettings
@@ -35,7 +35,13 @@ class Policy:
         self.settings = settings
         self.source = source
         self.chat = Chat(settings, source)
-        self._start_config = adapters.read_config(settings.adapter) if settings.adapter else None
+        self.quantization = quantization.effective(
+            source.name, source.config, settings.quantization
+        )
+        architecture = source.architecture
+        self.start = adapters.read(settings.adapter, architecture) if settings.adapter else None
+        self._start_config = self.start and self.start.config
+        self.lora_config = self._start_config or adapters.new_config(settings.lora, architecture)
         # The policy as training began. None is the bare base, which a plain new adapter equals.
         self.reference: str | None = None
         self.noise = 0.0
@@ -44,11 +50,11 @@ class Policy:
     @property
     def base_key(self) -> tuple[ModelSource, str | None]:
         """Policies with equal keys share a base."""
-        return self.source, self.settings.quantization
+        return self.source, self.quantization
 
     @property
     def rank(self) -> int:
-        return self._start_config.r if self._start_config else self.settings.lora.rank
+        return self.lora_config.r
 
     @property
     def start_config_json(self) -> str | None:
@@ -57,19 +63,24 @@ class Policy:
 
     @property
     def is_plain_lora(self) -> bool:
-        extras = ("use_dora", "lora_bias", "rank_pattern", "alpha_pattern")
+        extras = ("use_dora", "lora_bias", "rank_pattern", "alpha_pattern", "target_parameters")
         return not any(getattr(self._start_config, name, None) for name in extras)
+
+    @property
+    def adapts_vision(self) -> bool:
+        layers = self.start.layers if self.start else ()
+        return not all(map(self.source.architecture.is_in_decoder, layers))
 
     def attach(self, base: Base, seed: int) -> None:
         self.base = base
-        if self.is_shown_images:
-            self._try_an_image()
-        config = self._start_config or base.lora_config(self.settings.lora)
 
         def add(trainable: bool) -> str:
-            name = base.add_adapter(copy.deepcopy(config), derive_seed(seed, self.name), trainable)
-            if self.settings.adapter:
-                adapters.load_weights(base.peft, name, self.settings.adapter)
+            config = copy.deepcopy(self.lora_config)
+            name = base.add_adapter(config, derive_seed(seed, self.name), trainable)
+            if self.start:
+                adapters.load_weights(
+                    base.peft, name, self.start.weights, str(self.settings.adapter)
+                )
             elif self.noise:
                 adapters.add_noise(
                     base.adapter_parameters(name), self.noise, derive_seed(seed, self.name, "noise")
@@ -80,6 +91,9 @@ class Policy:
         if (self.settings.adapter or self.noise) and not self.settings.frozen:
             self.reference = add(trainable=False)
         self.parameters = base.adapter_parameters(self.adapter)
+        if self.is_shown_images:
+            with base.using(self.adapter):
+                self._try_an_image()
 
     def _try_an_image(self) -> None:
         problem = Problem("What is this?", images=[as_png(Image.radial_gradient("L"))])
@@ -87,9 +101,15 @@ class Policy:
         assert isinstance(prompt, ImagePrompt)
         require(
             self.base.shares_cache and self.base.scorer.sees_as_the_model_does(prompt),
+            self.image_refusal,
+        )
+
+    @property
+    def image_refusal(self) -> str:
+        return (
             f"'{self.settings.model}' cannot be trained on images here. That needs "
             "model.share_prompts, and a model such as Qwen2.5-VL, Qwen3-VL, Gemma 3 or SmolVLM, "
-            "whose layers all attend and whose images enter as embeddings.",
+            "whose layers all attend and whose images enter as embeddings."
         )
 
     def own_wording(self, problem: Problem) -> Problem:
@@ -153,7 +173,7 @@ class Policy:
         return found
 
     def save_adapter(self, folder: Path) -> None:
-        adapters.save(self.base.peft, self.adapter, folder)
+        adapters.of(self.base.peft, self.adapter).fitted_to(self.source.architecture).save(folder)
 
 
 def by_base(policies: Mapping[str, Policy]) -> list[list[Policy]]:

@@ -19,8 +19,6 @@ from lightning_cohort.policies import sight
 from lightning_cohort.policies.shared_attention import IMPLEMENTATION, Layout
 from lightning_cohort.policies.source import ModelSource
 
-_ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
-
 
 class Scorer:
     """`score` shares prompts inside `scoring()`, which must then hold its backward pass too."""
@@ -28,7 +26,9 @@ class Scorer:
     def __init__(
         self, model: Any, dtype: torch.dtype, share_prompts: bool, source: ModelSource
     ) -> None:
-        self.sights: dict[ImagePrompt, sight.Sight] = {}
+        self.sights: dict[tuple[str | None, ImagePrompt], sight.Sight] = {}
+        # The active adapter, if it adapts the vision tower. All others share their image features.
+        self.vision_adapter: str | None = None
         self._source = source
         self.model = model
         self._dtype = dtype
@@ -135,10 +135,11 @@ class Scorer:
         return {span: self._sight(p) for p, span in prompts if isinstance(p, ImagePrompt)}
 
     def _sight(self, prompt: ImagePrompt) -> sight.Sight:
-        if prompt not in self.sights:
+        key = self.vision_adapter, prompt
+        if key not in self.sights:
             with self.autocast():
-                self.sights[prompt] = sight.look(self.model, self._pixels(prompt))
-        return self.sights[prompt]
+                self.sights[key] = sight.look(self.model, self._pixels(prompt))
+        return self.sights[key]
 
     def _pixels(self, prompt: ImagePrompt) -> dict[str, Any]:
         inputs = self._source.process(prompt.text, prompt.images, prompt.options)
@@ -195,12 +196,7 @@ class Scorer:
         return ours.shape == logits.shape and torch.allclose(ours, logits.float(), 1e-2, 1e-4)
 
     def _sharing_agrees(self) -> bool:
-        layer_types = set(getattr(self._config, "layer_types", None) or ())
-        if (
-            layer_types - _ATTENTION_LAYERS
-            or getattr(self.model, "_is_stateful", False)
-            or not self.model.get_decoder().is_backend_compatible()
-        ):
+        if not self._source.architecture.only_attends:
             return False
         first, second = tuple(range(10, 19)), tuple(range(20, 25))
         samples = [Sample(p, r) for p in (first, second) for r in ((5, 6, 7, 8), (9, 8, 7))]

@@ -10,6 +10,7 @@ from typing import Any
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
     PROCESSOR_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
@@ -22,6 +23,7 @@ from transformers.utils import cached_file
 from lightning_cohort.errors import CohortError, first_line, require
 from lightning_cohort.hashing import fingerprint
 from lightning_cohort.images import open_image
+from lightning_cohort.policies.architecture import Architecture
 
 
 def locate(name: str) -> str:
@@ -51,7 +53,10 @@ class ModelSource:
         self.hub_options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
         try:
             self.config = AutoConfig.from_pretrained(self.name, **self.hub_options)
-            self.tokenizer = AutoTokenizer.from_pretrained(self.name, **self.hub_options)
+            # vLLM installs mistral-common, whose tokenizers have no template and no added tokens.
+            self.tokenizer = AutoTokenizer.from_pretrained(
+                self.name, mistral_format=False, **self.hub_options
+            )
         except (OSError, ValueError, TypeError) as error:
             raise CohortError(f"cannot read the model '{name}': {first_line(error)}") from None
         require(
@@ -61,21 +66,59 @@ class ModelSource:
         self.text_config = self.config.get_text_config(decoder=True)
         self.loader = self._pick_loader()
 
-    @property
+    @cached_property
+    def architecture(self) -> Architecture:
+        try:
+            return Architecture(self.loader, self.config)
+        except ImportError as error:  # Such as timm, for a vision tower
+            raise CohortError(f"cannot build '{self.name}': {first_line(error)}") from None
+
+    @cached_property
+    def layer_configs(self) -> list[Any]:
+        """A config for each layer. In Gemma 4, for one, the size of a head differs by layer."""
+        config = self.text_config
+        return list(config.per_layer_config) if config.is_heterogeneous else [config]
+
+    @cached_property
+    def rope_switch(self) -> int | None:
+        """The length past which LongRoPE, as in Phi, gives every token other positions."""
+        lengths = []
+        for config in self.layer_configs:
+            given = getattr(config, "rope_parameters", None) or {}
+            for rope in (given, *(value for value in given.values() if isinstance(value, dict))):
+                if any(
+                    rope.get(f"short_{k}") != rope.get(f"long_{k}") for k in ("factor", "mscale")
+                ):
+                    key = "original_max_position_embeddings"
+                    lengths.append(rope.get(key) or getattr(config, key))
+        return min(lengths, default=None)
+
+    @cached_property
     def context_length(self) -> int | None:
-        return getattr(self.text_config, "max_position_embeddings", None)
+        """The longest prompt and reply that can be trained. Dynamic rope is constant up to it."""
+        lengths = [getattr(c, "max_position_embeddings", None) for c in self.layer_configs]
+        return min((n for n in (*lengths, self.rope_switch) if n and n > 0), default=None)
 
     def cache_bytes_per_token(self, dtype: Any, wide_keys: bool = False) -> int:
-        config = self.text_config
-        heads = getattr(config, "num_attention_heads", 1)
-        size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        cached_heads = getattr(config, "num_key_value_heads", None) or heads
+        width = 0
+        for config in self.layer_configs:
+            heads = getattr(config, "num_attention_heads", 1)
+            size = getattr(config, "head_dim", None) or config.hidden_size // heads
+            width += (getattr(config, "num_key_value_heads", None) or heads) * size
         pair = dtype.itemsize + (4 if wide_keys else dtype.itemsize)
-        return config.num_hidden_layers * cached_heads * size * pair
+        return self.text_config.num_hidden_layers * width * pair // len(self.layer_configs)
 
     @property
     def has_vision(self) -> bool:
-        return hasattr(self.config, "vision_config")
+        return getattr(self.config, "vision_config", None) is not None
+
+    @cached_property
+    def processor_template(self) -> str | None:
+        """The chat template of a vision model whose tokenizer has none."""
+        if self.has_vision and not self.tokenizer.chat_template:
+            with suppress(CohortError):
+                return self.processor.chat_template
+        return None
 
     @cached_property
     def processor(self) -> Any:
@@ -128,11 +171,25 @@ class ModelSource:
         }
 
     def _pick_loader(self) -> Any:
+        """The class that the publisher ships, so that adapters have the names that all expect."""
+        kind, text = type(self.config), self.text_config
+        attends_both_ways = (
+            (kind in MODEL_FOR_MASKED_LM_MAPPING and not getattr(text, "is_decoder", False))
+            or getattr(text, "use_bidirectional_attention", None) in (True, "all")
+            or getattr(text, "is_causal", True) is False
+        )
+        require(
+            not attends_both_ways,
+            f"'{self.name}' lets a token attend to later ones, so it cannot be trained to write "
+            "replies. Choose a decoder-only language model.",
+        )
         if not getattr(self.config, "is_encoder_decoder", False):
-            if type(self.config) in MODEL_FOR_CAUSAL_LM_MAPPING:
-                return AutoModelForCausalLM
-            if type(self.config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            text_only = MODEL_FOR_CAUSAL_LM_MAPPING.get(kind, None)
+            is_shipped = text_only and text_only.__name__ in (self.config.architectures or ())
+            if kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not is_shipped:
                 return AutoModelForImageTextToText
+            if text_only:
+                return AutoModelForCausalLM
         raise CohortError(
             f"'{self.name}' is not a decoder-only language model. Choose one that is."
         )

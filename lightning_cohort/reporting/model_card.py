@@ -4,15 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.reporting.metrics_file import read_metrics
 from lightning_cohort.reporting.tables import cell
 from lightning_cohort.run.folder import RunFolder
 
 
 def model_card(
-    name: str, base: str, record: Mapping[str, Any], step: int, folder: RunFolder, merged: bool
+    name: str,
+    source: ModelSource,
+    record: Mapping[str, Any],
+    step: int,
+    folder: RunFolder,
+    merged: bool,
 ) -> str:
-    facts = record["identity"]
+    facts, base = record["identity"], source.name
     lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
     lines += [] if Path(base).is_dir() else [f"base_model: {base}"]
     lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]
@@ -21,6 +27,8 @@ def model_card(
         f"{step} steps of {facts['method']} on {facts['task']} in lightning_cohort. Prompt it as "
         "the recipe does, with its system prompt, instruction and answer prefix."
     )
+    if not merged:
+        lines += ["", f"Load the base with `{source.loader.__name__}`, whose layers it names."]
     if quantization := facts[f"{name}.quantization"]:
         remark = "The weights hold that rounding." if merged else "Load the base the same way."
         lines += ["", f"It was trained on the base in `{quantization}`. {remark}"]

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, final
 
@@ -16,13 +15,15 @@ from lightning import Callback
 from lightning_cohort import ranks
 from lightning_cohort.errors import on_out_of_memory, require
 from lightning_cohort.evaluation.held_out import HeldOutSet
+from lightning_cohort.hardware import Hardware
 from lightning_cohort.hashing import run_seed
 from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Batch, Episode, Problem, Teams, Turn
 from lightning_cohort.rollout.engine import Engine, Sampling
 from lightning_cohort.rollout.generator import Generator
-from lightning_cohort.rollout.selection import check_engine, start_engine
+from lightning_cohort.rollout.selection import check_engine, start_engine, why_not_vllm
+from lightning_cohort.rollout.vllm_engine import VllmEngine
 from lightning_cohort.rollout.vllm_settings import VllmSettings
 from lightning_cohort.settings import build
 from lightning_cohort.tasks import Task
@@ -78,14 +79,18 @@ class RolloutCallback(Callback):
         self._held = False
         self._synced_at: int | None = None
 
-    def colocates_vllm(self, on_gpu: bool) -> bool:
-        is_wanted = self._choice == "vllm" or (
-            self._choice == "auto" and on_gpu and find_spec("vllm")
-        )
-        return bool(is_wanted and not self._vllm.servers)
+    def plans_vllm(self, module: "CohortModule", hardware: Hardware) -> bool:
+        return not why_not_vllm(self._choice, module.cohort.policies, self._vllm, hardware)
 
-    def check(self, module: "CohortModule") -> None:
-        check_engine(self._choice, module.cohort.policies, self._vllm)
+    def colocates_vllm(self, module: "CohortModule", hardware: Hardware) -> bool:
+        return self.plans_vllm(module, hardware) and not self._vllm.servers
+
+    @property
+    def is_running_vllm(self) -> bool:
+        return isinstance(self._engine, VllmEngine)
+
+    def check(self, module: "CohortModule", hardware: Hardware) -> None:
+        check_engine(self._choice, module.cohort.policies, self._vllm, hardware)
 
     @contextmanager
     def running(self, module: "CohortModule") -> Iterator[None]:

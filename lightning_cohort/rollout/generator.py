@@ -115,7 +115,9 @@ class Generator:
                 prompt=prompt.text,
                 prefill=prompt.prefill,
                 prompt_ids=prompt_ids,
-                token_ids=() if script is None else policy.chat.encode_reply(script),
+                token_ids=()
+                if script is None
+                else policy.chat.encode_reply(script, prompt.prefill),
                 shortened=shortened,
                 demonstration=script is not None,
                 expects_answer=request.expects_answer,
@@ -158,9 +160,15 @@ class Generator:
 def require_room(policy: Policy, prompt_tokens: int, reply_tokens: int, problem: Problem) -> None:
     """Nothing but a request's quote is ever cut to fit."""
     context = policy.source.context_length
+    reason = ""
+    if context == policy.source.rope_switch:
+        reason = (
+            " Past that length (original_max_position_embeddings) the model switches its rope "
+            "factors for the whole sequence, so the sampler and the trainer would disagree."
+        )
     require(
         context is None or prompt_tokens + reply_tokens <= context,
         f"the prompt for {problem.id} has {prompt_tokens} tokens, which leaves no room for "
-        f"{reply_tokens} more in the model's context of {context}. Lower "
+        f"{reply_tokens} more in the model's context of {context}.{reason} Lower "
         "model.rollout.max_new_tokens, or shorten or remove that problem.",
     )

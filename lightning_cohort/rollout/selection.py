@@ -8,15 +8,19 @@ import torch
 from lightning_cohort import ranks
 from lightning_cohort.console import say
 from lightning_cohort.errors import CohortError, require, suggest
+from lightning_cohort.hardware import Hardware
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engine import Engine
 from lightning_cohort.rollout.transformers_engine import TransformersEngine
 from lightning_cohort.rollout.trial import try_engine
 from lightning_cohort.rollout.vllm_engine import VllmEngine
+from lightning_cohort.rollout.vllm_process import is_served_quantized, serving_dtype
 from lightning_cohort.rollout.vllm_settings import VllmSettings
 
 
-def check_engine(choice: str, policies: Mapping[str, Policy], settings: VllmSettings) -> None:
+def check_engine(
+    choice: str, policies: Mapping[str, Policy], settings: VllmSettings, hardware: Hardware
+) -> None:
     """Refuse, with no weights loaded, an engine that was asked for and cannot work."""
     key = "model.rollout.vllm.servers"
     for name in settings.servers:
@@ -30,8 +34,23 @@ def check_engine(choice: str, policies: Mapping[str, Policy], settings: VllmSett
             require(len(named) == 1, f"{key} needs exactly one URL for the base of {names}.")
             urls += named
         require(len(set(urls)) == len(urls), f"{key} gives different bases the same server.")
-    if (choice == "vllm" or settings.servers) and (obstacle := _obstacle(policies, settings)):
+    if (choice == "vllm" or settings.servers) and (
+        obstacle := _obstacle(policies, settings, hardware)
+    ):
         raise CohortError(f"model.rollout.engine cannot be vllm: {obstacle}.")
+
+
+def why_not_vllm(
+    choice: str, policies: Mapping[str, Policy], settings: VllmSettings, hardware: Hardware
+) -> str | None:
+    """Why transformers will sample, as far as that is known before vLLM has tried to start."""
+    if choice != "auto" or settings.servers:
+        return "the recipe says so" if choice == "transformers" else None
+    if not hardware.on_gpu:
+        return "there is no CUDA GPU for vLLM"
+    if hardware.is_sharded:
+        return "vLLM would keep a whole base on each GPU, which fsdp is meant to avoid"
+    return _obstacle(policies, settings, hardware)
 
 
 def start_engine(
@@ -41,14 +60,10 @@ def start_engine(
     device: torch.device,
     kv_cache_gb: float,
 ) -> Engine:
-    reason = "the recipe says so" if choice == "transformers" else None
+    base = next(iter(policies.values())).base
+    hardware = Hardware(device.type == "cuda", base.dtype, base.sharded)
+    reason = why_not_vllm(choice, policies, settings, hardware)
     optional = choice == "auto" and not settings.servers
-    if optional:
-        reason = _obstacle(policies, settings)
-        if device.type != "cuda":
-            reason = "there is no CUDA GPU for vLLM"
-        elif any(policy.base.sharded for policy in policies.values()):
-            reason = "vLLM would keep a whole base on each GPU, which fsdp is meant to avoid"
     if reason is None:
         where = "on the recipe's servers" if settings.servers else "on the training device"
         say(f"Sampling with vLLM, {where}" + (": it is installed." if optional else "."))
@@ -67,15 +82,30 @@ def start_engine(
     return TransformersEngine(policies, kv_cache_gb)
 
 
-def _obstacle(policies: Mapping[str, Policy], settings: VllmSettings) -> str | None:
+def _obstacle(
+    policies: Mapping[str, Policy], settings: VllmSettings, hardware: Hardware
+) -> str | None:
     if not settings.servers:
-        install = "For the `vllm` extra, run: pip install 'vllm>=0.32' vllm-bnb-plugin"
+        install = (
+            "The `vllm` extra replaces torch with the version that vLLM needs. To add it, run: "
+            "pip install 'vllm>=0.32' vllm-bnb-plugin"
+        )
         if not find_spec("vllm"):
             return f"vLLM is not installed. {install}"
-        four_bit = any(policy.settings.quantization == "nf4" for policy in policies.values())
-        if four_bit and not find_spec("vllm_bnb_plugin"):
-            return f"nf4 needs the package vllm-bnb-plugin. {install}"
+        if any(map(is_served_quantized, policies.values())) and not find_spec("vllm_bnb_plugin"):
+            return f"a base in nf4 needs the package vllm-bnb-plugin. {install}"
+        dtypes = {serving_dtype(policy, hardware.dtype) for policy in policies.values()}
+        if hardware.on_gpu and torch.float32 in dtypes:
+            return (
+                "on a GPU, vLLM's LoRA kernels need 16 bits, and trainer.precision is 32-true. "
+                "Only bf16-mixed and 16-mixed can use them"
+            )
     for policy in policies.values():
         if not policy.is_plain_lora:
-            return f"the adapter of '{policy.name}' has DoRA, biases or several ranks or alphas"
+            return (
+                f"the adapter of '{policy.name}' has DoRA, biases, fused experts or several ranks "
+                "or alphas"
+            )
+        if policy.is_shown_images and policy.adapts_vision:
+            return f"vLLM would ignore what the adapter of '{policy.name}' does to the vision tower"
     return None

@@ -17,6 +17,7 @@ import torch
 
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.quantization import is_prequantized
 
 CHAT_TEMPLATE = "{{ cohort_prompt }}"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -24,6 +25,22 @@ _INHERITED_WRONGLY = re.compile(
     r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_\w+|TORCHELASTIC_\w+"
     r"|PYTORCH_(CUDA_)?ALLOC_CONF"  # Expandable segments break sleep mode.
 )
+
+# After the process's name and the logger's prefix, as in "(Core pid=1) ERROR 01-01 [core.py:9] "
+_EXCEPTION_LINE = re.compile(
+    r"^(?:\(.*?\) )?(?:ERROR .*?\] )?(?:\w+\.)*(\w+(?:Error|Exception)(?::.*|$)|\S+: error: .*)",
+    re.M,
+)
+
+
+def is_served_quantized(policy: Policy) -> bool:
+    """vLLM can quantize to 4 bits as it loads, and not to 8."""
+    return policy.quantization == "nf4" or is_prequantized(policy.source.config)
+
+
+def serving_dtype(policy: Policy, dtype: torch.dtype) -> torch.dtype:
+    """vLLM's bitsandbytes loader fails on an fp32 model."""
+    return torch.bfloat16 if is_served_quantized(policy) and dtype == torch.float32 else dtype
 
 
 def server_arguments(
@@ -36,15 +53,11 @@ def server_arguments(
     # vLLM refuses to start unless one sequence of the longest length fits in its cache.
     length = int(0.9 * cache_bytes / base.source.cache_bytes_per_token(base.dtype))
     length = min(length, base.source.context_length or length)
-    dtype = base.dtype
-    if base.quantization == "nf4" and dtype == torch.float32:
-        dtype = torch.bfloat16  # vLLM's 4-bit loader fails on an fp32 model.
     options = {
         "model": base.source.name,
         "revision": base.source.commit,
-        "dtype": str(dtype).removeprefix("torch."),
-        # vLLM can quantize to 4 bits as it loads, and not to 8.
-        "quantization": "bitsandbytes" if base.quantization == "nf4" else None,
+        "dtype": str(serving_dtype(policies[0], base.dtype)).removeprefix("torch."),
+        "quantization": "bitsandbytes" if is_served_quantized(policies[0]) else None,
         "max-model-len": length,
         "max-loras": len(policies),
         "max-lora-rank": next(size for size in _LORA_RANKS if size >= rank),
@@ -57,6 +70,8 @@ def server_arguments(
     }
     arguments = [f"--{key}={value}" for key, value in options.items() if value is not None]
     arguments += ["--enable-lora", "--disable-uvicorn-access-log"]
+    if any(policy.settings.processor_kwargs for policy in policies):
+        arguments.append("--trust-request-mm-kwargs")  # Only we can reach its socket.
     if device.type == "cuda":
         return [*arguments, "--enable-sleep-mode"]
     # The CPU build crashes on a seeded request whose prompt is fed in chunks.
@@ -93,10 +108,8 @@ class ServerProcess:
         raise CohortError(f"vLLM did not start{late}. {self.diagnosis()}")
 
     def diagnosis(self) -> str:
-        lines = self._log.read_text(errors="replace").splitlines()
-        errors = [match[0] for line in lines if (match := re.search(r"\w*[Ee]rror: .*", line))]
         shown = "".join(
-            f"\n  {line[:400]}" for line in list(dict.fromkeys(errors))[:3] or lines[-3:]
+            f"\n  {line[:400]}" for line in causes(self._log.read_text(errors="replace"))
         )
         state = "Its process has ended. " if self._process.poll() is not None else ""
         memory = "out of memory" in shown.lower()
@@ -106,6 +119,15 @@ class ServerProcess:
     def close(self) -> None:
         with self._process:  # Closes its input and waits.
             pass
+
+
+def causes(log: str) -> list[str]:
+    """The exceptions that end the log's tracebacks, or else its last lines.
+
+    vLLM wraps a cause in several errors of its own, before or after it, so both ends are kept.
+    """
+    errors = list(dict.fromkeys(_EXCEPTION_LINE.findall(log)))
+    return errors[:4] + errors[4:][-2:] or log.splitlines()[-3:]
 
 
 def _environment(device: torch.device) -> dict[str, str]:

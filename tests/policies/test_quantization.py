@@ -5,8 +5,9 @@ import transformers
 from peft import PeftModel
 
 from lightning_cohort import CohortError
+from lightning_cohort.cli import main
 from lightning_cohort.objective.packing import Sample
-from tests import tiny
+from tests import families, tiny
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +87,33 @@ def test_training_moves_the_adapters_and_resumes_exactly(
         )
         with pytest.raises(CohortError, match="state of adamw_8bit"):
             fit("parts", ckpt_path="last", optimizer={})
+
+
+STORED = {
+    "nf4": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
+    | {"bnb_4bit_compute_dtype": torch.bfloat16},
+    "int8": {"load_in_8bit": True},
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision"),
+    [("nf4", "32-true"), ("nf4", "bf16-mixed"), ("nf4", "16-mixed"), ("int8", "32-true")],
+)
+def test_a_checkpoint_that_was_saved_quantized_trains_and_merges(wide, tmp_path, kind, precision):
+    config, model = transformers.BitsAndBytesConfig(**STORED[kind]), tmp_path / "model"
+    options = {"quantization_config": config, "device_map": "cpu", "dtype": torch.bfloat16}
+    transformers.AutoModelForCausalLM.from_pretrained(wide, **options).save_pretrained(model)
+    tiny.save_tokenizer(model)
+    options = {"trainer": {"precision": precision}, "optimizer": {"lr": 2e-2}}
+    module, run = tiny.fit(tmp_path / "run", {"a": str(model)}, **options)
+    assert min(run.metric("train/a/grad_norm")) > 0
+    main(["export", str(tmp_path / "run"), f"--output={tmp_path / 'merged'}", "--merge"])
+    merged, policy = families.as_published(tmp_path / "merged"), module.cohort.policies["a"]
+    assert not hasattr(merged.config, "quantization_config")
+    sample = Sample((5, 6, 7, 8), tuple(range(9, 40)))
+    trained, bare = (policy.measure([sample], 1.0, 99, reference=r)[sample] for r in (False, True))
+    found = tiny.plain_logprobs(merged, *sample)
+    exact = (kind, precision) == ("nf4", "32-true")
+    assert (found - trained["logprobs"]).abs().mean() < (1e-4 if exact else 0.05)
+    assert (found - bare["logprobs"]).abs().mean() > 0.2

@@ -111,7 +111,8 @@ def test_it_exports_the_same_policy(run, best):
         options = ["export", run, f"--policy={adapter.name}", *["--best"] * best]
         command(*options, "--output=adapter")
         command(*options, "--output=merged", "--merge")
-        torch.testing.assert_close(stored_policy(run, "adapter"), expected, rtol=0, atol=1e-4)
+        published = peft.PeftModel.from_pretrained(as_published(base_of(run)), "adapter")
+        torch.testing.assert_close(logprobs(published), expected, rtol=0, atol=1e-4)
         torch.testing.assert_close(logprobs(as_published("merged")), expected, rtol=0, atol=1e-3)
         for folder in ("adapter", "merged"):
             shutil.rmtree(folder)

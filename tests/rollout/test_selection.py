@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from lightning_cohort import CohortError
-from lightning_cohort.rollout import selection, vllm_supervisor
+from lightning_cohort.hardware import Hardware
+from lightning_cohort.rollout import selection, vllm_process, vllm_supervisor
 from lightning_cohort.rollout.transformers_engine import TransformersEngine
 from lightning_cohort.rollout.vllm_settings import VllmSettings
 from tests import tiny
@@ -24,10 +25,38 @@ def test_auto_says_which_engine_and_why(pair, tmp_path, capsys):
 
 def test_auto_falls_back_where_vllm_does_not_start(pair, monkeypatch, capsys):
     monkeypatch.setattr(selection, "find_spec", lambda _: True)
-    settings, policies = VllmSettings(args=["--no-such-flag"]), tiny.load_cohort(pair).policies
+    settings, policies = (
+        VllmSettings(args=["--no-such-flag"]),
+        tiny.load_cohort(pair, torch.bfloat16).policies,
+    )
     engine = selection.start_engine("auto", policies, settings, torch.device("cuda"), 0.1)
     assert isinstance(engine, TransformersEngine)
     assert "vLLM did not start. Its process has ended" in capsys.readouterr().err
+
+
+def test_the_cause_of_a_failed_start_is_the_exception_and_no_warning():
+    logged = "(APIServer pid=7) ERROR 01-01 10:00:00 [registry.py:1] "
+    log = [
+        "(APIServer pid=7) WARNING 01-01 [utils.py:2] Beware of `OSError: Too many open files`",
+        f"{logged}Error in inspecting model architecture",
+        f"{logged}    raise RuntimeError(",
+        f"{logged}subprocess.CalledProcessError: Command failed",
+        f"{logged}RuntimeError: Error raised in subprocess:",
+        f"{logged}ModuleNotFoundError: No module named 'torchvision'",
+        "pydantic_core.ValidationError: 1 validation error",
+    ]
+    names = [line.partition(":")[0] for line in vllm_process.causes("\n".join(log))]
+    assert names == ["CalledProcessError", "RuntimeError", "ModuleNotFoundError", "ValidationError"]
+    assert vllm_process.causes("Starting\nKilled") == ["Starting", "Killed"]
+
+
+def test_fp32_on_a_gpu_cannot_use_vllm(pair, monkeypatch):
+    monkeypatch.setattr(selection, "find_spec", lambda _: True)
+    rest = tiny.load_cohort(pair).policies, VllmSettings()
+    assert "32-true" in selection.why_not_vllm("auto", *rest, Hardware(True, torch.float32))
+    assert selection.why_not_vllm("auto", *rest, Hardware(True, torch.float16)) is None
+    with pytest.raises(CohortError, match=r"cannot be vllm: .* bf16-mixed"):
+        selection.check_engine("vllm", *rest, Hardware(True, torch.float32))
 
 
 def test_a_missing_vllm_names_its_install_command(pair, tmp_path, monkeypatch):

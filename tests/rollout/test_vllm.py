@@ -205,7 +205,8 @@ def test_cosir(models, server, tmp_path):
 
 @APART
 def test_images(tmp_path):
-    policies = {"a": tiny_vision.save_model(tmp_path / "model", "idefics3")}
+    model = tiny_vision.save_model(tmp_path / "model", "idefics3")
+    policies = {"a": {"model": model, "processor_kwargs": {"do_normalize": False}}}
     fit(tmp_path / "run", policies, {}, data={"train": tiny_vision.problems(), "batch_size": 5})
     assert_tracked(tmp_path / "run", "a")
 

@@ -1,0 +1,84 @@
+"""A model's layers and their names, read from a copy on the meta device, which has no weights."""
+
+import copy
+import re
+from typing import Any
+
+import torch
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.pytorch_utils import Conv1D
+
+# Their fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
+_MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
+# The modules that a model's classes, text-only or multimodal, put around the same decoder
+_WRAPPERS = re.compile(r"^(base_model\.model\.)?(?:(?:model|language_model|text_model)\.)+")
+
+
+class Architecture:
+    def __init__(self, loader: Any, config: Any) -> None:
+        self._loader, self._config = loader, config
+        self.model = model = self.build()
+        decoder = model.get_decoder()
+        self._decoder_path = next(name for name, m in model.named_modules() if m is decoder)
+        self._decoder_children = dict(decoder.named_children()).keys()
+        self._modules = dict(model.named_modules())
+        inner = set(decoder.modules()) - {model.get_output_embeddings()}
+        self.linear_layers = {
+            name: module
+            for name, module in self._modules.items()
+            if module in inner
+            and is_plain_linear(module)
+            and not (config.model_type in _MAMBA_TYPES and name.endswith("out_proj"))
+        }
+        """The language model's layers that a new adapter can adapt."""
+
+    def build(self) -> Any:
+        with torch.device("meta"):
+            return self._loader.from_config(copy.deepcopy(self._config))
+
+    @property
+    def only_attends(self) -> bool:
+        """Whether no layer is recurrent, convolutional or chunked."""
+        kinds = getattr(self._config.get_text_config(decoder=True), "layer_types", None) or ()
+        return (
+            set(kinds) <= _ATTENTION_LAYERS
+            and not getattr(self.model, "_is_stateful", False)
+            and self.model.get_decoder().is_backend_compatible()
+        )
+
+    def own_name(self, name: str) -> str:
+        """A decoder layer's or weight's name in this class, from its name in any other class.
+
+        Qwen3.5's `model.layers.0` in its text-only class is `model.language_model.layers.0` here.
+        """
+        wrappers = _WRAPPERS.match(name)
+        if not wrappers or name[wrappers.end() :].partition(".")[0] not in self._decoder_children:
+            return name
+        return f"{wrappers[1] or ''}{self._decoder_path}.{name[wrappers.end() :]}"
+
+    def is_in_decoder(self, layer: str) -> bool:
+        return not self._decoder_path or layer.startswith(f"{self._decoder_path}.")
+
+    def within_decoder(self, layer: str) -> str:
+        return layer.removeprefix(f"{self._decoder_path}.")
+
+    def module(self, name: str) -> torch.nn.Module | None:
+        return self._modules.get(name)
+
+
+def decoder_layers(model: Any) -> list[Any]:
+    return [m for m in model.get_decoder().modules() if isinstance(m, GradientCheckpointingLayer)]
+
+
+def is_plain_linear(module: Any) -> bool:
+    """Some routers of mixtures of experts are linear layers by class, and return their choices."""
+    if type(module) in (torch.nn.Linear, Conv1D):
+        return True
+    if not isinstance(module, torch.nn.Linear):
+        return False
+    try:
+        output = module(module.weight.new_empty(1, module.in_features))
+    except (TypeError, ValueError, RuntimeError):
+        return False
+    return isinstance(output, torch.Tensor) and output.shape == (1, module.out_features)

@@ -1,0 +1,142 @@
+"""Apply a chat template, in a way that loses no message.
+
+Some templates refuse a system message, and some pass over a message in silence, such as one whose
+content is text where they expect a list of parts. So each sequence of roles is first rendered with
+markers for contents, to find a form in which every marker reaches the prompt.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+
+from lightning_cohort.console import say
+from lightning_cohort.errors import CohortError, first_line, require
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.policies.source import ModelSource
+
+Messages = Sequence[dict[str, Any]]
+
+_IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
+_REFUSALS = (TemplateError, ValueError, TypeError)
+
+
+class _Form(NamedTuple):
+    """How messages are handed to the template."""
+
+    system_as_user: bool
+    content_as_parts: bool
+
+
+class ChatTemplate:
+    def __init__(self, settings: PolicySettings, source: ModelSource) -> None:
+        self._model, self._source = settings.model, source
+        self._options = dict(settings.chat_template_kwargs)
+        if source.processor_template and "chat_template" not in self._options:
+            self._options["chat_template"] = source.processor_template
+        self.text = self._options.get("chat_template", source.tokenizer.chat_template)
+        for option in self._options.keys() - {"chat_template"}:
+            # Jinja ignores a variable that it does not use, and with it a misspelling.
+            require(
+                re.search(rf"\b{re.escape(option)}\b", str(self.text or "")),
+                f"the chat template of '{settings.model}' has no option '{option}'. Correct or "
+                "remove it under chat_template_kwargs.",
+            )
+        # A recipe may replace the template by a fixed text, and pose the problem in answer_prefix.
+        self._is_fixed_text = "messages" not in str(self.text) and "{" in settings.answer_prefix
+        self._forms: dict[tuple[tuple[str, ...], bool], _Form] = {}
+        self._has_told_of_system = False
+
+    def prompt(self, messages: Messages, images: int = 0) -> str:
+        """The text after which the assistant's reply begins."""
+        if not (self.text or images):
+            return "\n\n".join(message["content"] for message in messages) + "\n"
+        form = self._form(tuple(message["role"] for message in messages), bool(images))
+        try:
+            return self._render(messages, form, images)
+        except _REFUSALS as error:
+            raise self._fault(f"refuses the messages ({first_line(error)})") from None
+
+    def exchange(self, question: str, reply: str, **fields: str) -> str:
+        """A question and its finished reply. It is empty if the template cannot write those."""
+        if not self.text:
+            return ""
+        messages = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
+        messages[1] |= fields
+        try:
+            form = self._form(("user", "assistant", "user"), False)
+            return self._render(messages, form, add_generation_prompt=False)
+        except (CohortError, *_REFUSALS):
+            return ""
+
+    def _form(self, roles: tuple[str, ...], has_images: bool) -> _Form:
+        if (roles, has_images) not in self._forms:
+            form = self._forms[roles, has_images] = self._find_form(roles, has_images)
+            if form.system_as_user and not self._has_told_of_system:
+                self._has_told_of_system = True
+                say(
+                    f"The chat template of '{self._model}' has no system role, so the system "
+                    "message opens the first user message."
+                )
+        return self._forms[roles, has_images]
+
+    def _find_form(self, roles: tuple[str, ...], has_images: bool) -> _Form:
+        marked = [{"role": role, "content": f"(message {n})"} for n, role in enumerate(roles)]
+        can_fold = roles[:2] == ("system", "user")
+        faults = []
+        for form in map(_Form._make, product((False, True)[: 1 + can_fold], (False, True))):
+            try:
+                text = self._render(marked, form, int(has_images))
+            except _REFUSALS as error:
+                faults.append(f"refuses messages from {', '.join(roles)} ({first_line(error)})")
+                continue
+            # A template that expects text prints a list of parts as Python would.
+            lost = [
+                message["role"]
+                for message in marked
+                if message["content"] not in text or f"{message['content']}'}}" in text
+            ]
+            if not lost or self._is_fixed_text:
+                return form
+            faults.append(f"leaves a message of the {lost[0]} out of the prompt")
+        raise self._fault(faults[0])
+
+    def _render(
+        self, messages: Messages, form: _Form, images: int = 0, add_generation_prompt: bool = True
+    ) -> str:
+        if form.system_as_user:
+            system, user, *later = messages
+            content = "\n\n".join(filter(None, (system["content"], user["content"])))
+            messages = [user | {"content": content}, *later]
+        if images:
+            messages = _with_images(messages, images)
+        elif form.content_as_parts:
+            messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
+        return (self._source.processor if images else self._source.tokenizer).apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=add_generation_prompt, **self._options
+        )
+
+    def _fault(self, what: str) -> CohortError:
+        return CohortError(
+            f"the chat template of '{self._model}' {what}. Give the policy another template, as "
+            "chat_template_kwargs.chat_template."
+        )
+
+
+def _with_images(messages: Messages, count: int) -> Messages:
+    """They go where the first user message says <image>, if it does so for each, or before it."""
+    first = next(message for message in messages if message["role"] == "user")
+    chat = []
+    for message in messages:
+        texts, parts = _IMAGE_MARK.split(message["content"]), list[dict[str, str]]()
+        numbers = re.findall(r"\d+", " ".join(_IMAGE_MARK.findall(message["content"])))
+        in_order = numbers in ([], [str(number + 1) for number in range(count)])
+        if message is not first or len(texts) != count + 1 or not in_order:
+            whole = message["content"].replace("<image>", "")  # A numbered mark stays as words.
+            texts = [""] * (count if message is first else 0) + [whole]
+        for text in texts:
+            parts += [{"type": "image"}, {"type": "text", "text": text}][: 1 + bool(text)]
+        chat.append({"role": message["role"], "content": parts[1:]})
+    return chat

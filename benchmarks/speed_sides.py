@@ -16,15 +16,15 @@ from timeit import timeit
 import psutil
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
+
+from lightning_cohort.doctor.random_models import SHAPES, save_random_model, shape
 
 GROUP, RANK, PROMPT_TOKENS = 8, 16, range(100, 161)
 ON_GPU = torch.cuda.is_available()
-# Vocabulary, width, feed-forward width, layers, heads, key-value heads. `random` is SmolLM2-135M's.
 RANDOM = {
-    "random": (49152, 576, 1536, 30, 9, 3),
-    "vocabulary": (150_000, 32, 64, 2, 2, 1),
-    "tiny": (512, 64, 128, 2, 2, 1),
+    "random": SHAPES["SmolLM2-135M"],
+    "vocabulary": shape("llama", 150_000, 32, 64, 2, 2, 1, 16),
+    "tiny": shape("llama", 512, 64, 128, 2, 2, 1, 32),
 }
 
 
@@ -32,25 +32,6 @@ def now():
     if ON_GPU:
         torch.cuda.synchronize()
     return time.perf_counter()
-
-
-def random_model(name, folder):
-    keys = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
-    shape = dict(
-        zip((*keys, "num_attention_heads", "num_key_value_heads"), RANDOM[name], strict=True)
-    )
-    config = transformers.LlamaConfig(
-        **shape, tie_word_embeddings=True, max_position_embeddings=8192
-    )
-    transformers.LlamaForCausalLM(config).save_pretrained(folder)
-    core = Tokenizer(models.WordLevel({f"w{n}": n for n in range(config.vocab_size)}, "w0"))
-    core.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, eos_token="w2", pad_token="w2"
-    )
-    tokenizer.chat_template = "{% for m in messages %}{{ m.content }} {% endfor %}w1"
-    tokenizer.save_pretrained(folder)
-    return folder
 
 
 def questions(settings):
@@ -119,16 +100,11 @@ def trl(settings, folder):
 
 
 def build(settings):
-    from lightning_cohort import CohortDataModule, CohortModule, Method, Problem
+    from lightning_cohort import CohortDataModule, CohortModule, Problem
     from lightning_cohort.commands.training import load
+    from lightning_cohort.doctor.workload import Alternating
     from lightning_cohort.methods import CoSIR
     from lightning_cohort.tasks import MathTask
-
-    class Alternating(Method):
-        def score(self, episodes):
-            for episode in episodes:
-                for number, turn in enumerate(episode.turns):
-                    turn.reward = number % 2
 
     class AlternatingCoSIR(CoSIR):
         score = Alternating.score
@@ -265,7 +241,7 @@ if __name__ == "__main__":
     side, settings, result = sys.argv[1], json.loads(sys.argv[2]), Path(sys.argv[3])
     os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=result.parent)
     if settings["model"] in RANDOM:
-        settings["model"] = random_model(settings["model"], str(result.parent / "model"))
+        settings["model"] = save_random_model(result.parent / "model", RANDOM[settings["model"]])
     found = {"ours": ours, "trl": trl}[side](settings, str(result.parent / "run"))
     peak = torch.cuda.max_memory_allocated() if ON_GPU else 1024 * resource.getrusage(0).ru_maxrss
     found["peak_gb"] = peak / 2**30

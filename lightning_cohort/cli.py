@@ -94,6 +94,11 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("runs", nargs="+", metavar="RUN", help="run folders")
     add("--output", metavar="FILE", help="(default: report.html in the first run folder)")
 
+    add = command(
+        "doctor", "check this machine's installation and device, offline", False
+    ).add_argument
+    add("--speed", action="store_true", help="also measure tokens per second and peak memory")
+
     add = command("recipes", "list the bundled recipes, or copy one out", False).add_argument
     add("name", nargs="?", help="the recipe to copy")
     add("--output", metavar="FILE", help="(default: NAME.yaml)")

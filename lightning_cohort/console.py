@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tqdm.auto import tqdm
-
 _QUIET_SECONDS = 30.0
 
 
@@ -20,6 +18,8 @@ def is_speaker() -> bool:
 
 
 def say(message: str) -> None:
+    from tqdm.auto import tqdm  # Not at the top, so that `doctor` starts with no package installed
+
     if is_speaker():
         tqdm.write(message, file=sys.stderr)
 
@@ -31,6 +31,8 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts tokens done: on a bar, or in a log by an occasional line."""
+    from tqdm.auto import tqdm
+
     interactive = is_speaker() and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     done, shown = 0, time.monotonic()
     with tqdm(

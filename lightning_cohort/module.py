@@ -27,7 +27,6 @@ from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer import OptimizerSettings
-from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.preflight import check_run
@@ -191,7 +190,7 @@ class CohortModule(LightningModule):
         if gap is None:
             return
         update.metrics["sampler_gap"] = gap
-        limit = self.rollout.max_sampler_gap or _sampler_gap_limit(update.policy.base)
+        limit = self.rollout.max_sampler_gap or update.policy.base.sampler_gap_limit
         require(
             gap <= limit,
             f"Step {self.global_step + 1}: the sampler and the trainer disagree about policy "
@@ -251,10 +250,3 @@ class CohortModule(LightningModule):
     @property
     def _data(self) -> Any:
         return getattr(self.trainer, "datamodule", None)
-
-
-def _sampler_gap_limit(base: Base) -> float:
-    """Several times the gaps of healthy runs, which benchmarks/sampler_gap.py measures."""
-    if base.quantization == "int8":  # Its rounding depends on the other tokens in the batch.
-        return 0.5
-    return 0.01 if base.scorer.is_exact else 0.25

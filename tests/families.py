@@ -69,6 +69,7 @@ FAMILIES = {
         | {"layer_types": ["mamba", "attention"], "logits_scaling": 2.0}
         | {"num_local_experts": 4, "num_experts_per_tok": 2, "shared_intermediate_size": 32},
     ),
+    "bamba": ("bamba", tiny._DECODER | _MAMBA | {"attn_layer_indices": [1]}),
     "lfm2": tiny.CONFIGS["lfm2"],
     "gpt-oss": ("gpt_oss", _WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 2}),
 }

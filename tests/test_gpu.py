@@ -1,13 +1,38 @@
 """What only a GPU can show. The models are random, so nothing is downloaded."""
 
+from contextlib import ExitStack
+
 import pytest
 import torch
 
+from lightning_cohort.doctor.checks import CHECKS, Machine, Skipped
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
-from tests import tiny, tiny_vision
+from tests import families, tiny, tiny_vision
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def machine():
+    with ExitStack() as cleanup:
+        yield Machine(cleanup)
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_doctors_check_passes(machine, name):
+    try:
+        assert CHECKS[name].run(machine)
+    except Skipped as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_each_family_trains_within_the_sampler_guard(tmp_path, family):
+    model = families.save(tmp_path / "model", *families.FAMILIES[family])
+    options = {"rollout": {"engine": "transformers"}, "trainer": {"accelerator": "gpu"}}
+    _, run = tiny.fit(tmp_path / "run", {"a": model}, gradient_checkpointing=True, **options)
+    assert min(run.metric("train/a/grad_norm")) > 0
 
 
 @pytest.mark.parametrize("quantization", [None, "nf4", "int8"])

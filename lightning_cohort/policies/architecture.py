@@ -47,6 +47,11 @@ class Architecture:
             and self.model.get_decoder().is_backend_compatible()
         )
 
+    @property
+    def has_fused_experts(self) -> bool:
+        """Whether a layer's experts are one tensor, which is no linear layer to bitsandbytes."""
+        return any("expert" in name and p.ndim == 3 for name, p in self.model.named_parameters())
+
     def own_name(self, name: str) -> str:
         """A decoder layer's or weight's name in this class, from its name in any other class.
 

@@ -52,6 +52,13 @@ class Base(torch.nn.Module):
             for layer in self._layers:
                 layer.forward = partial(_checkpointed, layer.forward)
 
+    @property
+    def sampler_gap_limit(self) -> float:
+        """Several times the gaps of healthy runs, which benchmarks/sampler_gap.py measures."""
+        if self.quantization == "int8":  # Its rounding depends on the other tokens in the batch.
+            return 0.5
+        return 0.01 if self.scorer.is_exact else 0.25
+
     def shard(self, mesh: Any) -> None:
         """Spread the layers over the ranks, once every adapter has been added."""
         sharding.shard(self._layers, mesh)

@@ -80,6 +80,8 @@ class Cohort(torch.nn.Module):
                     bases[policy.base_key] = base
                     if options.get("share_prompts", True) and not base.shares_cache:
                         say("  Its layers cannot share a group's prompt, so its steps are slower.")
+                    if policy.quantization and policy.source.architecture.has_fused_experts:
+                        say(f"  {policy.quantization} leaves its experts unquantized.")
                     if not base.scorer.chunks_logits:
                         say("  Its logits cannot be computed in chunks, so it needs more memory.")
                 policy.attach(bases[policy.base_key], seed)

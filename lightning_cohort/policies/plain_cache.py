@@ -55,8 +55,9 @@ class PlainRows:
             names = ("cache", "past_key_values", "cache_params")
             inputs[next(name for name in names if name in self._accepts)] = self._cache
         if self._padded:
-            positions = (self._mask.cumsum(-1) - 1).clamp(min=0)
-            inputs |= {"attention_mask": self._mask, "position_ids": positions[:, start:]}
+            inputs["attention_mask"] = self._mask
+        if "position_ids" in self._accepts:  # Left to itself, Bamba counts from 0 at every call.
+            inputs["position_ids"] = (self._mask.cumsum(-1) - 1).clamp(min=0)[:, start:]
         if "logits_to_keep" in self._accepts:
             inputs["logits_to_keep"] = 1
         output = self._model(input_ids=self._ids[:, start:], **inputs)

@@ -70,7 +70,12 @@ def start_engine(
         engine = VllmEngine(policies, settings)
         try:
             ranks.on_each(lambda: engine.start(device, kv_cache_gb))
-            try_engine(engine, policies)
+            try_engine(
+                engine,
+                policies,
+                "Check that it runs the same model and quantization, or set model.rollout.engine "
+                "to transformers.",
+            )
         except BaseException as error:
             engine.close()
             if not (optional and isinstance(error, CohortError)):

@@ -26,7 +26,7 @@ _Noise = tuple[float, int]  # A scale and a seed
 _NONE: _Noise = (0.0, 0)
 
 
-def try_engine(engine: Engine, policies: Mapping[str, Policy]) -> None:
+def try_engine(engine: Engine, policies: Mapping[str, Policy], advice: str = "") -> None:
     saved = {
         name: [p.detach().clone() for p in _outputs(policy)] for name, policy in policies.items()
     }
@@ -49,7 +49,7 @@ def try_engine(engine: Engine, policies: Mapping[str, Policy]) -> None:
             if min(passes.values()) >= 2:
                 return
             last_fault = next(filter(None, faults.values()), None) or last_fault
-        raise CohortError(last_fault)
+        raise CohortError(f"{last_fault} {advice}".strip())
     finally:
         for name, policy in policies.items():
             for parameter, value in zip(_outputs(policy), saved[name], strict=True):
@@ -72,8 +72,7 @@ def _fault(engine: Engine, policy: Policy, sent: _Noise, before: _Noise) -> str 
                 f"The engine does not serve the adapter that it was sent for policy "
                 f"'{policy.name}'. In a trial, its log-probs were {gaps[sent]:.2f} a token from "
                 f"that adapter's, {gaps[before]:.2f} from the one before and {gaps[_NONE]:.2f} "
-                "from the bare model's. Check that it runs the same model and quantization, or "
-                "set model.rollout.engine to transformers."
+                "from the bare model's."
             )
     return ranks.on_first(lambda: worst)
 

@@ -99,8 +99,6 @@ class VllmEngine:
                     completions[future] = self._completion(futures[future], future.result())
                     advance(futures[future].max_new_tokens)
         except Refusal as error:
-            if "mm_processor_kwargs" in str(error):
-                raise CohortError(f"{error}\nStart it with --trust-request-mm-kwargs.") from None
             if "context length" not in str(error):
                 raise
             raise CohortError(f"{error}\n{self._length_advice}") from None

@@ -9,7 +9,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from shutil import copytree
@@ -23,8 +23,10 @@ from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
 from lightning_cohort import CohortError, Problem
+from lightning_cohort.doctor.checks import CHECKS, Machine
 from lightning_cohort.methods import CoSIR
 from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.rollout.vllm_engine import VllmEngine
 from tests import tiny, tiny_vision
 
 # Starting a server is most of the time, so the tests that share one go to one worker.
@@ -209,6 +211,17 @@ def test_images(tmp_path):
     policies = {"a": {"model": model, "processor_kwargs": {"do_normalize": False}}}
     fit(tmp_path / "run", policies, {}, data={"train": tiny_vision.problems(), "batch_size": 5})
     assert_tracked(tmp_path / "run", "a")
+
+
+@APART
+def test_doctor_passes_a_healthy_engine_and_fails_a_stale_one(monkeypatch):
+    names = ("vLLM sampler", "vLLM adapter sync")
+    with ExitStack() as cleanup:
+        machine = Machine(cleanup)
+        assert all(CHECKS[name].run(machine) for name in names)
+        monkeypatch.setattr(VllmEngine, "sync", lambda _: None)
+        with pytest.raises(CohortError, match="does not serve the adapter that it was sent"):
+            CHECKS["vLLM adapter sync"].run(machine)
 
 
 def test_replies_end_at_every_end_token_and_stop_text(models, server, tmp_path):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lightning_cohort.deploy import predict
     from lightning_cohort.methods import Method
     from lightning_cohort.module import CohortModule
+    from lightning_cohort.reporting.run_report import RunReport
     from lightning_cohort.rollout.callback import RolloutCallback
     from lightning_cohort.trainer import CohortTrainer
 
@@ -24,6 +25,7 @@ __all__ = [
     "Problem",
     "Request",
     "RolloutCallback",
+    "RunReport",
     "Span",
     "Turn",
     "predict",
@@ -36,6 +38,7 @@ _HOMES = {
     "CohortTrainer": "trainer",
     "Method": "methods",
     "RolloutCallback": "rollout.callback",
+    "RunReport": "reporting.run_report",
     "predict": "deploy",
 }
 

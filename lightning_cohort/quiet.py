@@ -25,6 +25,7 @@ def quiet() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
             warnings.filterwarnings("ignore", message="fan_in_fan_out is set")  # PEFT corrects it.
+            warnings.filterwarnings("ignore", message="Found an incompatible version of torchao")
             yield
     finally:
         transformers_logging.set_verbosity(verbosity)

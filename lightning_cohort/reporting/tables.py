@@ -15,7 +15,7 @@ def score_table(held: HeldOutSet, validations: Validations, teams: Sequence[str]
     """A row for each team and validation. A team game has many scores, and a row for each."""
     title = f"{held.name or 'Held-out scores'}, with 95% intervals"
     if isinstance(held.task, TeamTask):
-        return _by_score(title, held.prefix, validations, teams)
+        return by_score(title, held.prefix, validations, teams)
     rows = [["policy", "", "pass@1", f"pass@{held.samples}", f"maj@{held.samples}", "answered"]]
     for team in teams:
         for label, metrics in validations.items():
@@ -33,7 +33,7 @@ def transfer_table(
 ) -> str:
     kinds = {type(s.task) for s in sets if isinstance(s.task, TeamTask) and s.task.is_transfer}
     title = f"Accuracies in percent, summed over {len(kinds)} of our 4 transfer tasks"
-    return _by_score(title, "transfer", validations, teams) if kinds else ""
+    return by_score(title, "transfer", validations, teams) if kinds else ""
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -47,7 +47,7 @@ def cell(metrics: Mapping[str, float], key: str) -> str:
     return f"{metrics[key]:.3f} [{metrics[key + '_low']:.2f}, {metrics[key + '_high']:.2f}]"
 
 
-def _by_score(title: str, prefix: str, validations: Validations, teams: Sequence[str]) -> str:
+def by_score(title: str, prefix: str, validations: Validations, teams: Sequence[str]) -> str:
     rows = [["policy", "score", *validations]]
     for team in teams:
         start = f"{prefix}/{team}/"

@@ -1,13 +1,14 @@
 """What each policy was asked, said and earned: a JSONL file per step, a line per turn."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback
 
+from lightning_cohort.errors import require
 from lightning_cohort.files import replacing
 from lightning_cohort.records import Batch, Episode
 from lightning_cohort.tasks import Task
@@ -15,6 +16,11 @@ from lightning_cohort.tasks import Task
 _TURN_FIELDS = (
     *("policy", "role", "group", "prompt", "prefill", "text", "truncated", "answer"),
     *("grader_failed", "reward", "demonstration", "trainable", "shortened", "notes"),
+)
+_SHARED = ("problem", "question", "label", "episode_notes")
+_OWN = (
+    *("policy", "role", "group", "text", "prefill", "answer", "reward", "correct", "truncated"),
+    *("demonstration", "notes", "parent", "teams"),
 )
 
 
@@ -64,3 +70,37 @@ class Transcripts(Callback):
                     line["tokens"] = len(turn.token_ids)
                     line["spans"] = [asdict(span) for span in turn.spans]
                     print(json.dumps(line, ensure_ascii=False, default=str), file=file)
+
+
+def read_episodes(path: Path) -> list[dict[str, Any]]:
+    episodes: dict[int, dict[str, Any]] = {}
+    for turn in read_turns(path):
+        empty: dict[str, Any] = {key: turn[key] for key in _SHARED} | {"prompts": [], "turns": []}
+        episode = episodes.setdefault(turn["episode"], empty)
+        own = {key: turn.get(key) for key in _OWN}
+        if own["reward"] is None and turn["spans"]:
+            own["reward"] = sum(span["reward"] for span in turn["spans"])
+        if turn["prompt"] not in episode["prompts"]:
+            episode["prompts"].append(turn["prompt"])
+        episode["turns"].append(own | {"prompt": episode["prompts"].index(turn["prompt"])})
+    return list(episodes.values())
+
+
+def read_turns(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                turn = json.loads(line)
+                is_whole = turn.keys() >= {
+                    *_SHARED,
+                    "step",
+                    "episode",
+                    "policy",
+                    "prompt",
+                    "answer",
+                    "spans",
+                }
+            except (ValueError, AttributeError):
+                is_whole = False
+            require(is_whole, f"{path}, line {number} is damaged. Remove that line or the file.")
+            yield turn

@@ -1,12 +1,13 @@
 import functools
 import os
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests import tiny
+from tests import programs, tiny
 
 torch.set_num_threads(1)  # Tiny models only lose by threads.
 
@@ -20,11 +21,32 @@ if not torch.cuda.is_available():
     )
 
 
+def pytest_addoption(parser):
+    about = "fail, and do not skip, the tests whose system programs are missing"
+    parser.addoption("--require-programs", action="store_true", help=about)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports no other tests, whose packages a GPU host may lack."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text(encoding="utf-8") or None
+    return None
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in sorted(reasons.items()):
+        terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
+
+
 def pytest_runtest_setup(item):
+    if any(map(item.get_closest_marker, programs.remedies())):
+        is_required = item.config.getoption("--require-programs")
+        (pytest.fail if is_required else pytest.skip)(programs.skip_reason())
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+        pytest.skip("they need a CUDA GPU.")
     if item.get_closest_marker("vllm") and not find_spec("vllm"):
-        pytest.skip("needs vLLM; see `make test-vllm`")
+        pytest.skip("they need vLLM. `make test-vllm` runs them.")
 
 
 @pytest.fixture(scope="session")
@@ -57,7 +79,7 @@ def pair(llama):
 def public_data():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("GSM8K and MATH-500 are not in ../shared/data; see CONTRIBUTING.md")
+        pytest.skip("they need the public data sets that CONTRIBUTING.md lists.")
     return folder
 
 

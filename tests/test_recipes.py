@@ -71,7 +71,13 @@ def stand_in(source, folder):
     return kept | {"path": str(path), "limit": 6 if name == "benchform" else 2}
 
 
-@pytest.mark.parametrize("name", [*recipe.bundled_recipes(), "README.md"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.bubblewrap] if name.endswith("-code") else [])
+        for name in (*recipe.bundled_recipes(), "README.md")
+    ],
+)
 def test_it_runs(roomy, tmp_path, name):
     if name == "README.md":
         name = str(tmp_path / "readme.yaml")

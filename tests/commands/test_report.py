@@ -11,6 +11,8 @@ from lightning_cohort.cli import main
 from lightning_cohort.methods import CoRL, CoSIR
 from tests import tiny
 
+pytestmark = pytest.mark.chromium
+
 MARKUP = '</script><img src=x onerror="document.title=1"><b id="made">x</b><!-- "DATA"'
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -22,8 +24,7 @@ class Constant(tiny.FirstByte):
 
 @pytest.fixture(scope="module")
 def page(tmp_path_factory, roomy):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
+    chromium = shutil.which("chromium")
     root, pair = tmp_path_factory.mktemp("report"), {"a": roomy, "b": roomy}
     data = {"train": [Problem(f"{n} {MARKUP}", "1") for n in range(8)], "batch_size": 8}
     tiny.fit(

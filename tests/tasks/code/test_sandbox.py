@@ -10,7 +10,9 @@ from lightning_cohort import CohortError
 from lightning_cohort.tasks import CodeTask
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "none"])
+@pytest.fixture(
+    scope="module", params=[pytest.param("bubblewrap", marks=pytest.mark.bubblewrap), "none"]
+)
 def task(request):
     return CodeTask(sandbox=request.param, time_limit=0.5, memory_mb=256, output_mb=1)
 
@@ -63,6 +65,7 @@ def test_only_bubblewrap_hides_files_and_the_network(task, tmp_path):
     assert (tmp_path / "written").exists() == is_open
 
 
+@pytest.mark.bubblewrap
 def test_under_bubblewrap_only_the_scratch_folder_is_writable():
     paths = "'/', '/usr', '/dev', '/dev/shm', '..', sys.prefix, sys.base_prefix, '.'"
     code = f"import os, sys\nassert [p for p in ({paths}) if os.access(p, os.W_OK)] == ['.']"

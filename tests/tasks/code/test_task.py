@@ -11,6 +11,8 @@ from lightning_cohort.rollout.transformers_engine import TransformersEngine
 from lightning_cohort.tasks import CodeTask
 from tests import tiny
 
+pytestmark = pytest.mark.bubblewrap
+
 
 @pytest.fixture(scope="module")
 def task():

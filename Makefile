@@ -19,7 +19,8 @@ test: .venv/.installed-dev
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/python -m pytest -n 2 --dist loadgroup tests/rollout/test_vllm.py tests/policies/test_scorer.py tests/rollout/test_transformers_engine.py $(ARGS)
 
-# The wheel, installed as the notebooks install it, over Colab's packages
+# The wheel, installed as the notebooks install it, over Colab's packages. TRL is only a
+# reference for the tests, and its dependencies would replace Colab's pyarrow.
 test-floor: .venv-floor/.installed
 	rm -rf .venv-floor/dist
 	.venv-floor/bin/python -m pip wheel --quiet --no-deps --wheel-dir .venv-floor/dist .
@@ -27,7 +28,8 @@ test-floor: .venv-floor/.installed
 	.venv-floor/bin/python -m pip install --quiet "$$(echo .venv-floor/dist/*.whl)[qlora]"
 	$(COLABS_OWN) | diff .venv-floor/.installed -
 	.venv-floor/bin/python -m pip install --quiet -c .venv-floor/.installed \
-		"$$(echo .venv-floor/dist/*.whl)[dev]"
+		"$$(echo .venv-floor/dist/*.whl)[test]"
+	.venv-floor/bin/python -m pip install --quiet -c constraints.txt --no-deps trl
 	.venv-floor/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # For a GPU host with no network. Run this where there is one, and take the checkout there.
@@ -65,7 +67,7 @@ format: .venv/.installed-dev
 
 # The stamp lists what an install must leave alone: another version breaks Colab or needs a restart.
 COLABS_OWN = .venv-floor/bin/python -m pip freeze \
-	| grep -iE '^(torch|torchvision|numpy|pandas|pyarrow|pillow|protobuf|transformers)=='
+	| grep -iE '^(torch|torchvision|numpy|pandas|pyarrow|pillow|protobuf|matplotlib|transformers)=='
 .venv-floor/.installed: tests/colab-packages.txt pyproject.toml
 	$(FLOOR_PYTHON) -m venv --clear .venv-floor
 	.venv-floor/bin/python -m pip install --quiet -r tests/colab-packages.txt

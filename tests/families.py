@@ -27,6 +27,8 @@ QWEN3_5_TEXT = tiny._DECODER | {
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5}
     | {"mrope_section": [2, 1, 1]},
 }
+_QWEN3_5_MOE_TEXT = {k: v for k, v in QWEN3_5_TEXT.items() if k != "intermediate_size"}
+_QWEN3_5_MOE_TEXT |= _EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 16}
 QWEN3_5_TOWER = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
 QWEN3_5_TOWER |= {"out_hidden_size": 32, "patch_size": 2, "num_position_embeddings": 4}
 # Like the E2B and E4B models: inputs for each layer, and last layers that reuse earlier keys
@@ -39,6 +41,10 @@ GEMMA4_TEXT = _WINDOWED | {
     "vocab_size_per_layer_input": tiny.VOCABULARY,
     "final_logit_softcapping": 30.0,
 }
+_GEMMA4_MOE_TEXT = GEMMA4_TEXT | {"num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0}
+_GEMMA4_MOE_TEXT |= {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
+_GEMMA4_MOE_TEXT |= {"moe_intermediate_size": 16, "use_bidirectional_attention": "vision"}
+_GEMMA4_MOE_TEXT |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 GEMMA4_TOWER = _TOWER | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 16}
 _GEMMA4_IDS = {f"{kind}_token_id": 1000 + n for n, kind in enumerate(("image", "video", "audio"))}
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 128}
@@ -54,14 +60,23 @@ FAMILIES = {
     "qwen3": tiny.CONFIGS["qwen3"],
     "qwen3.5": ("qwen3_5", {"text_config": QWEN3_5_TEXT, "vision_config": QWEN3_5_TOWER}),
     "qwen3-moe": ("qwen3_moe", _TEXT | _EXPERTS | {"num_experts": 4}),
+    "qwen3.5-moe": (
+        "qwen3_5_moe",
+        {"text_config": _QWEN3_5_MOE_TEXT, "vision_config": QWEN3_5_TOWER},
+    ),
     "gemma3": tiny.CONFIGS["gemma3"],
     "gemma4": ("gemma4", _GEMMA4_IDS | {"text_config": GEMMA4_TEXT, "vision_config": GEMMA4_TOWER}),
+    "gemma4-moe": (
+        "gemma4",
+        _GEMMA4_IDS | {"text_config": _GEMMA4_MOE_TEXT, "vision_config": GEMMA4_TOWER},
+    ),
     "phi": (
         "phi3",
         tiny._DECODER | {"original_max_position_embeddings": 128, "rope_parameters": LONGROPE},
     ),
     "phi-moe": ("phimoe", tiny._DECODER | {"num_local_experts": 4}),
     "mistral": tiny.CONFIGS["mistral"],
+    "mixtral": ("mixtral", _TEXT | {"num_local_experts": 4}),
     "granite4": (
         "granitemoehybrid",
         tiny._DECODER
@@ -71,6 +86,14 @@ FAMILIES = {
     ),
     "bamba": ("bamba", tiny._DECODER | _MAMBA | {"attn_layer_indices": [1]}),
     "lfm2": tiny.CONFIGS["lfm2"],
+    "deepseek-v3": (
+        "deepseek_v3",
+        tiny._DECODER
+        | _EXPERTS
+        | {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 1}
+        | {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4}
+        | {"v_head_dim": 8, "num_key_value_heads": 4},
+    ),
     "gpt-oss": ("gpt_oss", _WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 2}),
 }
 

@@ -1,8 +1,11 @@
+import json
+
 import bitsandbytes as bnb
 import pytest
 import torch
 import transformers
 from peft import PeftModel
+from safetensors.torch import load_file, save_file
 
 from lightning_cohort import CohortError
 from lightning_cohort.cli import main
@@ -116,3 +119,56 @@ def test_a_checkpoint_that_was_saved_quantized_trains_and_merges(wide, tmp_path,
     found = tiny.plain_logprobs(merged, *sample)
     assert (found - trained["logprobs"]).abs().mean() < 0.05
     assert (found - bare["logprobs"]).abs().mean() > 0.2
+
+
+def as_mxfp4(name, weight):
+    """Random 4-bit codes, two to a byte, with a power of two for every 32, and what they mean."""
+    if not name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+        return {name: weight}, weight
+    experts, inputs, outputs = weight.shape
+    codes = torch.randint(16, (experts, outputs, inputs // 32, 32))
+    sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    values = torch.cat([sizes, -sizes])[codes].flatten(2).transpose(1, 2) / 16
+    blocks = (codes[..., ::2] + 16 * codes[..., 1::2]).byte()
+    scales = torch.full(blocks.shape[:-1], 127 - 4, dtype=torch.uint8)
+    return {f"{name}_blocks": blocks, f"{name}_scales": scales}, values.contiguous()
+
+
+def as_fp8(name, weight):
+    if not name.endswith("proj.weight"):
+        return {name: weight}, weight
+    rounded = (64 * weight).to(torch.float8_e4m3fn)
+    scales = torch.full((weight.shape[0] // 16, weight.shape[1] // 16), 1 / 64)
+    return {name: rounded, f"{name}_scale_inv": scales}, rounded.float() / 64
+
+
+@pytest.mark.parametrize(
+    ("family", "convert", "config"),
+    [
+        ("gpt-oss", as_mxfp4, {"quant_method": "mxfp4"}),
+        ("qwen3", as_fp8, {"quant_method": "fp8", "weight_block_size": [16, 16]}),
+    ],
+    ids=["mxfp4", "fp8"],
+)
+def test_a_format_with_no_backward_pass_is_dequantized(tmp_path, family, convert, config):
+    kind, options = families.FAMILIES[family]
+    for name in ("stored", "dense"):
+        families.save(tmp_path / name, kind, options | {"intermediate_size": 64})
+    files = [tmp_path / name / "model.safetensors" for name in ("stored", "dense")]
+    converted = {name: convert(name, weight) for name, weight in load_file(files[0]).items()}
+    stored = {name: part for parts, _ in converted.values() for name, part in parts.items()}
+    for file, weights in zip(files, (stored, {k: v[1] for k, v in converted.items()}), strict=True):
+        save_file({k: v.clone() for k, v in weights.items()}, file.with_suffix(".new"))
+    for file in files:
+        file.with_suffix(".new").replace(file)
+    path = tmp_path / "stored/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"quantization_config": config}))
+
+    tiny.fit(tmp_path / "run", {"a": str(tmp_path / "stored")})
+    main(["export", str(tmp_path / "run"), f"--output={tmp_path / 'merged'}", "--merge"])
+    plain = families.plain_peft(
+        families.as_published(tmp_path / "dense"), tmp_path / "run/adapters/a"
+    )
+    sample = Sample((5, 6, 7, 8), tuple(range(9, 20)))
+    found = tiny.plain_logprobs(families.as_published(tmp_path / "merged"), *sample)
+    torch.testing.assert_close(found, tiny.plain_logprobs(plain, *sample), rtol=0, atol=1e-3)

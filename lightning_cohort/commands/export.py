@@ -115,7 +115,7 @@ def _merge(
     """A quantized base is rounded as it was in training, since the adapter was fitted to that."""
     quantized = quantization.effective(source.name, source.config, asked)
     base = load_model(source, torch.device("cpu"), torch.float32, quantized)
-    base = base.dequantize(torch.float32) if quantized else base
+    base = quantization.to_full_precision(base, source.config, quantized)
     peft = get_peft_model(base, adapter.config)
     adapters.load_weights(peft, "default", adapter.weights, "in the checkpoint")
     peft.merge_and_unload().to(dtype).save_pretrained(folder)

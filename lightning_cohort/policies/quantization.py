@@ -43,9 +43,8 @@ def is_prequantized(config: Any) -> bool:
 
 def loading_options(config: Any, quantization: str | None, dtype: torch.dtype) -> dict[str, Any]:
     """The arguments of `from_pretrained` for the `effective` quantization."""
-    if (
-        quantization == "int8"
-    ):  # It would say at every layer of every pass that it computes in fp16.
+    if quantization == "int8":
+        # It would say at every layer of every pass that it computes in fp16.
         warnings.filterwarnings("ignore", message="MatMul8bitLt: inputs will be cast")
         logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
     if is_prequantized(config):
@@ -72,6 +71,13 @@ def prepare_layers(model: torch.nn.Module, dtype: torch.dtype) -> None:
         is_half = parameter.dtype in (torch.float16, torch.bfloat16)
         if is_half and type(parameter) is torch.nn.Parameter:
             parameter.data = parameter.data.to(dtype)
+
+
+def to_full_precision(model: Any, config: Any, quantization: str | None) -> Any:
+    """An ordinary fp32 model with the same weights, which can be merged into and saved."""
+    if _stored(config):  # Some versions of transformers would save it in the stored layout again.
+        model._weight_conversions = None
+    return model.dequantize(torch.float32) if quantization else model
 
 
 def _stored(config: Any) -> Mapping[str, Any]:

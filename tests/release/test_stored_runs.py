@@ -72,6 +72,16 @@ def base_of(run):
     return "models/qwen3.5" if run.name == "qwen3.5" else "models/llama"
 
 
+def allowed(run, *changes):
+    """Older transformers make another vocabulary of the tiny Qwen3.5's files, which `fit` sees."""
+    if (
+        run.name == "qwen3.5"
+        and len(transformers.AutoTokenizer.from_pretrained(base_of(run))) < 263
+    ):
+        changes += ("a.tokenizer", "b.tokenizer")
+    return f"--model.allow_changes=[{', '.join(changes)}]"
+
+
 def stored_policy(run, adapter):
     """In plain PEFT, as the release's users load it."""
     base = transformers.AutoModelForCausalLM.from_pretrained(base_of(run))
@@ -80,7 +90,7 @@ def stored_policy(run, adapter):
 
 def test_it_resumes_and_logs_the_released_metrics(run):
     before = metrics(run)
-    longer = ["--trainer.max_steps=6", "--model.allow_changes=[max_steps]", "--ckpt_path=last"]
+    longer = ["--trainer.max_steps=6", allowed(run, "max_steps"), "--ckpt_path=last"]
     check = "--trainer.callbacks+=tests.release.test_stored_runs.StartsFromTheCheckpoint"
     command("fit", "--config", run / "config.yaml", *longer, check)
     after = metrics(run)
@@ -94,7 +104,7 @@ def test_it_resumes_and_logs_the_released_metrics(run):
 def test_it_validates_with_the_same_greedy_replies(run):
     [then] = run.glob("validations/*")
     greedy = ["--ckpt_path=last", "--compare=true", "--model.validation.temperature=0"]
-    command("validate", "--config", run / "config.yaml", *greedy)
+    command("validate", "--config", run / "config.yaml", *greedy, allowed(run))
     [now] = set(run.glob("validations/*")) - {then}
     assert names(metrics(then)) <= names(metrics(now))
     old, new = replies(then), replies(now)

@@ -13,7 +13,7 @@ from lightning_cohort.policies.policy import Policy
 from lightning_cohort.update import PolicyUpdate
 
 _SKIPS_IN_A_ROW = 10
-_LOWEST_LOSS_SCALE = 2**-4  # A gradient that overflows even then has some other cause.
+_BACKOFF = 16  # Four retries take the loss scale from its first value down to 1.
 
 
 class Stepper:
@@ -33,33 +33,29 @@ class Stepper:
             self.optimizer = torch.optim.AdamW(groups)
 
     def backward(self, module: Any, update: PolicyUpdate) -> None:
-        """Set a policy's gradient. After an fp16 overflow, repeat that with half the loss scale.
+        """Set a policy's gradient. After an fp16 overflow, repeat that with a lower loss scale.
 
-        The scaler alone would drop every policy's update, and with it the whole rollout.
+        The scaler alone would drop every policy's update, and with it the whole rollout. Its own
+        scale stays as it is: a low one would make the other policies' gradients underflow.
         """
         update.backward(module.manual_backward)
         scaler = getattr(module.trainer.precision_plugin, "scaler", None)
-        policy = update.policy
+        policy, divisor = update.policy, 1
         if scaler is None or _is_finite(policy):
             return
-        scaler.scale(torch.zeros((), device=module.device))  # This rank may have had no loss yet.
-        start = scale = scaler.get_scale()
-        while not _is_finite(policy) and scale > _LOWEST_LOSS_SCALE:
+        while not _is_finite(policy) and divisor < scaler.get_scale():
             _drop_gradient(policy)
-            scale *= scaler.get_backoff_factor()
-            scaler.update(scale)
-            update.backward(module.manual_backward)
+            divisor *= _BACKOFF
+            update.backward(lambda loss: module.manual_backward(loss / divisor))  # noqa: B023
+        for gradient in _gradients(policy):
+            gradient *= divisor
         if not _is_finite(policy):
             _drop_gradient(policy)
             self._overflowed.add(policy.name)
-            scaler.update(start)
             return
-        for other in self._policies:  # Their gradients carry the earlier scale.
-            for gradient in _gradients(other) if other is not policy else ():
-                gradient *= scale / start
         say(
             f"step {module.global_step + 1}: the gradient of policy '{policy.name}' overflowed in "
-            f"fp16, and was computed again with the loss scale {scale:g}."
+            f"fp16, and was computed again with the loss scale {scaler.get_scale() / divisor:g}."
         )
 
     def step(self, module: Any, ends_batch: bool) -> None:

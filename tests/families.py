@@ -86,6 +86,7 @@ FAMILIES = {
     ),
     "bamba": ("bamba", tiny._DECODER | _MAMBA | {"attn_layer_indices": [1]}),
     "lfm2": tiny.CONFIGS["lfm2"],
+    "minimax": ("minimax", _TEXT | {"num_local_experts": 4, "block_size": 8}),
     "deepseek-v3": (
         "deepseek_v3",
         tiny._DECODER

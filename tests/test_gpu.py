@@ -1,10 +1,12 @@
 """What only a GPU can show. The models are random, so nothing is downloaded."""
 
+import json
 from contextlib import ExitStack
 
 import pytest
 import torch
 
+from lightning_cohort import CohortTrainer
 from lightning_cohort.doctor.checks import CHECKS, Machine, Skipped
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
@@ -88,3 +90,13 @@ def test_images_stay_within_the_sampler_guard(tmp_path, kind):
         trainer={"accelerator": "gpu"},
     )
     assert min(run.metric("train/a/grad_norm")) > 0
+
+
+def test_a_quantized_module_predicts_after_fit_has_moved_it_to_the_cpu(tmp_path):
+    model = {"model": tiny.save_model(tmp_path / "model", **tiny.WIDE), "quantization": "nf4"}
+    options = {"rollout": {"engine": "transformers"}, "data": {"val": tiny.problems(2)}}
+    options |= {"validation": {"temperature": 0}, "trainer": {"accelerator": "gpu"}}
+    module, _ = tiny.fit(tmp_path / "run", {"a": model}, **options)
+    rows = CohortTrainer(accelerator="gpu").predict(module, tiny.problems(2))
+    validated = (tmp_path / "run/transcripts/val-000002.jsonl").read_bytes().splitlines()
+    assert [row["reply"] for row in rows] == [json.loads(line)["text"] for line in validated]

@@ -172,19 +172,18 @@ def test_fp16_gradients_are_unscaled_before_they_are_clipped(llama, adapter, tmp
 
 
 class Overflow(Callback):
-    """Makes policy b's gradient infinite while the loss scale is above a limit."""
+    """Makes policy b's gradient infinite wherever its scaled value passes a limit."""
 
     def __init__(self, limit):
         self.limit = limit
 
     def on_train_start(self, trainer, pl_module):
-        scaler = trainer.precision_plugin.scaler
         parameter = next(iter(pl_module.cohort.policies["b"].parameters.values()))
-        parameter.register_hook(lambda g: g + torch.inf if scaler.get_scale() > self.limit else g)
+        parameter.register_hook(lambda g: g + torch.inf if g.abs().max() > self.limit else g)
 
 
-@pytest.mark.parametrize("limit", [100, 0], ids=["recovers", "never finite"])
-def test_an_fp16_overflow_is_retried_on_the_same_rollout(llama, adapter, tmp_path, limit):
+@pytest.mark.parametrize("limit", [1, 0], ids=["recovers", "never finite"])
+def test_an_fp16_overflow_is_retried_on_the_same_rollout(llama, adapter, tmp_path, capsys, limit):
     policies = {name: {"model": llama, "adapter": adapter} for name in "abc"}
     options = {"steps": 1, "method": tiny.Scripted(), "data": {"train": tiny.problems(2)}}
     exact, half = tiny.Gradients(), tiny.Gradients()
@@ -192,6 +191,8 @@ def test_an_fp16_overflow_is_retried_on_the_same_rollout(llama, adapter, tmp_pat
     trainer = {"precision": "16-mixed", "callbacks": [half, Overflow(limit)]}
     module, run = tiny.fit(tmp_path / "16", policies, trainer=trainer, **options)
     weights = module.state_dict()
+    assert ("'b' overflowed in fp16" in capsys.readouterr().err) == bool(limit)
+    assert module.trainer.precision_plugin.scaler.get_scale() == 2**16
     for name in "abc":
         is_skipped = name == "b" and not limit
         assert run.metric(f"train/{name}/skipped") == [is_skipped]

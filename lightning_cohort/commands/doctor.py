@@ -45,7 +45,7 @@ def run(speed: bool) -> None:
             finish_line("pass", "all import, in supported versions")
         for name, check in (CHECKS | SPEED_CHECKS if speed else CHECKS).items():
             _begin_line(name)
-            finish_line(*_outcome(check, machine, bool(broken)))
+            finish_line(*_outcome(check, machine, broken))
     print(f"\n{counts['pass']} passed, {counts['FAIL']} failed, {counts['skip']} skipped")
     require(not counts["FAIL"], "Some checks failed. Each of their lines ends with the remedy.")
 
@@ -55,7 +55,7 @@ def _begin_line(name: str) -> None:
     print(name.ljust(_NAME_WIDTH), end="", flush=True)
 
 
-def _outcome(check: Check, machine: Machine, broken: bool) -> tuple[str, str]:
+def _outcome(check: Check, machine: Machine, broken: dict[str, str]) -> tuple[str, str]:
     try:
         with _silenced():
             return "pass", check.run(machine)
@@ -65,7 +65,7 @@ def _outcome(check: Check, machine: Machine, broken: bool) -> tuple[str, str]:
         if isinstance(error, CohortError) and error.exit_code > 128:  # Ctrl-C, within a run
             raise KeyboardInterrupt from None
         text = f"{type(error).__name__}: {first_line(error).rstrip('.')}."
-        if broken and not isinstance(error, CohortError):
+        if packages.explain(broken, error):
             return "skip", "It needs a package that failed above."
         return "FAIL", f"{error if isinstance(error, CohortError) else text} {check.remedy}"
 

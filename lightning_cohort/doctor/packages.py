@@ -52,10 +52,16 @@ def faults() -> dict[str, str]:
             if (cause := _root_cause(error)) not in causes:
                 causes.add(cause)
                 found[name] = f"It cannot be imported ({cause}). {_remedy(name, error)}"
-        else:
-            if "packaging" not in found and not _is_supported(name):
-                found[name] = f"Version {version(name)} is not supported. {_remedy(name)}"
+    for name in (*REQUIRED, "bitsandbytes", "vllm"):
+        if not found.keys() & {"packaging", name} and not _is_supported(name):
+            found[name] = f"Version {version(name)} is not supported. {_remedy(name)}"
     return found
+
+
+def explain(faults: dict[str, str], error: Exception) -> bool:
+    """Whether an error only repeats that of a package that cannot be imported."""
+    failed = [text for text in faults.values() if text.startswith("It cannot be imported")]
+    return any(isinstance(error, ImportError) or _root_cause(error) in text for text in failed)
 
 
 def install_command(package: str) -> str:

@@ -48,6 +48,12 @@ class Architecture:
         )
 
     @property
+    def can_share_prompts(self) -> bool:
+        """Layers that reuse an earlier layer's keys, as in Gemma 4, need the model's own cache."""
+        text = self._config.get_text_config(decoder=True)
+        return self.only_attends and not getattr(text, "num_kv_shared_layers", 0)
+
+    @property
     def has_fused_experts(self) -> bool:
         """Whether a layer's experts are one tensor, which is no linear layer to bitsandbytes."""
         return any("expert" in name and p.ndim == 3 for name, p in self.model.named_parameters())

@@ -9,12 +9,10 @@ from lightning_cohort.errors import CohortError, suggest
 from lightning_cohort.images import ImagePrompt
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
-from lightning_cohort.policies.template import ChatTemplate
+from lightning_cohort.policies.template import PLACEHOLDER, ChatTemplate
 from lightning_cohort.policies.thinking import Thinking
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.replies import THINK_OPEN
-
-_PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}")
 
 
 class Prompt(NamedTuple):
@@ -55,6 +53,15 @@ class Chat:
         )
         prefill = THINK_OPEN * is_thinking + self._thinking.to_standard(prefix)
         return Prompt(text + self._thinking.to_own(prefix, not is_thinking), prefill, images)
+
+    def differs_from_format_1(self, has_images: bool) -> bool:
+        """Format 1 left the prefix as typed, and used a processor's template only with images."""
+        settings = self._settings
+        is_own = has_images or "chat_template" in settings.chat_template_kwargs
+        translated = self._thinking.to_own(settings.answer_prefix, opens_reply=True)
+        return translated != settings.answer_prefix or bool(
+            self._source.processor_template and not is_own
+        )
 
     def encode_prompt(self, prompt: Prompt) -> tuple[int, ...]:
         if not prompt.images:
@@ -114,4 +121,4 @@ def _fill(template: str, problem: Problem) -> str:
             raise CohortError(f"answer_prefix names {{{name}}}, which {problem.id} lacks. {hint}")
         return str(values.get(name, match.group()))
 
-    return _PLACEHOLDER.sub(value, template)
+    return PLACEHOLDER.sub(value, template)

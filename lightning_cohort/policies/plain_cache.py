@@ -43,7 +43,9 @@ class PlainRows:
     def _select(self, rows: list[int]) -> None:
         index = torch.tensor(rows, device=self._ids.device)
         self._ids, self._mask, self.logits = self._ids[index], self._mask[index], self.logits[index]
-        if self._cache is not None:
+        if "batch_select_indices" in vars(type(self._cache)):  # MiniMax keeps more than its layers.
+            self._cache.batch_select_indices(index)
+        elif self._cache is not None:
             self._cache.reorder_cache(index)
 
     def _forward(self, start: int) -> None:

@@ -1,14 +1,12 @@
 """How a base's weights are quantized as they load, or were when they were published."""
 
-import inspect
 import logging
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
-from transformers import BitsAndBytesConfig
-from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
+from transformers import BitsAndBytesConfig, FineGrainedFP8Config, Mxfp4Config
 
 from lightning_cohort.errors import require
 
@@ -92,7 +90,6 @@ def _bitsandbytes_kind(stored: Mapping[str, Any]) -> str | None:
 
 def _dequantizer(stored: Mapping[str, Any]) -> Any:
     """The config with which transformers loads such weights in full precision, if it can."""
-    kind = AUTO_QUANTIZATION_CONFIG_MAPPING.get(stored.get("quant_method"))
-    if kind is None or "dequantize" not in inspect.signature(kind).parameters:
-        return None
-    return kind(dequantize=True)
+    kinds = {"mxfp4": Mxfp4Config, "fp8": FineGrainedFP8Config}
+    kind = kinds.get(stored.get("quant_method", ""))
+    return kind and kind(dequantize=True)

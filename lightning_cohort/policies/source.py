@@ -168,6 +168,7 @@ class ModelSource:
             "revision": self.commit or _folder_digest(Path(self.name)),
             "tokenizer": fingerprint(self.tokenizer.get_vocab(), sorted(self.end_ids)),
             "chat_template": fingerprint(self.tokenizer.chat_template),
+            "processor_template": fingerprint(self.processor_template),
         }
 
     def _pick_loader(self) -> Any:
@@ -177,6 +178,7 @@ class ModelSource:
             (kind in MODEL_FOR_MASKED_LM_MAPPING and not getattr(text, "is_decoder", False))
             or getattr(text, "use_bidirectional_attention", None) in (True, "all")
             or getattr(text, "is_causal", True) is False
+            or getattr(text, "attn_type", None) == "bi"
         )
         require(
             not attends_both_ways,

@@ -35,7 +35,7 @@ def check_policies(
                 f"'{model}' cannot be sharded. Use trainer.strategy ddp.",
             )
             require(
-                not policy.is_shown_images or (share_prompts and architecture.only_attends),
+                not policy.is_shown_images or (share_prompts and architecture.can_share_prompts),
                 policy.image_refusal,
             )
     for group in by_base(policies):

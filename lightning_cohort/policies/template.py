@@ -19,6 +19,9 @@ from lightning_cohort.policies.source import ModelSource
 
 Messages = Sequence[dict[str, Any]]
 
+PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}")
+"""A `{column}` in an answer prefix. After a letter or a mark such as ^, it may be LaTeX."""
+
 _IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
 _REFUSALS = (TemplateError, ValueError, TypeError)
 
@@ -45,7 +48,9 @@ class ChatTemplate:
                 "remove it under chat_template_kwargs.",
             )
         # A recipe may replace the template by a fixed text, and pose the problem in answer_prefix.
-        self._is_fixed_text = "messages" not in str(self.text) and "{" in settings.answer_prefix
+        self._is_fixed_text = "messages" not in str(self.text) and any(
+            match["latex"] is None for match in PLACEHOLDER.finditer(settings.answer_prefix)
+        )
         self._forms: dict[tuple[tuple[str, ...], bool], _Form] = {}
         self._has_told_of_system = False
 

@@ -29,6 +29,7 @@ def warn_if_it_takes_days(module: Any, data: Any, trainer: Any, hardware: Hardwa
     step = seconds(ceil(data.batch_size * module.method.group_size / devices))
     validation = seconds(ceil(len(data.val_problems) * module.validation.samples / devices))
     validation *= len(module.teams) / len(policies)
+    step *= max(1, (1 + module.method._replies_in_a_prompt) / len(policies))  # Speaking in turn
     validations = 1 + ceil(trainer.max_steps / trainer.val_check_interval)
     total = trainer.max_steps * step + validations * validation
     if total >= _DAY:

@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lightning_cohort import identity, ranks
-from lightning_cohort.console import say
+from lightning_cohort.console import say, warn
 from lightning_cohort.errors import CohortError, require
 from lightning_cohort.files import replacing
 
@@ -47,6 +47,14 @@ def read_start(
         return 0, False
     checkpoint = read_checkpoint(path)
     identity.verify(checkpoint, module, data, trainer, training)
+    if identity.stored_record(checkpoint)["format_version"] == 1:
+        for name, policy in module.cohort.policies.items():
+            if policy.chat.differs_from_format_1(policy.is_shown_images):
+                warn(
+                    f"Policy '{name}' is now prompted with its model's own chat template and "
+                    "thinking marks, which the release that wrote this checkpoint did not use. "
+                    "Scores from before and after this point cannot be compared."
+                )
     return checkpoint["global_step"], checkpoint.get(OWES_VALIDATION, False)
 
 

@@ -96,6 +96,14 @@ def test_a_missing_or_broken_package_gets_the_only_failing_line(tmp_path, module
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
 
 
+def test_a_version_out_of_range_hides_no_other_fault(failure, monkeypatch):
+    version = packages.version
+    monkeypatch.setattr(packages, "version", lambda n: "0.1" if n == "bitsandbytes" else version(n))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: 1 / 0)
+    assert list(packages.faults()) == ["bitsandbytes"]
+    assert "ZeroDivisionError" in failure("device")
+
+
 def test_a_version_out_of_range_is_named(monkeypatch):
     version = packages.version
     monkeypatch.setattr(packages, "version", lambda n: "0.20.0" if n == "peft" else version(n))

@@ -9,7 +9,10 @@ import transformers
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.policies import base
+from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.policies.support import check_policies
 from tests import families, tiny
 
 
@@ -53,7 +56,12 @@ def test_replies_up_to_longropes_switch_are_the_plain_models(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("bert", {}), ("gemma3_text", {"use_bidirectional_attention": True}), ("t5", {})],
+    [
+        ("gemma3_text", {"use_bidirectional_attention": True}),
+        ("bert", {}),
+        ("t5", {}),
+        ("xlnet", {}),
+    ],
 )
 def test_a_model_that_is_not_causal(tmp_path, refusal, kind, options):
     transformers.AutoConfig.for_model(kind, **options).save_pretrained(tmp_path / "model")
@@ -63,7 +71,7 @@ def test_a_model_that_is_not_causal(tmp_path, refusal, kind, options):
     assert "decoder-only" in message
 
 
-@pytest.mark.parametrize("method", ["gptq", "awq", "unheard-of"])
+@pytest.mark.parametrize("method", ["gptq", "awq", "compressed-tensors", "unheard-of"])
 def test_a_quantization_with_no_backward_pass(tmp_path, refusal, method):
     model = tiny.save_model(tmp_path / "model")
     change_config(model, quantization_config={"quant_method": method, "bits": 4})
@@ -87,3 +95,12 @@ def test_the_cache_of_layers_whose_heads_differ_in_size(tmp_path):
     cache = families.as_published(folder)(torch.tensor([[5, 6, 7]])).past_key_values
     held = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
     assert 3 * ModelSource(folder).cache_bytes_per_token(torch.float32) == held
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])
+def test_images_for_a_model_that_cannot_share_prompts(tmp_path, family):
+    model = families.save(tmp_path, *families.FAMILIES[family])
+    policies = Cohort({"a": PolicySettings(model=model)}).policies
+    policies["a"].is_shown_images = True
+    with pytest.raises(CohortError, match="cannot be trained on images"):
+        check_policies(policies, is_sharded=False, gradient_checkpointing=False, share_prompts=True)

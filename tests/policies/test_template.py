@@ -54,6 +54,13 @@ def test_a_fixed_text_serves_where_the_answer_prefix_poses_the_problem(source):
     assert chat.render("1 + 1", Problem("1 + 1")).text == "Sum: 1 + 1 ="
 
 
+@pytest.mark.parametrize("prefix", ["\\boxed{", "So \\text{x} ="])
+def test_latex_in_the_answer_prefix_does_not_pose_the_problem(source, prefix):
+    fixed = {"chat_template_kwargs": {"chat_template": "Sum:"}, "answer_prefix": prefix}
+    with pytest.raises(CohortError, match="leaves a message of the user"):
+        Chat(PolicySettings(model="some/model", **fixed), source).render("1?", Problem("1?"))
+
+
 def test_every_real_template_carries_both_messages_once(source):
     paths = [p for p in (files("trl") / "chat_templates").iterdir() if p.name.endswith(".jinja")]
     paths = [path for path in paths if "_training" not in path.name]

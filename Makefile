@@ -17,7 +17,7 @@ test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-vllm: .venv-vllm/.installed
-	.venv-vllm/bin/python -m pytest -n 2 --dist loadgroup tests/rollout/test_vllm.py tests/policies/test_scorer.py tests/rollout/test_transformers_engine.py $(ARGS)
+	.venv-vllm/bin/python -m pytest -n 2 --dist loadgroup tests/rollout/engines tests/policies/fast/test_scorer.py $(ARGS)
 
 # The wheel, installed as the notebooks install it, over Colab's packages. TRL is only a
 # reference for the tests, and its dependencies would replace Colab's pyarrow.
@@ -51,6 +51,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix-only .

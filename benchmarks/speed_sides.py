@@ -17,7 +17,7 @@ import psutil
 import torch
 import transformers
 
-from lightning_cohort.doctor.random_models import SHAPES, save_random_model, shape
+from lightning_cohort.cli.doctor.random_models import SHAPES, save_random_model, shape
 
 GROUP, RANK, PROMPT_TOKENS = 8, 16, range(100, 161)
 ON_GPU = torch.cuda.is_available()
@@ -101,8 +101,8 @@ def trl(settings, folder):
 
 def build(settings):
     from lightning_cohort import CohortDataModule, CohortModule, Problem
-    from lightning_cohort.commands.training import load
-    from lightning_cohort.doctor.workload import Alternating
+    from lightning_cohort.cli.doctor.workload import Alternating
+    from lightning_cohort.cli.recipe import Recipe
     from lightning_cohort.methods import CoSIR
     from lightning_cohort.tasks import MathTask
 
@@ -110,7 +110,8 @@ def build(settings):
         score = Alternating.score
 
     if settings.get("quickstart"):
-        return load(["--config=quickstart", "--data.val=null"])[1:]
+        recipe = Recipe(["--config=quickstart", "--data.val=null"])
+        return recipe.module(), recipe.data
     is_cosir = settings.get("cosir")
     module = CohortModule(
         {
@@ -136,8 +137,9 @@ def build(settings):
 def ours(settings, folder):
     from lightning import Callback
 
-    from lightning_cohort import CohortTrainer, update
-    from lightning_cohort.policies.scorer import Scorer
+    from lightning_cohort import CohortTrainer
+    from lightning_cohort.policies.fast.scorer import Scorer
+    from lightning_cohort.training import update
 
     torch.backends.mkldnn.enabled = settings.get("onednn", True)
     module, data = build(settings)

@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lightning_cohort.errors import CohortError
+from lightning_cohort.core.errors import CohortError
 from lightning_cohort.records import Episode, Problem, Request, Span, Turn
 
 if TYPE_CHECKING:
+    from lightning_cohort.api import predict
     from lightning_cohort.data.datamodule import CohortDataModule
-    from lightning_cohort.deploy import predict
     from lightning_cohort.methods import Method
-    from lightning_cohort.module import CohortModule
-    from lightning_cohort.reporting.run_report import RunReport
-    from lightning_cohort.rollout.callback import RolloutCallback
-    from lightning_cohort.trainer import CohortTrainer
+    from lightning_cohort.run.report.run_report import RunReport
+    from lightning_cohort.training.callbacks.rollout import RolloutCallback
+    from lightning_cohort.training.module import CohortModule
+    from lightning_cohort.training.trainer import CohortTrainer
 
 __all__ = [
     "CohortDataModule",
@@ -34,12 +34,12 @@ __all__ = [
 # Imported on first use, so that reading data or grading an answer does not wait for torch.
 _HOMES = {
     "CohortDataModule": "data.datamodule",
-    "CohortModule": "module",
-    "CohortTrainer": "trainer",
+    "CohortModule": "training.module",
+    "CohortTrainer": "training.trainer",
     "Method": "methods",
-    "RolloutCallback": "rollout.callback",
-    "RunReport": "reporting.run_report",
-    "predict": "deploy",
+    "RolloutCallback": "training.callbacks.rollout",
+    "RunReport": "run.report.run_report",
+    "predict": "api",
 }
 
 

@@ -82,11 +82,11 @@ class Span:
 
 
 @dataclass(eq=False)
-class Turn:
-    """One reply. An episode's turns with the same policy, role and group are compared.
+class Sampled:
+    """The part of a `Turn` that the Sampler writes: what was asked, and what the policy wrote.
 
     Attributes:
-        text: What the policy wrote, without the prefill or the end token.
+        text: The reply, without the prefill or the end token.
         prompt: The whole text that the policy was given.
         prefill: The end of the prompt that opens the reply: a thinking tag, the answer prefix.
         token_ids: The sampled ids, with the end token if there was one.
@@ -94,13 +94,6 @@ class Turn:
         logprobs: The sampler's, after the temperature and the top-p cut.
         truncated: Whether the token limit ended the reply.
         shortened: How many characters of the request's `quote` were left out of the prompt.
-        parent: The turn that this one responds to.
-        answer: What the task read from the reply, if anything.
-        grader_failed: Whether the task gave up on this reply.
-        reward: For the whole turn. A turn with no reward and no spans is left out of the loss.
-        trainable: False keeps the turn out of the loss and out of its group's baseline.
-        stats: Per-token values of the statistics that the method declared.
-        notes: Anything else for the transcript.
     """
 
     policy: str
@@ -116,15 +109,33 @@ class Turn:
     logprobs: tuple[float, ...] = ()
     truncated: bool = False
     shortened: int = 0
-    parent: "Turn | None" = None
     demonstration: bool = False
     expects_answer: bool = True
+
+
+@dataclass(eq=False, kw_only=True)
+class Turn(Sampled):
+    """One reply and its scores. Turns of an episode with equal policy, role and group are compared.
+
+    The fields of `Sampled` are final when `generate` returns. The task and the method write these.
+
+    Attributes:
+        answer: What the task extracted from the reply, if anything.
+        grader_failed: Whether the task gave up on this reply.
+        stats: Per-token values of the method's `token_stats`.
+        parent: The turn that this one responds to.
+        reward: For the whole turn. A turn with no reward and no spans is left out of the loss.
+        trainable: False keeps the turn out of the loss and out of its group's baseline.
+        notes: Anything else for the transcript.
+    """
+
     answer: str | None = None
     grader_failed: bool = False
+    stats: dict[str, list[float]] = field(default_factory=dict)
+    parent: "Turn | None" = None
     reward: float | None = None
     spans: list[Span] = field(default_factory=list)
     trainable: bool = True
-    stats: dict[str, list[float]] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
 
     def span(self, start: int, end: int, reward: float, baseline: str | None = None) -> Span:
@@ -132,7 +143,7 @@ class Turn:
         if len(self.offsets) != len(self.token_ids):
             raise ValueError("Turn.span needs a request with offsets=True.")
         first = bisect_right(self.offsets, start)
-        if first and self.offsets[first - 1] == start:  # Tokens of part of a character end nowhere.
+        if first and self.offsets[first - 1] == start:  # Tokens may split a character.
             first = bisect_left(self.offsets, start) + (start > 0)
         return Span(first, bisect_left(self.offsets, end) + 1, reward, baseline=baseline)
 
@@ -166,7 +177,7 @@ class Episode:
 
 @dataclass
 class Batch:
-    """One step's problems. Callbacks and the module fill in the rest as the step goes."""
+    """One step's problems. The Collector fills in the rest, and the module adds its metrics."""
 
     problems: list[Problem]
     episodes: list[Episode] = field(default_factory=list)
@@ -181,3 +192,6 @@ Generate = Callable[[Sequence[Request]], list[list[Turn]]]
 
 Teams = Mapping[str, Sequence[str]]
 """The policies that answer together, under each name. A policy alone is a team of one."""
+
+Metrics = Mapping[int, Mapping[str, float]]
+"""A run's metrics, by step and name."""

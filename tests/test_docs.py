@@ -10,10 +10,10 @@ import pytest
 from examples.brevity import RightAndShort
 from examples.tutoring import Tutoring
 from lightning_cohort import CohortDataModule, CohortModule
-from lightning_cohort.commands import training
+from lightning_cohort.cli import schema
 from lightning_cohort.data.datamodule import BenchmarkSettings
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings
-from lightning_cohort.rollout.vllm_settings import VllmSettings
+from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -23,9 +23,9 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 def test_every_key_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     classes = [CohortModule, CohortDataModule, PolicySettings, LoraSettings, VllmSettings]
-    classes += [BenchmarkSettings, *training._SECTIONS.values()]
-    classes += [cls for built_in in training._BUILT_IN.values() for cls in built_in]
-    keys = {key for cls in classes for key in inspect.signature(cls).parameters}
+    classes += [BenchmarkSettings, *schema._SECTIONS.values()]
+    classes += [cls for built_in in schema._BUILT_IN.values() for cls in built_in]
+    keys = {key for cls in classes for key in inspect.signature(cls).parameters} - {"kwargs"}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`:]", text)} == set()
 
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from lightning_cohort import CohortTrainer
-from lightning_cohort.doctor.checks import CHECKS, Machine, Skipped
+from lightning_cohort.cli.doctor.checks import CHECKS, Machine, Skipped
+from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
 from tests import families, tiny, tiny_vision
@@ -60,7 +61,7 @@ def test_nf4_takes_a_third_of_the_memory(tmp_path):
     used = []
     for quantization in (None, "nf4"):
         cohort = Cohort({"a": PolicySettings(model=model, quantization=quantization)})
-        cohort.load(torch.device("cuda"), torch.float16, 0)
+        cohort.load(Hardware.choose("gpu", "16-mixed"))
         base = [p for name, p in cohort.named_parameters() if "lora_" not in name]
         assert all(p.is_cuda for p in base)
         used.append(sum(p.nbytes for p in base))

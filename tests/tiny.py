@@ -21,11 +21,10 @@ from lightning_cohort import (
     Request,
     Turn,
 )
+from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.methods import Agon
 from lightning_cohort.policies.cohort import Cohort
-from lightning_cohort.policies.settings import PolicySettings
-from lightning_cohort.reporting.metrics_file import read_metrics
-from lightning_cohort.settings import build
+from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import Task
 
 TEMPLATE = (
@@ -137,8 +136,8 @@ def save_adapter(folder, model, seed=0, **options):
 
 def load_cohort(policies, dtype=torch.float32, **options):
     """Loaded policies, each with a random lora_B: zeros would hide most faults."""
-    cohort = Cohort({name: build(PolicySettings, p, name) for name, p in policies.items()})
-    cohort.load(torch.device("cpu"), dtype, 0, **options)
+    cohort = Cohort(policies, **options)
+    cohort.load(Hardware(torch.device("cpu"), dtype))
     generator = torch.Generator().manual_seed(1)
     for policy in cohort.policies.values():
         for name, parameter in policy.parameters.items():

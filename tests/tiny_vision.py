@@ -7,7 +7,7 @@ import transformers
 from PIL import Image
 
 from lightning_cohort import Problem
-from lightning_cohort.images import as_png
+from lightning_cohort.core.images import as_png
 from tests import tiny
 
 _TEXT = tiny._DECODER | {"vocab_size": 280, "max_position_embeddings": 1024, "hidden_size": 128}

@@ -21,7 +21,7 @@ from benchmarks.methods.experiments import EXPERIMENTS
 from benchmarks.methods.materials import MODELS, claim, write_problems
 from benchmarks.methods.protocol import Experiment
 from benchmarks.methods.runner import probe, run_arm
-from lightning_cohort.errors import CohortError, require, suggest
+from lightning_cohort.core.errors import CohortError, require, suggest
 
 
 def main(arguments: list[str] | None = None) -> None:

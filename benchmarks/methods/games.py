@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from itertools import count
 
 from lightning_cohort import Problem, Turn
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.tasks import RatingTableTask
 from lightning_cohort.tasks.rating.game import Game, rating_table

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from benchmarks.methods import games, sums
 from benchmarks.methods.small_models import Lessons, SmallModel
+from lightning_cohort.cli.layering import layer
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.files import replacing
+from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.data import read_problems
-from lightning_cohort.errors import require
-from lightning_cohort.files import replacing
-from lightning_cohort.hashing import fingerprint
-from lightning_cohort.recipe import layer
 
 _TERMS = {"easy": 4, "hard": 6}
 _SIZES = {"train": 4000, "val": 200, "test": 500}

@@ -12,7 +12,7 @@ from benchmarks.methods.materials import families
 from benchmarks.methods.protocol import Experiment, Row
 from benchmarks.methods.runner import arm_file
 from benchmarks.methods.scores import ByProblem, difference, over_seeds
-from lightning_cohort.files import replacing
+from lightning_cohort.core.files import replacing
 
 
 class Results:

@@ -10,11 +10,11 @@ from statistics import fmean
 from benchmarks.methods.protocol import UNTRAINED, Experiment
 from benchmarks.methods.scores import read_scores
 from lightning_cohort import CohortError, cli
-from lightning_cohort.errors import require
-from lightning_cohort.files import replacing
-from lightning_cohort.hashing import fingerprint
-from lightning_cohort.recipe import layer
-from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.cli.layering import layer
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.files import replacing
+from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.run.metrics_file import read_metrics
 
 
 def run_arm(experiment: Experiment, arm: str, folder: Path) -> None:

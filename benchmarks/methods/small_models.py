@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from transformers.pytorch_utils import Conv1D
 
-from lightning_cohort.files import replacing
-from lightning_cohort.quiet import quiet
+from lightning_cohort.core.files import replacing
+from lightning_cohort.core.quiet import quiet
 
 Lessons = Iterator[tuple[str, str]]
 """Prompts and their replies, without end."""

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 
 from lightning_cohort import Problem, Turn
-from lightning_cohort.hashing import derive_seed, split_of
+from lightning_cohort.core.hashing import derive_seed, split_of
 from lightning_cohort.tasks import MathTask
 
 CHALLENGE = "Draft: {summary} {problem}"

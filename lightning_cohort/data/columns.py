@@ -11,9 +11,9 @@ from typing import Any
 
 from PIL import Image
 
-from lightning_cohort.errors import CohortError, require, suggest
-from lightning_cohort.hashing import derive_seed
-from lightning_cohort.images import as_png
+from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.hashing import derive_seed
+from lightning_cohort.core.images import as_png
 from lightning_cohort.records import VERL_LABEL, Problem, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")

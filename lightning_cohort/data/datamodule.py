@@ -1,22 +1,24 @@
 """The training and held-out problems of a run."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader
 
+from lightning_cohort.core.describe import describe, hyperparameters
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
+from lightning_cohort.core.settings import build
 from lightning_cohort.data.columns import verl_label
-from lightning_cohort.data.loader import TrainLoader, batches
+from lightning_cohort.data.loader import Loader, batches
 from lightning_cohort.data.sources import read_source
-from lightning_cohort.errors import require
-from lightning_cohort.hashing import fingerprint_of_each, run_seed
+from lightning_cohort.data.stored import write_problems
 from lightning_cohort.records import Batch, Problem
-from lightning_cohort.settings import build
 from lightning_cohort.tasks import Task
 
 _VAL_BATCH_SIZE = 64  # The rollout's KV-cache budget, not this, bounds memory.
@@ -85,6 +87,8 @@ class CohortDataModule(LightningDataModule):
             )
         self.scores_benchmarks = False
         self._start = {"step": 0, "position": 0}
+        sizes = self._arguments(lambda problems, _: f"{len(problems)} problems")
+        self.save_hyperparameters(hyperparameters(sizes))
 
     @cached_property
     def train_problems(self) -> Sequence[Problem]:
@@ -123,19 +127,31 @@ class CohortDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         self._start = {"step": 0, "position": 0}
 
-    def train_dataloader(self) -> TrainLoader:
+    def recipe(self, folder: Path) -> dict[str, Any]:
+        """The `data` section of a recipe. Lists of problems are written to files in `folder`."""
+
+        def store(source: Sequence[Problem], key: str) -> dict[str, str]:
+            problems = read_source(source, f"data.{key}")
+            path = folder / f"{key}-{_fingerprint(problems)}.jsonl"
+            write_problems(problems, path)
+            return {"stored": str(path)}
+
+        return describe(self._arguments(store))
+
+    def train_dataloader(self) -> Loader:
+        """To Lightning, the run is one epoch that never ends, so every resume is mid-epoch."""
         assert self.trainer is not None
         seed = run_seed() if self._shuffle else None
         stream = batches(self.train_problems, self.batch_size, self._position(), seed)
-        return TrainLoader(stream, self.trainer.max_steps)
+        return Loader(lambda: stream, self.trainer.max_steps + 1)
 
-    def val_dataloader(self) -> Any:
-        parts: Any = [
-            (name, problems[start : start + _VAL_BATCH_SIZE])
-            for name, problems in self.held_out.items()
-            for start in range(0, len(problems), _VAL_BATCH_SIZE)
-        ]
-        return parts and DataLoader(parts, batch_size=None, collate_fn=_held_out_batch)
+    def val_dataloader(self) -> Loader:
+        size, sets = _VAL_BATCH_SIZE, self.held_out
+        starts = [(name, start) for name in sets for start in range(0, len(sets[name]), size)]
+        return Loader(
+            lambda: (Batch(list(sets[k][n : n + size]), benchmark=k) for k, n in starts),
+            len(starts),
+        )
 
     def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
         return batch
@@ -153,6 +169,20 @@ class CohortDataModule(LightningDataModule):
         steps = self.trainer.global_step - self._start["step"]
         return self._start["position"] + steps * self.batch_size
 
+    def _arguments(self, for_list: Callable[[Sequence[Problem], str], Any]) -> dict[str, Any]:
+        """The constructor's arguments, with `for_list(problems, key)` in place of each list."""
+
+        def named(source: Any, key: str) -> Any:
+            is_list = isinstance(source, Sequence) and not isinstance(source, str)
+            return for_list(source, key) if is_list else source
+
+        benchmarks = {
+            name: vars(each) | {"source": named(each.source, f"benchmarks.{name}.source")}
+            for name, each in self.benchmarks.items()
+        }
+        others = {"benchmarks": benchmarks, "batch_size": self.batch_size, "shuffle": self._shuffle}
+        return {key: named(source, key) for key, source in self._sources.items()} | others
+
     def _read(self, key: str) -> Sequence[Problem]:
         source = self._sources[key]
         return [] if source is None else read_source(source, f"data.{key}")
@@ -166,10 +196,6 @@ def with_benchmarks(data: Any) -> Iterator[None]:
         yield
     finally:
         data.scores_benchmarks = False
-
-
-def _held_out_batch(part: Any) -> Batch:
-    return Batch(list(part[1]), benchmark=part[0])
 
 
 def _fingerprint(problems: Sequence[Problem]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 
 
 def passes(value: Any, condition: Any) -> bool:

@@ -1,12 +1,12 @@
-"""The order in which problems are trained on."""
+"""The order in which problems are trained on, and the loader that gives them to Lightning."""
 
 import random
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.records import Batch, Problem
 
 
@@ -28,20 +28,20 @@ def batches(
         yield Batch(list(islice(stream, size)))
 
 
-class TrainLoader:
-    """To Lightning, a whole run is one epoch that never ends, so a resume has one case."""
+class Loader:
+    """Every rank gets every batch. Lightning would divide a DataLoader's among the ranks."""
 
-    def __init__(self, stream: Iterator[Batch], steps: int) -> None:
-        self._stream = stream
-        self._steps = steps
+    def __init__(self, batches: Callable[[], Iterator[Batch]], length: int) -> None:
+        self._batches = batches
+        self._length = length
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._stream
+        return self._batches()
 
     def __len__(self) -> int:
-        return self._steps + 1
+        return self._length
 
-    # The position is the data module's to keep. These tell Lightning that the loader resumes.
+    # The data module saves the position. These tell Lightning that the loader can resume.
     def state_dict(self) -> dict[str, Any]:
         return {}
 

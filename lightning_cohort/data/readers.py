@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.console import warn
+from lightning_cohort.core.console import warn
+from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.data.text_files import (
     Rows,
     json_rows,
@@ -13,7 +14,6 @@ from lightning_cohort.data.text_files import (
     plain_rows,
     table_rows,
 )
-from lightning_cohort.errors import CohortError, first_line, require, suggest
 
 _FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
 _BATCH = 256

@@ -8,7 +8,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.console import warn
+from lightning_cohort.core.console import warn
+from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.settings import build
 from lightning_cohort.data.columns import (
     Columns,
     Table,
@@ -19,10 +21,9 @@ from lightning_cohort.data.columns import (
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.spool import Spool, collected
+from lightning_cohort.data.stored import stored_problems
 from lightning_cohort.data.text_files import Rows
-from lightning_cohort.errors import CohortError, require, suggest
 from lightning_cohort.records import Problem, plain_name
-from lightning_cohort.settings import build
 from lightning_cohort.tasks.arithmetic import arithmetic
 from lightning_cohort.tasks.rating.game import rating_table
 from lightning_cohort.tasks.shapes import shapes
@@ -65,6 +66,8 @@ def read_source(source: Source, key: str) -> Sequence[Problem]:
             )
             for n, p in enumerate(source, 1)
         ]
+    if "stored" in source:
+        return collected(build(stored_problems, source, key))
     if "generator" not in source:
         return collected(_problems(build(Table, source, key)))
     options = dict(source)

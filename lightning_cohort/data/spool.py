@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-from lightning_cohort.errors import CohortError
+from lightning_cohort.core.errors import CohortError
 from lightning_cohort.records import Problem
 
 IN_MEMORY_BYTES = 64 << 20

@@ -17,8 +17,8 @@ from itertools import chain, count, islice, product
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_cohort.console import warn
-from lightning_cohort.errors import CohortError, first_line, require
+from lightning_cohort.core.console import warn
+from lightning_cohort.core.errors import CohortError, first_line, require
 
 Rows = Iterator[tuple[str, Any]]
 

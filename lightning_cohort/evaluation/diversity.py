@@ -1,20 +1,19 @@
 """How alike two models' mistakes are, from their answers to the same problems."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks.base import Task, surely_agree
-
-Answers = Sequence[Sequence[str | None]]
-"""A model's group of answers for each problem."""
+from lightning_cohort.tasks.base import Answers, Task, surely_agree
 
 Interval = dict[str, float | None]
-_RESAMPLES = 1000
+_RESAMPLING = {"n_resamples": 1000, "rng": 0}
 
 
 def kappa(first: Any, second: Any) -> Any:
@@ -28,11 +27,14 @@ def kappa(first: Any, second: Any) -> Any:
 def bootstrap(*columns: Any, statistic: Callable[..., Any] = lambda x: x.mean(-1)) -> Interval:
     """A statistic of the problems, with the 95% interval of its resamples."""
     arrays = [np.asarray(column, dtype=float) for column in columns]
-    picks = np.random.default_rng(0).integers(len(arrays[0]), size=(_RESAMPLES, len(arrays[0])))
     value = float(statistic(*arrays))
     if np.isnan(value):
         return dict.fromkeys(("value", "low", "high"))
-    low, high = np.nanpercentile(statistic(*(array[picks] for array in arrays)), [2.5, 97.5])
+    with warnings.catch_warnings(action="ignore"):  # A resample's κ may be NaN, and is left out.
+        found = stats.bootstrap(
+            arrays, lambda *x, axis: statistic(*x), paired=True, method="percentile", **_RESAMPLING
+        )
+    low, high = np.nanpercentile(found.bootstrap_distribution, [2.5, 97.5])
     return {"value": value, "low": float(low), "high": float(high)}
 
 
@@ -77,7 +79,8 @@ class Diversity:
             "complementarity": bootstrap(a != b),
             "wrong_agreement": bootstrap(same & ~a & ~b),
             "pooled_vote_accuracy": bootstrap(self._right(pooled)),
-            # Problems that the peer's vote would put right, less those that it would put wrong
+            # The share of problems that the peer's vote would correct, minus the share that it
+            # would make wrong
             "net_for_first": bootstrap(1.0 * (b & ~a) - (a & ~b & cast[1])),
             "net_for_second": bootstrap(1.0 * (a & ~b) - (b & ~a & cast[0])),
         }

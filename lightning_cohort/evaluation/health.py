@@ -1,16 +1,14 @@
 """Warnings, in plain words, that a run is not learning what it should."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lightning import Callback
 
-from lightning_cohort.console import warn
-from lightning_cohort.records import Batch
-
-Answers = Sequence[Sequence[str | None]]
-Rows = Mapping[int, Mapping[str, float]]
+from lightning_cohort.core.console import warn
+from lightning_cohort.records import Batch, Metrics
+from lightning_cohort.tasks.base import Answers
 
 _SILENT_STEPS = 5
 _WINDOW = 32  # Problems over which one answer to everything is looked for.
@@ -83,7 +81,7 @@ class HealthWarnings(Callback):
 class DeclineWarnings(Callback):
     """`rows` are the run's metrics by step, so a score from before a resume counts too."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Metrics) -> None:
         self._rows = rows
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
@@ -92,7 +90,7 @@ class DeclineWarnings(Callback):
                 warn(message)
 
 
-def declines(rows: Rows, policies: Iterable[str]) -> Iterator[tuple[int, str]]:
+def declines(rows: Metrics, policies: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Each step at which a held-out accuracy's whole interval drops below the best so far.
 
     Peers that mislead each other lose most of their accuracy before their answers become one.

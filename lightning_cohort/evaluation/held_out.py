@@ -1,14 +1,18 @@
 """Held-out scores, with confidence intervals."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
-from lightning_cohort.errors import require
-from lightning_cohort.evaluation.intervals import Estimate, Proportion, mean_interval, sum_interval
+from lightning_cohort.core.errors import require
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.intervals import (
+    Estimate,
+    mean_interval,
+    proportion_interval,
+    sum_interval,
+)
 from lightning_cohort.records import Episode, Problem, Turn
-from lightning_cohort.tasks import Task
-from lightning_cohort.tasks.teams.base import TeamTask
 
 Estimates = dict[tuple[str, str], Estimate]
 """By team and score."""
@@ -33,21 +37,6 @@ class ValidationSettings:
             self.samples = 1  # Greedy replies are all the same.
 
 
-@dataclass(frozen=True)
-class HeldOutSet:
-    """data.val, which has no name, or one of data.benchmarks."""
-
-    problems: Sequence[Problem]
-    task: Task
-    samples: int
-    max_new_tokens: int | None = None
-    name: str = ""
-
-    @property
-    def prefix(self) -> str:
-        return f"bench/{self.name}" if self.name else "val"
-
-
 class HeldOutScores:
     """One validation's scores on one set. A reply on which the grader failed counts as wrong."""
 
@@ -67,17 +56,13 @@ class HeldOutScores:
                 by_problem.setdefault(place, []).extend(values)
 
     def estimates(self) -> Estimates:
-        task = self.held.task
-        for (team, key), by_problem in self._values.items():
-            if (team, key) in self._estimates:
-                continue
-            if isinstance(task, TeamTask) and not task.is_share(key):
-                self._estimates[team, key] = mean_interval([*map(fmean, by_problem.values())])
-            else:
-                share = Proportion()
-                for values in by_problem.values():
-                    share.update(sum(values), len(values))
-                self._estimates[team, key] = share.compute()
+        for (team, key), by_problem in self._values.items() if not self._estimates else ():
+            means, samples = [*map(fmean, by_problem.values())], sum(map(len, by_problem.values()))
+            self._estimates[team, key] = (
+                proportion_interval(means, samples)
+                if self.held.task.is_proportion(key)
+                else mean_interval(means)
+            )
         return self._estimates
 
     def gains_over(self, earlier: "HeldOutScores") -> Estimates:
@@ -117,7 +102,7 @@ def transfer_sums(scores: Iterable[tuple[HeldOutSet, Estimates]]) -> Estimates:
     for held, estimates in scores:
         task = held.task
         for (team, key), estimate in estimates.items():
-            if key == "accuracy" and isinstance(task, TeamTask) and task.is_transfer:
+            if key == "accuracy" and task.is_transfer:
                 found.setdefault(team, {}).setdefault(type(task), []).append(estimate)
     return {
         (team, "sum"): sum_interval(

@@ -1,26 +1,25 @@
 """What `predict` writes for a question, and which team answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lightning_cohort.console import say
-from lightning_cohort.errors import require, suggest
-from lightning_cohort.evaluation.held_out import HeldOutSet
-from lightning_cohort.records import Episode, Problem
+from lightning_cohort.core.console import say
+from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.records import Episode
+from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.tasks import Task
 
-if TYPE_CHECKING:
-    from lightning_cohort.module import CohortModule
-
-_AT_ONCE = 32
+_BATCH_SIZE = 32
 
 
-def pick_team(module: "CohortModule", asked: str | None, scores: Mapping[str, float]) -> str:
-    """The method's team that did best on data.val. The questions at hand have no say."""
+def pick_team(collector: Collector, asked: str | None, scores: Mapping[str, float]) -> str:
+    """The method's team that did best on data.val, whatever the new questions are."""
+    teams = collector.teams
     if asked is not None:
-        require(asked in module.teams, f"--team is '{asked}'. {suggest(asked, module.teams)}")
+        require(asked in teams, f"--team is '{asked}'. {suggest(asked, teams)}")
         return asked
-    names = list(module.method.teams() or module.teams)
+    names = list(collector.method.teams() or teams)
     best = max(names, key=lambda name: scores.get(f"val/{name}/accuracy", -1))
     if (score := scores.get(f"val/{best}/accuracy")) is not None:
         say(f"Answering with {best}, which scored {score:.3f} on data.val.")
@@ -29,19 +28,15 @@ def pick_team(module: "CohortModule", asked: str | None, scores: Mapping[str, fl
     return best
 
 
-def predictions(
-    module: "CohortModule", problems: Sequence[Problem], team: str, samples: int | None
-) -> Iterator[dict[str, Any]]:
-    members = module.teams[team]
-    held = HeldOutSet(problems, module.task, samples or module.method.default_samples(members))
-    for first in range(0, len(problems), _AT_ONCE):
-        part = problems[first : first + _AT_ONCE]
-        label = f"questions {first + 1} to {first + len(part)} of {len(problems)}"
-        for episode in module.rollout.answer(module, part, held, {team: members}, label):
-            yield _row(episode, team, module.task)
+def team_episodes(collector: Collector, held: HeldOutSet, team: str) -> Iterator[Episode]:
+    """One team's episodes for a whole set, sampled a batch at a time."""
+    for first in range(0, len(held.problems), _BATCH_SIZE):
+        part = held.problems[first : first + _BATCH_SIZE]
+        label = f"{team}, questions {first + 1} to {first + len(part)} of {len(held.problems)}"
+        yield from collector.evaluate(part, held, {team: collector.teams[team]}, label)
 
 
-def _row(episode: Episode, team: str, task: Task) -> dict[str, Any]:
+def prediction_row(episode: Episode, team: str, task: Task) -> dict[str, Any]:
     """The commonest answer, with a reply that gives it. A tie is broken, and `votes` shows it."""
     problem, turns = episode.problem, episode.finals[team]
     votes = task.pool([turn.answer for turn in turns]).most_common()

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from lightning import Callback
 
-from lightning_cohort.errors import require
-from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams
+from lightning_cohort.core.describe import RemembersArguments
+from lightning_cohort.core.errors import require
+from lightning_cohort.records import Episode, Generate, Problem, Request, Teams
 from lightning_cohort.tasks import Task
 
 
-class Method(Callback, ABC):
+class Method(RemembersArguments, Callback, ABC):
     """Decides who is asked what (`rollout`) and what each turn earned (`score`).
 
     A method touches no model. State that must survive a resume goes in Lightning's `state_dict`
@@ -94,13 +95,3 @@ class Method(Callback, ABC):
                 for team, members in teams.items()
             }
         return episodes
-
-    def on_train_batch_start(
-        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
-    ) -> None:
-        returned = self.score(batch.episodes)
-        require(returned is None, "A method's score must set each turn.reward, and return nothing.")
-        labeled = {problem.id: problem for problem in batch.problems}
-        for episode in batch.episodes:
-            episode.problem = labeled.get(episode.problem.id, episode.problem)
-        batch.metrics |= {f"train/{k}": v for k, v in self.metrics(batch.episodes).items()}

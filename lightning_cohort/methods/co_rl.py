@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 from lightning_cohort.methods.voting import VoteMethod
 from lightning_cohort.tasks import Task
 

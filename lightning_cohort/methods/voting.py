@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.records import Episode, Teams, Turn
 from lightning_cohort.tasks import GradingError

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 from lightning_cohort.records import Episode, Span, Turn
 
 _EPSILON = 1e-4

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 
 _MAX_LOG_RATIO = 20.0
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 
 
 @dataclass(kw_only=True)
@@ -47,23 +47,25 @@ class OptimizerSettings:
         require(self.updates_per_step >= 1, "updates_per_step must be at least 1.")
 
 
+def lr_factor(settings: OptimizerSettings, step: int, total: int) -> float:
+    """The share of the peak learning rate in the step that follows `step` completed ones."""
+    warmup = math.ceil(round(settings.warmup_ratio * total, 6))
+    if step < warmup:
+        return (step + 1) / (warmup + 1)
+    if settings.schedule == "constant":
+        return 1.0
+    done = (step - warmup) / max(total - warmup, 1)
+    left = 1 - done if settings.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+    return settings.final_lr_ratio + (1 - settings.final_lr_ratio) * left
+
+
 def hyperparameters(
     settings: OptimizerSettings, lr: float | None, step: int, total: int
 ) -> dict[str, Any]:
-    """A parameter group's settings for the step after `step` completed ones.
-
-    They come from the recipe at every step, so a checkpoint never overrides a new value.
-    """
-    warmup = math.ceil(round(settings.warmup_ratio * total, 6))
-    factor = 1.0
-    if step < warmup:
-        factor = (step + 1) / (warmup + 1)
-    elif settings.schedule != "constant":
-        done = (step - warmup) / max(total - warmup, 1)
-        left = 1 - done if settings.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
-        factor = settings.final_lr_ratio + (1 - settings.final_lr_ratio) * left
+    """The settings of a parameter group, whose policy may have its own peak `lr`."""
     return {
-        "lr": (lr or settings.lr) * factor,
+        "lr": (lr or settings.lr) * lr_factor(settings, step, total),
+        "initial_lr": lr or settings.lr,
         "betas": tuple(settings.betas),
         "weight_decay": settings.weight_decay,
     }

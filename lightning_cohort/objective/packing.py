@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lightning_cohort.records import Turn
+from lightning_cohort.records import Sampled
 
 
 class Sample(NamedTuple):
@@ -14,7 +14,7 @@ class Sample(NamedTuple):
     reply: tuple[int, ...]
 
     @classmethod
-    def of(cls, turn: Turn) -> "Sample":
+    def of(cls, turn: Sampled) -> "Sample":
         return cls(turn.prompt_ids, turn.token_ids)
 
 

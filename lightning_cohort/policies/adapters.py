@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from lightning_cohort.errors import CohortError, first_line, require, suggest
+from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.policies.architecture import Architecture, is_plain_linear
 from lightning_cohort.policies.settings import LoraSettings
 from lightning_cohort.policies.source import locate

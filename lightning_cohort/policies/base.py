@@ -10,14 +10,14 @@ from peft import get_peft_model
 from safetensors import SafetensorError
 from torch.utils.checkpoint import checkpoint
 
-from lightning_cohort.errors import CohortError, first_line
+from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.policies import sharding
 from lightning_cohort.policies.adapters import layers_of
 from lightning_cohort.policies.architecture import decoder_layers
-from lightning_cohort.policies.layers import LeanLora, use_onednn
+from lightning_cohort.policies.fast.layers import LeanLora, use_onednn
+from lightning_cohort.policies.fast.scorer import Scorer
+from lightning_cohort.policies.fast.shared_cache import SharedRows
 from lightning_cohort.policies.quantization import loading_options, prepare_layers
-from lightning_cohort.policies.scorer import Scorer
-from lightning_cohort.policies.shared_cache import SharedRows
 from lightning_cohort.policies.source import ModelSource
 
 
@@ -59,9 +59,9 @@ class Base(torch.nn.Module):
             return 0.5
         return 0.01 if self.scorer.is_exact else 0.25
 
-    def shard(self, mesh: Any) -> None:
+    def shard(self, device: torch.device) -> None:
         """Spread the layers over the ranks, once every adapter has been added."""
-        sharding.shard(self._layers, mesh)
+        sharding.shard(self._layers, device.type)
         self.sharded = True
 
     def lockstep(self) -> AbstractContextManager[None]:

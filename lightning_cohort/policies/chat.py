@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
-from lightning_cohort.errors import CohortError, suggest
-from lightning_cohort.images import ImagePrompt
+from lightning_cohort.core.errors import CohortError, suggest
+from lightning_cohort.core.images import ImagePrompt
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.policies.template import PLACEHOLDER, ChatTemplate

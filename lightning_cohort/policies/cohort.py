@@ -1,48 +1,59 @@
 """All the policies of a run, and the bases that they share."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_cohort.console import say
-from lightning_cohort.errors import CohortError, on_out_of_memory, require
+from lightning_cohort.core.console import say
+from lightning_cohort.core.errors import error_context, on_out_of_memory, require
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.core.settings import build
 from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource, locate
 
 
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """Say which policy an error is about."""
-    try:
-        yield
-    except CohortError as error:
-        raise CohortError(f"model.policies.{name}: {error}") from None
-
-
 class Cohort(torch.nn.Module):
     """Making one reads configs and tokenizers. Only `load` touches weights."""
 
+    hardware: Hardware
+
     def __init__(
-        self, settings: Mapping[str, PolicySettings], noise: Callable[[str], float] = lambda _: 0
+        self,
+        settings: Mapping[str, Any],
+        noise: Callable[[str], float] = lambda _: 0,
+        *,
+        gradient_checkpointing: bool = False,
+        share_prompts: bool = True,
     ) -> None:
-        """`noise` is for the new adapter of a policy that would be an earlier one's twin."""
+        """
+        Args:
+            settings: Each policy's model, or its settings as a mapping or a `PolicySettings`.
+            noise: The standard deviation of a new `lora_B` on a base that an earlier policy has.
+        """
         super().__init__()
         require(settings, "model.policies is empty. Add one, such as `qwen: {model: Qwen/...}`.")
         require(
             len({str(name).lower() for name in settings}) == len(settings),
             "Policy names become folder names, so they must differ by more than letter case.",
         )
+        self.options = {
+            "gradient_checkpointing": gradient_checkpointing,
+            "share_prompts": share_prompts,
+        }
+        self.version = 0
+        """Raise it after changing the adapters' weights, and the Sampler will send them anew."""
         self.policies: dict[str, Policy] = {}
         self.bases: Any = torch.nn.ModuleList()
         sources: dict[tuple[str, str | None], ModelSource] = {}
-        for name, policy in settings.items():
-            with blaming(name):
+        for name, given in settings.items():
+            given = {"model": given} if isinstance(given, str) else given
+            policy = build(PolicySettings, given, f"model.policies.{name}")
+            with error_context(f"model.policies.{name}"):
                 require(
                     isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name),
                     "a policy's name may hold only letters, digits, _ and -.",
@@ -51,9 +62,8 @@ class Cohort(torch.nn.Module):
                 if key not in sources:
                     sources[key] = ModelSource(policy.model, policy.revision)
                 made = Policy(name, policy, sources[key])
-                if not policy.adapter and made.base_key in [
-                    p.base_key for p in self.policies.values()
-                ]:
+                earlier = [p.base_key for p in self.policies.values()]
+                if not policy.adapter and made.base_key in earlier:
                     made.noise = noise(name)
                 self.policies[name] = made
 
@@ -62,23 +72,27 @@ class Cohort(torch.nn.Module):
         """By name, so that the optimizer's state does not depend on the recipe's order."""
         return [p for _, p in sorted(self.policies.items()) if not p.settings.frozen]
 
-    def load(
-        self, device: torch.device, dtype: torch.dtype, seed: int, mesh: Any = None, **options: bool
-    ) -> None:
-        """With a `mesh`, the bases are sharded before they reach the device."""
-        if self.bases:
-            return
-        home = device if mesh is None else torch.device("cpu")
-        options["to_be_sharded"] = mesh is not None
+    def load(self, hardware: Hardware, seed: int = 0) -> None:
+        """Load the weights, or move them back to the device: Lightning leaves them on the CPU."""
+        if not self.bases:
+            self._load_bases(hardware, seed)
+        self.hardware = hardware
+        self.to(hardware.device)
+
+    def _load_bases(self, hardware: Hardware, seed: int) -> None:
+        device, dtype, is_sharded = hardware
+        first_device = torch.device("cpu") if is_sharded else device
+        options = self.options | {"to_be_sharded": is_sharded}
         bases: dict[object, Base] = {}
         advice = "Set `quantization: nf4` on the policies, or choose smaller models."
         for name, policy in self.policies.items():
-            with blaming(name), on_out_of_memory(f"loading {policy.settings.model}", advice):
+            loading = on_out_of_memory(f"loading {policy.settings.model}", advice)
+            with error_context(f"model.policies.{name}"), loading:
                 if policy.base_key not in bases:
                     say(f"Loading {policy.settings.model}")
-                    base = Base(policy.source, home, dtype, policy.quantization, **options)
+                    base = Base(policy.source, first_device, dtype, policy.quantization, **options)
                     bases[policy.base_key] = base
-                    if options.get("share_prompts", True) and not base.shares_cache:
+                    if options["share_prompts"] and not base.shares_cache:
                         say("  Its layers cannot share a group's prompt, so its steps are slower.")
                     if policy.quantization and policy.source.architecture.has_fused_experts:
                         say(f"  {policy.quantization} leaves its experts unquantized.")
@@ -86,10 +100,8 @@ class Cohort(torch.nn.Module):
                         say("  Its logits cannot be computed in chunks, so it needs more memory.")
                 policy.attach(bases[policy.base_key], seed)
         self.bases.extend(bases.values())
-        if mesh is not None:
-            for base in bases.values():
-                base.shard(mesh)
-                base.to(device)
+        for base in bases.values() if is_sharded else ():
+            base.shard(device)
 
     def stored_tensors(self) -> dict[str, Tensor]:
         return {k: v for p in self.policies.values() for k, v in p.stored_tensors().items()}
@@ -105,6 +117,7 @@ class Cohort(torch.nn.Module):
             )
         for key, tensor in tensors.items():
             tensor.copy_(stored[key])
+        self.version += 1
 
     def _current_key(self, key: str) -> str:
         """Format 1 has the names of a multimodal model's text-only class, where it has one."""

@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lightning_cohort.errors import require
-from lightning_cohort.hashing import derive_seed, fingerprint
-from lightning_cohort.images import ImagePrompt, as_png
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hashing import derive_seed, fingerprint
+from lightning_cohort.core.images import ImagePrompt, as_png
 from lightning_cohort.objective.packing import Sample, micro_batches
 from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base import Base
@@ -100,7 +100,7 @@ class Policy:
         prompt = self.chat.encode_prompt(self.chat.render(problem.question, problem, ""))
         assert isinstance(prompt, ImagePrompt)
         require(
-            self.base.shares_cache and self.base.scorer.sees_as_the_model_does(prompt),
+            self.base.shares_cache and self.base.scorer.image_logprobs_agree(prompt),
             self.image_refusal,
         )
 
@@ -112,7 +112,7 @@ class Policy:
             "whose layers all attend and whose images enter as embeddings."
         )
 
-    def own_wording(self, problem: Problem) -> Problem:
+    def apply_question_column(self, problem: Problem) -> Problem:
         if (column := self.settings.question_column) is None:
             return problem
         question = problem.fields.get(column, problem.fields.get(plain_name(column)))

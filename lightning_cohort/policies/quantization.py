@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import BitsAndBytesConfig, FineGrainedFP8Config, Mxfp4Config
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 
 # On import it may warn of a missing kernel, for the inference path that `prepare_layers` turns off.
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

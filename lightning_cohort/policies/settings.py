@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lightning_cohort.errors import require
-from lightning_cohort.settings import build
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.settings import build
 
 
 @dataclass(kw_only=True)

@@ -20,9 +20,9 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
-from lightning_cohort.errors import CohortError, first_line, require
-from lightning_cohort.hashing import fingerprint
-from lightning_cohort.images import open_image
+from lightning_cohort.core.errors import CohortError, first_line, require
+from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.images import open_image
 from lightning_cohort.policies.architecture import Architecture
 
 

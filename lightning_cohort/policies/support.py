@@ -1,46 +1,55 @@
 """Refuse a model or an adapter that cannot be trained correctly, before any weights load."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from peft import get_peft_model
 
-from lightning_cohort.errors import CohortError, first_line, require
+from lightning_cohort.core.errors import CohortError, error_context, first_line, require
+from lightning_cohort.core.quiet import quiet
 from lightning_cohort.policies import adapters
 from lightning_cohort.policies.architecture import decoder_layers
-from lightning_cohort.policies.cohort import blaming
+from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.policy import Policy, by_base
-from lightning_cohort.quiet import quiet
 
 
-def check_policies(
-    policies: Mapping[str, Policy],
-    *,
-    is_sharded: bool,
-    gradient_checkpointing: bool,
-    share_prompts: bool,
-) -> None:
+def check_policies(cohort: Cohort, is_sharded: bool) -> None:
+    policies, options = cohort.policies, cohort.options
+    quantized = [name for name, policy in policies.items() if policy.quantization]
+    require(
+        not (quantized and is_sharded),
+        f"trainer.strategy fsdp cannot shard the quantized base of {', '.join(quantized)}. Use "
+        "ddp, or an unquantized model with no `quantization`.",
+    )
+    if quantized:
+        require_bitsandbytes("A quantized base")
     for name, policy in policies.items():
         model, architecture = policy.settings.model, policy.source.architecture
         has_layers = decoder_layers(architecture.model)
-        with blaming(name):
+        with error_context(f"model.policies.{name}"):
             require(
-                has_layers or not gradient_checkpointing,
+                has_layers or not options["gradient_checkpointing"],
                 f"'{model}' cannot use gradient_checkpointing. Set it to false.",
             )
             require(
                 has_layers or not is_sharded,
                 f"'{model}' cannot be sharded. Use trainer.strategy ddp.",
             )
-            require(
-                not policy.is_shown_images or (share_prompts and architecture.can_share_prompts),
-                policy.image_refusal,
-            )
+            can_share = options["share_prompts"] and architecture.can_share_prompts
+            require(can_share or not policy.is_shown_images, policy.image_refusal)
     for group in by_base(policies):
         if any(policy.start for policy in group):
             _try_adapters(group)
+
+
+def require_bitsandbytes(user: str) -> None:
+    require(
+        find_spec("bitsandbytes"),
+        f"{user} needs bitsandbytes, of the `qlora` extra. Run: pip install 'bitsandbytes>=0.50'",
+    )
 
 
 def _try_adapters(policies: Sequence[Policy]) -> None:
@@ -49,7 +58,7 @@ def _try_adapters(policies: Sequence[Policy]) -> None:
     for number, policy in enumerate(policies):
         name, config = f"trial{number}adapter", copy.deepcopy(policy.lora_config)
         config.base_model_name_or_path = None  # PEFT warns of another spelling of it.
-        with blaming(policy.name), quiet(), torch.device("meta"):
+        with error_context(f"model.policies.{policy.name}"), quiet(), torch.device("meta"):
             try:
                 if peft is None:
                     peft = get_peft_model(policy.source.architecture.build(), config, name)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from lightning_cohort.console import say
-from lightning_cohort.errors import CohortError, first_line, require
+from lightning_cohort.core.console import say
+from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 

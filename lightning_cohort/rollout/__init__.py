@@ -1,1 +1,1 @@
-"""Sampling: the rollout callback and the engines."""
+"""The Sampler, which answers requests, and the Collector, which makes a step's data."""

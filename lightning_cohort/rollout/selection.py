@@ -5,24 +5,25 @@ from importlib.util import find_spec
 
 import torch
 
-from lightning_cohort import ranks
-from lightning_cohort.console import say
-from lightning_cohort.errors import CohortError, require, suggest
-from lightning_cohort.hardware import Hardware
+from lightning_cohort.core import ranks
+from lightning_cohort.core.console import say
+from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.policies.policy import Policy, by_base
-from lightning_cohort.rollout.engine import Engine
-from lightning_cohort.rollout.transformers_engine import TransformersEngine
-from lightning_cohort.rollout.trial import try_engine
-from lightning_cohort.rollout.vllm_engine import VllmEngine
-from lightning_cohort.rollout.vllm_process import is_served_quantized, serving_dtype
-from lightning_cohort.rollout.vllm_settings import VllmSettings
+from lightning_cohort.rollout.engines.base import Engine
+from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.trial import try_engine
+from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
+from lightning_cohort.rollout.engines.vllm.process import is_served_quantized, serving_dtype
+from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+from lightning_cohort.rollout.settings import RolloutSettings
+
+Policies = Mapping[str, Policy]
 
 
-def check_engine(
-    choice: str, policies: Mapping[str, Policy], settings: VllmSettings, hardware: Hardware
-) -> None:
+def check_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> None:
     """Refuse, with no weights loaded, an engine that was asked for and cannot work."""
-    key = "model.rollout.vllm.servers"
+    choice, settings, key = rollout.engine, rollout.vllm_settings, "model.rollout.vllm.servers"
     for name in settings.servers:
         require(name in policies, f"{key} names '{name}', no policy. {suggest(name, policies)}")
     if settings.servers:
@@ -40,10 +41,9 @@ def check_engine(
         raise CohortError(f"model.rollout.engine cannot be vllm: {obstacle}.")
 
 
-def why_not_vllm(
-    choice: str, policies: Mapping[str, Policy], settings: VllmSettings, hardware: Hardware
-) -> str | None:
+def why_not_vllm(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> str | None:
     """Why transformers will sample, as far as that is known before vLLM has tried to start."""
+    choice, settings = rollout.engine, rollout.vllm_settings
     if choice != "auto" or settings.servers:
         return "the recipe says so" if choice == "transformers" else None
     if not hardware.on_gpu:
@@ -53,23 +53,15 @@ def why_not_vllm(
     return _obstacle(policies, settings, hardware)
 
 
-def start_engine(
-    choice: str,
-    policies: Mapping[str, Policy],
-    settings: VllmSettings,
-    device: torch.device,
-    kv_cache_gb: float,
-) -> Engine:
-    base = next(iter(policies.values())).base
-    hardware = Hardware(device.type == "cuda", base.dtype, base.sharded)
-    reason = why_not_vllm(choice, policies, settings, hardware)
-    optional = choice == "auto" and not settings.servers
+def start_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> Engine:
+    reason, settings = why_not_vllm(rollout, policies, hardware), rollout.vllm_settings
+    optional = rollout.engine == "auto" and not settings.servers
     if reason is None:
         where = "on the recipe's servers" if settings.servers else "on the training device"
         say(f"Sampling with vLLM, {where}" + (": it is installed." if optional else "."))
         engine = VllmEngine(policies, settings)
         try:
-            ranks.on_each(lambda: engine.start(device, kv_cache_gb))
+            ranks.on_each(lambda: engine.start(hardware.device, rollout.kv_cache_gb))
             try_engine(
                 engine,
                 policies,
@@ -84,12 +76,10 @@ def start_engine(
         else:
             return engine
     say(f"Sampling with transformers: {reason.removesuffix('.')}.")
-    return TransformersEngine(policies, kv_cache_gb)
+    return TransformersEngine(policies, rollout.kv_cache_gb)
 
 
-def _obstacle(
-    policies: Mapping[str, Policy], settings: VllmSettings, hardware: Hardware
-) -> str | None:
+def _obstacle(policies: Policies, settings: VllmSettings, hardware: Hardware) -> str | None:
     if not settings.servers:
         install = (
             "The `vllm` extra replaces torch with the version that vLLM needs. To add it, run: "

@@ -1,1 +1,1 @@
-"""The run folder, and what is kept in it."""
+"""The run folder, the checkpoint format, start-up checks, logs and the report."""

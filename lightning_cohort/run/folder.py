@@ -1,16 +1,18 @@
 """The run folder: who may write in it, and where things go."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lightning_cohort.errors import CohortError, require
-from lightning_cohort.files import remove, replacing
-from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.files import remove, replacing
+from lightning_cohort.run.metrics_file import read_metrics
 
 
 def fresh_folder(parent: Path) -> Path:
@@ -36,6 +38,7 @@ class RunFolder:
         self.adapters = root / "adapters"
         self.best = root / "best"
         self.snapshots = root / "snapshots"
+        self.data = root / "data"
         self.metrics = root / "metrics.csv"
         self.tensorboard = root / "tensorboard"
         self.transcripts = root / "transcripts"
@@ -88,10 +91,9 @@ class RunFolder:
         )
         return None if asked_last else path or None
 
-    def begin(self, step: int, recipe: str | None) -> None:
+    def begin(self, step: int, recipe: str) -> None:
         """Remove what was written after `step`, since those steps are about to be repeated."""
-        if recipe is not None:
-            self._save_recipe(recipe, step)
+        self._save_recipe(recipe, step)
         for path in [*self.transcripts.glob("*-*.jsonl"), *self.snapshots.glob("step-*")]:
             number = path.stem.rpartition("-")[2]
             if number.isdigit() and int(number) > step:
@@ -101,6 +103,10 @@ class RunFolder:
         """The metrics of the last validation up to `step`, if this folder has one."""
         rows = [row for n, row in sorted(read_metrics(self.metrics).items()) if n <= step]
         return next((row for row in reversed(rows) if any(k.startswith("val/") for k in row)), {})
+
+    def best_score(self, policy: str) -> dict[str, Any] | None:
+        path = self.best / policy / "score.json"
+        return json.loads(path.read_text()) if path.exists() else None
 
     def _save_recipe(self, text: str, step: int) -> None:
         """Write config.yaml. An earlier, different one is kept, named for the step it ran to."""
@@ -132,3 +138,11 @@ def claim_folder(
     folder = RunFolder(root or fresh_folder(Path("runs")))
     stack.enter_context(folder.locked())
     return folder, folder.starting_point(ckpt_path)
+
+
+def find_checkpoint(root: str | Path | None, ckpt_path: str | None) -> Path | None:
+    """The checkpoint that `validate` or `predict` was asked for."""
+    if ckpt_path == "last":
+        require(root, "--ckpt_path last needs the run's --trainer.default_root_dir.")
+        return RunFolder(Path(root or "").expanduser()).checkpoint
+    return Path(ckpt_path).expanduser() if ckpt_path else None

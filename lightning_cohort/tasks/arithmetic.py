@@ -4,8 +4,8 @@ import operator
 import random
 from typing import Literal
 
-from lightning_cohort.errors import require
-from lightning_cohort.hashing import derive_seed, split_of
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hashing import derive_seed, split_of
 from lightning_cohort.records import Problem
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}

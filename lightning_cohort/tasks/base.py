@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from lightning_cohort.records import VERL_LABEL, Episode, Problem, Turn
+from lightning_cohort.core.describe import RemembersArguments
+from lightning_cohort.records import VERL_LABEL, Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.tasks.replies import answer_text, thinking_is_tidy
 from lightning_cohort.tasks.withholding import withhold
+
+Answers = Sequence[Sequence[str | None]]
+"""One policy's group of answers to each of several problems."""
 
 
 class GradingError(Exception):
@@ -26,8 +31,52 @@ class Vote:
     share: float
 
 
-class Task(ABC):
+@dataclass(frozen=True)
+class Evaluation:
+    """What `Task.play` is to do with a batch of held-out problems.
+
+    Attributes:
+        samples: Replies from each team, or repeats of a team's game.
+        whole_set: All the problems of which the batch is a part.
+        answer: `Method.answer`, which says how a team's members share single questions.
+    """
+
+    teams: Teams
+    samples: int
+    whole_set: Sequence[Problem]
+    answer: Callable[[Sequence[Problem], Generate, Teams, int], list[Episode]]
+
+
+class Task(RemembersArguments, ABC):
     """Subclass this and write `extract`. The other hooks have defaults that compare text."""
+
+    is_multi_agent: ClassVar[bool] = False
+    """Whether a problem is a game for several agents, with scores of its own and no one answer."""
+
+    is_transfer: ClassVar[bool] = False
+    """Whether its accuracy is a part of CoSIR's summed transfer score."""
+
+    def play(
+        self, problems: Sequence[Problem], generate: Generate, evaluation: Evaluation
+    ) -> list[Episode]:
+        """Held-out episodes. The method sees no label, whatever it may see in training."""
+        hidden = [self.hide(problem) for problem in problems]
+        episodes = evaluation.answer(hidden, generate, evaluation.teams, evaluation.samples)
+        for episode, problem in zip(episodes, problems, strict=True):
+            episode.problem = problem
+        return episodes
+
+    def first_request(self, policy: str, problem: Problem) -> Request:
+        """The request that opens a problem, for the start-up checks and `plan` to measure."""
+        return Request(policy, problem, prompt=self.prompt(problem))
+
+    def data_warning(self, problem: Problem) -> str | None:
+        """A sign in a data set's first problem that the set was made for another task."""
+        return None
+
+    def is_proportion(self, score: str) -> bool:
+        """Whether a held-out score lies between 0 and 1, which decides the kind of its interval."""
+        return True
 
     def prompt(self, problem: Problem) -> str:
         """The user message that poses the problem."""
@@ -70,7 +119,7 @@ class Task(ABC):
         except GradingError:
             turn.grader_failed = True
 
-    def prepare(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
+    def prepare(self, episodes: Sequence[Episode]) -> None:
         """Do a whole batch's slow grading ahead, and keep the results on each `turn.answer`."""
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Literal
 
-from lightning_cohort.errors import CohortError, require
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
 from lightning_cohort.tasks.replies import answer_text, enclosed, stated

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import GradingError, Task, surely_agree
 from lightning_cohort.tasks.math_text import (
@@ -40,6 +40,11 @@ class MathTask(Task):
 
     def prompt(self, problem: Problem) -> str:
         return f"{problem.question}\n\n{self.instruction}".strip()
+
+    def data_warning(self, problem: Problem) -> str | None:
+        if problem.fields.get("choices") or problem.fields.get("options"):
+            return "has options, which MathTask does not show. For those, use ChoiceTask."
+        return None
 
     def extract(self, text: str, problem: Problem) -> str | None:
         marked = marked_answer(text)

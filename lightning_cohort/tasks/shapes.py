@@ -5,9 +5,9 @@ from typing import Literal
 
 from PIL import Image, ImageDraw
 
-from lightning_cohort.errors import require
-from lightning_cohort.hashing import derive_seed
-from lightning_cohort.images import as_png
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hashing import derive_seed
+from lightning_cohort.core.images import as_png
 from lightning_cohort.records import Problem
 
 _COLOURS, _SHAPES = ("red", "blue", "green"), ("circle", "square")

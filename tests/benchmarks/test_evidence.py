@@ -15,7 +15,7 @@ from benchmarks.methods.__main__ import _shrunk, main
 from benchmarks.methods.experiments import EXPERIMENTS
 from benchmarks.methods.remedies import SurerPeer, SurerPeerOrSelf
 from lightning_cohort import CohortError, Episode, Problem, Turn
-from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 

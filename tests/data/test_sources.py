@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_cohort import CohortDataModule, CohortError
+from lightning_cohort.core.hashing import fingerprint, fingerprint_of_each
 from lightning_cohort.data import read_problems, spool, text_files
 from lightning_cohort.data.loader import batches
-from lightning_cohort.hashing import fingerprint, fingerprint_of_each
 from lightning_cohort.tasks import ChoiceTask
 
 ROWS = [

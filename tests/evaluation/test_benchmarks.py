@@ -7,9 +7,10 @@ from scipy import stats
 
 from lightning_cohort import Episode, Problem
 from lightning_cohort.cli import main
-from lightning_cohort.evaluation.held_out import HeldOutScores, HeldOutSet, all_metrics
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
 from lightning_cohort.evaluation.intervals import mean_interval
-from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import BenchFormTask, RatingTableTask, ShardsTask
 from tests import tiny
 

@@ -5,9 +5,10 @@ import pytest
 
 from lightning_cohort import Episode, Problem, Turn
 from lightning_cohort.cli import main
+from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.health import HealthWarnings, declines
-from lightning_cohort.evaluation.held_out import HeldOutScores, HeldOutSet
-from lightning_cohort.evaluation.intervals import Proportion
+from lightning_cohort.evaluation.held_out import HeldOutScores
+from lightning_cohort.evaluation.intervals import proportion_interval
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
@@ -22,10 +23,7 @@ def episode(label, *answers):
 
 
 def estimate(hits, samples):
-    metric = Proportion()
-    for count in hits:
-        metric.update(count, samples)
-    return metric.compute()
+    return proportion_interval([count / samples for count in hits], samples * len(hits))
 
 
 def test_held_out_scores():

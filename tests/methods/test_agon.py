@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from lightning_cohort import CohortError, CohortModule, Problem
+from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.methods import Agon
 from lightning_cohort.objective.advantages import token_advantages
-from lightning_cohort.rollout.engine import Completion
-from lightning_cohort.rollout.transformers_engine import TransformersEngine
+from lightning_cohort.rollout.engines.base import Completion
+from lightning_cohort.rollout.engines.transformers import TransformersEngine
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 
@@ -240,7 +241,7 @@ def test_rotation_noise_and_the_reference_survive_a_resume(pair, tmp_path):
 def test_only_a_twin_starts_from_noise(pair, tiny_model):
     def spreads(policies):
         module = CohortModule(policies, Agon(rival_noise=0.01))
-        module.cohort.load(torch.device("cpu"), torch.float32, 0)
+        module.cohort.load(Hardware.choose("cpu"))
         return [
             torch.cat([w.flatten() for k, w in p.parameters.items() if "lora_B" in k]).std().item()
             for p in module.cohort.policies.values()

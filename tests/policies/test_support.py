@@ -10,7 +10,6 @@ import transformers
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.policies import base
 from lightning_cohort.policies.cohort import Cohort
-from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.policies.support import check_policies
 from tests import families, tiny
@@ -100,7 +99,7 @@ def test_the_cache_of_layers_whose_heads_differ_in_size(tmp_path):
 @pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])
 def test_images_for_a_model_that_cannot_share_prompts(tmp_path, family):
     model = families.save(tmp_path, *families.FAMILIES[family])
-    policies = Cohort({"a": PolicySettings(model=model)}).policies
-    policies["a"].is_shown_images = True
+    cohort = Cohort({"a": model})
+    cohort.policies["a"].is_shown_images = True
     with pytest.raises(CohortError, match="cannot be trained on images"):
-        check_policies(policies, is_sharded=False, gradient_checkpointing=False, share_prompts=True)
+        check_policies(cohort, is_sharded=False)

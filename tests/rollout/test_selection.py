@@ -11,11 +11,15 @@ import pytest
 import torch
 
 from lightning_cohort import CohortError
-from lightning_cohort.hardware import Hardware
-from lightning_cohort.rollout import selection, vllm_process, vllm_supervisor
-from lightning_cohort.rollout.transformers_engine import TransformersEngine
-from lightning_cohort.rollout.vllm_settings import VllmSettings
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.rollout import selection
+from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.vllm import process as vllm_process
+from lightning_cohort.rollout.engines.vllm import supervisor as vllm_supervisor
+from lightning_cohort.rollout.settings import RolloutSettings
 from tests import tiny
+
+GPU = torch.device("cuda")
 
 
 def test_auto_says_which_engine_and_why(pair, tmp_path, capsys):
@@ -25,11 +29,9 @@ def test_auto_says_which_engine_and_why(pair, tmp_path, capsys):
 
 def test_auto_falls_back_where_vllm_does_not_start(pair, monkeypatch, capsys):
     monkeypatch.setattr(selection, "find_spec", lambda _: True)
-    settings, policies = (
-        VllmSettings(args=["--no-such-flag"]),
-        tiny.load_cohort(pair, torch.bfloat16).policies,
-    )
-    engine = selection.start_engine("auto", policies, settings, torch.device("cuda"), 0.1)
+    settings = RolloutSettings(kv_cache_gb=0.1, vllm={"args": ["--no-such-flag"]})
+    policies = tiny.load_cohort(pair, torch.bfloat16).policies
+    engine = selection.start_engine(settings, policies, Hardware(GPU, torch.bfloat16))
     assert isinstance(engine, TransformersEngine)
     assert "vLLM did not start. Its process has ended" in capsys.readouterr().err
 
@@ -52,11 +54,15 @@ def test_the_cause_of_a_failed_start_is_the_exception_and_no_warning():
 
 def test_fp32_on_a_gpu_cannot_use_vllm(pair, monkeypatch):
     monkeypatch.setattr(selection, "find_spec", lambda _: True)
-    rest = tiny.load_cohort(pair).policies, VllmSettings()
-    assert "32-true" in selection.why_not_vllm("auto", *rest, Hardware(True, torch.float32))
-    assert selection.why_not_vllm("auto", *rest, Hardware(True, torch.float16)) is None
+    policies = tiny.load_cohort(pair).policies
+    assert "32-true" in selection.why_not_vllm(
+        RolloutSettings(), policies, Hardware(GPU, torch.float32)
+    )
+    assert selection.why_not_vllm(RolloutSettings(), policies, Hardware(GPU, torch.float16)) is None
     with pytest.raises(CohortError, match=r"cannot be vllm: .* bf16-mixed"):
-        selection.check_engine("vllm", *rest, Hardware(True, torch.float32))
+        selection.check_engine(
+            RolloutSettings(engine="vllm"), policies, Hardware(GPU, torch.float32)
+        )
 
 
 def test_a_missing_vllm_names_its_install_command(pair, tmp_path, monkeypatch):

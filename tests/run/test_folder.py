@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.methods import TTRL
-from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import Task
 from tests import tiny
 
@@ -21,7 +21,8 @@ def test_what_a_run_leaves(pair, tmp_path, capsys):
         tmp_path, pair, steps=3, data={"val": tiny.problems(3)}, trainer={"val_check_interval": 2}
     )
     assert {path.name for path in tmp_path.glob("[!.]*")} == {
-        *("adapters", "best", "checkpoints", "metrics.csv", "tensorboard", "transcripts")
+        *("adapters", "best", "checkpoints", "metrics.csv", "tensorboard", "transcripts"),
+        *("config.yaml", "data"),
     }
     rows = read_metrics(tmp_path / "metrics.csv")
     assert [n for n, row in rows.items() if "val/b/accuracy_high" in row] == [0, 2, 3]

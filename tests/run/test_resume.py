@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lightning_cohort import CohortError
-from lightning_cohort.reporting.metrics_file import read_metrics
+from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 

@@ -8,8 +8,10 @@ import pytest
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.data import read_problems
-from lightning_cohort.evaluation.held_out import HeldOutScores, HeldOutSet
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.held_out import HeldOutScores
 from lightning_cohort.tasks import BenchFormTask, HiddenBenchTask, ShardsTask, SplitQATask
+from lightning_cohort.tasks.base import Evaluation
 from tests import tiny
 
 
@@ -17,7 +19,7 @@ def play(task, problems, reply, repeats=1):
     generate = tiny.scripted_generate(task, lambda request, _: reply(request))
     problems = [replace(problem, answer=task.label(problem)) for problem in problems]
     scores = HeldOutScores(HeldOutSet(problems, task, repeats))
-    for episode in task.play_all(problems, generate, {"t": ["a", "b"]}, repeats, problems):
+    for episode in task.play(problems, generate, Evaluation({"t": "ab"}, repeats, problems, None)):
         scores.update(episode)
     return {key: round(e.mean, 5) for (_, key), e in scores.estimates().items()}, generate.requests
 

@@ -2,7 +2,7 @@
 
 import random
 
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.tasks.rating import prompts
 from lightning_cohort.tasks.rating.evidence import Evidence
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.methods.cosir.rewards import answer_spans, message_spans

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.errors import CohortError, require
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.tasks.base import GradingError
 from lightning_cohort.tasks.code import worker
 

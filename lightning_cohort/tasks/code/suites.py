@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lightning_cohort.errors import CohortError, require
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem
 
 _STDIO = ("public_tests", "private_tests", "generated_tests")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
 
-from lightning_cohort.errors import require
-from lightning_cohort.hashing import fingerprint
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.tasks.base import GradingError, Task
 from lightning_cohort.tasks.code import text as code_text

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import combinations
 from typing import Literal, NamedTuple
 
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.tasks.rating.game import Cell, Game
 from lightning_cohort.tasks.rating.speech import Message, Statement
 

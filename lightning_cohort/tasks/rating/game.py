@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import product
 from typing import Literal
 
-from lightning_cohort.errors import CohortError, require, suggest
-from lightning_cohort.hashing import derive_seed, split_of
+from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.hashing import derive_seed, split_of
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.rating.posterior import posterior_of_rows
 from lightning_cohort.tasks.rating.scenarios import SCENARIOS

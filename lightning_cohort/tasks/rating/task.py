@@ -31,7 +31,7 @@ class RatingTableTask(TeamTask):
         sentences = text[: max(text.rfind("."), text.rfind("\n")) + 1]
         return self.extract(sentences, problem) if sentences else None
 
-    def play(
+    def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         states = [State.opening(seating, self.parser) for seating in seatings]
@@ -53,7 +53,7 @@ class RatingTableTask(TeamTask):
             episodes.append(Episode(problem, turns + own, scores=game_scores(state, own)))
         return episodes
 
-    def is_share(self, score: str) -> bool:
+    def is_proportion(self, score: str) -> bool:
         return not score.startswith(COUNTS)
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:

@@ -5,12 +5,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, ClassVar
+from typing import Any
 
-from lightning_cohort.errors import require
-from lightning_cohort.hashing import derive_seed
-from lightning_cohort.records import Episode, Generate, Problem, Teams
-from lightning_cohort.tasks.base import Task
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hashing import derive_seed
+from lightning_cohort.records import Episode, Generate, Problem, Request
+from lightning_cohort.tasks.base import Evaluation, Task
 
 
 @dataclass(frozen=True)
@@ -27,33 +27,28 @@ class Seating:
 
 
 class TeamTask(Task):
-    is_transfer: ClassVar[bool] = True
-    """Whether its accuracy is a part of the summed transfer score."""
+    is_multi_agent = True
+    is_transfer = True
 
     @abstractmethod
-    def play(
+    def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         """An episode for each seating, with `scores` that include "accuracy" and "answered"."""
 
-    def play_all(
-        self,
-        problems: Sequence[Problem],
-        generate: Generate,
-        teams: Teams,
-        repeats: int,
-        whole_set: Sequence[Problem],
+    def play(
+        self, problems: Sequence[Problem], generate: Generate, evaluation: Evaluation
     ) -> list[Episode]:
-        playings = list(product(problems, teams, range(repeats)))
-        seatings = [Seating(problem, teams[team], repeat) for problem, team, repeat in playings]
-        episodes = self.play(seatings, generate, whole_set)
-        for episode, (_, team, _) in zip(episodes, playings, strict=True):
+        teams = evaluation.teams
+        games = list(product(problems, teams, range(evaluation.samples)))
+        seatings = [Seating(problem, teams[team], repeat) for problem, team, repeat in games]
+        episodes = self.play_games(seatings, generate, evaluation.whole_set)
+        for episode, (_, team, _) in zip(episodes, games, strict=True):
             episode.finals = {team: episode.turns}
         return episodes
 
-    def is_share(self, score: str) -> bool:
-        """Whether a score lies between 0 and 1, which decides the kind of its interval."""
-        return True
+    def first_request(self, policy: str, problem: Problem) -> Request:
+        return Request(policy, problem, prompt=self.prompt(problem), answer_prefix="")
 
     def _column(self, problem: Problem, name: str, kind: Any = list) -> Any:
         value = problem.fields.get(name)

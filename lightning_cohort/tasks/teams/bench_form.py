@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from string import ascii_uppercase
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.choice import ChoiceTask
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
@@ -56,7 +56,7 @@ class BenchFormTask(TeamTask):
         lettered = replace(problem, fields={"choices": self._options(problem)})
         return _LETTERS.extract_unfinished(text, lettered)
 
-    def play(
+    def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         episodes = [Episode(seating.problem) for seating in seatings]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lightning_cohort.errors import require
+from lightning_cohort.core.errors import require
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
@@ -52,7 +52,7 @@ class HiddenBenchTask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return self._named(text, problem, finished=False)
 
-    def play(
+    def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         meetings = [self._meeting(seating, everything=False) for seating in seatings]

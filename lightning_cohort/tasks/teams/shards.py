@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lightning_cohort.errors import require
-from lightning_cohort.hashing import derive_seed
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
@@ -79,7 +79,7 @@ class ShardsTask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return _numbers(enclosed(text) or _opening(next(stated(text, False), "")))
 
-    def play(
+    def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         meetings = [self._meeting(seating) for seating in seatings]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from lightning_cohort.errors import CohortError, require
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
@@ -51,7 +51,7 @@ class SplitQATask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return _normalize(_marked(text, finished=False)) or None
 
-    def play(
+    def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         meetings = [self._meeting(seating) for seating in seatings]

@@ -1,0 +1,29 @@
+"""The `export` command."""
+
+from typing import Literal
+
+
+def run(
+    run: str,
+    *,
+    output: str,
+    policy: str | None = None,
+    best: bool = False,
+    merge: bool = False,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    model: str | None = None,
+) -> None:
+    """Write one policy as an adapter or a merged model.
+
+    Args:
+        run: A run folder, or a checkpoint.
+        output: A new folder.
+        policy: Needed if the run has several.
+        best: Take its best adapter on data.val, and not its last.
+        merge: Write a whole model, and not a PEFT adapter.
+        dtype: Of a merged model.
+        model: Where the base model is now, if it has moved.
+    """
+    from lightning_cohort.run.export import export
+
+    export(run, output, policy, merge, best, dtype, model)

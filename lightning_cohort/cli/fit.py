@@ -1,0 +1,13 @@
+"""The `fit` command."""
+
+from lightning_cohort.cli.recipe import Recipe
+
+
+def run(recipe: Recipe, *, ckpt_path: str | None = None) -> None:
+    """Train a cohort.
+
+    Args:
+        ckpt_path: `last` resumes the run. A checkpoint's path branches it.
+    """
+    module = recipe.module()
+    recipe.trainer().fit(module, recipe.data, ckpt_path)

@@ -1,0 +1,186 @@
+"""Find recipes, and layer them into one.
+
+jsonargparse replaces a whole mapping where we merge it, as with `model.policies`, and OmegaConf
+takes LaTeX's "${" for an interpolation. Every other override is left to jsonargparse.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lightning_cohort.core.describe import NOT_STORED, map_text
+from lightning_cohort.core.errors import CohortError, first_line, require, suggest
+
+TOP_KEYS = ("extends", "seed_everything", "trainer", "model", "data", "ckpt_path")
+# Only these openings are OmegaConf's. Any other "${" is text, as in the LaTeX "${x}$".
+_LITERAL = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\}|oc\.)")
+# A mapping with one of these names a data set, so a layer that names another replaces it.
+_NAMING_KEYS = ("path", "generator", "stored")
+_RECIPE_FLAG = re.compile(r"-c|--config|--(?:trainer|model|data|seed_everything)(?:\.[\w.+-]+)?")
+_FREE_FORM = re.compile(
+    r"(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
+)
+_SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit"}
+_TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Hashable, Any]:
+        """YAML lets the last of two equal keys win, which would drop a policy in silence."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key '{key.value}' is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def bundled_recipes() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
+    """Replace all --config arguments, and overrides of free-form mappings, by one --config."""
+    given, others, rest = [], [], iter(args)
+    for arg in rest:
+        flag, equals, text = re.sub("^-c(?=[^=])", "-c=", arg).partition("=")
+        if _RECIPE_FLAG.fullmatch(flag) and (equals or (text := next(rest, ""))):
+            given.append(("config" if flag == "-c" else flag[2:], text))
+        else:
+            others.append(arg)
+    recipe = layer([text for key, text in given if key == "config"], base)
+    for key, text in given:
+        recipe = _override(recipe, key, text) if _FREE_FORM.fullmatch(key) else recipe
+    recipe = scope = _without_nulls(recipe)
+    typed = [(k, text) for k, text in given if k != "config" and not _FREE_FORM.fullmatch(k)]
+    for key, text in typed:
+        scope = _override(scope, key, text)
+    map_text(scope, _require_stored)
+    recipe, others = _interpolate([recipe, [f"--{k}={text}" for k, text in typed] + others], scope)
+    return ["--config", yaml.safe_dump(recipe, sort_keys=False), *others]
+
+
+def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
+    """Merge recipes onto `base` key by key, later ones winning."""
+    for name in names:
+        for recipe in _with_parents(_find(name, Path()), ()):
+            base = _merge(base, _expand_policies(recipe))
+    return _without_nulls(base)
+
+
+def _override(recipe: dict[str, Any], key: str, text: str) -> dict[str, Any]:
+    value: Any = text
+    if key.rpartition(".")[2] not in _TEXT_KEYS or text == "null":
+        with suppress(yaml.YAMLError):
+            value = yaml.safe_load(text)
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return _merge(recipe, _expand_policies(value))
+
+
+def _expand_policies(recipe: dict[str, Any]) -> dict[str, Any]:
+    """`name: some/model` is short for `name: {model: some/model}`."""
+    model = recipe.get("model")
+    if isinstance(model, dict) and isinstance(policies := model.get("policies"), dict):
+        model["policies"] = {
+            k: {"model": v} if isinstance(v, str) else v for k, v in policies.items()
+        }
+    return recipe
+
+
+def _without_nulls(recipe: dict[str, Any]) -> dict[str, Any]:
+    for section in recipe.values():
+        for value in section.values() if isinstance(section, dict) else ():
+            if isinstance(value, dict) and value.get("init_args", {}) is None:
+                del value["init_args"]
+    for section, key in (("model", "policies"), ("data", "benchmarks")):
+        parent = recipe.get(section)
+        if isinstance(parent, dict) and isinstance(named := parent.get(key), dict):
+            parent[key] = {name: value for name, value in named.items() if value is not None}
+    return recipe
+
+
+def _interpolate(values: list[Any], scope: dict[str, Any]) -> Any:
+    """Resolve `${model.x}`. jsonargparse's own mode resolves twice, which undoes any escaping."""
+
+    def escaped(text: str) -> str:
+        return _LITERAL.sub(lambda match: 2 * match[1] + "\\${", text)
+
+    try:
+        config = OmegaConf.create(map_text(scope | {"unresolved": values}, escaped))
+        return OmegaConf.to_container(config.unresolved, resolve=True)
+    except OmegaConfBaseException as error:
+        key = re.sub(r"^unresolved\[\d\]\.?", "", str(error.full_key))
+        raise CohortError(f"{key}: {first_line(error)}") from None
+
+
+def _require_stored(text: str) -> str:
+    require(
+        not text.startswith(NOT_STORED),
+        f"The recipe has '{text}' where its run was given a Python object. Set that key in the "
+        "recipe, or build the module in Python again.",
+    )
+    return text
+
+
+def _find(name: str, folder: Path) -> Path:
+    path, bundled = folder / Path(name).expanduser(), bundled_recipes()
+    require(
+        path.is_file() or name in bundled,
+        f"The recipe '{name}' is neither a file nor a bundled recipe. {suggest(name, bundled)}",
+    )
+    return path if path.is_file() else bundled[name]
+
+
+def _with_parents(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
+    require(path.resolve() not in children, f"{path} extends itself.")
+    recipe = _read(path)
+    if (parent := recipe.pop("extends", None)) is None:
+        return [recipe]
+    return [*_with_parents(_find(str(parent), path.parent), (*children, path.resolve())), recipe]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        recipe = yaml.load(path.read_bytes(), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Put LaTeX in single quotes." if "escape" in str(error.problem) else ""
+        raise CohortError(f"{path}{line} is not valid YAML: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, OSError):
+        raise CohortError(f"{path} cannot be read as UTF-8 text.") from None
+    require(isinstance(recipe, dict), f"{path} must hold keys such as trainer, model and data.")
+    for key in recipe:
+        require(key in TOP_KEYS, f"{path}: unknown key {key}. {suggest(str(key), TOP_KEYS)}")
+    return map_text(recipe, partial(_require_printable, path))
+
+
+def _require_printable(path: Path, text: str) -> str:
+    r"""In YAML's double quotes, "\boxed" and "\frac" begin with a backspace and a form feed."""
+    require(
+        not re.search("[\a\b\f\v]", text),
+        f"{path}: double quotes turned a backslash in {text!r} into a control character. Put "
+        "LaTeX in single quotes.",
+    )
+    return text
+
+
+def _merge(lower: Any, upper: Any) -> Any:
+    if isinstance(lower, str) and isinstance(upper, dict) and upper.keys() <= _SOURCE_OPTIONS:
+        lower = {"path": lower}
+    if not (isinstance(lower, dict) and isinstance(upper, dict)):
+        return upper
+    if any(key in upper and upper[key] != lower.get(key) for key in _NAMING_KEYS):
+        return upper
+    return lower | {key: _merge(lower.get(key), value) for key, value in upper.items()}

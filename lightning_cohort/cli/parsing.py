@@ -1,0 +1,90 @@
+"""Derive a command's parser from its function's signature and docstring, and call the function."""
+
+import inspect
+from argparse import ArgumentError
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import docstring_parser
+from jsonargparse import ArgumentParser
+
+from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.core.errors import CohortError, first_line, require, suggest
+
+COMMANDS = (
+    *("fit", "validate", "predict", "plan", "probe"),
+    *("rephrase", "export", "report", "doctor", "recipes"),
+)
+_OVERRIDES = (
+    "Any recipe key can follow, as in --model.optimizer.lr 3e-5. docs/recipes.md lists the keys, "
+    "and `fit --help-all` prints them."
+)
+# Arguments that jsonargparse would want as `--merge true` or `--models '[a, b]'`
+_BARE_FORMS: dict[Any, dict[str, Any]] = {
+    bool: {"action": "store_true"},
+    list[str]: {"nargs": "+"},
+    list[str] | None: {"nargs": "+"},
+}
+
+
+def run_command(args: list[str]) -> None:
+    if not args or args[0] in ("-h", "--help"):
+        _overview().parse_args(["--help"])
+    name, *rest = args
+    require(name in COMMANDS, f"There is no command '{name}'. {suggest(name, COMMANDS)}")
+    command = import_module(f"lightning_cohort.cli.{name}")
+    parser, parameters = _parser(name, command.run), inspect.signature(command.run).parameters
+    try:
+        if "recipe" in parameters and not {"-h", "--help"} & set(rest):
+            rest = ["--help" if arg == "--help-all" else arg for arg in rest]
+            recipe = Recipe(rest, parser, getattr(command, "DEFAULTS", {}))
+            given = {"recipe": recipe} | recipe.config.as_dict()
+        else:
+            given = parser.parse_args(rest).as_dict()
+    except ArgumentError as error:
+        raise CohortError(f"{first_line(error).rstrip('.')}. See `{parser.prog} --help`.") from None
+    command.run(**{key: given[key] for key in parameters})
+
+
+def _parser(name: str, run: Callable[..., None]) -> ArgumentParser:
+    """Arguments before the function's `*` are positional, and `recipe` stands for --config."""
+    about, parameters = docstring_parser.parse(run.__doc__ or ""), inspect.signature(run).parameters
+    parser = ArgumentParser(
+        prog=f"lightning-cohort {name}",
+        usage="%(prog)s [options]" if "recipe" in parameters else None,
+        description=about.short_description,
+        epilog=_OVERRIDES if "recipe" in parameters else None,
+        exit_on_error=False,
+        allow_abbrev=False,
+    )
+    if "recipe" in parameters:
+        text = "A YAML file or a bundled recipe's name. Several merge, and later ones win."
+        parser.add_argument("-c", "--config", action="config", metavar="R", help=text)
+    skip: set[Any] = {"recipe"}
+    for described in about.params:
+        parameter = parameters[described.arg_name]
+        options = _BARE_FORMS.get(parameter.annotation, {})
+        is_flag = parameter.kind is parameter.KEYWORD_ONLY
+        if not (is_flag or parameter.default is parameter.empty):
+            options = {"nargs": "?"}
+        if options or not is_flag:
+            flag = "--" * is_flag + parameter.name
+            parser.add_argument(flag, help=described.description, **options)
+            skip.add(parameter.name)
+    parser.add_function_arguments(run, as_group=False, skip=skip)
+    return parser
+
+
+def _overview() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="lightning-cohort",
+        usage="%(prog)s COMMAND [options]",
+        description="Train language models that learn from each other.",
+        epilog="Start with: lightning-cohort fit --config quickstart",
+    )
+    commands = parser.add_subcommands()
+    for name in COMMANDS:
+        job = import_module(f"lightning_cohort.cli.{name}").run.__doc__.splitlines()[0]
+        commands.add_subcommand(name, ArgumentParser(), help=job)
+    return parser

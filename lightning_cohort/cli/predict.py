@@ -1,0 +1,43 @@
+"""The `predict` command."""
+
+from typing import Any
+
+from lightning_cohort.cli.recipe import Recipe
+
+
+def run(
+    recipe: Recipe,
+    *,
+    questions: Any,
+    ckpt_path: str | None = None,
+    output: str | None = "-",
+    team: str | None = None,
+    samples: int | None = None,
+) -> list[dict[str, Any]]:
+    """Answer new questions, by a cascade or a vote.
+
+    Args:
+        questions: A file, or any other source that data.val takes.
+        ckpt_path: A checkpoint, or `last` for the run folder's.
+        output: A new JSONL file. `-` is stdout.
+        team: A policy or a team. Null is the best on data.val.
+        samples: Replies to vote over.
+    """
+    from lightning_cohort.run.folder import find_checkpoint
+    from lightning_cohort.run.predict import predict
+
+    module, keys = recipe.module(), recipe.config.trainer
+    if (keys.strategy, keys.devices or 1, keys.num_nodes, keys.plugins) != ("auto", 1, 1, None):
+        # Only a Trainer can launch several ranks, or apply a plugin.
+        return recipe.trainer().predict(module, questions, output, ckpt_path, team, samples)
+    return predict(
+        module.collector,
+        recipe.hardware(),
+        questions,
+        find_checkpoint(keys.default_root_dir, ckpt_path),
+        output=output,
+        team=team,
+        samples=samples,
+        temperature=module.validation.temperature,
+        allow_changes=module.allow_changes,
+    )

@@ -1,0 +1,94 @@
+"""The keys of a recipe, which jsonargparse derives from the constructors of our classes."""
+
+import inspect
+from argparse import SUPPRESS, ArgumentError
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace
+from lightning import seed_everything
+
+from lightning_cohort import methods, tasks
+from lightning_cohort.cli import layering
+from lightning_cohort.cli.explain import explain
+from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.settings import build
+from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
+from lightning_cohort.evaluation.held_out import ValidationSettings
+from lightning_cohort.objective.loss import LossSettings
+from lightning_cohort.objective.optimizer import OptimizerSettings
+from lightning_cohort.policies.settings import LoraSettings, PolicySettings
+from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+from lightning_cohort.training.callbacks.rollout import RolloutCallback
+from lightning_cohort.training.module import CohortModule
+from lightning_cohort.training.trainer import CohortTrainer
+
+_TOP = {"trainer": CohortTrainer, "model": CohortModule, "data": CohortDataModule}
+_SECTIONS = {
+    "rollout": RolloutCallback,
+    "loss": LossSettings,
+    "optimizer": OptimizerSettings,
+    "validation": ValidationSettings,
+}
+_BUILT_IN = {
+    "model.method": [getattr(methods, name) for name in methods.__all__ if name != "Method"],
+    "model.task": [getattr(tasks, name) for name in tasks.__all__ if name[1:].endswith("Task")],
+}
+
+
+def parse(parser: ArgumentParser, args: Sequence[str], defaults: dict[str, Any]) -> Namespace:
+    """Add the recipe's keys to a parser, parse, and set the seed. `defaults` go under `model`."""
+    parser.add_argument("--seed_everything", type=int, default=0, help="The seed of the run.")
+    if "ckpt_path" not in parser.get_defaults():  # A recipe that has one suits every command.
+        parser.add_argument("--ckpt_path", type=str | None, help=SUPPRESS)
+    for key, cls in _TOP.items():
+        options = {"fail_untyped": False, "sub_configs": True, "instantiate": key == "data"}
+        parser.add_class_arguments(cls, key, **options)
+    # Naming each section makes its defaults a part of config.yaml.
+    model: dict[str, Any] = {name: {} for name in _SECTIONS} | {"task": {"class_path": "MathTask"}}
+    try:
+        config = parser.parse_args(layering.resolve(args, {"model": model | defaults}))
+    except ArgumentError as error:
+        raise CohortError(explain(str(error), _BUILT_IN, known_keys())) from None
+    seed = config.seed_everything
+    require(0 <= seed < 2**32, f"seed_everything is {seed}. Give a whole number from 0.")
+    seed_everything(seed, verbose=False)
+    return config
+
+
+def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
+    """The data module, and the arguments of the trainer and the module."""
+    model = config.model.as_dict()
+    for name, cls in _SECTIONS.items():  # For errors that name their key, as jsonargparse's do not
+        build(cls, model[name], f"model.{name}")
+    for name, policy in model["policies"].items():
+        build(PolicySettings, policy, f"model.policies.{name}")
+    try:
+        return parser.instantiate(config)
+    except ValueError as error:  # jsonargparse wraps a constructor's error in its own.
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, CohortError):
+            cause = cause.__cause__
+        raise cause or error from None
+
+
+def dump(parser: ArgumentParser, config: Namespace) -> dict[str, Any]:
+    """The recipe that repeats the run."""
+    whole = yaml.safe_load(parser.dump(config, format="yaml"))
+    # Lightning may drop a key of its own some day, so one left at its default is not written.
+    ours = inspect.signature(CohortTrainer).parameters
+    whole["trainer"] = {
+        key: value
+        for key, value in whole["trainer"].items()
+        if key in ours or value != parser.get_default(f"trainer.{key}")
+    }
+    whole["model"].pop("allow_changes", None)
+    return {key: whole[key] for key in ("seed_everything", *_TOP)}
+
+
+def known_keys() -> set[str]:
+    classes = [*_TOP.values(), PolicySettings, LoraSettings, VllmSettings, BenchmarkSettings]
+    classes += [*_SECTIONS.values(), *_BUILT_IN["model.method"], *_BUILT_IN["model.task"]]
+    keys = {name for cls in classes for name in inspect.signature(cls).parameters}
+    return keys - {"kwargs"} | {*layering.TOP_KEYS, "class_path", "init_args"}

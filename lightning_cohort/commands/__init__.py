@@ -1,1 +1,0 @@
-"""What each command does. `cli` parses the arguments, and imports only the one asked for."""

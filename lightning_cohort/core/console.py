@@ -1,0 +1,50 @@
+"""What the user sees while a run goes on."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_QUIET_SECONDS = 30.0
+
+
+def is_rank_zero() -> bool:
+    """Of a run's processes, only the first speaks. This is known before they have met."""
+    rank = next(
+        (os.environ[k] for k in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if k in os.environ), "0"
+    )
+    return rank == "0"
+
+
+def say(message: str) -> None:
+    from tqdm.auto import tqdm  # Not at the top, so that `doctor` starts with no package installed
+
+    if is_rank_zero():
+        tqdm.write(message, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts tokens done: on a bar, or in a log by an occasional line."""
+    from tqdm.auto import tqdm
+
+    interactive = is_rank_zero() and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    done, shown = 0, time.monotonic()
+    with tqdm(
+        desc=label, total=total, unit="token", leave=False, delay=1, disable=not interactive
+    ) as bar:
+
+        def advance(count: int) -> None:
+            nonlocal done, shown
+            done += count
+            bar.update(count)
+            if not interactive and time.monotonic() - shown >= _QUIET_SECONDS:
+                shown = time.monotonic()
+                say(f"  {label}: {done / total:.0%}")
+
+        yield advance

@@ -1,0 +1,52 @@
+"""The device and the precision that the policies run in."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from lightning_cohort.core.errors import require
+
+DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+_ALIASES = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # As Lightning reads them
+
+
+class Hardware(NamedTuple):
+    """One process's device. With `is_sharded`, FSDP divides the bases among the processes."""
+
+    device: torch.device
+    dtype: torch.dtype
+    is_sharded: bool = False
+
+    @classmethod
+    def choose(
+        cls, accelerator: Any = "auto", precision: str | int | None = None, is_sharded: bool = False
+    ) -> "Hardware":
+        """What the trainer's keys of these names select. The precision's default goes by device."""
+        device = torch.device("cpu")
+        if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
+            device = torch.device("cuda", 0)
+        elif accelerator in ("auto", "gpu", "mps") and torch.backends.mps.is_available():
+            device = torch.device("mps")
+        require(
+            device.type != "cpu" or accelerator not in ("gpu", "cuda", "mps"),
+            f"trainer.accelerator is {accelerator}, and torch finds none. Run `doctor`.",
+        )
+        if precision is None and device.type == "cuda":
+            # Older cards report bf16 but emulate it, so go by compute capability.
+            has_bf16 = torch.cuda.get_device_capability()[0] >= 8
+            precision = "bf16-mixed" if has_bf16 else None if is_sharded else "16-mixed"
+        return cls(device, dtype_of(precision or "32-true"), is_sharded)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def precision(self) -> str:
+        return next(name for name, dtype in DTYPES.items() if dtype == self.dtype)
+
+
+def dtype_of(precision: str | int) -> torch.dtype:
+    name = _ALIASES.get(str(precision), str(precision))
+    require(name in DTYPES, f"trainer.precision {name} is not supported. Use {', '.join(DTYPES)}.")
+    return DTYPES[name]

@@ -1,0 +1,58 @@
+"""Open a problem's images, and tell prompts apart by them."""
+
+import base64
+import io
+from typing import Any
+
+from PIL import Image, ImageOps
+
+from lightning_cohort.core.errors import CohortError, first_line
+
+
+class ImagePrompt(tuple[int, ...]):
+    """A prompt's ids, with all that a processor needs to give its pixels again.
+
+    Every image has the same placeholder ids. Whatever shares equal prompts must not share these,
+    so the images are a part of its equality.
+    """
+
+    text: str
+    images: tuple[str | bytes, ...]
+    options: dict[str, Any]
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, ImagePrompt) and super().__eq__(other) and vars(self) == vars(other)
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((tuple(self), self.images))
+
+
+def open_image(image: str | bytes) -> Image.Image:
+    """Upright, in RGB, with anything transparent laid on white."""
+    try:
+        with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as opened:
+            picture = ImageOps.exif_transpose(opened).convert("RGBA")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        name = "its image" if isinstance(image, bytes) else f"its image {image}"
+        cause = "does not exist" if isinstance(error, FileNotFoundError) else "is broken"
+        detail = "" if isinstance(error, FileNotFoundError) else f" ({first_line(error)[:80]})"
+        raise CohortError(
+            f"{name} {cause}{detail}. A path counts from the data file's folder, and a URL is not "
+            "fetched. Correct it, remove the row, or use no images with `columns: {images: null}`."
+        ) from None
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+
+
+def as_png(picture: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def data_url(image: str | bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(as_png(open_image(image))).decode()

@@ -1,0 +1,89 @@
+"""Before training: would these models make a useful cohort?"""
+
+import gc
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations
+from typing import Any
+
+import torch
+
+from lightning_cohort.core.console import say
+from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.diversity import Diversity
+from lightning_cohort.evaluation.predictions import team_episodes
+from lightning_cohort.evaluation.probe_summary import recommendation
+from lightning_cohort.methods import TTRL
+from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.records import Episode, Problem
+from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.tasks import Task
+
+
+def probe(
+    collector: Collector, hardware: Hardware, problems: Sequence[Problem], samples: int
+) -> dict[str, Any]:
+    """The contents of probe.json. Each model draws two groups, to be compared with itself too."""
+    draws = {}
+    for name in collector.cohort.policies:
+        episodes = _sample_alone(collector, name, hardware, problems, 2 * samples)
+        answers = [[turn.answer for turn in episode.turns] for episode in episodes]
+        draws[name] = [group[:samples] for group in answers], [group[samples:] for group in answers]
+        gc.collect()  # One model is in memory at a time.
+        torch.cuda.empty_cache()
+    parsed = [episode.problem for episode in episodes]
+    measure = Diversity(collector.task, parsed)
+    pairs = [(a, b, draws[a][0], draws[b][0]) for a, b in combinations(draws, 2)]
+    pairs += [(name, name, *both) for name, both in draws.items()]
+    found: dict[str, Any] = {
+        "problems": len(problems),
+        "samples": samples,
+        "labeled": measure.is_labeled,
+        "models": {name: measure.alone(both[0]) for name, both in draws.items()},
+        "pairs": [{"models": [a, b]} | measure.together(x, y) for a, b, x, y in pairs],
+    }
+    found["recommendation"] = recommendation(found)
+    found["answers"] = [
+        {"id": p.id, "label": p.answer, "draws": {k: [d[n] for d in v] for k, v in draws.items()}}
+        for n, p in enumerate(parsed)
+    ]
+    return found
+
+
+def choose_problems(task: Task, data: CohortDataModule, count: int) -> list[Problem]:
+    """A sample of the labeled problems of data.train, or else of data.val; or of unlabeled ones."""
+    unlabeled: list[Problem] = []
+    for key in ("train", "val"):
+        problems = getattr(data, f"{key}_problems")
+        order = random.Random(run_seed()).sample(
+            range(len(problems)), min(len(problems), 10 * count)
+        )
+        drawn = [problems[number] for number in order]
+        labeled = [problem for problem in drawn if task.label(problem) is not None][:count]
+        if len(labeled) >= max(2, min(count, len(problems)) // 4):
+            say(f"Probing with {len(labeled)} labeled problems of data.{key}.")
+            return labeled
+        unlabeled = unlabeled or [p for p in drawn if task.label(p) is None][:count]
+    require(len(unlabeled) >= 2, "probe needs problems. Name them with --data.train.")
+    say(f"Probing with {len(unlabeled)} unlabeled problems.")
+    return unlabeled
+
+
+def _sample_alone(
+    whole: Collector, name: str, hardware: Hardware, problems: Sequence[Problem], samples: int
+) -> list[Episode]:
+    policy, method = whole.cohort.policies[name], TTRL()
+    sampler = Sampler(Cohort({name: policy.settings}), whole.sampler.settings)
+    sampler.policy(name).is_shown_images = policy.is_shown_images
+    method.bind([name], whole.task)
+    with suppress(CohortError):  # data.val need not have the policy's question_column.
+        problems = [policy.apply_question_column(problem) for problem in problems]
+    with sampler.running(hardware):
+        held = HeldOutSet(problems, whole.task, samples)
+        return list(team_episodes(Collector(sampler, method, whole.task), held, name))

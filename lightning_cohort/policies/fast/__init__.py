@@ -1,0 +1,1 @@
+"""The forward passes: attention over shared prompts, KV caches, and lean linear layers."""

@@ -1,0 +1,222 @@
+"""The trainer's forward pass: the log-probs of given replies.
+
+There are two shortcuts, computing each prompt once and computing logits in chunks. Each is tried
+against the model's ordinary forward pass at start-up, and is used only if the two agree.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from lightning_cohort.core.images import ImagePrompt
+from lightning_cohort.objective.logprobs import token_logprobs
+from lightning_cohort.objective.packing import Packed, Sample, pack
+from lightning_cohort.policies.fast.image_features import (
+    ImageFeatures,
+    encode_images,
+    last_visible,
+    with_image_features,
+)
+from lightning_cohort.policies.fast.shared_attention import IMPLEMENTATION, Layout
+from lightning_cohort.policies.source import ModelSource
+
+
+class Scorer:
+    """`score` shares prompts inside `scoring()`, which must then hold its backward pass too."""
+
+    def __init__(
+        self, model: Any, dtype: torch.dtype, share_prompts: bool, source: ModelSource
+    ) -> None:
+        self.image_features: dict[tuple[str | None, ImagePrompt], ImageFeatures] = {}
+        # The active adapter, if it adapts the vision tower. All others share their image features.
+        self.vision_adapter: str | None = None
+        self._source = source
+        self.model = model
+        self._dtype = dtype
+        self._config = model.config.get_text_config(decoder=True)
+        self._output_layer = model.get_output_embeddings()
+        self.is_exact = dtype == torch.float32 and not getattr(model, "is_quantized", False)
+        self.tolerance = 1e-3 if self.is_exact else 0.25
+        self._packing = False
+        with torch.no_grad():
+            self.chunks_logits = self._head_agrees()
+            self.attention_only = self._sharing_agrees()
+        self.shares_prompts = share_prompts and self.attention_only
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        # Cached casts would outlive a no-grad pass or an update, and hide the live weights.
+        half = self._dtype != torch.float32
+        return torch.autocast(
+            self.model.device.type, self._dtype if half else None, half, cache_enabled=False
+        )
+
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        if not self.shares_prompts:
+            yield
+            return
+        decoder = self.model.get_decoder()
+        own = decoder.config._attn_implementation
+        decoder.set_attn_implementation(IMPLEMENTATION)
+        self._packing = True
+        try:
+            yield
+        finally:
+            self._packing = False
+            decoder.set_attn_implementation(own)
+
+    def score(
+        self,
+        samples: Sequence[Sample],
+        temperature: float,
+        statistics: Sequence[str] = (),
+        top_p: float = 1.0,
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The log-prob and statistics of each reply token, with the samples end to end."""
+        if self._packing:
+            inputs, packed = self.packed(samples)
+            predictors = packed.predictors
+        else:
+            (inputs, predictors), packed = self._padded(samples), Packed()
+        with self.autocast(), self.with_images(packed):
+            if self.chunks_logits:
+                states, _ = self._forward_around_head(inputs)
+            else:
+                states = self.model(**inputs, use_cache=False).logits
+            return token_logprobs(
+                states.flatten(0, 1).index_select(0, self.tensor(predictors)),
+                self._head if self.chunks_logits else torch.nn.Identity(),
+                self.tensor([token for sample in samples for token in sample.reply]),
+                vocabulary=self._config.vocab_size,
+                temperature=temperature,
+                statistics=statistics,
+                top_p=top_p,
+            )
+
+    def packed(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], Packed]:
+        packed = pack(samples)
+        ids = self.tensor([packed.ids])
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": torch.ones_like(ids),
+            "position_ids": self.tensor([packed.positions]),
+            "cohort_layout": Layout(
+                packed, last_visible(packed, self._image_features_in(packed)), ids.device
+            ),
+        }
+        return inputs, packed
+
+    def with_images(self, packed: Packed) -> AbstractContextManager[Any]:
+        features = self._image_features_in(packed)
+        return with_image_features(self.model, packed, features) if features else nullcontext()
+
+    def next_position(self, prompt: tuple[int, ...]) -> int:
+        return (
+            self._features_of(prompt).next_position
+            if isinstance(prompt, ImagePrompt)
+            else len(prompt)
+        )
+
+    @torch.no_grad()
+    def image_logprobs_agree(self, prompt: ImagePrompt) -> bool:
+        """Compare with the ordinary forward pass, which is given the pixels."""
+        reply = (5, 6, 7, 8, 9, 8, 7)
+        inputs = self._pixels(prompt)
+        for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:
+            inputs[name] = pad(inputs[name], (0, len(reply)), value=int(name == "attention_mask"))
+        inputs["input_ids"] = self.tensor([prompt + reply])
+        try:
+            with self.autocast():
+                logits = self.model(**inputs, use_cache=False).logits[0, len(prompt) - 1 : -1]
+            with self.scoring():
+                ours, _ = self.score([Sample(prompt, reply)], 1.0)
+        except (TypeError, ValueError, AttributeError, LookupError, RuntimeError):
+            return False
+        plain = logits.float().log_softmax(-1)[range(len(reply)), list(reply)]
+        return bool((ours - plain).abs().mean() < self.tolerance)
+
+    def _image_features_in(self, packed: Packed) -> dict[range, ImageFeatures]:
+        prompts = packed.prompts.items()
+        return {span: self._features_of(p) for p, span in prompts if isinstance(p, ImagePrompt)}
+
+    def _features_of(self, prompt: ImagePrompt) -> ImageFeatures:
+        key = self.vision_adapter, prompt
+        if key not in self.image_features:
+            with self.autocast():
+                self.image_features[key] = encode_images(self.model, self._pixels(prompt))
+        return self.image_features[key]
+
+    def _pixels(self, prompt: ImagePrompt) -> dict[str, Any]:
+        inputs = self._source.process(prompt.text, prompt.images, prompt.options)
+        return dict(inputs.to(self.model.device, self._dtype))
+
+    def _padded(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], list[int]]:
+        """Padding goes on the right, where no causal layer, recurrent ones included, sees it."""
+        rows = [sample.prompt + sample.reply[:-1] for sample in samples]
+        width = max(map(len, rows))
+        ids = self.tensor([row + row[-1:] * (width - len(row)) for row in rows])
+        predictors = [
+            row * width + len(sample.prompt) - 1 + index
+            for row, sample in enumerate(samples)
+            for index in range(len(sample.reply))
+        ]
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, predictors
+
+    def _forward_around_head(
+        self, inputs: dict[str, Any], substitute: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The hidden states that reach the output layer, and the logits of a small stand-in."""
+        seen = []
+
+        def intercept(_: torch.nn.Module, args: tuple[Tensor]) -> Tensor:
+            seen.append(args[0])
+            return args[0][:1, :1].detach() if substitute is None else substitute
+
+        with self._output_layer.register_forward_pre_hook(intercept):
+            logits = self.model(**inputs, use_cache=False).logits
+        return seen[0], logits
+
+    def _head(self, hidden: Tensor) -> Tensor:
+        logits = self._output_layer(hidden)
+        if (factor := getattr(self._config, "logit_scale", None)) is not None:
+            logits = logits * factor
+        if (divisor := getattr(self._config, "logits_scaling", None)) is not None:
+            logits = logits / divisor
+        if (cap := getattr(self._config, "final_logit_softcapping", None)) is not None:
+            logits = (logits / cap).tanh() * cap
+        return logits
+
+    def _head_agrees(self) -> bool:
+        weight = self._output_layer.weight
+        # Rows of the output layer, scaled to give logits of 1 to 100, show any cap or scale.
+        rows = weight[-3:].float()
+        sizes = torch.tensor([[1.0], [10.0], [100.0]], device=weight.device)
+        loud = (rows * sizes / rows.square().sum(-1, keepdim=True).clamp(min=1e-4)).to(weight)[None]
+        with self.autocast():
+            try:
+                _, logits = self._forward_around_head(self._padded([Sample((1,), (1,))])[0], loud)
+            except IndexError:  # The model uses the layer's weight without calling the layer.
+                return False
+            ours = self._head(loud).float()
+        return ours.shape == logits.shape and torch.allclose(ours, logits.float(), 1e-2, 1e-4)
+
+    def _sharing_agrees(self) -> bool:
+        if not self._source.architecture.only_attends:
+            return False
+        first, second = tuple(range(10, 19)), tuple(range(20, 25))
+        samples = [Sample(p, r) for p in (first, second) for r in ((5, 6, 7, 8), (9, 8, 7))]
+        plain, _ = self.score(samples, 1.0)
+        self.shares_prompts = True
+        try:
+            with self.scoring():
+                shared, _ = self.score(samples, 1.0)
+        except (TypeError, ValueError, AttributeError, IndexError, RuntimeError):
+            return False  # The model does more with its mask than hand it to attention.
+        return bool((shared - plain).abs().mean() < self.tolerance)
+
+    def tensor(self, values: Sequence[Any]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.model.device)

@@ -1,1 +1,0 @@
-"""Metrics, transcripts and what the console shows."""

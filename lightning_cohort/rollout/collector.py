@@ -1,0 +1,123 @@
+"""The Collector: the one place where problems become scored episodes."""
+
+import copy
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from lightning_cohort.core import ranks
+from lightning_cohort.core.errors import on_out_of_memory, require
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.methods import Method
+from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.records import Batch, Episode, Problem, Request, Teams, Turn
+from lightning_cohort.rollout.imitation import Imitation
+from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.tasks.base import Evaluation, Task
+
+
+class Collector:
+    """Give it a method that has been bound to the Sampler's policies and to the task."""
+
+    def __init__(
+        self, sampler: Sampler, method: Method, task: Task, micro_batch_tokens: int = 1024
+    ) -> None:
+        self.sampler = sampler
+        self.cohort = sampler.cohort
+        self.method = method
+        self.task = task
+        self.imitation = Imitation()
+        self._micro_batch_tokens = micro_batch_tokens
+
+    @property
+    def teams(self) -> Teams:
+        """All that validation scores: each policy alone, and the method's teams."""
+        alone = {name: [name] for name in self.cohort.policies}
+        return alone | {k: v for k, v in self.method.teams().items() if k not in alone}
+
+    def collect(
+        self, problems: Sequence[Problem], step: int = 0, general_prompts: Sequence[Problem] = ()
+    ) -> Batch:
+        """The data of the training step that follows `step` completed ones."""
+        method, task = self.method, self.task
+        imitated = self.imitation.turns(self.sampler, general_prompts, step)
+        batch = Batch(_parse_labels(task, problems), imitated=imitated, started=time.perf_counter())
+        labeled = {problem.id: problem for problem in batch.problems}
+        shown = [task.hide(p) if method.labels == "hidden" else p for p in batch.problems]
+        stream, method.step = Stream(step, f"step {step + 1}, sampling", task), step
+
+        def generate(requests: Sequence[Request]) -> list[list[Turn]]:
+            return self.sampler.generate([*map(self._apply_question_column, requests)], stream)
+
+        episodes = method.rollout(shown, generate)
+        self.sampler.sleep()
+        _grade(task, episodes, labeled)
+        for policy in self.cohort.policies.values() if method.token_stats else ():
+            self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
+        batch.metrics["time/rollout"] = time.perf_counter() - batch.started
+
+        returned = method.score(episodes)
+        require(returned is None, "A method's score must set each turn.reward, and return nothing.")
+        for episode in episodes:
+            episode.problem = labeled.get(episode.problem.id, episode.problem)
+        batch.metrics |= {f"train/{key}": value for key, value in method.metrics(episodes).items()}
+        # The ranks score alike, unless a grader reaches its time limit on only some of them.
+        batch.episodes = ranks.on_first(lambda: episodes)
+        return batch
+
+    def evaluate(
+        self, problems: Sequence[Problem], held: HeldOutSet, teams: Teams, label: str = "validation"
+    ) -> list[Episode]:
+        """The episodes of some of a held-out set's problems."""
+        task, method = held.task, self.method
+        if task is not self.task:
+            method = copy.copy(method)
+            method.task = task
+        # Every validation draws the same random numbers, so a change in a score is the policy's.
+        stream = Stream("val", f"{label}, sampling", task, held.temperature, held.max_new_tokens)
+        problems = _parse_labels(task, problems)
+        episodes = task.play(
+            problems,
+            partial(self.sampler.generate, stream=stream),
+            Evaluation(teams, held.samples, held.problems, method.answer),
+        )
+        _grade(task, episodes, {})
+        return episodes
+
+    def _apply_question_column(self, request: Request) -> Request:
+        policy = self.sampler.policy(request.policy)
+        return replace(request, problem=policy.apply_question_column(request.problem))
+
+    def _add_token_stats(self, policy: Policy, turns: list[Turn]) -> None:
+        names, temperature = self.method.token_stats, self.sampler.settings.temperature
+
+        @on_out_of_memory("scoring", "Lower model.micro_batch_tokens.")
+        def measure_share() -> dict[Sample, dict[str, list[float]]]:
+            mine = chain(*ranks.share(by_prompt(map(Sample.of, turns)), token_cost))
+            found = policy.measure(mine, temperature, self._micro_batch_tokens, names)
+            return {s: {name: found[s][name].tolist() for name in names} for s in found}
+
+        stats = ranks.merge(measure_share)
+        for turn in turns:
+            turn.stats = dict(stats[Sample.of(turn)])
+
+
+def _parse_labels(task: Task, problems: Sequence[Problem]) -> list[Problem]:
+    return [replace(problem, answer=task.label(problem)) for problem in problems]
+
+
+def _grade(task: Task, episodes: Sequence[Episode], labeled: dict[str, Problem]) -> None:
+    """Divide a task's slow grading among the ranks, and give each of them all the results."""
+
+    def own_share() -> dict[int, list[str | None]]:
+        mine = ranks.share(range(len(episodes)), lambda number: len(episodes[number].turns))
+        shown = [episodes[number] for number in mine]
+        task.prepare([replace(e, problem=labeled.get(e.problem.id, e.problem)) for e in shown])
+        return {number: [turn.answer for turn in episodes[number].turns] for number in mine}
+
+    for number, answers in ranks.merge(own_share).items():
+        for turn, answer in zip(episodes[number].turns, answers, strict=True):
+            turn.answer = answer

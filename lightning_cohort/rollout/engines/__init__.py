@@ -1,0 +1,1 @@
+"""Engines turn prompts into replies, both as token ids."""

@@ -1,0 +1,51 @@
+"""What the rollout asks of an engine: token ids in, ids and log-probs out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Job:
+    """One reply to sample. It depends on `seed` alone, not on the jobs that it runs beside."""
+
+    policy: str
+    prompt: tuple[int, ...]
+    max_new_tokens: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A temperature of 0 is greedy. A reply ends with the token that completes a `stop` text."""
+
+    temperature: float = 1.0
+    top_p: float = 1.0
+    stop: tuple[str, ...] = ()
+
+
+@dataclass
+class Completion:
+    """`logprobs` are those of the distribution that was drawn from: tempered, and cut by top-p."""
+
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    truncated: bool = False
+
+
+class Engine(Protocol):
+    """Every rank calls `sync` and `sample` at the same points, even with no jobs of its own."""
+
+    def sync(self) -> None:
+        """Serve the adapters as they are now."""
+
+    def sample(
+        self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
+    ) -> list[Completion]:
+        """One completion per job. `advance` counts off the jobs' token limits as they go."""
+
+    def sleep(self) -> None:
+        """Give up device memory until the next `sync` or `sample`."""
+
+    def close(self) -> None:
+        """End any process and remove any file."""

@@ -1,0 +1,1 @@
+"""The vLLM engine, its HTTP client, and the server process that it may start."""

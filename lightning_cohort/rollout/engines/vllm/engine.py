@@ -1,0 +1,232 @@
+"""Sampling with vLLM: one server for each base, and each policy a LoRA adapter on it."""
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import ExitStack, suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_cohort.core import ranks
+from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.files import remove, replacing
+from lightning_cohort.core.images import ImagePrompt, data_url
+from lightning_cohort.policies.policy import Policy, by_base
+from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
+from lightning_cohort.rollout.engines.vllm.client import Client, Refusal
+from lightning_cohort.rollout.engines.vllm.process import (
+    CHAT_TEMPLATE,
+    ServerProcess,
+    server_arguments,
+)
+from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+
+
+@lru_cache(maxsize=1)  # A group's jobs come one after another.
+def _chat_request(prompt: ImagePrompt) -> dict[str, Any]:
+    """Only the chat route takes images. The server's template passes our text through."""
+    images = [{"type": "image_url", "image_url": {"url": data_url(x)}} for x in prompt.images]
+    return {
+        "messages": [{"role": "user", "content": images}],
+        "chat_template_kwargs": {"cohort_prompt": prompt.text},
+        "mm_processor_kwargs": prompt.options,
+        "add_special_tokens": False,
+        "logprobs": True,
+    }
+
+
+class VllmEngine:
+    def __init__(self, policies: Mapping[str, Policy], settings: VllmSettings) -> None:
+        self._policies = policies
+        self._settings = settings
+        self._clients: dict[str, Client] = {}
+        self._sleepers: list[Client] = []
+        self._asleep = False
+        self._served: dict[str, str] = {}
+        self._version = 0
+        self._run = ranks.on_first(lambda: uuid.uuid4().hex[:8])
+        # Ranks share the user's servers, so one of them keeps those up to date.
+        self._sends_adapters = not settings.servers or ranks.index() == 0
+        self._cleanup = ExitStack()
+        knob = "its --max-model-len" if settings.servers else "model.rollout.kv_cache_gb"
+        self._length_advice = f"Raise {knob}."
+
+    def start(self, device: torch.device, kv_cache_gb: float) -> None:
+        settings = self._settings
+        self._scratch = self._folder = self._make_folder(None)
+        if settings.adapter_dir:
+            self._folder = self._make_folder(Path(settings.adapter_dir).expanduser().resolve())
+        groups = by_base(self._policies)
+        for number, group in enumerate(groups):
+            limits = (settings.timeout, settings.retries)
+            if settings.servers:
+                url = next(settings.servers[p.name] for p in group if p.name in settings.servers)
+                client = Client(f"The vLLM server at {url}", url, *limits)
+            else:
+                arguments = server_arguments(group, device, int(kv_cache_gb * 2**30 / len(groups)))
+                process = ServerProcess(
+                    [*arguments, *settings.args], device, self._scratch, f"engine{number}"
+                )
+                self._cleanup.callback(process.close)
+                process.wait_until_listening(settings.timeout)
+                name = f"The vLLM engine for {group[0].settings.model}"
+                client = Client(name, process.address, *limits, process.diagnosis)
+                if device.type == "cuda":
+                    self._sleepers.append(client)
+            self._cleanup.callback(client.close)
+            client.call("/health", method="GET")
+            self._clients |= {policy.name: client for policy in group}
+
+    def sync(self) -> None:
+        self._version += 1
+        ranks.on_each(self._send_adapters)
+
+    def sample(
+        self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
+    ) -> list[Completion]:
+        self._wake()
+        futures = {
+            self._clients[job.policy].submit(*self._request(job, sampling)): job for job in jobs
+        }
+        pending, completions = set(futures), {}
+        try:
+            while pending:
+                done, pending = wait(pending, self._settings.timeout, FIRST_COMPLETED)
+                if not done:
+                    raise self._clients[futures[next(iter(pending))].policy].hung()
+                for future in done:
+                    completions[future] = self._completion(futures[future], future.result())
+                    advance(futures[future].max_new_tokens)
+        except Refusal as error:
+            if "context length" not in str(error):
+                raise
+            raise CohortError(f"{error}\n{self._length_advice}") from None
+        finally:
+            for future in pending:
+                future.cancel()
+        return [completions[future] for future in futures]
+
+    def sleep(self) -> None:
+        if not self._asleep:
+            for client in self._sleepers:
+                client.call("/sleep?level=1")  # Level 2 would discard the base's weights.
+        self._asleep = True
+
+    def close(self) -> None:
+        if self._settings.servers and self._sends_adapters:
+            for policy, name in self._served.items():
+                with suppress(CohortError):
+                    self._clients[policy].call(
+                        "/v1/unload_lora_adapter", {"lora_name": name}, timeout=5
+                    )
+        self._served = {}
+        self._cleanup.close()
+
+    def _make_folder(self, parent: Path | None) -> Path:
+        try:
+            if parent:
+                parent.mkdir(parents=True, exist_ok=True)
+            folder = Path(tempfile.mkdtemp(prefix="cohort-", dir=parent))
+            if parent:
+                folder.chmod(0o755)  # The server may run as another user.
+        except OSError as error:
+            raise CohortError(f"Cannot make a folder for vLLM's adapters: {error}") from None
+        self._cleanup.callback(partial(shutil.rmtree, folder, ignore_errors=True))
+        return folder
+
+    def _wake(self) -> None:
+        if self._asleep and self._sleepers:
+            torch.cuda.empty_cache()
+            for client in self._sleepers:
+                client.call("/wake_up")
+        self._asleep = False
+
+    def _send_adapters(self) -> None:
+        self._wake()
+        for policy in self._policies.values():
+            # A new name each time: vLLM keys its caches by name, and would serve the old weights.
+            name, old = f"{self._run}-{policy.name}-{self._version}", self._served.get(policy.name)
+            if self._sends_adapters:
+                with replacing(self._folder / name) as draft:
+                    policy.save_adapter(draft)
+                self._load(self._clients[policy.name], name)
+            self._served[policy.name] = name
+            if self._sends_adapters and old:
+                with suppress(Refusal):  # A retried call finds it gone.
+                    self._clients[policy.name].call("/v1/unload_lora_adapter", {"lora_name": old})
+                remove(self._folder / old)
+
+    def _load(self, client: Client, name: str) -> None:
+        body = {"lora_name": name, "lora_path": str(self._folder / name)}
+        try:
+            client.call("/v1/load_lora_adapter", body)
+        except Refusal as error:
+            if "already been loaded" in str(error):  # By a try whose answer was lost.
+                return
+            if not self._settings.servers:
+                raise
+            raise CohortError(
+                f"{error}\nStart it with VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora and a "
+                f"large enough --max-lora-rank. It must be able to read {self._folder}; see "
+                "model.rollout.vllm.adapter_dir."
+            ) from None
+
+    def _request(self, job: Job, sampling: Sampling) -> tuple[str, dict[str, Any]]:
+        path, prompt = "/v1/completions", dict[str, Any](prompt=[job.prompt], logprobs=0)
+        if isinstance(job.prompt, ImagePrompt):
+            path, prompt = "/v1/chat/completions", _chat_request(job.prompt)
+        return path, prompt | {
+            "model": self._served[job.policy],
+            "max_tokens": job.max_new_tokens,
+            "seed": job.seed,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "stop": sampling.stop,
+            "stop_token_ids": sorted(self._policies[job.policy].chat.end_ids),
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+            # Left out, these would come from the model's generation_config.
+            "top_k": 0,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+        }
+
+    def _completion(self, job: Job, response: Any) -> Completion:
+        server, expected = self._clients[job.policy].name, self._served[job.policy]
+        require(
+            response["model"] == expected,
+            f"{server} answered with '{response['model']}' in place of the adapter '{expected}', "
+            "so its replies are not the current policy's.",
+        )
+        [choice] = response["choices"]
+        if isinstance(job.prompt, ImagePrompt):
+            logprobs = [token["logprob"] for token in choice["logprobs"]["content"]]
+            require(
+                tuple(response["prompt_token_ids"]) == tuple(job.prompt),
+                f"{server} made other tokens of a prompt with images than the trainer did. Start "
+                f"it with --chat-template '{CHAT_TEMPLATE}', or remove processor_kwargs.",
+            )
+        else:
+            logprobs = choice["logprobs"]["token_logprobs"]
+        ids = choice["token_ids"]
+        require(
+            choice["finish_reason"] in ("stop", "length")
+            and ids
+            and len(ids) == len(logprobs)
+            and tuple(choice.get("prompt_token_ids") or response["prompt_token_ids"])
+            == tuple(job.prompt),
+            f"{server} changed a prompt or gave up on a reply ({choice['finish_reason']}). "
+            "Check its log.",
+        )
+        truncated = choice["finish_reason"] == "length"
+        require(
+            not truncated or len(ids) == job.max_new_tokens,
+            f"{server} cut a reply short, at {len(job.prompt) + len(ids)} tokens with its prompt. "
+            + self._length_advice,
+        )
+        return Completion(ids, logprobs, truncated)

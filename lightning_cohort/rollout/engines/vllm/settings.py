@@ -1,0 +1,36 @@
+"""What a recipe says about vLLM."""
+
+from dataclasses import dataclass, field
+
+from lightning_cohort.core.errors import require
+
+
+@dataclass(kw_only=True)
+class VllmSettings:
+    """The vLLM engine.
+
+    Args:
+        servers: The URL of a running `vllm serve`, by policy; one for each base is enough. With
+            none, an engine for each base shares the training GPU.
+        adapter_dir: Where adapters are put for vLLM to read. A server on another machine must see
+            it at the same path. Null is the temporary folder.
+        timeout: Seconds to wait for an engine to start, or for the next reply to finish.
+        retries: Further tries of a request after a lost connection or a server error.
+        args: More command-line arguments for the engines on the training GPU.
+    """
+
+    servers: dict[str, str] = field(default_factory=dict)
+    adapter_dir: str | None = None
+    timeout: float = 900.0
+    retries: int = 3
+    args: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        require(self.timeout > 0, "timeout must be above 0.")
+        require(self.retries >= 0, "retries must not be negative.")
+        require(not (self.servers and self.args), "args cannot reach a server. Start it with them.")
+        for name, url in self.servers.items():
+            require(
+                url.startswith(("http://", "https://")),
+                f"servers.{name} must be a URL, such as http://127.0.0.1:8000.",
+            )

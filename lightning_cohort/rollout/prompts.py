@@ -1,0 +1,73 @@
+"""From a request to turns that have a prompt, and still lack their reply."""
+
+import math
+from bisect import bisect_left
+
+from lightning_cohort.core.errors import error_context, require
+from lightning_cohort.policies.chat import Prompt
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.records import Problem, Request, Turn
+
+
+def open_turns(policy: Policy, request: Request, reply_tokens: int) -> list[Turn]:
+    """A demonstration's turns are complete, since its reply is given."""
+    with error_context(f"model.policies.{policy.name}"):
+        prompt, prompt_ids, shortened = _fit_to_context(policy, request, reply_tokens)
+        require_room(policy, len(prompt_ids), 1, request.problem)
+    script = request.demonstration
+    return [
+        Turn(
+            policy.name,
+            script or "",
+            role=request.role,
+            group=request.group,
+            prompt=prompt.text,
+            prefill=prompt.prefill,
+            prompt_ids=prompt_ids,
+            token_ids=() if script is None else policy.chat.encode_reply(script, prompt.prefill),
+            shortened=shortened,
+            demonstration=script is not None,
+            expects_answer=request.expects_answer,
+        )
+        for _ in range(request.n)
+    ]
+
+
+def _fit_to_context(
+    policy: Policy, request: Request, reply_tokens: int
+) -> tuple[Prompt, tuple[int, ...], int]:
+    """The prompt, its ids, and how many characters were cut from the middle of its quote."""
+    given = request.problem.question if request.prompt is None else request.prompt
+    *earlier, last = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    quote = request.quote
+
+    def rendered(cut: int) -> tuple[Prompt, tuple[int, ...], int]:
+        head = (len(quote) - cut) // 2
+        gap = f"\n[... {cut} characters left out ...]\n" if cut else ""
+        content = last["content"].replace(quote, quote[:head] + gap + quote[head + cut :], 1)
+        messages = [*earlier, last | {"content": content}]
+        prompt = policy.chat.render(messages, request.problem, request.answer_prefix)
+        return prompt, policy.chat.encode_prompt(prompt), cut
+
+    whole, room = rendered(0), (policy.source.context_length or math.inf) - reply_tokens
+    if len(whole[1]) <= room or not quote:
+        return whole
+    cut = bisect_left(range(len(quote)), True, 1, key=lambda n: len(rendered(n)[1]) <= room)
+    return min(whole, rendered(cut), key=lambda found: len(found[1]))
+
+
+def require_room(policy: Policy, prompt_tokens: int, reply_tokens: int, problem: Problem) -> None:
+    """Refuse a prompt that leaves the reply too little of the model's context."""
+    context = policy.source.context_length
+    reason = ""
+    if context == policy.source.rope_switch:
+        reason = (
+            " Past that length (original_max_position_embeddings) the model switches its rope "
+            "factors for the whole sequence, so the sampler and the trainer would disagree."
+        )
+    require(
+        context is None or prompt_tokens + reply_tokens <= context,
+        f"the prompt for {problem.id} has {prompt_tokens} tokens, which leaves no room for "
+        f"{reply_tokens} more in the model's context of {context}.{reason} Lower "
+        "model.rollout.max_new_tokens, or shorten or remove that problem.",
+    )

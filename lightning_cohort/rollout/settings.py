@@ -1,0 +1,49 @@
+"""What a recipe says under model.rollout."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.settings import build
+from lightning_cohort.rollout.engines.base import Sampling
+from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+
+
+@dataclass(kw_only=True, eq=False)
+class RolloutSettings:
+    """How replies are sampled.
+
+    Args:
+        engine: What samples. `auto` is vLLM where it is installed and can run.
+        temperature: Of the softmax, in sampling and in the loss.
+        top_p: Sample only from the likeliest tokens that hold this much probability.
+        max_new_tokens: The longest reply.
+        stop: Texts that end a reply, as an end token does.
+        kv_cache_gb: Memory for the KV cache. Replies are sampled in batches that fit in it.
+        max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
+        vllm: Settings of the vLLM engine.
+    """
+
+    engine: Literal["auto", "transformers", "vllm"] = "auto"
+    temperature: float = 1.0
+    top_p: float = 1.0
+    max_new_tokens: int = 512
+    stop: list[str] | None = None
+    kv_cache_gb: float = 2.0
+    max_sampler_gap: float | None = None
+    vllm: VllmSettings | None = None
+
+    def __post_init__(self) -> None:
+        engines, stop, gap = ("auto", "transformers", "vllm"), self.stop, self.max_sampler_gap
+        require(self.engine in engines, "engine must be auto, transformers or vllm.")
+        require(self.temperature > 0, "temperature must be above 0, so that replies differ.")
+        require(0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
+        require(self.max_new_tokens >= 1, "max_new_tokens must be at least 1.")
+        require(not isinstance(stop, str) and all(stop or ()), "stop must be a list of texts.")
+        require(self.kv_cache_gb > 0, "kv_cache_gb must be above 0.")
+        require(gap is None or gap > 0, "max_sampler_gap must be above 0.")
+        self.vllm = self.vllm_settings = build(VllmSettings, self.vllm, "vllm")
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.temperature, self.top_p, tuple(self.stop or ()))

@@ -1,0 +1,128 @@
+"""Write one policy of a checkpoint, as a PEFT adapter or a merged model."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file
+from transformers.utils import cached_file
+
+from lightning_cohort.core.console import say, warn
+from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.core.files import replacing
+from lightning_cohort.core.quiet import quiet
+from lightning_cohort.policies import adapters, quantization
+from lightning_cohort.policies.base import load_model
+from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.run import identity
+from lightning_cohort.run.checkpoints import read_checkpoint
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.model_card import model_card
+
+
+def export(
+    run: str,
+    output: str,
+    policy: str | None,
+    merge: bool,
+    best: bool,
+    dtype: str,
+    model: str | None,
+) -> None:
+    path, target = Path(run).expanduser(), Path(output).expanduser().resolve()
+    path = RunFolder(path).checkpoint if path.is_dir() else path
+    require(path.is_file(), f"{path} does not exist. Name a run folder, or a .ckpt file.")
+    require(
+        not target.exists() or (target.is_dir() and not any(target.iterdir())),
+        f"{output} exists. Name a new folder with --output.",
+    )
+    checkpoint, folder = read_checkpoint(path), RunFolder(path.parent.parent)
+    record = identity.stored_record(checkpoint)
+    names = list(record["models"])
+    require(policy or len(names) == 1, f"Name one of {', '.join(names)} with --policy.")
+    name = policy or names[0]
+    require(name in names, f"--policy is '{name}'. {suggest(name, names)}")
+    facts = {
+        k.partition(".")[2]: v for k, v in record["identity"].items() if k.startswith(f"{name}.")
+    }
+    revision = facts["revision"] if len(facts["revision"]) == 40 else None  # Else a folder's digest
+    source = ModelSource(model or record["models"][name], revision)
+    if source.identity["revision"] != facts["revision"]:
+        require(
+            source.is_local == bool(revision),
+            f"{source.name} is not the base that '{name}' was trained on. Name that with --model.",
+        )
+        warn(f"Nothing shows that {source.name} is a copy of {record['models'][name]}.")
+    step = checkpoint["global_step"]
+    weights = {
+        re.sub(r"(?<=magnitude_vector)\.weight", "", key.split("/", 2)[2]): tensor.contiguous()
+        for key, tensor in checkpoint["state_dict"].items()
+        if key.startswith(f"{name}/adapter/")
+    }
+    if best:
+        score = folder.best_score(name) or {}
+        require(score, f"{folder.best / name} does not exist: no labeled validation ran.")
+        weights, step = load_file(folder.best / name / "adapter_model.safetensors"), score["step"]
+    config = _config(name, record, facts["lora"], weights, folder)
+    config.base_model_name_or_path, config.revision = source.name, source.commit
+    with quiet(), replacing(target) as draft:
+        adapter = adapters.Adapter(config, weights).fitted_to(source.architecture)
+        if merge:
+            _merge(adapter, source, facts["quantization"], getattr(torch, dtype), draft)
+        else:
+            adapter.save(draft)
+        source.tokenizer.chat_template = (
+            _own_template(folder, name) or source.tokenizer.chat_template
+        )
+        source.tokenizer.save_pretrained(draft)
+        card = model_card(name, source, record, step, folder, merged=merge)
+        (draft / "README.md").write_text(card, encoding="utf-8")
+    say(f"Wrote '{name}' at step {step} to {output}")
+
+
+def _own_template(folder: RunFolder, name: str) -> str | None:
+    with suppress(OSError, KeyError, TypeError, yaml.YAMLError):
+        policies = yaml.safe_load(folder.config.read_bytes())["model"]["policies"]
+        return policies[name]["chat_template_kwargs"]["chat_template"]
+    return None
+
+
+def _config(
+    name: str, record: Mapping[str, Any], lora: Mapping[str, Any], keys: Any, folder: RunFolder
+) -> Any:
+    if "target_modules" in lora:  # A new adapter, which its settings describe in full
+        layers = sorted(adapters.layers_of(keys))
+        shape = {"r": lora["rank"], "lora_alpha": lora["alpha"], "target_modules": layers}
+        return LoraConfig(task_type="CAUSAL_LM", **shape)
+    if stored := record.get("start_configs", {}).get(name):
+        return LoraConfig.from_peft_type(**json.loads(stored))
+    saved = sorted(folder.root.glob(f"**/{name}/adapter_config.json"))
+    require(saved, f"'{name}' began from an adapter. Export it from within its run folder.")
+    return LoraConfig.from_pretrained(str(saved[0].parent))
+
+
+def _merge(
+    adapter: adapters.Adapter, source: ModelSource, asked: str | None, dtype: Any, folder: Path
+) -> None:
+    """A quantized base is rounded as it was in training, since the adapter was fitted to that."""
+    quantized = quantization.effective(source.name, source.config, asked)
+    base = load_model(source, torch.device("cpu"), torch.float32, quantized)
+    base = quantization.to_full_precision(base, source.config, quantized)
+    peft = get_peft_model(base, adapter.config)
+    adapters.load_weights(peft, "default", adapter.weights, "in the checkpoint")
+    peft.merge_and_unload().to(dtype).save_pretrained(folder)
+    for name in (
+        "preprocessor_config.json",
+        "video_preprocessor_config.json",
+        "processor_config.json",
+        "chat_template.json",
+    ):
+        with suppress(OSError):  # A vision model's processor, with the video part that we leave out
+            shutil.copyfile(cached_file(source.name, name, revision=source.commit), folder / name)

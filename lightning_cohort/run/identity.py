@@ -1,0 +1,95 @@
+"""What a checkpoint records about its run, and the refusal to resume a different one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.rollout.collector import Collector
+
+CHECKPOINT_KEY = "lightning_cohort"
+# Format 2 names a multimodal model's adapter tensors as the publisher's class does.
+FORMAT_VERSION = 2
+
+
+def of_models(cohort: Cohort) -> dict[str, Any]:
+    """What must match to validate or predict. `identity` has the names of `allow_changes`."""
+    policies = cohort.policies
+    facts = {f"{n}.{k}": v for n, policy in policies.items() for k, v in policy.identity.items()}
+    return {
+        "models": {name: policy.settings.model for name, policy in policies.items()},
+        "identity": {key: value for key, value in facts.items() if not key.endswith(".prompt")},
+    }
+
+
+def of_run(
+    collector: Collector, data: CohortDataModule, optimizer: str, max_steps: int
+) -> dict[str, Any]:
+    """What a checkpoint stores, and what must match to resume."""
+    policies, record = collector.cohort.policies, of_models(collector.cohort)
+    for name, policy in policies.items():
+        record["identity"][f"{name}.prompt"] = policy.identity["prompt"]
+        record["identity"][f"{name}.noise"] = policy.noise
+    record["identity"] |= data.identity | {
+        "max_steps": max_steps,
+        "seed_everything": run_seed(),
+        "method": type(collector.method).__name__,
+        "task": type(collector.task).__name__,
+        "task.instruction": getattr(collector.task, "instruction", None),
+        "images": any(policy.is_shown_images for policy in policies.values()),
+        "policy_order": list(policies),
+    }
+    return record | {
+        "format_version": FORMAT_VERSION,
+        "trainable": [policy.name for policy in collector.cohort.trainable],
+        "optimizer": optimizer,
+        "start_configs": {name: policy.start_config_json for name, policy in policies.items()},
+    }
+
+
+def stored_record(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    require(CHECKPOINT_KEY in checkpoint, "That checkpoint was not written by lightning_cohort.")
+    stored = checkpoint[CHECKPOINT_KEY]
+    require(
+        stored["format_version"] <= FORMAT_VERSION,
+        f"The checkpoint has format version {stored['format_version']}, and this release reads "
+        f"up to {FORMAT_VERSION}. Upgrade lightning-cohort.",
+    )
+    return stored
+
+
+def verify(
+    checkpoint: Mapping[str, Any], record: Mapping[str, Any], allowed: Sequence[str]
+) -> None:
+    """Compare a checkpoint with the `record` that `of_models` or `of_run` gives now."""
+    stored = stored_record(checkpoint)
+    current = {**stored, **record}
+    require(
+        stored["models"].keys() == record["models"].keys(),
+        f"The checkpoint holds the policies {', '.join(stored['models'])}, and the recipe names "
+        f"{', '.join(record['models'])}. To change the cohort, start a new run with each "
+        "policy's `adapter` set to its saved folder.",
+    )
+    require(
+        stored["trainable"] == current["trainable"],
+        f"The checkpoint trains {', '.join(stored['trainable'])}. `frozen` cannot change on "
+        "resume; start a new run with each policy's `adapter` set to its saved folder.",
+    )
+    require(
+        stored["optimizer"] == current["optimizer"],
+        f"The checkpoint holds the state of {stored['optimizer']}. model.optimizer.name cannot "
+        "change on resume.",
+    )
+    then, now = {"images": False} | stored["identity"], record["identity"]
+    for name in allowed:
+        require(name in then, f"model.allow_changes names '{name}'. {suggest(name, then)}")
+    changed = [k for k in now if then.get(k, now[k]) != now[k] and k not in allowed]
+    if changed:
+        raise CohortError(
+            "The run differs from its checkpoint:\n"
+            + "".join(f"  {key} was {then[key]}, and is now {now[key]}\n" for key in changed)
+            + "Undo the change, or accept it with --model.allow_changes "
+            + f"'[{', '.join([*allowed, *changed])}]'"
+        )

@@ -1,0 +1,64 @@
+"""Refuse data, models or an engine that cannot work, before any weights load."""
+
+from collections.abc import Mapping, Sequence
+
+from lightning_cohort.core.console import warn
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.policies.support import check_policies
+from lightning_cohort.records import Problem
+from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.rollout.selection import check_engine
+from lightning_cohort.run.problem_checks import check_problems, overlap
+
+
+def check_training_data(collector: Collector, data: CohortDataModule) -> None:
+    method, task, problems = collector.method, collector.task, data.train_problems
+    name = type(method).__name__
+    require(collector.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
+    require(
+        method._plays_games or not task.is_multi_agent,
+        f"{name} cannot train on {type(task).__name__}, in which several agents play. Score it "
+        "under data.benchmarks.",
+    )
+    labeled = check_problems(collector.sampler, HeldOutSet(problems, task, 1), "data.train")
+    data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
+    if method.labels == "required":
+        require(
+            labeled,
+            f"{name} needs labels, and data.train has none that the task can read. Name their "
+            "column under data.train.columns.answer, or use a label-free method such as CoRL or "
+            "TTRL.",
+        )
+        if missing := sum(task.label(p) is None for p in problems if p.answer is None):
+            warn(f"{missing} problems of data.train have no label, and {name} skips them.")
+
+
+def check_held_out(
+    sampler: Sampler, sets: Mapping[str, HeldOutSet], data: CohortDataModule
+) -> None:
+    for name, held in sets.items():
+        key = f"data.benchmarks.{name}" if name else "data.val"
+        check_problems(sampler, held, key)
+        # Different games have the same question.
+        if not held.task.is_multi_agent and (seen := overlap(held.problems, data)):
+            warn(f"{seen} questions of {key} are in data.train too, which inflates their scores.")
+
+
+def check_questions(collector: Collector, problems: Sequence[Problem], key: str) -> None:
+    task = collector.task
+    require(
+        not task.is_multi_agent,
+        f"predict answers single questions, and {type(task).__name__} is played by a team. Use "
+        "`validate` to play it, or `export` to use a policy elsewhere.",
+    )
+    check_problems(collector.sampler, HeldOutSet(problems, task, 1), key)
+
+
+def check_models(sampler: Sampler, hardware: Hardware) -> None:
+    """Call it after the checks of the data, which find out whether there are images."""
+    check_policies(sampler.cohort, hardware.is_sharded)
+    check_engine(sampler.settings, sampler.cohort.policies, hardware)

@@ -1,0 +1,104 @@
+"""Check a set of problems against the task and the policies, before any weights load."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
+from lightning_cohort.core.console import warn
+from lightning_cohort.core.errors import CohortError, error_context, require
+from lightning_cohort.core.images import open_image
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.records import Problem
+from lightning_cohort.rollout.prompts import require_room
+from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.tasks import Task
+
+_CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
+_PROCESSED = 8  # Prompts with images that are tokenized, since a processor is slow.
+
+
+def check_problems(sampler: Sampler, held: HeldOutSet, key: str) -> bool:
+    """Check the images, the prompts and the labels, and return whether any label can be read."""
+    if text := held.task.data_warning(held.problems[0]):
+        warn(f"{key} {text}")
+    _check_images(sampler.cohort.policies, held.problems, key)
+    for policy in sampler.cohort.policies.values():
+        _check_prompts(policy, held, held.max_new_tokens or sampler.settings.max_new_tokens, key)
+    return _check_labels(held.task, held.problems, key)
+
+
+def overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:
+    """How many were trained on, whatever their letter case and spacing."""
+
+    def normalized(problem: Problem) -> tuple[object, ...]:
+        options = problem.fields.get("choices") or problem.fields.get("options")
+        return "".join(problem.question.lower().split()), str(options), *problem.images
+
+    try:
+        trained = data.train_problems
+    except CohortError as error:
+        warn(f"Overlap with data.train is not checked: {error}")
+        return 0
+    return len({*map(normalized, problems)}.intersection(map(normalized, trained)))
+
+
+def _check_images(policies: Mapping[str, Policy], problems: Sequence[Problem], key: str) -> None:
+    bare = [p.id for p in islice(problems, _CHECKED) if "<image" in p.question and not p.images]
+    if bare:
+        warn(f"{key}: {bare[0]} says <image>, and has none. Name their column in columns.images.")
+    if not any(problem.images for problem in problems):
+        return
+    text_only = [name for name, policy in policies.items() if not policy.source.has_vision]
+    if len(text_only) == len(policies):
+        warn(f"{key} has images, and no policy can see. They get the text alone.")
+        return
+    require(
+        not text_only,
+        f"{key} has images, which {', '.join(text_only)} cannot see. Use vision-language models "
+        "for all the policies, or leave the images out with `columns: {images: null}`.",
+    )
+    for policy in policies.values():
+        policy.is_shown_images = True
+    for problem in problems:
+        with error_context(f"{key}: {problem.id}"):
+            for image in problem.images:
+                open_image(image)
+
+
+def _check_prompts(policy: Policy, held: HeldOutSet, reply: int, key: str) -> None:
+    """After the first thousands, only a prompt longer than all before it is rendered."""
+    context, longest, own_key = policy.source.context_length, 0, f"model.policies.{policy.name}"
+    for number, problem in enumerate(held.problems):
+        with error_context(own_key):
+            problem = policy.apply_question_column(problem) if key == "data.train" else problem
+        with error_context(f"{key}: {problem.id}"):
+            request = held.task.first_request(policy.name, problem)
+        message = request.prompt or ""
+        if number >= _CHECKED and len(message) <= longest:
+            continue
+        longest = max(longest, len(message))
+        with error_context(own_key):
+            prompt = policy.chat.render(message, problem, request.answer_prefix)
+            # A token has at least one byte, so most prompts need no tokenizing.
+            is_long = context and len(prompt.text.encode()) + reply >= context
+            if is_long or (prompt.images and number < _PROCESSED):
+                with error_context(f"{key}: {problem.id}"):
+                    length = len(policy.chat.encode_prompt(prompt))
+                require_room(policy, length, reply, problem)
+
+
+def _check_labels(task: Task, problems: Sequence[Problem], key: str) -> bool:
+    def label(problem: Problem) -> str | None:
+        with error_context(f"{key}: {problem.id}"):
+            return task.label(problem)
+
+    labeled = list(islice((p for p in problems if p.answer is not None), _CHECKED))
+    if unreadable := [problem for problem in labeled if label(problem) is None]:
+        examples = "; ".join(f"{p.id}: {str(p.answer)[:40]!r}" for p in unreadable[:3])
+        warn(
+            f"{type(task).__name__} cannot read {len(unreadable)} of the {len(labeled)} labels "
+            f"checked in {key}, and treats those problems as unlabeled ({examples})."
+        )
+    # A task may find its labels in other columns than the answer's, as CodeTask does.
+    return len(unreadable) < len(labeled) or any(label(p) for p in problems if p.answer is None)

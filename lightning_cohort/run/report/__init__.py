@@ -1,0 +1,1 @@
+"""A run's curves, warnings and transcripts, for a notebook or as a web page."""

@@ -1,0 +1,92 @@
+"""A run's scores, curves and transcripts, for a notebook or a script."""
+
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.evaluation.health import HealthWarnings, declines
+from lightning_cohort.evaluation.tables import by_score
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.report import curves
+from lightning_cohort.run.transcripts import read_episodes, read_turns
+
+
+class RunReport:
+    """Reads a run folder. `metrics` holds the rows of its metrics.csv, by step."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self._folder = folder = RunFolder(self.path)
+        try:
+            self.metrics = read_metrics(folder.metrics)
+        except (KeyError, ValueError, TypeError, OSError):
+            raise CohortError(f"{folder.metrics} is damaged, or is another program's.") from None
+        require(self.metrics, f"{folder.root} has no metrics.csv. Name a run folder.")
+
+    def summary(self) -> str:
+        """The first and last scores on data.val, and the run's warnings."""
+        rows = sorted(self.metrics.items())
+        scored = [(n, row) for n, row in rows if any(key.startswith("val/") for key in row)]
+        shown = {f"step {n}": row for n, row in scored[:1] + scored[-1:]}
+        keys = [key for row in shown.values() for key in row if key.startswith("val/")]
+        lines = []
+        if keys:
+            teams = list(dict.fromkeys(key.split("/")[1] for key in keys))
+            lines.append(by_score("Held-out scores, with 95% intervals", "val", shown, teams))
+        if not any(key.endswith("/accuracy") for key in keys):
+            lines.append("Accuracy is unknown: no labeled validation ran.")
+        return "\n".join([*lines, *(f"warning: {text}" for text in self.warnings())])
+
+    def warnings(self) -> list[str]:
+        """Those that the run gave as it went, found again from what it wrote."""
+        health, policies, found = HealthWarnings(), dict[str, None](), list[str]()
+        for path in sorted(self._folder.transcripts.glob("train-*.jsonl")):
+            answers: dict[str, dict[int, list[str | None]]] = defaultdict(lambda: defaultdict(list))
+            for turn in read_turns(path):
+                answers[turn["policy"]][turn["episode"]].append(turn["answer"])
+            for name, groups in answers.items():
+                row = self.metrics.get(turn["step"], {})
+                found += health.warnings(turn["step"], name, row, [*groups.values()])
+            policies |= dict.fromkeys(answers)
+        return found + [message for _, message in declines(self.metrics, policies)]
+
+    def plot(self, section: str | None = None) -> Figure:
+        """The curves of "Held out", "The method" or "Training": by default, the first it has."""
+        sections = curves.panels({"": self.metrics})
+        section = section or next(iter(sections))
+        require(section in sections, f"This run has no '{section}'. {suggest(section, sections)}")
+        return curves.plot(sections[section])
+
+    def transcripts(self, problems: int = 2, replies: int = 1, step: int | None = None) -> str:
+        """The first `problems` of a training step, by default the last, with `replies` a group."""
+        paths = sorted(self._folder.transcripts.glob("train-*.jsonl"))
+        steps = {int(path.stem.removeprefix("train-")): path for path in paths}
+        require(steps, f"{self.path} has no transcripts of training.")
+        step = max(steps) if step is None else step
+        require(step in steps, f"Step {step} has no transcripts. The last step is {max(steps)}.")
+        parts = []
+        for episode in read_episodes(steps[step])[:problems]:
+            label = f", label {episode['label']}" * (episode["label"] is not None)
+            parts.append(f"=== step {step}, {episode['problem']}{label}\n{episode['question']}")
+            groups = defaultdict(list)
+            for turn in episode["turns"]:
+                groups[turn["policy"], turn["role"], turn["group"]].append(turn)
+            parts += [_worded(turn) for group in groups.values() for turn in group[:replies]]
+        return "\n\n".join(parts)
+
+
+def _worded(turn: dict[str, Any]) -> str:
+    facts = [turn["policy"], turn["role"], turn["group"]]
+    facts += [flag for flag in ("demonstration", "truncated") if turn[flag]]
+    if turn["answer"] is not None:
+        verdict = {None: "", True: " (right)", False: " (wrong)"}[turn["correct"]]
+        facts.append(f"answer {textwrap.shorten(turn['answer'], 60)}{verdict}")
+    if turn["reward"] is not None:
+        facts.append(f"reward {turn['reward']:.3g}")
+    text = textwrap.indent(turn["prefill"] + turn["text"], "    ")
+    return f"--- {', '.join(filter(None, facts))}\n{text}"

@@ -1,0 +1,1 @@
+"""The Lightning module, its trainer and its callbacks, and the update."""

@@ -1,0 +1,1 @@
+"""What happens around each training step and validation."""

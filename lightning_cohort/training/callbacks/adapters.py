@@ -1,0 +1,57 @@
+"""Save the final adapters, and the best ones, or snapshots if there are no labels."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+
+from lightning_cohort.core.files import replacing
+from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.run.folder import RunFolder
+
+
+class AdapterKeeper(Callback):
+    """Only labeled held-out accuracy picks the best. A vote reward rises in a collapse too."""
+
+    def __init__(self, folder: RunFolder, labeled: bool) -> None:
+        self._folder = folder
+        self._labeled = labeled
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        scores = pl_module.scores[""].compute()
+        for policy in pl_module.cohort.trainable:
+            if (accuracy := scores.get(f"val/{policy.name}/accuracy")) is None:
+                continue
+            score = {
+                "step": pl_module.completed_steps,
+                "accuracy": accuracy,
+                "measured_on": fingerprint(
+                    trainer.datamodule.identity["data.val"], pl_module.validation.temperature
+                ),
+            }
+            best = self._folder.best_score(policy.name)
+            # A score on other problems, or at another temperature, is not comparable.
+            if (
+                best is None
+                or best["measured_on"] != score["measured_on"]
+                or accuracy > best["accuracy"]
+            ):
+                _save(policy, self._folder.best, score)
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._labeled and trainer.global_step % trainer.val_check_batch == 0:
+            for policy in pl_module.cohort.trainable:
+                _save(policy, self._folder.snapshots / f"step-{trainer.global_step:06d}")
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        for policy in pl_module.cohort.policies.values():
+            _save(policy, self._folder.adapters)
+
+
+def _save(policy: Policy, parent: Path, score: dict[str, Any] | None = None) -> None:
+    with replacing(parent / policy.name) as draft:
+        policy.save_adapter(draft)
+        if score is not None:
+            (draft / "score.json").write_text(json.dumps(score) + "\n")

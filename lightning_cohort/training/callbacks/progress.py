@@ -1,0 +1,78 @@
+"""A line per step, and the tables of held-out scores."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lightning import Callback
+
+from lightning_cohort.core.console import say
+from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics, flat, transfer_sums
+from lightning_cohort.evaluation.tables import score_table, transfer_table
+from lightning_cohort.records import Batch, Metrics
+from lightning_cohort.run.folder import RunFolder
+
+
+class StepLines(Callback):
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        head = (
+            f"step {trainer.global_step}/{trainer.max_steps} ({batch.metrics['time/step']:.0f} s)"
+        )
+        say(_line(head, "train", pl_module, batch.metrics, ("reward", "answered", "length")))
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.state.fn == "fit":
+            head = f"validation at step {trainer.global_step}"
+            keys = ("accuracy", "answered", "disclosure", "surprisal")
+            say(_line(head, "val", pl_module, pl_module.scores[""].compute(), keys))
+
+
+def _line(
+    head: str, stage: str, module: Any, metrics: Mapping[str, float], keys: Sequence[str]
+) -> str:
+    parts = [head]
+    for name in module.teams:
+        values = {key: metrics.get(f"{stage}/{name}/{key}") for key in keys}
+        shown = [f"{key} {value:.2f}" for key, value in values.items() if value is not None]
+        if shown:
+            parts.append(f"{name}: {', '.join(shown)}")
+    return " | ".join(parts)
+
+
+def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
+    """The first and last held-out scores, and where the adapters are."""
+    names = list(module.teams)
+    steps = [n for n, row in sorted(rows.items()) if f"val/{names[0]}/answered" in row]
+    shown = {f"step {n}": rows[n] for n in steps[:1] + steps[-1:]}
+    if shown and module.trainer.datamodule.val_problems:
+        print(score_table(module.held_out_sets(module.trainer.datamodule)[""], shown, names))
+    print(f"Final adapters: {folder.adapters}")
+    for name in names:
+        if best := folder.best_score(name):
+            print(
+                f"Best of {name}: pass@1 {best['accuracy']:.3f} at step {best['step']}, "
+                f"in {folder.best / name}"
+            )
+    if not folder.best.exists():
+        print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
+
+
+def print_validation(module: Any, scores: Mapping[str, Mapping[str, HeldOutScores]]) -> None:
+    """A table for each set. Of two validations, the paired gain is shown and logged too."""
+    shown = {label: all_metrics(sets.values()) for label, sets in scores.items()}
+    *earlier, last = scores.values()
+    if earlier:
+        gains = {name: scored.gains_over(earlier[0][name]) for name, scored in last.items()}
+        shown["gain"] = flat("transfer", transfer_sums((last[k].held, gains[k]) for k in last))
+        for name, scored in last.items():
+            shown["gain"] |= flat(scored.held.prefix, gains[name])
+        for logger in module.loggers:
+            metrics = {f"gain/{key}": value for key, value in shown["gain"].items()}
+            logger.log_metrics(metrics, step=module.completed_steps)
+    sets, teams = [scored.held for scored in last.values()], list(module.teams)
+    tables = [
+        *(score_table(held, shown, teams) for held in sets),
+        transfer_table(sets, shown, teams),
+    ]
+    print("\n\n".join(filter(None, tables)))

@@ -1,0 +1,49 @@
+"""The callback that asks the Collector for each batch's episodes."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+from lightning import Callback
+
+from lightning_cohort.records import Batch
+from lightning_cohort.rollout.imitation import PROMPTS_PER_STEP
+from lightning_cohort.rollout.settings import RolloutSettings
+
+
+@final  # Lets a recipe give these settings directly, with no class_path.
+@dataclass(kw_only=True, eq=False)
+class RolloutCallback(RolloutSettings, Callback):
+    """Samples and scores the replies of each step."""
+
+    @property
+    def state_key(self) -> str:
+        return "Imitation"  # Checkpoints hold the imitated replies under this name.
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._collector = pl_module.collector
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        general = trainer.datamodule.imitation_problems[: PROMPTS_PER_STEP * trainer.max_steps]
+        scored = self._collector.collect(batch.problems, trainer.global_step, general)
+        vars(batch).update(vars(scored), metrics=batch.metrics | scored.metrics)
+
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        held = pl_module.scores[batch.benchmark].held
+        label = f"{held.name or 'validation'}, batch {batch_idx + 1}"
+        batch.episodes = self._collector.evaluate(batch.problems, held, pl_module.teams, label)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        pl_module.sampler.close()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        pl_module.sampler.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._collector.imitation.replies
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._collector.imitation.replies = state_dict

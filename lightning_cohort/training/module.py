@@ -1,0 +1,286 @@
+"""The Lightning module: several policies, one loss, one optimizer."""
+
+import time
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule
+
+from lightning_cohort.core import describe, ranks
+from lightning_cohort.core.errors import on_out_of_memory, require, suggest
+from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.core.settings import build
+from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.health import HealthWarnings
+from lightning_cohort.evaluation.held_out import HeldOutScores, ValidationSettings, all_metrics
+from lightning_cohort.evaluation.rollouts import rollout_metrics
+from lightning_cohort.methods import Method
+from lightning_cohort.objective.advantages import token_advantages
+from lightning_cohort.objective.logprobs import STATISTICS
+from lightning_cohort.objective.loss import LossSettings
+from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparameters
+from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.policies.support import require_bitsandbytes
+from lightning_cohort.records import Batch, Episode, Teams, Turn
+from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.run import identity, preflight
+from lightning_cohort.tasks import MathTask, Task
+from lightning_cohort.training.callbacks.rollout import RolloutCallback
+from lightning_cohort.training.optimizer import CohortOptimizer
+from lightning_cohort.training.support import check_schedule, hardware_of
+from lightning_cohort.training.update import PolicyUpdate
+
+
+class CohortModule(LightningModule):
+    """The policies, and how they are trained."""
+
+    _loaded_step = 0
+
+    def __init__(
+        self,
+        policies: dict[str, PolicySettings],
+        method: Method,
+        *,
+        task: Task | None = None,
+        rollout: RolloutCallback | None = None,
+        loss: LossSettings | None = None,
+        optimizer: OptimizerSettings | None = None,
+        validation: ValidationSettings | None = None,
+        micro_batch_tokens: int = 1024,
+        gradient_checkpointing: bool = False,
+        share_prompts: bool = True,
+        allow_changes: list[str] | None = None,
+    ) -> None:
+        """
+        Args:
+            policies: The policies by name.
+            method: CoRL, Agon, CoSIR, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
+            task: MathTask (the default), ChoiceTask, CodeTask, or a Task of your own.
+            rollout: How replies are sampled.
+            loss: The GRPO loss.
+            optimizer: AdamW and its schedule.
+            validation: How held-out problems are sampled.
+            micro_batch_tokens: The most tokens in one forward pass of training. It changes
+                memory and speed, not the update.
+            gradient_checkpointing: Recompute activations in the backward pass, to save memory.
+            share_prompts: Compute a group's prompt once. False takes the plain path.
+            allow_changes: Differences from the checkpoint to accept, as its error names them.
+        """
+        super().__init__()
+        self.automatic_optimization = False
+        require(isinstance(method, Method), "model.method must be a method, such as CoRL().")
+        require(micro_batch_tokens >= 1, "model.micro_batch_tokens must be at least 1.")
+        for name in method.token_stats:
+            require(name in STATISTICS, f"token_stats has '{name}'. {suggest(name, STATISTICS)}")
+        self.method = method
+        self.task = task or MathTask()
+        self.rollout = build(RolloutCallback, rollout, "model.rollout")
+        self.validation = build(ValidationSettings, validation, "model.validation")
+        self.micro_batch_tokens = micro_batch_tokens
+        self.allow_changes = allow_changes or []
+        self._loss = build(LossSettings, loss, "model.loss")
+        self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
+        method.bind(list(policies), self.task)
+        self.task = getattr(method, "task", self.task)
+        options = {"gradient_checkpointing": gradient_checkpointing, "share_prompts": share_prompts}
+        self.cohort = Cohort(policies, method.initial_noise, **options)
+        self.sampler = Sampler(self.cohort, self.rollout)
+        self.collector = Collector(self.sampler, method, self.task, micro_batch_tokens)
+        self.save_hyperparameters(describe.hyperparameters(self.recipe()))
+
+    @property
+    def teams(self) -> Teams:
+        return self.collector.teams
+
+    def recipe(self) -> dict[str, Any]:
+        """The `model` section of a recipe."""
+        sections = {
+            "policies": {name: policy.settings for name, policy in self.cohort.policies.items()},
+            "method": self.method,
+            "task": self.task,
+            "rollout": self.rollout,
+            "loss": self._loss,
+            "optimizer": self.optimizer_settings,
+            "validation": self.validation,
+            "micro_batch_tokens": self.micro_batch_tokens,
+        }
+        return describe.describe(sections | self.cohort.options)
+
+    def check(self, trainer: Any, data: Any, training: bool) -> None:
+        """Refuse a run that cannot work, before any weights load."""
+        require(isinstance(data, CohortDataModule), "Pass a CohortDataModule as `datamodule`.")
+        hardware = hardware_of(trainer)
+        if training:
+            check_schedule(trainer, data)
+            preflight.check_training_data(self.collector, data)
+            if self.optimizer_settings.name == "adamw_8bit":
+                require_bitsandbytes("adamw_8bit")
+        require(training or data.held_out, "data.val is missing. Name the problems to validate on.")
+        preflight.check_held_out(self.sampler, self.held_out_sets(data), data)
+        preflight.check_models(self.sampler, hardware)
+
+    def record(self, trainer: Any, data: Any, training: bool) -> dict[str, Any]:
+        """What a checkpoint must agree with, to be resumed or only to be validated."""
+        if not training:
+            return identity.of_models(self.cohort)
+        optimizer = self.optimizer_settings.name
+        return identity.of_run(self.collector, data, optimizer, trainer.max_steps)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [self.rollout, self.method, HealthWarnings()]
+
+    def setup(self, stage: str) -> None:
+        if not getattr(self.trainer, "checks_before_launch", False):
+            self.check(self.trainer, self._data, training=stage == "fit")
+        self._loaded_step = 0
+        self.has_uncounted_update = False
+        # These are by design, and no setting of the user's would change them.
+        warnings.filterwarnings("ignore", message=r".*module\(s\) in eval mode")
+        warnings.filterwarnings("ignore", message="(?s).*sync_dist=True")
+
+    def configure_model(self) -> None:
+        self.cohort.load(hardware_of(self.trainer), run_seed())
+        # torch's DDP reads this. Each rank has loaded the frozen weights, or its shard of them.
+        frozen = [
+            k for k, p in self.named_parameters(remove_duplicate=False) if not p.requires_grad
+        ]
+        self._ddp_params_and_buffers_to_ignore = [*frozen, *dict(self.named_buffers())]
+
+    def configure_optimizers(self) -> Any:
+        steps = self._loaded_step, self.trainer.max_steps
+        self._optimizer = CohortOptimizer(self.cohort.trainable, self.optimizer_settings, *steps)
+        schedule = {"scheduler": self._optimizer.scheduler, "interval": "step"}
+        return {"optimizer": self._optimizer.optimizer, "lr_scheduler": schedule}
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        # DDP's own reduction needs every parameter in every backward pass, on every rank. Here a
+        # rank may have no loss for a policy, so `PolicyUpdate` sums the gradients.
+        no_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
+        advice = "Lower lora.rank, or use the optimizer adamw_8bit."
+        with no_sync(), on_out_of_memory("updating", advice):
+            batch.metrics |= self._train_on(batch.episodes, batch.imitated)
+        batch.metrics |= rollout_metrics(batch.episodes, self.task)
+        batch.metrics["time/step"] = time.perf_counter() - batch.started
+        self._log(batch.metrics)
+        if self.global_step >= self.trainer.max_steps:
+            self.trainer.should_stop = True  # Lightning then validates, on or off the interval.
+
+    def on_train_epoch_end(self) -> None:
+        # Lightning takes a StopIteration from any hook for the data's end, and would try forever.
+        require(
+            self.trainer.should_stop or self.global_step >= self.trainer.max_steps,
+            f"Step {self.global_step + 1} ended early. Look in your method, task or callbacks for "
+            "a `next` that found nothing.",
+        )
+
+    def _train_on(self, episodes: list[Episode], imitated: list[Turn]) -> dict[str, float]:
+        advantages = token_advantages(episodes, self._loss.scale_advantages)
+        updates = {
+            name: PolicyUpdate(
+                policy,
+                [turn for episode in episodes for turn in episode.by(name)],
+                advantages,
+                self._loss,
+                sampling=self.rollout.sampling,
+                max_length=self.rollout.max_new_tokens,
+                budget=self.micro_batch_tokens,
+                imitated=[turn for turn in imitated if turn.policy == name],
+            )
+            for name, policy in self.cohort.policies.items()
+        }
+        for left in reversed(range(self.optimizer_settings.updates_per_step)):
+            for update in updates.values():
+                self._optimizer.backward(self, update)
+                if "sampler_gap" not in update.metrics:
+                    ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
+            self.has_uncounted_update = True
+            self._optimizer.step(self, ends_batch=not left)
+        self.has_uncounted_update = False
+        self.cohort.version += 1
+        return {
+            f"train/{name}/{key}": value
+            for name, update in updates.items()
+            for key, value in (update.metrics | self._optimizer.metrics.get(name, {})).items()
+        }
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._optimizer.clip()
+
+    def _guard_sampler_gap(self, update: PolicyUpdate, gap: float | None) -> None:
+        if gap is None:
+            return
+        update.metrics["sampler_gap"] = gap
+        limit = self.rollout.max_sampler_gap or update.policy.base.sampler_gap_limit
+        require(
+            gap <= limit,
+            f"Step {self.global_step + 1}: the sampler and the trainer disagree about policy "
+            f"'{update.policy.name}'. Their log-probs differ by {gap:.3g} a token (sampler_gap), "
+            f"over the limit of {limit:g}, so the update would be wrong and was not made. A vLLM "
+            "server needs the trainer's dtype and quantization, and --logprobs-mode "
+            "processed_logprobs. Otherwise try model.rollout.engine transformers, with "
+            "model.share_prompts false and trainer.precision 32-true. If the gap is only "
+            "rounding, raise model.rollout.max_sampler_gap.",
+        )
+
+    def held_out_sets(self, data: CohortDataModule) -> dict[str, HeldOutSet]:
+        sets, temperature = {}, self.validation.temperature
+        for name, problems in data.held_out.items():
+            own = data.benchmarks.get(name) or BenchmarkSettings(source=None)
+            samples = (temperature != 0 and own.samples) or self.validation.samples
+            task = own.task or self.task
+            sets[name] = HeldOutSet(problems, task, samples, own.max_new_tokens, name, temperature)
+        return sets
+
+    def on_validation_epoch_start(self) -> None:
+        self.scores = {k: HeldOutScores(held) for k, held in self.held_out_sets(self._data).items()}
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        for episode in batch.episodes:
+            self.scores[batch.benchmark].update(episode)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log(all_metrics(self.scores.values()))
+
+    def _log(self, metrics: dict[str, float]) -> None:
+        """Log at every step, and number training and validation alike by the steps completed."""
+        self.log_dict(metrics, logger=False, batch_size=1)
+        for logger in self.loggers:
+            logger.log_metrics(metrics, step=self.completed_steps)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """The adapters, by policy. The frozen bases are never stored."""
+        return self.cohort.stored_tensors()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        self.cohort.restore(state_dict)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[identity.CHECKPOINT_KEY] = self.record(self.trainer, self._data, training=True)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        trainer, training = self.trainer, self.trainer.state.fn == "fit"
+        identity.verify(checkpoint, self.record(trainer, self._data, training), self.allow_changes)
+        self._loaded_step = step = checkpoint["global_step"]
+        if training and "optimizer_states" in checkpoint:
+            # The recipe's learning rate and schedule win over the checkpoint's.
+            checkpoint["lr_schedulers"] = []
+            groups = checkpoint["optimizer_states"][0]["param_groups"]
+            for group, policy in zip(groups, self.cohort.trainable, strict=True):
+                lr = policy.settings.lr
+                group |= hyperparameters(self.optimizer_settings, lr, step, trainer.max_steps)
+
+    @property
+    def completed_steps(self) -> int:
+        """Lightning's `global_step` stays 0 when it only validates a checkpoint."""
+        return self.global_step or self._loaded_step
+
+    @property
+    def _data(self) -> Any:
+        return getattr(self.trainer, "datamodule", None)

@@ -1,0 +1,129 @@
+"""Check a recipe and its data, and estimate its memory, with no weights loaded."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import psutil
+import torch
+
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.core.quiet import quiet
+from lightning_cohort.data.datamodule import CohortDataModule, with_benchmarks
+from lightning_cohort.evaluation.tables import aligned
+from lightning_cohort.policies.memory import base_size
+from lightning_cohort.policies.policy import by_base
+from lightning_cohort.records import Problem
+from lightning_cohort.rollout.engines.transformers import MAX_ROWS
+from lightning_cohort.rollout.selection import why_not_vllm
+from lightning_cohort.run.duration import warn_if_it_takes_days
+from lightning_cohort.training.module import CohortModule
+
+_GB = 2**30
+_MEASURED = 500  # Prompts that are tokenized
+_LIBRARIES = 0.65 * _GB  # Python and torch in a CPU's memory, or CUDA's own in a card's
+_CHUNK_OF_LOGITS = 4 * 4 * 2**23
+_CPU_WASTE = 1.8  # glibc's heap holds this much for each byte of activations.
+
+
+def print_plan(
+    trainer: Any,
+    module: CohortModule,
+    data: CohortDataModule,
+    hardware: Hardware,
+    memory_gb: float | None,
+) -> None:
+    """`hardware` is the trainer's own, or that of another machine."""
+    with quiet(), with_benchmarks(data):
+        module.check(trainer, data, training=True)
+        problems = data.train_problems
+        passes = trainer.max_steps * data.batch_size / len(problems)
+        print(
+            f"{type(module.method).__name__} on {type(module.task).__name__}: {trainer.max_steps} "
+            f"steps of {data.batch_size} problems, {passes:.2g} passes over data.train"
+        )
+        for key, held in {"train": problems, **data.held_out}.items():
+            print(f"  {key or 'val'}: {len(held)} problems")
+        lengths = {name: _prompts(module, name, problems) for name in module.cohort.policies}
+        parts = estimate(module, data, lengths, hardware)
+    on_gpu, dtype = hardware.on_gpu, hardware.dtype
+    *shared, sampling, training = parts.values()
+    peak = sum(shared) + max(sampling, training)
+    rows = [[f"  {name}", f"{size / _GB:5.1f}"] for name, size in (*parts.items(), ("peak", peak))]
+    print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
+    print(aligned(rows))
+    print(_verdict(peak, memory_gb, on_gpu, sampling > training), flush=True)
+    if why_not_vllm(module.rollout, module.cohort.policies, hardware):
+        warn_if_it_takes_days(module.collector, data, trainer, hardware, module.validation.samples)
+
+
+def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> list[int]:
+    """Show a policy's first prompt, and measure a spread of the others."""
+    policy, task = module.cohort.policies[name], module.task
+    stride = -(-len(problems) // (8 if policy.is_shown_images else _MEASURED))
+    asked = [task.first_request(name, policy.apply_question_column(p)) for p in problems[::stride]]
+    prompts = [policy.chat.render(r.prompt or "", r.problem, r.answer_prefix) for r in asked]
+    lengths = sorted(len(policy.chat.encode_prompt(prompt)) for prompt in prompts)
+    print(
+        f"\n{name}: {policy.settings.model}. {len(lengths)} opening prompts have {lengths[0]} to "
+        f"{lengths[-1]} tokens (median {median(lengths):.0f}). The first:"
+    )
+    print("\n".join(f"  | {line}" for line in prompts[0].text.split("\n")))
+    return lengths
+
+
+def estimate(
+    module: CohortModule, data: Any, lengths: dict[str, list[int]], hardware: Hardware
+) -> dict[str, float]:
+    """Bytes by purpose. The last two are never needed at once."""
+    rollout, reply, group = module.rollout, module.rollout.max_new_tokens, module.method.group_size
+    on_gpu, dtype = hardware.on_gpu, hardware.dtype
+    groups = by_base(module.cohort.policies)
+    sizes = [base_size(policies, dtype) for policies in groups]
+    sampling = training = 0.0
+    for policies, size in zip(groups, sizes, strict=True):
+        prompt = max(lengths[policy.name][-1] for policy in policies)
+        prompt += reply * module.method._replies_in_a_prompt
+        step = data.batch_size * (prompt + group * reply)
+        held_out = min(len(data.val_problems), 64), module.validation.samples
+        rows = min(MAX_ROWS, max(data.batch_size * group, held_out[0] * held_out[1]))
+        tokens = max(data.batch_size, held_out[0]) * prompt + rows * reply
+        token = policies[0].source.cache_bytes_per_token(dtype, wide_keys=True)
+        cache = min(rollout.kv_cache_gb * _GB, tokens * token)
+        sampling = max(sampling, cache + 16 * rows * size.vocabulary + 2048 * size.layer)
+        tokens = max(min(module.micro_batch_tokens, step), prompt + reply)
+        activations = size.activations(tokens, module.cohort.options["gradient_checkpointing"])
+        training = max(training, activations * (1 if on_gpu else _CPU_WASTE) + _CHUNK_OF_LOGITS)
+    weights, trained = sum(s.weights for s in sizes), sum(s.trained for s in sizes)
+    uses_vllm = not why_not_vllm(rollout, module.cohort.policies, hardware)
+    if uses_vllm and not rollout.vllm_settings.servers:
+        # Each colocated engine has its own copy of a base, until it sleeps.
+        sampling = weights + rollout.kv_cache_gb * _GB + len(sizes) * 1.5 * _GB
+    return {
+        "libraries": _LIBRARIES,
+        "bases": weights,
+        "adapters": sum(size.adapters for size in sizes),
+        "optimizer and gradients": trained
+        * (3 if module.optimizer_settings.name == "adamw" else 1.5),
+        "either sampling: KV cache and logits": sampling,
+        "or training: activations": training,
+    }
+
+
+def _verdict(peak: float, memory_gb: float | None, on_gpu: bool, by_sampling: bool) -> str:
+    if memory_gb is None:
+        whole = (
+            torch.cuda.get_device_properties().total_memory
+            if on_gpu
+            else psutil.virtual_memory().total
+        )
+        memory_gb = whole / _GB
+    if peak < 0.8 * memory_gb * _GB:
+        return f"It should fit in {memory_gb:.0f} GB."
+    knob = (
+        "model.rollout.kv_cache_gb"
+        if by_sampling
+        else "model.micro_batch_tokens, set model.gradient_checkpointing"
+    )
+    fit = "may not" if peak < memory_gb * _GB else "will not"
+    return f"It {fit} fit in {memory_gb:.0f} GB. Lower {knob}, or set `quantization: nf4`."

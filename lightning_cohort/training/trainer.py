@@ -1,0 +1,290 @@
+"""Lightning's Trainer, with a cohort's defaults and a run folder."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.strategies import Strategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from lightning_cohort.core import ranks
+from lightning_cohort.core.console import say
+from lightning_cohort.core.describe import describe
+from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.core.quiet import quiet
+from lightning_cohort.data.datamodule import with_benchmarks
+from lightning_cohort.evaluation.health import DeclineWarnings
+from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.selection import why_not_vllm
+from lightning_cohort.run.checkpoints import OWES_VALIDATION, read_checkpoint, verify_checkpoint
+from lightning_cohort.run.duration import warn_if_it_takes_days
+from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
+from lightning_cohort.run.metrics_file import MetricsFile
+from lightning_cohort.run.predict import predict
+from lightning_cohort.run.transcripts import Transcripts
+from lightning_cohort.training.callbacks.adapters import AdapterKeeper
+from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
+from lightning_cohort.training.callbacks.interruption import StopOnSignal
+from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
+from lightning_cohort.training.defaults import hardware_arguments, holds
+from lightning_cohort.training.support import hardware_of
+
+
+class CohortTrainer(Trainer):
+    """The length of the run, its hardware and its folder."""
+
+    callbacks: list[Callback]
+    checks_before_launch = True  # So the module's `setup` need not check again.
+    recipe: dict[str, Any] | None = None  # The command line's. Otherwise the objects describe it.
+
+    def __init__(
+        self,
+        *,
+        max_steps: int = -1,
+        default_root_dir: str | Path | None = None,
+        val_check_interval: int | None = None,
+        checkpoint_every_minutes: float = 10.0,
+        checkpoint_every_steps: int | None = None,
+        strategy: str | Strategy = "auto",
+        devices: int | list[int] | str | None = None,
+        precision: str | int | None = None,
+        logger: Logger | list[Logger] | bool | None = None,
+        num_sanity_val_steps: int = -1,
+        log_every_n_steps: int = 1,
+        enable_checkpointing: bool = True,
+        enable_progress_bar: bool = True,
+        enable_model_summary: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            max_steps: The length of the run. A step is one batch of problems.
+            default_root_dir: The run folder. Null makes a new one under runs/.
+            val_check_interval: Steps between validations. Null is a tenth of the run, at least 10.
+            checkpoint_every_minutes: The longest time between checkpoints, where steps allow.
+            checkpoint_every_steps: Also save a checkpoint every so many steps.
+            strategy: ddp copies the bases to each device, and fsdp shards them.
+            devices: A count or a list of indices. Null is 1, or every GPU with ddp or fsdp.
+            precision: 32-true, bf16-mixed or 16-mixed. Null goes by the hardware.
+            logger: Lightning loggers to use beside metrics.csv and TensorBoard.
+            num_sanity_val_steps: 0 skips the validation before the first step.
+            log_every_n_steps: For what your own callbacks log. Ours are logged at every step.
+            enable_checkpointing: False writes no checkpoint, so the run cannot be resumed.
+            enable_progress_bar: Print a line for each step.
+            enable_model_summary: Print Lightning's table of parameters.
+        """
+        given = (locals() | kwargs).items()  # A recipe cannot describe callbacks or loggers.
+        plain = {k: v for k, v in given if isinstance(v, int | float | str | None)}
+        self._arguments: dict[str, Any] = plain | {"devices": devices}
+        for key in ("val_check_interval", "checkpoint_every_steps"):
+            steps = self._arguments.get(key, 0)
+            require(
+                steps is None or (isinstance(steps, int) and steps >= 1),
+                f"trainer.{key} must be a number of steps, 1 or more.",
+            )
+        require(checkpoint_every_minutes > 0, "trainer.checkpoint_every_minutes must be above 0.")
+        self._root = Path(default_root_dir).expanduser() if default_root_dir else None
+        self._save_interval = (checkpoint_every_minutes, checkpoint_every_steps)
+        kwargs |= hardware_arguments(strategy, devices, precision, kwargs)
+        try:
+            with quiet():
+                super().__init__(
+                    max_steps=max_steps,
+                    val_check_interval=val_check_interval or max(10, max_steps // 10),
+                    check_val_every_n_epoch=None,
+                    inference_mode=False,  # FSDP would keep tensors that training cannot use.
+                    logger=False if logger is True else logger or False,
+                    log_every_n_steps=log_every_n_steps,
+                    # If these are true, Lightning adds its own. If false, it refuses the user's.
+                    enable_checkpointing=holds(kwargs.get("callbacks"), Checkpoint),
+                    enable_progress_bar=holds(kwargs.get("callbacks"), ProgressBar),
+                    enable_model_summary=enable_model_summary,
+                    **kwargs,
+                )
+        except (MisconfigurationException, ValueError) as error:
+            raise CohortError(f"trainer: {error}") from None
+
+    @property
+    def default_root_dir(self) -> str:
+        """The run folder. If none was given, `fit` makes one."""
+        return str(self._root or Path.cwd())
+
+    def fit(self, model: Any, datamodule: Any, ckpt_path: str | None = None) -> None:  # type: ignore[override]
+        """Train the cohort.
+
+        Args:
+            ckpt_path: `last` resumes the run folder's checkpoint, or starts at step 0 if it has
+                none. A path starts from that checkpoint.
+        """
+        require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
+        model.check(self, datamodule, training=True)
+        hardware = hardware_of(self)
+        estimate = (model.collector, datamodule, self, hardware, model.validation.samples)
+        if no_vllm := why_not_vllm(model.rollout, model.cohort.policies, hardware):
+            warn_if_it_takes_days(*estimate)
+        with quiet(), ExitStack() as stack:
+            self._launch(model)
+            folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
+            self._root = folder.root
+            step, owes_validation = self._read_start(start, model, datamodule, training=True)
+            say(f"Run folder: {folder.root}")
+            if ckpt_path:
+                say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
+            held_out = datamodule.val_problems if self.limit_val_batches else []
+            labeled = any(model.task.label(problem) is not None for problem in held_out)
+            if not labeled:
+                say(
+                    "With no labeled data.val, accuracy is unknown and no best adapter can be "
+                    f"picked. A snapshot is kept every {self.val_check_interval} steps."
+                )
+            if not held_out:
+                self.limit_val_batches = 0
+            # Lightning's sanity check, over all the problems, is the validation before step 1.
+            validates_first = self._arguments["num_sanity_val_steps"] and not start
+            self.num_sanity_val_steps = math.inf if validates_first else 0
+            # The weights load before anything is written, so a failure leaves the folder free.
+            sampler = stack.enter_context(model.sampler.running(hardware))
+            if not no_vllm and isinstance(sampler.engine, TransformersEngine):
+                warn_if_it_takes_days(*estimate)
+            ranks.on_first(lambda: folder.begin(step, self._config(model, datamodule, folder)))
+            metrics = stack.enter_context(self._logging_to(folder, step))
+            if self.is_global_zero:
+                lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
+                keeper, declines = AdapterKeeper(folder, labeled), DeclineWarnings(metrics.rows)
+                self.callbacks += [keeper, *lines, declines]
+            options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
+            if owes_validation and held_out:
+                super().validate(model, verbose=False, **options)
+            if self._arguments["enable_checkpointing"]:
+                self.callbacks.append(LastCheckpoint(folder.checkpoint, *self._save_interval))
+            super().fit(model, **options)
+        if self.is_global_zero:
+            print_outcome(model, folder, metrics.rows)
+
+    def validate(  # type: ignore[override]
+        self, model: Any, datamodule: Any, ckpt_path: str | None = None, compare: bool = False
+    ) -> Any:
+        """Score each policy and team on data.val and data.benchmarks.
+
+        Args:
+            ckpt_path: A checkpoint, or `last` for the run folder's. Without one, the policies
+                are scored as the recipe starts them.
+            compare: Score both the start and the checkpoint, and give the paired difference.
+        """
+        require(
+            ckpt_path or not compare, "--compare needs a --ckpt_path to compare with the start."
+        )
+        require(
+            not (compare and model.completed_steps),
+            "compare needs a new module, whose policies are still as the recipe starts them.",
+        )
+        with quiet(), ExitStack() as stack:
+            stack.enter_context(with_benchmarks(datamodule))
+            model.check(self, datamodule, training=False)
+            start = find_checkpoint(self._root, ckpt_path)
+            step, _ = self._read_start(start, model, datamodule, training=False)
+            self._launch(model)
+            stack.enter_context(model.sampler.running(hardware_of(self)))
+            parent = (self._root or Path("runs")) / "validations"
+            folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent)))
+            stack.enter_context(self._logging_to(folder, 0))
+            starts: dict[str, Path | None] = {"start": None} if compare else {}
+            starts[f"step {step}" if start else "no checkpoint"] = start
+            scores = {}
+            for label, path in starts.items():
+                results = super().validate(
+                    model, datamodule=datamodule, ckpt_path=path, verbose=False, weights_only=True
+                )
+                scores[label] = model.scores
+            if self.is_global_zero:
+                print_validation(model, scores)
+        say(f"Scores and transcripts: {folder.root}")
+        return results
+
+    def predict(  # type: ignore[override]
+        self,
+        model: Any,
+        questions: Any,
+        output: str | None = None,
+        ckpt_path: str | None = None,
+        team: str | None = None,
+        samples: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """Answer new questions, as the method deploys its policies.
+
+        Args:
+            questions: A file, or any other source that data.val takes.
+            output: A new JSONL file, which is written as the answers come.
+            ckpt_path: A checkpoint, or `last` for the run folder's. Without one, the policies
+                answer as the recipe starts them.
+            team: A policy, or a team that `validate` lists. Null is the method's best on data.val.
+            samples: Replies to vote over. Null is 1, or a group from each member of an ensemble.
+        """
+        hardware = hardware_of(self)
+        self._launch(model)
+        return predict(
+            model.collector,
+            hardware,
+            questions,
+            find_checkpoint(self._root, ckpt_path),
+            output=output,
+            team=team,
+            samples=samples,
+            temperature=model.validation.temperature,
+            allow_changes=model.allow_changes,
+            plugin=self.strategy.checkpoint_io,
+        )
+
+    @quiet()
+    def _launch(self, model: Any) -> None:
+        """Start the other ranks earlier than Lightning would, so that they can share a folder."""
+        self.strategy.connect(model)
+        if self.strategy.launcher is not None:
+            self.strategy.launcher.launch(lambda: None, trainer=self)
+        self.strategy.setup_environment()
+
+    def _read_start(
+        self, path: Path | None, model: Any, data: Any, training: bool
+    ) -> tuple[int, bool]:
+        """A checkpoint's step, and whether that step is still to be validated."""
+        if path is None:
+            return 0, False
+        checkpoint = read_checkpoint(path, self.strategy.checkpoint_io)
+        record = model.record(self, data, training)
+        verify_checkpoint(checkpoint, model.cohort, record, model.allow_changes)
+        return checkpoint["global_step"], checkpoint.get(OWES_VALIDATION, False)
+
+    def _config(self, model: Any, data: Any, folder: RunFolder) -> str:
+        """The text of config.yaml."""
+        recipe = self.recipe or {
+            "seed_everything": run_seed(),
+            "trainer": describe(self._arguments),
+            "model": model.recipe(),
+            "data": data.recipe(folder.data),
+        }
+        recipe["trainer"] |= {"default_root_dir": str(folder.root), "precision": self.precision}
+        return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+
+    @contextmanager
+    def _logging_to(self, folder: RunFolder, step: int) -> Iterator[MetricsFile]:
+        """Add the folder's loggers. They, and any callback added in the block, leave after it."""
+        loggers, callbacks = self.loggers, self.callbacks
+        metrics = MetricsFile(folder.metrics, step)
+        board = TensorBoardLogger(
+            folder.tensorboard, name="", version="", default_hp_metric=False, purge_step=step + 1
+        )
+        writers = [Transcripts(folder.transcripts)] if self.is_global_zero else []
+        self.loggers = [*loggers, metrics, board]
+        self.callbacks = [*callbacks, *writers, StopOnSignal()]
+        try:
+            yield metrics
+        finally:
+            board.finalize("finished")
+            self.loggers, self.callbacks = loggers, callbacks

@@ -1,0 +1,106 @@
+"""What test_ranks.py compares: `python -m tests.training.rank_worker FOLDER STRATEGY`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch
+from lightning import Callback
+from torch.distributed.tensor import DTensor
+
+from lightning_cohort import CohortError
+from lightning_cohort.core import ranks
+from lightning_cohort.methods import RENT, CoSIR
+from tests import tiny
+
+
+class SignalOneRank(Callback):
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == 2 and trainer.global_rank == trainer.world_size - 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+class ExhaustOneRank(Callback):
+    def on_after_backward(self, trainer, pl_module):
+        if trainer.global_step == 1 and trainer.global_rank == trainer.world_size - 1:
+            torch.empty(1 << 50)
+
+
+def run_all(root, strategy):
+    llama, gpt2, adapter = (str(root / name) for name in ("llama", "gpt2", "adapter"))
+    hardware = {"strategy": strategy, "devices": 1 if strategy == "auto" else 2}
+    pair = {"a": {"model": llama, "adapter": adapter}, "b": {"model": llama, "adapter": adapter}}
+    found = {}
+
+    def run(name, policies, trainer=None, **options):
+        gradients, trainer = tiny.Gradients(), hardware | (trainer or {})
+        trainer["callbacks"] = [gradients, *trainer.get("callbacks", [])]
+        module, record = tiny.fit(root / strategy / name, policies, trainer=trainer, **options)
+        found[name] = {
+            "raw": gradients.raw,
+            "clipped": gradients.clipped,
+            "samples": record.samples(),
+            "weights": module.state_dict(),
+            "held": sum(
+                (p.to_local() if isinstance(p, DTensor) else p).numel()
+                for k, p in module.named_parameters()
+                if ".h." in k and "lora_" not in k
+            ),
+        }
+
+    # Policy b has one group with a signal in step 1, so a rank holds none; in step 2 it is idle.
+    fixed = {
+        "method": tiny.Scripted(),
+        "optimizer": {"lr": 1e-12, "max_grad_norm": 0.05},
+        "data": {"batch_size": 3, "shuffle": False},
+    }
+    for normalization in ("token", "sequence", "constant"):
+        run(
+            normalization,
+            pair,
+            loss={"normalization": normalization},
+            micro_batch_tokens=120,
+            **fixed,
+        )
+    run("kl", pair, loss={"kl_coef": 0.5}, gradient_checkpointing=True, **fixed)
+    run(
+        "only_a", pair, method=tiny.HighFirst(only="a"), optimizer={"lr": 0.01, "weight_decay": 0.1}
+    )
+
+    mixed = {"a": {"model": llama}, "b": {"model": gpt2}}
+    sampled = {
+        "steps": 3,
+        "task": tiny.FirstByte(),
+        "optimizer": {"lr": 1e-4},
+        "rollout": {"max_new_tokens": 12},
+        "data": {"batch_size": 3, "val": tiny.problems(7)},
+    }
+    run("sampled", mixed, **sampled)
+    agon = {"method": tiny.short_agon(), "steps": 2, "data": {"train": tiny.problems(2)}}
+    run("agon", mixed, **(sampled | agon))
+    seats = {name: {"model": str(root / "roomy")} for name in "ab"}
+    games = {"train": tiny.GAMES, "imitation": tiny.problems(3)}
+    run("cosir", seats, method=CoSIR(2), steps=1, data=games)
+    run("one_problem", mixed, method=RENT(3), steps=1, data={"batch_size": 1})
+    try:
+        run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)
+    except CohortError as error:
+        found["stopped"] = error.exit_code
+    if strategy == "ddp":
+        # With one problem, a rank reaches the first update without a loss of its own.
+        run("fp16", mixed, trainer={"precision": "16-mixed"}, data={"batch_size": 1})
+        try:
+            run("exhausted", mixed, trainer={"callbacks": [ExhaustOneRank()]})
+        except CohortError as error:
+            found["exhausted"] = str(error), tiny.checkpoint(root / "ddp/exhausted")["global_step"]
+    if strategy != "auto":
+        run(
+            "from_one", mixed, ckpt_path=str(root / "auto/stopped/checkpoints/last.ckpt"), **sampled
+        )
+    torch.save(found, root / f"{strategy}{ranks.index()}.pt")
+    return mixed, sampled
+
+
+if __name__ == "__main__":
+    run_all(Path(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,170 @@
+"""Two gloo processes against one. DDP is started by Lightning, and FSDP by torchrun."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import yaml
+
+from lightning_cohort.run.metrics_file import read_metrics
+from tests import tiny
+from tests.training import rank_worker
+
+
+@pytest.fixture(scope="module")
+def one(tmp_path_factory):
+    root = tmp_path_factory.mktemp("ranks")
+    tiny.save_adapter(root / "adapter", tiny.save_model(root / "llama"))
+    tiny.save_model(root / "gpt2", "gpt2")
+    tiny.save_model(root / "roomy", max_position_embeddings=2048)
+    policies, options = rank_worker.run_all(root, "auto")
+    return SimpleNamespace(
+        root=root, runs=torch.load(root / "auto0.pt"), policies=policies, options=options
+    )
+
+
+def torchrun(*options):
+    port = tiny.free_port()
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+        *options,
+    ]
+
+
+@pytest.fixture(scope="module", params=["ddp", "fsdp"])
+def two(one, request):
+    strategy = request.param
+    launcher = [sys.executable] if strategy == "ddp" else torchrun("--nproc-per-node=2")
+    command = [*launcher, "-m", "tests.training.rank_worker", str(one.root), strategy]
+    done = subprocess.run(
+        command,
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=400,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr[-6000:]
+    runs = [torch.load(one.root / f"{strategy}{rank}.pt") for rank in range(2)]
+    return SimpleNamespace(strategy=strategy, folder=one.root / strategy, runs=runs)
+
+
+@pytest.mark.parametrize("stage", ["raw", "clipped"])
+@pytest.mark.parametrize("name", ["token", "sequence", "constant", "kl"])
+def test_gradients_are_one_processs(one, two, name, stage):
+    expected = one.runs[name][stage]
+    assert (expected[1]["b"] is None) == (name != "kl")
+    assert one.runs[name]["raw"][0]["a"].norm() > 1.5 * one.runs[name]["clipped"][0]["a"].norm()
+    for runs in two.runs:
+        for ours, theirs in zip(runs[name][stage], expected, strict=True):
+            for policy, gradient in theirs.items():
+                if gradient is None:
+                    assert ours[policy] is None
+                elif gradient.norm() > 1e-6:
+                    tiny.assert_near(ours[policy], gradient, 1e-5)
+
+
+def test_a_signal_for_one_policy_leaves_the_other_untouched(two):
+    stored = tiny.checkpoint(two.folder / "only_a")
+    for key, tensor in stored["state_dict"].items():
+        if "/adapter/" in key:
+            start = stored["state_dict"][key.replace("/adapter/", "/reference/")]
+            assert torch.equal(tensor, start) == key.startswith("b/")
+    [optimizer] = stored["optimizer_states"]
+    assert set(optimizer["state"]) == set(optimizer["param_groups"][0]["params"])
+
+
+@pytest.mark.parametrize("name", ["sampled", "one_problem", "agon", "cosir"])
+def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
+    first, second = (runs[name] for runs in two.runs)
+    assert first["samples"] == second["samples"] == one.runs[name]["samples"]
+    tiny.assert_identical(first["weights"], second["weights"])
+    tiny.assert_identical(first["weights"], tiny.checkpoint(two.folder / name)["state_dict"])
+    tiny.assert_near(first["raw"][0]["b"], one.runs[name]["raw"][0]["b"], 1e-3)
+
+
+def test_seven_problems_score_and_log_as_on_one_process(one, two):
+    ours, theirs = (
+        read_metrics(f / "sampled/metrics.csv") for f in (two.folder, one.root / "auto")
+    )
+    assert ours.keys() == theirs.keys()
+    assert 0 < theirs[0]["val/a/accuracy"] < 1
+    for step, row in theirs.items():
+        expected = {key: value for key, value in row.items() if "time" not in key}
+        assert {key: ours[step][key] for key in expected} == pytest.approx(expected, abs=1e-3)
+
+
+def test_one_idle_rank_in_fp16_and_one_out_of_memory(two):
+    if two.strategy == "fsdp":
+        pytest.skip("fsdp has no fp16, and cannot outlive a rank that fails within a pass")
+    tiny.assert_identical(*(runs["fp16"]["weights"] for runs in two.runs))
+    for message, step in (runs["exhausted"] for runs in two.runs):
+        assert ("micro_batch_tokens" in message, step) == (True, 1)
+
+
+def test_fsdp_holds_half_of_the_layers_on_each_rank(one, two):
+    share = two.runs[1]["sampled"]["held"] / one.runs["sampled"]["held"]
+    assert share == (0.5 if two.strategy == "fsdp" else 1)
+
+
+def test_a_signal_to_one_rank_saves_and_any_number_of_ranks_resumes(one, two):
+    assert [runs["stopped"] for runs in two.runs] == [143, 143]
+    last_step = one.runs["sampled"]["samples"][2:]
+    assert two.runs[0]["from_one"]["samples"] == last_step
+    module, run = tiny.fit(two.folder / "stopped", one.policies, ckpt_path="last", **one.options)
+    assert run.samples() == last_step
+    torch.testing.assert_close(
+        module.state_dict(), two.runs[0]["sampled"]["weights"], rtol=0, atol=2e-5
+    )
+
+
+def as_slurm_task(number, port):
+    """The variables that srun sets for one of two nodes."""
+    job = {"JOB_NAME": "job", "NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1}
+    task = {"PROCID": number, "NODEID": number, "LOCALID": 0}
+    slurm = {f"SLURM_{key}": str(value) for key, value in (job | task).items()}
+    return os.environ | slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+
+
+@pytest.mark.parametrize(("strategy", "slurm"), [("ddp", False), ("fsdp", True)])
+def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path, strategy, slurm):
+    recipe = {
+        "trainer": {"max_steps": 2, "strategy": strategy, "accelerator": "cpu", "num_nodes": 2},
+        "model": {
+            "policies": {"a": {"model": llama}},
+            "method": {"class_path": "RENT"},
+            "rollout": {"max_new_tokens": 4},
+        },
+        "data": {"train": {"generator": "arithmetic", "split": "train"}, "batch_size": 3},
+    }
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    launcher, command = (
+        torchrun("--nnodes=2"),
+        ["-m", "lightning_cohort", "fit", "-c", "recipe.yaml"],
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": tmp_path}
+    port = tiny.free_port()
+    nodes = [
+        subprocess.Popen([sys.executable, *command], env=as_slurm_task(n, port), **pipes)
+        if slurm
+        else subprocess.Popen([*launcher, f"--node-rank={n}", *command], **pipes)
+        for n in range(2)
+    ]
+    try:
+        printed = [node.communicate(timeout=200)[0] for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert [node.returncode for node in nodes] == [0, 0], printed
+    assert ["step 2/2" in text for text in printed] == [True, False]
+    assert "sync_dist" not in printed[0]
+    [folder] = tmp_path.glob("runs/*")
+    assert tiny.checkpoint(folder)["global_step"] == 2

@@ -1,4 +1,4 @@
-"""Put jsonargparse's errors in a user's words."""
+"""Shorten jsonargparse's errors."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 def explain(message: str, built_in: Mapping[str, Sequence[type]], known: set[str]) -> str:
-    """Cut jsonargparse's account of every type it tried down to the key and the fix."""
+    """jsonargparse lists every type that it tried. Keep only the key and the fix."""
     key = ".".join(re.findall(r"(?:Parser key \"|Group ')([\w.]+)", message))
     unknown = re.search(
         r"[Oo]ption '([^']+)' is not accepted|does not accept option '([^']+)'"

@@ -24,20 +24,11 @@ def run(
         samples: Replies to vote over.
     """
     from lightning_cohort.run.folder import find_checkpoint
-    from lightning_cohort.run.predict import predict
+    from lightning_cohort.training.predict import predict
 
     module, keys = recipe.module(), recipe.config.trainer
     if (keys.strategy, keys.devices or 1, keys.num_nodes, keys.plugins) != ("auto", 1, 1, None):
         # Only a Trainer can launch several ranks, or apply a plugin.
         return recipe.trainer().predict(module, questions, output, ckpt_path, team, samples)
-    return predict(
-        module.collector,
-        recipe.hardware(),
-        questions,
-        find_checkpoint(keys.default_root_dir, ckpt_path),
-        output=output,
-        team=team,
-        samples=samples,
-        temperature=module.validation.temperature,
-        allow_changes=module.allow_changes,
-    )
+    path = find_checkpoint(keys.default_root_dir, ckpt_path)
+    return predict(module, recipe.hardware(), questions, path, output, team, samples)

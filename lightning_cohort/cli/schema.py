@@ -1,6 +1,7 @@
 """The keys of a recipe, which jsonargparse derives from the constructors of our classes."""
 
 import inspect
+import warnings
 from argparse import SUPPRESS, ArgumentError
 from collections.abc import Sequence
 from typing import Any
@@ -48,7 +49,9 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: dict[str, Any])
     # Naming each section makes its defaults a part of config.yaml.
     model: dict[str, Any] = {name: {} for name in _SECTIONS} | {"task": {"class_path": "MathTask"}}
     try:
-        config = parser.parse_args(layering.resolve(args, {"model": model | defaults}))
+        with warnings.catch_warnings():  # Of what jsonargparse 5, which we exclude, will change
+            warnings.filterwarnings("ignore", module=__name__)
+            config = parser.parse_args(layering.resolve(args, {"model": model | defaults}))
     except ArgumentError as error:
         raise CohortError(explain(str(error), _BUILT_IN, known_keys())) from None
     seed = config.seed_everything

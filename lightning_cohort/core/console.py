@@ -1,4 +1,4 @@
-"""What the user sees while a run goes on."""
+"""Messages and progress bars, on stderr."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ _QUIET_SECONDS = 30.0
 
 
 def is_rank_zero() -> bool:
-    """Of a run's processes, only the first speaks. This is known before they have met."""
+    """Whether this process prints. The launcher's variables tell, even before torch is imported."""
     rank = next(
         (os.environ[k] for k in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if k in os.environ), "0"
     )
@@ -30,7 +30,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that counts tokens done: on a bar, or in a log by an occasional line."""
+    """Yield a function that counts tokens: on a progress bar, or in a log with a line each 30 s."""
     from tqdm.auto import tqdm
 
     interactive = is_rank_zero() and (sys.stderr.isatty() or "ipykernel" in sys.modules)

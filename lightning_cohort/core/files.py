@@ -12,25 +12,25 @@ from lightning_cohort.core.errors import CohortError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or folder, which becomes `path` if the block succeeds."""
-    draft, old = (path.with_name(f".{path.name}.{end}") for end in ("partial", "old"))
+    temporary, old = (path.with_name(f".{path.name}.{end}") for end in ("partial", "old"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        remove(draft)
-        yield draft
-        for written in draft.iterdir() if draft.is_dir() else [draft]:
+        remove(temporary)
+        yield temporary
+        for written in temporary.iterdir() if temporary.is_dir() else [temporary]:
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
         if path.is_dir():  # A folder cannot be renamed over another.
             remove(old)
             path.rename(old)
-        draft.replace(path)
+        temporary.replace(path)
         remove(old)
     except OSError as error:
         raise CohortError(
             f"Cannot write {path}: {error.strerror}. Any earlier copy is whole."
         ) from None
     finally:
-        remove(draft)
+        remove(temporary)
 
 
 def remove(path: Path) -> None:

@@ -21,7 +21,7 @@ def fingerprint_of_each(items: Iterable[Sequence[object]]) -> str:
 
 
 def derive_seed(*parts: object) -> int:
-    """A 63-bit seed. Checkpoints hold no generator state: every stream is named by its parts."""
+    """A 63-bit seed. It depends on `parts` alone, so checkpoints need no RNG state."""
     return int(fingerprint(*parts), 16) >> 1
 
 
@@ -31,5 +31,5 @@ def run_seed() -> int:
 
 
 def split_of(*parts: object) -> str:
-    """The split that a generated problem belongs to, by its essence: an eighth each is held out."""
+    """The split of a generated problem, by a hash of `parts`. val and test get an eighth each."""
     return {0: "val", 1: "test"}.get(derive_seed(*parts) % 8, "train")

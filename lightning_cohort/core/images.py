@@ -12,8 +12,8 @@ from lightning_cohort.core.errors import CohortError, first_line
 class ImagePrompt(tuple[int, ...]):
     """A prompt's ids, with all that a processor needs to give its pixels again.
 
-    Every image has the same placeholder ids. Whatever shares equal prompts must not share these,
-    so the images are a part of its equality.
+    Every image has the same placeholder ids, and equal prompts are computed once. So two of
+    these are equal only if their images are too.
     """
 
     text: str
@@ -33,7 +33,7 @@ class ImagePrompt(tuple[int, ...]):
 
 
 def open_image(image: str | bytes) -> Image.Image:
-    """Upright, in RGB, with anything transparent laid on white."""
+    """Rotated as its EXIF says, in RGB, with transparent parts on white."""
     try:
         with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as opened:
             picture = ImageOps.exif_transpose(opened).convert("RGBA")

@@ -1,4 +1,4 @@
-"""Keep the libraries' chatter off the console."""
+"""Silence the libraries' informational logging."""
 
 import logging
 import sys

@@ -24,7 +24,7 @@ def index() -> int:
 
 
 def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
-    """This rank's part of `items`, in their order. The parts' costs are about equal."""
+    """This rank's part of `items`, in their order. All parts have about the same total cost."""
     loads, mine = [0] * size(), set()
     for number in sorted(range(len(items)), key=lambda number: -cost(items[number])):
         rank = loads.index(min(loads))

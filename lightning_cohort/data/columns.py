@@ -24,7 +24,7 @@ _ANSWERS = (
     *("answer", "final_answer", "ground_truth", "expected_answer", "correct_answer", "answerkey"),
     *("gold", "label", "target", "solution"),
 )
-# Names too vague to be taken for the question, but beside the column that marks a known layout.
+# These names are the question only in a data set that also has one of the columns listed.
 LAYOUTS = {
     "text": ("test_list",),
     "description": ("public_tests", "private_tests", "hidden_information"),
@@ -101,7 +101,7 @@ class Columns:
     def _label(self, row: dict[str, Any], where: str) -> str | None:
         # verl's column stays a field, which `Task.hide` removes.
         value = verl_label(row) if self._answer == VERL_LABEL else row.pop(self._answer, None)
-        if not self._answer:  # Labels that the recipe drops must not live on as fields.
+        if not self._answer:  # Labels that the recipe drops must not remain among the fields.
             for name in _ANSWERS:
                 row.pop(name, None)
         label = as_text(value, where, self._answer)
@@ -129,7 +129,7 @@ class Columns:
 
 
 def header_score(table: Table, cells: list[str]) -> int:
-    """1 if the cells name a question's column, and 2 if an answer's too."""
+    """How like a header a row is: 1 if it names a question column, 2 if an answer column too."""
     names = {*map(plain_name, cells)}
     layouts = [name for name, marks in LAYOUTS.items() if names & {*marks}]
     question, answer = (table.columns.get(role) for role in ("question", "answer"))

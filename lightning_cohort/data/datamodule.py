@@ -31,7 +31,7 @@ class BenchmarkSettings:
     Args:
         source: Its problems, in any form that data.val takes.
         task: Null is model.task.
-        samples: Replies to each problem, or playings of a team's. Null is model.validation's.
+        samples: Replies to each problem, or repeats of each game. Null is model.validation's.
         max_new_tokens: Null is the rollout's.
     """
 
@@ -67,7 +67,7 @@ class CohortDataModule(LightningDataModule):
                 filter and limit. From Python, also a list of problems.
             val: Held-out problems, in the same forms.
             benchmarks: More held-out sets by name, each with its own task, for `validate`.
-            imitation: General prompts, on which the policies are held to their first replies.
+            imitation: General prompts, on which the policies imitate their own untrained replies.
             batch_size: Problems per step.
             shuffle: Take the training problems in a new random order on each pass.
         """
@@ -200,7 +200,7 @@ def with_benchmarks(data: Any) -> Iterator[None]:
 
 def _fingerprint(problems: Sequence[Problem]) -> str:
     def parts(problem: Problem) -> tuple[object, ...]:
-        # A label that is among the fields counts once, as it does in every stored checkpoint.
+        # verl's label is among the fields too. Stored checkpoints hash it only there.
         twice = verl_label(problem.fields)
         answer = (
             None if twice is not None and problem.answer == str(twice).strip() else problem.answer

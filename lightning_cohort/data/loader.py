@@ -13,7 +13,7 @@ from lightning_cohort.records import Batch, Problem
 def batches(
     problems: Sequence[Problem], size: int, position: int, seed: int | None
 ) -> Iterator[Batch]:
-    """Full batches without end, after the first `position` problems. Each pass is reshuffled."""
+    """Endless full batches that skip the first `position` problems. Each pass is reshuffled."""
     first_pass, offset = divmod(position, len(problems))
 
     def order(number: int) -> Sequence[int]:

@@ -20,7 +20,7 @@ from lightning_cohort.data.columns import (
 )
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.readers import read_rows
-from lightning_cohort.data.spool import Spool, collected
+from lightning_cohort.data.spool import Spool, list_or_spool
 from lightning_cohort.data.stored import stored_problems
 from lightning_cohort.data.text_files import Rows
 from lightning_cohort.records import Problem, plain_name
@@ -67,9 +67,9 @@ def read_source(source: Source, key: str) -> Sequence[Problem]:
             for n, p in enumerate(source, 1)
         ]
     if "stored" in source:
-        return collected(build(stored_problems, source, key))
+        return list_or_spool(build(stored_problems, source, key))
     if "generator" not in source:
-        return collected(_problems(build(Table, source, key)))
+        return list_or_spool(_problems(build(Table, source, key)))
     options = dict(source)
     name = str(options.pop("generator"))
     require(name in _GENERATORS, f"{key}.generator is '{name}'. {suggest(name, _GENERATORS)}")
@@ -94,7 +94,7 @@ def _problems(table: Table) -> Iterator[Problem]:
     for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
         problem = columns.problem(row, place)
         if problem.question.lower() in ("total", "totals", "sum"):
-            warn(f"{path}, {place} has the question '{problem.question}'. Remove it if it is none.")
+            warn(f"{path}, {place} has the question '{problem.question}'. Remove any row of sums.")
         yield problem
     left = (
         f"is left after `skip: {table.skip}`" if table.skip else f"passes the filter {table.filter}"

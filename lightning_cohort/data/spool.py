@@ -14,8 +14,8 @@ from lightning_cohort.records import Problem
 IN_MEMORY_BYTES = 64 << 20
 
 
-def collected(problems: Iterable[Problem]) -> Sequence[Problem]:
-    """A list, unless that would be large."""
+def list_or_spool(problems: Iterable[Problem]) -> Sequence[Problem]:
+    """A list, or a `Spool` if the list would take too much memory."""
     kept, size, rest = [], 0, iter(problems)
     for problem in rest:
         kept.append(problem)
@@ -26,7 +26,7 @@ def collected(problems: Iterable[Problem]) -> Sequence[Problem]:
 
 
 class Spool(Sequence[Problem]):
-    """Memory holds 8 bytes a problem. The file has no name, so nothing is ever left behind."""
+    """It takes 8 bytes of memory per problem. The system deletes the file when the process ends."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self._starts = array("Q")

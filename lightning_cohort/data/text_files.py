@@ -1,10 +1,10 @@
 """Rows from JSON, CSV and plain text, read as a stream.
 
 These use the standard library: `datasets` would infer a type for each column, turning the answer
-`025` into 25 and `NA` into nothing, and its errors name no row.
+`025` into 25 and `NA` into nothing, and its errors name no row. The streaming JSON libraries
+turn 1e3 into a number, or refuse the NaN that pandas writes.
 """
 
-import codecs
 import csv
 import gzip
 import io
@@ -13,9 +13,12 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, count, islice, product
 from pathlib import Path
 from typing import IO, Any
+
+import chardet
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require
@@ -24,6 +27,7 @@ Rows = Iterator[tuple[str, Any]]
 
 MAX_ROW = 256 << 20  # Characters. CodeContests' largest rows hold some tens of millions.
 _CHUNK = 1 << 20
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 # Numbers stay as they were typed. NaN is how pandas writes a missing value.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
 _SPACE = re.compile(r"\s*")
@@ -35,47 +39,37 @@ _WRAPPER = re.compile(
 @contextmanager
 def opened(path: Path) -> Iterator[IO[str]]:
     try:
-        encoding = _encoding(path)
-        with io.TextIOWrapper(_binary(path), encoding, newline="") as file:
+        with io.TextIOWrapper(_binary(path), _encoding(path), newline="") as file:
             yield file
     except UnicodeError:
-        raise CohortError(f"{path} is not in one encoding. Save it as UTF-8.") from None
+        with _binary(path) as raw:
+            lines = (n for n, x in enumerate(raw, 1) if x.decode(errors="ignore").encode() != x)
+            raise CohortError(
+                f"{path} is not in one encoding: line {next(lines, 1)} is not UTF-8. Correct that "
+                "line, or save the file as UTF-8."
+            ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise CohortError(f"{path} cannot be read: {first_line(error)}") from None
 
 
 def _binary(path: Path) -> Any:
     with path.open("rb") as file:
-        is_packed = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if is_packed else path.open("rb")
+        return (gzip.open if file.read(2) == b"\x1f\x8b" else open)(path, "rb")
 
 
 def _encoding(path: Path) -> str:
+    """chardet is given the first chunk that is more than plain ASCII, since only that can tell."""
     with _binary(path) as file:
-        start = file.read(4)
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        if start[1::2] == b"\0\0" or start[::2] == b"\0\0":
-            return "utf-16-le" if start[0] else "utf-16-be"
-        file.seek(0)
-        decoder, line, is_wide = codecs.getincrementaldecoder("utf-8")(), 1, False
-        while True:
-            chunk = file.read(_CHUNK)
-            try:
-                is_wide |= not decoder.decode(chunk, final=not chunk).isascii()
-            except UnicodeDecodeError as error:
-                line += error.object.count(b"\n", 0, error.start)
-                is_wide |= not error.object.decode(errors="ignore").isascii()
-                break
-            if not chunk:
-                return "utf-8-sig"
-            line += chunk.count(b"\n")
-    # As Windows-1252, the characters that are good UTF-8 would be spoilt.
-    require(
-        not is_wide, f"{path}, line {line} is not UTF-8, as other lines are. Correct that line."
-    )
-    warn(f"{path}, line {line} is not UTF-8, so the file is read as Windows-1252.")
-    return "cp1252"
+        chunks = iter(partial(file.read, _CHUNK), b"")
+        sample = next((x for x in chunks if not x.isascii() or b"\0" in x), b"") + file.read(_CHUNK)
+    # A question may hold control characters or HTML, which must not pass for binary or a charset.
+    text = sample if b"\0" in sample else re.sub(rb"[\x01-\x1f<#]", b" ", sample)
+    encoding = chardet.detect(text, max_bytes=1 << 30, include_encodings=_ENCODINGS)["encoding"]
+    if encoding == "Windows-1252":
+        if not sample.decode(errors="ignore").isascii():  # Its UTF-8 characters would be garbled.
+            raise UnicodeError
+        warn(f"{path} is not UTF-8, so it is read as Windows-1252.")
+    return encoding or "utf-8"
 
 
 def plain_rows(path: Path, file: IO[str]) -> Rows:
@@ -93,7 +87,7 @@ def json_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int
     elif (
         len(text.ahead) > _CHUNK // 2
         and (key := _WRAPPER.match(text.ahead))
-        and _wraps(text.ahead, key, header_score)
+        and _is_wrapped_list(text.ahead, key, header_score)
     ):
         text.skip(key.end())
         yield from text.items()
@@ -109,7 +103,9 @@ def json_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int
     require(not text.peek(), f"{path}, line {text.line} comes after the end of its list of rows.")
 
 
-def _wraps(start: str, key: re.Match[str], header_score: Callable[[list[str]], int]) -> bool:
+def _is_wrapped_list(
+    start: str, key: re.Match[str], header_score: Callable[[list[str]], int]
+) -> bool:
     """Whether a large file opens with a list of rows under a key, and not with a row of its own."""
     try:
         _DECODER.raw_decode(start)
@@ -135,7 +131,7 @@ def _row_list(path: Path, value: Any, header_score: Callable[[list[str]], int]) 
 
 
 class _JsonText:
-    """A window on a file, which grows only until it holds one value."""
+    """A buffer over a JSON file, which is extended only until it holds the next whole value."""
 
     def __init__(self, path: Path, file: IO[str]) -> None:
         self._path, self._file, self._text, self._at = path, file, "", 0
@@ -150,7 +146,7 @@ class _JsonText:
         self._at += length
 
     def peek(self) -> str:
-        """The next character but for white space, or "" at the end."""
+        """The next character that is not white space, or "" at the end."""
         while True:
             space = _SPACE.match(self._text, self._at)
             self.skip(len(space.group()) if space else 0)
@@ -203,7 +199,7 @@ def table_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], in
     top = list(islice(lines, 20))
     is_fenced = top and top[0].startswith("```")
     require(not is_fenced, f"{path} is inside a Markdown fence. Remove the ``` lines.")
-    # The header is the first line that best names the columns; any title stands above it.
+    # The header is the first line with the best `header_score`. Lines above it are a title.
     skip, delimiter = max(
         [(0, "\t" if ".tsv" in path.suffixes else ","), *product(range(len(top)), ",\t;|")],
         key=lambda at: header_score(next(csv.reader(top[at[0] :][:1], delimiter=at[1]), [])),

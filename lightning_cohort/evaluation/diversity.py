@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks.base import Answers, Task, surely_agree
+from lightning_cohort.tasks.base import Answers, Task, agree_or_false
 
 Interval = dict[str, float | None]
 _RESAMPLING = {"n_resamples": 1000, "rng": 0}
@@ -63,9 +63,9 @@ class Diversity:
         return found
 
     def together(self, first: Answers, second: Answers) -> dict[str, Interval]:
-        """Of the two models' votes, since a vote is what teaches, and of single replies."""
+        """Compare two models' votes, which are what teaches, and also their single replies."""
         votes = self._votes(first), self._votes(second)
-        same = np.array([surely_agree(self.task, *pair) for pair in zip(*votes, strict=True)])
+        same = np.array([agree_or_false(self.task, *pair) for pair in zip(*votes, strict=True)])
         found = {"agreement": bootstrap(same)}
         if not self.is_labeled:
             return found

@@ -11,7 +11,7 @@ from lightning_cohort.records import Batch, Metrics
 from lightning_cohort.tasks.base import Answers
 
 _SILENT_STEPS = 5
-_WINDOW = 32  # Problems over which one answer to everything is looked for.
+_WINDOW = 32  # The recent problems that are checked for a collapse to one answer.
 _COLLAPSE_SHARE = 0.85
 _REPEAT_STEPS = 50
 
@@ -93,7 +93,7 @@ class DeclineWarnings(Callback):
 def declines(rows: Metrics, policies: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Each step at which a held-out accuracy's whole interval drops below the best so far.
 
-    Peers that mislead each other lose most of their accuracy before their answers become one.
+    Peers that mislead each other lose most of their accuracy before they collapse to one answer.
     """
     for name in policies:
         key, best, was_low = f"val/{name}/accuracy", None, False

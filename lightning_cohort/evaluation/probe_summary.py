@@ -29,7 +29,7 @@ def _with_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[boo
     a, b = pair["models"]
     pooled, apart = pair["pooled_vote_accuracy"]["value"], pair["complementarity"]["value"]
     weaker, own = sorted(found["models"][name]["vote_accuracy"]["value"] for name in (a, b))
-    cost = -pooled - weaker  # A model that is never right leaves a pooled vote as it was.
+    cost = -pooled - weaker  # The pooled vote alone would not penalize a useless partner.
     advice = (
         f"{a} + {b}: their pooled vote is right on {pooled:.0%} of the problems, and the better "
         f"one's own vote on {own:.0%}. Exactly one of them is right on {apart:.0%}."
@@ -39,8 +39,8 @@ def _with_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[boo
             verb = "would" if net["high"] < 0 else "may"
             advice += (
                 f" WARNING: {peer} {verb} drag {student} down: its vote misleads on "
-                f"{-net['value']:.0%} more of the problems than it mends. To train {peer} alone, "
-                f"set `frozen: true` on {student}."
+                f"{-net['value']:.0%} more of the problems than it corrects. To train {peer} "
+                f"alone, set `frozen: true` on {student}."
             )
             return True, cost, advice
     if own < 0.1:

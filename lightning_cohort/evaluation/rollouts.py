@@ -15,7 +15,7 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
         for group in episode.groups():
             name = group[0].policy
             turns = [turn for turn in group if not turn.demonstration]
-            if rewards := [_earned(t) for t in turns if t.reward is not None or t.spans]:
+            if rewards := [_total_reward(t) for t in turns if t.reward is not None or t.spans]:
                 values[f"{name}/reward"] += rewards
                 values[f"{name}/reward_std"].append(pstdev(rewards))
             if pools := task.pool([turn.answer for turn in turns]):
@@ -28,11 +28,11 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
                 values[f"{name}/grader_failed"].append(turn.grader_failed)
                 values[f"{name}/length"].append(len(turn.token_ids))
                 values[f"{name}/truncated"].append(turn.truncated)
-                # The mean surprise of sampled tokens estimates the entropy with no forward pass.
+                # The mean -log p of sampled tokens estimates the entropy with no forward pass.
                 values[f"{name}/entropy"] += [-logprob for logprob in turn.logprobs]
     means = {key: fmean(found) for key, found in values.items() if found}
     return {f"train/{key}": value for key, value in (means | task.metrics(episodes)).items()}
 
 
-def _earned(turn: Turn) -> float:
+def _total_reward(turn: Turn) -> float:
     return float(sum(s.reward for s in turn.spans) if turn.reward is None else turn.reward)

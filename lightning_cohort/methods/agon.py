@@ -8,7 +8,7 @@ from statistics import fmean
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.records import Episode, Generate, Problem, Request, Teams, Turn
-from lightning_cohort.tasks.base import Task, surely_agree
+from lightning_cohort.tasks.base import Task, agree_or_false
 
 _CHALLENGE = """\
 Another solver has attempted the problem below. Its final answer is withheld, and its working may \
@@ -28,7 +28,7 @@ class Agon(Method):
     """A challenger reads a draft's working, and earns a bonus for being right where it is wrong."""
 
     labels = "required"
-    _replies_in_a_prompt = 1
+    _quoted_replies = 1
 
     def __init__(
         self,
@@ -193,4 +193,4 @@ class Agon(Method):
         return {f"agon/{key}": fmean(found) for key, found in values.items()}
 
     def _same(self, answer: str | None, other: str) -> bool:
-        return answer == other or surely_agree(self.task, answer, other)
+        return answer == other or agree_or_false(self.task, answer, other)

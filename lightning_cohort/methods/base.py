@@ -25,8 +25,8 @@ class Method(RemembersArguments, Callback, ABC):
     token_stats: ClassVar[tuple[str, ...]] = ()
     """Per-token statistics to have in `Turn.stats` by `score`: "entropy", "self_certainty"."""
 
-    _plays_games: ClassVar[bool] = False
-    _replies_in_a_prompt: ClassVar[int] = 0  # For `plan`
+    _plays_games: ClassVar[bool] = False  # Whether it can train on a multi-agent task
+    _quoted_replies: ClassVar[int] = 0  # Earlier replies that a prompt quotes, for estimates
 
     policies: list[str]
     task: Task
@@ -46,7 +46,7 @@ class Method(RemembersArguments, Callback, ABC):
         self.group_size = group_size
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
-        """Meet the cohort, before any weights load. Raise `CohortError` if it does not suit."""
+        """Store the policies' names and the task. Raise `CohortError` if they do not suit."""
         self.policies = list(policies)
         self.task = task
 
@@ -81,7 +81,7 @@ class Method(RemembersArguments, Callback, ABC):
     ) -> list[Episode]:
         """Answer held-out problems, with each team's `samples` replies in `Episode.finals`.
 
-        By default a team's members share the samples equally, and do not hear each other.
+        By default a team's members share the samples equally, and do not see each other's replies.
         """
         shares = {team: max(1, samples // len(members)) for team, members in teams.items()}
         needed: dict[str, int] = {}

@@ -1,7 +1,7 @@
 """Label-free baselines in which each policy rewards itself.
 
 RENT and Intuitor never look at the answer. Giving 0 to a reply without one, as the other methods
-do, would make silence RENT's best reward.
+do, would make that RENT's best reply, since all its other rewards are negative.
 """
 
 from collections.abc import Sequence

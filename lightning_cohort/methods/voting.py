@@ -64,7 +64,7 @@ class VoteMethod(Method):
         return vote.answer if vote.share >= self.vote_threshold else None
 
     def _reward(self, turn: Turn, target: str | None) -> float | None:
-        """With no target the whole group earns 0, and so has no advantage."""
+        """With no target the whole group earns 0, so none of its replies has an advantage."""
         try:
             if turn.answer is not None and target is not None:
                 return float(self.task.agree(turn.answer, target))

@@ -30,33 +30,33 @@ def token_logprobs(
     With `top_p` under 1, "log_kept" is the log of the probability that the cut keeps.
 
     The head is frozen and a token's log-prob depends on its own hidden state alone. So each
-    chunk's slope with respect to the hidden states is taken at once and its logits are dropped:
+    chunk's gradient with respect to the hidden states is taken at once and its logits are dropped:
     backward neither stores nor recomputes them.
     """
     rows = max(1, _CHUNK_ELEMENTS // vocabulary)
     measures = {name: STATISTICS[name] for name in statistics}
     if top_p < 1:
         measures["log_kept"] = partial(_log_kept, top_p=top_p)
-    # Set aside first. Small results left between the chunks' logits would keep a CPU's heap from
+    # Preallocated. Small results allocated between the chunks' logits would keep a CPU's heap from
     # reusing those, and memory would grow as tokens x vocabulary after all.
     found = {name: hidden.new_empty(len(hidden), dtype=torch.float32) for name in ("", *measures)}
-    slopes = torch.empty_like(hidden) if hidden.requires_grad else None
+    grads = torch.empty_like(hidden) if hidden.requires_grad else None
 
     def fill(at: slice) -> None:
-        states = hidden[at].detach().requires_grad_(slopes is not None)
+        states = hidden[at].detach().requires_grad_(grads is not None)
         logp = (head(states).float() / temperature).log_softmax(-1)
         chosen = logp.gather(-1, targets[at, None])[:, 0]
         found[""][at] = chosen.detach()
         for name, measure in measures.items():
             found[name][at] = measure(logp.detach())
-        if slopes is not None:
-            slopes[at] = torch.autograd.grad(chosen.sum(), states)[0]
+        if grads is not None:
+            grads[at] = torch.autograd.grad(chosen.sum(), states)[0]
 
     for start in range(0, len(hidden), rows):
         fill(slice(start, start + rows))
     logprobs = found.pop("")
-    if slopes is not None:  # Adds zero to the value, and the slope to the gradient.
-        logprobs = logprobs + ((hidden - hidden.detach()).float() * slopes).sum(-1)
+    if grads is not None:  # Adds zero to the value, and gives it the precomputed gradient.
+        logprobs = logprobs + ((hidden - hidden.detach()).float() * grads).sum(-1)
     return logprobs, found
 
 

@@ -1,4 +1,4 @@
-"""Lay turns out for the model: micro-batches, and the tokens within one."""
+"""Split turns into micro-batches, and pack a micro-batch into one row of tokens."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -71,7 +71,7 @@ def micro_batches(samples: Iterable[Sample], budget: int, shared: bool) -> list[
     """Split the distinct samples so that no forward pass takes more than `budget` tokens.
 
     `shared` counts each prompt once; otherwise rows are padded to the longest. A sample over the
-    budget goes alone, and a prompt's samples are parted only if they cannot fit together.
+    budget goes alone, and a prompt's samples are separated only if they cannot fit together.
     """
     batches: list[list[Sample]] = []
     for group in by_prompt(samples):

@@ -45,7 +45,7 @@ class Adapter(NamedTuple):
         Its config names each layer in full. Endings such as `down_proj` would also match a vision
         tower or fused experts, and on the wrong class PEFT would only warn, and load no weights.
         """
-        own, config = architecture.own_name, copy.deepcopy(self.config)
+        own, config = architecture.local_name, copy.deepcopy(self.config)
         weights = {own(name): weight for name, weight in self.weights.items()}
         for option in ("rank_pattern", "alpha_pattern"):
             setattr(config, option, {own(k): v for k, v in (getattr(config, option) or {}).items()})
@@ -104,7 +104,7 @@ def read(location: str, architecture: Architecture) -> Adapter:
         raise CohortError(f"cannot load the adapter '{location}': {first_line(error)}") from None
     adapter = Adapter(config, weights).fitted_to(architecture)
     if lacking := _targeted(config, layers_of(weights), architecture) - adapter.layers:
-        raise _misfit(location, min(lacking))
+        raise _shape_error(location, min(lacking))
     for name in sorted(adapter.layers):
         layer = architecture.module(name)
         require(
@@ -124,11 +124,11 @@ def read(location: str, architecture: Architecture) -> Adapter:
 
 
 def require_fit(peft: Any, name: str, weights: Mapping[str, Tensor], location: str) -> None:
-    """PEFT alone would pass over any weights that do not fit."""
+    """PEFT alone would silently skip any weights that do not fit."""
     expected = of(peft, name).weights
     for key in sorted(expected.keys() | weights.keys()):
         if not (key in expected and key in weights and expected[key].shape == weights[key].shape):
-            raise _misfit(location, key)
+            raise _shape_error(location, key)
 
 
 def load_weights(peft: Any, name: str, weights: Mapping[str, Tensor], location: str) -> None:
@@ -148,7 +148,7 @@ def add_noise(parameters: Mapping[str, Tensor], std: float, seed: int) -> None:
             parameter.data.copy_(std * torch.randn(parameter.shape, generator=generator))
 
 
-def _misfit(location: str, place: str) -> CohortError:
+def _shape_error(location: str, place: str) -> CohortError:
     return CohortError(
         f"the adapter '{location}' does not fit this model, at {place}. Name the model that it "
         "was trained on."
@@ -157,7 +157,7 @@ def _misfit(location: str, place: str) -> CohortError:
 
 def _targeted(config: Any, layers: set[str], architecture: Architecture) -> set[str]:
     """The model's layers that a config asks for, in the class that gave `layers` their names."""
-    renamed = ((name, architecture.own_name(name)) for name in sorted(layers))
+    renamed = ((name, architecture.local_name(name)) for name in sorted(layers))
     theirs, ours = next((pair for pair in renamed if pair[0] != pair[1]), ("", ""))
     inner = architecture.within_decoder(ours)
     old, new = theirs.removesuffix(inner), ours.removesuffix(inner)

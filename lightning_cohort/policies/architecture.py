@@ -38,7 +38,7 @@ class Architecture:
             return self._loader.from_config(copy.deepcopy(self._config))
 
     @property
-    def only_attends(self) -> bool:
+    def is_attention_only(self) -> bool:
         """Whether no layer is recurrent, convolutional or chunked."""
         kinds = getattr(self._config.get_text_config(decoder=True), "layer_types", None) or ()
         return (
@@ -51,14 +51,14 @@ class Architecture:
     def can_share_prompts(self) -> bool:
         """Layers that reuse an earlier layer's keys, as in Gemma 4, need the model's own cache."""
         text = self._config.get_text_config(decoder=True)
-        return self.only_attends and not getattr(text, "num_kv_shared_layers", 0)
+        return self.is_attention_only and not getattr(text, "num_kv_shared_layers", 0)
 
     @property
     def has_fused_experts(self) -> bool:
         """Whether a layer's experts are one tensor, which is no linear layer to bitsandbytes."""
         return any("expert" in name and p.ndim == 3 for name, p in self.model.named_parameters())
 
-    def own_name(self, name: str) -> str:
+    def local_name(self, name: str) -> str:
         """A decoder layer's or weight's name in this class, from its name in any other class.
 
         Qwen3.5's `model.layers.0` in its text-only class is `model.language_model.layers.0` here.

@@ -14,7 +14,7 @@ from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.policies import sharding
 from lightning_cohort.policies.adapters import layers_of
 from lightning_cohort.policies.architecture import decoder_layers
-from lightning_cohort.policies.fast.layers import LeanLora, use_onednn
+from lightning_cohort.policies.fast.layers import FastLora, use_onednn
 from lightning_cohort.policies.fast.scorer import Scorer
 from lightning_cohort.policies.fast.shared_cache import SharedRows
 from lightning_cohort.policies.quantization import loading_options, prepare_layers
@@ -43,7 +43,7 @@ class Base(torch.nn.Module):
             use_onednn(model)
         self.scorer = Scorer(model, dtype, share_prompts, source)
         self.shares_cache = self.scorer.shares_prompts and SharedRows.agree_with(self.scorer)
-        self._lean: list[LeanLora] = []
+        self._fast_layers: list[FastLora] = []
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
         self._adapting_vision: set[str] = set()
@@ -65,7 +65,7 @@ class Base(torch.nn.Module):
         self.sharded = True
 
     def lockstep(self) -> AbstractContextManager[None]:
-        """Every rank must enter this, around any number of passes of its own."""
+        """Under FSDP, every rank must enter this, whatever its own number of forward passes."""
         return sharding.lockstep(self.scorer) if self.sharded else nullcontext()
 
     def train(self, mode: bool = True) -> "Base":
@@ -73,7 +73,7 @@ class Base(torch.nn.Module):
         return super().train(False)
 
     def add_adapter(self, config: Any, seed: int, trainable: bool) -> str:
-        """Add an adapter and return its name, which can be no part of a layer's or another's."""
+        """Add an adapter. Its name, which is returned, is a substring of no other name."""
         name = f"cohort{len(self.peft.peft_config) if self.peft else 0}adapter"
         config.base_model_name_or_path = self.source.name
         config.revision = self.source.commit
@@ -90,7 +90,7 @@ class Base(torch.nn.Module):
         layers = layers_of(self.adapter_parameters(name))
         if not all(map(self.source.architecture.is_in_decoder, layers)):
             self._adapting_vision.add(name)
-        self._lean = LeanLora.of(self.peft)
+        self._fast_layers = FastLora.of(self.peft)
         self.eval()
         self._restore_requires_grad()
         return name
@@ -113,17 +113,17 @@ class Base(torch.nn.Module):
             with self.peft.disable_adapter() if adapter is None else nullcontext():
                 if adapter is not None:
                     self.peft.set_adapter(adapter)
-                for layer in self._lean:
+                for layer in self._fast_layers:
                     layer.select(adapter)
                 self.scorer.vision_adapter = adapter if adapter in self._adapting_vision else None
                 yield
         finally:
-            for layer in self._lean:
+            for layer in self._fast_layers:
                 layer.select(None)
             self._restore_requires_grad()
 
     def _restore_requires_grad(self) -> None:
-        """PEFT freezes every adapter but the active one, and thaws that even if it is frozen."""
+        """PEFT makes the active adapter trainable, and only that, whatever the recipe says."""
         self.requires_grad_(False)
         for parameter in self._trainable:
             parameter.requires_grad_(True)

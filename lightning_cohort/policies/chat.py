@@ -29,8 +29,8 @@ class Chat:
         self._template = ChatTemplate(settings, source)
         self._thinking = Thinking(tokenizer, self._template)
         special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._unspoken = special - self._thinking.token_ids
-        # A chat template writes its own BOS. Without one, the tokenizer's habit decides.
+        self._hidden_ids = special - self._thinking.token_ids
+        # A chat template writes its own BOS. Without one, the tokenizer's default decides.
         adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
         self._start = (tokenizer.bos_token_id,) if adds_bos and not self._template.text else ()
         self._turn_end = self._find_turn_end()
@@ -87,7 +87,7 @@ class Chat:
         decode = self._decode_with_own_marks
         ends, length, context, done = [], 0, 0, 0
         for index in range(1, len(ids) + 1):
-            # Decoded behind its predecessor, since a token may lose its space at the start.
+            # Decoded after the token before it, since a token may lose its space at the start.
             before, after = decode(ids[context:done]), decode(ids[context:index])
             if len(after) > len(before) and not after.endswith("\N{REPLACEMENT CHARACTER}"):
                 length, context, done = length + len(after) - len(before), done, index
@@ -95,8 +95,8 @@ class Chat:
         return self._thinking.standard_offsets(decode(ids), ends)
 
     def _decode_with_own_marks(self, ids: Sequence[int]) -> str:
-        spoken = [i for i in ids if i not in self._unspoken and i not in self.end_ids]
-        return self._tokenizer.decode(spoken, clean_up_tokenization_spaces=False)
+        shown = [i for i in ids if i not in self._hidden_ids and i not in self.end_ids]
+        return self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)
 
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
@@ -107,7 +107,7 @@ class Chat:
         after = self._encode(self._template.exchange("Hi", marker).partition(marker)[2].strip())
         # A token that also closes the thinking must not end the reply.
         first = islice(dropwhile(self._thinking.token_ids.__contains__, after), 1)
-        return tuple(i for i in first if i in self._unspoken)
+        return tuple(i for i in first if i in self._hidden_ids)
 
 
 def _fill(template: str, problem: Problem) -> str:

@@ -18,7 +18,7 @@ from lightning_cohort.policies.source import ModelSource, locate
 
 
 class Cohort(torch.nn.Module):
-    """Making one reads configs and tokenizers. Only `load` touches weights."""
+    """The constructor reads configs and tokenizers. Only `load` reads weights."""
 
     hardware: Hardware
 
@@ -123,4 +123,4 @@ class Cohort(torch.nn.Module):
         """Format 1 has the names of a multimodal model's text-only class, where it has one."""
         owner, slash, name = key.rpartition("/")
         policy = self.policies.get(owner.partition("/")[0])
-        return owner + slash + policy.source.architecture.own_name(name) if policy else key
+        return owner + slash + policy.source.architecture.local_name(name) if policy else key

@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from lightning_cohort.policies.policy import Policy
 
-_BYTES_A_WEIGHT = {"nf4": 0.5 + 1 / 64 + 1 / 4096, "int8": 1.0}  # nf4's blocks have scales.
+_BYTES_PER_WEIGHT = {"nf4": 0.5 + 1 / 64 + 1 / 4096, "int8": 1.0}  # nf4's blocks have scales.
 
 
 @dataclass
@@ -43,7 +43,7 @@ def base_size(policies: Sequence[Policy], dtype: torch.dtype) -> BaseSize:
     linear = _linear_layers(model, head)
     weights = float(size * sum(parameter.numel() for parameter in model.parameters()))
     if quantization:
-        weights -= (size - _BYTES_A_WEIGHT[quantization]) * sum(i * o for i, o in linear.values())
+        weights -= (size - _BYTES_PER_WEIGHT[quantization]) * sum(i * o for i, o in linear.values())
     inner = _linear_layers(model.get_decoder(), head)
     adapters = trained = 0
     for policy in policies:

@@ -25,7 +25,7 @@ from lightning_cohort.records import Problem, plain_name
 
 
 class Policy:
-    """It can write prompts as soon as it is made, and has weights once `attach` has run."""
+    """It can render prompts at once, and has weights after `attach`."""
 
     base: Base
     adapter: str
@@ -42,7 +42,7 @@ class Policy:
         self.start = adapters.read(settings.adapter, architecture) if settings.adapter else None
         self._start_config = self.start and self.start.config
         self.lora_config = self._start_config or adapters.new_config(settings.lora, architecture)
-        # The policy as training began. None is the bare base, which a plain new adapter equals.
+        # The KL reference adapter. None is the base alone, which equals a new adapter.
         self.reference: str | None = None
         self.noise = 0.0
         self.is_shown_images = False
@@ -126,7 +126,7 @@ class Policy:
     def stored_tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds of this policy."""
         tensors = {f"{self.name}/adapter/{key}": p for key, p in self.parameters.items()}
-        if self.reference and self.settings.adapter:  # A start from noise follows from the seed.
+        if self.reference and self.settings.adapter:  # A noisy start can be redrawn from the seed.
             reference = self.base.adapter_parameters(self.reference)
             tensors |= {f"{self.name}/reference/{key}": p for key, p in reference.items()}
         return {key: tensor.detach() for key, tensor in tensors.items()}

@@ -126,10 +126,10 @@ class ModelSource:
             kind = PROCESSOR_MAPPING[type(self.config)]
             # Without its video part, which would need torchvision
             parts = [part for part in kind.get_attributes() if part != "video_processor"]
-            still: Any = type(
+            images_only: Any = type(
                 kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)}
             )
-            return still.from_pretrained(self.name, **self.hub_options)
+            return images_only.from_pretrained(self.name, **self.hub_options)
         except (OSError, ValueError, TypeError, KeyError, ImportError) as error:
             raise CohortError(
                 f"cannot load the image processor of '{self.name}': {first_line(error)}"
@@ -198,7 +198,7 @@ class ModelSource:
 
 
 def _folder_digest(folder: Path) -> str:
-    """Stands in for a commit. Weights are sampled at 256 places, so gigabytes take no time."""
+    """A local model's substitute for a commit. It reads 256 blocks of each weights file."""
     digest = hashlib.sha256((folder / "config.json").read_bytes())
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         size = path.stat().st_size

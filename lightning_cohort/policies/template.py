@@ -1,6 +1,6 @@
 """Apply a chat template, in a way that loses no message.
 
-Some templates refuse a system message, and some pass over a message in silence, such as one whose
+Some templates refuse a system message, and some drop a message with no error, such as one whose
 content is text where they expect a list of parts. So each sequence of roles is first rendered with
 markers for contents, to find a form in which every marker reaches the prompt.
 """
@@ -52,7 +52,7 @@ class ChatTemplate:
             match["latex"] is None for match in PLACEHOLDER.finditer(settings.answer_prefix)
         )
         self._forms: dict[tuple[tuple[str, ...], bool], _Form] = {}
-        self._has_told_of_system = False
+        self._has_warned = False
 
     def prompt(self, messages: Messages, images: int = 0) -> str:
         """The text after which the assistant's reply begins."""
@@ -79,8 +79,8 @@ class ChatTemplate:
     def _form(self, roles: tuple[str, ...], has_images: bool) -> _Form:
         if (roles, has_images) not in self._forms:
             form = self._forms[roles, has_images] = self._find_form(roles, has_images)
-            if form.system_as_user and not self._has_told_of_system:
-                self._has_told_of_system = True
+            if form.system_as_user and not self._has_warned:
+                self._has_warned = True
                 say(
                     f"The chat template of '{self._model}' has no system role, so the system "
                     "message opens the first user message."

@@ -36,7 +36,7 @@ def check_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
             urls += named
         require(len(set(urls)) == len(urls), f"{key} gives different bases the same server.")
     if (choice == "vllm" or settings.servers) and (
-        obstacle := _obstacle(policies, settings, hardware)
+        obstacle := _vllm_obstacle(policies, settings, hardware)
     ):
         raise CohortError(f"model.rollout.engine cannot be vllm: {obstacle}.")
 
@@ -50,7 +50,7 @@ def why_not_vllm(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
         return "there is no CUDA GPU for vLLM"
     if hardware.is_sharded:
         return "vLLM would keep a whole base on each GPU, which fsdp is meant to avoid"
-    return _obstacle(policies, settings, hardware)
+    return _vllm_obstacle(policies, settings, hardware)
 
 
 def start_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> Engine:
@@ -79,7 +79,7 @@ def start_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
     return TransformersEngine(policies, rollout.kv_cache_gb)
 
 
-def _obstacle(policies: Policies, settings: VllmSettings, hardware: Hardware) -> str | None:
+def _vllm_obstacle(policies: Policies, settings: VllmSettings, hardware: Hardware) -> str | None:
     if not settings.servers:
         install = (
             "The `vllm` extra replaces torch with the version that vLLM needs. To add it, run: "

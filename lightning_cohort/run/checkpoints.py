@@ -1,18 +1,14 @@
 """Read and write checkpoint files."""
 
 import pickle
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch.plugins.io import CheckpointIO, TorchCheckpointIO
 
-from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import replacing
-from lightning_cohort.policies.cohort import Cohort
-from lightning_cohort.run import identity
 
 OWES_VALIDATION = "lightning_cohort_owes_validation"
 """The key that is true in a checkpoint whose step was still to be validated."""
@@ -34,21 +30,6 @@ def read_checkpoint(path: Path, plugin: CheckpointIO | None = None) -> dict[str,
             "`adapter` folder."
         )
     return checkpoint
-
-
-def verify_checkpoint(
-    checkpoint: Mapping[str, Any], cohort: Cohort, record: Mapping[str, Any], allowed: Sequence[str]
-) -> None:
-    """Refuse another run's checkpoint, and warn if an old one had other prompts."""
-    identity.verify(checkpoint, record, allowed)
-    is_old = identity.stored_record(checkpoint)["format_version"] == 1
-    for name, policy in cohort.policies.items() if is_old else ():
-        if policy.chat.differs_from_format_1(policy.is_shown_images):
-            warn(
-                f"Policy '{name}' is now prompted with its model's own chat template and thinking "
-                "marks, which the release that wrote this checkpoint did not use. Scores from "
-                "before and after this point cannot be compared."
-            )
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -13,9 +13,9 @@ from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.engines.transformers import MAX_ROWS
 from lightning_cohort.rollout.settings import RolloutSettings
 
-# Estimates. A GPU's decoding step waits on about 90 kernel launches a layer, whatever its rows.
-_SECONDS_A_LAYER = 1.5e-3
-_CPU_FLOPS_A_THREAD = 4e10
+# Estimates. A GPU's decoding step waits on about 90 kernel launches a layer, for any batch size.
+_SECONDS_PER_LAYER = 1.5e-3
+_CPU_FLOPS_PER_THREAD = 4e10
 _DAY = 24 * 3600
 
 
@@ -30,7 +30,7 @@ def warn_if_it_takes_days(
         return sum(_sampling_seconds(p, own, rollout, hardware) for p in policies.values())
 
     step = seconds(data.batch_size * method.group_size)
-    step *= max(1, (1 + method._replies_in_a_prompt) / len(policies))  # Speaking in turn
+    step *= max(1, (1 + method._quoted_replies) / len(policies))  # Speaking in turn
     validation = (
         seconds(len(data.val_problems) * val_samples) * len(collector.teams) / len(policies)
     )
@@ -39,9 +39,9 @@ def warn_if_it_takes_days(
     if total >= _DAY:
         remedy = "Install vLLM and set model.rollout.engine to vllm" if on_gpu else "Use a GPU"
         warn(
-            f"Sampling with transformers, this run may take about {_worded(total)} on a "
-            f"{'GPU' if on_gpu else 'CPU'}: {_worded(step)} a step"
-            + f" and {_worded(validation)} a validation"
+            f"Sampling with transformers, this run may take about {_format(total)} on a "
+            f"{'GPU' if on_gpu else 'CPU'}: {_format(step)} a step"
+            + f" and {_format(validation)} a validation"
             * bool(validation)
             + f", if replies run to {rollout.max_new_tokens} tokens. {remedy}, or lower "
             "model.rollout.max_new_tokens or trainer.max_steps."
@@ -55,14 +55,16 @@ def _sampling_seconds(
     source, tokens = policy.source, rollout.max_new_tokens
     reply_bytes = tokens * source.cache_bytes_per_token(hardware.dtype, wide_keys=True)
     rows = min(MAX_ROWS, max(1, int(rollout.kv_cache_gb * 2**30 / reply_bytes)))
-    total = ceil(replies / rows) * tokens * source.text_config.num_hidden_layers * _SECONDS_A_LAYER
+    total = (
+        ceil(replies / rows) * tokens * source.text_config.num_hidden_layers * _SECONDS_PER_LAYER
+    )
     if not hardware.on_gpu:
         weights = source.architecture.model.get_decoder().num_parameters()
-        total += 2 * weights * replies * tokens / _CPU_FLOPS_A_THREAD / torch.get_num_threads()
+        total += 2 * weights * replies * tokens / _CPU_FLOPS_PER_THREAD / torch.get_num_threads()
     return total
 
 
-def _worded(seconds: float) -> str:
+def _format(seconds: float) -> str:
     units = ((_DAY, "days"), (3600, "hours"), (60, "minutes"))
     size, name = next((unit for unit in units if seconds >= 2 * unit[0]), (1, "seconds"))
     return f"{seconds / size:,.0f} {name}"

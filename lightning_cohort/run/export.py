@@ -52,7 +52,7 @@ def export(
     facts = {
         k.partition(".")[2]: v for k, v in record["identity"].items() if k.startswith(f"{name}.")
     }
-    revision = facts["revision"] if len(facts["revision"]) == 40 else None  # Else a folder's digest
+    revision = facts["revision"] if len(facts["revision"]) == 40 else None  # Or a folder's digest
     source = ModelSource(model or record["models"][name], revision)
     if source.identity["revision"] != facts["revision"]:
         require(

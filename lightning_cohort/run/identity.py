@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.data.datamodule import CohortDataModule
@@ -14,25 +15,24 @@ CHECKPOINT_KEY = "lightning_cohort"
 FORMAT_VERSION = 2
 
 
-def of_models(cohort: Cohort) -> dict[str, Any]:
-    """What must match to validate or predict. `identity` has the names of `allow_changes`."""
-    policies = cohort.policies
-    facts = {f"{n}.{k}": v for n, policy in policies.items() for k, v in policy.identity.items()}
-    return {
-        "models": {name: policy.settings.model for name, policy in policies.items()},
-        "identity": {key: value for key, value in facts.items() if not key.endswith(".prompt")},
-    }
-
-
-def of_run(
-    collector: Collector, data: CohortDataModule, optimizer: str, max_steps: int
+def record(
+    collector: Collector, data: CohortDataModule | None, optimizer: str, max_steps: int
 ) -> dict[str, Any]:
-    """What a checkpoint stores, and what must match to resume."""
-    policies, record = collector.cohort.policies, of_models(collector.cohort)
-    for name, policy in policies.items():
-        record["identity"][f"{name}.prompt"] = policy.identity["prompt"]
-        record["identity"][f"{name}.noise"] = policy.noise
-    record["identity"] |= data.identity | {
+    """What a checkpoint stores about its run. The keys of `identity` are `allow_changes`' names.
+
+    With no `data`, it is only what must match to validate or predict: the same models.
+    """
+    policies = collector.cohort.policies
+    facts = {
+        f"{name}.{key}": value
+        for name, policy in policies.items()
+        for key, value in (policy.identity | {"noise": policy.noise}).items()
+        if data is not None or key not in ("prompt", "noise")
+    }
+    found = {"models": {name: p.settings.model for name, p in policies.items()}, "identity": facts}
+    if data is None:
+        return found
+    facts |= data.identity | {
         "max_steps": max_steps,
         "seed_everything": run_seed(),
         "method": type(collector.method).__name__,
@@ -41,7 +41,7 @@ def of_run(
         "images": any(policy.is_shown_images for policy in policies.values()),
         "policy_order": list(policies),
     }
-    return record | {
+    return found | {
         "format_version": FORMAT_VERSION,
         "trainable": [policy.name for policy in collector.cohort.trainable],
         "optimizer": optimizer,
@@ -63,7 +63,7 @@ def stored_record(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
 def verify(
     checkpoint: Mapping[str, Any], record: Mapping[str, Any], allowed: Sequence[str]
 ) -> None:
-    """Compare a checkpoint with the `record` that `of_models` or `of_run` gives now."""
+    """Refuse a checkpoint that differs from the run's current `record`."""
     stored = stored_record(checkpoint)
     current = {**stored, **record}
     require(
@@ -93,3 +93,14 @@ def verify(
             + "Undo the change, or accept it with --model.allow_changes "
             + f"'[{', '.join([*allowed, *changed])}]'"
         )
+
+
+def warn_of_old_prompts(checkpoint: Mapping[str, Any], cohort: Cohort) -> None:
+    is_old = stored_record(checkpoint)["format_version"] == 1
+    for name, policy in cohort.policies.items():
+        if is_old and policy.chat.differs_from_format_1(policy.is_shown_images):
+            warn(
+                f"Policy '{name}' is now prompted with its model's own chat template and thinking "
+                "marks, which the release that wrote this checkpoint did not use. Scores from "
+                "before and after this point cannot be compared."
+            )

@@ -1,4 +1,4 @@
-"""A JSONL file that can be read while it grows."""
+"""Write a JSONL file row by row, so that it can be read meanwhile."""
 
 import json
 from collections.abc import Callable

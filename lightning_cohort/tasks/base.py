@@ -120,7 +120,7 @@ class Task(RemembersArguments, ABC):
             turn.grader_failed = True
 
     def prepare(self, episodes: Sequence[Episode]) -> None:
-        """Do a whole batch's slow grading ahead, and keep the results on each `turn.answer`."""
+        """Do a whole batch's slow grading in advance, and cache the results on `turn.answer`."""
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
         """The task's own diagnostics of a step, logged under `train/`."""
@@ -153,10 +153,10 @@ class Task(RemembersArguments, ABC):
         """Count the answers, with equivalent ones under their commonest spelling."""
         spellings = Counter(answer for answer in answers if answer is not None)
         pools: Counter[str] = Counter()
-        # Agreement need not be transitive, so the order of pooling must not be the samples'.
+        # Agreement need not be transitive, so pool in an order that ignores the samples' order.
         for answer in sorted(spellings, key=lambda text: (-spellings[text], len(text), text)):
-            home = next((other for other in pools if surely_agree(self, answer, other)), answer)
-            pools[home] += spellings[answer]
+            same = next((other for other in pools if agree_or_false(self, answer, other)), answer)
+            pools[same] += spellings[answer]
         return pools
 
     def tally(self, answers: Sequence[str | None]) -> Vote:
@@ -185,7 +185,7 @@ class Task(RemembersArguments, ABC):
         return turn
 
 
-def surely_agree(task: Task, first: str | None, second: str | None) -> bool:
+def agree_or_false(task: Task, first: str | None, second: str | None) -> bool:
     """False where either is no answer, or the grader gives up."""
     with suppress(GradingError):
         return first is not None and second is not None and task.agree(first, second)

@@ -16,7 +16,7 @@ from lightning_cohort.tasks.withholding import withhold
 
 _DECORATION = re.compile(r"\\(?:text|textbf|mathrm|mathbf)|[*${}]|(?i:\b(?:option|choice)\s)")
 _ALONE = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
-# "A" and "I" open sentences too, so they count only before what no noun or verb could be.
+# "A" and "I" open sentences too, so they count only before punctuation or a conjunction.
 _LEADING = re.compile(r"[(\[]?([A-Z](?=[)\].:,\n]| [-(]| (?:because|since|as)\b)|[B-HJ-Z](?=\s))")
 _HEDGE = re.compile(r"\(?[A-Z]\)?\s*(?:,|/|or|and)\s*\(?[A-Z]\b(?! [a-z])")
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks.base import GradingError, Task, surely_agree
+from lightning_cohort.tasks.base import GradingError, Task, agree_or_false
 from lightning_cohort.tasks.math_text import (
     is_prose,
     is_unworked,
@@ -77,7 +77,7 @@ class MathTask(Task):
         text = answer_text(turn.text, turn.prefill)
         # A reply that was cut off after its conclusion has no answer, but would still give it away.
         answer = turn.answer or marked_answer(text) or None
-        is_answer = partial(surely_agree, self, answer or "")
+        is_answer = partial(agree_or_false, self, answer or "")
         return withhold(text, answer, partial(mentions, is_answer=is_answer), is_value)
 
     def _is_marked(self, text: str, problem: Problem) -> bool:

@@ -40,7 +40,7 @@ def marked_answer(text: str, finished: bool = True) -> str | None:
         if answer := _bare_value(statement):
             return answer
         if _VALUE.search(statement):
-            break  # Working follows this mark, and it outdates any mark before it.
+            break  # Working follows this mark, so any earlier mark is not the final answer.
     return None
 
 

@@ -1,4 +1,4 @@
-"""Find the part of a reply that may hold an answer, and the marks that point at one."""
+"""Find the part of a reply that may hold an answer, and marks such as "Answer:"."""
 
 import re
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
         if _opens_list(match):
             continue
         if not finished and match.end("text") == len(text):
-            return  # The statement itself was cut off, and it outdates any before it.
+            return  # The last statement was cut off, and earlier ones are not the final answer.
         yield statement.removeprefix("- ") if "\n" in match.group() else statement
 
 

@@ -22,7 +22,7 @@ class Verifier:
         self._time_limit = time_limit
         self._lock = threading.Lock()
         self._worker: subprocess.Popen[str] | None = None
-        # Failures are remembered too, so a hopeless answer costs the time limit once.
+        # Failures are cached too, so an answer that times out does so only once.
         self._remembered = lru_cache(maxsize=1 << 16)(self._ask)
 
     def __reduce__(self) -> tuple[type, tuple[float]]:

@@ -22,9 +22,9 @@ def withhold(
 ) -> str:
     """Mask every marked answer, and the answer's mentions in the closing sentences.
 
-    Those reach back to the last sentence that has other numbers alone, or for an answer in words,
-    to the last that lacks it. Masking a 2 all through the working would spoil it, and the gaps
-    would give the 2 away.
+    The closing sentences start after the last one that has only other numbers. For an answer in
+    words, they start after the last one without it. Masking every 2 would ruin the working, and
+    the gaps would reveal that the answer is 2.
 
     Args:
         mentions: Finds the answer's other spellings in a sentence.
@@ -47,11 +47,11 @@ def withhold(
                 working = working_after
             elif back >= _CLOSING and re.search(working, _NUMBERING.sub("", sentence)):
                 break
-    return worth_reading("".join(sentences))
+    return unless_all_masked("".join(sentences))
 
 
-def worth_reading(summary: str) -> str:
-    """Empty, if nothing but gaps is left."""
+def unless_all_masked(summary: str) -> str:
+    """The summary, or "" if all its words have been masked."""
     return summary.strip() if re.search(r"\w", summary.replace(WITHHELD, "")) else ""
 
 

@@ -126,18 +126,17 @@ class CohortModule(LightningModule):
         preflight.check_held_out(self.sampler, self.held_out_sets(data), data)
         preflight.check_models(self.sampler, hardware)
 
-    def record(self, trainer: Any, data: Any, training: bool) -> dict[str, Any]:
-        """What a checkpoint must agree with, to be resumed or only to be validated."""
-        if not training:
-            return identity.of_models(self.cohort)
-        optimizer = self.optimizer_settings.name
-        return identity.of_run(self.collector, data, optimizer, trainer.max_steps)
+    def verify(self, checkpoint: dict[str, Any], data: Any = None, max_steps: int = 0) -> None:
+        """Refuse a checkpoint of other models, or with `data`, one that cannot be resumed."""
+        current = identity.record(self.collector, data, self.optimizer_settings.name, max_steps)
+        identity.verify(checkpoint, current, self.allow_changes)
+        identity.warn_of_old_prompts(checkpoint, self.cohort)
 
     def configure_callbacks(self) -> list[Callback]:
         return [self.rollout, self.method, HealthWarnings()]
 
     def setup(self, stage: str) -> None:
-        if not getattr(self.trainer, "checks_before_launch", False):
+        if not self._is_checked:
             self.check(self.trainer, self._data, training=stage == "fit")
         self._loaded_step = 0
         self.has_uncounted_update = False
@@ -262,11 +261,13 @@ class CohortModule(LightningModule):
         self.cohort.restore(state_dict)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[identity.CHECKPOINT_KEY] = self.record(self.trainer, self._data, training=True)
+        run = self.collector, self._data, self.optimizer_settings.name, self.trainer.max_steps
+        checkpoint[identity.CHECKPOINT_KEY] = identity.record(*run)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         trainer, training = self.trainer, self.trainer.state.fn == "fit"
-        identity.verify(checkpoint, self.record(trainer, self._data, training), self.allow_changes)
+        if not self._is_checked:
+            self.verify(checkpoint, self._data if training else None, trainer.max_steps)
         self._loaded_step = step = checkpoint["global_step"]
         if training and "optimizer_states" in checkpoint:
             # The recipe's learning rate and schedule win over the checkpoint's.
@@ -280,6 +281,11 @@ class CohortModule(LightningModule):
     def completed_steps(self) -> int:
         """Lightning's `global_step` stays 0 when it only validates a checkpoint."""
         return self.global_step or self._loaded_step
+
+    @property
+    def _is_checked(self) -> bool:
+        """CohortTrainer calls `check` and `verify` itself, before it writes to its folder."""
+        return getattr(self.trainer, "checks_the_module", False)
 
     @property
     def _data(self) -> Any:

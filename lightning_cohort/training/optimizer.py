@@ -1,4 +1,4 @@
-"""The optimizer's step: one parameter group per policy, each with its own rate and clipping."""
+"""AdamW with one parameter group per policy, each with its own learning rate and clipping."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class CohortOptimizer:
         self._step = trainer.global_step
         plugin = trainer.precision_plugin
         scaler = getattr(plugin, "scaler", None)
-        if scaler is not None:  # It sets itself up on first use, and a rank may have had no loss.
+        if scaler is not None:  # It initializes on first use, and a rank may have had no loss.
             scaler.scale(torch.zeros((), device=trainer.strategy.root_device))
         idle = scaler is not None and all(p.grad is None for g in groups for p in g["params"])
         try:

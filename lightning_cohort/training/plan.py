@@ -23,7 +23,7 @@ _GB = 2**30
 _MEASURED = 500  # Prompts that are tokenized
 _LIBRARIES = 0.65 * _GB  # Python and torch in a CPU's memory, or CUDA's own in a card's
 _CHUNK_OF_LOGITS = 4 * 4 * 2**23
-_CPU_WASTE = 1.8  # glibc's heap holds this much for each byte of activations.
+_CPU_OVERHEAD = 1.8  # Through fragmentation, glibc's heap holds this much per byte of activations.
 
 
 def print_plan(
@@ -75,7 +75,7 @@ def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> li
 def estimate(
     module: CohortModule, data: Any, lengths: dict[str, list[int]], hardware: Hardware
 ) -> dict[str, float]:
-    """Bytes by purpose. The last two are never needed at once."""
+    """Bytes for each purpose. The last two are never needed at the same time."""
     rollout, reply, group = module.rollout, module.rollout.max_new_tokens, module.method.group_size
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
     groups = by_base(module.cohort.policies)
@@ -83,7 +83,7 @@ def estimate(
     sampling = training = 0.0
     for policies, size in zip(groups, sizes, strict=True):
         prompt = max(lengths[policy.name][-1] for policy in policies)
-        prompt += reply * module.method._replies_in_a_prompt
+        prompt += reply * module.method._quoted_replies
         step = data.batch_size * (prompt + group * reply)
         held_out = min(len(data.val_problems), 64), module.validation.samples
         rows = min(MAX_ROWS, max(data.batch_size * group, held_out[0] * held_out[1]))
@@ -93,7 +93,7 @@ def estimate(
         sampling = max(sampling, cache + 16 * rows * size.vocabulary + 2048 * size.layer)
         tokens = max(min(module.micro_batch_tokens, step), prompt + reply)
         activations = size.activations(tokens, module.cohort.options["gradient_checkpointing"])
-        training = max(training, activations * (1 if on_gpu else _CPU_WASTE) + _CHUNK_OF_LOGITS)
+        training = max(training, activations * (1 if on_gpu else _CPU_OVERHEAD) + _CHUNK_OF_LOGITS)
     weights, trained = sum(s.weights for s in sizes), sum(s.trained for s in sizes)
     uses_vllm = not why_not_vllm(rollout, module.cohort.policies, hardware)
     if uses_vllm and not rollout.vllm_settings.servers:

@@ -15,7 +15,6 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import say
-from lightning_cohort.core.describe import describe
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
@@ -23,17 +22,17 @@ from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.evaluation.health import DeclineWarnings
 from lightning_cohort.rollout.engines.transformers import TransformersEngine
 from lightning_cohort.rollout.selection import why_not_vllm
-from lightning_cohort.run.checkpoints import OWES_VALIDATION, read_checkpoint, verify_checkpoint
+from lightning_cohort.run.checkpoints import OWES_VALIDATION, read_checkpoint
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
 from lightning_cohort.run.metrics_file import MetricsFile
-from lightning_cohort.run.predict import predict
 from lightning_cohort.run.transcripts import Transcripts
-from lightning_cohort.training.callbacks.adapters import AdapterKeeper
+from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
 from lightning_cohort.training.defaults import hardware_arguments, holds
+from lightning_cohort.training.predict import predict
 from lightning_cohort.training.support import hardware_of
 
 
@@ -41,7 +40,7 @@ class CohortTrainer(Trainer):
     """The length of the run, its hardware and its folder."""
 
     callbacks: list[Callback]
-    checks_before_launch = True  # So the module's `setup` need not check again.
+    checks_the_module = True
     recipe: dict[str, Any] | None = None  # The command line's. Otherwise the objects describe it.
 
     def __init__(
@@ -133,7 +132,7 @@ class CohortTrainer(Trainer):
             self._launch(model)
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
             self._root = folder.root
-            step, owes_validation = self._read_start(start, model, datamodule, training=True)
+            step, owes_validation = self._read_start(start, model, datamodule)
             say(f"Run folder: {folder.root}")
             if ckpt_path:
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
@@ -157,7 +156,7 @@ class CohortTrainer(Trainer):
             metrics = stack.enter_context(self._logging_to(folder, step))
             if self.is_global_zero:
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
-                keeper, declines = AdapterKeeper(folder, labeled), DeclineWarnings(metrics.rows)
+                keeper, declines = SaveAdapters(folder, labeled), DeclineWarnings(metrics.rows)
                 self.callbacks += [keeper, *lines, declines]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             if owes_validation and held_out:
@@ -189,7 +188,7 @@ class CohortTrainer(Trainer):
             stack.enter_context(with_benchmarks(datamodule))
             model.check(self, datamodule, training=False)
             start = find_checkpoint(self._root, ckpt_path)
-            step, _ = self._read_start(start, model, datamodule, training=False)
+            step, _ = self._read_start(start, model)
             self._launch(model)
             stack.enter_context(model.sampler.running(hardware_of(self)))
             parent = (self._root or Path("runs")) / "validations"
@@ -227,20 +226,10 @@ class CohortTrainer(Trainer):
             team: A policy, or a team that `validate` lists. Null is the method's best on data.val.
             samples: Replies to vote over. Null is 1, or a group from each member of an ensemble.
         """
-        hardware = hardware_of(self)
+        hardware, path = hardware_of(self), find_checkpoint(self._root, ckpt_path)
         self._launch(model)
-        return predict(
-            model.collector,
-            hardware,
-            questions,
-            find_checkpoint(self._root, ckpt_path),
-            output=output,
-            team=team,
-            samples=samples,
-            temperature=model.validation.temperature,
-            allow_changes=model.allow_changes,
-            plugin=self.strategy.checkpoint_io,
-        )
+        plugin = self.strategy.checkpoint_io
+        return predict(model, hardware, questions, path, output, team, samples, plugin)
 
     @quiet()
     def _launch(self, model: Any) -> None:
@@ -250,22 +239,19 @@ class CohortTrainer(Trainer):
             self.strategy.launcher.launch(lambda: None, trainer=self)
         self.strategy.setup_environment()
 
-    def _read_start(
-        self, path: Path | None, model: Any, data: Any, training: bool
-    ) -> tuple[int, bool]:
-        """A checkpoint's step, and whether that step is still to be validated."""
+    def _read_start(self, path: Path | None, model: Any, data: Any = None) -> tuple[int, bool]:
+        """A checkpoint's step, and whether it is still to be validated. `data` is for a resume."""
         if path is None:
             return 0, False
         checkpoint = read_checkpoint(path, self.strategy.checkpoint_io)
-        record = model.record(self, data, training)
-        verify_checkpoint(checkpoint, model.cohort, record, model.allow_changes)
+        model.verify(checkpoint, data, self.max_steps)
         return checkpoint["global_step"], checkpoint.get(OWES_VALIDATION, False)
 
     def _config(self, model: Any, data: Any, folder: RunFolder) -> str:
         """The text of config.yaml."""
         recipe = self.recipe or {
             "seed_everything": run_seed(),
-            "trainer": describe(self._arguments),
+            "trainer": dict(self._arguments),
             "model": model.recipe(),
             "data": data.recipe(folder.data),
         }

@@ -1,4 +1,4 @@
-"""One policy's share of a training step: from scored turns to gradients."""
+"""One policy's part of a training step: from scored turns to gradients."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
@@ -74,7 +74,7 @@ class PolicyUpdate:
         """Set the gradient, summed over the ranks. With nothing to learn from, it stays None."""
         if not self._examples:
             return
-        totals = torch.stack(ranks.on_each(lambda: self._own_passes(backward))).sum(0)
+        totals = torch.stack(ranks.on_each(lambda: self._local_passes(backward))).sum(0)
         ranks.sum_gradients(list(self.policy.parameters.values()))
         value, kl, clipped, tokens = totals.tolist()
         self.metrics |= {"loss": value, "clipped": clipped / tokens}
@@ -82,7 +82,7 @@ class PolicyUpdate:
             self.metrics["kl"] = kl / tokens
 
     @on_out_of_memory("training", _MEMORY_ADVICE)
-    def _own_passes(self, backward: Callable[[Tensor], None]) -> Tensor:
+    def _local_passes(self, backward: Callable[[Tensor], None]) -> Tensor:
         """Returns this rank's sums of the loss, the KL, the clipped tokens and the tokens."""
         policy, sampling = self.policy, self._sampling
         if self._settings.kl_coef and self._reference is None:
@@ -109,8 +109,8 @@ class PolicyUpdate:
     def sampler_gap(self) -> float | None:
         """The mean absolute difference of sampler and trainer log-probs per sampled token.
 
-        Ask after the first `backward` and before the update. If that scored no sampled turn, the
-        longest is scored now, so that no step goes unchecked.
+        Call it after the first `backward` and before the update. If that scored no sampled turn,
+        the longest is scored now, so that no step goes unchecked.
         """
         if not self._sampled:
             return None

@@ -146,12 +146,12 @@ def test_a_stale_adapter(failure, monkeypatch):
 
 
 def test_a_kernel_with_a_wrong_backward_pass(failure, monkeypatch):
-    forward = layers.LeanLora.__call__
+    forward = layers.FastLora.__call__
 
     def cut_off(self, x):
         return forward(self, x.detach())
 
-    monkeypatch.setattr(layers.LeanLora, "__call__", cut_off)
+    monkeypatch.setattr(layers.FastLora, "__call__", cut_off)
     assert "cosine with plain PEFT's" in failure("bf16-mixed")
 
 

@@ -70,7 +70,7 @@ def _outcome(check: Check, machine: Machine, broken: dict[str, str]) -> tuple[st
         if isinstance(error, CohortError) and error.exit_code > 128:  # Ctrl-C, within a run
             raise KeyboardInterrupt from None
         text = f"{type(error).__name__}: {first_line(error).rstrip('.')}."
-        if packages.explain(broken, error):
+        if packages.is_already_reported(broken, error):
             return "skip", "It needs a package that failed above."
         return "FAIL", f"{error if isinstance(error, CohortError) else text} {check.remedy}"
 

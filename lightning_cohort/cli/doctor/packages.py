@@ -59,7 +59,7 @@ def faults() -> dict[str, str]:
     return found
 
 
-def explain(faults: dict[str, str], error: Exception) -> bool:
+def is_already_reported(faults: dict[str, str], error: Exception) -> bool:
     """Whether an error only repeats that of a package that cannot be imported."""
     failed = [text for text in faults.values() if text.startswith("It cannot be imported")]
     return any(isinstance(error, ImportError) or _root_cause(error) in text for text in failed)

@@ -19,7 +19,7 @@ class CoSIR(Method):
     """Agents learn to share and to ask, in a game where each knows a part of a rating table."""
 
     _plays_games = True
-    _replies_in_a_prompt = 6
+    _quoted_replies = 6
     task: RatingTableTask
 
     def __init__(
@@ -73,7 +73,7 @@ class CoSIR(Method):
             for n, turns in zip(going, groups, strict=True):
                 self._moves |= {turn: (states[n], states[n].move(turn)) for turn in turns}
                 episodes[n].turns += turns
-                # The candidates are drawn alike, so the first is one picked at random.
+                # The candidates are i.i.d., so playing the first is playing one at random.
                 turns[0].notes["played"] = True
                 states[n] = states[n].after(turns[0], self._moves[turns[0]][1])
         asked = [[self._answer_request(s, agent)] for s in states for agent in s.game.agents]

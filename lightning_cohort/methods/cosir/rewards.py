@@ -25,7 +25,7 @@ def message_spans(turn: Turn, move: Move, discount: float) -> list[Span]:
     reward = _INVALID if action.kind in ("invalid", "repeated") else 0.0
     if action.wait is not None:
         reward = min(max(0.0, action.bits) * discount**action.wait, _REQUEST_CAP)
-    # Of several requests, the last is the one too many.
+    # A message may hold one request, so the penalty for several falls on the last.
     return [*spans, turn.span(asks[-1].start, asks[-1].end, reward, "action")]
 
 

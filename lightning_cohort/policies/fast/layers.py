@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
-_ONEDNN_FROM = 1 << 15  # Weights. For fewer, the call costs more than it saves.
+_ONEDNN_FROM = 1 << 15  # For a layer with fewer weights, the call costs more than it saves.
 
 
-class LeanLora:
+class FastLora:
     """base(x) + scale * B A x, without PEFT's checks, casts and copies on every call."""
 
     def __init__(self, layer: Any) -> None:
-        self._layer, self._base, self._pefts = layer, layer.base_layer, layer.forward
+        self._layer, self._base, self._peft_forward = layer, layer.base_layer, layer.forward
         self._factors: tuple[Tensor, Tensor, float] | None = None
         layer.forward = self
 
@@ -31,7 +31,7 @@ class LeanLora:
 
     def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self._factors is None or args or kwargs:
-            return self._pefts(x, *args, **kwargs)
+            return self._peft_forward(x, *args, **kwargs)
         down, up, scale = self._factors
         rows = x.reshape(-1, x.shape[-1])
         result, low = self._base(rows), linear(rows, down)
@@ -41,7 +41,7 @@ class LeanLora:
         return result.view(*x.shape[:-1], -1)
 
     @staticmethod
-    def of(model: torch.nn.Module) -> list["LeanLora"]:
+    def of(model: torch.nn.Module) -> list["FastLora"]:
         """Adapters of fused experts or convolutions keep PEFT's own forward pass."""
         layers: list[Any] = [
             m
@@ -50,7 +50,7 @@ class LeanLora:
             and not isinstance(m, ParamWrapper)
             and isinstance(m.base_layer, torch.nn.Linear | Conv1D)
         ]
-        return [m.forward if isinstance(m.forward, LeanLora) else LeanLora(m) for m in layers]
+        return [m.forward if isinstance(m.forward, FastLora) else FastLora(m) for m in layers]
 
 
 def use_onednn(model: Any) -> None:
@@ -67,7 +67,7 @@ def use_onednn(model: Any) -> None:
 
 @cache
 def _prefers_onednn() -> bool:
-    """By the maker and not by a timing, so that a run on one machine repeats bit for bit."""
+    """Decided by the CPU's vendor and not by timing, so that runs repeat bit for bit."""
     about = Path("/proc/cpuinfo")
     is_amd = about.exists() and "AuthenticAMD" in about.read_text()
     return is_amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -90,5 +90,5 @@ class _FrozenLinear(torch.autograd.Function):
         return _multiply(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
-        return _multiply(slope, ctx.weight.T, None), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _multiply(grad, ctx.weight.T, None), None, None

@@ -13,7 +13,7 @@ from lightning_cohort.policies.fast.scorer import Scorer
 
 
 class PlainRows:
-    """The unfinished rows of a wave, with their cache and their next token's logits."""
+    """The unfinished rows of a batch, with their cache and their next token's logits."""
 
     logits: Tensor
 

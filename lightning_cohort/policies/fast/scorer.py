@@ -169,7 +169,7 @@ class Scorer:
     def _forward_around_head(
         self, inputs: dict[str, Any], substitute: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The hidden states that reach the output layer, and the logits of a small stand-in."""
+        """The output layer's input. The layer itself gets `substitute`, or only one token."""
         seen = []
 
         def intercept(_: torch.nn.Module, args: tuple[Tensor]) -> Tensor:
@@ -195,17 +195,18 @@ class Scorer:
         # Rows of the output layer, scaled to give logits of 1 to 100, show any cap or scale.
         rows = weight[-3:].float()
         sizes = torch.tensor([[1.0], [10.0], [100.0]], device=weight.device)
-        loud = (rows * sizes / rows.square().sum(-1, keepdim=True).clamp(min=1e-4)).to(weight)[None]
+        norms = rows.square().sum(-1, keepdim=True).clamp(min=1e-4)
+        probe = (rows * sizes / norms).to(weight)[None]
         with self.autocast():
             try:
-                _, logits = self._forward_around_head(self._padded([Sample((1,), (1,))])[0], loud)
+                _, logits = self._forward_around_head(self._padded([Sample((1,), (1,))])[0], probe)
             except IndexError:  # The model uses the layer's weight without calling the layer.
                 return False
-            ours = self._head(loud).float()
+            ours = self._head(probe).float()
         return ours.shape == logits.shape and torch.allclose(ours, logits.float(), 1e-2, 1e-4)
 
     def _sharing_agrees(self) -> bool:
-        if not self._source.architecture.only_attends:
+        if not self._source.architecture.is_attention_only:
             return False
         first, second = tuple(range(10, 19)), tuple(range(20, 25))
         samples = [Sample(p, r) for p in (first, second) for r in ((5, 6, 7, 8), (9, 8, 7))]

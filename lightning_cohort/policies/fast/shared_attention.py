@@ -20,12 +20,12 @@ IMPLEMENTATION = "lightning_cohort"
 
 
 class _Window(NamedTuple):
-    """Travels to each layer in place of the mask that the model asked for."""
+    """Passed to each layer in place of its attention mask. It holds only the window's size."""
 
     size: int | None
 
 
-class Rules(NamedTuple):
+class AttentionOptions(NamedTuple):
     """How one layer attends."""
 
     scale: float
@@ -51,12 +51,12 @@ class _Bucket:
 
     def mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
         if (window, dtype) not in self._masks:
-            at, reach, owner = self._tokens[:, self.queries, None]
+            at, visible, owner = self._tokens[:, self.queries, None]
             key_at, _, key_owner = self._tokens[:, self.keys[:, None]]
             context, own = self._sizes.T[..., None, None]
             column = torch.arange(self.keys.shape[1], device=at.device)
             hidden = (key_owner != owner) & (column >= context)
-            hidden |= (key_at > reach) | (column >= context + own)
+            hidden |= (key_at > visible) | (column >= context + own)
             if window is not None:
                 hidden |= key_at <= at - window
             mask = torch.zeros(hidden.shape, dtype=dtype, device=at.device)
@@ -65,12 +65,12 @@ class _Bucket:
 
 
 class Layout:
-    """Which packed tokens each one attends to. Memory follows the segments, not the row squared."""
+    """Which packed tokens each one attends to. Masks are per segment, not for the whole row."""
 
-    def __init__(self, packed: Packed, reach: Sequence[int], device: torch.device) -> None:
-        """`reach` is the last position that each token sees, which in text is its own."""
+    def __init__(self, packed: Packed, visible: Sequence[int], device: torch.device) -> None:
+        """`visible` is the last position that each token sees, which in text is its own."""
         owners = [n for n, segment in enumerate(packed.segments) for _ in segment.tokens]
-        tokens = torch.tensor([packed.positions, reach, owners], device=device)
+        tokens = torch.tensor([packed.positions, visible, owners], device=device)
         by_size = defaultdict(list)
         for block in _blocks(packed.segments):
             length = len(block.tokens)
@@ -85,26 +85,28 @@ class Layout:
                 start += bucket.queries.shape[1]
         self.places = torch.tensor(places, device=device)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rules: Rules) -> Tensor:
-        if key.device.type != "cpu" or rules.softcap is not None:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, settings: AttentionOptions
+    ) -> Tensor:
+        if key.device.type != "cpu" or settings.softcap is not None:
             # Only the CPU's fused kernel takes grouped heads together with a mask.
             groups = query.shape[1] // key.shape[1]
             key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
         options: dict[str, Any] = {
-            "scale": rules.scale,
+            "scale": settings.scale,
             "enable_gqa": query.shape[1] > key.shape[1],
         }
         outputs = []
         for bucket in self.buckets:
             q = _gather(query, bucket.queries)
             k, v = _gather(key, bucket.keys), _gather(value, bucket.keys)
-            if rules.softcap is not None:
-                scores = rules.finish(q @ k.mT) + bucket.mask(rules.window, v.dtype)
+            if settings.softcap is not None:
+                scores = settings.finish(q @ k.mT) + bucket.mask(settings.window, v.dtype)
                 output = scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
-            elif bucket.is_causal and k.shape[2] <= (rules.window or math.inf):
+            elif bucket.is_causal and k.shape[2] <= (settings.window or math.inf):
                 output = scaled_dot_product_attention(q, k, v, is_causal=True, **options)
             else:
-                mask = bucket.mask(rules.window, v.dtype)
+                mask = bucket.mask(settings.window, v.dtype)
                 output = scaled_dot_product_attention(q, k, v, mask, **options)
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self.places)[None]
@@ -146,8 +148,8 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if any(options.get(name) is not None for name in ("s_aux", "position_bias")):
         raise NotImplementedError("attention sinks and position biases")
-    rules = Rules(scaling or query.shape[-1] ** -0.5, softcap, attention_mask.size)
-    return cohort_layout.attend(query, key, value, rules), None
+    settings = AttentionOptions(scaling or query.shape[-1] ** -0.5, softcap, attention_mask.size)
+    return cohort_layout.attend(query, key, value, settings), None
 
 
 def _mask(local_size: int | None = None, **_: Any) -> _Window:

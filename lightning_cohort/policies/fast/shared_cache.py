@@ -1,4 +1,4 @@
-"""Decoding with one copy of each prompt's keys and values, and room set aside for the replies'.
+"""Decoding with one copy of each prompt's keys and values, and a preallocated cache for replies.
 
 Like the scorer's, it plugs into transformers' attention interface and knows no architecture.
 Keys are kept in fp32. Qwen2's products of queries and keys are so large that 16 bits would lose
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lightning_cohort.objective.packing import Packed, Sample, micro_batches
 from lightning_cohort.policies.fast.scorer import Scorer
-from lightning_cohort.policies.fast.shared_attention import Layout, Rules
+from lightning_cohort.policies.fast.shared_attention import AttentionOptions, Layout
 
 PREFILL_TOKENS = 2048  # Bounds the activations of one pass over prompts.
 
@@ -31,17 +31,17 @@ class SharedRows:
         distinct = {prompt: number for number, prompt in enumerate(dict.fromkeys(prompts))}
         self._lengths = scorer.tensor([len(prompt) for prompt in distinct])
         self._width = max(map(len, distinct))
-        # Queries meet their prompt's keys in a grid of prompts x replies.
+        # Queries are arranged as prompts x replies, to multiply them with their prompt's keys.
         seen: Counter[tuple[int, ...]] = Counter()
-        self._across, slots = max(Counter(prompts).values()), []
+        self._group_size, slots = max(Counter(prompts).values()), []
         for prompt in prompts:
-            slots.append(distinct[prompt] * self._across + seen[prompt])
+            slots.append(distinct[prompt] * self._group_size + seen[prompt])
             seen[prompt] += 1
         self._slots = scorer.tensor(slots)
         self._prompt_cache: list[Tensor] = []  # For each layer, its keys and then its values
         self._reply_cache: list[Tensor] = []
         self._starts = scorer.tensor([scorer.next_position(prompt) for prompt in distinct])
-        self.logits = self._prefill(list(distinct))[self._slots // self._across]
+        self.logits = self._prefill(list(distinct))[self._slots // self._group_size]
 
     @classmethod
     @torch.no_grad()
@@ -71,13 +71,15 @@ class SharedRows:
         self.logits = self._scorer.model(
             input_ids=tokens[:, None],
             attention_mask=torch.ones_like(tokens[:, None]),
-            position_ids=self._starts[self._slots // self._across, None] + self._step,
+            position_ids=self._starts[self._slots // self._group_size, None] + self._step,
             use_cache=False,
             cohort_layout=self,
         ).logits[:, -1]
         self._step += 1
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rules: Rules) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, settings: AttentionOptions
+    ) -> Tensor:
         rows, heads, at = len(query), key.shape[1], slice(2 * self._layer, 2 * self._layer + 2)
         self._layer += 1
         if not self._step:
@@ -92,7 +94,7 @@ class SharedRows:
         query = query.reshape(rows, heads, -1, query.shape[-1]).to(value).float()
         with torch.autocast(query.device.type, enabled=False):
             products = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ keys.mT], -1)
-        scores = rules.finish(products).masked_fill_(self._hidden(rules.window), -torch.inf)
+        scores = settings.finish(products).masked_fill_(self._masked(settings.window), -torch.inf)
         weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
         output = self._by_prompt(weights[..., : self._width], prompt_values)
         output += weights[..., self._width :] @ values
@@ -101,22 +103,22 @@ class SharedRows:
     def _by_prompt(self, left: Tensor, right: Tensor) -> Tensor:
         """Each row of `left` times its own prompt's matrix in `right`."""
         prompts, (_, heads, group, size) = len(right), left.shape
-        grid = left.new_zeros(prompts * self._across, heads, group, size)
+        grid = left.new_zeros(prompts * self._group_size, heads, group, size)
         grid = grid.index_copy_(0, self._slots, left).unflatten(0, (prompts, -1))
         product = grid.transpose(1, 2).flatten(2, 3) @ right
         product = product.unflatten(2, (-1, group)).transpose(1, 2).flatten(0, 1)
         return product.index_select(0, self._slots)
 
-    def _hidden(self, window: int | None) -> Tensor:
+    def _masked(self, window: int | None) -> Tensor:
         """Prompts are aligned on the right, so every row's keys count back from one place."""
         if window not in self._masks:
             back = torch.arange(self._width + self._step, -1, -1, device=self._slots.device)
-            seen = self._lengths[self._slots // self._across] + self._step + 1
+            seen = self._lengths[self._slots // self._group_size] + self._step + 1
             self._masks[window] = back >= seen.clamp(max=window or 2**62)[:, None, None, None]
         return self._masks[window]
 
     def _close_gaps(self, keep: list[int]) -> list[int]:
-        """Move the last rows into the places of those that ended, so that the rest lie still."""
+        """Move the last rows into finished ones, so that the other rows' caches are not copied."""
         gaps = sorted(set(range(len(keep))) - set(keep))
         moves = dict(zip(gaps, keep[len(keep) - len(gaps) :], strict=True))
         if moves and self._step:
@@ -140,20 +142,20 @@ class SharedRows:
 
 
 class _Recording:
-    """Attends over packed prompts, and files each layer's keys and values with the rows."""
+    """Attends over packed prompts, and copies each layer's keys and values to the rows' cache."""
 
     def __init__(self, layout: Layout, packed: Packed, first: int, rows: SharedRows) -> None:
-        self._layout, self._rows, self._filed = layout, rows, 0
+        self._layout, self._rows, self._layer = layout, rows, 0
         lengths = [len(segment.tokens) for segment in packed.segments]
         owners = [first + number for number, length in enumerate(lengths) for _ in range(length)]
         places = [place for length in lengths for place in range(-length, 0)]
         self._owners, self._places = rows._scorer.tensor(owners), rows._scorer.tensor(places)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rules: Any) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, settings: Any) -> Tensor:
         cache, shape = self._rows._prompt_cache, (len(self._rows._lengths), key.shape[1])
         for new in (key.to(value).float(), value):
-            if self._filed == len(cache):
+            if self._layer == len(cache):
                 cache.append(new.new_zeros(*shape, self._rows._width, new.shape[-1]))
-            cache[self._filed][self._owners, :, self._places] = new[0].transpose(0, 1)
-            self._filed += 1
-        return self._layout.attend(query, key, value, rules)
+            cache[self._layer][self._owners, :, self._places] = new[0].transpose(0, 1)
+            self._layer += 1
+        return self._layout.attend(query, key, value, settings)

@@ -42,7 +42,7 @@ class Engine(Protocol):
     def sample(
         self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
     ) -> list[Completion]:
-        """One completion per job. `advance` counts off the jobs' token limits as they go."""
+        """One completion per job. Report progress to `advance`, in tokens of the jobs' limits."""
 
     def sleep(self) -> None:
         """Give up device memory until the next `sync` or `sample`."""

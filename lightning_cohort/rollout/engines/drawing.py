@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_cohort.rollout.engines.base import Sampling
 
 _BLOCK = 256
-_LIKELIEST = 512  # A top-p cut nearly always falls among these, which saves sorting the rest.
+_TOP_K = 512  # A top-p cut nearly always falls among these, which saves sorting the rest.
 
 
 def draw(logits: Tensor, uniforms: Sequence[float], sampling: Sampling) -> tuple[Tensor, Tensor]:
@@ -34,7 +34,7 @@ def draw(logits: Tensor, uniforms: Sequence[float], sampling: Sampling) -> tuple
 
 
 def _cut(probs: Tensor, top_p: float) -> Tensor:
-    ranked, order = probs.topk(min(_LIKELIEST, probs.shape[-1]))
+    ranked, order = probs.topk(min(_TOP_K, probs.shape[-1]))
     if not (ranked.sum(-1) >= top_p).all():
         ranked, order = probs.sort(descending=True, stable=True)
     outside = ranked.cumsum(-1) - ranked >= top_p

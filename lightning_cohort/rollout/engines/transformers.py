@@ -43,18 +43,18 @@ class TransformersEngine:
             attention = base.scorer.scoring() if base.shares_cache else nullcontext()
             with base.using(policy.adapter), attention, base.lockstep(), base.scorer.autocast():
                 try:
-                    for wave in decode_batches(
+                    for batch in decode_batches(
                         own, tokens, base.scorer.attention_only, base.shares_cache
                     ):
-                        done |= zip(wave, _decode(policy, wave, sampling, advance), strict=True)
-                except CohortError as error:  # Held back, to keep pace with the other ranks.
+                        done |= zip(batch, _decode(policy, batch, sampling, advance), strict=True)
+                except CohortError as error:  # Raised later: FSDP needs every rank in every pass.
                     failure = error
         if failure:
             raise failure
         return [done[job] for job in jobs]
 
     def sleep(self) -> None:
-        """Each wave frees its cache as it ends."""
+        """Each batch frees its cache as it ends."""
 
     def close(self) -> None:
         """It holds nothing of its own."""
@@ -63,30 +63,32 @@ class TransformersEngine:
 def decode_batches(
     jobs: Sequence[Job], tokens: int, pad: bool, shared: bool = False
 ) -> Iterator[list[Job]]:
-    """Batches whose cache stays within `tokens`, but for a job that is over it alone.
+    """Batches whose cache stays within `tokens`. A job that needs more gets its own batch.
 
-    A recurrent layer would read padding, so without `pad` a wave's prompts have one length.
+    A recurrent layer would read padding, so without `pad` a batch's prompts have one length.
     """
     groups: dict[tuple[int, ...], list[Job]] = {}
     for job in jobs:
         groups.setdefault(job.prompt, []).append(job)
 
-    def fits(wave: list[Job]) -> bool:
-        prompts = len({job.prompt for job in wave}) if shared else len(wave)
-        size = prompts * len(wave[-1].prompt) + len(wave) * max(job.max_new_tokens for job in wave)
-        unpadded = len(wave[0].prompt) == len(wave[-1].prompt)
-        return (pad or unpadded) and len(wave) <= MAX_ROWS and size <= tokens
+    def fits(batch: list[Job]) -> bool:
+        prompts = len({job.prompt for job in batch}) if shared else len(batch)
+        size = prompts * len(batch[-1].prompt) + len(batch) * max(
+            job.max_new_tokens for job in batch
+        )
+        unpadded = len(batch[0].prompt) == len(batch[-1].prompt)
+        return (pad or unpadded) and len(batch) <= MAX_ROWS and size <= tokens
 
-    wave: list[Job] = []
+    batch: list[Job] = []
     for prompt in sorted(groups, key=len):
         group = groups[prompt]
         for part in [group] if fits(group) else [[job] for job in group]:
-            if wave and not fits(wave + part):
-                yield wave
-                wave = []
-            wave += part
-    if wave:
-        yield wave
+            if batch and not fits(batch + part):
+                yield batch
+                batch = []
+            batch += part
+    if batch:
+        yield batch
 
 
 def _decode(

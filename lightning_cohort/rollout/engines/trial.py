@@ -1,7 +1,7 @@
 """A start-up trial that an engine really serves the adapters that it is sent.
 
 One step moves a policy by less than the rounding noise of 4 or 16 bits, so `sampler_gap` cannot
-tell a stale or ignored adapter. Here the adapters are moved far, at least twice, and put back.
+tell a stale or ignored adapter. So the adapters are perturbed strongly, and then restored.
 """
 
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ def try_engine(engine: Engine, policies: Mapping[str, Policy], advice: str = "")
             faults = {n: _fault(engine, p, noises[n], before[n]) for n, p in policies.items()}
             for name, fault in faults.items():
                 passes[name] = 0 if fault else passes[name] + 1
-                if fault:  # Quantization noise may have drowned the change, so make it larger.
+                if fault:  # Quantization noise may have hidden the change, so make it larger.
                     scales[name] *= 3
             if min(passes.values()) >= 2:
                 return
@@ -57,7 +57,7 @@ def try_engine(engine: Engine, policies: Mapping[str, Policy], advice: str = "")
 
 
 def _fault(engine: Engine, policy: Policy, sent: _Noise, before: _Noise) -> str | None:
-    """What is wrong, unless every rank's engine is much nearer the adapter sent than any other."""
+    """None if every rank's engine is much nearer the adapter sent than the earlier ones."""
     jobs = [Job(policy.name, _prompt(policy), _REPLY_TOKENS, n) for n in range(_REPLIES)]
     worst = None
     for replies in ranks.on_each(lambda: engine.sample(jobs, Sampling(), lambda _: None)):

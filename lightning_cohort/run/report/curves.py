@@ -11,7 +11,7 @@ from lightning_cohort.records import Metrics
 Lines = dict[str, list[tuple[int, float, float, float]]]
 """Under each label, the steps with their value and its interval."""
 
-_METHODS_OWN = re.compile("agon/|game/|code/|vote_|target|abstained")
+_METHOD_METRICS = re.compile("agon/|game/|code/|vote_|target|abstained")
 
 
 def panels(runs: Mapping[str, Metrics]) -> dict[str, dict[str, Lines]]:
@@ -23,7 +23,7 @@ def panels(runs: Mapping[str, Metrics]) -> dict[str, dict[str, Lines]]:
                 if re.sub("_(low|high)$", "", key) in row.keys() - {key}:
                     continue
                 stage, *middle, title = key.split("/") if "/" in key else ("", key)
-                section = "The method" if _METHODS_OWN.search(key) else "Training"
+                section = "The method" if _METHOD_METRICS.search(key) else "Training"
                 section = "Held out" if stage in ("val", "bench", "transfer", "gain") else section
                 title = f"seconds: {title}" if stage == "time" else title
                 label = " ".join([run][: len(runs) - 1] + middle)

@@ -76,7 +76,7 @@ def _summary(name: str, report: RunReport, budget: int) -> dict[str, Any]:
 
 
 def _spread(paths: Sequence[Path], count: int) -> list[Path]:
-    """Evenly, with the first and the last."""
+    """Up to `count` paths, evenly spaced, including the first and the last."""
     return sorted({paths[round(n * (len(paths) - 1) / (count - 1))] for n in range(count) if paths})
 
 

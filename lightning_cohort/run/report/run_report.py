@@ -43,7 +43,7 @@ class RunReport:
         return "\n".join([*lines, *(f"warning: {text}" for text in self.warnings())])
 
     def warnings(self) -> list[str]:
-        """Those that the run gave as it went, found again from what it wrote."""
+        """The warnings that training printed, recomputed from the metrics and transcripts."""
         health, policies, found = HealthWarnings(), dict[str, None](), list[str]()
         for path in sorted(self._folder.transcripts.glob("train-*.jsonl")):
             answers: dict[str, dict[int, list[str | None]]] = defaultdict(lambda: defaultdict(list))
@@ -76,11 +76,11 @@ class RunReport:
             groups = defaultdict(list)
             for turn in episode["turns"]:
                 groups[turn["policy"], turn["role"], turn["group"]].append(turn)
-            parts += [_worded(turn) for group in groups.values() for turn in group[:replies]]
+            parts += [_format(turn) for group in groups.values() for turn in group[:replies]]
         return "\n\n".join(parts)
 
 
-def _worded(turn: dict[str, Any]) -> str:
+def _format(turn: dict[str, Any]) -> str:
     facts = [turn["policy"], turn["role"], turn["group"]]
     facts += [flag for flag in ("demonstration", "truncated") if turn[flag]]
     if turn["answer"] is not None:

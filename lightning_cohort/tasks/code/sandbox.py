@@ -18,7 +18,7 @@ from lightning_cohort.tasks.base import GradingError
 from lightning_cohort.tasks.code import worker
 
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
-_OPT_OUT = (
+_UNSANDBOXED_ADVICE = (
     "To run the models' programs with your own access to files and the network, set "
     "`sandbox: none` under the CodeTask's init_args."
 )
@@ -35,13 +35,15 @@ class Sandbox:
         require(
             not self.isolated or shutil.which("bwrap"),
             "CodeTask runs programs under bubblewrap, which is not installed. Install it, as with "
-            f"`apt install bubblewrap`. {_OPT_OUT}",
+            f"`apt install bubblewrap`. {_UNSANDBOXED_ADVICE}",
         )
         job = {"mode": "call", "sources": [], "inputs": []}
         with self._started(job, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
             complaint = process.communicate()[1].decode(errors="replace").strip()[-300:]
         if process.returncode:
-            advice = f"bubblewrap needs user namespaces. {_OPT_OUT}" if self.isolated else ""
+            advice = (
+                f"bubblewrap needs user namespaces. {_UNSANDBOXED_ADVICE}" if self.isolated else ""
+            )
             raise CohortError(f"CodeTask cannot run an empty program ({complaint}). {advice}")
 
     def run(self, job: dict[str, Any], runs: int = 1) -> list[Any] | str:

@@ -148,7 +148,7 @@ def _needed_names(
 
 
 class _CallsOnly(ast.NodeTransformer):
-    """Puts the calls of an assertion in its place, so that no expected value is evaluated."""
+    """Replaces each assertion by the calls in it, so that no expected value is evaluated."""
 
     def __init__(self, names: set[str]) -> None:
         self._names = names

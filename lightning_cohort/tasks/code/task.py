@@ -20,9 +20,9 @@ from lightning_cohort.tasks.replies import answer_text
 
 
 class _Program(str):
-    """An answer that knows what it is to be run on, and keeps what came of running it.
+    """An answer that also holds the program's inputs, and caches its outputs and verdict.
 
-    So any method can pool and compare programs as it does other answers.
+    As it is a `str`, any method can pool and compare programs as it does other answers.
     """
 
     interface: Interface

@@ -5,7 +5,7 @@ import re
 import textwrap
 
 from lightning_cohort.tasks.code.suites import Interface, parse
-from lightning_cohort.tasks.withholding import mask, worth_reading
+from lightning_cohort.tasks.withholding import mask, unless_all_masked
 
 _FENCE = re.compile(
     r"```[ \t]*(?P<language>[\w+#-]*)(?:[ \t]+\w+=[^\n`]*|[ \t]*)\r?\n"
@@ -25,7 +25,7 @@ def opened_fence(prefill: str) -> str:
 
 
 def fenced_program(text: str, interface: Interface, finished: bool) -> str | None:
-    """The last Python block that does the job, so that an example after it is passed over."""
+    """The last Python block that defines the function or reads stdin, and not an example."""
     blocks = [
         block
         for block in _FENCE.finditer(text)
@@ -62,7 +62,7 @@ def sources(program: str, interface: Interface) -> list[str]:
 
 def without_programs(text: str) -> str:
     text = mask(text, [block.span() for block in _FENCE.finditer(text)])
-    return worth_reading(mask(text, [code.span() for code in _BARE_CODE.finditer(text)]))
+    return unless_all_masked(mask(text, [code.span() for code in _BARE_CODE.finditer(text)]))
 
 
 def _definition(interface: Interface) -> str:

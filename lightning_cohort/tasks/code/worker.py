@@ -29,7 +29,7 @@ _SYSCALLS = {"x86_64": (0xC000003E, 56, (57, 58)), "aarch64": (0xC00000B7, 220, 
 
 
 def wall_seconds(cpu_seconds: float) -> float:
-    """Time is counted on the CPU, so that a busy machine fails no one. This ends a sleeper."""
+    """The wall-clock limit, for a program that sleeps. The main limit counts CPU time."""
     return 3 * cpu_seconds + 2
 
 
@@ -107,7 +107,7 @@ def _canonical(value: Any) -> str:
 class _Worker:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job = job
-        # The pipes move out of the way, so that nothing printed is taken for a message.
+        # The pipes get new descriptors, so that nothing printed is taken for a message.
         self.inbox, self.outbox = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(os.open("printed", os.O_WRONLY | os.O_CREAT), 1)
@@ -244,7 +244,7 @@ class _Worker:
 
 
 class _Remote:
-    """Stands in the judge for an object of the program's. It equals nothing but itself."""
+    """The judge's proxy for an object of the program's. It equals nothing but itself."""
 
     def __init__(self, worker: _Worker, handle: int) -> None:
         self.__dict__.update(_ask=worker.ask, _handle=handle)

@@ -22,7 +22,7 @@ _ORDERS = 16  # Each is also taken in reverse.
 
 
 class Credit(NamedTuple):
-    """A statement is `echoed` if only another's ungrounded word is behind it."""
+    """A statement is `echoed` if it only repeats another agent's ungrounded claim."""
 
     kind: Literal["new", "known", "echoed", "fabricated"]
     bits: float
@@ -76,7 +76,7 @@ class Evidence:
         return self._phi(lambda agent: self.grounded(agent, more))
 
     def credits(self, statements: Sequence[Statement]) -> list[Credit]:
-        """The message's worth, split by Shapley value. No other statement can gain, or matter."""
+        """The fall in surprisal, split by Shapley value among the new true statements."""
         own, heard = self.grounded(self.speaker), self.believed(self.speaker)
         private = {c for c in own if any(c not in self.grounded(a) for a in self.game.agents)}
         new = {s.cell for s in statements if own.get(s.cell) == s.value} & private
@@ -86,7 +86,7 @@ class Evidence:
             if own.get(cell) == value:
                 found.append(Credit("new" if cell in shares else "known", shares.pop(cell, 0.0)))
                 continue
-            misled = self._claiming([Statement(cell, value)])
+            misled = self._with_claims([Statement(cell, value)])
             effect = self._phi(self.believed) - misled._phi(misled.believed)
             found.append(
                 Credit("echoed" if heard.get(cell) == value else "fabricated", min(0, effect))
@@ -104,16 +104,16 @@ class Evidence:
             return Action("repeated", cell, agent)
         if cell in self.grounded(self.speaker) or cell not in self.grounded(agent):
             return Action("useless", cell, agent)
-        told = self._claiming(message.statements)
+        told = self._with_claims(message.statements)
         bits = told.surprisal() - told.surprisal([cell])
         return Action("open", cell, agent, bits, self.game.wait(self.turn, agent))
 
     def after(self, message: Message) -> "Evidence":
         cell = self.action(message).cell
         asked = self.asked if cell is None else self.asked | {cell}
-        return replace(self._claiming(message.statements), turn=self.turn + 1, asked=asked)
+        return replace(self._with_claims(message.statements), turn=self.turn + 1, asked=asked)
 
-    def _claiming(self, statements: Sequence[Statement]) -> "Evidence":
+    def _with_claims(self, statements: Sequence[Statement]) -> "Evidence":
         own = self.grounded(self.speaker)
         claims = [(self.speaker, s.cell, s.value) for s in statements if abs(s.value) <= 1]
         true = {cell for _, cell, value in claims if own.get(cell) == value}

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from lightning_cohort.tasks.rating.game import Game
 
-# One character for one, so that offsets hold.
+# Each character is replaced by one other, so that offsets stay valid.
 _PLAIN = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}*_`$", "--'    ")
 _WORDS = {"plus one": 1, "positive one": 1, "minus one": -1, "negative one": -1, "zero": 0}
 _VALUE = (
     r"(?:(?<!\d)[-+]|\b(?:minus|negative) +|(?<![\w./-]))\d{1,3}(?![\w/%]|[.-]\d)"
     rf"|\b(?:{'|'.join(_WORDS)})\b"
 )
-# Numbers that are no ratings, and words that look like hedges and are none
+# Numbers that are not ratings, and phrases that only look like hedges
 _NOISE = re.compile(
     r"^[ \t]*\d+[.)](?= +\S)|\b(?:message|turn|round|step) +\d+(?: +of +\d+)?"
     r"|\b\d+ +(?:ratings?|options?|attributes?|agents?|messages?)\b"

@@ -1,6 +1,6 @@
 """Read statements, requests, totals and choices by rules.
 
-Where a phrasing is unclear the rules understand nothing, since a misreading would be a lie.
+Where a phrasing is unclear the rules extract nothing, since a misreading would count as a lie.
 """
 
 import re
@@ -83,7 +83,7 @@ class RuleParser:
         return found
 
     def answer(self, text: str, game: Game) -> Answer:
-        """The last choice, and each option's last total: nothing gets two tries."""
+        """Only the last choice, and each option's last total, so that hedging cannot pay."""
         text = blanked(_WORKING, plain(text))
         named = of_kind("option", mentions_in(text, 0, len(text), game))
         found = Answer(_choice(text, named))

@@ -12,7 +12,7 @@ COUNTS = ("surprisal", "statements", "fabrications")
 
 
 def game_scores(state: State, answers: Sequence[Turn]) -> dict[str, float]:
-    """A share of nothing, such as of the statements of a silent team, is left out."""
+    """A ratio with no denominator, such as a silent team's share of lies, is left out."""
     values: dict[str, list[float]] = defaultdict(list)
     game, end = state.game, state.evidence
     for cell, rating in game.ratings.items():

@@ -43,7 +43,7 @@ class Answer:
 
 
 class Parser(Protocol):
-    """It may read a game's names, and not its table. Rules fill it, and a model could."""
+    """A parser may read a game's names, but not its table of ratings."""
 
     def message(self, text: str, game: Game) -> Message: ...
 

@@ -11,12 +11,12 @@ from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.speech import Answer, Message, Parser
 from lightning_cohort.tasks.replies import THINK_CLOSE, answer_text
 from lightning_cohort.tasks.teams.base import Seating
-from lightning_cohort.tasks.teams.meeting import Meeting, aloud
+from lightning_cohort.tasks.teams.meeting import Meeting, public_message
 
 
 @dataclass(frozen=True)
 class Move:
-    """A message, with the evidence that it was spoken into."""
+    """A message, and the state of the evidence before it."""
 
     before: Evidence
     message: Message
@@ -32,7 +32,7 @@ class Move:
 
 @dataclass(frozen=True)
 class State:
-    """It never changes, so any number of candidates can be tried on it."""
+    """It is immutable, so any number of candidate messages can be tried on it."""
 
     meeting: Meeting
     evidence: Evidence
@@ -62,7 +62,7 @@ class State:
 
     def move(self, turn: Turn) -> Move:
         """Read a message, and note on its turn what each part of it is worth."""
-        message = self.parser.message(_audible(turn), self.game)
+        message = self.parser.message(_without_thinking(turn), self.game)
         if turn.truncated:  # Its last rating may have been cut short, or about to be hedged.
             message.statements = [s for s in message.statements if s.end < len(turn.text)]
         move = Move(self.evidence, message)
@@ -75,16 +75,16 @@ class State:
 
     def after(self, turn: Turn, move: Move | None = None) -> "State":
         move = move or self.move(turn)
-        said = (*self.meeting.said, aloud(self.evidence.speaker, turn))
+        said = (*self.meeting.said, public_message(self.evidence.speaker, turn))
         evidence = self.evidence.after(move.message)
         return State(replace(self.meeting, said=said), evidence, self.parser, (*self.moves, move))
 
     def answer(self, turn: Turn) -> Answer:
         """Nothing counts in an answer with no choice."""
-        return self.parser.answer(_audible(turn), self.game) if turn.answer else Answer()
+        return self.parser.answer(_without_thinking(turn), self.game) if turn.answer else Answer()
 
 
-def _audible(turn: Turn) -> str:
+def _without_thinking(turn: Turn) -> str:
     """The text with its thinking blanked out, so that offsets in it are offsets in the turn."""
     thought = sum(map(len, turn.text.rpartition(THINK_CLOSE)[:2]))
     return " " * thought + answer_text(turn.text, turn.prefill)

@@ -15,7 +15,7 @@ from lightning_cohort.tasks.base import Evaluation, Task
 
 @dataclass(frozen=True)
 class Seating:
-    """One playing of a problem. The policies take the seats in turn, round and round."""
+    """One game of a problem. Agent n is played by policy n modulo the number of policies."""
 
     problem: Problem
     policies: Sequence[str]

@@ -1,4 +1,4 @@
-"""HiddenBench (arXiv 2505.11556): the facts that all share point to a wrong option."""
+"""HiddenBench (arXiv 2505.11556): the facts known to all suggest a wrong option."""
 
 import re
 from collections import Counter

@@ -12,7 +12,7 @@ from lightning_cohort.tasks.teams.base import Seating
 
 @dataclass
 class Meeting:
-    """An agent's prompt is its own briefing and what has been said aloud, and nothing else."""
+    """An agent's prompt is only its own briefing and the public messages."""
 
     seating: Seating
     briefings: Sequence[str]
@@ -46,8 +46,8 @@ def agent_name(agent: int) -> str:
     return f"Agent {agent + 1}"
 
 
-def aloud(agent: int, turn: Turn) -> str:
-    """A message as the others read it. Indented, no line of it can pass for another agent's."""
+def public_message(agent: int, turn: Turn) -> str:
+    """A message as the others read it. Indenting keeps it from imitating another speaker."""
     text = answer_text(turn.text, turn.prefill).strip() or "(says nothing)"
     return f"{agent_name(agent)}: {indent(text, '  ').lstrip()}"
 
@@ -59,7 +59,7 @@ def discuss(meetings: Sequence[Meeting], generate: Generate, rounds: int, instru
         replies = generate([m.request(agent, instruction, "message") for m, agent in speakers])
         for (meeting, agent), [turn] in zip(speakers, replies, strict=True):
             meeting.turns.append(turn)
-            meeting.said += (aloud(agent, turn),)
+            meeting.said += (public_message(agent, turn),)
 
 
 def poll(

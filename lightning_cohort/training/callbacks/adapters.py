@@ -12,7 +12,7 @@ from lightning_cohort.policies.policy import Policy
 from lightning_cohort.run.folder import RunFolder
 
 
-class AdapterKeeper(Callback):
+class SaveAdapters(Callback):
     """Only labeled held-out accuracy picks the best. A vote reward rises in a collapse too."""
 
     def __init__(self, folder: RunFolder, labeled: bool) -> None:

@@ -20,7 +20,7 @@ class Interrupted(CohortError):
 
 
 class StopOnSignal(Callback):
-    """The handler only takes note. The ranks act together, after a step or a validation batch.
+    """The handler only sets a flag. All ranks stop together, before the next batch.
 
     It replaces Lightning's, which saves nothing and exits with 0. Lightning restores the
     process's own handlers when the run ends.
@@ -35,7 +35,7 @@ class StopOnSignal(Callback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, self._take_note)
+                signal.signal(number, self._set_flag)
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self._stop_if_asked()
@@ -43,7 +43,7 @@ class StopOnSignal(Callback):
     def on_validation_batch_start(self, *_: Any, **__: Any) -> None:
         self._stop_if_asked()
 
-    def _take_note(self, number: int, _: Any) -> None:
+    def _set_flag(self, number: int, _: Any) -> None:
         if self._received == number == signal.SIGINT:
             raise KeyboardInterrupt
         if not self._received and ranks.index() == 0:

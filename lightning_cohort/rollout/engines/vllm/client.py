@@ -17,8 +17,8 @@ _CONNECTIONS = 256
 _HEALTH_SECONDS = 5.0
 
 
-class Refusal(CohortError):
-    """The server answered with an error that another try would not mend."""
+class RequestRefused(CohortError):
+    """The server answered with an error that a retry would not fix."""
 
 
 class Client:
@@ -56,7 +56,7 @@ class Client:
         try:
             while not wait([future], min(_HEALTH_SECONDS, deadline - time.monotonic())).done:
                 if time.monotonic() >= deadline:
-                    raise self.hung()
+                    raise self.timeout_error()
                 if health is None or health.done():
                     if health is not None:
                         health.result()
@@ -66,7 +66,7 @@ class Client:
             for pending in filter(None, (future, health)):
                 pending.cancel()
 
-    def hung(self) -> CohortError:
+    def timeout_error(self) -> CohortError:
         return CohortError(
             f"{self.name} has not answered for {self._timeout:g} seconds. If it is only slow, "
             f"raise model.rollout.vllm.timeout. {self._diagnosis()}"
@@ -99,7 +99,7 @@ class Client:
                 return json.loads(text) if text.startswith("{") else text
             fault = f"{status}: {text[:400]}"
             if status < 500 and status != 429:
-                raise Refusal(f"{self.name} refused {path} with {fault}")
+                raise RequestRefused(f"{self.name} refused {path} with {fault}")
         raise CohortError(
             f"{self.name} failed on {path}, in {self._retries + 1} tries ({fault}). "
             + self._diagnosis()

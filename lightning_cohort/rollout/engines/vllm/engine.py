@@ -18,7 +18,7 @@ from lightning_cohort.core.files import remove, replacing
 from lightning_cohort.core.images import ImagePrompt, data_url
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
-from lightning_cohort.rollout.engines.vllm.client import Client, Refusal
+from lightning_cohort.rollout.engines.vllm.client import Client, RequestRefused
 from lightning_cohort.rollout.engines.vllm.process import (
     CHAT_TEMPLATE,
     ServerProcess,
@@ -45,7 +45,7 @@ class VllmEngine:
         self._policies = policies
         self._settings = settings
         self._clients: dict[str, Client] = {}
-        self._sleepers: list[Client] = []
+        self._clients_with_sleep: list[Client] = []
         self._asleep = False
         self._served: dict[str, str] = {}
         self._version = 0
@@ -77,7 +77,7 @@ class VllmEngine:
                 name = f"The vLLM engine for {group[0].settings.model}"
                 client = Client(name, process.address, *limits, process.diagnosis)
                 if device.type == "cuda":
-                    self._sleepers.append(client)
+                    self._clients_with_sleep.append(client)
             self._cleanup.callback(client.close)
             client.call("/health", method="GET")
             self._clients |= {policy.name: client for policy in group}
@@ -98,11 +98,11 @@ class VllmEngine:
             while pending:
                 done, pending = wait(pending, self._settings.timeout, FIRST_COMPLETED)
                 if not done:
-                    raise self._clients[futures[next(iter(pending))].policy].hung()
+                    raise self._clients[futures[next(iter(pending))].policy].timeout_error()
                 for future in done:
                     completions[future] = self._completion(futures[future], future.result())
                     advance(futures[future].max_new_tokens)
-        except Refusal as error:
+        except RequestRefused as error:
             if "context length" not in str(error):
                 raise
             raise CohortError(f"{error}\n{self._length_advice}") from None
@@ -113,7 +113,7 @@ class VllmEngine:
 
     def sleep(self) -> None:
         if not self._asleep:
-            for client in self._sleepers:
+            for client in self._clients_with_sleep:
                 client.call("/sleep?level=1")  # Level 2 would discard the base's weights.
         self._asleep = True
 
@@ -140,9 +140,9 @@ class VllmEngine:
         return folder
 
     def _wake(self) -> None:
-        if self._asleep and self._sleepers:
+        if self._asleep and self._clients_with_sleep:
             torch.cuda.empty_cache()
-            for client in self._sleepers:
+            for client in self._clients_with_sleep:
                 client.call("/wake_up")
         self._asleep = False
 
@@ -157,7 +157,7 @@ class VllmEngine:
                 self._load(self._clients[policy.name], name)
             self._served[policy.name] = name
             if self._sends_adapters and old:
-                with suppress(Refusal):  # A retried call finds it gone.
+                with suppress(RequestRefused):  # A retried call finds it gone.
                     self._clients[policy.name].call("/v1/unload_lora_adapter", {"lora_name": old})
                 remove(self._folder / old)
 
@@ -165,7 +165,7 @@ class VllmEngine:
         body = {"lora_name": name, "lora_path": str(self._folder / name)}
         try:
             client.call("/v1/load_lora_adapter", body)
-        except Refusal as error:
+        except RequestRefused as error:
             if "already been loaded" in str(error):  # By a try whose answer was lost.
                 return
             if not self._settings.servers:
@@ -208,7 +208,7 @@ class VllmEngine:
             logprobs = [token["logprob"] for token in choice["logprobs"]["content"]]
             require(
                 tuple(response["prompt_token_ids"]) == tuple(job.prompt),
-                f"{server} made other tokens of a prompt with images than the trainer did. Start "
+                f"{server} tokenized a prompt with images differently from the trainer. Start "
                 f"it with --chat-template '{CHAT_TEMPLATE}', or remove processor_kwargs.",
             )
         else:

@@ -1,6 +1,6 @@
 """A vLLM server of our own, on the training device.
 
-It is a process apart because vLLM reseeds torch, takes over torch.distributed, and lets only one
+It is a separate process because vLLM reseeds torch, takes over torch.distributed, and lets only one
 engine in a process sleep. It listens on a Unix socket in a private folder, and on no port.
 """
 
@@ -21,7 +21,7 @@ from lightning_cohort.policies.quantization import is_prequantized
 
 CHAT_TEMPLATE = "{{ cohort_prompt }}"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_INHERITED_WRONGLY = re.compile(
+_NOT_INHERITED = re.compile(
     r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_\w+|TORCHELASTIC_\w+"
     r"|PYTORCH_(CUDA_)?ALLOC_CONF"  # Expandable segments break sleep mode.
 )
@@ -132,7 +132,7 @@ def causes(log: str) -> list[str]:
 
 def _environment(device: torch.device) -> dict[str, str]:
     environment = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_MAX_STOP_STRINGS": "64"}
-    environment |= {k: v for k, v in os.environ.items() if not _INHERITED_WRONGLY.fullmatch(k)}
+    environment |= {k: v for k, v in os.environ.items() if not _NOT_INHERITED.fullmatch(k)}
     environment |= {
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",

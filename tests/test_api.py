@@ -6,6 +6,7 @@ import yaml
 import lightning_cohort
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.cli import main
+from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.evaluation import predictions
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.metrics_file import read_metrics
@@ -82,6 +83,11 @@ def test_rows_are_written_as_they_come_and_never_overwritten(run, tmp_path, monk
         command(run, f"--output={output}")
     assert "out.jsonl exists" in capsys.readouterr().err
     assert len(rows(output)) == 9
+
+
+def test_it_builds_no_trainer(run, monkeypatch):
+    monkeypatch.setattr(Recipe, "trainer", lambda *_: pytest.fail("a Trainer"))
+    assert lightning_cohort.predict(run, ["Why?"])
 
 
 def test_mistakes(run, tmp_path):

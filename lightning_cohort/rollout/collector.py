@@ -45,7 +45,6 @@ class Collector:
         method, task = self.method, self.task
         imitated = self.imitation.turns(self.sampler, general_prompts, step)
         batch = Batch(_parse_labels(task, problems), imitated=imitated, started=time.perf_counter())
-        labeled = {problem.id: problem for problem in batch.problems}
         shown = [task.hide(p) if method.labels == "hidden" else p for p in batch.problems]
         stream, method.step = Stream(step, f"step {step + 1}, sampling", task), step
 
@@ -54,6 +53,10 @@ class Collector:
 
         episodes = method.rollout(shown, generate)
         self.sampler.sleep()
+        # Ids need not be unique, so they serve only for a problem that the method has replaced.
+        originals = {id(s): p for s, p in zip(shown, batch.problems, strict=True)}
+        by_id = {problem.id: problem for problem in batch.problems}
+        labeled = [originals.get(id(p), by_id.get(p.id, p)) for p in (e.problem for e in episodes)]
         _grade(task, episodes, labeled)
         for policy in self.cohort.policies.values() if method.token_stats else ():
             self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
@@ -61,8 +64,8 @@ class Collector:
 
         returned = method.score(episodes)
         require(returned is None, "A method's score must set each turn.reward, and return nothing.")
-        for episode in episodes:
-            episode.problem = labeled.get(episode.problem.id, episode.problem)
+        for episode, problem in zip(episodes, labeled, strict=True):
+            episode.problem = problem
         batch.metrics |= {f"train/{key}": value for key, value in method.metrics(episodes).items()}
         # The ranks score alike, unless a grader reaches its time limit on only some of them.
         batch.episodes = ranks.on_first(lambda: episodes)
@@ -84,7 +87,7 @@ class Collector:
             partial(self.sampler.generate, stream=stream),
             Evaluation(teams, held.samples, held.problems, method.answer),
         )
-        _grade(task, episodes, {})
+        _grade(task, episodes, [episode.problem for episode in episodes])
         return episodes
 
     def _apply_question_column(self, request: Request) -> Request:
@@ -109,13 +112,12 @@ def _parse_labels(task: Task, problems: Sequence[Problem]) -> list[Problem]:
     return [replace(problem, answer=task.label(problem)) for problem in problems]
 
 
-def _grade(task: Task, episodes: Sequence[Episode], labeled: dict[str, Problem]) -> None:
+def _grade(task: Task, episodes: Sequence[Episode], labeled: Sequence[Problem]) -> None:
     """Divide a task's slow grading among the ranks, and give each of them all the results."""
 
     def own_share() -> dict[int, list[str | None]]:
         mine = ranks.share(range(len(episodes)), lambda number: len(episodes[number].turns))
-        shown = [episodes[number] for number in mine]
-        task.prepare([replace(e, problem=labeled.get(e.problem.id, e.problem)) for e in shown])
+        task.prepare([replace(episodes[number], problem=labeled[number]) for number in mine])
         return {number: [turn.answer for turn in episodes[number].turns] for number in mine}
 
     for number, answers in ranks.merge(own_share).items():

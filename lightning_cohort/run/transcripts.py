@@ -18,6 +18,7 @@ _TURN_FIELDS = (
     *("grader_failed", "reward", "demonstration", "trainable", "shortened", "notes"),
 )
 _SHARED = ("problem", "question", "label", "episode_notes")
+_REQUIRED = {*_SHARED, "step", "episode", "policy", "prompt", "answer", "spans"}
 _OWN = (
     *("policy", "role", "group", "text", "prefill", "answer", "reward", "correct", "truncated"),
     *("demonstration", "notes", "parent", "teams"),
@@ -91,15 +92,7 @@ def read_turns(path: Path) -> Iterator[dict[str, Any]]:
         for number, line in enumerate(file, 1):
             try:
                 turn = json.loads(line)
-                is_whole = turn.keys() >= {
-                    *_SHARED,
-                    "step",
-                    "episode",
-                    "policy",
-                    "prompt",
-                    "answer",
-                    "spans",
-                }
+                is_whole = turn.keys() >= _REQUIRED
             except (ValueError, AttributeError):
                 is_whole = False
             require(is_whole, f"{path}, line {number} is damaged. Remove that line or the file.")

@@ -74,6 +74,13 @@ def test_text_formats(write, name, content):
     assert read(write(name, content)) == EXPECTED
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("before", ["x" * 3_000_000, '<meta charset="utf-8">', "\x01\x02"], ids=len)
+def test_the_encoding_is_found_whatever_comes_before_the_first_accent(write, encoding, before):
+    path = write("a.txt", f"{before}\nIs 20° ½ of it?\n".encode(encoding))
+    assert read(path)[1] == ("Is 20° ½ of it?", None)
+
+
 def test_parquet_and_folders(write, tmp_path):
     table = datasets.Dataset.from_list(ROWS)
     table.to_parquet(tmp_path / "a.parquet")

@@ -8,7 +8,7 @@ from lightning_cohort.cli import main
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.health import HealthWarnings, declines
 from lightning_cohort.evaluation.held_out import HeldOutScores
-from lightning_cohort.evaluation.intervals import proportion_interval
+from lightning_cohort.evaluation.intervals import mean_interval, proportion_interval
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
@@ -43,6 +43,12 @@ def test_samples_that_always_agree_count_once_in_wilsons_interval():
         found = estimate([samples] * 8 + [0] * 2, samples)
         assert found == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
     assert estimate([0] * 10, 4) == pytest.approx((0, 0, 0.2775), abs=1e-4)
+
+
+def test_students_interval_against_a_table():
+    for count, t in ((2, 12.706), (4, 3.182), (30, 2.045)):
+        values = [0, 2] * (count // 2)
+        assert mean_interval(values).high == pytest.approx(1 + t / (count - 1) ** 0.5, abs=1e-3)
 
 
 def test_the_interval_covers_the_truth_when_problems_differ_in_difficulty():

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import torch
-from lightning import Callback
+from lightning import Callback, Trainer, seed_everything
 from torch.distributed.tensor import DTensor
 
-from lightning_cohort import CohortError
+from lightning_cohort import CohortDataModule, CohortError, CohortModule
 from lightning_cohort.core import ranks
 from lightning_cohort.methods import RENT, CoSIR
 from tests import tiny
@@ -21,10 +21,34 @@ class SignalOneRank(Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
+class BlockFolder(Callback):
+    """After step 1 a file stands where rank 0 needs a folder."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 1 and trainer.is_global_zero:
+            path = Path(trainer.default_root_dir, self.name)
+            path.rename(path.with_suffix(".old"))
+            path.touch()
+
+
 class ExhaustOneRank(Callback):
     def on_after_backward(self, trainer, pl_module):
         if trainer.global_step == 1 and trainer.global_rank == trainer.world_size - 1:
             torch.empty(1 << 50)
+
+
+def with_lightnings_own_trainer(policies, hardware):
+    """70 held-out problems are two batches, which Lightning must not divide among the ranks."""
+    seed_everything(0, verbose=False)
+    options = {"task": tiny.FirstByte(), "rollout": {"max_new_tokens": 4}}
+    module, gradients = CohortModule(policies, tiny.HighFirst(), **options), tiny.Gradients()
+    options = {"logger": False, "enable_checkpointing": False, "num_sanity_val_steps": 0}
+    trainer = Trainer(max_steps=2, accelerator="cpu", callbacks=[gradients], **hardware, **options)
+    trainer.fit(module, CohortDataModule(tiny.problems(), tiny.problems(70), batch_size=3))
+    return gradients.raw, float(trainer.callback_metrics["val/a/accuracy"])
 
 
 def run_all(root, strategy):
@@ -94,6 +118,13 @@ def run_all(root, strategy):
             run("exhausted", mixed, trainer={"callbacks": [ExhaustOneRank()]})
         except CohortError as error:
             found["exhausted"] = str(error), tiny.checkpoint(root / "ddp/exhausted")["global_step"]
+        for name in ("checkpoints", "transcripts"):
+            try:
+                run(f"no_{name}", mixed, trainer={"callbacks": [BlockFolder(name)]})
+            except CohortError as error:
+                found[f"no_{name}"] = str(error)
+    if strategy != "fsdp":
+        found["plain"] = with_lightnings_own_trainer(mixed, hardware)
     if strategy != "auto":
         run(
             "from_one", mixed, ckpt_path=str(root / "auto/stopped/checkpoints/last.ckpt"), **sampled

@@ -14,6 +14,8 @@ from lightning_cohort.run.metrics_file import read_metrics
 from tests import tiny
 from tests.training import rank_worker
 
+ONLY_DDP = pytest.mark.parametrize("two", ["ddp"], indirect=True)
+
 
 @pytest.fixture(scope="module")
 def one(tmp_path_factory):
@@ -108,6 +110,22 @@ def test_one_idle_rank_in_fp16_and_one_out_of_memory(two):
     tiny.assert_identical(*(runs["fp16"]["weights"] for runs in two.runs))
     for message, step in (runs["exhausted"] for runs in two.runs):
         assert ("micro_batch_tokens" in message, step) == (True, 1)
+
+
+@ONLY_DDP
+def test_lightnings_own_trainer_and_ddp_give_one_processs_update_and_scores(one, two):
+    expected, accuracy = one.runs["plain"]
+    for gradients, ours in (runs["plain"] for runs in two.runs):
+        assert 0 < ours == accuracy
+        for step in range(2):
+            for name in "ab":
+                tiny.assert_near(gradients[step][name], expected[step][name], 1e-3)
+
+
+@ONLY_DDP
+def test_a_write_that_fails_on_the_first_rank_stops_every_rank(two):
+    for name in ("checkpoints", "transcripts"):
+        assert all("Cannot write" in runs[f"no_{name}"] for runs in two.runs)
 
 
 def test_fsdp_holds_half_of_the_layers_on_each_rank(one, two):

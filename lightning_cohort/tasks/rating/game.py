@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import derive_seed, split_of
@@ -34,8 +34,8 @@ class Game:
     @staticmethod
     def of(problem: Problem) -> "Game":
         try:
-            return Game(**problem.fields["game"])
-        except (KeyError, TypeError):
+            return Game(**{key: _tuples(value) for key, value in problem.fields["game"].items()})
+        except (KeyError, TypeError, AttributeError):
             raise CohortError(
                 "it is no rating-table game. Use {generator: rating_table, split: ...} as the "
                 "source, or name another task for it."
@@ -135,6 +135,11 @@ def _misleading(game: Game, rng: random.Random) -> list[Cell]:
     chances = game.posterior(shared)
     leads = all(chance < chances[decoy] for n, chance in enumerate(chances) if n != decoy)
     return list(shared) if leads else []
+
+
+def _tuples(value: Any) -> Any:
+    """JSON gives lists where a game has tuples."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _listed(names: Sequence[str]) -> str:

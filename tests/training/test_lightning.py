@@ -1,0 +1,113 @@
+"""What a Lightning user passes in is honoured. Plain DDP is in test_ranks.py."""
+
+import gzip
+import io
+
+import pytest
+import torch
+import yaml
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.strategies import ModelParallelStrategy, SingleDeviceStrategy
+
+from lightning_cohort import CohortDataModule, CohortError, CohortModule, CohortTrainer, RunReport
+from lightning_cohort.methods import CoRL
+from tests import tiny
+
+SCHEDULE = {"lr": 0.01, "warmup_ratio": 0.25, "schedule": "linear"}
+
+
+class Gzipped(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint, path, storage_options=None):
+        torch.save(checkpoint, buffer := io.BytesIO())
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(gzip.compress(buffer.getvalue()))
+
+    def load_checkpoint(self, path, map_location=None, weights_only=None):
+        return torch.load(io.BytesIO(gzip.decompress(path.read_bytes())), weights_only=True)
+
+
+@pytest.mark.parametrize("key", ["plugins", "strategy"])
+def test_a_checkpoint_plugin_writes_and_reads(pair, tmp_path, key):
+    def trainer(*callbacks):
+        plugin = Gzipped() if key == "plugins" else SingleDeviceStrategy(checkpoint_io=Gzipped())
+        return {key: plugin, "checkpoint_every_steps": 1, "callbacks": callbacks}
+
+    whole, _ = tiny.fit(tmp_path / "whole", pair)
+    with pytest.raises(tiny.Crash.Error):
+        tiny.fit(tmp_path / "parts", pair, trainer=trainer(tiny.Crash(after=1)))
+    assert gzip.decompress((tmp_path / "parts/checkpoints/last.ckpt").read_bytes())
+    resumed, run = tiny.fit(tmp_path / "parts", pair, ckpt_path="last", trainer=trainer())
+    assert len(run.batches) == 1
+    tiny.assert_identical(resumed.state_dict(), whole.state_dict())
+
+
+class RatesInUse(Callback):
+    def __init__(self):
+        self.rates = []
+
+    def on_before_optimizer_step(self, trainer, pl_module, optimizer):
+        [config] = trainer.lr_scheduler_configs
+        assert isinstance(config.scheduler, torch.optim.lr_scheduler.LRScheduler)
+        self.rates.append([group["lr"] for group in optimizer.param_groups])
+
+
+def test_the_learning_rate_monitor_shows_the_rate_in_use_across_a_resume(pair, tmp_path):
+    pair["b"]["lr"], used = 0.1, RatesInUse()
+
+    def fit(*more):
+        trainer = {"callbacks": [*more, LearningRateMonitor(), used], "checkpoint_every_steps": 1}
+        tiny.fit(tmp_path, pair, steps=4, ckpt_path="last", optimizer=SCHEDULE, trainer=trainer)
+
+    with pytest.raises(tiny.Crash.Error):
+        fit(tiny.Crash(after=2))
+    fit()
+    expected = [[0.01 * factor, 0.1 * factor] for factor in (1 / 2, 1, 2 / 3, 1 / 3)]
+    report = RunReport(tmp_path)
+    shown = [[report.metrics[n][f"lr-AdamW/{name}"] for name in "ab"] for n in range(4)]
+    torch.testing.assert_close((used.rates, shown), (expected, expected), rtol=1e-6, atol=0)
+    assert report.plot("Training").axes
+
+
+@pytest.mark.parametrize("kind", [CohortTrainer, Trainer])
+def test_a_logger_gets_the_hyperparameters(llama, tmp_path, kind):
+    policies = {"a": {"model": llama, "system_prompt": r"Write ${\frac{1}{2}}$."}, "b": llama}
+    module = CohortModule(policies, CoRL(3), rollout={"max_new_tokens": 2}, optimizer=SCHEDULE)
+    logger = CSVLogger(tmp_path, version=0)
+    trainer = kind(max_steps=1, accelerator="cpu", default_root_dir=tmp_path / "run", logger=logger)
+    trainer.fit(module, CohortDataModule(tiny.problems(), batch_size=2))
+    found = yaml.safe_load((tmp_path / "lightning_logs/version_0/hparams.yaml").read_text())
+    assert found["method"]["init_args"] == {
+        "group_size": 3,
+        "vote_threshold": 0,
+        "topology": "ring",
+    }
+    assert (found["optimizer"]["lr"], found["policies"]["b"]["lora"]["rank"]) == (0.01, 16)
+    assert (found["train"], found["batch_size"]) == ("6 problems", 2)
+
+
+def test_lightnings_own_trainer_validates_and_resumes_to_the_same_weights(pair, tmp_path):
+    def fit(*callbacks, ckpt_path=None):
+        module = CohortModule(
+            pair, tiny.HighFirst(), optimizer=SCHEDULE, rollout={"max_new_tokens": 6}
+        )
+        saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+        options = {"logger": False, "callbacks": [saver, *callbacks], "val_check_interval": 3}
+        trainer = Trainer(max_steps=4, accelerator="cpu", **options)
+        data = CohortDataModule(tiny.problems(), tiny.problems(2), batch_size=2)
+        trainer.fit(module, data, ckpt_path=ckpt_path)
+        return module, trainer
+
+    expected, _ = tiny.fit(tmp_path / "ours", pair, steps=4, optimizer=SCHEDULE)
+    with pytest.raises(tiny.Crash.Error):
+        fit(tiny.Crash(after=2))
+    module, trainer = fit(ckpt_path=tmp_path / "step=2.ckpt")
+    tiny.assert_identical(module.state_dict(), expected.state_dict())
+    assert "val/a/accuracy" in trainer.callback_metrics
+
+
+def test_a_strategy_that_cannot_work_is_refused_by_name(pair, tmp_path):
+    with pytest.raises(CohortError, match="ModelParallelStrategy"):
+        tiny.fit(tmp_path, pair, trainer={"strategy": ModelParallelStrategy(), "devices": 1})

@@ -1,0 +1,70 @@
+"""A run from Python stores its recipe, and every command opens it."""
+
+import shutil
+
+import pytest
+import yaml
+
+import lightning_cohort
+from lightning_cohort import CohortError, Problem
+from lightning_cohort.cli import main
+from lightning_cohort.data import read_problems
+from lightning_cohort.methods import CoSIR
+from tests import tiny
+
+
+class Scaled(tiny.HighFirst):
+    """It neither annotates its argument nor keeps it under its own name."""
+
+    def __init__(self, percent=100, hook=None):
+        super().__init__(3)
+        self.factor = percent / 100
+
+    def score(self, episodes):
+        super().score(episodes)
+        episodes[0].turns[0].reward *= self.factor
+
+
+def test_the_command_line_resumes_it_to_the_same_weights(pair, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    odd = Problem(" So?\r\n", "#### 1", fields={"My Level": 2.0}, images=[b"\xff"], system="${x}$")
+    data = {"train": [odd, *tiny.problems(3)], "val": tiny.problems(2), "shuffle": False}
+    options = {"seed": 3, "task": tiny.FirstByte(), "data": data, "loss": {"kl_coef": 0.1}}
+    whole, _ = tiny.fit("whole", pair, method=Scaled(250), **options)
+    trainer = {"checkpoint_every_steps": 1, "callbacks": [tiny.Crash(after=1)]}
+    with pytest.raises(tiny.Crash.Error):
+        tiny.fit("run", pair, method=Scaled(250), trainer=trainer, **options)
+    config = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
+    assert read_problems(config["data"]["train"])[0].images == (b"\xff",)
+
+    recipe = "--config=run/config.yaml"
+    main(["fit", recipe, "--ckpt_path=last"])
+    tiny.assert_identical(tiny.checkpoint("run")["state_dict"], whole.state_dict())
+    main(["validate", recipe, "--ckpt_path=last"])
+    [scored] = tmp_path.glob("run/validations/*/transcripts/val-000002.jsonl")
+    assert scored.read_bytes() == (tmp_path / "whole/transcripts" / scored.name).read_bytes()
+    main(["plan", recipe])
+    main(["probe", recipe, "--problems=2", "--samples=1", "--output=probe"])
+    main(["report", "run"])
+    main(["export", "run", "--policy=a", "--output=adapter"])
+    assert "percent: 250" in (tmp_path / "adapter/README.md").read_text()
+    shutil.move("run", "moved")
+    assert len(lightning_cohort.predict("moved", ["Why?", "How?"])) == 2
+    with pytest.raises(CohortError, match="correct that path"):
+        read_problems(config["data"]["train"])
+
+
+def test_a_list_of_games_can_be_played_again(roomy, tmp_path):
+    games = read_problems(tiny.GAMES)
+    tiny.fit(tmp_path, {"a": roomy}, method=CoSIR(2), data={"train": games}, steps=1)
+    longer = ["--trainer.max_steps=2", "--model.allow_changes=[max_steps]", "--ckpt_path=last"]
+    main(["fit", f"--config={tmp_path / 'config.yaml'}", *longer])
+    assert tiny.checkpoint(tmp_path)["global_step"] == 2
+
+
+def test_an_argument_that_yaml_cannot_hold_must_be_given_again(pair, tmp_path):
+    tiny.fit(tmp_path, pair, method=Scaled(hook=object()), steps=1)
+    with pytest.raises(CohortError, match="not stored: object"):
+        lightning_cohort.predict(tmp_path, ["Why?"])
+    given = {"model.method.init_args.hook": None}
+    assert lightning_cohort.predict(tmp_path, ["Why?"], overrides=given)

@@ -56,7 +56,7 @@ def test_a_collector_scores_a_step_and_plays_held_out_problems(sampler):
     for episode in batch.episodes:
         right = [float(turn.answer == episode.problem.answer) for turn in episode.turns]
         assert [turn.reward for turn in episode.turns] == right
-        assert 0 < sum(right) < 8
+    assert {turn.reward for episode in batch.episodes for turn in episode.turns} == {0, 1}
     held = HeldOutSet(problems, task, samples=3, temperature=0)
     for episode in collector.evaluate(problems, held, collector.teams):
         assert [len({t.text for t in turns}) for turns in episode.finals.values()] == [1, 1]

@@ -46,5 +46,5 @@ def predict(
         questions = [Problem(item) if isinstance(item, str) else item for item in questions]
     recipe = Recipe([f"--config={folder.config}", *flags])
     return command.run(
-        recipe, questions=questions, ckpt_path="last", output=None, team=team, samples=samples
+        recipe, questions=questions, ckpt_path="last", output="", team=team, samples=samples
     )

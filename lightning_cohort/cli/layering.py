@@ -4,10 +4,12 @@ jsonargparse replaces a whole mapping where we merge it, as with `model.policies
 takes LaTeX's "${" for an interpolation. Every other override is left to jsonargparse.
 """
 
+import json
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +24,9 @@ TOP_KEYS = ("extends", "seed_everything", "trainer", "model", "data", "ckpt_path
 # Only these openings are OmegaConf's. Any other "${" is text, as in the LaTeX "${x}$".
 _LITERAL = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\}|oc\.)")
 # A mapping with one of these names a data set, so a layer that names another replaces it.
-_NAMING_KEYS = ("path", "generator", "stored")
+_DATA_SET_KEYS = ("path", "generator", "stored")
 _RECIPE_FLAG = re.compile(r"-c|--config|--(?:trainer|model|data|seed_everything)(?:\.[\w.+-]+)?")
-_FREE_FORM = re.compile(
+_MERGED_KEYS = re.compile(
     r"(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
 )
 _SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit"}
@@ -55,15 +57,15 @@ def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
     given, others, rest = [], [], iter(args)
     for arg in rest:
         flag, equals, text = re.sub("^-c(?=[^=])", "-c=", arg).partition("=")
-        if _RECIPE_FLAG.fullmatch(flag) and (equals or (text := next(rest, ""))):
-            given.append(("config" if flag == "-c" else flag[2:], text))
+        if _RECIPE_FLAG.fullmatch(flag) and (values := [text] if equals else [*islice(rest, 1)]):
+            given.append(("config" if flag == "-c" else flag[2:], values[0]))
         else:
             others.append(arg)
     recipe = layer([text for key, text in given if key == "config"], base)
     for key, text in given:
-        recipe = _override(recipe, key, text) if _FREE_FORM.fullmatch(key) else recipe
+        recipe = _override(recipe, key, text) if _MERGED_KEYS.fullmatch(key) else recipe
     recipe = scope = _without_nulls(recipe)
-    typed = [(k, text) for k, text in given if k != "config" and not _FREE_FORM.fullmatch(k)]
+    typed = [(k, text) for k, text in given if k != "config" and not _MERGED_KEYS.fullmatch(k)]
     for key, text in typed:
         scope = _override(scope, key, text)
     map_text(scope, _require_stored)
@@ -82,8 +84,8 @@ def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
 def _override(recipe: dict[str, Any], key: str, text: str) -> dict[str, Any]:
     value: Any = text
     if key.rpartition(".")[2] not in _TEXT_KEYS or text == "null":
-        with suppress(yaml.YAMLError):
-            value = yaml.safe_load(text)
+        with suppress(yaml.YAMLError, ValueError, TypeError):  # A date stays text.
+            value = json.loads(json.dumps(yaml.safe_load(text)))
     for part in reversed(key.split(".")):
         value = {part: value}
     return _merge(recipe, _expand_policies(value))
@@ -128,8 +130,8 @@ def _interpolate(values: list[Any], scope: dict[str, Any]) -> Any:
 def _require_stored(text: str) -> str:
     require(
         not text.startswith(NOT_STORED),
-        f"The recipe has '{text}' where its run was given a Python object. Set that key in the "
-        "recipe, or build the module in Python again.",
+        f"The recipe has '{text}', for something that its run was given in Python. Set or remove "
+        "that key in the recipe, or go on from Python.",
     )
     return text
 
@@ -181,6 +183,6 @@ def _merge(lower: Any, upper: Any) -> Any:
         lower = {"path": lower}
     if not (isinstance(lower, dict) and isinstance(upper, dict)):
         return upper
-    if any(key in upper and upper[key] != lower.get(key) for key in _NAMING_KEYS):
+    if any(key in upper and upper[key] != lower.get(key) for key in _DATA_SET_KEYS):
         return upper
     return lower | {key: _merge(lower.get(key), value) for key, value in upper.items()}

@@ -10,7 +10,7 @@ import docstring_parser
 from jsonargparse import ArgumentParser
 
 from lightning_cohort.cli.recipe import Recipe
-from lightning_cohort.core.errors import CohortError, first_line, require, suggest
+from lightning_cohort.core.errors import CohortError, require, suggest
 
 COMMANDS = (
     *("fit", "validate", "predict", "plan", "probe"),
@@ -21,7 +21,7 @@ _OVERRIDES = (
     "and `fit --help-all` prints them."
 )
 # Arguments that jsonargparse would want as `--merge true` or `--models '[a, b]'`
-_BARE_FORMS: dict[Any, dict[str, Any]] = {
+_ARGPARSE_STYLE: dict[Any, dict[str, Any]] = {
     bool: {"action": "store_true"},
     list[str]: {"nargs": "+"},
     list[str] | None: {"nargs": "+"},
@@ -43,7 +43,8 @@ def run_command(args: list[str]) -> None:
         else:
             given = parser.parse_args(rest).as_dict()
     except ArgumentError as error:
-        raise CohortError(f"{first_line(error).rstrip('.')}. See `{parser.prog} --help`.") from None
+        text = " ".join(str(error).split()).rstrip(".")
+        raise CohortError(f"{text}. See `{parser.prog} --help`.") from None
     command.run(**{key: given[key] for key in parameters})
 
 
@@ -64,7 +65,7 @@ def _parser(name: str, run: Callable[..., None]) -> ArgumentParser:
     skip: set[Any] = {"recipe"}
     for described in about.params:
         parameter = parameters[described.arg_name]
-        options = _BARE_FORMS.get(parameter.annotation, {})
+        options = _ARGPARSE_STYLE.get(parameter.annotation, {})
         is_flag = parameter.kind is parameter.KEYWORD_ONLY
         if not (is_flag or parameter.default is parameter.empty):
             options = {"nargs": "?"}

@@ -10,7 +10,7 @@ def run(
     *,
     questions: Any,
     ckpt_path: str | None = None,
-    output: str | None = "-",
+    output: str | None = None,
     team: str | None = None,
     samples: int | None = None,
 ) -> list[dict[str, Any]]:
@@ -19,13 +19,14 @@ def run(
     Args:
         questions: A file, or any other source that data.val takes.
         ckpt_path: A checkpoint, or `last` for the run folder's.
-        output: A new JSONL file. `-` is stdout.
+        output: A new JSONL file. Null is stdout.
         team: A policy or a team. Null is the best on data.val.
         samples: Replies to vote over.
     """
     from lightning_cohort.run.folder import find_checkpoint
     from lightning_cohort.training.predict import predict
 
+    output = "-" if output is None else output
     module, keys = recipe.module(), recipe.config.trainer
     if (keys.strategy, keys.devices or 1, keys.num_nodes, keys.plugins) != ("auto", 1, 1, None):
         # Only a Trainer can launch several ranks, or apply a plugin.

@@ -49,7 +49,7 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: dict[str, Any])
     # Naming each section makes its defaults a part of config.yaml.
     model: dict[str, Any] = {name: {} for name in _SECTIONS} | {"task": {"class_path": "MathTask"}}
     try:
-        with warnings.catch_warnings():  # Of what jsonargparse 5, which we exclude, will change
+        with warnings.catch_warnings():  # It warns of changes in version 5, which we do not use.
             warnings.filterwarnings("ignore", module=__name__)
             config = parser.parse_args(layering.resolve(args, {"model": model | defaults}))
     except ArgumentError as error:

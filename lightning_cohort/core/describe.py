@@ -2,13 +2,16 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any, Self
 
 NOT_STORED = "<not stored: "
-"""Opens the text that stands for an argument which YAML cannot hold."""
+"""Opens the text that stands for a value which a recipe cannot or must not hold."""
+_SECRET = re.compile(r"api_?key|secret|password|^(key|(hf_|auth_|access_)?token)$", re.I)
 _PLAIN: Any = ((bool, bool), (Integral, int), (Real, float), (str | os.PathLike, str))
 
 
@@ -24,31 +27,32 @@ class RemembersArguments:
 
 
 def describe(value: Any) -> Any:
-    """Plain data, in which a method or a task is its `class_path` and `init_args`."""
+    """Plain data. Whatever would not be read back as it is gets a `NOT_STORED` mark."""
     if isinstance(value, RemembersArguments):
-        args, kwargs = vars(value)["_constructed_with"]
-        signature = inspect.signature(value.__init__)  # type: ignore[misc]
-        defaults = {name: each.default for name, each in signature.parameters.items()}
-        given = {k: v for k, v in defaults.items() if isinstance(v, int | float | str | None)}
-        given |= signature.bind_partial(*args).arguments
-        return {"class_path": _import_path(type(value)), "init_args": describe(given | kwargs)}
-    if inspect.isclass(value) or inspect.isfunction(value):
-        return _import_path(value)
-    if is_dataclass(value):
+        return {"class_path": _import_path(type(value)), "init_args": _init_args(value)}
+    if is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
-    if isinstance(value, Mapping):
-        return {describe(key): describe(item) for key, item in value.items()}
+    if isinstance(value, Mapping) and all(type(key) is str for key in value):
+        return {key: describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     for kind, plain in _PLAIN:
-        if isinstance(value, kind):
+        if isinstance(value, kind) and not isinstance(value, Enum):
             return plain(value)
-    return None if value is None else f"{NOT_STORED}{type(value).__name__}>"
+    return None if value is None else not_stored(type(value).__name__)
 
 
-def hyperparameters(value: Any) -> Any:
-    """Lightning saves them through OmegaConf, which fails on LaTeX such as "${1}/{2}$"."""
-    return map_text(describe(value), lambda text: text.replace("${", "$ {"))
+def not_stored(what: str) -> str:
+    return f"{NOT_STORED}{what}>"
+
+
+def for_loggers(value: Any) -> Any:
+    """Hyperparameters. Lightning saves them with OmegaConf, which is slow and fails on "${1}$"."""
+    if isinstance(value, dict | list) and len(value) > 100:
+        return f"{len(value)} items"
+    if isinstance(value, dict):
+        return {key: for_loggers(item) for key, item in value.items()}
+    return map_text(value, lambda text: text.replace("${", "$ {"))
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -58,6 +62,21 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [map_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def _init_args(built: Any) -> dict[str, Any]:
+    args, kwargs = vars(built)["_constructed_with"]
+    signature = inspect.signature(built.__init__)
+    defaults = {name: each.default for name, each in signature.parameters.items()}
+    given = {k: v for k, v in defaults.items() if isinstance(v, int | float | str | None)}
+    given = describe(given | signature.bind_partial(*args).arguments | kwargs)
+    for name, value in given.items():
+        now = vars(built).get(name, value)
+        if value and isinstance(value, str) and _SECRET.search(name):
+            given[name] = not_stored("a secret")
+        elif type(now) is type(value) and isinstance(now, int | float | str) and now != value:
+            given[name] = not_stored(f"it was {value!r} in the constructor, and {now!r} later")
+    return given
 
 
 def _import_path(named: Any) -> str:

@@ -27,7 +27,7 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(old)
     except OSError as error:
         raise CohortError(
-            f"Cannot write {path}: {error.strerror}. Any earlier copy is whole."
+            f"Cannot write {path}: {error.strerror}. An earlier copy is unchanged."
         ) from None
     finally:
         remove(temporary)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lightning_cohort.core.errors import require
+from lightning_cohort.core.errors import require, suggest
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 _ALIASES = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # As Lightning reads them
@@ -22,7 +22,11 @@ class Hardware(NamedTuple):
         cls, accelerator: Any = "auto", precision: str | int | None = None, is_sharded: bool = False
     ) -> "Hardware":
         """What the trainer's keys of these names select. The precision's default goes by device."""
-        device = torch.device("cpu")
+        names, device = ("auto", "cpu", "gpu", "cuda", "mps"), torch.device("cpu")
+        require(
+            accelerator in names or not isinstance(accelerator, str),
+            f"trainer.accelerator is '{accelerator}'. {suggest(str(accelerator), names)}",
+        )
         if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
             device = torch.device("cuda", 0)
         elif accelerator in ("auto", "gpu", "mps") and torch.backends.mps.is_available():

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning import LightningDataModule
 
-from lightning_cohort.core.describe import describe, hyperparameters
+from lightning_cohort.core.describe import describe, for_loggers, not_stored
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
 from lightning_cohort.core.settings import build
@@ -88,7 +88,7 @@ class CohortDataModule(LightningDataModule):
         self.scores_benchmarks = False
         self._start = {"step": 0, "position": 0}
         sizes = self._arguments(lambda problems, _: f"{len(problems)} problems")
-        self.save_hyperparameters(hyperparameters(sizes))
+        self.save_hyperparameters(for_loggers(describe(sizes)))
 
     @cached_property
     def train_problems(self) -> Sequence[Problem]:
@@ -136,7 +136,9 @@ class CohortDataModule(LightningDataModule):
             write_problems(problems, path)
             return {"stored": str(path)}
 
-        return describe(self._arguments(store))
+        kind = type(self)
+        subclass = {} if kind is CohortDataModule else {"subclass": not_stored(kind.__name__)}
+        return describe(self._arguments(store) | subclass)
 
     def train_dataloader(self) -> Loader:
         """To Lightning, the run is one epoch that never ends, so every resume is mid-epoch."""

@@ -8,7 +8,8 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lightning_cohort.core.errors import CohortError, first_line
+from lightning_cohort.core.describe import NOT_STORED, describe
+from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.records import Problem
 
@@ -19,13 +20,18 @@ def write_problems(problems: Sequence[Problem], path: Path) -> None:
             images = [
                 x if isinstance(x, str) else [base64.b64encode(x).decode()] for x in problem.images
             ]
-            print(json.dumps(vars(problem) | {"images": images}, default=str), file=file)
+            print(json.dumps(describe(vars(problem) | {"images": images})), file=file)
 
 
 def stored_problems(stored: str) -> Iterator[Problem]:
     try:
         with Path(stored).open(encoding="utf-8") as file:
             for row in map(json.loads, file):
+                require(
+                    NOT_STORED not in str(row["fields"]),
+                    f"{stored} lacks a field of {row['id']} that JSON cannot hold. Name the file "
+                    "that those problems came from, or go on from Python.",
+                )
                 images = [x if isinstance(x, str) else base64.b64decode(*x) for x in row["images"]]
                 yield Problem(**row | {"images": tuple(images)})
     except (OSError, ValueError, KeyError, TypeError) as error:

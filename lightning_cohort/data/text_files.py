@@ -64,6 +64,7 @@ def _encoding(path: Path) -> str:
         sample = next((x for x in chunks if not x.isascii() or b"\0" in x), b"") + file.read(_CHUNK)
     # A question may hold control characters or HTML, which must not pass for binary or a charset.
     text = sample if b"\0" in sample else re.sub(rb"[\x01-\x1f<#]", b" ", sample)
+    text *= 5 if len(text) < 10 else 1  # chardet recognizes UTF-16 only from ten bytes up.
     encoding = chardet.detect(text, max_bytes=1 << 30, include_encodings=_ENCODINGS)["encoding"]
     if encoding == "Windows-1252":
         if not sample.decode(errors="ignore").isascii():  # Its UTF-8 characters would be garbled.

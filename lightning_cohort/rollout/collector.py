@@ -42,31 +42,13 @@ class Collector:
         self, problems: Sequence[Problem], step: int = 0, general_prompts: Sequence[Problem] = ()
     ) -> Batch:
         """The data of the training step that follows `step` completed ones."""
-        method, task = self.method, self.task
         imitated = self.imitation.turns(self.sampler, general_prompts, step)
-        batch = Batch(_parse_labels(task, problems), imitated=imitated, started=time.perf_counter())
-        shown = [task.hide(p) if method.labels == "hidden" else p for p in batch.problems]
-        stream, method.step = Stream(step, f"step {step + 1}, sampling", task), step
-
-        def generate(requests: Sequence[Request]) -> list[list[Turn]]:
-            return self.sampler.generate([*map(self._apply_question_column, requests)], stream)
-
-        episodes = method.rollout(shown, generate)
-        self.sampler.sleep()
-        # Ids need not be unique, so they serve only for a problem that the method has replaced.
-        originals = {id(s): p for s, p in zip(shown, batch.problems, strict=True)}
-        by_id = {problem.id: problem for problem in batch.problems}
-        labeled = [originals.get(id(p), by_id.get(p.id, p)) for p in (e.problem for e in episodes)]
-        _grade(task, episodes, labeled)
-        for policy in self.cohort.policies.values() if method.token_stats else ():
-            self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
+        labeled = _parse_labels(self.task, problems)
+        batch = Batch(labeled, imitated=imitated, started=time.perf_counter())
+        stream, self.method.step = Stream(step, f"step {step + 1}, sampling", self.task), step
+        episodes = self._scored_episodes(labeled, stream)
         batch.metrics["time/rollout"] = time.perf_counter() - batch.started
-
-        returned = method.score(episodes)
-        require(returned is None, "A method's score must set each turn.reward, and return nothing.")
-        for episode, problem in zip(episodes, labeled, strict=True):
-            episode.problem = problem
-        batch.metrics |= {f"train/{key}": value for key, value in method.metrics(episodes).items()}
+        batch.metrics |= {f"train/{k}": v for k, v in self.method.metrics(episodes).items()}
         # The ranks score alike, unless a grader reaches its time limit on only some of them.
         batch.episodes = ranks.on_first(lambda: episodes)
         return batch
@@ -88,6 +70,29 @@ class Collector:
             Evaluation(teams, held.samples, held.problems, method.answer),
         )
         _grade(task, episodes, [episode.problem for episode in episodes])
+        return episodes
+
+    def _scored_episodes(self, problems: Sequence[Problem], stream: Stream) -> list[Episode]:
+        method, task = self.method, self.task
+
+        def generate(requests: Sequence[Request]) -> list[list[Turn]]:
+            return self.sampler.generate([*map(self._apply_question_column, requests)], stream)
+
+        shown = [task.hide(p) if method.labels == "hidden" else p for p in problems]
+        episodes = method.rollout(shown, generate)
+        self.sampler.sleep()
+        # Find each episode's labeled problem: by the object that the method was given, or if the
+        # method has replaced that, by `Problem.id`, which need not be unique.
+        originals = {id(s): p for s, p in zip(shown, problems, strict=True)}
+        by_id = {problem.id: problem for problem in problems}
+        labeled = [originals.get(id(p), by_id.get(p.id, p)) for p in (e.problem for e in episodes)]
+        _grade(task, episodes, labeled)
+        for policy in self.cohort.policies.values() if method.token_stats else ():
+            self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
+        returned = method.score(episodes)
+        require(returned is None, "A method's score must set each turn.reward, and return nothing.")
+        for episode, problem in zip(episodes, labeled, strict=True):
+            episode.problem = problem
         return episodes
 
     def _apply_question_column(self, request: Request) -> Request:

@@ -55,7 +55,7 @@ class Sampler:
         self.cohort = cohort
         self.settings = settings
         self.engine: Engine | None = None
-        self._is_held = False
+        self._keeps_engine = False
         self._synced_version: int | None = None
         self._stream = self._default_stream = Stream("default")
 
@@ -63,17 +63,17 @@ class Sampler:
     def running(self, hardware: Hardware) -> Iterator["Sampler"]:
         """Load the policies, and keep one engine for the whole block."""
         ranks.on_each(lambda: self.cohort.load(hardware, run_seed()))
-        self._is_held = True
+        self._keeps_engine = True
         try:
             self._started_engine()
             yield self
         finally:
-            self._is_held = False
+            self._keeps_engine = False
             self.close()
 
     def close(self) -> None:
         """End the engine, unless a `running` block holds it. `generate` would start another."""
-        if self.engine is not None and not self._is_held:
+        if self.engine is not None and not self._keeps_engine:
             engine, self.engine, self._synced_version = self.engine, None, None
             engine.close()
 

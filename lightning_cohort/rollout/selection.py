@@ -45,7 +45,7 @@ def why_not_vllm(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
     """Why transformers will sample, as far as that is known before vLLM has tried to start."""
     choice, settings = rollout.engine, rollout.vllm_settings
     if choice != "auto" or settings.servers:
-        return "the recipe says so" if choice == "transformers" else None
+        return None if choice in ("auto", "vllm") else "the recipe says so"
     if not hardware.on_gpu:
         return "there is no CUDA GPU for vLLM"
     if hardware.is_sharded:

@@ -10,7 +10,7 @@ from lightning.pytorch.plugins.io import CheckpointIO, TorchCheckpointIO
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import replacing
 
-OWES_VALIDATION = "lightning_cohort_owes_validation"
+VALIDATION_PENDING = "lightning_cohort_owes_validation"
 """The key that is true in a checkpoint whose step was still to be validated."""
 
 

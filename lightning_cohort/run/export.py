@@ -52,7 +52,8 @@ def export(
     facts = {
         k.partition(".")[2]: v for k, v in record["identity"].items() if k.startswith(f"{name}.")
     }
-    revision = facts["revision"] if len(facts["revision"]) == 40 else None  # Or a folder's digest
+    # A hub commit has 40 characters. A local model has a shorter digest in its place.
+    revision = facts["revision"] if len(facts["revision"]) == 40 else None
     source = ModelSource(model or record["models"][name], revision)
     if source.identity["revision"] != facts["revision"]:
         require(

@@ -2,35 +2,32 @@
 
 from typing import Any
 
-import torch
-from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment, MixedPrecision, Precision
+from lightning.pytorch.plugins import ClusterEnvironment, MixedPrecision, Precision
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 
+from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.run.checkpoints import AtomicCheckpointIO
 from lightning_cohort.training.support import ShardedBases
 
 
 def hardware_arguments(
     strategy: Any, devices: Any, precision: str | int | None, others: dict[str, Any]
 ) -> dict[str, Any]:
+    require(
+        strategy in ("auto", "ddp", "fsdp") or not isinstance(strategy, str),
+        f"trainer.strategy {strategy} is not supported. Use auto, ddp or fsdp.",
+    )
     hardware = Hardware.choose(others.get("accelerator", "auto"), precision, strategy == "fsdp")
     plugins = _listed(others.get("plugins"))
-
-    def lacks(kind: type) -> bool:
-        """A strategy object keeps a plugin of its own in an attribute."""
-        return not holds([*plugins, *getattr(strategy, "__dict__", {}).values()], kind)
-
-    if lacks(CheckpointIO):
-        plugins.append(AtomicCheckpointIO())
     is_srun = SLURMEnvironment.detect() and not TorchElasticEnvironment.detect()
-    if is_srun and lacks(ClusterEnvironment):  # A requeue would save in the middle of a step.
-        plugins.append(SLURMEnvironment(auto_requeue=False))
-    if lacks(Precision) and (hardware.device.type, hardware.dtype) == ("cpu", torch.float16):
-        plugins.append(MixedPrecision("16-mixed", "cpu"))  # Lightning would switch to bf16.
-        precision = None
-    elif lacks(Precision):
+    environments = [*plugins, getattr(strategy, "cluster_environment", None)]
+    if is_srun and not has_instance(environments, ClusterEnvironment):
+        plugins.append(SLURMEnvironment(auto_requeue=False))  # It would save in mid-step.
+    own = getattr(strategy, "precision_plugin", Precision())
+    if type(own) is Precision and not has_instance(plugins, Precision):
         precision = hardware.precision
+        if (hardware.device.type, precision) == ("cpu", "16-mixed"):  # Lightning would use bf16.
+            precision, plugins = None, [*plugins, MixedPrecision("16-mixed", "cpu")]
     return {
         "strategy": ShardedBases() if strategy == "fsdp" else strategy,
         "devices": (1 if strategy == "auto" else "auto") if devices is None else devices,
@@ -39,7 +36,7 @@ def hardware_arguments(
     }
 
 
-def holds(items: Any, kind: type) -> bool:
+def has_instance(items: Any, kind: type) -> bool:
     return any(isinstance(item, kind) for item in _listed(items))
 
 

@@ -93,7 +93,7 @@ class CohortModule(LightningModule):
         self.cohort = Cohort(policies, method.initial_noise, **options)
         self.sampler = Sampler(self.cohort, self.rollout)
         self.collector = Collector(self.sampler, method, self.task, micro_batch_tokens)
-        self.save_hyperparameters(describe.hyperparameters(self.recipe()))
+        self.save_hyperparameters(describe.for_loggers(self.recipe()))
 
     @property
     def teams(self) -> Teams:
@@ -111,6 +111,8 @@ class CohortModule(LightningModule):
             "validation": self.validation,
             "micro_batch_tokens": self.micro_batch_tokens,
         }
+        if type(self) is not CohortModule:
+            sections["subclass"] = describe.not_stored(type(self).__name__)
         return describe.describe(sections | self.cohort.options)
 
     def check(self, trainer: Any, data: Any, training: bool) -> None:
@@ -139,7 +141,7 @@ class CohortModule(LightningModule):
         if not self._is_checked:
             self.check(self.trainer, self._data, training=stage == "fit")
         self._loaded_step = 0
-        self.has_uncounted_update = False
+        self.is_mid_update = False
         # These are by design, and no setting of the user's would change them.
         warnings.filterwarnings("ignore", message=r".*module\(s\) in eval mode")
         warnings.filterwarnings("ignore", message="(?s).*sync_dist=True")
@@ -157,6 +159,10 @@ class CohortModule(LightningModule):
         self._optimizer = CohortOptimizer(self.cohort.trainable, self.optimizer_settings, *steps)
         schedule = {"scheduler": self._optimizer.scheduler, "interval": "step"}
         return {"optimizer": self._optimizer.optimizer, "lr_scheduler": schedule}
+
+    def on_fit_start(self) -> None:
+        is_static = getattr(self.trainer.strategy.model, "static_graph", False)
+        require(not is_static, "DDP's static_graph cannot be used: each step has other passes.")
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # DDP's own reduction needs every parameter in every backward pass, on every rank. Here a
@@ -199,9 +205,9 @@ class CohortModule(LightningModule):
                 self._optimizer.backward(self, update)
                 if "sampler_gap" not in update.metrics:
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
-            self.has_uncounted_update = True
+            self.is_mid_update = True
             self._optimizer.step(self, ends_batch=not left)
-        self.has_uncounted_update = False
+        self.is_mid_update = False
         self.cohort.version += 1
         return {
             f"train/{name}/{key}": value
@@ -285,7 +291,7 @@ class CohortModule(LightningModule):
     @property
     def _is_checked(self) -> bool:
         """CohortTrainer calls `check` and `verify` itself, before it writes to its folder."""
-        return getattr(self.trainer, "checks_the_module", False)
+        return getattr(self.trainer, "runs_preflight", False)
 
     @property
     def _data(self) -> Any:

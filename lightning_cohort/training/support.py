@@ -23,8 +23,8 @@ def hardware_of(trainer: Any) -> Hardware:
         and not isinstance(strategy, DeepSpeedStrategy)
         # A spawned or forked process would have to send its policies back to the parent.
         and "MultiProcessing" not in type(strategy.launcher).__name__,
-        f"trainer.strategy is a {type(strategy).__name__} that a cohort cannot use. Use auto, ddp "
-        "or fsdp, and no spawned processes. fsdp needs CohortTrainer.",
+        f"trainer.strategy is a {type(strategy).__name__} of a kind that a cohort cannot use. Use "
+        "auto, ddp, or CohortTrainer's fsdp. Processes must not be spawned or forked.",
     )
     is_sharded = isinstance(strategy, ShardedBases)
     require(

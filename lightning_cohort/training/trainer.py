@@ -10,6 +10,7 @@ import yaml
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -22,7 +23,7 @@ from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.evaluation.health import DeclineWarnings
 from lightning_cohort.rollout.engines.transformers import TransformersEngine
 from lightning_cohort.rollout.selection import why_not_vllm
-from lightning_cohort.run.checkpoints import OWES_VALIDATION, read_checkpoint
+from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
 from lightning_cohort.run.metrics_file import MetricsFile
@@ -31,7 +32,7 @@ from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
-from lightning_cohort.training.defaults import hardware_arguments, holds
+from lightning_cohort.training.defaults import hardware_arguments, has_instance
 from lightning_cohort.training.predict import predict
 from lightning_cohort.training.support import hardware_of
 
@@ -40,7 +41,7 @@ class CohortTrainer(Trainer):
     """The length of the run, its hardware and its folder."""
 
     callbacks: list[Callback]
-    checks_the_module = True
+    runs_preflight = True
     recipe: dict[str, Any] | None = None  # The command line's. Otherwise the objects describe it.
 
     def __init__(
@@ -102,13 +103,16 @@ class CohortTrainer(Trainer):
                     logger=False if logger is True else logger or False,
                     log_every_n_steps=log_every_n_steps,
                     # If these are true, Lightning adds its own. If false, it refuses the user's.
-                    enable_checkpointing=holds(kwargs.get("callbacks"), Checkpoint),
-                    enable_progress_bar=holds(kwargs.get("callbacks"), ProgressBar),
+                    enable_checkpointing=has_instance(kwargs.get("callbacks"), Checkpoint),
+                    enable_progress_bar=has_instance(kwargs.get("callbacks"), ProgressBar),
                     enable_model_summary=enable_model_summary,
                     **kwargs,
                 )
         except (MisconfigurationException, ValueError) as error:
             raise CohortError(f"trainer: {error}") from None
+        is_default = type(self.strategy.checkpoint_io) is TorchCheckpointIO
+        if is_default and not has_instance(kwargs.get("plugins"), TorchCheckpointIO):
+            self.strategy.checkpoint_io = AtomicCheckpointIO()
 
     @property
     def default_root_dir(self) -> str:
@@ -132,7 +136,7 @@ class CohortTrainer(Trainer):
             self._launch(model)
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
             self._root = folder.root
-            step, owes_validation = self._read_start(start, model, datamodule)
+            step, validation_pending = self._read_start(start, model, datamodule)
             say(f"Run folder: {folder.root}")
             if ckpt_path:
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
@@ -156,10 +160,10 @@ class CohortTrainer(Trainer):
             metrics = stack.enter_context(self._logging_to(folder, step))
             if self.is_global_zero:
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
-                keeper, declines = SaveAdapters(folder, labeled), DeclineWarnings(metrics.rows)
-                self.callbacks += [keeper, *lines, declines]
+                saver, declines = SaveAdapters(folder, labeled), DeclineWarnings(metrics.rows)
+                self.callbacks += [saver, *lines, declines]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
-            if owes_validation and held_out:
+            if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)
             if self._arguments["enable_checkpointing"]:
                 self.callbacks.append(LastCheckpoint(folder.checkpoint, *self._save_interval))
@@ -245,7 +249,7 @@ class CohortTrainer(Trainer):
             return 0, False
         checkpoint = read_checkpoint(path, self.strategy.checkpoint_io)
         model.verify(checkpoint, data, self.max_steps)
-        return checkpoint["global_step"], checkpoint.get(OWES_VALIDATION, False)
+        return checkpoint["global_step"], checkpoint.get(VALIDATION_PENDING, False)
 
     def _config(self, model: Any, data: Any, folder: RunFolder) -> str:
         """The text of config.yaml."""

@@ -98,6 +98,16 @@ def test_overrides_reach_into_policies_and_sources(recipe, tmp_path):
     assert "barebones" not in saved["trainer"]
 
 
+def test_empty_values_and_dates_are_text(recipe, capsys):
+    changes = ["--model.task.instruction", "", "--model.policies.b.system_prompt", ""]
+    for folder in ("2026-12-26", "2026-31-12"):
+        with pytest.raises(SystemExit, match="0"):
+            main(["fit", *recipe, *changes, "--trainer.default_root_dir", folder, "--print_config"])
+        printed = yaml.safe_load(capsys.readouterr().out)
+        assert str(printed["trainer"]["default_root_dir"]) == folder
+        assert printed["model"]["policies"]["b"]["system_prompt"] == ""
+
+
 def test_validate_scores_the_start_or_a_checkpoint_as_fit_did(recipe, tmp_path):
     main(["fit", *recipe, "--model.method=RENT"])
     for step, more in ((0, []), (2, ["--ckpt_path=last"])):
@@ -150,6 +160,7 @@ def test_a_resume_keeps_the_earlier_recipe(recipe, tmp_path):
         ("data: {train: {path: bare.csv, columns: {question: text}}}", "no column 'text'"),
         ("data: {train: {generator: arithmetic, split: dev}}", "data.train.split is 'dev'"),
         ("--model.task=lightning_cohort.tasks.Task", "extract"),
+        ("--trainer.accelerator=cudaa", "Did you mean 'cuda'?"),
         ("--trainer.strategy=ddp_spawn", "Use auto, ddp or fsdp"),
         ("trainer: {strategy: fsdp, precision: 16-mixed}", "fsdp cannot run with precision"),
         (

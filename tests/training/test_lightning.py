@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import os
+from unittest import mock
 
 import pytest
 import torch
@@ -10,7 +12,8 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import TorchCheckpointIO
-from lightning.pytorch.strategies import ModelParallelStrategy, SingleDeviceStrategy
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy, SingleDeviceStrategy
 
 from lightning_cohort import CohortDataModule, CohortError, CohortModule, CohortTrainer, RunReport
 from lightning_cohort.methods import CoRL
@@ -111,3 +114,10 @@ def test_lightnings_own_trainer_validates_and_resumes_to_the_same_weights(pair, 
 def test_a_strategy_that_cannot_work_is_refused_by_name(pair, tmp_path):
     with pytest.raises(CohortError, match="ModelParallelStrategy"):
         tiny.fit(tmp_path, pair, trainer={"strategy": ModelParallelStrategy(), "devices": 1})
+
+
+def test_a_static_graph_is_refused_before_it_can_hang(pair, tmp_path):
+    strategy = DDPStrategy(static_graph=True, cluster_environment=LightningEnvironment())
+    with mock.patch.dict(os.environ), pytest.raises(CohortError, match="static_graph"):
+        tiny.fit(tmp_path, pair, trainer={"strategy": strategy, "devices": 1})
+    torch.distributed.destroy_process_group()

@@ -1,22 +1,25 @@
 """A run from Python stores its recipe, and every command opens it."""
 
 import shutil
+from enum import StrEnum
 
 import pytest
 import yaml
 
 import lightning_cohort
-from lightning_cohort import CohortError, Problem
+from lightning_cohort import CohortDataModule, CohortError, CohortModule, Problem
 from lightning_cohort.cli import main
 from lightning_cohort.data import read_problems
-from lightning_cohort.methods import CoSIR
+from lightning_cohort.methods import CoRL, CoSIR
 from tests import tiny
+
+Mode = StrEnum("Mode", ["HIGH"])
 
 
 class Scaled(tiny.HighFirst):
     """It neither annotates its argument nor keeps it under its own name."""
 
-    def __init__(self, percent=100, hook=None):
+    def __init__(self, percent=100, hook=None, api_key=None):
         super().__init__(3)
         self.factor = percent / 100
 
@@ -62,9 +65,25 @@ def test_a_list_of_games_can_be_played_again(roomy, tmp_path):
     assert tiny.checkpoint(tmp_path)["global_step"] == 2
 
 
-def test_an_argument_that_yaml_cannot_hold_must_be_given_again(pair, tmp_path):
-    tiny.fit(tmp_path, pair, method=Scaled(hook=object()), steps=1)
-    with pytest.raises(CohortError, match="not stored: object"):
+@pytest.mark.parametrize("hook", [object(), lambda: 0, Mode.HIGH, {(1, 2): 3}, {None: 1}])
+def test_an_argument_that_would_not_come_back_must_be_given_again(pair, tmp_path, hook):
+    tiny.fit(tmp_path, pair, method=Scaled(hook=hook), steps=1)
+    with pytest.raises(CohortError, match="not stored"):
         lightning_cohort.predict(tmp_path, ["Why?"])
     given = {"model.method.init_args.hook": None}
     assert lightning_cohort.predict(tmp_path, ["Why?"], overrides=given)
+
+
+def test_later_changes_subclasses_and_odd_fields_are_not_lost_silently(pair, tmp_path):
+    method = CoRL(4)
+    method.group_size = 2
+    assert "not stored" in CohortModule(pair, method).recipe()["method"]["init_args"]["group_size"]
+    assert "not stored: Mine" in str(type("Mine", (CohortModule,), {})(pair, CoRL()).recipe())
+    recipe = CohortDataModule([Problem("?", fields={"digits": {1, 2}})]).recipe(tmp_path)
+    with pytest.raises(CohortError, match=r"lacks a field of data\.train, row 1"):
+        read_problems(recipe["train"])
+
+
+def test_a_key_reaches_no_file(pair, tmp_path):
+    tiny.fit(tmp_path, pair, method=Scaled(api_key="sk-123"), steps=1)
+    assert not [p for p in tmp_path.rglob("*") if p.is_file() and b"sk-123" in p.read_bytes()]

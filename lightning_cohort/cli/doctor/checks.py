@@ -78,7 +78,7 @@ class Machine:
     def math(self) -> str:
         from lightning_cohort.tasks import MathTask
 
-        import_module("math_verify")  # In the grader's own process, its absence would look a fault.
+        import_module("math_verify")  # Fail here, and not in the grader's child process.
         task = MathTask()
         verdicts = [task.matches(answer, r"2\sqrt{2}") for answer in (r"\sqrt{8}", "3")]
         require(verdicts == [True, False], "math-verify gives wrong verdicts.")

@@ -20,7 +20,7 @@ _TEXT = "A train leaves at nine, and covers 60 miles in each hour. How far has i
 _PROMPT_TOKENS = 72  # Over two cache blocks, so that a stale prefix cache shows too.
 _REPLY_TOKENS, _REPLIES = 8, 4
 _SHIFT = 1.0  # Nats a token by which a perturbed adapter must differ from a zero one.
-_VERSIONS = 5  # Two in a row must be followed.
+_VERSIONS = 5  # Tries, of which the engine must pass two in a row.
 
 _Noise = tuple[float, int]  # A scale and a seed
 _NONE: _Noise = (0.0, 0)

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError
-from lightning_cohort.run.checkpoints import OWES_VALIDATION
+from lightning_cohort.run.checkpoints import VALIDATION_PENDING
 
 
 class LastCheckpoint(Checkpoint):
@@ -25,7 +25,7 @@ class LastCheckpoint(Checkpoint):
         self._seconds = 60 * minutes
         self._steps = steps
         self._saved_at = time.monotonic()
-        self._owes_validation = False
+        self._validation_pending = False
         self._method_state: dict[str, Any] | None = None
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
@@ -39,19 +39,19 @@ class LastCheckpoint(Checkpoint):
         self._remember_step(trainer, pl_module)
         step = trainer.global_step
         milestone = step % trainer.val_check_batch == 0 or trainer.should_stop
-        self._owes_validation = milestone and trainer.enable_validation
+        self._validation_pending = milestone and trainer.enable_validation
         # Save now if the time would be up before another step like this one ends.
         late = time.monotonic() - self._saved_at + batch.metrics["time/step"] >= self._seconds
         if (
             ranks.on_first(lambda: late)
-            or (milestone and not self._owes_validation)
+            or (milestone and not self._validation_pending)
             or (self._steps and step % self._steps == 0)
         ):
             self._save(trainer)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.sanity_checking:
-            self._owes_validation = False
+            self._validation_pending = False
             self._save(trainer)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
@@ -63,7 +63,7 @@ class LastCheckpoint(Checkpoint):
             return
         if not exception.on_every_rank:  # The others raise it in their next `ranks.on_each`.
             ranks.gather(exception)
-        intact = trainer.global_step == self._step and not pl_module.has_uncounted_update
+        intact = trainer.global_step == self._step and not pl_module.is_mid_update
         if all(ranks.gather(intact)):
             if self._method_state:
                 pl_module.method.load_state_dict(self._method_state)
@@ -75,7 +75,7 @@ class LastCheckpoint(Checkpoint):
         """Wherever Lightning's loop is, record it as between two steps."""
         for name, state in checkpoint["callbacks"].items():
             _require_loadable(name, state)
-        checkpoint[OWES_VALIDATION] = self._owes_validation
+        checkpoint[VALIDATION_PENDING] = self._validation_pending
         loop, step = checkpoint["loops"]["fit_loop"], trainer.global_step
         loop["epoch_loop.state_dict"]["_batches_that_stepped"] = step
         for name, count in (("batch_progress", step), ("val_loop.batch_progress", 0)):
@@ -91,7 +91,7 @@ class LastCheckpoint(Checkpoint):
             try:
                 trainer.save_checkpoint(self._path, weights_only=False)
             except CohortError:
-                trainer.strategy.barrier()  # The one that `save_checkpoint` did not reach
+                trainer.strategy.barrier()  # The other ranks wait in `save_checkpoint`'s barrier.
                 raise
 
         ranks.on_each(lambda: None)  # If another rank has failed, raise its error first.

@@ -52,7 +52,7 @@ class HealthWarnings(Callback):
         if (share := metric("grader_failed") or 0) > 0.1:
             faults["grader"] = (
                 f"had {share:.0%} of its replies left out because the grader gave up on them. "
-                "Read them in the transcripts, or raise the task's time_limit."
+                "Read them in the transcripts, and check their problems' labels or tests."
             )
         if (signal := metric("signal")) is not None:
             self._silent[name] = 0 if signal else self._silent[name] + 1

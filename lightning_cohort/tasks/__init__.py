@@ -3,7 +3,7 @@
 from lightning_cohort.tasks.base import GradingError, Task, Vote
 from lightning_cohort.tasks.choice import ChoiceTask
 from lightning_cohort.tasks.code.task import CodeTask
-from lightning_cohort.tasks.math import MathTask
+from lightning_cohort.tasks.math.task import MathTask
 from lightning_cohort.tasks.rating.task import RatingTableTask
 from lightning_cohort.tasks.teams.bench_form import BenchFormTask
 from lightning_cohort.tasks.teams.hidden_bench import HiddenBenchTask

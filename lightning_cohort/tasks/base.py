@@ -17,7 +17,7 @@ Answers = Sequence[Sequence[str | None]]
 
 
 class GradingError(Exception):
-    """The grader gave up, for instance at its time limit. The reply is neither right nor wrong."""
+    """The label, the tests or the machine failed. The reply is neither right nor wrong."""
 
 
 @dataclass(frozen=True)
@@ -150,14 +150,18 @@ class Task(RemembersArguments, ABC):
             return None
 
     def pool(self, answers: Sequence[str | None]) -> Counter[str]:
-        """Count the answers, with equivalent ones under their commonest spelling."""
+        """Count the answers, with those that all agree under their commonest spelling."""
         spellings = Counter(answer for answer in answers if answer is not None)
-        pools: Counter[str] = Counter()
-        # Agreement need not be transitive, so pool in an order that ignores the samples' order.
+        pools: list[list[str]] = []
+        # Agreement need not be transitive: 50% agrees with both 50 and 0.5. So an answer must
+        # agree with a whole pool, and answers are taken in an order that ignores the samples'.
         for answer in sorted(spellings, key=lambda text: (-spellings[text], len(text), text)):
-            same = next((other for other in pools if agree_or_false(self, answer, other)), answer)
-            pools[same] += spellings[answer]
-        return pools
+            fitting = (p for p in pools if all(agree_or_false(self, answer, other) for other in p))
+            if pool := next(fitting, None):
+                pool.append(answer)
+            else:
+                pools.append([answer])
+        return Counter({pool[0]: sum(spellings[answer] for answer in pool) for pool in pools})
 
     def tally(self, answers: Sequence[str | None]) -> Vote:
         """The plurality vote over answers that have been read. None stands for no answer."""

@@ -6,7 +6,10 @@ from collections.abc import Iterator
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 _BOX = r"\\(?:boxed|fbox)\s*\{"
-_PHRASE = r"(?i:\b(?:answer|(?:correct|right|best) (?:option|choice))\b[*_ ]*(?:is\b[*_ ]*:?|:))"
+_PHRASE = (
+    r"(?i:\b(?:answer|(?:correct|right|best) (?:option|choice))\b[*_ ]*(?:is\b[*_ ]*:?|:)"
+    r"|答案[是为:]+)"
+)
 _LINE_MARK = r"^[ \t]*(?:####|A:)"
 _OPEN_MARK = re.compile(rf"(?:{_BOX}|<answer>|{_PHRASE}|{_LINE_MARK})[\s*$(]*\Z", re.MULTILINE)
 _STATED = re.compile(
@@ -43,16 +46,20 @@ def thinking_is_tidy(text: str, prefill: str) -> bool:
 
 def boxes(text: str) -> Iterator[tuple[int, int, str | None]]:
     """The start, end and content of each box, from the last. One that never closes has None."""
-    for match in reversed(list(re.finditer(_BOX, text))):
-        depth = 1
-        for brace in re.finditer(r"\\.|[{}]", text[match.end() :]):
-            depth += {"{": 1, "}": -1}.get(brace.group(), 0)
-            if depth == 0:
-                end = match.end() + brace.end()
-                yield match.start(), end, text[match.end() : end - 1].strip()
-                break
+    opened: list[re.Match[str]] = []
+    found: list[tuple[int, int, int | None]] = []
+    for mark in re.finditer(rf"{_BOX}|\\[^a-z]|[{{}}]", text):
+        if mark[0] == "}" and opened:
+            if (brace := opened.pop())[0] != "{":
+                found.append((*brace.span(), mark.start()))
+        elif mark[0].endswith("{") and mark[0] != "\\{":
+            opened.append(mark)
+    found += [(*brace.span(), None) for brace in opened if brace[0] != "{"]
+    for start, inner, end in sorted(found, key=lambda box: -box[0]):
+        if end is None:
+            yield start, len(text), None
         else:
-            yield match.start(), len(text), None
+            yield start, end + 1, text[inner:end].strip()
 
 
 def statements(text: str) -> Iterator[tuple[int, int]]:

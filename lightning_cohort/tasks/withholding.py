@@ -11,7 +11,7 @@ _CLOSING = 3  # At least this many sentences
 Spans = Iterable[tuple[int, int]]
 _TAG = re.compile(r"<answer>.*?(?:</answer>|\Z)", re.DOTALL)
 _NUMBERING = re.compile(r"\A\W*(?:Step \d+\b|\d+[.):](?!\d))")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=\n)")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=[\n。\uff01\uff1f।])")
 
 
 def withhold(
@@ -35,7 +35,8 @@ def withhold(
     marked += [(start, end) for start, end in statements(text) if states_answer(text[start:end])]
     sentences = _SENTENCE_END.split(mask(text, marked))
     if answer is not None:
-        literal = re.compile(rf"(?<![\w.]){re.escape(answer)}(?!\w|[.,]\d)")
+        # In ASCII's terms, since Chinese and Japanese put no space around a number.
+        literal = re.compile(rf"(?<![\w.]){re.escape(answer)}(?!\w|[.,]\d)", re.ASCII)
         working = r"\d"
         working_after = working if re.search(working, answer) else r"\w"
         worded = [index for index, sentence in enumerate(sentences) if sentence.strip()]

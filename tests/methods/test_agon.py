@@ -10,14 +10,13 @@ from lightning_cohort.methods import Agon
 from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.rollout.engines.base import Completion
 from lightning_cohort.rollout.engines.transformers import TransformersEngine
-from lightning_cohort.tasks import MathTask
+from lightning_cohort.tasks import GradingError, MathTask
 from tests import tiny
 
 TASK = MathTask(time_limit=1)
 PROBLEM = Problem("What is 6 * 7?", "42")
 RIGHT, WRONG = "Six sevens, by the table.\n\\boxed{42}", "Six and seven, added.\n\\boxed{13}"
 UNMARKED, SILENT = "I make it 42", "No idea."
-HOPELESS = "\\boxed{9^{9^{9^9}}}"
 
 
 def play(method, drafts, challenges, policies="ab", step=0):
@@ -81,8 +80,14 @@ def test_roles_rotate(rotate, drafters):
     assert all(episode.turns[0].policy != episode.turns[-1].policy for episode in episodes)
 
 
-def test_a_draft_that_could_not_be_graded_earns_no_one_a_bonus():
-    episode, _ = play(Agon(2), [HOPELESS, WRONG], [RIGHT, HOPELESS])
+def test_a_draft_that_could_not_be_graded_earns_no_one_a_bonus(monkeypatch):
+    def matches(answer, label):
+        if answer == "99":
+            raise GradingError
+        return answer == label
+
+    monkeypatch.setattr(TASK, "matches", matches)
+    episode, _ = play(Agon(2), ["\\boxed{99}", WRONG], [RIGHT, "\\boxed{99}"])
     assert rewards(episode) == [[None, 0.5], [None, None]]
 
 

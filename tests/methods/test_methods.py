@@ -6,7 +6,7 @@ import pytest
 from lightning_cohort import CohortError, Episode, Problem, Turn
 from lightning_cohort.methods import GRPO, RENT, TTRL, CoRL, Intuitor
 from lightning_cohort.objective.advantages import token_advantages
-from lightning_cohort.tasks import MathTask
+from lightning_cohort.tasks import GradingError, MathTask
 from tests import tiny
 
 TASK = MathTask(time_limit=1)
@@ -105,9 +105,19 @@ def test_ttrl_follows_its_own_vote():
     assert scripted(TTRL(3), a="1 1 2", b="2 2 1")[1] == {"a": [1, 1, 0], "b": [1, 1, 0]}
 
 
-def test_grpo_leaves_out_only_what_the_grader_failed_on():
+def test_a_reply_that_stalls_the_grader_is_no_better_off_than_a_wrong_one():
     _, rewards = scripted(GRPO(4), "0", a="0 1 dunno \\boxed{9^{9^{9^9}}}")
-    assert rewards["a"] == [1, 0, 0, None]
+    assert rewards["a"] == [1, 0, 0, 0]
+
+
+def test_grpo_leaves_out_only_what_the_grader_failed_on(monkeypatch):
+    def matches(self, answer, label):
+        if answer == "99":
+            raise GradingError
+        return answer == label
+
+    monkeypatch.setattr(MathTask, "matches", matches)
+    assert scripted(GRPO(4), "0", a="0 1 dunno 99")[1]["a"] == [1, 0, 0, None]
 
 
 def test_rent_and_intuitor_average_their_statistic():

@@ -1,4 +1,4 @@
-"""Ask math-verify, in a child process, whether answers parse and match.
+"""Ask math-verify, in a child process, whether answers match.
 
 math-verify's own time limit is a signal, which works only on the main thread and cannot stop a
 long computation in C. A process can always be ended.
@@ -14,7 +14,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from lightning_cohort.core.errors import CohortError
-from lightning_cohort.tasks.base import GradingError
 
 
 class Verifier:
@@ -28,7 +27,8 @@ class Verifier:
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return Verifier, (self._time_limit,)
 
-    def parses(self, answer: str) -> bool:
+    def can_evaluate(self, answer: str) -> bool:
+        """False if working out its value takes too long, as for a tower of exponents."""
         return self._verdict(answer)
 
     def matches(self, answer: str, label: str) -> bool:
@@ -36,12 +36,9 @@ class Verifier:
 
     def _verdict(self, *texts: str) -> bool:
         with self._lock:
-            verdict = self._remembered(*texts)
-        if verdict is None:
-            raise GradingError(f"gave up on {texts[0]!r} within {self._time_limit:g} seconds")
-        return verdict
+            return self._remembered(*texts)
 
-    def _ask(self, *texts: str) -> bool | None:
+    def _ask(self, *texts: str) -> bool:
         if self._worker is None or self._worker.poll() is not None:
             self._start()
         assert self._worker and self._worker.stdin and self._worker.stdout
@@ -54,11 +51,11 @@ class Verifier:
             if not line:  # Also after Ctrl-C: a late verdict must not answer the next question.
                 self._stop()
                 self._worker = None
-        return json.loads(line) if line else None
+        return line.strip() == "true"
 
     def _start(self) -> None:
-        script = Path(__file__).with_name("verifier_worker.py")
-        # -P keeps this folder, with its math.py, off the child's import path.
+        script = Path(__file__).with_name("worker.py")
+        # -P keeps this folder off the child's import path.
         command = [sys.executable, "-P", str(script), str(self._time_limit)]
         worker = subprocess.Popen(
             command,

@@ -1,25 +1,19 @@
 """Mathematical answers, compared by value."""
 
+import re
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks.base import GradingError, Task, agree_or_false
-from lightning_cohort.tasks.math_text import (
-    is_prose,
-    is_unworked,
-    is_value,
-    marked_answer,
-    mentions,
-    plain_number,
-    plain_words,
-    tidy,
-    unmarked_answer,
-)
+from lightning_cohort.tasks.base import Task
+from lightning_cohort.tasks.math import extraction, spelling
+from lightning_cohort.tasks.math.extraction import marked_answer
+from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.tasks.replies import answer_text
-from lightning_cohort.tasks.verifier import Verifier
 from lightning_cohort.tasks.withholding import WITHHELD, withhold
+
+_canonical = lru_cache(maxsize=1 << 14)(spelling.canonical)
 
 
 @dataclass(kw_only=True)
@@ -48,7 +42,8 @@ class MathTask(Task):
 
     def extract(self, text: str, problem: Problem) -> str | None:
         marked = marked_answer(text)
-        return self._if_worked(unmarked_answer(text) if marked is None else marked, problem)
+        answer = extraction.unmarked_answer(text) if marked is None else marked
+        return self._if_worked(answer, problem)
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return self._if_worked(marked_answer(text, finished=False), problem)
@@ -56,17 +51,19 @@ class MathTask(Task):
     def label(self, problem: Problem) -> str | None:
         if problem.answer is None:
             return None
-        try:
-            return self._if_readable(marked_answer(problem.answer) or tidy(problem.answer))
-        except GradingError:
-            return None
+        label = marked_answer(problem.answer) or problem.answer[: extraction.MAX_LENGTH + 1]
+        return self._if_readable(extraction.tidy(label))
 
     def matches(self, answer: str, label: str) -> bool:
-        if answer == label:
+        """A comparison that fails or times out is false, or a policy could learn to provoke it."""
+        if (words := spelling.plain_words(answer)) and spelling.plain_words(label):
+            return words == spelling.plain_words(label)
+        if (time := spelling.clock_time(answer)) and (other := spelling.clock_time(label)):
+            return time[:2] == other[:2] and {time[2], other[2]} != {"a", "p"}
+        answer, label = _canonical(answer), _canonical(label)
+        if _without_spaces(answer) == _without_spaces(label):
             return True
-        if plain_words(answer) and plain_words(label):
-            return plain_words(answer) == plain_words(label)
-        first, second = plain_number(answer), plain_number(label)
+        first, second = spelling.plain_number(answer), spelling.plain_number(label)
         # A decimal may be a rounding of a ratio, which is for the verifier to judge.
         both = answer + label
         if first is None or second is None or (first != second and "." in both and "/" in both):
@@ -77,18 +74,34 @@ class MathTask(Task):
         text = answer_text(turn.text, turn.prefill)
         # A reply that was cut off after its conclusion has no answer, but would still give it away.
         answer = turn.answer or marked_answer(text) or None
-        is_answer = partial(agree_or_false, self, answer or "")
-        return withhold(text, answer, partial(mentions, is_answer=is_answer), is_value)
+        items = re.split(r"[,;]", _canonical(answer or ""))[:20]
+        parts = {answer or "", *(item.strip(" ()[]").removeprefix("\\{") for item in items)} - {""}
+
+        def is_answer(value: str) -> bool:
+            return any(self.agree(part.removesuffix("\\}"), value) for part in parts)
+
+        mentions = partial(extraction.mentions, is_answer=is_answer)
+        return withhold(text, answer, mentions, extraction.is_value)
 
     def _is_marked(self, text: str, problem: Problem) -> bool:
         return bool(marked_answer(text))
 
     def _if_worked(self, answer: str | None, problem: Problem) -> str | None:
-        return (
-            None if answer and is_unworked(answer, problem.question) else self._if_readable(answer)
-        )
+        answer = self._if_readable(answer)
+        return None if answer and extraction.is_unworked(answer, problem.question) else answer
 
     def _if_readable(self, answer: str | None) -> str | None:
-        if not answer or is_prose(answer) or WITHHELD in answer:
+        """What the verifier cannot parse is still an answer, which equals only its own text."""
+        if not answer or len(answer) > extraction.MAX_LENGTH or WITHHELD in answer:
             return None
-        return answer if plain_number(answer) is not None or self._verifier.parses(answer) else None
+        value = _canonical(answer)
+        if spelling.plain_number(value) is not None:
+            return answer
+        if extraction.is_prose(value) or not re.search(r"[^\W_]", value):
+            return None
+        return answer if self._verifier.can_evaluate(value) else None
+
+
+def _without_spaces(value: str) -> str:
+    """A space between two digits separates two numbers, and stays."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", value).replace("\\dfrac", "\\frac")

@@ -2,40 +2,53 @@
 
 import re
 from collections.abc import Callable
-from fractions import Fraction
+from itertools import pairwise
 
-from lightning_cohort.tasks.replies import enclosed, stated
+from lightning_cohort.tasks.math.spelling import (
+    DECIMAL,
+    FUNCTIONS,
+    canonical,
+    plain_words,
+    to_ascii,
+)
+from lightning_cohort.tasks.replies import boxes, enclosed, stated
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)"
-_DECIMAL = rf"(?:{_DIGITS}(?:\.\d+)?|\.\d+)"
+MAX_LENGTH = 2000
+"""The most characters in an answer. It bounds the time that a collapsed reply can cost."""
+
 _GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
 _LATEX = rf"(?:\\[dt]?frac{_GROUP}{_GROUP}|\\sqrt{_GROUP}|\\pi\b)"
-_NUMERAL = rf"\$?{_DECIMAL}(?:[eE][-+]?\d+| \d+/\d+|/\d+|\^(?:-?\d+|{_GROUP}))?%?"
+_NUMERAL = rf"\$?{DECIMAL}(?:[eE][-+]?\d+| \d+/\d+|/\d+|\^(?:-?\d+|{_GROUP}))?%?"
 # Digits in an exponent, an index or braces are part of something else.
-_NUMBER = rf"(?<![\w.^{{])(?:(?<![)\]])-)?(?:{_NUMERAL}{_LATEX}*|{_LATEX}+)"
+_NUMBER = rf"(?<![A-Za-z\d_.^{{])(?:(?<![)\]])-)?(?:{_NUMERAL}{_LATEX}*|{_LATEX}+)"
 # A dollar sign opens a formula only where it cannot be money, as in "$5 and $6".
 _FORMULA = (
     r"\$\$(?P<a>[^$]{1,500})\$\$|\\\[(?P<b>.{1,500}?)\\\]|\\\((?P<c>.{1,500}?)\\\)"
     r"|(?<!\\)\$(?![\s$])(?P<d>(?:\\\$|[^$\n]){1,500}?)(?<![\s\\=])\$(?![\d<])"
+    # With spaces inside the signs, it is a formula only if it has no words.
+    r"|(?<![\\\d])\$(?P<e>(?:\\[A-Za-z]++|\\[^$\n]|[A-Za-z]{1,2}(?![A-Za-z])|[^$\n\\A-Za-z]){1,500}+)"
+    r"(?<![=+*/-] )(?<!=)\$(?! ?[\d<.]?\d| ?<)"
 )
 _VALUE = re.compile(rf"{_FORMULA}|(?P<number>{_NUMBER})", re.DOTALL)
 _BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
-_FUNCTIONS = r"(?:sqrt|sin|cos|tan|cot|log|exp|ln|pi)\b"
 _WORD_OR_LATEX = re.compile(
-    rf"{_GROUP}|\\[A-Za-z]+|(?<!\S)(?P<word>\(?(?!{_FUNCTIONS})[A-Za-z]{{2,}})"
+    rf"{_GROUP}|\\[A-Za-z]+|(?<!\S)(?P<word>\(?(?!{FUNCTIONS})[A-Za-z]{{2,}})"
 )
 _REASON = re.compile(r",?\s\(?(?:because|since|as|which)\s|,\s+[A-Za-z]{2}(?!.*=)")
-_WITH_UNIT = re.compile(rf"(-?\$?{_DECIMAL}(?:/\d+)?)(?: (?!{_FUNCTIONS})[A-Za-z]{{3,}}){{1,2}}")
-_PLAIN = re.compile(rf"([-+]?)\$?({_DECIMAL}(?:[eE][-+]?\d{{1,3}})?)(?:/([1-9]\d*))?")
-_TIMES = r"\*|\\times|\\cdot|\\div|\N{MULTIPLICATION SIGN}|\N{DIVISION SIGN}"
-_ARITHMETIC = re.compile(rf"[-( ]*{_DECIMAL}(?:[ )]*(?:[-+]|{_TIMES})[-( ]*{_DECIMAL})+[ )]*")
+_TIMES = r"\*|\\times|\\cdot|\\div"
+_ARITHMETIC = re.compile(rf"[-+]?{DECIMAL}(?:(?:[-+]|{_TIMES})[-+]?{DECIMAL})+")
+_MATH_MARKUP = re.compile(r"[\s$*{}]|\\(?:[()\[\],; ]|q?quad|text)")
+# What stands between two boxes of one answer. A bare "or" offers a second guess.
+_JOINER = re.compile(r"(?:[,;、]|,?(?:and|和))(?:\w{1,2}(?:_\w)?=)?|,?(?:or|或)\w{1,2}(?:_\w)?=")
 
 
 def marked_answer(text: str, finished: bool = True) -> str | None:
     """The last marked answer; "" where a mark was opened and never completed."""
-    text = _normalize(text)
+    text = to_ascii(text)
     if (content := enclosed(text)) is not None:
-        return _result(tidy(content))
+        if len(content) > MAX_LENGTH:
+            return ""
+        return ", ".join(_joined_boxes(text)) or _result(tidy(content))
     for statement in stated(text, finished):
         if answer := _bare_value(statement):
             return answer
@@ -46,7 +59,7 @@ def marked_answer(text: str, finished: bool = True) -> str | None:
 
 def unmarked_answer(text: str) -> str | None:
     """A value in bold on the last line, or else the reply's last formula or number."""
-    text = _normalize(text).strip()
+    text = to_ascii(text).strip()
     for bold in reversed(_BOLD.findall(text.rpartition("\n")[2])):
         if value := _VALUE.match(bold):
             return _value(value)
@@ -60,7 +73,7 @@ def mentions(text: str, is_answer: Callable[[str], bool]) -> list[tuple[int, int
     for match in _VALUE.finditer(text.replace("\N{MINUS SIGN}", "-")):
         start, end = match.span()
         working, equals, result = match[match.lastgroup or 0].rpartition("=")
-        if is_answer(tidy(result)):
+        if is_answer(tidy(result[:MAX_LENGTH])):
             spans.append(
                 (match.start(match.lastgroup or 0) + len(working) + 1 if equals else start, end)
             )
@@ -69,33 +82,14 @@ def mentions(text: str, is_answer: Callable[[str], bool]) -> list[tuple[int, int
 
 def is_value(statement: str) -> bool:
     """Whether what follows a mark such as "Answer:" is an answer, and not working."""
-    return _bare_value(_normalize(statement)) is not None
+    return _bare_value(to_ascii(statement)) is not None
 
 
 def tidy(answer: str) -> str:
-    """Remove the emphasis, formula delimiters, unit and full stop around an answer."""
-    answer = _normalize(answer).strip().removesuffix(".").strip("* ").removesuffix(".")
+    """Remove the emphasis, formula delimiters and full stop around an answer."""
+    answer = to_ascii(answer).strip().removesuffix(".").strip("* ").removesuffix(".")
     whole = _VALUE.fullmatch(answer)
-    if whole and not whole["number"]:
-        answer = whole[whole.lastgroup or 0].strip()
-    answer = re.sub(r"^(-?\d+) (\d+)/(\d+)$", r"\1\\frac{\2}{\3}", answer)  # A mixed number
-    measure = _WITH_UNIT.fullmatch(answer)
-    return measure[1] if measure else answer
-
-
-def plain_number(answer: str) -> Fraction | None:
-    """The exact value of an integer, decimal or ratio, which needs no computer algebra."""
-    match = _PLAIN.fullmatch(answer) if len(answer) < 1000 else None
-    if match is None:
-        return None
-    sign, digits, divisor = match.groups()
-    return Fraction(sign + digits.replace(",", "")) / int(divisor or 1)
-
-
-def plain_words(answer: str) -> str | None:
-    """An answer such as "east" in lower case. As algebra, "no" would equal "on"."""
-    text = re.sub(r"\\(?:text|textbf|mathrm)\s*|[{}]", "", answer).strip().lower()
-    return text if re.fullmatch(r"[a-z][a-z ]+", text) and text != "pi" else None
+    return whole[whole.lastgroup or 0].strip() if whole and not whole["number"] else answer
 
 
 def is_prose(answer: str) -> bool:
@@ -109,15 +103,24 @@ def is_unworked(answer: str, question: str) -> bool:
 
     A product of numbers that are not all the question's may be a factorization, and stands.
     """
-    if not _ARITHMETIC.fullmatch(answer):
+    value = re.sub(r"[\s(){}\[\]]", "", canonical(answer.rpartition("=")[2]))
+    if not _ARITHMETIC.fullmatch(value):
         return False
-    operands = set(re.findall(_DECIMAL, answer))
-    return not re.search(_TIMES, answer) or operands <= set(re.findall(_DECIMAL, question))
+    operands = set(re.findall(DECIMAL, value))
+    return not re.search(_TIMES, value) or operands <= set(re.findall(DECIMAL, question))
 
 
-def _normalize(text: str) -> str:
-    text = re.sub(r"(?<=\d)(?:\\,|\{,\}|,\\! ?)(?=\d{3}(?!\d))", ",", text)
-    return text.replace("\N{MINUS SIGN}", "-")
+def _joined_boxes(text: str) -> list[str]:
+    """The contents of the last boxes, if only "and" or commas stand between them."""
+    parts: list[str] = []
+    for (start, _, last), (_, end, earlier) in pairwise(boxes(text)):
+        gap = _MATH_MARKUP.sub("", text[end:start])
+        if last and (name := re.match(r"\w+ ?=", last)) and gap.endswith("or"):
+            gap += name[0].replace(" ", "")
+        if not (last and earlier and _JOINER.fullmatch(gap)):
+            break
+        parts += [earlier] if parts else [last, earlier]
+    return list(dict.fromkeys(_result(tidy(part)) for part in reversed(parts)))
 
 
 def _bare_value(statement: str) -> str | None:
@@ -145,5 +148,6 @@ def _value(match: re.Match[str]) -> str:
 def _result(formula: str) -> str:
     """The 5 of "2 + 3 = 5". An equation with variables is an answer as a whole."""
     working, _, result = formula.rpartition("=")
-    has_variables = re.search(r"[A-Za-z<>]", re.sub(r"\\[A-Za-z]+", "", formula))
+    is_list = re.search(r",(?!\d{3})|\\text", working)
+    has_variables = is_list or re.search(r"[A-Za-z<>]", re.sub(r"\\[A-Za-z]+", "", formula))
     return formula if has_variables or not working else result.strip()

@@ -1,0 +1,1 @@
+"""Mathematical answers: finding one in a reply, respelling it, and comparing two."""

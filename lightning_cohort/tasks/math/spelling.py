@@ -1,0 +1,136 @@
+"""Rewrite the many spellings of a value as the LaTeX that math-verify's parser reads rightly."""
+
+import re
+import unicodedata
+from fractions import Fraction
+
+# Thousands never begin with 0, so "0,125" is not 125.
+DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)"
+DECIMAL = rf"(?:{DIGITS}(?:\.\d+)?|\.\d+)"
+FUNCTIONS = r"(?:sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|csc|log|exp|ln|pi)\b"
+
+_SYMBOLS = {
+    "\N{MINUS SIGN}": "-",
+    "\N{MULTIPLICATION SIGN}": r"\times ",
+    "\N{DIVISION SIGN}": r"\div ",
+    "\N{MIDDLE DOT}": r"\cdot ",
+    "\N{DOT OPERATOR}": r"\cdot ",
+    "\N{UNION}": r"\cup ",
+    "\N{FRACTION SLASH}": "/",
+    **{"±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "∈": r"\in "},
+    **{"∞": r"\infty ", "°": r"^\circ ", "∅": r"\emptyset ", "。": ". "},
+}
+_SPACE = r"\\[,;: ]|\\q?quad\b|~"
+_TEXT = r"\\(?:text(?:bf|rm|it|normal)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}"
+_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+# Without a space before them, single letters are variables: 3m is 3 times m, and "3 m" is metres.
+_SHORT_UNITS = (
+    r"[kcmdn]m|[km]g|m[lLs]|ft|in|yd|mi|lbs?|oz|hrs?|min|sec|mph|sq|cu|[kM]?Hz|Pa|eV|k[WJ]"
+)
+_WORD = rf"(?!{FUNCTIONS})(?:{_SHORT_UNITS}|[A-Za-z]{{3,}}|[msghLNJVWK])\b\.?"
+_UNIT_PART = rf"{_WORD}(?:\^(?:-?\d|\{{-?\d\}}))?"
+_UNIT = rf"{_UNIT_PART}(?:(?: ?/ ?| ?\\cdot ?| ){_UNIT_PART}){{0,3}}"
+_WITH_BARE_UNIT = re.compile(
+    rf"(?P<value>(?:[A-Za-z] ?= ?)?(?:[-+\d.,/^{{}}() ]|\\(?:[dt]?frac|sqrt|pi|times|%))+?)"
+    rf"(?: (?:{_UNIT}|\({_UNIT}\))|(?<=\d)(?:{_SHORT_UNITS}|st|nd|rd|th)(?:\^\d)?"
+    r"|(?<=\d)[^\x00-\u2fff]+)"
+)
+_TEXT_UNIT = re.compile(
+    rf"(?<=[\w}})%])(?: ?(?:/|\\cdot)? ?{_TEXT}(?:\^(?:-?\d|\{{-?\d\}}))?){{1,4}}"
+    r"(?= ?(?:$|[,;)\]]))"
+)
+_PLAIN = re.compile(rf"([-+]?)({DECIMAL}(?:[eE][-+]?\d{{1,3}})?)(?:/([1-9]\d*))?")
+_CLOCK = re.compile(r"0?(\d{1,2}) ?: ?([0-5]\d) ?(?:([ap])\.? ?m\.?)?", re.IGNORECASE)
+
+
+def to_ascii(text: str) -> str:
+    """Unicode's mathematics as LaTeX, and thousands separated by commas. It suits a whole reply."""
+    if not text.isascii():
+        text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda m: f"^{{{_nfkc(m[0])}}}", text)
+        text = re.sub("[₀-₉]+", lambda m: f"_{{{_nfkc(m[0])}}}", text)
+        text = re.sub(
+            "[¼-¾⅐-⅞]",
+            lambda m: "\\frac{{{}}}{{{}}}".format(*re.findall(r"\d+", _nfkc(m[0]))),
+            text,
+        )
+        text = _nfkc(text).translate(str.maketrans(_SYMBOLS))
+        text = re.sub(r"√ ?(?:\(([^()√]*)\)|(\d+(?:\.\d+)?|\w))", r"\\sqrt{\1\2}", text)
+        text = re.sub("[\u03b1-\u03c9]", _greek, text.replace("√", r"\sqrt"))
+    text = re.sub(r"(?<=\d)(?:\\,|\{,\}|,\\! ?)(?=\d{3}(?!\d))", ",", text)
+    return re.sub(
+        rf"(?<![\w.,^/])(?<!\d )[1-9]\d{{0,2}}(?:(?: |{_SPACE})\d{{3}}(?![\d/]))+",
+        lambda match: ",".join(re.findall(r"\d+", match[0])),
+        text,
+    )
+
+
+def canonical(answer: str) -> str:
+    """The answer with no spacing commands, currency signs or units."""
+    text = re.sub(rf"\\\\|{_SPACE}", lambda m: m[0] if m[0] == "\\\\" else " ", to_ascii(answer))
+    text = re.sub(r"\\(?:left|right|[Bb]igg?[lr]?|displaystyle)\b\.?|\\!|\\?\$|[€£¥]", "", text)
+    text = re.sub(_TEXT, _unwrap_text, " ".join(text.split()))
+    text = re.sub(r"(?<!\\)%| ?\bpercent\b", r"\\%", text).replace(r" \%", r"\%")
+    text = re.sub(
+        rf"(?<=\d) *({'|'.join(_SCALES)})\b", lambda m: rf"\times 10^{{{_SCALES[m[1]]}}}", text
+    )
+    text = _TEXT_UNIT.sub("", " ".join(text.split()))
+    if measure := _WITH_BARE_UNIT.fullmatch(text):
+        text = measure["value"]
+    text = re.sub(r"^(-?\d+) (\d+)/(\d+)$", r"\1\\frac{\2}{\3}", text.strip())  # A mixed number
+    text = re.sub(r"(?<=\d)\.(?![\d.\\])", "", text).replace("**", "^")
+    text = re.sub(r"(?<![\\A-Za-z])(?!sqrt\()(" + FUNCTIONS + ")", r"\\\1", text)
+    text = re.sub(r"(\d*\.\d*)\\(?:overline|bar)\{(\d{1,20})\}", _repeating_decimal, text)
+    # Elsewhere than in a lone number, a comma may separate the items of a list.
+    return text.replace(",", "") if re.fullmatch(rf"[^\d,(\[{{]*{DECIMAL}[^\d,]*", text) else text
+
+
+def plain_number(value: str) -> Fraction | None:
+    """The exact value of an integer, decimal or ratio, which needs no computer algebra."""
+    match = _PLAIN.fullmatch(value) if len(value) < 1000 else None
+    if match is None:
+        return None
+    sign, digits, divisor = match.groups()
+    return Fraction(sign + digits.replace(",", "")) / int(divisor or 1)
+
+
+def plain_words(answer: str) -> str | None:
+    """An answer such as "east" in lower case. As algebra, "no" would equal "on"."""
+    text = re.sub(r"\\(?:text|textbf|mathrm)\s*|[{}]", "", answer).strip().lower()
+    return text if re.fullmatch(r"[a-z][a-z ]+", text) and text != "pi" else None
+
+
+def clock_time(answer: str) -> tuple[int, str, str] | None:
+    """The hour, the minutes and any "a" or "p". As ratios, 4:30 would equal 2:15."""
+    match = _CLOCK.fullmatch(re.sub(_SPACE, " ", re.sub(_TEXT, r"\1", answer)).replace("  ", " "))
+    return match and (int(match[1]), match[2], (match[3] or "").lower())
+
+
+def _nfkc(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+
+
+def _greek(match: re.Match[str]) -> str:
+    name = unicodedata.name(match[0]).split()[-1].lower().replace("lamda", "lambda")
+    return f"\\{name}" + " " * match.string[match.end() : match.end() + 1].isalpha()
+
+
+def _unwrap_text(match: re.Match[str]) -> str:
+    """Only what may be a unit or a word stays in \\text. The i of 4+5\\mathrm{i} is neither."""
+    content = match[1].strip()
+    if content in ("and", "or", ", and", ", or"):
+        return ","
+    is_variable = re.fullmatch("[A-Za-z]", content) and not re.fullmatch(
+        "[msghlLNJVWKACTF]", content
+    )
+    is_value = re.match(r"[-+$(\[]*[\d%]", content) or content.split(" ")[0] in (
+        *_SCALES,
+        "percent",
+    )
+    return f" {content} " if is_variable or is_value else rf"\text{{{content}}}"
+
+
+def _repeating_decimal(match: re.Match[str]) -> str:
+    start, period = match.groups()
+    shift = 10 ** len(start.partition(".")[2]) * (10 ** len(period) - 1)
+    value = Fraction(f"0{start}0") + Fraction(int(period), shift)
+    return rf"\frac{{{value.numerator}}}{{{value.denominator}}}"

@@ -13,11 +13,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.errors import require
 from lightning_cohort.tasks.base import GradingError
 from lightning_cohort.tasks.code import worker
+from lightning_cohort.tasks.code.limits import wall_seconds
+from lightning_cohort.tasks.code.remote import BROKEN_TESTS, FAILED, PASSED
+from lightning_cohort.tasks.code.scratch import scratch_folder
 
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
+_FOLDER = str(Path(worker.__file__).parent)
+# This folder becomes a package of its own, so that the worker starts without importing ours.
+_START = (
+    "import sys; package = sys.modules['_sandbox'] = type(sys)('_sandbox'); "
+    "package.__path__ = sys.argv[1:]; from _sandbox.worker import main; main()"
+)
 _UNSANDBOXED_ADVICE = (
     "To run the models' programs with your own access to files and the network, set "
     "`sandbox: none` under the CodeTask's init_args."
@@ -37,20 +46,23 @@ class Sandbox:
             "CodeTask runs programs under bubblewrap, which is not installed. Install it, as with "
             f"`apt install bubblewrap`. {_UNSANDBOXED_ADVICE}",
         )
-        job = {"mode": "call", "sources": [], "inputs": []}
-        with self._started(job, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-            complaint = process.communicate()[1].decode(errors="replace").strip()[-300:]
-        if process.returncode:
-            advice = (
-                f"bubblewrap needs user namespaces. {_UNSANDBOXED_ADVICE}" if self.isolated else ""
-            )
-            raise CohortError(f"CodeTask cannot run an empty program ({complaint}). {advice}")
+        try:
+            works = self.run({"mode": "call", "sources": [""], "inputs": []}) == []
+            complaint = "it failed under the limits"
+        except GradingError as error:
+            works, complaint = False, str(error)
+        advice = f"bubblewrap needs user namespaces. {_UNSANDBOXED_ADVICE}" if self.isolated else ""
+        require(works, f"CodeTask cannot run an empty program ({complaint}). {advice}")
 
     def run(self, job: dict[str, Any], runs: int = 1) -> list[Any] | str:
-        """The list that the worker reports, or else "timed_out" or "failed"."""
-        with tempfile.TemporaryFile() as report:
+        """The list that the worker reports, or else "timed_out" or "failed".
+
+        Raises `GradingError` if the machine could not start the worker.
+        """
+        with _machine_errors(), tempfile.TemporaryFile() as report:
             with self._started(job, stdout=report) as process:
-                status = _wait(process, runs * worker.wall_seconds(self.seconds))
+                status = _wait(process, runs * wall_seconds(self.seconds))
+                _require_started(process)
             report.seek(0)
             with suppress(ValueError, RecursionError):
                 if status == 0 and isinstance(found := json.load(report), list):
@@ -60,7 +72,7 @@ class Sandbox:
     def judge(self, program: dict[str, Any], tests: dict[str, Any]) -> str:
         """Run function tests against a program: "passed", "failed" or "timed_out"."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with ExitStack() as stack:
+        with _machine_errors(), ExitStack() as stack:
             served = stack.enter_context(self._started(program | {"mode": "serve"}, **pipes))
             assert served.stdin and served.stdout
             judge = stack.enter_context(
@@ -68,19 +80,22 @@ class Sandbox:
             )
             served.stdin.close()
             served.stdout.close()
-            status = _wait(judge, worker.wall_seconds(self.seconds))
-            if status == worker.FAILED and _wait(served, 0.05, late=0) == worker.TIMED_OUT:
+            status = _wait(judge, wall_seconds(self.seconds))
+            if status == FAILED and _wait(served, 0.05, late=0) == worker.TIMED_OUT:
                 status = worker.TIMED_OUT
-        verdicts = {worker.PASSED: "passed", worker.FAILED: "failed", worker.TIMED_OUT: "timed_out"}
-        if status not in verdicts:
-            raise GradingError("the tests could not run, or pass what is not plain data")
-        return verdicts[status]
+            if status == BROKEN_TESTS:
+                raise GradingError("the tests ended before they called the program")
+            _require_started(judge)
+            _require_started(served)
+        # What a program returns can crash the judge, so every other ending counts against it.
+        return {PASSED: "passed", worker.TIMED_OUT: "timed_out"}.get(status, "failed")
 
     @contextmanager
     def _started(self, job: dict[str, Any], **streams: Any) -> Iterator["subprocess.Popen[bytes]"]:
         limits = {key: getattr(self, key) for key in ("seconds", "memory_bytes", "output_bytes")}
-        with tempfile.TemporaryDirectory(prefix="cohort-code-") as scratch:
-            Path(scratch, "job.json").write_text(json.dumps(job | limits), encoding="utf-8")
+        with scratch_folder() as folder:
+            (folder / "job.json").write_text(json.dumps(job | limits), encoding="utf-8")
+            scratch = str(folder)
             environment = {
                 "HOME": scratch,
                 "TMPDIR": scratch,
@@ -89,8 +104,8 @@ class Sandbox:
                 "OMP_NUM_THREADS": "1",
                 "MALLOC_ARENA_MAX": "1",  # Each further arena would count against the memory limit.
             }
-            command = [sys.executable, "-s", "-P", "-B", worker.__file__]
-            streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | streams
+            command = [sys.executable, "-s", "-P", "-B", "-c", _START, _FOLDER]
+            streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE} | streams
             process = subprocess.Popen(
                 [*_bubblewrap(scratch), *command] if self.isolated else command,
                 cwd=scratch,
@@ -109,11 +124,31 @@ class Sandbox:
 def _bubblewrap(scratch: str) -> list[str]:
     """Only the system's programs and this Python are visible, so no data file or token is."""
     command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
-    for path in (*_SYSTEM, *dict.fromkeys((sys.base_prefix, sys.prefix)), worker.__file__):
+    for path in (*_SYSTEM, *dict.fromkeys((sys.base_prefix, sys.prefix)), _FOLDER):
         command += ["--ro-bind-try", path, path]
     command += ["--dev", "/dev", "--bind", scratch, scratch, "--chdir", scratch]
-    command += ["--symlink", f"{scratch}/input", "/proc/self/fd/0"]  # Where /dev/stdin leads
+    # /dev/stdin, /dev/stdout and /dev/stderr lead to these links.
+    streams = (f"{scratch}/{worker.STDIN}", f"{scratch}/{worker.STDOUT}", os.devnull)
+    for number, target in enumerate(streams):
+        command += ["--symlink", target, f"/proc/self/fd/{number}"]
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--cap-drop", "ALL"]
+
+
+@contextmanager
+def _machine_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GradingError(str(error)) from error
+
+
+def _require_started(process: "subprocess.Popen[bytes]") -> None:
+    """The worker marks its stderr before it runs any program, which cannot undo that."""
+    assert process.stderr
+    os.set_blocking(process.stderr.fileno(), False)
+    written = process.stderr.read() or b""
+    if worker.STARTED not in written:
+        raise GradingError(written.decode(errors="replace").strip()[-300:] or "it did not start")
 
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float, late: int = worker.TIMED_OUT) -> int:

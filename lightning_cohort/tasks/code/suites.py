@@ -1,7 +1,6 @@
-"""A problem's tests, from the layouts of HumanEval, MBPP and CodeContests."""
+"""A problem's tests, from the layouts of HumanEval, MBPP, CodeContests, APPS and LiveCodeBench."""
 
 import ast
-import builtins
 import json
 import warnings
 from contextlib import suppress
@@ -10,14 +9,28 @@ from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem
+from lightning_cohort.tasks.code.cases import APPS, LIVECODEBENCH, read_cases
+from lightning_cohort.tasks.code.names import share_names
+from lightning_cohort.tasks.code.values import encode, value_digest
 
 _STDIO = ("public_tests", "private_tests", "generated_tests")
+_CASES = (APPS, *LIVECODEBENCH)
 _SECRET = (
     *_STDIO,
+    *_CASES,
     *("test", "test_list", "challenge_test_list", "canonical_solution", "code", "solutions"),
-    "incorrect_solutions",
+    *("incorrect_solutions", "solution"),
 )
 _INTERFACE = "code_interface"
+# The graders of APPS and LiveCodeBench put common imports first, and starter code relies on them.
+_MODULES = (
+    "typing, string, re, datetime, collections, heapq, bisect, copy, math, random, statistics, "
+    "itertools, functools, operator, io, sys, json, builtins"
+)
+_COMMON_IMPORTS = (
+    "".join(f"from {name} import *\n" for name in _MODULES.split(", "))
+    + f"import {_MODULES}\nsys.setrecursionlimit(50_000)"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,9 @@ class Interface:
         script: The tests with their comparisons removed, so that it only makes their calls.
         example: One of those calls.
         stdin: The inputs, where there are no names.
+        arguments: Each call's encoded arguments, where the tests are data and not a script.
+        starter: Code that the prompt shows, and that the program repeats and completes.
+        imports: What runs before the program.
     """
 
     names: tuple[str, ...] = ()
@@ -39,13 +55,30 @@ class Interface:
     script: str = ""
     example: str = ""
     stdin: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    starter: str = ""
+    imports: str = ""
 
 
-Expected = str | tuple[str, ...] | None
-"""The source of function tests, or the output for each input, or nothing."""
+@dataclass(frozen=True)
+class Returns:
+    """The digests of what a function must return. A program must match one list in full."""
+
+    accepted: tuple[list[str], ...]
+
+
+Expected = str | tuple[str, ...] | Returns | None
+"""The source of function tests, or the output or result for each input, or nothing."""
 
 
 def read_suite(problem: Problem) -> tuple[Interface, Expected]:
+    try:
+        return _read_suite(problem)
+    except RecursionError:
+        raise CohortError("its tests are nested too deeply. Simplify them.") from None
+
+
+def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     fields = {key: value for key, value in problem.fields.items() if value not in (None, "")}
     if _INTERFACE in fields:
         return fields[_INTERFACE], None
@@ -56,10 +89,14 @@ def read_suite(problem: Problem) -> tuple[Interface, Expected]:
         tests = "\n".join([fields.get("test_setup_code", ""), *_texts(fields, "test_list")])
     elif problem.fields.keys() & {"test", "test_list"}:
         tests = str(fields.get("test", ""))
+    elif fields.keys() & _CASES and "assert" not in (problem.answer or ""):
+        return _cases(fields)
     elif problem.answer is not None:
         tests = problem.answer
     else:
-        return Interface((entry,) if entry else (), _stub(problem.question, entry)), None
+        stub = _stub(problem.question, entry)
+        starter = str(fields.get("starter_code", "")) if problem.fields.keys() & _CASES else ""
+        return Interface((entry,) if entry else (), stub, starter=starter), None
     return _functions(problem.question, tests.replace("\r\n", "\n"), entry, fields)
 
 
@@ -88,11 +125,27 @@ def _stdio(fields: dict[str, Any]) -> tuple[Interface, Expected]:
         inputs += _texts(cases, "input")
         outputs += _texts(cases, "output")
     require(inputs, "its list of tests is empty, so any program would pass. Add one, or remove it.")
+    _require_pairs(inputs, outputs)
+    return Interface(stdin=tuple(inputs)), tuple(outputs) or None
+
+
+def _cases(fields: dict[str, Any]) -> tuple[Interface, Expected]:
+    cases = read_cases(fields)
+    _require_pairs(cases.inputs, outputs := cases.outputs[0])
+    interface = Interface(starter=str(fields.get("starter_code", "")), imports=_COMMON_IMPORTS)
+    if not cases.function:
+        return replace(interface, stdin=tuple(cases.inputs)), tuple(outputs) or None
+    arguments = tuple(json.dumps(encode(args)) for args in cases.inputs)
+    accepted = tuple([value_digest(x, as_json=True) for x in each] for each in cases.outputs)
+    interface = replace(interface, names=(cases.function,), arguments=arguments)
+    return interface, Returns(accepted) if outputs else None
+
+
+def _require_pairs(inputs: list[Any], outputs: list[Any]) -> None:
     require(
         len(outputs) in (0, len(inputs)),
         f"its tests have {len(inputs)} inputs and {len(outputs)} outputs. Give one for each.",
     )
-    return Interface(stdin=tuple(inputs)), tuple(outputs) or None
 
 
 def _functions(
@@ -104,7 +157,8 @@ def _functions(
     imports = [ast.unparse(n) for n in reference if isinstance(n, ast.Import | ast.ImportFrom)]
     imports += _texts(fields, "test_imports")
     stub = _stub(question, entry)
-    names = (entry,) if entry else _needed_names(tree, reference, imports)
+    before = parse("\n".join([stub, *imports])) or tree
+    names, definitions = share_names(tree, before, reference, entry)
     called = set(names)
     for node in list(tree.body):
         if isinstance(node, ast.FunctionDef) and node.name == "check" and node.args.args and entry:
@@ -122,29 +176,9 @@ def _functions(
     example = ast.unparse((asserted or calls)[0])
     for name in called - set(names):
         example = example.replace(f"{name}(", f"{entry}(")
+    setup = (*definitions, stub, *imports)
     script = ast.unparse(ast.fix_missing_locations(_CallsOnly(called).visit(tree)))
-    return Interface(names, stub, (stub, *imports), script, example), tests
-
-
-def _needed_names(
-    tree: ast.Module, reference: list[ast.stmt], imports: list[str]
-) -> tuple[str, ...]:
-    """What the tests call and nothing defines. The program can replace no other name."""
-    used = [n.func for n in ast.walk(tree) if isinstance(n, ast.Call)]
-    names = dict.fromkeys(node.id for node in used if isinstance(node, ast.Name))
-    if given := {n.name for n in reference if isinstance(n, ast.FunctionDef | ast.ClassDef)}:
-        return tuple(name for name in names if name in given)
-    known = set(dir(builtins))
-    for node in (*ast.walk(tree), *ast.walk(parse("\n".join(imports)) or tree)):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            known.add(node.name)
-        elif isinstance(node, ast.alias):
-            known.add(node.asname or node.name)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            known.add(node.id)
-        elif isinstance(node, ast.arg):
-            known.add(node.arg)
-    return tuple(name for name in names if name not in known)
+    return Interface(names, stub, setup, script, example), tests
 
 
 class _CallsOnly(ast.NodeTransformer):

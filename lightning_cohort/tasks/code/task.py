@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
@@ -14,8 +15,14 @@ from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.tasks.base import GradingError, Task
 from lightning_cohort.tasks.code import text as code_text
 from lightning_cohort.tasks.code.sandbox import Sandbox
-from lightning_cohort.tasks.code.suites import Expected, Interface, read_suite, without_expected
-from lightning_cohort.tasks.code.worker import digest
+from lightning_cohort.tasks.code.suites import (
+    Expected,
+    Interface,
+    Returns,
+    read_suite,
+    without_expected,
+)
+from lightning_cohort.tasks.code.values import digest
 from lightning_cohort.tasks.replies import answer_text
 
 
@@ -39,12 +46,12 @@ class _Tests(str):
 
 @dataclass(kw_only=True)
 class CodeTask(Task):
-    """A Python program, with tests in the layout of HumanEval, MBPP or CodeContests.
+    """A Python program, with tests as in HumanEval, MBPP, CodeContests, APPS or LiveCodeBench.
 
     Args:
         instruction: Added after each question. Empty for none.
         sandbox: `none` runs programs with your own access to files and the network.
-        time_limit: CPU seconds for all of a program's function tests, or for one stdin test.
+        time_limit: CPU seconds for all of a program's assertions, or for one input of its tests.
         memory_mb: A program's address space.
         output_mb: The most that a program may print, return, or write to one file.
         workers: Programs run at once. Null is one for each CPU core.
@@ -80,6 +87,10 @@ class CodeTask(Task):
                 parts.append(f"Define all of these: {', '.join(interface.names)}.")
         elif interface.stdin:
             parts.append("Read the input from stdin, and print the answer to stdout.")
+        elif interface.arguments:
+            parts.append(f"Define `{interface.names[0]}`, which returns the answer.")
+        if starter := interface.starter.strip():
+            parts.append(f"Start from this code.\n\n```python\n{starter}\n```")
         return "\n\n".join([*parts, self.instruction]).strip()
 
     def label(self, problem: Problem) -> str | None:
@@ -88,7 +99,7 @@ class CodeTask(Task):
         interface, expected = read_suite(problem)
         if expected is None:
             return None
-        label = _Tests(f"tests {fingerprint(interface.stdin, expected)}")
+        label = _Tests(f"tests {fingerprint(interface.arguments or interface.stdin, expected)}")
         label.interface, label.expected = interface, expected
         return label
 
@@ -149,6 +160,10 @@ class CodeTask(Task):
             label = self.label(episode.problem)
             work += [(program, label) for program in distinct]
 
+        def record(interface: Interface) -> None:
+            with suppress(GradingError):
+                self._inputs(interface)
+
         def run(item: tuple[str, str | None]) -> None:
             self._outputs(item[0])
             self._verdict(*item)
@@ -156,7 +171,7 @@ class CodeTask(Task):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with ThreadPoolExecutor(self.workers or cores) as pool:
             interfaces = {p.interface for p, _ in work if isinstance(p, _Program)}
-            list(pool.map(self._inputs, interfaces))
+            list(pool.map(record, interfaces))
             list(pool.map(run, work))
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
@@ -183,7 +198,7 @@ class CodeTask(Task):
     def _inputs(self, interface: Interface) -> list[Any]:
         """The calls are taken out of the tests once, so every program gets the same ones."""
         if not interface.script:
-            return list(interface.stdin)
+            return list(interface.arguments or interface.stdin)
         if interface not in self._recorded:
             job = {"setup": interface.setup, "names": interface.names, "script": interface.script}
             calls = self._sandbox.run(job | {"mode": "record"})
@@ -195,16 +210,24 @@ class CodeTask(Task):
         if not isinstance(program, _Program):
             return "no_inputs"
         if program.outputs is None:
-            interface = program.interface
-            inputs = self._inputs(interface)
-            job = {"sources": code_text.sources(program, interface), "inputs": inputs}
-            if not inputs:
-                program.outputs = "no_inputs"
-            elif interface.names:
-                program.outputs = self._sandbox.run(job | {"mode": "call"})
-            else:
-                program.outputs = self._sandbox.run(job | {"mode": "feed"}, runs=len(inputs))
+            try:
+                program.outputs = self._run(program)
+            except GradingError:
+                program.outputs = "ungraded"
         return program.outputs
+
+    def _run(self, program: _Program) -> list[Any] | str:
+        interface = program.interface
+        if not (inputs := self._inputs(interface)):
+            return "no_inputs"
+        job: dict[str, Any] = {"sources": code_text.sources(program, interface), "inputs": inputs}
+        if interface.script:
+            outputs = self._sandbox.run(job | {"mode": "call"})
+        else:
+            mode = "apply" if interface.names else "feed"
+            outputs = self._sandbox.run(job | {"mode": mode, "names": interface.names}, len(inputs))
+        # A function runs in the process that writes the report, so the report may hold anything.
+        return outputs if all(isinstance(output, str) for output in outputs) else "failed"
 
     def _votes(self, program: str) -> bool:
         outputs = self._outputs(program)
@@ -217,9 +240,12 @@ class CodeTask(Task):
         program = answer if isinstance(answer, _Program) else _program(answer, interface)
         assert program is not None
         if program.verdict is None or program.verdict[0] != label:
-            if isinstance(expected, tuple):
-                passed = self._outputs(program) == [digest(output) for output in expected]
-                verdict = "passed" if passed else "failed"
+            if isinstance(expected, tuple | Returns):
+                accepted = (
+                    [[*map(digest, expected)]] if isinstance(expected, tuple) else expected.accepted
+                )
+                verdict = "passed" if self._outputs(program) in accepted else "failed"
+                verdict = "ungraded" if program.outputs == "ungraded" else verdict
             else:
                 names = {"names": interface.names}
                 try:

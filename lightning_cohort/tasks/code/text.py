@@ -57,7 +57,7 @@ def sources(program: str, interface: Interface) -> list[str]:
     indented = program.lstrip("\n").startswith((" ", "\t"))
     if interface.stub and indented and not re.search(_definition(interface), program):
         return [f"{interface.stub}\n{program}"]
-    return [interface.stub, textwrap.dedent(program)]
+    return [interface.imports, interface.stub, textwrap.dedent(program)]
 
 
 def without_programs(text: str) -> str:

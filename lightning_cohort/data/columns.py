@@ -29,6 +29,7 @@ LAYOUTS = {
     "text": ("test_list",),
     "description": ("public_tests", "private_tests", "hidden_information"),
     "parsed_inputs": ("multiple_choice_scores",),
+    "question_content": ("public_test_cases", "private_test_cases"),
 }
 _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
 

@@ -7,11 +7,15 @@ import textwrap
 from lightning_cohort.tasks.code.suites import Interface, parse
 from lightning_cohort.tasks.withholding import mask, unless_all_masked
 
+# The possessive quantifiers (`*+`, `++`) never backtrack, which keeps long runs of spaces linear.
 _FENCE = re.compile(
-    r"```[ \t]*(?P<language>[\w+#-]*)(?:[ \t]+\w+=[^\n`]*|[ \t]*)\r?\n"
+    r"```(?:[ \t]*+(?P<language>[\w+#-]++))?(?:[ \t]++\w++=[^\n`]*+|[ \t]*+)\r?\n"
     r"(?P<code>.*?)(?:(?P<closed>```)|\Z)",
     re.DOTALL,
 )
+_PYTHON = ("", "py", "python", "python3")
+_ONLY_IMPORTS = re.compile(r"(?:\s*+(?:import|from) [^\n]++\n)++\s*+")
+_F_PREFIX = re.compile(r"""\b(r?)f(r?)(?=['"])""", re.IGNORECASE)
 _READS_INPUT = r"\binput\s*\(|\bstdin\b|\bopen\(0"
 _BARE_CODE = re.compile(
     r"(?:\A\n*[ \t]{2}|^(?:def |class |import |from \w+ import )).*(?:\n(?:[ \t].*)?$)*",
@@ -29,7 +33,7 @@ def fenced_program(text: str, interface: Interface, finished: bool) -> str | Non
     blocks = [
         block
         for block in _FENCE.finditer(text)
-        if block["language"].lower() in ("", "py", "python", "python3") and block["code"].strip()
+        if (block["language"] or "").lower() in _PYTHON and block["code"].strip()
     ]
     pattern = _definition(interface) if interface.names else r"(?m)^(?:def|class) "
     pattern = _READS_INPUT if interface.stdin else pattern
@@ -37,15 +41,16 @@ def fenced_program(text: str, interface: Interface, finished: bool) -> str | Non
     if not chosen or not (finished or chosen[0]["closed"]):
         return None
     earlier = (block["code"] for block in blocks if block.end() <= chosen[0].start())
-    imports = [
-        code for code in earlier if re.fullmatch(r"(?:\s*(?:import|from) [^\n]+\n)+\s*", code)
-    ]
+    imports = [code for code in earlier if _ONLY_IMPORTS.fullmatch(code)]
     return "".join([*imports, chosen[0]["code"]])
 
 
 def bare_program(text: str, interface: Interface) -> str | None:
     """The whole reply, if it is Python and more than a word or a number."""
-    tree = parse(sources(text, interface)[-1])
+    source = sources(text, interface)[-1]
+    if source.count("{") > 1000:  # Python parses an f-string's fields in quadratic time.
+        source = _F_PREFIX.sub(r"\1\2", source)
+    tree = parse(source)
     plain = tree is None or all(
         isinstance(node, ast.Expr) and not isinstance(node.value, ast.Call) for node in tree.body
     )

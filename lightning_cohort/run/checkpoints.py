@@ -1,6 +1,6 @@
 """Read and write checkpoint files."""
 
-import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,28 @@ def read_checkpoint(path: Path, plugin: CheckpointIO | None = None) -> dict[str,
         f"There is no checkpoint at {path}. Give a .ckpt file, or `last`. An adapter folder goes "
         "under a policy's `adapter`.",
     )
+    fix = "Restore it from a copy, or start a new run from a saved `adapter` folder."
     try:
+        _check_crc(path)
         checkpoint = (plugin or TorchCheckpointIO()).load_checkpoint(path, weights_only=True)
-    except (RuntimeError, OSError, EOFError, KeyError, IndexError, pickle.UnpicklingError):
-        checkpoint = None
-    if not isinstance(checkpoint, dict):
-        raise CohortError(
-            f"{path} is damaged, or is no checkpoint. A new run can still start from a saved "
-            "`adapter` folder."
-        )
+    except (CohortError, MemoryError):
+        raise
+    except Exception as error:  # Damaged bytes can make a parser raise anything.
+        raise CohortError(f"{path} is damaged, or is no checkpoint. {fix}") from error
+    require(isinstance(checkpoint, dict), f"{path} is damaged, or is no checkpoint. {fix}")
     return checkpoint
+
+
+def _check_crc(path: Path) -> None:
+    """`torch.save` writes a zip archive with a CRC for each record, which `torch.load` ignores."""
+    with path.open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":
+            return
+    with zipfile.ZipFile(path) as archive:
+        # A plugin's own archive has no data.pkl, and torch can be told to write zeros for CRCs.
+        has_crcs = any(x.filename.endswith("/data.pkl") and x.CRC for x in archive.infolist())
+        if has_crcs and (record := archive.testzip()):
+            raise zipfile.BadZipFile(f"{record} does not match its CRC.")
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from tests import programs, tiny
 
 torch.set_num_threads(1)  # Tiny models only lose by threads.
@@ -73,6 +74,12 @@ def adapter(llama, tmp_path_factory):
 @pytest.fixture
 def pair(llama):
     return {"a": {"model": llama}, "b": {"model": llama}}
+
+
+@pytest.fixture
+def crashes_are_kills(monkeypatch):
+    """An exception saves nothing, as if the process had been killed."""
+    monkeypatch.setattr(LastCheckpoint, "on_exception", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

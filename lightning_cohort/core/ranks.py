@@ -35,10 +35,14 @@ def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
 
 
 def gather(value: T) -> list[T]:
-    if size() == 1:
-        return [value]
-    values: list[Any] = [None] * size()
-    dist.all_gather_object(values, value)
+    """Every rank's value. A rank that has failed gives a `CohortError`, which all then raise."""
+    values: list[Any] = [value] * size()
+    if size() > 1:
+        dist.all_gather_object(values, value)
+    for found in values:
+        if isinstance(found, CohortError):
+            found.on_every_rank = True
+            raise found
     return values
 
 
@@ -48,12 +52,10 @@ def on_each(work: Callable[[], T]) -> list[T]:
     try:
         outcome = work()
     except CohortError as error:
+        if error.on_every_rank:
+            raise
         outcome = error
     outcomes: list[Any] = gather(outcome)
-    for found in outcomes:
-        if isinstance(found, CohortError):
-            found.on_every_rank = True
-            raise found
     return outcomes
 
 

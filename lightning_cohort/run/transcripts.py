@@ -28,12 +28,19 @@ _OWN = (
 class Transcripts(Callback):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._unwritten: Batch | None = None
         self._held_out: dict[str, list[Episode]] = {}
 
-    def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
     ) -> None:
-        self._write("train", trainer.global_step, batch.episodes, pl_module.task)
+        self._unwritten = batch
+
+    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+        """Write before the weights change, so that a failure here can still save the last step."""
+        batch, self._unwritten = self._unwritten, None
+        if batch is not None:
+            self._write("train", trainer.global_step + 1, batch.episodes, pl_module.task)
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, *args: Any, **kwargs: Any

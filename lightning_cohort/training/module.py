@@ -171,7 +171,6 @@ class CohortModule(LightningModule):
         advice = "Lower lora.rank, or use the optimizer adamw_8bit."
         with no_sync(), on_out_of_memory("updating", advice):
             batch.metrics |= self._train_on(batch.episodes, batch.imitated)
-        batch.metrics |= rollout_metrics(batch.episodes, self.task)
         batch.metrics["time/step"] = time.perf_counter() - batch.started
         self._log(batch.metrics)
         if self.global_step >= self.trainer.max_steps:
@@ -187,6 +186,8 @@ class CohortModule(LightningModule):
 
     def _train_on(self, episodes: list[Episode], imitated: list[Turn]) -> dict[str, float]:
         advantages = token_advantages(episodes, self._loss.scale_advantages)
+        # This calls the user's task, so it runs while a failure still leaves the weights unchanged.
+        metrics = rollout_metrics(episodes, self.task)
         updates = {
             name: PolicyUpdate(
                 policy,
@@ -205,17 +206,18 @@ class CohortModule(LightningModule):
                 self._optimizer.backward(self, update)
                 if "sampler_gap" not in update.metrics:
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
-            self.is_mid_update = True
             self._optimizer.step(self, ends_batch=not left)
         self.is_mid_update = False
         self.cohort.version += 1
-        return {
+        of_updates = {
             f"train/{name}/{key}": value
             for name, update in updates.items()
             for key, value in (update.metrics | self._optimizer.metrics.get(name, {})).items()
         }
+        return of_updates | metrics
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.is_mid_update = True
         self._optimizer.clip()
 
     def _guard_sampler_gap(self, update: PolicyUpdate, gap: float | None) -> None:

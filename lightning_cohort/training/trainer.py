@@ -166,7 +166,7 @@ class CohortTrainer(Trainer):
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)
             if self._arguments["enable_checkpointing"]:
-                self.callbacks.append(LastCheckpoint(folder.checkpoint, *self._save_interval))
+                self.callbacks += LastCheckpoint(folder.checkpoint, *self._save_interval).callbacks
             super().fit(model, **options)
         if self.is_global_zero:
             print_outcome(model, folder, metrics.rows)

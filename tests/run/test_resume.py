@@ -31,6 +31,7 @@ class Counting(tiny.HighFirst):
 @pytest.mark.parametrize(
     ("crash", "every", "resumes_at"), [(3, 1, 3), (4, None, 4), (5, 3, 4), (2, None, 0)]
 )
+@pytest.mark.usefixtures("crashes_are_kills")
 def test_a_resumed_run_is_the_uninterrupted_run(llama, adapter, tmp_path, crash, every, resumes_at):
     """Seven problems in batches of two: step 4 crosses the end of a pass, and is validated."""
 
@@ -162,6 +163,7 @@ def test_a_checkpoint_holds_adapters_only_and_a_newer_format_is_refused(pair, tm
         tiny.fit(tmp_path, pair, ckpt_path="last")
 
 
+@pytest.mark.usefixtures("crashes_are_kills")
 def test_checkpoints_are_written_by_the_clock(pair, tmp_path):
     trainer = {"checkpoint_every_minutes": 1e-6, "callbacks": [tiny.Crash(after=2)]}
     with pytest.raises(tiny.Crash.Error):

@@ -40,6 +40,41 @@ class ExhaustOneRank(Callback):
             torch.empty(1 << 50)
 
 
+class FailOneRank(tiny.HighFirst):
+    """It or its task raises in one place on one rank, once step 1 is done."""
+
+    def __init__(self, place: str, rank: int):
+        super().__init__()
+        self.place, self.rank, self.step = place, rank, 0
+
+    def fail(self, place):
+        if (place, ranks.index(), self.step) == (self.place, self.rank, 1):
+            raise TimeoutError("no verdict")
+
+    def score(self, episodes):
+        self.fail("score")
+        super().score(episodes)
+
+    def on_train_batch_end(self, *_):
+        self.fail("hook")
+
+
+class FailingTask(tiny.FirstByte):
+    def __init__(self, fail):
+        super().__init__()
+        self.fail = fail
+
+    def prepare(self, episodes):
+        self.fail("prepare")
+
+    def check(self, turn, problem):
+        self.fail("check")
+        return super().check(turn, problem)
+
+
+FAILURES = [("score", 0), ("score", 1), ("prepare", 1), ("check", 1), ("hook", 0), ("hook", 1)]
+
+
 def with_lightnings_own_trainer(policies, hardware):
     """70 held-out problems are two batches, which Lightning must not divide among the ranks."""
     seed_everything(0, verbose=False)
@@ -111,6 +146,13 @@ def run_all(root, strategy):
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)
     except CohortError as error:
         found["stopped"] = error.exit_code
+    for place, rank in FAILURES if strategy != "auto" else ():
+        method, name = FailOneRank(place, rank), f"{place}{rank}"
+        try:
+            run(name, mixed, steps=3, method=method, task=FailingTask(method.fail))
+        except (TimeoutError, CohortError) as error:
+            step = tiny.checkpoint(root / strategy / name)["global_step"]
+            found[name] = type(error).__name__, str(error), step
     if strategy == "ddp":
         # With one problem, a rank reaches the first update without a loss of its own.
         run("fp16", mixed, trainer={"precision": "16-mixed"}, data={"batch_size": 1})

@@ -128,6 +128,31 @@ def test_a_write_that_fails_on_the_first_rank_stops_every_rank(two):
         assert all("Cannot write" in runs[f"no_{name}"] for runs in two.runs)
 
 
+@pytest.mark.parametrize(("place", "rank"), rank_worker.FAILURES)
+def test_an_exception_on_one_rank_stops_both_and_saves_the_last_step(two, place, rank):
+    failed, other = (two.runs[n][f"{place}{rank}"] for n in (rank, 1 - rank))
+    step = 2 if place == "hook" else 1
+    assert failed == ("TimeoutError", "no verdict", step)
+    assert (other[0], other[2]) == ("CohortError", step)
+    assert other[1].startswith(f"Rank {rank} failed.\nTraceback")
+    assert other[1].endswith("TimeoutError: no verdict")
+
+
+def test_a_failed_rank_exits_if_the_others_never_answer():
+    script = """
+import time
+from lightning_cohort.training import failure
+failure._GRACE_SECONDS = 0.1
+failure.ranks.size, failure.ranks.gather = lambda: 2, lambda _: time.sleep(600)
+failure.ranks.index = lambda: 1
+with failure.stopping_together(TimeoutError("no verdict"), 0):
+    pass
+"""
+    options = {"capture_output": True, "text": True, "timeout": 120}
+    done = subprocess.run([sys.executable, "-c", script], check=False, **options)
+    assert (done.returncode, "TimeoutError: no verdict" in done.stderr) == (1, True)
+
+
 def test_fsdp_holds_half_of_the_layers_on_each_rank(one, two):
     share = two.runs[1]["sampled"]["held"] / one.runs["sampled"]["held"]
     assert share == (0.5 if two.strategy == "fsdp" else 1)

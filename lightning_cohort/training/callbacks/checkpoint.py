@@ -4,17 +4,17 @@ import copy
 import io
 import pickle
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Callback, Checkpoint, LambdaCallback
 
 from lightning_cohort.core import ranks
-from lightning_cohort.core.console import say
-from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.console import say, warn
+from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.run.checkpoints import VALIDATION_PENDING
+from lightning_cohort.training.failure import stopping_together
 
 
 class LastCheckpoint(Checkpoint):
@@ -26,7 +26,17 @@ class LastCheckpoint(Checkpoint):
         self._steps = steps
         self._saved_at = time.monotonic()
         self._validation_pending = False
-        self._method_state: dict[str, Any] | None = None
+        self._method_state: dict[str, Any] | None = None  # None while there is nothing to save.
+        self._step_seconds = 0.0
+        self._has_failed = False
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        """Lightning runs a Checkpoint's hooks last, after the method's, which may fail.
+
+        The other callback counts a step as finished before that, once its files are written.
+        """
+        return [LambdaCallback(on_train_batch_end=self._finish_step), self]
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._remember_step(trainer, pl_module)
@@ -36,21 +46,20 @@ class LastCheckpoint(Checkpoint):
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._remember_step(trainer, pl_module)
-        step = trainer.global_step
-        milestone = step % trainer.val_check_batch == 0 or trainer.should_stop
-        self._validation_pending = milestone and trainer.enable_validation
+        self._finish_step(trainer, pl_module)
+        self._step_seconds = batch.metrics["time/step"]
         # Save now if the time would be up before another step like this one ends.
-        late = time.monotonic() - self._saved_at + batch.metrics["time/step"] >= self._seconds
+        late = time.monotonic() - self._saved_at + self._step_seconds >= self._seconds
         if (
             ranks.on_first(lambda: late)
-            or (milestone and not self._validation_pending)
-            or (self._steps and step % self._steps == 0)
+            or (_is_milestone(trainer) and not self._validation_pending)
+            or (self._steps and trainer.global_step % self._steps == 0)
         ):
             self._save(trainer)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.sanity_checking:
+            self._remember_step(trainer, pl_module)
             self._validation_pending = False
             self._save(trainer)
 
@@ -58,21 +67,25 @@ class LastCheckpoint(Checkpoint):
         self._method_state = None
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        """Save the steps completed, if the failure left their weights as they were."""
-        if self._method_state is None or not isinstance(exception, CohortError):
+        """Save the steps completed, if the failure left rank 0's weights as they were."""
+        if self._method_state is None or isinstance(exception, KeyboardInterrupt):
             return
-        if not exception.on_every_rank:  # The others raise it in their next `ranks.on_each`.
-            ranks.gather(exception)
+        self._has_failed = True
         intact = trainer.global_step == self._step and not pl_module.is_mid_update
-        if all(ranks.gather(intact)):
-            if self._method_state:
-                pl_module.method.load_state_dict(self._method_state)
-            with suppress(CohortError):
+        try:
+            with stopping_together(exception, self._step_seconds):
+                intact = ranks.on_first(lambda: intact)
+            if intact:
                 self._save(trainer)
                 say(f"Saved step {self._step}. Continue with --ckpt_path last.")
+        except Exception as error:  # The first exception is the one to raise.
+            if str(error) != str(exception):
+                warn(f"Step {self._step} could not be saved. {first_line(error)}")
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """Wherever Lightning's loop is, record it as between two steps."""
+        if self._has_failed:  # The unfinished step may have changed the method's state.
+            checkpoint["callbacks"][pl_module.method.state_key] = self._method_state
         for name, state in checkpoint["callbacks"].items():
             _require_loadable(name, state)
         checkpoint[VALIDATION_PENDING] = self._validation_pending
@@ -83,20 +96,30 @@ class LastCheckpoint(Checkpoint):
                 counts.update(dict.fromkeys(counts, count))
 
     def _remember_step(self, trainer: Any, module: Any) -> None:
-        self._step = trainer.global_step
         self._method_state = copy.deepcopy(module.method.state_dict())
+        self._step = trainer.global_step
+
+    def _finish_step(self, trainer: Any, module: Any, *_: Any) -> None:
+        self._remember_step(trainer, module)
+        self._validation_pending = _is_milestone(trainer) and trainer.enable_validation
 
     def _save(self, trainer: Any) -> None:
         def write() -> None:
             try:
                 trainer.save_checkpoint(self._path, weights_only=False)
-            except CohortError:
+            except Exception:
                 trainer.strategy.barrier()  # The other ranks wait in `save_checkpoint`'s barrier.
                 raise
 
         ranks.on_each(lambda: None)  # If another rank has failed, raise its error first.
         ranks.on_each(write)
         self._saved_at = time.monotonic()
+        if trainer.global_step >= trainer.max_steps and not self._validation_pending:
+            self._method_state = None
+
+
+def _is_milestone(trainer: Any) -> bool:
+    return trainer.global_step % trainer.val_check_batch == 0 or trainer.should_stop
 
 
 def _require_loadable(name: str, state: Any) -> None:

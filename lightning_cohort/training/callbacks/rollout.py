@@ -22,11 +22,14 @@ class RolloutCallback(RolloutSettings, Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._collector = pl_module.collector
 
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        problems = trainer.datamodule.imitation_problems
+        self._general_prompts = problems[: PROMPTS_PER_STEP * trainer.max_steps]
+
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
     ) -> None:
-        general = trainer.datamodule.imitation_problems[: PROMPTS_PER_STEP * trainer.max_steps]
-        scored = self._collector.collect(batch.problems, trainer.global_step, general)
+        scored = self._collector.collect(batch.problems, trainer.global_step, self._general_prompts)
         vars(batch).update(vars(scored), metrics=batch.metrics | scored.metrics)
 
     def on_validation_batch_start(

@@ -1,7 +1,7 @@
 """Warnings, in plain words, that a run is not learning what it should."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from lightning import Callback
@@ -78,15 +78,39 @@ class HealthWarnings(Callback):
         return faults
 
 
+def lack_of_signal(rows: Metrics, policies: Collection[str]) -> list[str]:
+    """A warning if no policy had a learning signal in any step of a run."""
+    found = [
+        # A step of demonstrations alone logs no `signal`, and its gradient tells instead.
+        row.get(f"train/{name}/signal", row.get(f"train/{name}/grad_norm"))
+        for row in rows.values()
+        for name in policies
+    ]
+    if set(found) - {None} != {0}:
+        return []
+    message = (
+        "The run had no learning signal, for any policy in any step: in each group, every reply "
+        "earned the same, so the rewards taught nothing. The problems may be too easy or too hard, "
+        "or the replies unreadable. Read the transcripts."
+    )
+    return [message]
+
+
 class DeclineWarnings(Callback):
     """`rows` are the run's metrics by step, so a score from before a resume counts too."""
 
     def __init__(self, rows: Metrics) -> None:
         self._rows = rows
+        self._trends: dict[str, _Trend] = {}
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        for step, message in declines(self._rows, pl_module.cohort.policies):
-            if step == pl_module.completed_steps:
+        now = pl_module.completed_steps
+        for name in pl_module.cohort.policies:
+            if name not in self._trends:  # The earlier rows are read only once.
+                self._trends[name] = _Trend(name)
+                for step in sorted(step for step in self._rows if step < now):
+                    self._trends[name].add(step, self._rows[step])
+            if message := self._trends[name].add(now, self._rows.get(now, {})):
                 warn(message)
 
 
@@ -95,18 +119,32 @@ def declines(rows: Metrics, policies: Iterable[str]) -> Iterator[tuple[int, str]
 
     Peers that mislead each other lose most of their accuracy before they collapse to one answer.
     """
-    for name in policies:
-        key, best, was_low = f"val/{name}/accuracy", None, False
-        for step in sorted(step for step, row in rows.items() if key in row):
-            if best is None or rows[step][key] > rows[best][key]:
-                best = step
-            is_low = rows[step][f"{key}_high"] < rows[best][key]
-            if is_low and not was_low:
-                message = (
-                    f"step {step}: policy '{name}' is getting worse: its held-out accuracy has "
-                    f"fallen from {rows[best][key]:.2f} at step {best} to {rows[step][key]:.2f}. "
-                    "Its best adapter is in best/. Lower the learning rate, or if a peer teaches "
-                    "it, `probe` the pair."
-                )
+    for trend in map(_Trend, policies):
+        for step in sorted(rows):
+            if message := trend.add(step, rows[step]):
                 yield step, message
-            was_low = is_low
+
+
+class _Trend:
+    """One policy's held-out accuracy, which is given to it step by step."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._best, self._best_step, self._was_low = -1.0, 0, False
+
+    def add(self, step: int, row: Mapping[str, float]) -> str | None:
+        """The warning, if a decline begins at this step."""
+        key = f"val/{self._name}/accuracy"
+        if key not in row or f"{key}_high" not in row:
+            return None
+        if row[key] > self._best:
+            self._best, self._best_step = row[key], step
+        was_low, self._was_low = self._was_low, row[f"{key}_high"] < self._best
+        if was_low or not self._was_low:
+            return None
+        return (
+            f"step {step}: policy '{self._name}' is getting worse: its held-out accuracy has "
+            f"fallen from {self._best:.2f} at step {self._best_step} to {row[key]:.2f}. Its best "
+            "adapter is in best/. Lower the learning rate, or if a peer teaches it, `probe` the "
+            "pair."
+        )

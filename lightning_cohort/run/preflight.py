@@ -37,6 +37,16 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
             warn(f"{missing} problems of data.train have no label, and {name} skips them.")
 
 
+def check_policy_names(collector: Collector) -> None:
+    """Only for a new run. A checkpoint fixes its policies' names, and must still resume."""
+    for name, members in collector.method.teams().items():
+        require(
+            name not in collector.cohort.policies or list(members) == [name],
+            f"model.policies.{name}: {type(collector.method).__name__} has a team called '{name}', "
+            "whose scores this policy's would hide. Give the policy another name.",
+        )
+
+
 def check_held_out(
     sampler: Sampler, sets: Mapping[str, HeldOutSet], data: CohortDataModule
 ) -> None:

@@ -163,6 +163,8 @@ class CohortModule(LightningModule):
     def on_fit_start(self) -> None:
         is_static = getattr(self.trainer.strategy.model, "static_graph", False)
         require(not is_static, "DDP's static_graph cannot be used: each step has other passes.")
+        if not self.trainer.ckpt_path:
+            preflight.check_policy_names(self.collector)
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # DDP's own reduction needs every parameter in every backward pass, on every rank. Here a

@@ -1,6 +1,7 @@
 """Check a recipe and its data, and estimate its memory, with no weights loaded."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -17,6 +18,8 @@ from lightning_cohort.records import Problem
 from lightning_cohort.rollout.engines.transformers import MAX_ROWS
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.duration import warn_if_it_takes_days
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.preflight import check_policy_names
 from lightning_cohort.training.module import CohortModule
 
 _GB = 2**30
@@ -36,6 +39,8 @@ def print_plan(
     """`hardware` is the trainer's own, or that of another machine."""
     with quiet(), with_benchmarks(data):
         module.check(trainer, data, training=True)
+        if not RunFolder(Path(trainer.default_root_dir)).checkpoint.exists():
+            check_policy_names(module.collector)
         problems = data.train_problems
         passes = trainer.max_steps * data.batch_size / len(problems)
         print(

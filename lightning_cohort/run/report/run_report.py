@@ -7,8 +7,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.evaluation.health import HealthWarnings, declines
+from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.evaluation.health import HealthWarnings, declines, lack_of_signal
 from lightning_cohort.evaluation.tables import by_score
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
@@ -22,10 +22,7 @@ class RunReport:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self._folder = folder = RunFolder(self.path)
-        try:
-            self.metrics = read_metrics(folder.metrics)
-        except (KeyError, ValueError, TypeError, OSError):
-            raise CohortError(f"{folder.metrics} is damaged, or is another program's.") from None
+        self.metrics = read_metrics(folder.metrics)
         require(self.metrics, f"{folder.root} has no metrics.csv. Name a run folder.")
 
     def summary(self) -> str:
@@ -53,7 +50,8 @@ class RunReport:
                 row = self.metrics.get(turn["step"], {})
                 found += health.warnings(turn["step"], name, row, [*groups.values()])
             policies |= dict.fromkeys(answers)
-        return found + [message for _, message in declines(self.metrics, policies)]
+        found += [message for _, message in declines(self.metrics, policies)]
+        return found + lack_of_signal(self.metrics, policies)
 
     def plot(self, section: str | None = None) -> Figure:
         """The curves of "Held out", "The method" or "Training": by default, the first it has."""

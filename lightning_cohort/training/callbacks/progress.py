@@ -5,7 +5,8 @@ from typing import Any
 
 from lightning import Callback
 
-from lightning_cohort.core.console import say
+from lightning_cohort.core.console import say, warn
+from lightning_cohort.evaluation.health import lack_of_signal
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics, flat, transfer_sums
 from lightning_cohort.evaluation.tables import score_table, transfer_table
 from lightning_cohort.records import Batch, Metrics
@@ -56,6 +57,8 @@ def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
             )
     if not folder.best.exists():
         print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
+    for message in lack_of_signal(rows, module.cohort.policies):
+        warn(message)
 
 
 def print_validation(module: Any, scores: Mapping[str, Mapping[str, HeldOutScores]]) -> None:

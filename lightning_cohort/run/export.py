@@ -11,11 +11,12 @@ from typing import Any
 import torch
 import yaml
 from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers.utils import cached_file
 
 from lightning_cohort.core.console import say, warn
-from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.policies import adapters, quantization
@@ -70,7 +71,7 @@ def export(
     if best:
         score = folder.best_score(name) or {}
         require(score, f"{folder.best / name} does not exist: no labeled validation ran.")
-        weights, step = load_file(folder.best / name / "adapter_model.safetensors"), score["step"]
+        weights, step = _read_best(folder.best / name / "adapter_model.safetensors"), score["step"]
     config = _config(name, record, facts["lora"], weights, folder)
     config.base_model_name_or_path, config.revision = source.name, source.commit
     with quiet(), replacing(target) as draft:
@@ -86,6 +87,13 @@ def export(
         card = model_card(name, source, record, step, folder, merged=merge)
         (draft / "README.md").write_text(card, encoding="utf-8")
     say(f"Wrote '{name}' at step {step} to {output}")
+
+
+def _read_best(path: Path) -> dict[str, torch.Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError):
+        raise CohortError(f"{path} is damaged or missing. Restore it, or drop --best.") from None
 
 
 def _own_template(folder: RunFolder, name: str) -> str | None:

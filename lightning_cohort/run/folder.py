@@ -1,18 +1,21 @@
 """The run folder: who may write in it, and where things go."""
 
 import json
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.saved_recipe import is_saved_recipe, relocated, with_own_data
 
 
 def fresh_folder(parent: Path) -> Path:
@@ -91,7 +94,13 @@ class RunFolder:
         )
         return None if asked_last else path or None
 
-    def begin(self, step: int, recipe: str) -> None:
+    def check_files(self, policies: Iterable[str]) -> None:
+        """Refuse a damaged file that the run would read later, before any weights load."""
+        read_metrics(self.metrics)
+        for policy in policies:
+            self.best_score(policy)
+
+    def begin(self, step: int, recipe: dict[str, Any]) -> None:
         """Remove what was written after `step`, since those steps are about to be repeated."""
         self._save_recipe(recipe, step)
         for path in [*self.transcripts.glob("*-*.jsonl"), *self.snapshots.glob("step-*")]:
@@ -106,21 +115,42 @@ class RunFolder:
 
     def best_score(self, policy: str) -> dict[str, Any] | None:
         path = self.best / policy / "score.json"
-        return json.loads(path.read_text()) if path.exists() else None
+        if not path.exists():
+            return None
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            score = json.loads(path.read_bytes())
+            if isinstance(score["step"], int) and isinstance(score["accuracy"], int | float):
+                return score
+        # Without its score, the best adapter would be overwritten by the next one, however poor.
+        raise CohortError(
+            f"{path} is damaged. Restore it, or move {path.parent} out of the run folder: that "
+            "adapter stays usable, and the next validation picks a new best one."
+        )
 
-    def _save_recipe(self, text: str, step: int) -> None:
+    def _save_recipe(self, recipe: dict[str, Any], step: int) -> None:
         """Write config.yaml. An earlier, different one is kept, named for the step it ran to."""
-        if self.config.exists() and self.config.read_text(encoding="utf-8") != text:
-            earlier = self.root / f"config-until-step-{step}.yaml"
-            if not earlier.exists():
-                self.config.rename(earlier)
+        recipe = with_own_data(recipe, self.data)
+        earlier = self.root / f"config-until-step-{step}.yaml"
+        if self.config.exists() and not earlier.exists() and not self._holds(recipe):
+            with replacing(earlier) as draft:
+                shutil.copyfile(self.config, draft)
         with replacing(self.config) as draft:
+            text = yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
             draft.write_text(text, encoding="utf-8")
+
+    def _holds(self, recipe: dict[str, Any]) -> bool:
+        """Whether config.yaml is this recipe, wherever the folder was when it was written."""
+        with suppress(OSError, yaml.YAMLError):
+            saved = yaml.safe_load(self.config.read_bytes())
+            if is_saved_recipe(self.config, saved):
+                then, now = (relocated(each, self.root) for each in (saved, recipe))
+                return yaml.safe_dump(then, sort_keys=False) == yaml.safe_dump(now, sort_keys=False)
+        return False
 
     def _has_steps(self) -> bool:
         try:
             return any(step > 0 for step in read_metrics(self.metrics))
-        except (KeyError, ValueError, TypeError):
+        except CohortError:
             return True  # Some other program's metrics.csv.
 
 

@@ -6,10 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
-from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -142,6 +141,7 @@ class CohortTrainer(Trainer):
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
             self._root = folder.root
             step, validation_pending = self._read_start(start, model, datamodule)
+            ranks.on_first(lambda: folder.check_files(model.cohort.policies))
             say(f"Run folder: {folder.root}")
             if ckpt_path:
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
@@ -256,8 +256,8 @@ class CohortTrainer(Trainer):
         model.verify(checkpoint, data, self.max_steps)
         return checkpoint["global_step"], checkpoint.get(VALIDATION_PENDING, False)
 
-    def _config(self, model: Any, data: Any, folder: RunFolder) -> str:
-        """The text of config.yaml."""
+    def _config(self, model: Any, data: Any, folder: RunFolder) -> dict[str, Any]:
+        """The contents of config.yaml."""
         recipe = self.recipe or {
             "seed_everything": run_seed(),
             "trainer": dict(self._arguments),
@@ -265,21 +265,18 @@ class CohortTrainer(Trainer):
             "data": data.recipe(folder.data),
         }
         recipe["trainer"] |= {"default_root_dir": str(folder.root), "precision": self.precision}
-        return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+        return recipe
 
     @contextmanager
     def _logging_to(self, folder: RunFolder, step: int) -> Iterator[MetricsFile]:
         """Add the folder's loggers. They, and any callback added in the block, leave after it."""
         loggers, callbacks = self.loggers, self.callbacks
         metrics = MetricsFile(folder.metrics, step)
-        board = TensorBoardLogger(
-            folder.tensorboard, name="", version="", default_hp_metric=False, purge_step=step + 1
-        )
         writers = [Transcripts(folder.transcripts)] if self.is_global_zero else []
-        self.loggers = [*loggers, metrics, board]
-        self.callbacks = [*callbacks, *writers, StopOnSignal()]
-        try:
-            yield metrics
-        finally:
-            board.finalize("finished")
-            self.loggers, self.callbacks = loggers, callbacks
+        with tensorboard_logger(folder.tensorboard, step) as board:
+            self.loggers = [*loggers, metrics, board]
+            self.callbacks = [*callbacks, *writers, StopOnSignal()]
+            try:
+                yield metrics
+            finally:
+                self.loggers, self.callbacks = loggers, callbacks

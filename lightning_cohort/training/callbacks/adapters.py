@@ -35,7 +35,7 @@ class SaveAdapters(Callback):
             # A score on other problems, or at another temperature, is not comparable.
             if (
                 best is None
-                or best["measured_on"] != score["measured_on"]
+                or best.get("measured_on") != score["measured_on"]
                 or accuracy > best["accuracy"]
             ):
                 _save(policy, self._folder.best, score)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lightning_cohort.core.describe import NOT_STORED, map_text
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
+from lightning_cohort.core.escapes import lost_command
 from lightning_cohort.run.saved_recipe import is_saved_recipe, relocated
 
 TOP_KEYS = ("extends", "seed_everything", "trainer", "model", "data", "ckpt_path")
@@ -30,11 +31,28 @@ _RECIPE_FLAG = re.compile(r"-c|--config|--(?:trainer|model|data|seed_everything)
 _MERGED_KEYS = re.compile(
     r"(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
 )
-_SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit"}
+_SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit", "header", "decimal"}
+_MAX_VALUES = 50_000
 _TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: Any) -> Any:
+        """A few lines of aliases can stand for billions of values, or hold themselves."""
+        waiting, count = [(node, 0)], 0
+        while waiting:
+            (inner, depth), count = waiting.pop(), count + 1
+            if count > _MAX_VALUES or depth > 50:
+                problem = (
+                    f"with its aliases expanded, it has over {_MAX_VALUES:,} values or 50 levels"
+                )
+                raise yaml.MarkedYAMLError(problem=problem)
+            if isinstance(inner, yaml.CollectionNode):
+                is_mapping = isinstance(inner, yaml.MappingNode)
+                children = chain.from_iterable(inner.value) if is_mapping else inner.value
+                waiting += ((child, depth + 1) for child in children)
+        return super().construct_document(node)
+
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Hashable, Any]:
         """YAML lets the last of two equal keys win, which would drop a policy in silence."""
         seen = set()
@@ -174,7 +192,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _require_printable(path: Path, text: str) -> str:
     r"""In YAML's double quotes, "\boxed" and "\frac" begin with a backspace and a form feed."""
     require(
-        not re.search("[\a\b\f\v]", text),
+        not (re.search("[\a\b\x1b\f\v]", text) or lost_command(text)),
         f"{path}: double quotes turned a backslash in {text!r} into a control character. Put "
         "LaTeX in single quotes.",
     )

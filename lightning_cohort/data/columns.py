@@ -7,20 +7,25 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from PIL import Image
 
 from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.escapes import lost_command
 from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.core.images import as_png
+from lightning_cohort.data.text_files import CommaNumber
 from lightning_cohort.records import VERL_LABEL, Problem, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")
 _HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
+_MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
+_PASSAGES = ("context", "passage", "body")
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 QUESTIONS = ("question", "problem", "prompt", "query", "instruction", "input")
-_ANSWERS = (
+ANSWERS = (
     *("answer", "final_answer", "ground_truth", "expected_answer", "correct_answer", "answerkey"),
     *("gold", "label", "target", "solution"),
 )
@@ -43,6 +48,8 @@ class Table:
     filter: dict[str, Any] = field(default_factory=dict)
     skip: int = 0
     limit: int | None = None
+    header: list[str] | None = None
+    decimal: Literal[".", ","] | None = None
 
     def __post_init__(self) -> None:
         for key in ("columns", "filter"):
@@ -56,19 +63,31 @@ class Table:
 
 class Columns:
     def __init__(self, table: Table, names: list[str]) -> None:
-        self._table, self._names = table, names
+        self._table, self.names = table, names
         self._path = path = os.fspath(table.path)
         self._title = "/".join(part for part in (Path(path).name, table.split) if part)
         local = Path(path).expanduser().resolve()
         self._folder = local if local.is_dir() else local.parent
         layouts = [name for name, marks in LAYOUTS.items() if {*marks} & {*names}]
-        self._question = self._one("question", (*QUESTIONS, *layouts, "messages"))
-        require(
-            self._question,
-            f"{path} has no question column: it has {', '.join(names)[:300]}. Name it with "
-            f"{{path: {path}, columns: {{question: ...}}}}.",
+        self._template = _template(table)
+        self._quoted = [*map(self._known, _names_in(self._template))]
+        self._question = (
+            "" if self._quoted else self._one("question", (*QUESTIONS, *layouts, "messages"))
         )
-        self._answer = self._one("answer", (*_ANSWERS, VERL_LABEL))
+        no_header = (
+            f" If that is a row of data, name the columns with {{path: {path}, header: [question, "
+            "A, B, C, D, answer]}, or as many as it has."
+        )
+        require(
+            self._question or self._quoted,
+            f"{path} has no question column: it has {', '.join(names)[:300]}. Name it with "
+            f"{{path: {path}, columns: {{question: ...}}}}."
+            + no_header
+            * bool(re.search(r"\.[ct]sv", path.lower())),
+        )
+        # Without options, a column called "correct" is likelier to hold a verdict than a label.
+        self._labels = (*ANSWERS, *["correct"] * ("options" in names or "choices" in names))
+        self.answer = self._one("answer", (*self._labels, VERL_LABEL))
         numbered = [name for name in names if re.fullmatch(r"image_?\d+", name)]
         self._images = self._all("images", [n for n in _IMAGES if n in names][:1] or numbered)
         self._wrong = self._all("wrong_answers", [])
@@ -78,16 +97,15 @@ class Columns:
     def problem(self, row: dict[str, Any], place: str) -> Problem:
         where = f"{self._path}, {place}"
         _require_shallow(row, where)
-        chat = row.pop(self._question, None)
+        chat = row.pop(self._question, None) if self._question else None
         question, system = _from_chat(chat, where, self._question)
-        text = as_text(question, where, self._question)
-        if text is None:
-            raise CohortError(
-                f"{where} has nothing under '{self._question}'. Fill in or remove the row."
-            )
-        if self._question == "instruction" and "question" not in self._table.columns:  # Alpaca's
-            text = f"{text}\n\n{as_text(row.pop('input', None), where, 'input') or ''}".strip()
+        text = self._question_text(question, row, where)
         label = self._label(row, where)
+        if ".json" in self._path.lower() and (command := lost_command(f"{text} {label}")):
+            raise CohortError(
+                f"{where} has {command} with a single backslash, which JSON reads as a control "
+                f"character. Double each backslash of LaTeX, as in \\{command}."
+            )
         if self._wrong:
             options = [label, *(as_text(row.pop(name, None), where, name) for name in self._wrong)]
             require(all(options), f"{where} lacks its answer, or one of its wrong_answers.")
@@ -99,19 +117,54 @@ class Columns:
         place = f"{self._title}, {place}"
         return Problem(text, label, id=place, fields=row, images=tuple(images), system=system)
 
+    def _question_text(self, question: Any, row: dict[str, Any], where: str) -> str:
+        if isinstance(question, dict) and "stem" in question:  # As in ARC's own files
+            row["choices"] = question.get("choices")
+            question = question["stem"]
+        cells = {name: as_text(row.get(name), where, name) or "" for name in self._quoted}
+        if any(cells.values()):
+            question = _PLACEHOLDER.sub(
+                lambda match: cells[plain_name(match[1])] if match[1] else match[0][0],
+                self._template,
+            )
+        text = as_text(question, where, self._question)
+        if text is None:
+            names = self._question or "' or '".join(cells)
+            raise CohortError(f"{where} has nothing under '{names}'. Fill in or remove the row.")
+        if "question" not in self._table.columns:
+            if self._question == "instruction":  # Alpaca's
+                text = f"{text}\n\n{as_text(row.pop('input', None), where, 'input') or ''}".strip()
+            passages = (as_text(row[k], where, k) for k in _PASSAGES if isinstance(row.get(k), str))
+            text = "\n\n".join([*(x for x in passages if x and x not in text), text])
+        require(
+            len(text) <= _MAX_QUESTION,
+            f"{where} has a question of over {_MAX_QUESTION:,} characters. Shorten or remove it, "
+            "or check for a quote that is never closed.",
+        )
+        return text
+
     def _label(self, row: dict[str, Any], where: str) -> str | None:
         # verl's column stays a field, which `Task.hide` removes.
-        value = verl_label(row) if self._answer == VERL_LABEL else row.pop(self._answer, None)
-        if not self._answer:  # Labels that the recipe drops must not remain among the fields.
-            for name in _ANSWERS:
+        value = verl_label(row) if self.answer == VERL_LABEL else row.pop(self.answer, None)
+        if not self.answer:  # Labels that the recipe drops must not remain among the fields.
+            for name in self._labels:
                 row.pop(name, None)
-        label = as_text(value, where, self._answer)
+        if isinstance(value, list) and len(value) == 1:  # As in OlympiadBench
+            value = value[0]
+        if self._table.decimal == "," and re.fullmatch(r"-?[\d. ]+(,\d+)?", str(value).strip()):
+            value = re.sub(r"[. ](?=\d{3}(?!\d))", "", str(value)).replace(",", ".")
+        elif isinstance(value, CommaNumber) and self._table.decimal is None:
+            raise CohortError(
+                f"{where} has the label {value}, whose comma may be a decimal comma or separate a "
+                f"list. Say which with {{path: {self._path}, decimal: ','}}, or `decimal: '.'`."
+            )
+        label = as_text(value, where, self.answer)
         ending = label and _GSM8K_ENDING.search(label)
         return ending[1] if ending else label
 
     def _one(self, role: str, usual: Sequence[str]) -> str:
         """The column that plays a role; "" if there is none, or the recipe says null."""
-        found = self._all(role, [name for name in usual if name in self._names][:1])
+        found = self._all(role, [name for name in usual if name in self.names][:1])
         require(len(found) <= 1, f"columns.{role} names one column.")
         return "".join(found)
 
@@ -123,10 +176,24 @@ class Columns:
         name = plain_name(column).removesuffix(".ground_truth")
         name = name if name == VERL_LABEL else plain_name(column)
         require(
-            name in self._names,
-            f"{self._path} has no column '{column}'. {suggest(name, self._names)}",
+            name in self.names,
+            f"{self._path} has no column '{column}'. {suggest(name, self.names)}",
         )
         return name
+
+
+def _template(table: Table) -> str:
+    """`columns.question`, if it is a text with names in braces and not a column's name."""
+    question = table.columns.get("question")
+    require(
+        not isinstance(question, Mapping),
+        "Put a template under columns.question in quotes, as in '{body} {question}'.",
+    )
+    return question if isinstance(question, str) and _names_in(question) else ""
+
+
+def _names_in(template: str) -> list[str]:
+    return [name for name in _PLACEHOLDER.findall(template) if name]
 
 
 def header_score(table: Table, cells: list[str]) -> int:
@@ -134,9 +201,10 @@ def header_score(table: Table, cells: list[str]) -> int:
     names = {*map(plain_name, cells)}
     layouts = [name for name, marks in LAYOUTS.items() if names & {*marks}]
     question, answer = (table.columns.get(role) for role in ("question", "answer"))
-    if not names & ({plain_name(question)} if question else {*QUESTIONS, *layouts}):
+    named = _names_in(_template(table)) or [str(question)]
+    if not names & ({*map(plain_name, named)} if question else {*QUESTIONS, *layouts}):
         return 0
-    return 1 + bool(names & ({plain_name(answer)} if answer else {*_ANSWERS}))
+    return 1 + bool(names & ({plain_name(answer)} if answer else {*ANSWERS}))
 
 
 def verl_label(row: Mapping[str, Any]) -> Any:

@@ -20,11 +20,17 @@ _BATCH = 256
 
 
 def read_rows(
-    location: str, split: str | None, config: str | None, header_score: Callable[[list[str]], int]
+    location: str,
+    split: str | None,
+    config: str | None,
+    header_score: Callable[[list[str]], int],
+    header: list[str] | None,
 ) -> Rows:
     """Yield (place, row). A place such as "line 3" is what an error should name."""
     path = Path(location).expanduser()
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    is_csv = suffix in (".csv", ".tsv")
+    require(is_csv or not header, f"{location} is no .csv or .tsv file. Remove `header`.")
     if not path.is_file():
         looks_local = suffix in _FORMATS or location.startswith(("/", ".", "~"))
         require(path.is_dir() or not looks_local, f"{location} does not exist. Check the path.")
@@ -44,10 +50,10 @@ def read_rows(
             if "\t" in first.strip() and not is_table:
                 warn(f"{path} has tabs, and no header. Each whole line is taken as a question.")
             yield from table_rows(path, file, header_score) if is_table else plain_rows(path, file)
+        elif is_csv:
+            yield from table_rows(path, file, header_score, header)
         else:
-            yield from (table_rows if suffix in (".csv", ".tsv") else json_rows)(
-                path, file, header_score
-            )
+            yield from json_rows(path, file, header_score)
 
 
 def _parquet_rows(path: Path) -> Rows:

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.columns import (
@@ -18,6 +17,7 @@ from lightning_cohort.data.columns import (
     as_text,
     header_score,
 )
+from lightning_cohort.data.doubts import Doubts
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.spool import Spool, list_or_spool
@@ -90,12 +90,12 @@ def _problems(table: Table) -> Iterator[Problem]:
         for place, row in chain(head, rows)
         if all(passes(row.get(column), test) for column, test in conditions.items())
     )
-    problem = None
+    problem, doubts = None, Doubts(path, columns)
     for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
         problem = columns.problem(row, place)
-        if problem.question.lower() in ("total", "totals", "sum"):
-            warn(f"{path}, {place} has the question '{problem.question}'. Remove any row of sums.")
+        doubts.see(problem, place)
         yield problem
+    doubts.report()
     left = (
         f"is left after `skip: {table.skip}`" if table.skip else f"passes the filter {table.filter}"
     )
@@ -104,7 +104,8 @@ def _problems(table: Table) -> Iterator[Problem]:
 
 def _rows(table: Table) -> Rows:
     path = os.fspath(table.path)
-    for place, row in read_rows(path, table.split, table.config, partial(header_score, table)):
+    score = partial(header_score, table)
+    for place, row in read_rows(path, table.split, table.config, score, table.header):
         if not isinstance(row, dict):
             raise CohortError(f'{path}, {place} must be like {{"question": "..."}}.')
         yield place, {plain_name(name): value for name, value in row.items()}

@@ -13,6 +13,13 @@ from lightning_cohort.rollout.collector import Collector
 CHECKPOINT_KEY = "lightning_cohort"
 # Format 2 names a multimodal model's adapter tensors as the publisher's class does.
 FORMAT_VERSION = 2
+_SOURCES = ("data.train", "data.val", "data.imitation")
+_READ_DIFFERENTLY = (
+    "If the files are the same, they may read differently than in the release that wrote the "
+    "checkpoint. A context, passage or body column now opens the question, which `columns: "
+    "{question: question}` undoes. A column called correct is now the label of a row with options, "
+    "and a second header in a joined table is no longer a problem.\n"
+)
 
 
 def record(
@@ -43,6 +50,7 @@ def record(
     }
     return found | {
         "format_version": FORMAT_VERSION,
+        "reads_passages": True,
         "trainable": [policy.name for policy in collector.cohort.trainable],
         "optimizer": optimizer,
         "start_configs": {name: policy.start_config_json for name, policy in policies.items()},
@@ -87,9 +95,11 @@ def verify(
         require(name in then, f"model.allow_changes names '{name}'. {suggest(name, then)}")
     changed = [k for k in now if then.get(k, now[k]) != now[k] and k not in allowed]
     if changed:
+        is_reread = "reads_passages" not in stored and {*changed} & {*_SOURCES}
         raise CohortError(
             "The run differs from its checkpoint:\n"
             + "".join(f"  {key} was {then[key]}, and is now {now[key]}\n" for key in changed)
+            + (_READ_DIFFERENTLY if is_reread else "")
             + "Undo the change, or accept it with --model.allow_changes "
             + f"'[{', '.join([*allowed, *changed])}]'"
         )

@@ -1,8 +1,9 @@
 """Refuse data, models or an engine that cannot work, before any weights load."""
 
 from collections.abc import Mapping, Sequence
+from textwrap import indent
 
-from lightning_cohort.core.console import warn
+from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data.datamodule import CohortDataModule
@@ -12,7 +13,7 @@ from lightning_cohort.records import Problem
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.rollout.selection import check_engine
-from lightning_cohort.run.problem_checks import check_problems, overlap
+from lightning_cohort.run.problem_checks import check_problems, describe_first, overlap
 
 
 def check_training_data(collector: Collector, data: CohortDataModule) -> None:
@@ -35,6 +36,14 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
         )
         if missing := sum(task.label(p) is None for p in problems if p.answer is None):
             warn(f"{missing} problems of data.train have no label, and {name} skips them.")
+
+
+def show_first_problem(collector: Collector, data: CohortDataModule) -> None:
+    """No check knows every layout of data, but the user can tell a wrong prompt at a glance."""
+    policy = next(iter(collector.cohort.policies))
+    prompt, notes = describe_first(collector.task, data.train_problems, policy)
+    shown = prompt if len(prompt) <= 1000 else f"{prompt[:600]} […] {prompt[-400:]}"
+    say(f"The first prompt of data.train:\n{indent(shown, '  | ', bool)}\n{notes}")
 
 
 def check_policy_names(collector: Collector) -> None:

@@ -1,5 +1,6 @@
 """Check a set of problems against the task and the policies, before any weights load."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
@@ -26,6 +27,28 @@ def check_problems(sampler: Sampler, held: HeldOutSet, key: str) -> bool:
     for policy in sampler.cohort.policies.values():
         _check_prompts(policy, held, held.max_new_tokens or sampler.settings.max_new_tokens, key)
     return _check_labels(held.task, held.problems, key)
+
+
+def describe_first(task: Task, problems: Sequence[Problem], policy: str) -> tuple[str, str]:
+    """The first prompt, and its label beside the columns of text that the prompts leave out."""
+    first = list(islice(problems, _PROCESSED))
+    prompts = [str(task.first_request(policy, problem).prompt or "") for problem in first]
+    left_out = dict.fromkeys(
+        name
+        for problem, prompt in zip(first, prompts, strict=True)
+        for name, value in problem.fields.items()
+        if isinstance(value, str)
+        and re.search(r"[^\W\d]", value)
+        and value.replace("\r\n", "\n").strip() not in prompt
+    )
+    label = task.label(first[0])
+    notes = "It has no label." if label is None else f"Its label is {label[:80]!r}."
+    if left_out:
+        notes += (
+            f" The prompts leave out the text under {', '.join(left_out)}. To show a column, give "
+            "columns.question a template such as '{body} {question}'."
+        )
+    return prompts[0], notes
 
 
 def overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
-from typing import Literal
+from typing import Any, Literal
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem, Turn
@@ -19,6 +19,7 @@ _ALONE = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
 # "A" and "I" open sentences too, so they count only before punctuation or a conjunction.
 _LEADING = re.compile(r"[(\[]?([A-Z](?=[)\].:,\n]| [-(]| (?:because|since|as)\b)|[B-HJ-Z](?=\s))")
 _HEDGE = re.compile(r"\(?[A-Z]\)?\s*(?:,|/|or|and)\s*\(?[A-Z]\b(?! [a-z])")
+_OPTION_COLUMN = re.compile(r"(?:choice|option)_?(?:\d+|[a-j])")
 
 
 @dataclass(kw_only=True)
@@ -55,6 +56,8 @@ class ChoiceTask(Task):
         if self.label_format == "text":
             return next((letter for letter, text in options.items() if text == label), None)
         letters = list(options or ascii_uppercase)
+        if self.label_format == "letter" and label in (keys := _digit_keys(problem)):
+            return letters[keys.index(label)]
         if self.label_format == "letter":
             match = _ALONE.fullmatch(label)
             letter = match[1].upper() if match else None
@@ -85,20 +88,47 @@ class ChoiceTask(Task):
 
 def _options(problem: Problem) -> dict[str, str]:
     """The options by letter. Letters that the data gives are kept."""
-    fields = problem.fields
-    columns = takewhile(fields.__contains__, ascii_lowercase)
-    lettered = {letter: fields[letter] for letter in columns if fields[letter] not in (None, "")}
-    options = fields.get("choices", fields.get("options", lettered if len(lettered) > 1 else []))
-    if isinstance(options, str):
-        with suppress(ValueError):
-            options = json.loads(options)
-    if isinstance(options, dict) and options.keys() >= {"label", "text"}:
-        options = dict(zip(options["label"], options["text"], strict=False))
+    options = _given_options(problem)
+    if _digit_keys(problem):
+        options = list(options.values())
     if isinstance(options, list) and len(options) <= len(ascii_uppercase):
         options = dict(zip(ascii_uppercase, options, strict=False))
     if not isinstance(options, dict) or not all(re.fullmatch("[A-Za-z]", k) for k in options):
         raise CohortError('the choices must be like ["red", "blue"] or {"A": "red", "B": "blue"}.')
-    return dict(sorted((key.upper(), str(text).strip()) for key, text in options.items()))
+    texts = dict(sorted((key.upper(), str(text).strip()) for key, text in options.items()))
+    # AQuA's options begin with their own letters, as in "A)12".
+    marks = {k: re.match(rf"\(?{k} ?\)\s*|{k}[.:]\s+", text) for k, text in texts.items()}
+    if len(texts) > 1 and all(marks.values()):
+        return {k: mark.string[mark.end() :] for k, mark in marks.items() if mark}
+    return texts
+
+
+def _digit_keys(problem: Problem) -> list[str]:
+    """The options' own names, where these are numbers, as in some rows of ARC."""
+    options = _given_options(problem)
+    keys = [*map(str, options)] if isinstance(options, dict) else []
+    return keys if all(map(str.isdigit, keys)) else []
+
+
+def _given_options(problem: Problem) -> Any:
+    fields = problem.fields
+    columns = takewhile(fields.__contains__, ascii_lowercase)
+    lettered = {letter: fields[letter] for letter in columns if fields[letter] not in (None, "")}
+    named = (name for name in fields if _OPTION_COLUMN.fullmatch(str(name)))
+    ordered = sorted(named, key=lambda name: (len(name), name))
+    spread = lettered if len(lettered) > 1 else [fields[k] for k in ordered]
+    while isinstance(spread, list) and spread and spread[-1] in (None, ""):
+        spread.pop()
+    options = fields.get("choices", fields.get("options", spread if len(spread) > 1 else []))
+    if isinstance(options, str):
+        with suppress(ValueError):
+            options = json.loads(options)
+    if isinstance(options, dict) and options.keys() >= {"label", "text"}:
+        return dict(zip(options["label"], options["text"], strict=False))
+    is_list = isinstance(options, list) and options
+    if is_list and all(isinstance(x, dict) and x.keys() >= {"label", "text"} for x in options):
+        return {option["label"]: option["text"] for option in options}
+    return options
 
 
 def _marked(text: str, finished: bool) -> list[str]:

@@ -20,6 +20,7 @@ from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.preflight import check_policy_names
+from lightning_cohort.run.problem_checks import describe_first
 from lightning_cohort.training.module import CohortModule
 
 _GB = 2**30
@@ -50,6 +51,7 @@ def print_plan(
         for key, held in {"train": problems, **data.held_out}.items():
             print(f"  {key or 'val'}: {len(held)} problems")
         lengths = {name: _prompts(module, name, problems) for name in module.cohort.policies}
+        print(describe_first(module.task, problems, next(iter(lengths)))[1])
         parts = estimate(module, data, lengths, hardware)
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
     *shared, sampling, training = parts.values()

@@ -26,7 +26,7 @@ from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpoin
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
 from lightning_cohort.run.metrics_file import MetricsFile
-from lightning_cohort.run.preflight import check_policy_names
+from lightning_cohort.run.preflight import check_policy_names, show_first_problem
 from lightning_cohort.run.tensorboard import tensorboard_logger
 from lightning_cohort.run.transcripts import Transcripts
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
@@ -132,6 +132,7 @@ class CohortTrainer(Trainer):
         has_checkpoint = self._root and RunFolder(self._root).checkpoint.exists()
         if not ckpt_path or (ckpt_path == "last" and not has_checkpoint):
             check_policy_names(model.collector)
+        show_first_problem(model.collector, datamodule)
         hardware = hardware_of(self)
         estimate = (model.collector, datamodule, self, hardware, model.validation.samples)
         if no_vllm := why_not_vllm(model.rollout, model.cohort.policies, hardware):

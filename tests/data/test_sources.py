@@ -135,7 +135,7 @@ def test_an_instruction_keeps_its_input(write):
         ("a.jsonl", '{"question": "open"\n' + JSONL, {}, "line 1 is not valid JSON"),
         ("a.jsonl", JSONL + '{"answer": "1"}', {}, "line 5 has nothing under 'question'"),
         ("a.jsonl", JSONL + "[1]", {}, "line 5 must be like"),
-        ("a.jsonl", '{"question": "q", "answer": [1]}', {}, "line 1 has a list under 'answer'"),
+        ("a.jsonl", '{"question": "q", "answer": [1, 2]}', {}, "line 1 has a list under 'answer'"),
         ("a.jsonl", '{"body": "q"}', {}, "no question column: it has body"),
         ("a.jsonl", "[" * 100_000, {}, "nested too deeply"),
         ("a.jsonl", "", {}, "no rows"),

@@ -1,0 +1,55 @@
+"""Warn of rows that can be read, but perhaps not as their author meant."""
+
+import re
+from collections import Counter
+
+from lightning_cohort.core.console import warn
+from lightning_cohort.data.columns import ANSWERS, Columns
+from lightning_cohort.records import Problem
+
+_PLACEHOLDERS = {"nan", "n/a", "#n/a", "na", "null", "tbd", "?", "-", "#value!", "#ref!", "#div/0!"}
+
+
+class Doubts:
+    """Counts each kind of doubt over a table, and names the first row that raised it."""
+
+    def __init__(self, path: str, columns: Columns) -> None:
+        self._path, self._answer = path, columns.answer
+        after = columns.names[columns.names.index(self._answer) + 1 :] if self._answer else []
+        self._after_answer = after[0] if after and ".csv" in path.lower() else None
+        self._counts: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+
+    def see(self, problem: Problem, place: str) -> None:
+        for doubt in self._of(problem):
+            self._counts[doubt] += 1
+            self._first.setdefault(doubt, place)
+
+    def report(self) -> None:
+        for doubt, count in self._counts.items():
+            rows = f"{count} rows, the first at" if count > 1 else "1 row, at"
+            warn(f"{self._path} ({rows} {self._first[doubt]}): {doubt}")
+
+    def _of(self, problem: Problem) -> list[str]:
+        label, fields, doubts = problem.answer or "", problem.fields, []
+        if problem.question.lower() in ("total", "totals", "sum"):
+            doubts.append(f"it has the question '{problem.question}'. Remove any row of sums.")
+        if label.lower() in _PLACEHOLDERS:
+            doubts.append(
+                "the label looks like a missing value, such as NaN or N/A, and is used as typed. "
+                "For no label, leave it empty."
+            )
+        if self._answer and not label and any(fields.get(name) for name in ANSWERS):
+            doubts.append(
+                f"nothing is under '{self._answer}', so there is no label, though another column "
+                "has a label's name. Put every label in one column."
+            )
+        following = str(fields.get(self._after_answer or ""))
+        if re.fullmatch(r"-?\$?[1-9]\d{0,2},\d{3}(\.\d+)?", f"{label},{following}"):
+            doubts.append(
+                f"the label and '{self._after_answer}' look like one number, split at its comma. "
+                "If so, put quotes around it."
+            )
+        elif following.isdigit():  # That column holds numbers of its own.
+            self._after_answer = None
+        return doubts

@@ -153,8 +153,9 @@ class Agon(Method):
         for episode, challenger, draft in duels:
             problem = episode.problem
             summary = draft.notes["summary"] = self.task.withhold(draft, problem)
+            summary, question = map(self._without_delimiters, (summary, self.task.prompt(problem)))
             parts = self.challenge_prompt.split("{summary}")
-            parts = [part.replace("{problem}", self.task.prompt(problem)) for part in parts]
+            parts = [part.replace("{problem}", question) for part in parts]
             prompt = (summary or _NO_SUMMARY).join(parts)
             requests.append(
                 Request(challenger, problem, prompt=prompt, role="challenger", quote=summary)
@@ -162,6 +163,13 @@ class Agon(Method):
         for (episode, _, draft), [turn] in zip(duels, generate(requests), strict=True):
             turn.parent = draft
             episode.turns.append(turn)
+
+    def _without_delimiters(self, text: str) -> str:
+        """Quoted text must not close or open a tag of the challenge, such as </attempt>."""
+        names = "|".join(re.findall(r"</(\w+)>", self.challenge_prompt))
+        return (
+            re.sub(rf"(?i)<(?= ?/? ?(?:{names})\b[^<>]{{0,80}}>)", "&lt;", text) if names else text
+        )
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
         values: dict[str, list[float]] = defaultdict(list)

@@ -1,12 +1,14 @@
 """Turn messages into one policy's token ids, and its token ids back into text."""
 
 import re
-from collections.abc import Sequence
-from itertools import dropwhile, islice
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain, dropwhile, islice
 from typing import NamedTuple
 
 from lightning_cohort.core.errors import CohortError, suggest
 from lightning_cohort.core.images import ImagePrompt
+from lightning_cohort.policies.control_tokens import BREAK, ControlTokens
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.policies.template import PLACEHOLDER, ChatTemplate
@@ -16,9 +18,15 @@ from lightning_cohort.tasks.replies import THINK_OPEN
 
 
 class Prompt(NamedTuple):
-    text: str
+    """`pieces` are tokenized one by one, so that no control token forms across two of them."""
+
+    pieces: tuple[str, ...]
     prefill: str
     images: tuple[str | bytes, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
 
 
 class Chat:
@@ -28,6 +36,7 @@ class Chat:
         self._tokenizer = tokenizer = source.tokenizer
         self._template = ChatTemplate(settings, source)
         self._thinking = Thinking(tokenizer, self._template)
+        self._control_tokens = ControlTokens(tokenizer)
         special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._hidden_ids = special - self._thinking.token_ids
         # A chat template writes its own BOS. Without one, the tokenizer's default decides.
@@ -40,19 +49,23 @@ class Chat:
         self, prompt: str | list[dict[str, str]], problem: Problem, prefix: str | None = None
     ) -> Prompt:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        system = self._settings.system_prompt
-        system = problem.system if system is None else system
+        images = tuple(problem.images) if self._source.has_vision else ()
+        plain = partial(self._control_tokens.broken, has_images=bool(images))
+        messages = [message | {"content": plain(message["content"])} for message in messages]
+        system = self._settings.system_prompt  # The recipe may spell a control token on purpose.
+        if system is None and problem.system is not None:
+            system = plain(problem.system)
         if system is not None and messages[0]["role"] != "system":
             messages = [{"role": "system", "content": system}, *messages]
-        images = tuple(problem.images) if self._source.has_vision else ()
         text = self._template.prompt(messages, len(images))
         if prefix is None:
-            prefix = _fill(self._settings.answer_prefix, problem)
+            prefix = _fill(self._settings.answer_prefix, problem, plain)
         is_thinking = bool(self._template.text) and (
             self._thinking.to_standard(text).rstrip().endswith(THINK_OPEN)
         )
         prefill = THINK_OPEN * is_thinking + self._thinking.to_standard(prefix)
-        return Prompt(text + self._thinking.to_own(prefix, not is_thinking), prefill, images)
+        text += self._thinking.to_own(prefix, not is_thinking)
+        return Prompt(tuple(text.split(BREAK)), prefill.replace(BREAK, ""), images)
 
     def differs_from_format_1(self, has_images: bool) -> bool:
         """Format 1 left the prefix as typed, and used a processor's template only with images."""
@@ -65,12 +78,11 @@ class Chat:
 
     def encode_prompt(self, prompt: Prompt) -> tuple[int, ...]:
         if not prompt.images:
-            return self._start + self._encode(prompt.text)
-        options = self._settings.processor_kwargs
-        ids = ImagePrompt(
-            self._source.process(prompt.text, prompt.images, options).input_ids[0].tolist()
-        )
-        ids.text, ids.images, ids.options = prompt.text, prompt.images, options
+            return (*self._start, *chain.from_iterable(map(self._encode, prompt.pieces)))
+        # A processor takes one whole text, here and in vLLM.
+        text, options = "\N{ZERO WIDTH SPACE}".join(prompt.pieces), self._settings.processor_kwargs
+        ids = ImagePrompt(self._source.process(text, prompt.images, options).input_ids[0].tolist())
+        ids.text, ids.images, ids.options = text, prompt.images, options
         return ids
 
     def encode_reply(self, text: str, prefill: str = "") -> tuple[int, ...]:
@@ -110,7 +122,7 @@ class Chat:
         return tuple(i for i in first if i in self._hidden_ids)
 
 
-def _fill(template: str, problem: Problem) -> str:
+def _fill(template: str, problem: Problem, plain: Callable[[str], str]) -> str:
     """Fill in `{column}`, and leave LaTeX's braces alone."""
     values = {**problem.fields, "question": problem.question}
 
@@ -119,6 +131,6 @@ def _fill(template: str, problem: Problem) -> str:
         if name not in values and match["latex"] is None:
             hint = suggest(name, values)
             raise CohortError(f"answer_prefix names {{{name}}}, which {problem.id} lacks. {hint}")
-        return str(values.get(name, match.group()))
+        return plain(str(values.get(name, match.group())))
 
     return PLACEHOLDER.sub(value, template)

@@ -22,7 +22,7 @@ _IMAGES = ("decoded_image", "images", "image", "image_path")
 _HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
 _MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
-_PASSAGES = ("context", "passage", "body")
+_PASSAGES = ("context", "passage", "article", "body")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 QUESTIONS = ("question", "problem", "prompt", "query", "instruction", "input")
 ANSWERS = (
@@ -55,7 +55,7 @@ class Table:
         for key in ("columns", "filter"):
             require(isinstance(getattr(self, key), Mapping), f"{key} must be a mapping.")
         for key in self.columns:
-            known = ("question", "answer", "images", "wrong_answers")
+            known = ("question", "answer", "images", "choices", "wrong_answers")
             require(key in known, f"unknown key columns.{key}. {suggest(key, known)}")
         require(self.limit is None or self.limit >= 1, "limit must be at least 1.")
         require(self.skip >= 0, "skip must not be negative.")
@@ -70,16 +70,16 @@ class Columns:
         self._folder = local if local.is_dir() else local.parent
         layouts = [name for name, marks in LAYOUTS.items() if {*marks} & {*names}]
         self._template = _template(table)
-        self._quoted = [*map(self._known, _names_in(self._template))]
+        self._in_template = [*map(self._known, _names_in(self._template))]
         self._question = (
-            "" if self._quoted else self._one("question", (*QUESTIONS, *layouts, "messages"))
+            "" if self._in_template else self._one("question", (*QUESTIONS, *layouts, "messages"))
         )
         no_header = (
             f" If that is a row of data, name the columns with {{path: {path}, header: [question, "
             "A, B, C, D, answer]}, or as many as it has."
         )
         require(
-            self._question or self._quoted,
+            self._question or self._in_template,
             f"{path} has no question column: it has {', '.join(names)[:300]}. Name it with "
             f"{{path: {path}, columns: {{question: ...}}}}."
             + no_header
@@ -90,6 +90,7 @@ class Columns:
         self.answer = self._one("answer", (*self._labels, VERL_LABEL))
         numbered = [name for name in names if re.fullmatch(r"image_?\d+", name)]
         self._images = self._all("images", [n for n in _IMAGES if n in names][:1] or numbered)
+        self._choices = self._all("choices", [])
         self._wrong = self._all("wrong_answers", [])
         for column in table.filter:
             self._known(column)
@@ -106,6 +107,11 @@ class Columns:
                 f"{where} has {command} with a single backslash, which JSON reads as a control "
                 f"character. Double each backslash of LaTeX, as in \\{command}."
             )
+        if self._choices:
+            cells = [row.pop(name, None) for name in self._choices]
+            row["choices"] = (
+                cells[0] if len(cells) == 1 else [x for x in cells if x not in (None, "")]
+            )
         if self._wrong:
             options = [label, *(as_text(row.pop(name, None), where, name) for name in self._wrong)]
             require(all(options), f"{where} lacks its answer, or one of its wrong_answers.")
@@ -121,7 +127,7 @@ class Columns:
         if isinstance(question, dict) and "stem" in question:  # As in ARC's own files
             row["choices"] = question.get("choices")
             question = question["stem"]
-        cells = {name: as_text(row.get(name), where, name) or "" for name in self._quoted}
+        cells = {name: as_text(row.get(name), where, name) or "" for name in self._in_template}
         if any(cells.values()):
             question = _PLACEHOLDER.sub(
                 lambda match: cells[plain_name(match[1])] if match[1] else match[0][0],

@@ -17,9 +17,9 @@ from lightning_cohort.data.columns import (
     as_text,
     header_score,
 )
-from lightning_cohort.data.doubts import Doubts
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.readers import read_rows
+from lightning_cohort.data.row_warnings import RowWarnings
 from lightning_cohort.data.spool import Spool, list_or_spool
 from lightning_cohort.data.stored import stored_problems
 from lightning_cohort.data.text_files import Rows
@@ -90,12 +90,12 @@ def _problems(table: Table) -> Iterator[Problem]:
         for place, row in chain(head, rows)
         if all(passes(row.get(column), test) for column, test in conditions.items())
     )
-    problem, doubts = None, Doubts(path, columns)
+    problem, warnings = None, RowWarnings(path, columns)
     for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
         problem = columns.problem(row, place)
-        doubts.see(problem, place)
+        warnings.update(problem, place)
         yield problem
-    doubts.report()
+    warnings.report()
     left = (
         f"is left after `skip: {table.skip}`" if table.skip else f"passes the filter {table.filter}"
     )

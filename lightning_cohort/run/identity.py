@@ -16,9 +16,9 @@ FORMAT_VERSION = 2
 _SOURCES = ("data.train", "data.val", "data.imitation")
 _READ_DIFFERENTLY = (
     "If the files are the same, they may read differently than in the release that wrote the "
-    "checkpoint. A context, passage or body column now opens the question, which `columns: "
-    "{question: question}` undoes. A column called correct is now the label of a row with options, "
-    "and a second header in a joined table is no longer a problem.\n"
+    "checkpoint. A context, passage, article or body column now opens the question, which "
+    "`columns: {question: question}` undoes. A column called correct is now the label of a row "
+    "with options, and a second header in a joined table is no longer a problem.\n"
 )
 
 

@@ -1,7 +1,7 @@
 """Check a set of problems against the task and the policies, before any weights load."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from lightning_cohort.core.console import warn
@@ -37,9 +37,7 @@ def describe_first(task: Task, problems: Sequence[Problem], policy: str) -> tupl
         name
         for problem, prompt in zip(first, prompts, strict=True)
         for name, value in problem.fields.items()
-        if isinstance(value, str)
-        and re.search(r"[^\W\d]", value)
-        and value.replace("\r\n", "\n").strip() not in prompt
+        if (texts := [*islice(_texts(value), 3)]) and not any(text in prompt for text in texts)
     )
     label = task.label(first[0])
     notes = "It has no label." if label is None else f"Its label is {label[:80]!r}."
@@ -49,6 +47,16 @@ def describe_first(task: Task, problems: Sequence[Problem], policy: str) -> tupl
             "columns.question a template such as '{body} {question}'."
         )
     return prompts[0], notes
+
+
+def _texts(value: object) -> Iterator[str]:
+    """The ends of the texts with words in a cell. A task may drop their starts, as of "A)12"."""
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str) and re.search(r"[^\W\d]{2}", value):
+        text = value.replace("\r\n", "\n").strip()
+        yield text[min(3, len(text) // 3) :]
 
 
 def overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:

@@ -39,6 +39,12 @@ class ChoiceTask(Task):
         options = "\n".join(f"{letter}. {text}" for letter, text in _options(problem).items())
         return "\n\n".join(part for part in (problem.question, options, self.instruction) if part)
 
+    def data_warning(self, problem: Problem) -> str | None:
+        with suppress(CohortError):  # The check of the prompts raises it, and names the row.
+            if not (_options(problem) or re.search(r"\bB\b|\bb ?\)", problem.question)):
+                return "shows no options in its first problem. Name them under columns.choices."
+        return None
+
     def extract(self, text: str, problem: Problem) -> str | None:
         if marked := _marked(text, finished=True):
             return _first_letter(marked, problem)
@@ -94,7 +100,10 @@ def _options(problem: Problem) -> dict[str, str]:
     if isinstance(options, list) and len(options) <= len(ascii_uppercase):
         options = dict(zip(ascii_uppercase, options, strict=False))
     if not isinstance(options, dict) or not all(re.fullmatch("[A-Za-z]", k) for k in options):
-        raise CohortError('the choices must be like ["red", "blue"] or {"A": "red", "B": "blue"}.')
+        raise CohortError(
+            'the choices must be like ["red", "blue"] or {"A": "red", "B": "blue"}. Convert the '
+            "column, or name others under columns.choices."
+        )
     texts = dict(sorted((key.upper(), str(text).strip()) for key, text in options.items()))
     # AQuA's options begin with their own letters, as in "A)12".
     marks = {k: re.match(rf"\(?{k} ?\)\s*|{k}[.:]\s+", text) for k, text in texts.items()}

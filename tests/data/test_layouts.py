@@ -76,6 +76,16 @@ def test_layouts_of_options(read, row):
     assert "correct" not in read([row], columns={"answer": None})[0].fields
 
 
+@pytest.mark.parametrize("named", ["endings", ["opa", "opb"]])
+def test_options_in_other_columns_are_missed_aloud_and_can_be_named(read, named):
+    rows = [{"question": "Metal?", "endings": ["oak", "tin"], "opa": "oak", "opb": "tin"}]
+    task = ChoiceTask(instruction="")
+    assert "columns.choices" in task.data_warning(read(rows)[0])
+    assert "endings, opa, opb" in describe_first(task, read(rows), "a")[1]
+    [problem] = read(rows, columns={"choices": named})
+    assert (task.prompt(problem), task.data_warning(problem)) == ("Metal?\n\nA. oak\nB. tin", None)
+
+
 def test_a_table_with_no_header_is_refused_with_the_lines_that_read_it(read):
     with pytest.raises(CohortError, match=r"header: \[question, A, B"):
         read("Metal?,oak,tin,B\nTree?,oak,tin,A\n", "a.csv")
@@ -127,7 +137,7 @@ def test_joined_files_lose_their_byte_order_marks(read, name, part):
         ("question,answer,points\na,1,50\nb,2,100\n", ""),
     ],
 )
-def test_doubtful_labels_are_counted(read, capsys, table, warning):
+def test_suspicious_labels_are_counted(read, capsys, table, warning):
     read(table, "a.csv")
     printed = capsys.readouterr().err
     assert warning in printed if warning else not printed

@@ -7,6 +7,7 @@ from itertools import pairwise
 from lightning_cohort.tasks.math.spelling import (
     DECIMAL,
     FUNCTIONS,
+    SCALE,
     canonical,
     plain_words,
     to_ascii,
@@ -18,7 +19,11 @@ MAX_LENGTH = 2000
 
 _GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
 _LATEX = rf"(?:\\[dt]?frac{_GROUP}{_GROUP}|\\sqrt{_GROUP}|\\pi\b)"
-_NUMERAL = rf"\$?{DECIMAL}(?:[eE][-+]?\d+| \d+/\d+|/\d+|\^(?:-?\d+|{_GROUP}))?%?"
+# It takes all of 4:30 or 2,5, since a fragment could match a label by chance.
+_NUMERAL = (
+    rf"\$?{DECIMAL}(?:[eE][-+]?\d+| \d+/\d+|/\d+|\^(?:-?\d+|{_GROUP})|(?:[,:]\d+)+)?"
+    rf"(?:%| ?{SCALE})?"
+)
 # Digits in an exponent, an index or braces are part of something else.
 _NUMBER = rf"(?<![A-Za-z\d_.^{{])(?:(?<![)\]])-)?(?:{_NUMERAL}{_LATEX}*|{_LATEX}+)"
 # A dollar sign opens a formula only where it cannot be money, as in "$5 and $6".
@@ -32,9 +37,12 @@ _FORMULA = (
 _VALUE = re.compile(rf"{_FORMULA}|(?P<number>{_NUMBER})", re.DOTALL)
 _BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
 _WORD_OR_LATEX = re.compile(
-    rf"{_GROUP}|\\[A-Za-z]+|(?<!\S)(?P<word>\(?(?!{FUNCTIONS})[A-Za-z]{{2,}})"
+    rf"{_GROUP}|\\[A-Za-z]+|(?<!\S)(?P<word>\(?(?!{FUNCTIONS}|{SCALE})[A-Za-z]{{2,}})"
 )
-_REASON = re.compile(r",?\s\(?(?:because|since|as|which)\s|,\s+[A-Za-z]{2}(?!.*=)")
+_REASON = re.compile(
+    r",?\s\(?(?:because|since|as|which)\s|,\s+[A-Za-z]{2}(?!.*=)"
+    r"|(?<=[a-z]{2})\s(?:\([^()=]*\)|(?:after|in|over) \S+ \w+)\.?$"
+)
 _TIMES = r"\*|\\times|\\cdot|\\div"
 _ARITHMETIC = re.compile(rf"[-+]?{DECIMAL}(?:(?:[-+]|{_TIMES})[-+]?{DECIMAL})+")
 _MATH_MARKUP = re.compile(r"[\s$*{}]|\\(?:[()\[\],; ]|q?quad|text)")
@@ -63,7 +71,7 @@ def unmarked_answer(text: str) -> str | None:
     for bold in reversed(_BOLD.findall(text.rpartition("\n")[2])):
         if value := _VALUE.match(bold):
             return _value(value)
-    values = list(_VALUE.finditer(text))
+    values = [m for m in _VALUE.finditer(text) if not text.endswith(" not ", 0, m.start())]
     return _value(values[-1]) if values else None
 
 

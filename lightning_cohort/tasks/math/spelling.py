@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from fractions import Fraction
 
 # Thousands never begin with 0, so "0,125" is not 125.
@@ -22,7 +23,26 @@ _SYMBOLS = {
 }
 _SPACE = r"\\[,;: ]|\\q?quad\b|~"
 _TEXT = r"\\(?:text(?:bf|rm|it|normal)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}"
-_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SCALES = {
+    "hundred": 2,
+    "thousand": 3,
+    "million": 6,
+    "billion": 9,
+    "trillion": 12,
+    "万": 4,
+    "亿": 8,
+}
+SCALE = rf"(?:{'|'.join(_SCALES)})(?![a-z])"
+_RESPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"\\varnothing\b|^\\\{ ?\\\}$": r"\\emptyset",
+    r"\\langle\b": "(",
+    r"\\rangle\b": ")",
+    r"(?<=\\\\)\[[\d.]+[a-z]{2}\]": "",  # The space between a matrix's rows
+    r"^\\approx\b|^\\text\{Rs\.? ?\}|,? ?\\text\{ ?for all\b.*": "",
+    r"\\(?:text)?color\{\w+\} ?": "",
+    r"(?<=\d) ?(?:\\Omega\b|\\mu ?(?=\\text))": "",
+    r"^[1-9]\d?(?:,\d\d)+,\d{3}$": lambda match: match[0].replace(",", ""),  # India's grouping
+}
 # Without a space before them, single letters are variables: 3m is 3 times m, and "3 m" is metres.
 _SHORT_UNITS = (
     r"[kcmdn]m|[km]g|m[lLs]|ft|in|yd|mi|lbs?|oz|hrs?|min|sec|mph|sq|cu|[kM]?Hz|Pa|eV|k[WJ]"
@@ -53,9 +73,12 @@ def to_ascii(text: str) -> str:
             lambda m: "\\frac{{{}}}{{{}}}".format(*re.findall(r"\d+", _nfkc(m[0]))),
             text,
         )
+        text = re.sub(r"(?<![\w)])[\u2010-\u2013](?=\d)", "-", text)
         text = _nfkc(text).translate(str.maketrans(_SYMBOLS))
         text = re.sub(r"√ ?(?:\(([^()√]*)\)|(\d+(?:\.\d+)?|\w))", r"\\sqrt{\1\2}", text)
         text = re.sub("[\u03b1-\u03c9]", _greek, text.replace("√", r"\sqrt"))
+    text = re.sub(r"\\boxed (\w+)(?= ?\$)", r"\\boxed{\1}", text)
+    text = re.sub(r"(?<=\b0)\{,\}|(?<=\d)\{,\}(?!\d{3}(?!\d))", ".", text)  # A decimal comma
     text = re.sub(r"(?<=\d)(?:\\,|\{,\}|,\\! ?)(?=\d{3}(?!\d))", ",", text)
     return re.sub(
         rf"(?<![\w.,^/])(?<!\d )[1-9]\d{{0,2}}(?:(?: |{_SPACE})\d{{3}}(?![\d/]))+",
@@ -67,11 +90,16 @@ def to_ascii(text: str) -> str:
 def canonical(answer: str) -> str:
     """The answer with no spacing commands, currency signs or units."""
     text = re.sub(rf"\\\\|{_SPACE}", lambda m: m[0] if m[0] == "\\\\" else " ", to_ascii(answer))
-    text = re.sub(r"\\(?:left|right|[Bb]igg?[lr]?|displaystyle)\b\.?|\\!|\\?\$|[€£¥]", "", text)
-    text = re.sub(_TEXT, _unwrap_text, " ".join(text.split()))
+    text = re.sub(r"\\(?:left|right|[Bb]igg?[lr]?|displaystyle)\b\.?|\\!|\\?\$|[€£¥₹]", "", text)
+    text = " ".join(text.split())
+    for pattern, replacement in _RESPELLINGS.items():
+        text = re.sub(pattern, replacement, text)
+    text = re.sub(_TEXT, _unwrap_text, text)
     text = re.sub(r"(?<!\\)%| ?\bpercent\b", r"\\%", text).replace(r" \%", r"\%")
     text = re.sub(
-        rf"(?<=\d) *({'|'.join(_SCALES)})\b", lambda m: rf"\times 10^{{{_SCALES[m[1]]}}}", text
+        rf"(?<=\d) *({SCALE})(?:(?!{SCALE})[^\x00-\u2fff])*",
+        lambda m: rf"\times 10^{{{_SCALES[m[1]]}}}",
+        text,
     )
     text = _TEXT_UNIT.sub("", " ".join(text.split()))
     if measure := _WITH_BARE_UNIT.fullmatch(text):
@@ -122,10 +150,7 @@ def _unwrap_text(match: re.Match[str]) -> str:
     is_variable = re.fullmatch("[A-Za-z]", content) and not re.fullmatch(
         "[msghlLNJVWKACTF]", content
     )
-    is_value = re.match(r"[-+$(\[]*[\d%]", content) or content.split(" ")[0] in (
-        *_SCALES,
-        "percent",
-    )
+    is_value = re.match(rf"[-+$(\[]*[\d%]|{SCALE}|percent\b|or ", content)
     return f" {content} " if is_variable or is_value else rf"\text{{{content}}}"
 
 

@@ -51,7 +51,9 @@ class MathTask(Task):
     def label(self, problem: Problem) -> str | None:
         if problem.answer is None:
             return None
-        label = marked_answer(problem.answer) or problem.answer[: extraction.MAX_LENGTH + 1]
+        # A reference solution does not guess, so its "or" separates the items of a list.
+        solution = re.sub(r"\bor(?=[ $]{0,4}\\boxed)", "and", problem.answer)
+        label = marked_answer(solution) or problem.answer[: extraction.MAX_LENGTH + 1]
         return self._if_readable(extraction.tidy(label))
 
     def matches(self, answer: str, label: str) -> bool:

@@ -100,7 +100,7 @@ def compare(first: Any, second: Any) -> bool | None:
         return False if False in map(compare, first, second) else None
     ours, theirs = list(_scalars(first)), list(_scalars(second))
     if None in ours or None in theirs:
-        return _are_multiples(first, second) and None
+        return False if _are_multiples(first, second) is False else None
     for some, others in ((ours, theirs), (theirs, ours)):
         if any(all(_compare_scalars(x, y) is False for y in others) for x in some):
             return False

@@ -7,11 +7,25 @@ from lightning_cohort.core.console import warn
 from lightning_cohort.data.columns import ANSWERS, Columns
 from lightning_cohort.records import Problem
 
-_PLACEHOLDERS = {"nan", "n/a", "#n/a", "na", "null", "tbd", "?", "-", "#value!", "#ref!", "#div/0!"}
+_PLACEHOLDERS = {
+    "nan",
+    "n/a",
+    "#n/a",
+    "na",
+    "null",
+    "tbd",
+    "notfound",
+    "proof",
+    "?",
+    "-",
+    "#value!",
+    "#ref!",
+    "#div/0!",
+}
 
 
-class Doubts:
-    """Counts each kind of doubt over a table, and names the first row that raised it."""
+class RowWarnings:
+    """Counts each kind of warning over a table, and names the first row that raised it."""
 
     def __init__(self, path: str, columns: Columns) -> None:
         self._path, self._answer = path, columns.answer
@@ -20,36 +34,37 @@ class Doubts:
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
 
-    def see(self, problem: Problem, place: str) -> None:
-        for doubt in self._of(problem):
-            self._counts[doubt] += 1
-            self._first.setdefault(doubt, place)
+    def update(self, problem: Problem, place: str) -> None:
+        for warning in self._warnings_for(problem):
+            self._counts[warning] += 1
+            self._first.setdefault(warning, place)
 
     def report(self) -> None:
-        for doubt, count in self._counts.items():
+        for warning, count in self._counts.items():
             rows = f"{count} rows, the first at" if count > 1 else "1 row, at"
-            warn(f"{self._path} ({rows} {self._first[doubt]}): {doubt}")
+            warn(f"{self._path} ({rows} {self._first[warning]}): {warning}")
 
-    def _of(self, problem: Problem) -> list[str]:
-        label, fields, doubts = problem.answer or "", problem.fields, []
+    def _warnings_for(self, problem: Problem) -> list[str]:
+        label, fields, warnings = problem.answer or "", problem.fields, []
         if problem.question.lower() in ("total", "totals", "sum"):
-            doubts.append(f"it has the question '{problem.question}'. Remove any row of sums.")
+            warnings.append(f"it has the question '{problem.question}'. Remove any row of sums.")
         if label.lower() in _PLACEHOLDERS:
-            doubts.append(
+            warnings.append(
                 "the label looks like a missing value, such as NaN or N/A, and is used as typed. "
                 "For no label, leave it empty."
             )
         if self._answer and not label and any(fields.get(name) for name in ANSWERS):
-            doubts.append(
+            warnings.append(
                 f"nothing is under '{self._answer}', so there is no label, though another column "
-                "has a label's name. Put every label in one column."
+                "has a label's name. "
+                "Name that one under columns.answer, or put every label in one."
             )
         following = str(fields.get(self._after_answer or ""))
         if re.fullmatch(r"-?\$?[1-9]\d{0,2},\d{3}(\.\d+)?", f"{label},{following}"):
-            doubts.append(
+            warnings.append(
                 f"the label and '{self._after_answer}' look like one number, split at its comma. "
                 "If so, put quotes around it."
             )
         elif following.isdigit():  # That column holds numbers of its own.
             self._after_answer = None
-        return doubts
+        return warnings

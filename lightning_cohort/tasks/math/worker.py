@@ -21,6 +21,7 @@ from typing import Any
 import mpmath
 import sympy
 from latex2sympy2_extended import NormalizationConfig, latex2sympy
+from latex2sympy2_extended.antlr_parser import PSParser
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig
 from math_verify import verify
 
@@ -31,6 +32,10 @@ _CONVERSION = ConversionConfig(lowercase_symbols=False)
 # The parser takes these variables for an exponent, the imaginary unit and the gamma function.
 _RENAMED = {"E": r"\varsigma ", "I": r"\varpi ", r"\gamma": r"\varrho "}
 _CONTAINERS = (sympy.Tuple, sympy.FiniteSet, sympy.Union, sympy.MatrixBase, sympy.And)
+
+# Its grammar for ANTLR 4.9, which Colab has, lacks this token, and so fails on every percentage.
+if not hasattr(PSParser.AtomContext, "FUNC_GAMMA"):
+    PSParser.AtomContext.FUNC_GAMMA = lambda self: None
 
 
 @lru_cache(maxsize=4096)

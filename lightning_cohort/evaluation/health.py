@@ -1,12 +1,13 @@
 """Warnings, in plain words, that a run is not learning what it should."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from lightning import Callback
 
 from lightning_cohort.core.console import warn
+from lightning_cohort.evaluation.conditions import Conditions, History, conditions_at, difference
 from lightning_cohort.records import Batch, Metrics
 from lightning_cohort.tasks.base import Answers
 
@@ -99,29 +100,29 @@ def lack_of_signal(rows: Metrics, policies: Collection[str]) -> list[str]:
 class DeclineWarnings(Callback):
     """`rows` are the run's metrics by step, so a score from before a resume counts too."""
 
-    def __init__(self, rows: Metrics) -> None:
-        self._rows = rows
+    def __init__(self, rows: Metrics, read_history: Callable[[], History] = dict) -> None:
+        self._rows, self._read_history = rows, read_history
         self._trends: dict[str, _Trend] = {}
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        now = pl_module.completed_steps
+        now, history = pl_module.completed_steps, self._read_history()
         for name in pl_module.cohort.policies:
             if name not in self._trends:  # The earlier rows are read only once.
                 self._trends[name] = _Trend(name)
                 for step in sorted(step for step in self._rows if step < now):
-                    self._trends[name].add(step, self._rows[step])
-            if message := self._trends[name].add(now, self._rows.get(now, {})):
+                    self._trends[name].add(step, self._rows[step], history)
+            if message := self._trends[name].add(now, self._rows.get(now, {}), history):
                 warn(message)
 
 
-def declines(rows: Metrics, policies: Iterable[str]) -> Iterator[tuple[int, str]]:
+def declines(rows: Metrics, policies: Iterable[str], history: History) -> Iterator[tuple[int, str]]:
     """Each step at which a held-out accuracy's whole interval drops below the best so far.
 
     Peers that mislead each other lose most of their accuracy before they collapse to one answer.
     """
     for trend in map(_Trend, policies):
         for step in sorted(rows):
-            if message := trend.add(step, rows[step]):
+            if message := trend.add(step, rows[step], history):
                 yield step, message
 
 
@@ -131,13 +132,15 @@ class _Trend:
     def __init__(self, name: str) -> None:
         self._name = name
         self._best, self._best_step, self._was_low = -1.0, 0, False
+        self._conditions: Conditions = {}
 
-    def add(self, step: int, row: Mapping[str, float]) -> str | None:
+    def add(self, step: int, row: Mapping[str, float], history: History) -> str | None:
         """The warning, if a decline begins at this step."""
         key = f"val/{self._name}/accuracy"
         if key not in row or f"{key}_high" not in row:
             return None
-        if row[key] > self._best:
+        then, self._conditions = self._conditions, conditions_at(history, step)
+        if row[key] > self._best or difference(then, self._conditions):
             self._best, self._best_step = row[key], step
         was_low, self._was_low = self._was_low, row[f"{key}_high"] < self._best
         if was_low or not self._was_low:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing
+from lightning_cohort.evaluation.conditions import History
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.saved_recipe import is_saved_recipe, relocated, with_own_data
 
@@ -43,6 +44,7 @@ class RunFolder:
         self.snapshots = root / "snapshots"
         self.data = root / "data"
         self.metrics = root / "metrics.csv"
+        self._conditions = root / "conditions.json"
         self.tensorboard = root / "tensorboard"
         self.transcripts = root / "transcripts"
 
@@ -97,12 +99,16 @@ class RunFolder:
     def check_files(self, policies: Iterable[str]) -> None:
         """Refuse a damaged file that the run would read later, before any weights load."""
         read_metrics(self.metrics)
+        self.conditions()
         for policy in policies:
             self.best_score(policy)
 
     def begin(self, step: int, recipe: dict[str, Any]) -> None:
         """Remove what was written after `step`, since those steps are about to be repeated."""
         self._save_recipe(recipe, step)
+        history = self.conditions()
+        if any(n > step for n in history):
+            self.save_conditions({n: found for n, found in history.items() if n <= step})
         for path in [*self.transcripts.glob("*-*.jsonl"), *self.snapshots.glob("step-*")]:
             number = path.stem.rpartition("-")[2]
             if number.isdigit() and int(number) > step:
@@ -112,6 +118,22 @@ class RunFolder:
         """The metrics of the last validation up to `step`, if this folder has one."""
         rows = [row for n, row in sorted(read_metrics(self.metrics).items()) if n <= step]
         return next((row for row in reversed(rows) if any(k.startswith("val/") for k in row)), {})
+
+    def conditions(self) -> History:
+        """Those of its held-out scores. A folder of an earlier release has none."""
+        if not self._conditions.exists():
+            return {}
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            stored = json.loads(self._conditions.read_bytes())
+            return {int(step): dict(found) for step, found in stored.items()}
+        raise CohortError(
+            f"{self._conditions} is damaged. Restore it, or remove it: the scores so far are then "
+            "not compared with later ones."
+        )
+
+    def save_conditions(self, history: History) -> None:
+        with replacing(self._conditions) as draft:
+            draft.write_text(json.dumps(history, indent=2) + "\n")
 
     def best_score(self, policy: str) -> dict[str, Any] | None:
         path = self.best / policy / "score.json"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lightning_cohort.evaluation.conditions import changes, first_and_last
 from lightning_cohort.evaluation.tables import cell
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run.folder import RunFolder
@@ -34,8 +35,8 @@ def model_card(
         lines += ["", f"It was trained on the base in `{quantization}`. {remark}"]
     prefix = f"val/{name}/"
     rows = {n: r for n, r in read_metrics(folder.metrics).items() if f"{prefix}answered" in r}
-    if steps := sorted(n for n in rows if n <= step):
-        steps = sorted({steps[0], steps[-1]})
+    scored, history = [n for n in rows if n <= step], folder.conditions()
+    if steps := first_and_last(scored, history):
         keys = [
             k for k in rows[steps[-1]] if k.startswith(prefix) and f"{k}_low" in rows[steps[-1]]
         ]
@@ -43,6 +44,7 @@ def model_card(
         table += [[k.removeprefix(prefix), *(cell(rows[n], k) for n in steps)] for k in keys]
         lines += ["", "## Scores on the run's held-out problems, with 95% intervals", ""]
         lines += [f"| {' | '.join(row)} |" for row in table]
+        lines += [f"\n{sentence}" for sentence in changes(scored, history)]
     if folder.config.is_file():
         recipe = folder.config.read_text(encoding="utf-8")
         lines += ["", "## Recipe", "", "````yaml", recipe.rstrip(), "````"]

@@ -31,6 +31,7 @@ from lightning_cohort.run.tensorboard import tensorboard_logger
 from lightning_cohort.run.transcripts import Transcripts
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
+from lightning_cohort.training.callbacks.conditions import RecordConditions
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
 from lightning_cohort.training.defaults import hardware_arguments, has_instance
@@ -166,8 +167,9 @@ class CohortTrainer(Trainer):
             metrics = stack.enter_context(self._logging_to(folder, step))
             if self.is_global_zero:
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
-                saver, declines = SaveAdapters(folder, labeled), DeclineWarnings(metrics.rows)
-                self.callbacks += [saver, *lines, declines]
+                declines = DeclineWarnings(metrics.rows, folder.conditions)
+                saver = SaveAdapters(folder, labeled)
+                self.callbacks += [RecordConditions(folder), saver, *lines, declines]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)

@@ -97,7 +97,7 @@ def test_a_decline_is_one_that_the_intervals_show():
         10 * n: {"val/a/accuracy": x, "val/a/accuracy_low": x - 0.1, "val/a/accuracy_high": x + 0.1}
         for n, x in enumerate(accuracies)
     }
-    found = dict(declines(rows | {5: {"train/a/reward": 0.0}}, ["a", "b"]))
+    found = dict(declines(rows | {5: {"train/a/reward": 0.0}}, ["a", "b"], {}))
     assert list(found) == [30, 60]
     assert "from 0.70 at step 10 to 0.55" in found[30]
 

@@ -21,6 +21,7 @@ def test_what_a_run_leaves(pair, tmp_path, capsys):
         tmp_path, pair, steps=3, data={"val": tiny.problems(3)}, trainer={"val_check_interval": 2}
     )
     assert {path.name for path in tmp_path.glob("[!.]*")} == {
+        "conditions.json",
         *("adapters", "best", "checkpoints", "metrics.csv", "tensorboard", "transcripts"),
         *("config.yaml", "data"),
     }

@@ -10,6 +10,7 @@ from typing import Any
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
+from lightning_cohort.evaluation.conditions import History, first_and_last
 from lightning_cohort.evaluation.tables import cell
 from lightning_cohort.records import Metrics
 from lightning_cohort.run.folder import RunFolder
@@ -68,7 +69,7 @@ def _summary(name: str, report: RunReport, budget: int) -> dict[str, Any]:
     return {
         "name": name,
         "recipe": folder.config.read_text(encoding="utf-8") if folder.config.is_file() else "",
-        "scores": _scores(report.metrics),
+        "scores": _scores(report.metrics, folder.conditions()),
         "warnings": report.warnings(),
         "transcripts": transcripts,
         "files": len(paths),
@@ -80,10 +81,10 @@ def _spread(paths: Sequence[Path], count: int) -> list[Path]:
     return sorted({paths[round(n * (len(paths) - 1) / (count - 1))] for n in range(count) if paths})
 
 
-def _scores(rows: Metrics) -> list[list[str]]:
+def _scores(rows: Metrics, history: History) -> list[list[str]]:
     found = []
     for key in sorted({k for row in rows.values() for k in row if f"{k}_low" in row}):
-        steps = sorted(step for step, row in rows.items() if key in row)
+        steps = first_and_last((step for step, row in rows.items() if key in row), history)
         cells = [f"{cell(rows[n], key)} at step {n}" for n in (steps[0], steps[-1])]
         found += [[key, *cells]] if key.endswith(("/accuracy", "/sum")) else []
     return found

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.evaluation.conditions import changes, first_and_last
 from lightning_cohort.evaluation.health import HealthWarnings, declines, lack_of_signal
 from lightning_cohort.evaluation.tables import by_score
 from lightning_cohort.run.folder import RunFolder
@@ -24,12 +25,14 @@ class RunReport:
         self._folder = folder = RunFolder(self.path)
         self.metrics = read_metrics(folder.metrics)
         require(self.metrics, f"{folder.root} has no metrics.csv. Name a run folder.")
+        self._history = folder.conditions()
+        self._scored = [
+            n for n, row in self.metrics.items() if any(k.startswith("val/") for k in row)
+        ]
 
     def summary(self) -> str:
-        """The first and last scores on data.val, and the run's warnings."""
-        rows = sorted(self.metrics.items())
-        scored = [(n, row) for n, row in rows if any(key.startswith("val/") for key in row)]
-        shown = {f"step {n}": row for n, row in scored[:1] + scored[-1:]}
+        """The last scores on data.val, the first that compare with them, and the run's warnings."""
+        shown = {f"step {n}": self.metrics[n] for n in first_and_last(self._scored, self._history)}
         keys = [key for row in shown.values() for key in row if key.startswith("val/")]
         lines = []
         if keys:
@@ -50,7 +53,8 @@ class RunReport:
                 row = self.metrics.get(turn["step"], {})
                 found += health.warnings(turn["step"], name, row, [*groups.values()])
             policies |= dict.fromkeys(answers)
-        found += [message for _, message in declines(self.metrics, policies)]
+        found += [message for _, message in declines(self.metrics, policies, self._history)]
+        found += changes(self._scored, self._history)
         return found + lack_of_signal(self.metrics, policies)
 
     def plot(self, section: str | None = None) -> Figure:

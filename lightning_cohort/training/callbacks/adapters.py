@@ -1,6 +1,7 @@
 """Save the final adapters, and the best ones, or snapshots if there are no labels."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from lightning import Callback
 
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.evaluation.conditions import conditions_at, difference
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.run.folder import RunFolder
 
@@ -20,25 +22,24 @@ class SaveAdapters(Callback):
         self._labeled = labeled
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        scores = pl_module.scores[""].compute()
+        scores, step = pl_module.scores[""].compute(), pl_module.completed_steps
+        now = conditions_at(self._folder.conditions(), step)
+        # Earlier releases stored only this much with a best score.
+        measured_on = fingerprint(now["data.val"], pl_module.validation.temperature)
         for policy in pl_module.cohort.trainable:
             if (accuracy := scores.get(f"val/{policy.name}/accuracy")) is None:
                 continue
-            score = {
-                "step": pl_module.completed_steps,
-                "accuracy": accuracy,
-                "measured_on": fingerprint(
-                    trainer.datamodule.identity["data.val"], pl_module.validation.temperature
-                ),
-            }
-            best = self._folder.best_score(policy.name)
-            # A score on other problems, or at another temperature, is not comparable.
-            if (
-                best is None
-                or best.get("measured_on") != score["measured_on"]
-                or accuracy > best["accuracy"]
-            ):
-                _save(policy, self._folder.best, score)
+            if best := self._folder.best_score(policy.name):
+                then = best.get("conditions", now if best.get("measured_on") == measured_on else {})
+                if difference(then, now):
+                    aside = self._folder.root / f"best-until-step-{step}" / policy.name
+                    with replacing(aside) as draft:
+                        shutil.copytree(self._folder.best / policy.name, draft, dirs_exist_ok=True)
+                elif accuracy <= best["accuracy"]:
+                    continue
+            _save(
+                policy, self._folder.best, {"step": step, "accuracy": accuracy, "conditions": now}
+            )
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
         if not self._labeled and trainer.global_step % trainer.val_check_batch == 0:

@@ -1,11 +1,13 @@
 """A line per step, and the tables of held-out scores."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lightning import Callback
 
 from lightning_cohort.core.console import say, warn
+from lightning_cohort.evaluation.conditions import changes, conditions_at, first_and_last
 from lightning_cohort.evaluation.health import lack_of_signal
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics, flat, transfer_sums
 from lightning_cohort.evaluation.tables import score_table, transfer_table
@@ -42,12 +44,15 @@ def _line(
 
 
 def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
-    """The first and last held-out scores, and where the adapters are."""
+    """The last held-out scores, the first that compare with them, and where the adapters are."""
     names = list(module.teams)
     steps = [n for n, row in sorted(rows.items()) if f"val/{names[0]}/answered" in row]
-    shown = {f"step {n}": rows[n] for n in steps[:1] + steps[-1:]}
+    history = folder.conditions()
+    shown = {f"step {n}": rows[n] for n in first_and_last(steps, history)}
     if shown and module.trainer.datamodule.val_problems:
-        print(score_table(module.held_out_sets(module.trainer.datamodule)[""], shown, names))
+        held = module.held_out_sets(module.trainer.datamodule)[""]
+        samples = conditions_at(history, steps[-1]).get("samples", held.samples)
+        print(score_table(replace(held, samples=samples), shown, names))
     print(f"Final adapters: {folder.adapters}")
     for name in names:
         if best := folder.best_score(name):
@@ -57,7 +62,7 @@ def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
             )
     if not folder.best.exists():
         print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
-    for message in lack_of_signal(rows, module.cohort.policies):
+    for message in (*changes(steps, history), *lack_of_signal(rows, module.cohort.policies)):
         warn(message)
 
 

@@ -1,0 +1,43 @@
+"""What a held-out score depends on besides the weights, and which scores can be compared."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+Conditions = Mapping[str, Any]
+"""Plain data, by the name that a message gives it. It is empty where a run did not store it."""
+
+History = Mapping[int, Conditions]
+"""A run's conditions, by the step from which they held."""
+
+
+def difference(then: Conditions, now: Conditions) -> str | None:
+    """Why two scores cannot be compared, or None if they can."""
+    if then == now:
+        return None
+    if not (then and now):
+        return "an earlier release stored no conditions with its scores"
+    changed = [key for key in {**then, **now} if then.get(key) != now.get(key)]
+    return "; ".join(f"{key} was {then.get(key)!r}, and is {now.get(key)!r}" for key in changed)
+
+
+def conditions_at(history: History, step: int) -> Conditions:
+    return history.get(max((n for n in history if n <= step), default=-1), {})
+
+
+def first_and_last(steps: Iterable[int], history: History) -> list[int]:
+    """The last of the steps that were scored, after the first that can be compared with it."""
+    scored = sorted(steps)
+    last = conditions_at(history, max(scored, default=0))
+    alike = [step for step in scored if not difference(conditions_at(history, step), last)]
+    return sorted({*alike[:1], *alike[-1:]})
+
+
+def changes(steps: Iterable[int], history: History) -> Iterator[str]:
+    """A sentence for each scored step at which the conditions changed."""
+    for before, step in pairwise(sorted(steps)):
+        if reason := difference(conditions_at(history, before), conditions_at(history, step)):
+            yield (
+                f"Held-out scores from step {step} on cannot be compared with those before: "
+                f"{reason}. `validate --compare` scores the start and a checkpoint alike."
+            )

@@ -1,0 +1,71 @@
+"""Scores from before and after a resume are compared only if they were measured alike."""
+
+import json
+
+import pytest
+
+from lightning_cohort import CohortError
+from lightning_cohort.evaluation.conditions import changes, first_and_last
+from lightning_cohort.evaluation.health import declines
+from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.identity import stored_record
+from lightning_cohort.run.model_card import model_card
+from lightning_cohort.run.report.run_report import RunReport
+from lightning_cohort.tasks import MathTask
+from tests import tiny
+
+
+def fit(folder, llama, steps, **model):
+    options = {"data": {"val": tiny.problems(2)}, "trainer": {"val_check_interval": 1}}
+    model = {"allow_changes": ["max_steps"], "validation": {"samples": 2}} | model
+    tiny.fit(folder, {"a": llama}, steps=steps, ckpt_path="last", **options, **model)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"rollout": {"temperature": 0.5}}, "temperature was 1.0, and is 0.5"),
+        ({"rollout": {"max_new_tokens": 4}}, "max_new_tokens was 6, and is 4"),
+        ({"validation": {"samples": 3}}, "samples was 2, and is 3"),
+        ({"task": MathTask(time_limit=9.0)}, "task.time_limit was 5.0, and is 9.0"),
+        ({"optimizer": {"lr": 1e-3}}, None),
+    ],
+)
+def test_a_resume_under_other_conditions_starts_a_new_comparison(
+    tmp_path, llama, capsys, change, reason
+):
+    fit(tmp_path, llama, 1)
+    before = (tmp_path / "best/a/score.json").read_text()
+    capsys.readouterr()
+    fit(tmp_path, llama, 3, **change)
+    printed, record = capsys.readouterr(), stored_record(tiny.checkpoint(tmp_path))
+    card = model_card("a", ModelSource(llama), record, 3, RunFolder(tmp_path), False)
+    for text in (printed.out + printed.err, RunReport(tmp_path).summary(), card):
+        assert ("step 0" in text) == (reason is None)
+        assert reason in text if reason else "cannot be compared" not in text
+    if reason:
+        assert json.loads((tmp_path / "best/a/score.json").read_text())["step"] >= 2
+        assert (tmp_path / "best-until-step-2/a/score.json").read_text() == before
+
+
+def test_a_fall_across_a_change_is_no_decline():
+    rows = {
+        n: {"val/a/accuracy": x, "val/a/accuracy_high": x + 0.1}
+        for n, x in enumerate([0.9, 0.5, 0.1])
+    }
+    assert [step for step, _ in declines(rows, "a", {})] == [1]
+    assert [step for step, _ in declines(rows, "a", {0: {"samples": 1}, 1: {"samples": 2}})] == [2]
+
+
+def test_scores_with_no_conditions_are_compared_only_with_each_other():
+    assert first_and_last([0, 2, 4], {}) == [0, 4]
+    assert first_and_last([0, 2, 4, 6], {4: {"samples": 2}}) == [4, 6]
+    [sentence] = changes([0, 2, 4, 6], {4: {"samples": 2}})
+    assert "from step 4 on" in sentence
+
+
+def test_damaged_conditions_are_named(tmp_path):
+    (tmp_path / "conditions.json").write_text("[")
+    with pytest.raises(CohortError, match=r"conditions\.json is damaged"):
+        RunFolder(tmp_path).check_files([])

@@ -1,26 +1,26 @@
 """Which columns of a table are the question, the label and the images."""
 
-import base64
-import os
 import random
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
-
-from PIL import Image
+from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.escapes import lost_command
 from lightning_cohort.core.hashing import derive_seed
-from lightning_cohort.core.images import as_png
-from lightning_cohort.data.text_files import CommaNumber
+from lightning_cohort.data.cells import (
+    CommaNumber,
+    DateCell,
+    as_images,
+    as_text,
+    from_chat,
+    require_shallow,
+)
+from lightning_cohort.data.settings import Table
 from lightning_cohort.records import VERL_LABEL, Problem, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")
-_HOLDERS = ("bytes", "path", "image", "image_url", "url")
-_MAX_DEPTH = 100
 _MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
 _PASSAGES = ("context", "passage", "article", "body")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
@@ -36,35 +36,14 @@ LAYOUTS = {
     "parsed_inputs": ("multiple_choice_scores",),
     "question_content": ("public_test_cases", "private_test_cases"),
 }
+_OPTION = re.compile(r"[a-j]|(?:choice|option)_?\w")
 _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
-
-
-@dataclass
-class Table:
-    path: str
-    split: str | None = None
-    config: str | None = None
-    columns: dict[str, Any] = field(default_factory=dict)
-    filter: dict[str, Any] = field(default_factory=dict)
-    skip: int = 0
-    limit: int | None = None
-    header: list[str] | None = None
-    decimal: Literal[".", ","] | None = None
-
-    def __post_init__(self) -> None:
-        for key in ("columns", "filter"):
-            require(isinstance(getattr(self, key), Mapping), f"{key} must be a mapping.")
-        for key in self.columns:
-            known = ("question", "answer", "images", "choices", "wrong_answers")
-            require(key in known, f"unknown key columns.{key}. {suggest(key, known)}")
-        require(self.limit is None or self.limit >= 1, "limit must be at least 1.")
-        require(self.skip >= 0, "skip must not be negative.")
 
 
 class Columns:
     def __init__(self, table: Table, names: list[str]) -> None:
         self._table, self.names = table, names
-        self._path = path = os.fspath(table.path)
+        self._path = path = table.path
         self._title = "/".join(part for part in (Path(path).name, table.split) if part)
         local = Path(path).expanduser().resolve()
         self._folder = local if local.is_dir() else local.parent
@@ -82,11 +61,10 @@ class Columns:
             self._question or self._in_template,
             f"{path} has no question column: it has {', '.join(names)[:300]}. Name it with "
             f"{{path: {path}, columns: {{question: ...}}}}."
-            + no_header
-            * bool(re.search(r"\.[ct]sv", path.lower())),
+            + (no_header if table.is_spreadsheet else ""),
         )
         # Without options, a column called "correct" is likelier to hold a verdict than a label.
-        self._labels = (*ANSWERS, *["correct"] * ("options" in names or "choices" in names))
+        self._labels = (*ANSWERS, "correct") if {"options", "choices"} & {*names} else ANSWERS
         self.answer = self._one("answer", (*self._labels, VERL_LABEL))
         numbered = [name for name in names if re.fullmatch(r"image_?\d+", name)]
         self._images = self._all("images", [n for n in _IMAGES if n in names][:1] or numbered)
@@ -94,15 +72,23 @@ class Columns:
         self._wrong = self._all("wrong_answers", [])
         for column in table.filter:
             self._known(column)
+        options = [*self._choices, *self._wrong, *filter(_OPTION.fullmatch, names)]
+        self._used = [*filter(None, (self._question, self.answer)), *self._in_template, *options]
 
     def problem(self, row: dict[str, Any], place: str) -> Problem:
         where = f"{self._path}, {place}"
-        _require_shallow(row, where)
+        require_shallow(row, where)
+        for name in self._used:
+            if isinstance(row.get(name), DateCell):
+                raise CohortError(
+                    f"{where} has the date or time {row[name]} under '{name}'. Excel turns entries "
+                    "such as 1/2 and 3:4 into those. Format the column as text, and type it again."
+                )
         chat = row.pop(self._question, None) if self._question else None
-        question, system = _from_chat(chat, where, self._question)
+        question, system = from_chat(chat, where, self._question)
         text = self._question_text(question, row, where)
         label = self._label(row, where)
-        if ".json" in self._path.lower() and (command := lost_command(f"{text} {label}")):
+        if self._table.is_json and (command := lost_command(f"{text} {label}")):
             raise CohortError(
                 f"{where} has {command} with a single backslash, which JSON reads as a control "
                 f"character. Double each backslash of LaTeX, as in \\{command}."
@@ -157,8 +143,8 @@ class Columns:
                 row.pop(name, None)
         if isinstance(value, list) and len(value) == 1:  # As in OlympiadBench
             value = value[0]
-        if self._table.decimal == "," and re.fullmatch(r"-?[\d. ]+(,\d+)?", str(value).strip()):
-            value = re.sub(r"[. ](?=\d{3}(?!\d))", "", str(value)).replace(",", ".")
+        if self._table.decimal == "," and re.fullmatch(r"-?[\d.\s]+(,\d+)?", str(value).strip()):
+            value = re.sub(r"[.\s](?=\d{3}(?!\d))", "", str(value)).replace(",", ".")
         elif isinstance(value, CommaNumber) and self._table.decimal is None:
             raise CohortError(
                 f"{where} has the label {value}, whose comma may be a decimal comma or separate a "
@@ -216,69 +202,3 @@ def header_score(table: Table, cells: list[str]) -> int:
 def verl_label(row: Mapping[str, Any]) -> Any:
     holder = row.get(VERL_LABEL)
     return holder.get("ground_truth") if isinstance(holder, dict) else None
-
-
-def as_text(value: Any, where: str, column: str) -> str | None:
-    if isinstance(value, list | dict | bytes):
-        raise CohortError(
-            f"{where} has a {type(value).__name__} under '{column}', where text is needed. Name "
-            "another column under `columns`, or convert this one."
-        )
-    if value is None or value != value:  # Parquet's missing numbers are NaN.
-        return None
-    text = str(value).replace("\r\n", "\n").strip()
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise CohortError(
-            f"{where} has half of a character under '{column}'. Correct its \\u escape."
-        )
-    return text or None
-
-
-def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
-    """Paths or bytes. Whether they open is checked later, if any policy can see."""
-    if isinstance(value, list | tuple):
-        return tuple(image for item in value for image in as_images(item, folder))
-    if isinstance(value, dict):  # As `datasets`, verl and chat messages hold one
-        return as_images(next(filter(None, map(value.get, _HOLDERS)), None), folder)
-    if isinstance(value, Image.Image):
-        return (as_png(value.convert("RGBA")),)
-    if isinstance(value, str) and value.startswith("data:"):
-        try:
-            return (base64.b64decode(value.partition(",")[2]),)
-        except ValueError:
-            return (b"broken",)
-    if isinstance(value, str | os.PathLike) and str(value).strip():
-        return (str(folder / Path(str(value).strip()).expanduser()),)
-    return (value,) if isinstance(value, bytes) else ()
-
-
-def _from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None]:
-    """The question and the system message, from a list of messages as TRL and verl have it."""
-    if not (isinstance(value, list) and value and all(isinstance(m, dict) for m in value)):
-        return value, None
-    roles = [message.get("role") for message in value]
-    if roles not in (["user"], ["system", "user"]):
-        raise CohortError(
-            f"{where} has the roles {', '.join(map(str, roles))} under '{column}'. A problem is "
-            "one user message, with or without a system message before it."
-        )
-    *system, question = (_content(message.get("content")) for message in value)
-    return question, as_text(system[0], where, column) if system else None
-
-
-def _content(content: Any) -> Any:
-    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        return "".join(
-            "<image>" if "image" in str(p.get("type")) else str(p.get("text") or "")
-            for p in content
-        )
-    return content
-
-
-def _require_shallow(row: dict[str, Any], where: str) -> None:
-    level: list[Any] = [row]
-    for _ in range(_MAX_DEPTH):
-        inner = (x.values() if isinstance(x, dict) else x for x in level)
-        if not (level := [x for part in inner for x in part if isinstance(x, list | dict)]):
-            return
-    raise CohortError(f"{where} is nested too deeply: over {_MAX_DEPTH} levels.")

@@ -2,58 +2,60 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
-from lightning_cohort.data.text_files import (
-    Rows,
-    json_rows,
-    numbered,
-    opened,
-    plain_rows,
-    table_rows,
-)
+from lightning_cohort.data.settings import Table
+from lightning_cohort.data.tables import csv_rows
+from lightning_cohort.data.text_files import Rows, json_rows, numbered, opened, plain_rows
 
-_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
+_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 _BATCH = 256
 
 
-def read_rows(
-    location: str,
-    split: str | None,
-    config: str | None,
-    header_score: Callable[[list[str]], int],
-    header: list[str] | None,
-) -> Rows:
+def read_rows(table: Table, header_score: Callable[[list[str]], int]) -> Rows:
     """Yield (place, row). A place such as "line 3" is what an error should name."""
-    path = Path(location).expanduser()
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    is_csv = suffix in (".csv", ".tsv")
-    require(is_csv or not header, f"{location} is no .csv or .tsv file. Remove `header`.")
+    location, suffix, path = table.path, table.suffix, Path(table.path).expanduser()
+    require(
+        table.is_spreadsheet or not table.header,
+        f"{location} is no .csv, .tsv or .xlsx file. Remove `header`.",
+    )
     if not path.is_file():
         looks_local = suffix in _FORMATS or location.startswith(("/", ".", "~"))
         require(path.is_dir() or not looks_local, f"{location} does not exist. Check the path.")
-        yield from _dataset_rows(str(path) if path.is_dir() else location, split, config)
+        yield from _dataset_rows(
+            str(path) if path.is_dir() else location, table.split, table.config
+        )
         return
     require(suffix in _FORMATS, f"{location}: a data file must end in {', '.join(_FORMATS)}.")
-    require(not (split or config), f"{location} is one file. Remove `split` and `config`.")
-    if suffix == ".parquet":
+    require(not table.config, f"{location} is one file. Remove `config`.")
+    require(suffix == ".xlsx" or not table.split, f"{location} is one file. Remove `split`.")
+    if suffix == ".xlsx":
+        from lightning_cohort.data.workbooks import workbook_rows  # openpyxl is slow to import.
+
+        yield from workbook_rows(path, table.split, header_score, table.header)
+    elif suffix == ".parquet":
         yield from _parquet_rows(path)
-        return
-    with opened(path) as file:
-        if suffix == ".txt":
-            first = file.readline(1000)
-            file.seek(0)
-            require(not first.startswith('{"'), f"{path} holds JSON. Name it .jsonl.")
-            is_table = any(header_score(first.split(mark)) == 2 for mark in "\t;,")
-            if "\t" in first.strip() and not is_table:
-                warn(f"{path} has tabs, and no header. Each whole line is taken as a question.")
-            yield from table_rows(path, file, header_score) if is_table else plain_rows(path, file)
-        elif is_csv:
-            yield from table_rows(path, file, header_score, header)
-        else:
-            yield from json_rows(path, file, header_score)
+    else:
+        with opened(path) as file:
+            if table.is_json:
+                yield from json_rows(path, file, header_score)
+            elif table.is_spreadsheet:
+                yield from csv_rows(path, file, header_score, table.header)
+            else:
+                yield from _txt_rows(path, file, header_score)
+
+
+def _txt_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int]) -> Rows:
+    first = file.readline(1000)
+    file.seek(0)
+    require(not first.startswith('{"'), f"{path} holds JSON. Name it .jsonl.")
+    if any(header_score(first.split(mark)) == 2 for mark in "\t;,"):
+        return csv_rows(path, file, header_score)
+    if "\t" in first.strip():
+        warn(f"{path} has tabs, and no header. Each whole line is taken as a question.")
+    return plain_rows(path, file)
 
 
 def _parquet_rows(path: Path) -> Rows:

@@ -4,33 +4,22 @@ import re
 from collections import Counter
 
 from lightning_cohort.core.console import warn
+from lightning_cohort.data.cells import COMMA_NUMBER
 from lightning_cohort.data.columns import ANSWERS, Columns
+from lightning_cohort.data.settings import Table
 from lightning_cohort.records import Problem
 
-_PLACEHOLDERS = {
-    "nan",
-    "n/a",
-    "#n/a",
-    "na",
-    "null",
-    "tbd",
-    "notfound",
-    "proof",
-    "?",
-    "-",
-    "#value!",
-    "#ref!",
-    "#div/0!",
-}
+_PLACEHOLDER = re.compile(r"(?i)nan|n/?a|null|tbd|notfound|proof|[?-]|#n/a|#[a-z/0]+[!?]")
 
 
 class RowWarnings:
     """Counts each kind of warning over a table, and names the first row that raised it."""
 
-    def __init__(self, path: str, columns: Columns) -> None:
-        self._path, self._answer = path, columns.answer
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self._path, self._answer = table.path, columns.answer
         after = columns.names[columns.names.index(self._answer) + 1 :] if self._answer else []
-        self._after_answer = after[0] if after and ".csv" in path.lower() else None
+        self._after_answer = after[0] if after and table.suffix == ".csv" else None
+        self._is_decimal_unknown = table.is_spreadsheet and table.decimal is None
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
 
@@ -48,10 +37,15 @@ class RowWarnings:
         label, fields, warnings = problem.answer or "", problem.fields, []
         if problem.question.lower() in ("total", "totals", "sum"):
             warnings.append(f"it has the question '{problem.question}'. Remove any row of sums.")
-        if label.lower() in _PLACEHOLDERS:
+        if _PLACEHOLDER.fullmatch(label):
             warnings.append(
                 "the label looks like a missing value, such as NaN or N/A, and is used as typed. "
                 "For no label, leave it empty."
+            )
+        if self._is_decimal_unknown and COMMA_NUMBER.fullmatch(label):
+            warnings.append(
+                "the label is like 2,5, and is read as a list. If that is a decimal comma, set "
+                "`decimal: ','` beside the path. `decimal: '.'` ends this warning."
             )
         if self._answer and not label and any(fields.get(name) for name in ANSWERS):
             warnings.append(

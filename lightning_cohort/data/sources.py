@@ -10,16 +10,12 @@ from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.settings import build
-from lightning_cohort.data.columns import (
-    Columns,
-    Table,
-    as_images,
-    as_text,
-    header_score,
-)
+from lightning_cohort.data.cells import as_images, as_text
+from lightning_cohort.data.columns import Columns, header_score
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.row_warnings import RowWarnings
+from lightning_cohort.data.settings import Table
 from lightning_cohort.data.spool import Spool, list_or_spool
 from lightning_cohort.data.stored import stored_problems
 from lightning_cohort.data.text_files import Rows
@@ -77,12 +73,11 @@ def read_source(source: Source, key: str) -> Sequence[Problem]:
 
 
 def _problems(table: Table) -> Iterator[Problem]:
-    path = os.fspath(table.path)
-    rows = _rows(table)
+    path, rows = table.path, _rows(table)
     head = list(islice(rows, _HEAD))
     require(head, f"{path} has no rows.")
     # In JSON any row may bring a new column, so a long file is read twice.
-    seen = _rows(table) if len(head) == _HEAD and "json" in Path(path).name.lower() else head
+    seen = _rows(table) if len(head) == _HEAD and table.is_json else head
     columns = Columns(table, [*dict.fromkeys(name for _, row in seen for name in row)])
     conditions = {plain_name(column): test for column, test in table.filter.items()}
     passing = (
@@ -90,7 +85,7 @@ def _problems(table: Table) -> Iterator[Problem]:
         for place, row in chain(head, rows)
         if all(passes(row.get(column), test) for column, test in conditions.items())
     )
-    problem, warnings = None, RowWarnings(path, columns)
+    problem, warnings = None, RowWarnings(table, columns)
     for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
         problem = columns.problem(row, place)
         warnings.update(problem, place)
@@ -103,9 +98,7 @@ def _problems(table: Table) -> Iterator[Problem]:
 
 
 def _rows(table: Table) -> Rows:
-    path = os.fspath(table.path)
-    score = partial(header_score, table)
-    for place, row in read_rows(path, table.split, table.config, score, table.header):
+    for place, row in read_rows(table, partial(header_score, table)):
         if not isinstance(row, dict):
-            raise CohortError(f'{path}, {place} must be like {{"question": "..."}}.')
+            raise CohortError(f'{table.path}, {place} must be like {{"question": "..."}}.')
         yield place, {plain_name(name): value for name, value in row.items()}

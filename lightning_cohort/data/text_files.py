@@ -1,11 +1,10 @@
-"""Rows from JSON, CSV and plain text, read as a stream.
+"""Open a text file, and read the rows of JSON or plain text from it as a stream.
 
-These use the standard library: `datasets` would infer a type for each column, turning the answer
+This uses the standard library: `datasets` would infer a type for each column, turning the answer
 `025` into 25 and `NA` into nothing, and its errors name no row. The streaming JSON libraries
 turn 1e3 into a number, or refuse the NaN that pandas writes.
 """
 
-import csv
 import gzip
 import io
 import json
@@ -14,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, count, islice, product
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,20 +25,14 @@ from lightning_cohort.core.errors import CohortError, first_line, require
 Rows = Iterator[tuple[str, Any]]
 
 MAX_ROW = 256 << 20  # Characters. CodeContests' largest rows hold some tens of millions.
-_MAX_COLUMNS = 20_000  # More than a spreadsheet can hold
 _CHUNK = 1 << 20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 # Numbers stay as they were typed. NaN is how pandas writes a missing value.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
 _SPACE = re.compile(r"[\s\ufeff]*")  # Files that were joined keep their byte-order marks.
-_COMMA_NUMBER = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}\Z)-?[\d.]{1,30},\d+")
 _WRAPPER = re.compile(
     r'\{\s*(?:"[^"]*"\s*:\s*(?:"[^"\\]*"|[\w.+-]+)\s*,\s*)*"[^"]*"\s*:\s*\[(?=\s*\{)'
 )
-
-
-class CommaNumber(str):
-    """A cell such as 2,5 in a table with semicolons, as spreadsheets with decimal commas write."""
 
 
 @contextmanager
@@ -80,7 +73,7 @@ def _encoding(path: Path) -> str:
 
 
 def plain_rows(path: Path, file: IO[str]) -> Rows:
-    for number, line in enumerate(_lines(path, file), 1):
+    for number, line in enumerate(text_lines(path, file), 1):
         if line.strip():
             yield f"line {number}", {"question": line}
 
@@ -200,83 +193,11 @@ class _JsonText:
         return bool(more)
 
 
-def table_rows(
-    path: Path,
-    file: IO[str],
-    header_score: Callable[[list[str]], int],
-    given: list[str] | None = None,
-) -> Rows:
-    """`given` is the header of a file that has none."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
-    lines = _lines(path, file)
-    top = list(islice(lines, 20))
-    is_fenced = top and top[0].startswith("```")
-    require(not is_fenced, f"{path} is inside a Markdown fence. Remove the ``` lines.")
-
-    def score(line: int, delimiter: str) -> int:
-        start = [text[: _MAX_COLUMNS * 10] for text in top[line : line + 1]]
-        cells = next(csv.reader(start, delimiter=delimiter), [])
-        return line == 0 and len(cells) == len(given) if given else header_score(cells)
-
-    # The header is the first line with the best `header_score`. Lines above it are a title.
-    skip, delimiter = max(
-        [(0, "\t" if ".tsv" in path.suffixes else ","), *product(range(len(top)), ",\t;|")],
-        key=lambda at: score(*at),
-    )
-    narrow = _not_too_wide(path, enumerate(chain(top[skip:], lines), skip + 1), delimiter)
-    reader = csv.reader(narrow, delimiter=delimiter, strict=True, skipinitialspace=True)
-    header = given or []
-    line, repeats, short, first_short = skip + 1, 0, 0, 0
-    try:
-        for cells in reader:
-            if not header:
-                header = cells
-                names = [name.strip().lower() for name in header if name.strip()]
-                require(
-                    len(set(names)) == len(names), f"{path}, line {line} repeats a column name."
-                )
-            elif cells == header:
-                repeats += 1
-            elif any(cell.strip() for cell in cells):
-                if any(cell.strip() for cell in cells[len(header) :]):
-                    raise CohortError(
-                        f"{path}, line {line} has {len(cells)} cells under {len(header)} column "
-                        f"names. Put quotes around any cell that holds {delimiter!r}."
-                    )
-                if any(name.strip() for name in header[len(cells) :]):
-                    short, first_short = short + 1, first_short or line
-                if delimiter == ";":
-                    cells = [CommaNumber(x) if _COMMA_NUMBER.fullmatch(x) else x for x in cells]
-                yield f"line {line}", dict(zip(header, cells, strict=False))
-            line = skip + reader.line_num + 1
-    except csv.Error as error:
-        raise CohortError(f"{path}, line {line}: {error}. Check that row's quotes.") from None
-    if short:
-        warn(f"{path} has {short} rows that lack their last cells, first on line {first_short}.")
-    if repeats:
-        warn(f"{path} repeats its header on {repeats} lines, which are left out.")
-
-
-def _not_too_wide(path: Path, lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[str]:
-    """`csv` would build all the cells of a line before they could be counted."""
-    in_quotes = False
-    for number, line in lines:
-        if line.count(delimiter) >= _MAX_COLUMNS:
-            outside = re.sub(r'"[^"]*(?:"|\Z)', "", '"' * in_quotes + line)
-            require(
-                outside.count(delimiter) < _MAX_COLUMNS,
-                f"{path}, line {number} has over {_MAX_COLUMNS:,} cells. Put quotes around any "
-                f"cell that holds {delimiter!r}, and write one row to a line.",
-            )
-        in_quotes ^= line.count('"') % 2 == 1
-        yield line
-
-
 def numbered(rows: Iterator[Any]) -> Rows:
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _lines(path: Path, file: IO[str]) -> Iterator[str]:
+def text_lines(path: Path, file: IO[str]) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW), ""), 1):
         _require_fits(len(line), path, number)
         yield line.removeprefix("\ufeff")

@@ -94,7 +94,7 @@ def test_a_table_with_no_header_is_refused_with_the_lines_that_read_it(read):
 
 
 def test_a_decimal_comma_must_be_declared(read):
-    table = "question;answer\na;7,5\nb;0,375\nc;2 000\nd;1.250,5\n"
+    table = "question;answer\na;7,5\nb;0,375\nc;2\u00a0000\nd;1.250,5\n"
     with pytest.raises(CohortError, match=r"line 2 has the label 7,5.*decimal: ','"):
         read(table, "a.csv")
     assert [p.answer for p in read(table, "a.csv", decimal=",")] == [
@@ -134,6 +134,7 @@ def test_joined_files_lose_their_byte_order_marks(read, name, part):
         ("question,answer\na,1\nb,N/A\nc,NaN\n", "(2 rows, the first at line 3): the label looks"),
         ("question,answer,notes\na,12,500\n", "(1 row, at line 2): the label and 'notes' look"),
         ("question,answer,solution\na,1,\nb,,2\n", "(1 row, at line 3): nothing is under 'answer'"),
+        ("question\tanswer\na\t1,250\nb\t2,5\n", "(1 row, at line 3): the label is like 2,5"),
         ("question,answer,points\na,1,50\nb,2,100\n", ""),
     ],
 )

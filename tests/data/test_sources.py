@@ -158,7 +158,8 @@ def test_an_instruction_keeps_its_input(write):
         ),
         ("a.txt", JSONL, {}, "holds JSON"),
         ("a.parquet", "text", {}, "not a Parquet file"),
-        ("a.xlsx", "text", {}, "must end in"),
+        ("a.xls", "text", {}, "must end in"),
+        ("a.xlsx", "text", {}, "cannot be read as an Excel workbook"),
     ],
 )
 def test_bad_input_names_its_place(write, name, content, options, message):

@@ -82,10 +82,19 @@ class HeldOutScores:
         scores = {"answered": [float(turn.answer is not None) for turn in turns]}
         if problem.answer is not None:
             right = [float(bool(task.check(turn, problem))) for turn in turns]
-            vote = Turn("", answer=task.tally([turn.answer for turn in turns]).answer)
-            majority = float(bool(task.check(vote, problem)))
-            scores |= {"accuracy": right, "pass_at_k": [max(right)], "maj_at_k": [majority]}
+            scores |= {"accuracy": right, "pass_at_k": [max(right)]}
+            answers = [turn.answer for turn in turns]
+            pools = task.pool(answers)
+            most = max(pools.values(), default=0)
+            leaders = [answer for answer, count in pools.items() if count == most]
+            scores["maj_at_k"] = [self._credit(task.tally(answers).answer, problem)]
+            # Counting a tie as wrong would favour a team in which fewer members answer.
+            credits = [self._credit(answer, problem) for answer in leaders]
+            scores["maj_at_k_ties_split"] = [fmean(credits or [0.0])]
         return scores
+
+    def _credit(self, answer: str | None, problem: Problem) -> float:
+        return float(bool(self.held.task.check(Turn("", answer=answer), problem)))
 
 
 def all_metrics(scores: Collection[HeldOutScores]) -> dict[str, float]:

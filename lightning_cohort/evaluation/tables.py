@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from lightning_cohort.data.held_out import HeldOutSet
 
-_SCORES = ("accuracy", "pass_at_k", "maj_at_k", "answered")
+_SCORES = ("accuracy", "pass_at_k", "maj_at_k_ties_split", "answered")
 
 Validations = Mapping[str, Mapping[str, float]]
 """The metrics of each validation to be shown, under its heading."""
@@ -15,13 +15,14 @@ def score_table(held: HeldOutSet, validations: Validations, teams: Sequence[str]
     title = f"{held.name or 'Held-out scores'}, with 95% intervals"
     if held.task.is_multi_agent:
         return by_score(title, held.prefix, validations, teams)
-    rows = [["policy", "", "pass@1", f"pass@{held.samples}", f"maj@{held.samples}", "answered"]]
+    k = held.samples
+    rows = [["policy", "", "pass@1", f"pass@{k}", f"maj@{k}, ties split", "answered"]]
     for team in teams:
         for label, metrics in validations.items():
             rows.append(
-                [team, label, *(cell(metrics, f"{held.prefix}/{team}/{k}") for k in _SCORES)]
+                [team, label, *(cell(metrics, f"{held.prefix}/{team}/{x}") for x in _SCORES)]
             )
-    if held.samples == 1:  # An ensemble's members still vote, with a reply each.
+    if k == 1:  # An ensemble's members still vote, with a reply each.
         kept = [0, 1, 2, 4, 5] if "ensemble" in teams else [0, 1, 2, 5]
         rows = [[row[column] for column in kept] for row in rows]
     return f"{title}\n{aligned(rows)}"

@@ -153,16 +153,19 @@ class Agon(Method):
         for episode, challenger, draft in duels:
             problem = episode.problem
             summary = draft.notes["summary"] = self.task.withhold(draft, problem)
-            summary, question = map(self._without_delimiters, (summary, self.task.prompt(problem)))
-            parts = self.challenge_prompt.split("{summary}")
-            parts = [part.replace("{problem}", question) for part in parts]
-            prompt = (summary or _NO_SUMMARY).join(parts)
+            summary = self._without_delimiters(summary)
+            prompt = self._later_prompt(self.task.prompt(problem), summary or _NO_SUMMARY)
             requests.append(
                 Request(challenger, problem, prompt=prompt, role="challenger", quote=summary)
             )
         for (episode, _, draft), [turn] in zip(duels, generate(requests), strict=True):
             turn.parent = draft
             episode.turns.append(turn)
+
+    def _later_prompt(self, first: str, quote: str) -> str:
+        question = self._without_delimiters(first)
+        parts = self.challenge_prompt.split("{summary}")
+        return quote.join(part.replace("{problem}", question) for part in parts)
 
     def _without_delimiters(self, text: str) -> str:
         """Quoted text must not close or open a tag of the challenge, such as </attempt>."""

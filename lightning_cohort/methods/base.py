@@ -72,6 +72,10 @@ class Method(RemembersArguments, Callback, ABC):
         """How policies answer together once trained. Each policy is also scored alone."""
         return {}
 
+    def _later_prompt(self, first: str, quote: str) -> str | None:
+        """For the start-up checks: a prompt that holds the task's own and quotes a reply."""
+        return None
+
     def default_samples(self, members: Sequence[str]) -> int:
         """How many replies `predict` votes over, unless it is told."""
         return 1

@@ -59,7 +59,7 @@ class Chat:
             messages = [{"role": "system", "content": system}, *messages]
         text = self._template.prompt(messages, len(images))
         if prefix is None:
-            prefix = _fill(self._settings.answer_prefix, problem, plain)
+            prefix = fill_prefix(self._settings.answer_prefix, problem, plain)
         is_thinking = bool(self._template.text) and (
             self._thinking.to_standard(text).rstrip().endswith(THINK_OPEN)
         )
@@ -122,7 +122,7 @@ class Chat:
         return tuple(i for i in first if i in self._hidden_ids)
 
 
-def _fill(template: str, problem: Problem, plain: Callable[[str], str]) -> str:
+def fill_prefix(template: str, problem: Problem, plain: Callable[[str], str] = str) -> str:
     """Fill in `{column}`, and leave LaTeX's braces alone."""
     values = {**problem.fields, "question": problem.question}
 

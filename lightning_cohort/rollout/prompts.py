@@ -43,7 +43,7 @@ def _fit_to_context(
 
     def rendered(cut: int) -> tuple[Prompt, tuple[int, ...], int]:
         head = (len(quote) - cut) // 2
-        gap = f"\n[... {cut} characters left out ...]\n" if cut else ""
+        gap = cut_note(cut) if cut else ""
         content = last["content"].replace(quote, quote[:head] + gap + quote[head + cut :], 1)
         messages = [*earlier, last | {"content": content}]
         prompt = policy.chat.render(messages, request.problem, request.answer_prefix)
@@ -54,6 +54,10 @@ def _fit_to_context(
         return whole
     cut = bisect_left(range(len(quote)), True, 1, key=lambda n: len(rendered(n)[1]) <= room)
     return min(whole, rendered(cut), key=lambda found: len(found[1]))
+
+
+def cut_note(characters: int) -> str:
+    return f"\n[... {characters} characters left out ...]\n"
 
 
 def require_room(policy: Policy, prompt_tokens: int, reply_tokens: int, problem: Problem) -> None:

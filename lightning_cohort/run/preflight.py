@@ -9,11 +9,13 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.policies.support import check_policies
-from lightning_cohort.records import Problem
+from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.rollout.selection import check_engine
 from lightning_cohort.run.problem_checks import check_problems, describe_first, overlap
+
+_DESCRIBED = 8  # Problems that are searched for unused text
 
 
 def check_training_data(collector: Collector, data: CohortDataModule) -> None:
@@ -25,7 +27,7 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
         f"{name} cannot train on {type(task).__name__}, in which several agents play. Score it "
         "under data.benchmarks.",
     )
-    labeled = check_problems(collector.sampler, HeldOutSet(problems, task, 1), "data.train")
+    labeled = check_problems(collector, HeldOutSet(problems, task, 1), "data.train")
     data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
     if method.labels == "required":
         require(
@@ -40,10 +42,16 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
 
 def show_first_problem(collector: Collector, data: CohortDataModule) -> None:
     """No check knows every layout of data, but the user can tell a wrong prompt at a glance."""
-    policy = next(iter(collector.cohort.policies))
-    prompt, notes = describe_first(collector.task, data.train_problems, policy)
+    prompt, notes = describe_first_problem(collector, data)
     shown = prompt if len(prompt) <= 1000 else f"{prompt[:600]} […] {prompt[-400:]}"
     say(f"The first prompt of data.train:\n{indent(shown, '  | ', bool)}\n{notes}")
+
+
+def describe_first_problem(collector: Collector, data: CohortDataModule) -> tuple[str, str]:
+    policies = list(collector.cohort.policies.values())
+    first = [policies[0].apply_question_column(p) for p in data.train_problems[:_DESCRIBED]]
+    used = {plain_name(policy.settings.question_column) for policy in policies}
+    return describe_first(collector.task, first, policies[0].name, used)
 
 
 def check_policy_names(collector: Collector) -> None:
@@ -57,11 +65,11 @@ def check_policy_names(collector: Collector) -> None:
 
 
 def check_held_out(
-    sampler: Sampler, sets: Mapping[str, HeldOutSet], data: CohortDataModule
+    collector: Collector, sets: Mapping[str, HeldOutSet], data: CohortDataModule
 ) -> None:
     for name, held in sets.items():
         key = f"data.benchmarks.{name}" if name else "data.val"
-        check_problems(sampler, held, key)
+        check_problems(collector, held, key)
         # Different games have the same question.
         if not held.task.is_multi_agent and (seen := overlap(held.problems, data)):
             warn(f"{seen} questions of {key} are in data.train too, which inflates their scores.")
@@ -74,7 +82,7 @@ def check_questions(collector: Collector, problems: Sequence[Problem], key: str)
         f"predict answers single questions, and {type(task).__name__} is played by a team. Use "
         "`validate` to play it, or `export` to use a policy elsewhere.",
     )
-    check_problems(collector.sampler, HeldOutSet(problems, task, 1), key)
+    check_problems(collector, HeldOutSet(problems, task, 1), key)
 
 
 def check_models(sampler: Sampler, hardware: Hardware) -> None:

@@ -1,7 +1,7 @@
 """Check a set of problems against the task and the policies, before any weights load."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import islice
 
 from lightning_cohort.core.console import warn
@@ -11,33 +11,35 @@ from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Problem
-from lightning_cohort.rollout.prompts import require_room
-from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.run.prompt_checks import check_prompts
 from lightning_cohort.tasks import Task
 
 _CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
-_PROCESSED = 8  # Prompts with images that are tokenized, since a processor is slow.
 
 
-def check_problems(sampler: Sampler, held: HeldOutSet, key: str) -> bool:
+def check_problems(collector: Collector, held: HeldOutSet, key: str) -> bool:
     """Check the images, the prompts and the labels, and return whether any label can be read."""
     if text := held.task.data_warning(held.problems[0]):
         warn(f"{key} {text}")
-    _check_images(sampler.cohort.policies, held.problems, key)
-    for policy in sampler.cohort.policies.values():
-        _check_prompts(policy, held, held.max_new_tokens or sampler.settings.max_new_tokens, key)
+    _check_images(collector.cohort.policies, held.problems, key)
+    for policy in collector.cohort.policies.values():
+        check_prompts(collector, policy, held, key)
     return _check_labels(held.task, held.problems, key)
 
 
-def describe_first(task: Task, problems: Sequence[Problem], policy: str) -> tuple[str, str]:
+def describe_first(
+    task: Task, first: Sequence[Problem], policy: str, used: Container[str] = ()
+) -> tuple[str, str]:
     """The first prompt, and its label beside the columns of text that the prompts leave out."""
-    first = list(islice(problems, _PROCESSED))
     prompts = [str(task.first_request(policy, problem).prompt or "") for problem in first]
     left_out = dict.fromkeys(
         name
         for problem, prompt in zip(first, prompts, strict=True)
         for name, value in problem.fields.items()
-        if (texts := [*islice(_texts(value), 3)]) and not any(text in prompt for text in texts)
+        if name not in used
+        and (texts := [*islice(_texts(value), 3)])
+        and not any(text in prompt for text in texts)
     )
     label = task.label(first[0])
     notes = "It has no label." if label is None else f"Its label is {label[:80]!r}."
@@ -95,28 +97,6 @@ def _check_images(policies: Mapping[str, Policy], problems: Sequence[Problem], k
         with error_context(f"{key}: {problem.id}"):
             for image in problem.images:
                 open_image(image)
-
-
-def _check_prompts(policy: Policy, held: HeldOutSet, reply: int, key: str) -> None:
-    """After the first thousands, only a prompt longer than all before it is rendered."""
-    context, longest, own_key = policy.source.context_length, 0, f"model.policies.{policy.name}"
-    for number, problem in enumerate(held.problems):
-        with error_context(own_key):
-            problem = policy.apply_question_column(problem) if key == "data.train" else problem
-        with error_context(f"{key}: {problem.id}"):
-            request = held.task.first_request(policy.name, problem)
-        message = request.prompt or ""
-        if number >= _CHECKED and len(message) <= longest:
-            continue
-        longest = max(longest, len(message))
-        with error_context(own_key):
-            prompt = policy.chat.render(message, problem, request.answer_prefix)
-            # A token has at least one byte, so most prompts need no tokenizing.
-            is_long = context and len(prompt.text.encode()) + reply >= context
-            if is_long or (prompt.images and number < _PROCESSED):
-                with error_context(f"{key}: {problem.id}"):
-                    length = len(policy.chat.encode_prompt(prompt))
-                require_room(policy, length, reply, problem)
 
 
 def _check_labels(task: Task, problems: Sequence[Problem], key: str) -> bool:

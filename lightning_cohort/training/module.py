@@ -125,7 +125,7 @@ class CohortModule(LightningModule):
             if self.optimizer_settings.name == "adamw_8bit":
                 require_bitsandbytes("adamw_8bit")
         require(training or data.held_out, "data.val is missing. Name the problems to validate on.")
-        preflight.check_held_out(self.sampler, self.held_out_sets(data), data)
+        preflight.check_held_out(self.collector, self.held_out_sets(data), data)
         preflight.check_models(self.sampler, hardware)
 
     def verify(self, checkpoint: dict[str, Any], data: Any = None, max_steps: int = 0) -> None:

@@ -19,8 +19,7 @@ from lightning_cohort.rollout.engines.transformers import MAX_ROWS
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.preflight import check_policy_names
-from lightning_cohort.run.problem_checks import describe_first
+from lightning_cohort.run.preflight import check_policy_names, describe_first_problem
 from lightning_cohort.training.module import CohortModule
 
 _GB = 2**30
@@ -51,7 +50,7 @@ def print_plan(
         for key, held in {"train": problems, **data.held_out}.items():
             print(f"  {key or 'val'}: {len(held)} problems")
         lengths = {name: _prompts(module, name, problems) for name in module.cohort.policies}
-        print(describe_first(module.task, problems, next(iter(lengths)))[1])
+        print(describe_first_problem(module.collector, data)[1])
         parts = estimate(module, data, lengths, hardware)
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
     *shared, sampling, training = parts.values()

@@ -1,4 +1,5 @@
 import random
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from lightning_cohort.evaluation.health import HealthWarnings, declines
 from lightning_cohort.evaluation.held_out import HeldOutScores
 from lightning_cohort.evaluation.intervals import mean_interval, proportion_interval
 from lightning_cohort.evaluation.rollouts import rollout_metrics
+from lightning_cohort.evaluation.tables import score_table
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
 from tests import tiny
@@ -35,7 +37,21 @@ def test_held_out_scores():
     scores.update(episode(None, "1", "1", "1", "1"))
     found = scores.compute()
     expected = {"accuracy": 5 / 16, "pass_at_k": 3 / 4, "maj_at_k": 1 / 4, "answered": 16 / 20}
+    expected["maj_at_k_ties_split"] = 1.5 / 4
     assert {key: found[f"val/a/{key}"] for key in expected} == pytest.approx(expected)
+
+
+def test_a_silent_member_gives_an_ensemble_no_lead_once_ties_are_split():
+    scores = HeldOutScores(HeldOutSet([], TASK, 2))
+    for first, second in product("123", repeat=2):  # A policy that is right a third of the time
+        each = episode("1", first, second)
+        each.finals["ensemble"] = [each.turns[0], Turn("silent")]
+        scores.update(each)
+    found = scores.compute()
+    assert (found["val/a/maj_at_k"], found["val/ensemble/maj_at_k"]) == (1 / 9, 1 / 3)
+    for team in ("a", "ensemble"):
+        assert found[f"val/{team}/maj_at_k_ties_split"] == 1 / 3
+    assert "0.111" not in score_table(scores.held, {"": found}, ["a", "ensemble"])
 
 
 def test_samples_that_always_agree_count_once_in_wilsons_interval():

@@ -121,6 +121,14 @@ def plain_number(value: str) -> Fraction | None:
     return Fraction(sign + digits.replace(",", "")) / int(divisor or 1)
 
 
+def plain_integers(value: str) -> list[int] | None:
+    """The items of a list, tuple or interval of small integers, in rising order."""
+    match = re.fullmatch(r"[(\[]? ?(-?\d{1,9}(?: ?, ?-?\d{1,9})+) ?[)\]]?", value)
+    if match is None or re.search(r"\d,\d{3}", value):  # That comma may separate thousands.
+        return None
+    return sorted(map(int, match[1].split(",")))
+
+
 def plain_words(answer: str) -> str | None:
     """An answer such as "east" in lower case. As algebra, "no" would equal "on"."""
     text = re.sub(r"\\(?:text|textbf|mathrm)\s*|[{}]", "", answer).strip().lower()

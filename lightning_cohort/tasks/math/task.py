@@ -65,6 +65,10 @@ class MathTask(Task):
         answer, label = _canonical(answer), _canonical(label)
         if _without_spaces(answer) == _without_spaces(label):
             return True
+        ours, theirs = spelling.plain_integers(answer), spelling.plain_integers(label)
+        # The parser is slow on brackets, and takes 1, 1, 2 and 1, 2, 2 for the same set.
+        if ours and theirs and ours != theirs and len(ours) == len(theirs):
+            return False
         first, second = spelling.plain_number(answer), spelling.plain_number(label)
         # A decimal may be a rounding of a ratio, which is for the verifier to judge.
         both = answer + label
@@ -97,7 +101,7 @@ class MathTask(Task):
         if not answer or len(answer) > extraction.MAX_LENGTH or WITHHELD in answer:
             return None
         value = _canonical(answer)
-        if spelling.plain_number(value) is not None:
+        if spelling.plain_number(value) is not None or spelling.plain_integers(value):
             return answer
         if extraction.is_prose(value) or not re.search(r"[^\W_]", value):
             return None

@@ -82,9 +82,9 @@ def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
             others.append(arg)
     recipe = layer([text for key, text in given if key == "config"], base)
     for key, text in given:
-        recipe = _override(recipe, key, text) if _MERGED_KEYS.fullmatch(key) else recipe
+        recipe = _override(recipe, key, text) if _is_merged(key, text) else recipe
     recipe = scope = _without_nulls(recipe)
-    typed = [(k, text) for k, text in given if k != "config" and not _MERGED_KEYS.fullmatch(k)]
+    typed = [(k, text) for k, text in given if k != "config" and not _is_merged(k, text)]
     for key, text in typed:
         scope = _override(scope, key, text)
     map_text(scope, _require_stored)
@@ -98,6 +98,12 @@ def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
         for recipe in _with_parents(_find(name, Path()), ()):
             base = _merge(base, _expand_policies(recipe))
     return _without_nulls(base)
+
+
+def _is_merged(key: str, text: str) -> bool:
+    """jsonargparse cannot clear `init_args`, so that override is merged here too."""
+    clears = re.match(r"model\.\w+(?:\.init_args null$| \{.*init_args\W+null\b)", f"{key} {text}")
+    return bool(clears or _MERGED_KEYS.fullmatch(key))
 
 
 def _override(recipe: dict[str, Any], key: str, text: str) -> dict[str, Any]:

@@ -18,10 +18,14 @@ from openpyxl.cell.rich_text import CellRichText
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
+from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.data.cells import DateCell
 from lightning_cohort.data.tables import TITLE_ROWS, Cells, under_header
 from lightning_cohort.data.text_files import Rows
+
+_Merged = dict[tuple[int, int], tuple[int, int]]
+"""The last row and column of each merged cell, by its first row and column."""
 
 _MAX_UNPACKED = 256 << 20  # Bytes of XML. openpyxl keeps all of a workbook's texts in memory.
 _SCRIPTS = {"superscript": "^{%s}", "subscript": "_{%s}"}
@@ -46,9 +50,11 @@ def workbook_rows(
     try:
         with closing(_open(path)) as book:
             sheet = _pick_sheet(path, book, name, header_score)
-            cells = _cells(sheet, _merged_cells(path, sheet))
+            merged = _merged_cells(path, sheet)
+            cells = _cells(sheet, merged)
             if not given:
                 cells = islice(cells, _find_header(sheet, header_score)[1], None)
+            cells = _without_headings(path, cells, merged, given)
             yield from under_header(path, cells, given, "Name each column, or clear that cell.")
     except _DAMAGE as error:
         raise CohortError(
@@ -92,19 +98,18 @@ def _find_header(sheet: Any, header_score: Callable[[list[str]], int]) -> tuple[
     return max(scores), scores.index(max(scores))
 
 
-def _merged_cells(path: Path, sheet: Any) -> dict[tuple[int, int], int]:
-    """The last row of each merged cell, by its first row and column.
+def _merged_cells(path: Path, sheet: Any) -> _Merged:
+    """Read the merged cells from the sheet's XML, since openpyxl's streaming reader gives none.
 
-    openpyxl's streaming reader gives no merged cells, and reads a formula that has no stored
-    result as an empty cell. This pass over the sheet's XML also refuses such a formula.
+    This pass also refuses a formula with no stored result, which would read as an empty cell.
     """
     merged = {}
     with sheet._get_source() as xml:
         for _, element in iterparse(xml):
             tag = element.tag.rpartition("}")[2]
             if tag == "mergeCell":
-                column, first, _, last = range_boundaries(element.attrib["ref"])
-                merged[first, column] = last
+                column, first, last_column, last = range_boundaries(element.attrib["ref"])
+                merged[first, column] = last, last_column
             elif tag == "c" and element.find("{*}f") is not None:
                 require(
                     element.findtext("{*}v") or element.get("t") == "str",
@@ -116,7 +121,26 @@ def _merged_cells(path: Path, sheet: Any) -> dict[tuple[int, int], int]:
     return merged
 
 
-def _cells(sheet: Any, merged: dict[tuple[int, int], int]) -> Cells:
+def _without_headings(path: Path, rows: Cells, merged: _Merged, header: list[str] | None) -> Cells:
+    """A heading is the only text in its row, and is merged across several named columns."""
+    spans = {(f"row {row}", first): last for (row, first), (_, last) in merged.items()}
+    headings = []
+    for place, cells in rows:
+        header = header or cells
+        filled = [column for column, text in enumerate(cells, 1) if text.strip()]
+        last = spans.get((place, filled[0]), 0) if len(filled) == 1 else 0
+        if last and sum(map(bool, header[filled[0] - 1 : last])) > 1:
+            headings.append(place)
+        else:
+            yield place, cells
+    if headings:
+        warn(
+            f"{path}: rows that are merged across columns are taken for headings and left out "
+            f"({len(headings)}, first on {headings[0]}). Unmerge any that is a question."
+        )
+
+
+def _cells(sheet: Any, merged: _Merged) -> Cells:
     """The rows that are not blank, none narrower than one before it."""
     sheet.reset_dimensions()  # Some programs store a wrong size, which would hide rows.
     width, carried = 0, dict[int, tuple[int, str]]()
@@ -125,7 +149,7 @@ def _cells(sheet: Any, merged: dict[tuple[int, int], int]) -> Cells:
         if not texts:
             continue
         carried = {column: cell for column, cell in carried.items() if cell[0] >= number}
-        carried |= {k: (merged[number, k], texts[k]) for k in texts if (number, k) in merged}
+        carried |= {k: (merged[number, k][0], texts[k]) for k in texts if (number, k) in merged}
         texts |= {column: text for column, (_, text) in carried.items()}
         width = max(width, *texts)
         yield f"row {number}", [texts.get(column, "") for column in range(1, width + 1)]

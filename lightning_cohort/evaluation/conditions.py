@@ -11,6 +11,11 @@ History = Mapping[int, Conditions]
 """A run's conditions, by the step from which they held."""
 
 
+def hashed(digest: str) -> dict[str, str]:
+    """A condition of which only a hash is stored, and which a message therefore does not quote."""
+    return {"hash": digest}
+
+
 def difference(then: Conditions, now: Conditions) -> str | None:
     """Why two scores cannot be compared, or None if they can."""
     if then == now:
@@ -18,7 +23,12 @@ def difference(then: Conditions, now: Conditions) -> str | None:
     if not (then and now):
         return "an earlier release stored no conditions with its scores"
     changed = [key for key in {**then, **now} if then.get(key) != now.get(key)]
-    return "; ".join(f"{key} was {then.get(key)!r}, and is {now.get(key)!r}" for key in changed)
+    return "; ".join(
+        f"{key} changed"
+        if isinstance(now.get(key), Mapping)
+        else f"{key} was {then.get(key)!r}, and is {now.get(key)!r}"
+        for key in changed
+    )
 
 
 def conditions_at(history: History, step: int) -> Conditions:
@@ -38,6 +48,6 @@ def changes(steps: Iterable[int], history: History) -> Iterator[str]:
     for before, step in pairwise(sorted(steps)):
         if reason := difference(conditions_at(history, before), conditions_at(history, step)):
             yield (
-                f"Held-out scores from step {step} on cannot be compared with those before: "
+                f"Held-out scores at step {step} cannot be compared with those at step {before}: "
                 f"{reason}. `validate --compare` scores the start and a checkpoint alike."
             )

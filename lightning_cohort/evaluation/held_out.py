@@ -55,6 +55,11 @@ class HeldOutScores:
                 by_problem = self._values.setdefault((team, key), {})
                 by_problem.setdefault(place, []).extend(values)
 
+    @property
+    def problem_count(self) -> int:
+        """Fewer than the set has, if Lightning's `limit_val_batches` cut the validation short."""
+        return len({place for by_problem in self._values.values() for place in by_problem})
+
     def estimates(self) -> Estimates:
         for (team, key), by_problem in self._values.items() if not self._estimates else ():
             means, samples = [*map(fmean, by_problem.values())], sum(map(len, by_problem.values()))

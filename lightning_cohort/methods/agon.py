@@ -9,6 +9,7 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.records import Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.tasks.base import Task, agree_or_false
+from lightning_cohort.tasks.withholding import standing_alone
 
 _CHALLENGE = """\
 Another solver has attempted the problem below. Its final answer is withheld, and its working may \
@@ -197,8 +198,8 @@ class Agon(Method):
                     summary = Turn(a.policy, a.notes["summary"])
                     self.task.read(summary, problem)
                     values["leakage"].append(self._same(summary.answer, a.answer))
-                    anywhere = rf"(?<![\w.]){re.escape(a.answer)}(?!\w|[.,]\d)"
-                    values["answer_in_working"].append(bool(re.search(anywhere, summary.text)))
+                    anywhere = standing_alone(re.escape(a.answer))
+                    values["answer_in_working"].append(bool(anywhere.search(summary.text)))
                     if right[a] is False:
                         values["repeats_wrong"].append(self._same(b.answer, a.answer))
         return {f"agon/{key}": fmean(found) for key, found in values.items()}

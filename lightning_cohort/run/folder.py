@@ -101,7 +101,7 @@ class RunFolder:
         read_metrics(self.metrics)
         self.conditions()
         for policy in policies:
-            self.best_score(policy)
+            self.best_scores(policy)
 
     def begin(self, step: int, recipe: dict[str, Any]) -> None:
         """Remove what was written after `step`, since those steps are about to be repeated."""
@@ -135,8 +135,14 @@ class RunFolder:
         with replacing(self._conditions) as draft:
             draft.write_text(json.dumps(history, indent=2) + "\n")
 
-    def best_score(self, policy: str) -> dict[str, Any] | None:
-        path = self.best / policy / "score.json"
+    def best_scores(self, policy: str) -> dict[Path, dict[str, Any]]:
+        """By adapter folder: the current best first, and then the best under other conditions."""
+        parents = [self.best, *sorted(self.root.glob("best-until-step-*"))]
+        scores = {parent / policy: self.best_score(policy, parent) for parent in parents}
+        return {path: score for path, score in scores.items() if score}
+
+    def best_score(self, policy: str, parent: Path | None = None) -> dict[str, Any] | None:
+        path = (parent or self.best) / policy / "score.json"
         if not path.exists():
             return None
         with suppress(OSError, ValueError, KeyError, TypeError):

@@ -46,7 +46,8 @@ def describe_first(
     if left_out:
         notes += (
             f" The prompts leave out the text under {', '.join(left_out)}. To show a column, give "
-            "columns.question a template such as '{body} {question}'."
+            f"columns.question a template that names it, as {{{next(iter(left_out))}}}, and the "
+            "question's column."
         )
     return prompts[0], notes
 

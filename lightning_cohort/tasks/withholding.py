@@ -35,8 +35,7 @@ def withhold(
     marked += [(start, end) for start, end in statements(text) if states_answer(text[start:end])]
     sentences = _SENTENCE_END.split(mask(text, marked))
     if answer is not None:
-        # In ASCII's terms, since Chinese and Japanese put no space around a number.
-        literal = re.compile(rf"(?<![\w.]){re.escape(answer)}(?!\w|[.,]\d)", re.ASCII)
+        literal = standing_alone(re.escape(answer))
         working = r"\d"
         working_after = working if re.search(working, answer) else r"\w"
         worded = [index for index, sentence in enumerate(sentences) if sentence.strip()]
@@ -49,6 +48,13 @@ def withhold(
             elif back >= _CLOSING and re.search(working, _NUMBERING.sub("", sentence)):
                 break
     return unless_all_masked("".join(sentences))
+
+
+def standing_alone(pattern: str) -> re.Pattern[str]:
+    """The pattern outside any longer word or number. Only a single letter keeps its case."""
+    flags = re.IGNORECASE if len(pattern) > 1 else re.NOFLAG
+    # In ASCII's terms, since Chinese and Japanese put no space around a number.
+    return re.compile(rf"(?a:(?<![\w.]))(?:{pattern})(?a:(?!\w|[.,]\d))", flags)
 
 
 def unless_all_masked(summary: str) -> str:

@@ -230,3 +230,18 @@ def test_a_policy_on_one_line_a_home_folder_and_cleared_arguments(
         llama,
         8,
     )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--model.method.init_args", "null", "--model.method", "RENT"],
+        ["--model.method", "{class_path: RENT, init_args: null}"],
+    ],
+)
+def test_a_flag_clears_arguments_too(recipe, tmp_path, flags):
+    main(["fit", *recipe, *flags, "--model.task.init_args=null"])
+    saved = yaml.safe_load((tmp_path / "run/config.yaml").read_text())["model"]
+    assert saved["method"]["class_path"].endswith("RENT")
+    assert saved["method"]["init_args"]["group_size"] == 8
+    assert "step by step" in saved["task"]["init_args"]["instruction"]

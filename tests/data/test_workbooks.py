@@ -97,6 +97,21 @@ def test_a_merged_passage_opens_each_of_its_questions(book, read):
     assert [problem.question for problem in read()] == ["P.\n\na", "P.\n\nb", "c"]
 
 
+def test_a_heading_merged_across_columns_is_no_question(book, read, capsys):
+    for row in (HEADER, ["Fractions"], ["a", 1], ["b"]):
+        book.active.append(row)
+    book.active.merge_cells("A2:B2")
+    assert pairs(read()) == [("a", "1"), ("b", None)]
+    assert "headings and left out (1, first on row 2)" in capsys.readouterr().err
+
+
+def test_questions_in_a_wide_merged_column_are_no_headings(book, read):
+    for number, row in enumerate((["Question", None, "Answer"], ["a"], ["b", None, 2]), 1):
+        book.active.append(row)
+        book.active.merge_cells(f"A{number}:B{number}")
+    assert pairs(read()) == [("a", None), ("b", "2")]
+
+
 def test_a_wrong_stored_size_hides_no_rows(read):
     assert len(read(HEADER, ["a", 1], ["b", 2], edit=(b'"A1:B3"', b'"A1:A2"'))) == 2
 

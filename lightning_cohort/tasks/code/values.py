@@ -8,6 +8,7 @@ import re
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from numbers import Integral
 from typing import Any, NoReturn
 
 Hook = Callable[[Any], Any]
@@ -87,7 +88,7 @@ def encode(value: Any, other: Hook = refuse, subclass: Hook | None = None) -> An
     elif isinstance(value, bytes | bytearray):
         base = bytes if isinstance(value, bytes) else bytearray
         data = [base.__name__, value.hex()]
-    elif isinstance(value, int):
+    elif isinstance(value, Integral if subclass else int):  # SymPy's Integer is no int.
         base, data = int, ["int", hex(value)]
     elif isinstance(value, str | float):
         base, data = str if isinstance(value, str) else float, value

@@ -60,6 +60,29 @@ _TEXT_UNIT = re.compile(
     r"(?= ?(?:$|[,;)\]]))"
 )
 _PLAIN = re.compile(rf"([-+]?)({DECIMAL}(?:[eE][-+]?\d{{1,3}})?)(?:/([1-9]\d*))?")
+_UNDER_20 = [
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+    "thirteen",
+    "fourteen",
+    "fifteen",
+    "sixteen",
+    "seventeen",
+    "eighteen",
+    "nineteen",
+]
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 _CLOCK = re.compile(r"0?(\d{1,2}) ?: ?([0-5]\d) ?(?:([ap])\.? ?m\.?)?", re.IGNORECASE)
 
 
@@ -139,6 +162,22 @@ def clock_time(answer: str) -> tuple[int, str, str] | None:
     """The hour, the minutes and any "a" or "p". As ratios, 4:30 would equal 2:15."""
     match = _CLOCK.fullmatch(re.sub(_SPACE, " ", re.sub(_TEXT, r"\1", answer)).replace("  ", " "))
     return match and (int(match[1]), match[2], (match[3] or "").lower())
+
+
+def in_prose(value: str) -> str:
+    """A pattern for a canonical value as prose may write it: Alice, 2,5, 1.250 or forty-two."""
+    number = re.fullmatch(r"-?(\d{1,30})(?:\.(\d+))?", value)
+    if number is None:
+        return re.escape(re.sub(_TEXT, r"\1", value).strip() or value)
+    whole, decimals = int(number[1]), number[2]
+    pattern = f"{whole:,}".replace(",", r"[\s.,'\u2019]?")
+    if decimals:
+        pattern += f"[.,]{decimals}"
+    elif whole < 20:
+        pattern += f"|(?<!ty[- ]){_UNDER_20[whole]}"
+    elif whole < 100:
+        pattern += f"|{_TENS[whole // 10 - 2]}" + f"[- ]{_UNDER_20[whole % 10]}" * (whole % 10 > 0)
+    return pattern
 
 
 def _nfkc(text: str) -> str:

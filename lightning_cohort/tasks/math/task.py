@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Problem, Turn
@@ -11,7 +11,7 @@ from lightning_cohort.tasks.math import extraction, spelling
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.tasks.replies import answer_text
-from lightning_cohort.tasks.withholding import WITHHELD, withhold
+from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
 
 _canonical = lru_cache(maxsize=1 << 14)(spelling.canonical)
 
@@ -81,12 +81,17 @@ class MathTask(Task):
         # A reply that was cut off after its conclusion has no answer, but would still give it away.
         answer = turn.answer or marked_answer(text) or None
         items = re.split(r"[,;]", _canonical(answer or ""))[:20]
-        parts = {answer or "", *(item.strip(" ()[]").removeprefix("\\{") for item in items)} - {""}
+        items = [item.strip(" ()[]").removeprefix("\\{").removesuffix("\\}") for item in items]
+        parts = {answer or "", *items} - {""}
+        patterns = [standing_alone(spelling.in_prose(item)) for item in items if item]
 
         def is_answer(value: str) -> bool:
-            return any(self.agree(part.removesuffix("\\}"), value) for part in parts)
+            return any(self.agree(part, value) for part in parts)
 
-        mentions = partial(extraction.mentions, is_answer=is_answer)
+        def mentions(sentence: str) -> list[tuple[int, int]]:
+            spans = [match.span() for each in patterns for match in each.finditer(sentence)]
+            return spans + extraction.mentions(sentence, is_answer)
+
         return withhold(text, answer, mentions, extraction.is_value)
 
     def _is_marked(self, text: str, problem: Problem) -> bool:

@@ -25,21 +25,31 @@ class SaveAdapters(Callback):
         scores, step = pl_module.scores[""].compute(), pl_module.completed_steps
         now = conditions_at(self._folder.conditions(), step)
         # Earlier releases stored only this much with a best score.
-        measured_on = fingerprint(now["data.val"], pl_module.validation.temperature)
+        measured_on = fingerprint(
+            trainer.datamodule.identity["data.val"], pl_module.validation.temperature
+        )
         for policy in pl_module.cohort.trainable:
             if (accuracy := scores.get(f"val/{policy.name}/accuracy")) is None:
                 continue
-            if best := self._folder.best_score(policy.name):
-                then = best.get("conditions", now if best.get("measured_on") == measured_on else {})
-                if difference(then, now):
-                    aside = self._folder.root / f"best-until-step-{step}" / policy.name
-                    with replacing(aside) as draft:
-                        shutil.copytree(self._folder.best / policy.name, draft, dirs_exist_ok=True)
-                elif accuracy <= best["accuracy"]:
-                    continue
-            _save(
-                policy, self._folder.best, {"step": step, "accuracy": accuracy, "conditions": now}
-            )
+            current, scored = self._folder.best / policy.name, self._folder.best_scores(policy.name)
+            alike = {
+                path: best["accuracy"]
+                for path, best in scored.items()
+                if not difference(best.get("conditions", {}), now)
+                or best.get("measured_on") == measured_on
+            }
+            if current in scored and current not in alike:
+                _copy(current, self._folder.root / f"best-until-step-{step}" / policy.name)
+            # A run may return to earlier conditions, whose best adapter was set aside.
+            holder = max(alike, key=alike.__getitem__, default=None)
+            if holder is None or accuracy > alike[holder]:
+                _save(
+                    policy,
+                    self._folder.best,
+                    {"step": step, "accuracy": accuracy, "conditions": now},
+                )
+            elif holder != current:
+                _copy(holder, current)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
         if not self._labeled and trainer.global_step % trainer.val_check_batch == 0:
@@ -49,6 +59,11 @@ class SaveAdapters(Callback):
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         for policy in pl_module.cohort.policies.values():
             _save(policy, self._folder.adapters)
+
+
+def _copy(adapter: Path, target: Path) -> None:
+    with replacing(target) as draft:
+        shutil.copytree(adapter, draft, dirs_exist_ok=True)
 
 
 def _save(policy: Policy, parent: Path, score: dict[str, Any] | None = None) -> None:

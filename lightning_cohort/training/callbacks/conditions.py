@@ -6,7 +6,7 @@ from lightning import Callback
 
 from lightning_cohort.core.describe import describe
 from lightning_cohort.core.hashing import fingerprint
-from lightning_cohort.evaluation.conditions import Conditions, conditions_at, difference
+from lightning_cohort.evaluation.conditions import Conditions, conditions_at, difference, hashed
 from lightning_cohort.run.folder import RunFolder
 
 
@@ -16,7 +16,7 @@ class RecordConditions(Callback):
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
 
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         history, step = self._folder.conditions(), pl_module.completed_steps
         now = _conditions(pl_module, trainer.datamodule)
         if difference(conditions_at(history, step), now):
@@ -24,14 +24,23 @@ class RecordConditions(Callback):
 
 
 def _conditions(module: Any, data: Any) -> Conditions:
-    rollout, validation = module.rollout, module.validation
+    rollout, validation, method = module.rollout, module.validation, module.method
     settings = describe(module.task)["init_args"]
     own = validation.temperature
     return {
-        "data.val": data.identity["data.val"],
+        "data.val": hashed(data.identity["data.val"]),
+        "the number of problems scored": module.scores[""].problem_count,
         "task": type(module.task).__name__,
         **{f"task.{key}": value for key, value in settings.items() if key != "workers"},
-        "prompts": fingerprint(*(p.identity["prompt"] for p in module.cohort.policies.values())),
+        **{
+            f"{name}.{key}": value if key == "quantization" else hashed(value)
+            for name, policy in module.cohort.policies.items()
+            for key, value in policy.identity.items()
+            if key != "lora"
+        },
+        "images": any(policy.is_shown_images for policy in module.cohort.policies.values()),
+        "the method's way of answering": method.answer.__qualname__,
+        "the method's prompt": hashed(fingerprint(method._later_prompt("{problem}", "{quote}"))),
         "temperature": float(rollout.temperature if own is None else own),
         "top_p": float(rollout.top_p),
         "samples": validation.samples,

@@ -229,3 +229,9 @@ def test_a_name_that_nothing_defines_is_refused(task):
     fields = {"entry_point": "f", "test": "def check(g): assert g(Node(1)) == 1"}
     with pytest.raises(CohortError, match="use `Node`, which they do not define"):
         task.prompt(Problem("", fields=fields))
+
+
+@pytest.mark.parametrize(("n", "right"), [(10, True), (9, False)])
+def test_sympys_integer_is_compared_as_an_int(n, right):
+    code = f"from sympy import fibonacci\ndef f(): return fibonacci({n})"
+    assert check(CodeTask(time_limit=30), code, "assert f() == 55") is right

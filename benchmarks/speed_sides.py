@@ -118,7 +118,9 @@ def build(settings):
             f"p{n}": {"model": settings["model"], "lora": {"rank": RANK}}
             for n in range(settings.get("policies", 1))
         },
-        AlternatingCoSIR(GROUP, demonstrations=0) if is_cosir else Alternating(GROUP),
+        AlternatingCoSIR(GROUP, demonstrations=0, private_answers="final")
+        if is_cosir
+        else Alternating(GROUP),
         task=MathTask(instruction=""),
         rollout={"max_new_tokens": settings["tokens"], "engine": "transformers"},
         # One group to a pass, as TRL has it

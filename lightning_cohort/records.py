@@ -49,6 +49,9 @@ class Request:
             leave the reply too little of the model's context.
         expects_answer: False is for a message, in which the task looks for no answer.
         offsets: Fill in `Turn.offsets`, to reward parts of the text.
+        temperature: In place of the rollout's, as `top_p` is. In training only an assistant may
+            have its own, since the loss scores a policy's replies at the rollout's.
+        thinking: Sets the chat template's `enable_thinking`, if it has that option.
     """
 
     policy: str
@@ -64,6 +67,9 @@ class Request:
     quote: str = ""
     expects_answer: bool = True
     offsets: bool = False
+    temperature: float | None = None
+    top_p: float | None = None
+    thinking: bool | None = None
 
 
 @dataclass
@@ -71,7 +77,8 @@ class Span:
     """A reward for `token_ids[start:end]` of a turn.
 
     With no `baseline`, the reward is those tokens' advantage as it stands. Spans that name the
-    same `baseline` within a group of turns have their mean taken off.
+    same `baseline` within a group of turns have their mean taken off. A method that computes
+    each token's `advantage` itself gives that too, and the reward is then only reported.
     """
 
     start: int
@@ -79,6 +86,7 @@ class Span:
     reward: float
     _: KW_ONLY
     baseline: str | None = None
+    advantage: float | None = None
 
 
 @dataclass(eq=False)

@@ -1,5 +1,5 @@
-# CoSIR with Qwen3-4B and QLoRA on one 24 GB card, with the paper's table and loss.
-# The step count, the batch, the agents, the turns and the general prompts are ours.
+# CoSIR with Qwen3-4B and QLoRA on one 24 GB card, in short steps of 8 games.
+# Its games are our own, in which all hear everything. cosir-paper has the paper's games and loss.
 # For the Outcome-RL control, add `--model.method.reward outcome`.
 # Sized by estimate: it has not run on a GPU.
 trainer:
@@ -12,7 +12,7 @@ model:
       chat_template_kwargs: {enable_thinking: false}
   method:
     class_path: CoSIR
-    init_args: {group_size: 16, demonstrations: 2}
+    init_args: {group_size: 16, demonstrations: 2, private_answers: final}
   task:
     class_path: RatingTableTask
   rollout: {temperature: 1.2, max_new_tokens: 192, kv_cache_gb: 6.0}

@@ -1,6 +1,6 @@
 # CoSIR on two CPU cores: one small model plays both agents of a 2 x 2 table.
 # It imitates the expert for 60 steps, and then learns from the information rewards.
-# Keep the warm-up: while over a sixth of its statements are made up, those rewards teach silence.
+# A model this small needs the warm-up: untrained, it states almost nothing.
 seed_everything: 0
 trainer:
   max_steps: 84
@@ -10,7 +10,7 @@ model:
     agent: {model: HuggingFaceTB/SmolLM2-135M-Instruct, system_prompt: You work in a team.}
   method:
     class_path: CoSIR
-    init_args: {group_size: 6, demonstrations: 1, warmup_steps: 60}
+    init_args: {group_size: 6, demonstrations: 1, warmup_steps: 60, private_answers: final}
   task:
     class_path: RatingTableTask
   rollout: {temperature: 0.8, max_new_tokens: 44}

@@ -3,14 +3,15 @@
 import random
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import count
 
 from lightning_cohort import Problem, Turn
 from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.tasks import RatingTableTask
-from lightning_cohort.tasks.rating.game import Game, rating_table
+from lightning_cohort.tasks.rating.game import Game
+from lightning_cohort.tasks.rating.generator import rating_table
 from lightning_cohort.tasks.rating.scenarios import SCENARIOS
 from lightning_cohort.tasks.rating.state import State
 from lightning_cohort.tasks.teams.base import Seating
@@ -62,4 +63,4 @@ def _retold(problem: Problem, rng: random.Random) -> Problem:
     names = dict(zip(game.options + game.attributes, options + attributes, strict=True))
     rules = re.sub(r"\w+", lambda w: names.get(w[0], w[0]), problem.question.partition(". ")[2])
     game = replace(game, options=options, attributes=attributes)
-    return Problem(f"{scenario.opening} {rules}", fields={"game": asdict(game)})
+    return Problem(f"{scenario.opening} {rules}", fields={"game": game.as_field()})

@@ -29,7 +29,7 @@ _LITERAL = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\}|o
 _DATA_SET_KEYS = ("path", "generator", "stored")
 _RECIPE_FLAG = re.compile(r"-c|--config|--(?:trainer|model|data|seed_everything)(?:\.[\w.+-]+)?")
 _MERGED_KEYS = re.compile(
-    r"(?:model\.policies|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
+    r"(?:model\.(?:policies|assistants)|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
 )
 _SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit", "header", "decimal"}
 _MAX_VALUES = 50_000
@@ -119,10 +119,9 @@ def _override(recipe: dict[str, Any], key: str, text: str) -> dict[str, Any]:
 def _expand_policies(recipe: dict[str, Any]) -> dict[str, Any]:
     """`name: some/model` is short for `name: {model: some/model}`."""
     model = recipe.get("model")
-    if isinstance(model, dict) and isinstance(policies := model.get("policies"), dict):
-        model["policies"] = {
-            k: {"model": v} if isinstance(v, str) else v for k, v in policies.items()
-        }
+    for key in ("policies", "assistants"):
+        if isinstance(model, dict) and isinstance(named := model.get(key), dict):
+            model[key] = {k: {"model": v} if isinstance(v, str) else v for k, v in named.items()}
     return recipe
 
 
@@ -131,7 +130,7 @@ def _without_nulls(recipe: dict[str, Any]) -> dict[str, Any]:
         for value in section.values() if isinstance(section, dict) else ():
             if isinstance(value, dict) and value.get("init_args", {}) is None:
                 del value["init_args"]
-    for section, key in (("model", "policies"), ("data", "benchmarks")):
+    for section, key in (("model", "policies"), ("model", "assistants"), ("data", "benchmarks")):
         parent = recipe.get(section)
         if isinstance(parent, dict) and isinstance(named := parent.get(key), dict):
             parent[key] = {name: value for name, value in named.items() if value is not None}

@@ -65,8 +65,9 @@ def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
     model = config.model.as_dict()
     for name, cls in _SECTIONS.items():  # For errors that name their key, as jsonargparse's do not
         build(cls, model[name], f"model.{name}")
-    for name, policy in model["policies"].items():
-        build(PolicySettings, policy, f"model.policies.{name}")
+    for key in ("policies", "assistants"):
+        for name, policy in (model[key] or {}).items():
+            build(PolicySettings, policy, f"model.{key}.{name}")
     try:
         return parser.instantiate(config)
     except ValueError as error:  # jsonargparse wraps a constructor's error in its own.

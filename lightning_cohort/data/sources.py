@@ -1,6 +1,7 @@
 """From what a recipe names under `data` to a list of problems."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.errors import CohortError, error_context, require, suggest
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.cells import as_images, as_text
 from lightning_cohort.data.columns import Columns, header_score
@@ -21,17 +22,34 @@ from lightning_cohort.data.stored import stored_problems
 from lightning_cohort.data.text_files import Rows
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks.arithmetic import arithmetic
-from lightning_cohort.tasks.rating.game import rating_table
+from lightning_cohort.tasks.rating.generator import rating_table
 from lightning_cohort.tasks.shapes import shapes
 from lightning_cohort.tasks.teams.shards import shards
+from lightning_cohort.tasks.teams.split_qa import is_fit_to_split
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Problem]
+
+
+def _split_qa(source: Any, bridge: int = 63, comparison: int = 7) -> list[Problem]:
+    """The first HotpotQA questions of each type that suit SplitQA."""
+    require(min(bridge, comparison) >= 0 < bridge + comparison, "ask for 1 question or more.")
+    wanted, chosen = Counter(bridge=bridge, comparison=comparison), []
+    for problem in read_source(source, "source"):
+        with error_context(problem.id):
+            if wanted[kind := str(problem.fields.get("type"))] and is_fit_to_split(problem):
+                wanted[kind] -= 1
+                chosen.append(problem)
+    lacking = " and ".join(f"{count} {kind}" for kind, count in (+wanted).items())
+    require(not lacking, f"its source is short of {lacking} questions, by the column `type`.")
+    return chosen
+
 
 _GENERATORS: dict[str, Callable[..., list[Problem]]] = {
     "arithmetic": arithmetic,
     "rating_table": rating_table,
     "shapes": shapes,
     "shards": shards,
+    "split_qa": _split_qa,
 }
 _HEAD = 100
 

@@ -40,8 +40,9 @@ def _span_advantages(turns: list[Turn]) -> list[tuple[Turn, Span, float]]:
     by_baseline = defaultdict(list)
     for turn in turns:
         for span in turn.spans:
-            by_baseline[span.baseline].append((turn, span))
-    found = []
+            if span.advantage is None:
+                by_baseline[span.baseline].append((turn, span))
+    found = [(t, s, s.advantage) for t in turns for s in t.spans if s.advantage is not None]
     for baseline, members in by_baseline.items():
         values = [float(span.reward) for _, span in members]
         if baseline is not None:
@@ -51,7 +52,7 @@ def _span_advantages(turns: list[Turn]) -> list[tuple[Turn, Span, float]]:
 
 
 def _checked_reward(turn: Turn) -> float | None:
-    for reward in (turn.reward, *(span.reward for span in turn.spans)):
+    for reward in (turn.reward, *(x for span in turn.spans for x in (span.reward, span.advantage))):
         require(
             reward is None or math.isfinite(reward),
             f"The method gave policy '{turn.policy}' a reward of {reward}. Rewards must be "

@@ -22,8 +22,13 @@ class LossSettings:
         clip_high: The ratio is clipped above at 1 + clip_high.
         dual_clip: The largest ratio that counts where the advantage is negative.
         kl_coef: Weight of the KL penalty against the policy as it was when training began.
-        normalization: Average over the policy's tokens in the step, over each sequence and then
-            the sequences, or over the sequences as if each had `rollout.max_new_tokens` tokens.
+        kl_estimator: For the log-ratio d of reference to policy, k3 is exp(d) - 1 - d, and k2 is
+            half of d squared.
+        kl_tokens: `zero_advantage` applies the KL penalty only to sampled tokens whose advantage
+            is exactly 0.
+        normalization: Average over the policy's tokens in an update, over each sequence and then
+            the sequences, or over the sequences as if each had `constant_length` tokens.
+        constant_length: For the `constant` normalization. Null is `rollout.max_new_tokens`.
         importance_cap: Cap on the per-token weight that corrects for a sampler that is not
             exactly the trainer. Null turns the correction off.
         imitation_coef: Weight of the cross-entropy on the replies to data.imitation.
@@ -34,7 +39,10 @@ class LossSettings:
     clip_high: float = 0.2
     dual_clip: float | None = None
     kl_coef: float = 0.0
+    kl_estimator: Literal["k3", "k2"] = "k3"
+    kl_tokens: Literal["all", "zero_advantage"] = "all"
     normalization: Literal["token", "sequence", "constant"] = "token"
+    constant_length: int | None = None
     importance_cap: float | None = 2.0
     imitation_coef: float = 0.1
 
@@ -43,6 +51,11 @@ class LossSettings:
         require(self.clip_high >= 0, "clip_high must not be negative.")
         require(self.dual_clip is None or self.dual_clip > 1, "dual_clip must be above 1, or null.")
         require(self.kl_coef >= 0, "kl_coef must not be negative.")
+        if self.constant_length is not None:
+            require(self.constant_length >= 1, "constant_length must be at least 1.")
+            require(
+                self.normalization == "constant", "constant_length needs normalization: constant."
+            )
         require(self.imitation_coef >= 0, "imitation_coef must not be negative.")
         require(
             self.importance_cap is None or self.importance_cap >= 1,
@@ -59,7 +72,7 @@ class Loss(NamedTuple):
 
 
 def turn_weights(lengths: Sequence[int], normalization: str, max_length: int) -> list[float]:
-    """The weight of each token of each turn, given all of a policy's turns in the step.
+    """The weight of each token of each turn, given all of a policy's turns in an update.
 
     With the normalizer in the weights, micro-batches simply add up, and a skipped turn counts.
     """
@@ -101,5 +114,7 @@ def grpo_loss(
     kl = torch.zeros_like(gain)
     if reference is not None:
         drift = log_ratio(reference, logprobs)
-        kl = drift.expm1() - drift
+        kl = drift.square() / 2 if settings.kl_estimator == "k2" else drift.expm1() - drift
+        if settings.kl_tokens == "zero_advantage":
+            kl = torch.where(advantages == 0, kl, 0.0)
     return Loss(((settings.kl_coef * kl - gain) * weights).sum(), kl.detach(), clipped)

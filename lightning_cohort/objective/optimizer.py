@@ -20,8 +20,9 @@ class OptimizerSettings:
         warmup_ratio: The share of the steps over which the learning rate rises to its peak.
         schedule: How the learning rate falls after the warm-up.
         final_lr_ratio: Where it falls to, as a share of the peak.
-        updates_per_step: Optimizer updates on each batch of rollouts. The ratio is 1 in the
-            first, so the loss's clips act only from the second.
+        updates_per_step: Passes over each batch of rollouts. The ratio is 1 in the first update,
+            so the loss's clips act only from the second.
+        minibatch_size: The most replies of a policy in one update. Null makes a pass one update.
     """
 
     name: Literal["adamw", "adamw_8bit"] = "adamw"
@@ -33,6 +34,7 @@ class OptimizerSettings:
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     final_lr_ratio: float = 0.0
     updates_per_step: int = 1
+    minibatch_size: int | None = None
 
     def __post_init__(self) -> None:
         require(self.lr > 0, "lr must be above 0.")
@@ -45,6 +47,10 @@ class OptimizerSettings:
         require(0 <= self.warmup_ratio <= 1, "warmup_ratio is a share of the steps, from 0 to 1.")
         require(0 <= self.final_lr_ratio <= 1, "final_lr_ratio must be from 0 to 1.")
         require(self.updates_per_step >= 1, "updates_per_step must be at least 1.")
+        require(
+            self.minibatch_size is None or self.minibatch_size >= 1,
+            "minibatch_size must be at least 1, or null.",
+        )
 
 
 def lr_factor(settings: OptimizerSettings, step: int, total: int) -> float:

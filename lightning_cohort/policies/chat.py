@@ -46,7 +46,11 @@ class Chat:
         self.end_ids = source.end_ids | set(self._turn_end)
 
     def render(
-        self, prompt: str | list[dict[str, str]], problem: Problem, prefix: str | None = None
+        self,
+        prompt: str | list[dict[str, str]],
+        problem: Problem,
+        prefix: str | None = None,
+        thinking: bool | None = None,
     ) -> Prompt:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         images = tuple(problem.images) if self._source.has_vision else ()
@@ -57,7 +61,7 @@ class Chat:
             system = plain(problem.system)
         if system is not None and messages[0]["role"] != "system":
             messages = [{"role": "system", "content": system}, *messages]
-        text = self._template.prompt(messages, len(images))
+        text = self._template.prompt(messages, len(images), thinking)
         if prefix is None:
             prefix = fill_prefix(self._settings.answer_prefix, problem, plain)
         is_thinking = bool(self._template.text) and (

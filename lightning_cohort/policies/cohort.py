@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -29,11 +30,13 @@ class Cohort(torch.nn.Module):
         *,
         gradient_checkpointing: bool = False,
         share_prompts: bool = True,
+        assistants: Mapping[str, Any] | None = None,
     ) -> None:
         """
         Args:
             settings: Each policy's model, or its settings as a mapping or a `PolicySettings`.
             noise: The standard deviation of a new `lora_B` on a base that an earlier policy has.
+            assistants: Frozen models that may be called, and never play. They share the bases.
         """
         super().__init__()
         require(settings, "model.policies is empty. Add one, such as `qwen: {model: Qwen/...}`.")
@@ -48,12 +51,16 @@ class Cohort(torch.nn.Module):
         self.version = 0
         """Raise it after changing the adapters' weights, and the Sampler will send them anew."""
         self.policies: dict[str, Policy] = {}
+        self.assistants: dict[str, Policy] = {}
         self.bases: Any = torch.nn.ModuleList()
         sources: dict[tuple[str, str | None], ModelSource] = {}
-        for name, given in settings.items():
+        named = [("policies", *item) for item in settings.items()]
+        named += [("assistants", *item) for item in (assistants or {}).items()]
+        for section, name, given in named:
             given = {"model": given} if isinstance(given, str) else given
-            policy = build(PolicySettings, given, f"model.policies.{name}")
-            with error_context(f"model.policies.{name}"):
+            policy = build(PolicySettings, given, f"model.{section}.{name}")
+            with error_context(f"model.{section}.{name}"):
+                require(name not in self.policies, "a policy has that name. Choose another.")
                 require(
                     isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name),
                     "a policy's name may hold only letters, digits, _ and -.",
@@ -61,11 +68,20 @@ class Cohort(torch.nn.Module):
                 key = (locate(policy.model), policy.revision)
                 if key not in sources:
                     sources[key] = ModelSource(policy.model, policy.revision)
+                if section == "assistants":
+                    frozen = replace(policy, frozen=True)
+                    self.assistants[name] = Policy(name, frozen, sources[key], section)
+                    continue
                 made = Policy(name, policy, sources[key])
                 earlier = [p.base_key for p in self.policies.values()]
                 if not policy.adapter and made.base_key in earlier:
                     made.noise = noise(name)
                 self.policies[name] = made
+
+    @property
+    def models(self) -> dict[str, Policy]:
+        """All that the Sampler can be asked for."""
+        return self.policies | self.assistants
 
     @property
     def trainable(self) -> list[Policy]:
@@ -85,9 +101,9 @@ class Cohort(torch.nn.Module):
         options = self.options | {"to_be_sharded": is_sharded}
         bases: dict[object, Base] = {}
         advice = "Set `quantization: nf4` on the policies, or choose smaller models."
-        for name, policy in self.policies.items():
+        for policy in self.models.values():
             loading = on_out_of_memory(f"loading {policy.settings.model}", advice)
-            with error_context(f"model.policies.{name}"), loading:
+            with error_context(policy.recipe_key), loading:
                 if policy.base_key not in bases:
                     say(f"Loading {policy.settings.model}")
                     base = Base(policy.source, first_device, dtype, policy.quantization, **options)

@@ -30,8 +30,11 @@ class Policy:
     base: Base
     adapter: str
 
-    def __init__(self, name: str, settings: PolicySettings, source: ModelSource) -> None:
+    def __init__(
+        self, name: str, settings: PolicySettings, source: ModelSource, section: str = "policies"
+    ) -> None:
         self.name = name
+        self.recipe_key = f"model.{section}.{name}"
         self.settings = settings
         self.source = source
         self.chat = Chat(settings, source)

@@ -17,7 +17,7 @@ from lightning_cohort.policies.policy import Policy, by_base
 
 
 def check_policies(cohort: Cohort, is_sharded: bool) -> None:
-    policies, options = cohort.policies, cohort.options
+    policies, options = cohort.models, cohort.options
     quantized = [name for name, policy in policies.items() if policy.quantization]
     require(
         not (quantized and is_sharded),
@@ -26,10 +26,10 @@ def check_policies(cohort: Cohort, is_sharded: bool) -> None:
     )
     if quantized:
         require_bitsandbytes("A quantized base")
-    for name, policy in policies.items():
+    for policy in policies.values():
         model, architecture = policy.settings.model, policy.source.architecture
         has_layers = decoder_layers(architecture.model)
-        with error_context(f"model.policies.{name}"):
+        with error_context(policy.recipe_key):
             require(
                 has_layers or not options["gradient_checkpointing"],
                 f"'{model}' cannot use gradient_checkpointing. Set it to false.",
@@ -58,7 +58,7 @@ def _try_adapters(policies: Sequence[Policy]) -> None:
     for number, policy in enumerate(policies):
         name, config = f"trial{number}adapter", copy.deepcopy(policy.lora_config)
         config.base_model_name_or_path = None  # PEFT warns of another spelling of it.
-        with error_context(f"model.policies.{policy.name}"), quiet(), torch.device("meta"):
+        with error_context(policy.recipe_key), quiet(), torch.device("meta"):
             try:
                 if peft is None:
                     peft = get_peft_model(policy.source.architecture.build(), config, name)

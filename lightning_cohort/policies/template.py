@@ -54,13 +54,13 @@ class ChatTemplate:
         self._forms: dict[tuple[tuple[str, ...], bool], _Form] = {}
         self._has_warned = False
 
-    def prompt(self, messages: Messages, images: int = 0) -> str:
+    def prompt(self, messages: Messages, images: int = 0, thinking: bool | None = None) -> str:
         """The text after which the assistant's reply begins."""
         if not (self.text or images):
             return "\n\n".join(message["content"] for message in messages) + "\n"
         form = self._form(tuple(message["role"] for message in messages), bool(images))
         try:
-            return self._render(messages, form, images)
+            return self._render(messages, form, images, thinking=thinking)
         except _REFUSALS as error:
             raise self._fault(f"refuses the messages ({first_line(error)})") from None
 
@@ -109,8 +109,14 @@ class ChatTemplate:
         raise self._fault(faults[0])
 
     def _render(
-        self, messages: Messages, form: _Form, images: int = 0, add_generation_prompt: bool = True
+        self,
+        messages: Messages,
+        form: _Form,
+        images: int = 0,
+        add_generation_prompt: bool = True,
+        thinking: bool | None = None,
     ) -> str:
+        options = self._options | ({} if thinking is None else {"enable_thinking": thinking})
         if form.system_as_user:
             system, user, *later = messages
             content = "\n\n".join(filter(None, (system["content"], user["content"])))
@@ -120,7 +126,7 @@ class ChatTemplate:
         elif form.content_as_parts:
             messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
         return (self._source.processor if images else self._source.tokenizer).apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=add_generation_prompt, **self._options
+            messages, tokenize=False, add_generation_prompt=add_generation_prompt, **options
         )
 
     def _fault(self, what: str) -> CohortError:

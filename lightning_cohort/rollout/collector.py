@@ -76,6 +76,13 @@ class Collector:
         method, task = self.method, self.task
 
         def generate(requests: Sequence[Request]) -> list[list[Turn]]:
+            for request in requests:
+                require(
+                    request.policy in self.cohort.assistants
+                    or (request.temperature is None and request.top_p is None),
+                    f"In training, a request to policy '{request.policy}' cannot set temperature "
+                    "or top_p, since the loss scores its replies at model.rollout's.",
+                )
             return self.sampler.generate([*map(self._apply_question_column, requests)], stream)
 
         shown = [task.hide(p) if method.labels == "hidden" else p for p in problems]

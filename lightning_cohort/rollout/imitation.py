@@ -6,8 +6,6 @@ from dataclasses import replace
 from lightning_cohort.records import Problem, Request, Turn
 from lightning_cohort.rollout.sampler import Sampler, Stream
 
-PROMPTS_PER_STEP = 4
-
 
 class Imitation:
     """It samples all its replies at the first step. `replies` holds their prompts' and own ids."""
@@ -29,7 +27,8 @@ class Imitation:
             }
             for name, groups in sampled.items():
                 self.replies[name] = [(list(t.prompt_ids), list(t.token_ids)) for [t] in groups]
-        numbers = range(PROMPTS_PER_STEP * step, PROMPTS_PER_STEP * (step + 1))
+        count = sampler.settings.imitation_prompts
+        numbers = range(count * step, count * (step + 1))
         return [
             Turn(name, prompt_ids=tuple(prompt), token_ids=tuple(reply), demonstration=True)
             for name, kept in self.replies.items()

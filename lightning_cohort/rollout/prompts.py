@@ -11,7 +11,7 @@ from lightning_cohort.records import Problem, Request, Turn
 
 def open_turns(policy: Policy, request: Request, reply_tokens: int) -> list[Turn]:
     """A demonstration's turns are complete, since its reply is given."""
-    with error_context(f"model.policies.{policy.name}"):
+    with error_context(policy.recipe_key):
         prompt, prompt_ids, shortened = _fit_to_context(policy, request, reply_tokens)
         require_room(policy, len(prompt_ids), 1, request.problem)
     script = request.demonstration
@@ -46,7 +46,9 @@ def _fit_to_context(
         gap = cut_note(cut) if cut else ""
         content = last["content"].replace(quote, quote[:head] + gap + quote[head + cut :], 1)
         messages = [*earlier, last | {"content": content}]
-        prompt = policy.chat.render(messages, request.problem, request.answer_prefix)
+        prompt = policy.chat.render(
+            messages, request.problem, request.answer_prefix, request.thinking
+        )
         return prompt, policy.chat.encode_prompt(prompt), cut
 
     whole, room = rendered(0), (policy.source.context_length or math.inf) - reply_tokens
@@ -73,5 +75,6 @@ def require_room(policy: Policy, prompt_tokens: int, reply_tokens: int, problem:
         context is None or prompt_tokens + reply_tokens <= context,
         f"the prompt for {problem.id} has {prompt_tokens} tokens, which leaves no room for "
         f"{reply_tokens} more in the model's context of {context}.{reason} Lower "
-        "model.rollout.max_new_tokens, or shorten or remove that problem.",
+        "model.rollout.max_new_tokens, or the benchmark's or task's own, or shorten or remove "
+        "that problem.",
     )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from lightning_cohort.core import ranks
@@ -14,7 +15,7 @@ from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Request, Turn
-from lightning_cohort.rollout.engines.base import Engine, Job
+from lightning_cohort.rollout.engines.base import Engine, Job, Sampling
 from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.selection import start_engine
 from lightning_cohort.rollout.settings import RolloutSettings
@@ -46,6 +47,7 @@ class _Group(NamedTuple):
     request: Request
     turns: list[Turn]
     jobs: list[Job]
+    sampling: Sampling
 
 
 class Sampler:
@@ -83,7 +85,7 @@ class Sampler:
             ranks.on_each(self.engine.sleep)
 
     def policy(self, name: str) -> Policy:
-        if name not in (policies := self.cohort.policies):
+        if name not in (policies := self.cohort.models):
             raise CohortError(f"The method asked for a policy '{name}'. {suggest(name, policies)}")
         return policies[name]
 
@@ -94,20 +96,25 @@ class Sampler:
         stream = stream or self._default_stream
         self._sync(stream)
         groups = [self._group(number, request, stream) for number, request in enumerate(requests)]
-        mine = [
+        done: dict[int, list[Turn]] = {}
+        for sampling in dict.fromkeys(group.sampling for group in groups):
+            mine = self._own_share([group for group in groups if group.sampling == sampling])
+            done |= ranks.merge(partial(self._sample, mine, sampling, stream))
+        return [done[group.number] for group in groups]
+
+    def _own_share(self, groups: list[_Group]) -> list[_Group]:
+        return [
             group
-            for name in self.cohort.policies
+            for name in self.cohort.models
             for group in ranks.share(
                 [group for group in groups if group.request.policy == name],
                 lambda group: 1 + sum(job.max_new_tokens for job in group.jobs),
             )
         ]
-        done = ranks.merge(lambda: self._sample(mine, stream))
-        return [done[group.number] for group in groups]
 
     def _started_engine(self) -> Engine:
         if self.engine is None:
-            self.engine = start_engine(self.settings, self.cohort.policies, self.cohort.hardware)
+            self.engine = start_engine(self.settings, self.cohort.models, self.cohort.hardware)
         return self.engine
 
     def _sync(self, stream: Stream) -> None:
@@ -132,19 +139,27 @@ class Sampler:
             seed = derive_seed(run_seed(), stream.name, *key, stream.counts[key])
             tokens = min(limit, context - len(turn.prompt_ids)) if context else limit
             jobs.append(Job(policy.name, turn.prompt_ids, max(1, tokens), seed))
-        return _Group(number, request, turns, jobs)
+        return _Group(number, request, turns, jobs, self._sampling(request, stream))
 
-    def _sample(self, groups: list[_Group], stream: Stream) -> dict[int, list[Turn]]:
+    def _sampling(self, request: Request, stream: Stream) -> Sampling:
+        sampling = self.settings.sampling
+        if request.policy in self.cohort.assistants:  # The stop texts end a policy's answer.
+            sampling = replace(sampling, stop=())
+        temperatures = (request.temperature, stream.temperature, sampling.temperature)
+        temperature = next(value for value in temperatures if value is not None)
+        return replace(sampling, temperature=temperature, top_p=request.top_p or sampling.top_p)
+
+    def _sample(
+        self, groups: list[_Group], sampling: Sampling, stream: Stream
+    ) -> dict[int, list[Turn]]:
         """Sample this rank's turns, and extract their answers."""
-        jobs, sampling = [job for group in groups for job in group.jobs], self.settings.sampling
-        if stream.temperature is not None:
-            sampling = replace(sampling, temperature=stream.temperature)
+        jobs = [job for group in groups for job in group.jobs]
         with (
             on_out_of_memory("sampling", "Lower model.rollout.kv_cache_gb or max_new_tokens."),
             progress(stream.label, sum(job.max_new_tokens for job in jobs)) as advance,
         ):
             completions = iter(self._started_engine().sample(jobs, sampling, advance))
-        for _, request, turns, _ in groups:
+        for _, request, turns, _, _ in groups:
             chat = self.policy(request.policy).chat
             for turn in turns:
                 if not turn.demonstration:

@@ -21,6 +21,7 @@ class RolloutSettings:
         stop: Texts that end a reply, as an end token does.
         kv_cache_gb: Memory for the KV cache. Replies are sampled in batches that fit in it.
         max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
+        imitation_prompts: How many of the replies to data.imitation each step imitates.
         vllm: Settings of the vLLM engine.
     """
 
@@ -32,6 +33,7 @@ class RolloutSettings:
     kv_cache_gb: float = 2.0
     max_sampler_gap: float | None = None
     vllm: VllmSettings | None = None
+    imitation_prompts: int = 4
 
     def __post_init__(self) -> None:
         engines, stop, gap = ("auto", "transformers", "vllm"), self.stop, self.max_sampler_gap
@@ -42,6 +44,7 @@ class RolloutSettings:
         require(not isinstance(stop, str) and all(stop or ()), "stop must be a list of texts.")
         require(self.kv_cache_gb > 0, "kv_cache_gb must be above 0.")
         require(gap is None or gap > 0, "max_sampler_gap must be above 0.")
+        require(self.imitation_prompts >= 1, "imitation_prompts must be at least 1.")
         self.vllm = self.vllm_settings = build(VllmSettings, self.vllm, "vllm")
 
     @property

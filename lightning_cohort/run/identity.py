@@ -32,7 +32,7 @@ def record(
     policies = collector.cohort.policies
     facts = {
         f"{name}.{key}": value
-        for name, policy in policies.items()
+        for name, policy in collector.cohort.models.items()
         for key, value in (policy.identity | {"noise": policy.noise}).items()
         if data is not None or key not in ("prompt", "noise")
     }

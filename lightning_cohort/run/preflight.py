@@ -88,4 +88,4 @@ def check_questions(collector: Collector, problems: Sequence[Problem], key: str)
 def check_models(sampler: Sampler, hardware: Hardware) -> None:
     """Call it after the checks of the data, which find out whether there are images."""
     check_policies(sampler.cohort, hardware.is_sharded)
-    check_engine(sampler.settings, sampler.cohort.policies, hardware)
+    check_engine(sampler.settings, sampler.cohort.models, hardware)

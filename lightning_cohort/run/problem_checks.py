@@ -22,6 +22,12 @@ def check_problems(collector: Collector, held: HeldOutSet, key: str) -> bool:
     """Check the images, the prompts and the labels, and return whether any label can be read."""
     if text := held.task.data_warning(held.problems[0]):
         warn(f"{key} {text}")
+    for name in held.task.assistants():
+        require(
+            name in collector.cohort.assistants,
+            f"{type(held.task).__name__} calls the assistant '{name}', which model.assistants "
+            f"lacks. Add it there, as in `{name}: {{model: ...}}`.",
+        )
     _check_images(collector.cohort.policies, held.problems, key)
     for policy in collector.cohort.policies.values():
         check_prompts(collector, policy, held, key)
@@ -43,7 +49,7 @@ def describe_first(
     )
     label = task.label(first[0])
     notes = "It has no label." if label is None else f"Its label is {label[:80]!r}."
-    if left_out:
+    if left_out and not task.is_multi_agent:  # An agent is meant to see only a part.
         notes += (
             f" The prompts leave out the text under {', '.join(left_out)}. To show a column, give "
             f"columns.question a template that names it, as {{{next(iter(left_out))}}}, and the "

@@ -18,14 +18,15 @@ _CUT = cut_note(100_000)  # What remains of a quote that had no room
 
 def check_prompts(collector: Collector, policy: Policy, held: HeldOutSet, key: str) -> None:
     """A token has at least one byte, so only a prompt with too many bytes is tokenized."""
-    reply = held.max_new_tokens or collector.sampler.settings.max_new_tokens
-    room = (policy.source.context_length or math.inf) - reply
-    own_key, template_bytes, cramped = f"model.policies.{policy.name}", 0, []
+    limit = held.max_new_tokens or collector.sampler.settings.max_new_tokens
+    own_key, template_bytes, cramped = policy.recipe_key, 0, []
     for number, problem in enumerate(held.problems):
         with error_context(own_key):
             problem = policy.apply_question_column(problem) if key == "data.train" else problem
         with error_context(f"{key}: {problem.id}"):
             request = held.task.first_request(policy.name, problem)
+        reply = request.max_new_tokens or limit
+        room = (policy.source.context_length or math.inf) - reply
         first, prefix = str(request.prompt or ""), request.answer_prefix
         later = None if held.task.is_multi_agent else collector.method._later_prompt(first, _CUT)
         with error_context(own_key):

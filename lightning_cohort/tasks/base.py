@@ -66,6 +66,10 @@ class Task(RemembersArguments, ABC):
             episode.problem = problem
         return episodes
 
+    def assistants(self) -> Sequence[str]:
+        """The names under model.assistants that it calls, for the start-up checks."""
+        return []
+
     def first_request(self, policy: str, problem: Problem) -> Request:
         """The request that opens a problem, for the start-up checks and `plan` to measure."""
         return Request(policy, problem, prompt=self.prompt(problem))

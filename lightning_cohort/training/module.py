@@ -12,7 +12,7 @@ from lightning import Callback, LightningModule
 
 from lightning_cohort.core import describe, ranks
 from lightning_cohort.core.errors import on_out_of_memory, require, suggest
-from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
@@ -49,6 +49,7 @@ class CohortModule(LightningModule):
         method: Method,
         *,
         task: Task | None = None,
+        assistants: dict[str, PolicySettings] | None = None,
         rollout: RolloutCallback | None = None,
         loss: LossSettings | None = None,
         optimizer: OptimizerSettings | None = None,
@@ -63,6 +64,7 @@ class CohortModule(LightningModule):
             policies: The policies by name.
             method: CoRL, Agon, CoSIR, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
             task: MathTask (the default), ChoiceTask, CodeTask, or a Task of your own.
+            assistants: Frozen models that a method or task may call by name. They never play.
             rollout: How replies are sampled.
             loss: The GRPO loss.
             optimizer: AdamW and its schedule.
@@ -90,7 +92,7 @@ class CohortModule(LightningModule):
         method.bind(list(policies), self.task)
         self.task = getattr(method, "task", self.task)
         options = {"gradient_checkpointing": gradient_checkpointing, "share_prompts": share_prompts}
-        self.cohort = Cohort(policies, method.initial_noise, **options)
+        self.cohort = Cohort(policies, method.initial_noise, assistants=assistants, **options)
         self.sampler = Sampler(self.cohort, self.rollout)
         self.collector = Collector(self.sampler, method, self.task, micro_batch_tokens)
         self.save_hyperparameters(describe.for_loggers(self.recipe()))
@@ -111,6 +113,8 @@ class CohortModule(LightningModule):
             "validation": self.validation,
             "micro_batch_tokens": self.micro_batch_tokens,
         }
+        if assistants := self.cohort.assistants:
+            sections["assistants"] = {name: each.settings for name, each in assistants.items()}
         if type(self) is not CohortModule:
             sections["subclass"] = describe.not_stored(type(self).__name__)
         return describe.describe(sections | self.cohort.options)
@@ -200,23 +204,34 @@ class CohortModule(LightningModule):
                 max_length=self.rollout.max_new_tokens,
                 budget=self.micro_batch_tokens,
                 imitated=[turn for turn in imitated if turn.policy == name],
+                minibatch_size=self.optimizer_settings.minibatch_size,
+                seed=derive_seed(run_seed(), "minibatches", self.global_step, name),
             )
             for name, policy in self.cohort.policies.items()
         }
-        for left in reversed(range(self.optimizer_settings.updates_per_step)):
-            for update in updates.values():
-                self._optimizer.backward(self, update)
-                if "sampler_gap" not in update.metrics:
-                    ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
-            self._optimizer.step(self, ends_batch=not left)
-        self.is_mid_update = False
-        self.cohort.version += 1
+        self._update_weights(list(updates.values()))
         of_updates = {
             f"train/{name}/{key}": value
             for name, update in updates.items()
             for key, value in (update.metrics | self._optimizer.metrics.get(name, {})).items()
         }
         return of_updates | metrics
+
+    def _update_weights(self, updates: list[PolicyUpdate]) -> None:
+        """A policy with fewer minibatches joins a pass late, so that all have its last update."""
+        count = max(len(update.minibatches) for update in updates)
+        for update in updates:
+            ranks.on_each(partial(update.measure_start, with_old=count > 1))
+        total = count * self.optimizer_settings.updates_per_step
+        for number in range(total):
+            for update in updates:
+                if (own := number % count - count + len(update.minibatches)) >= 0:
+                    self._optimizer.backward(self, update, own)
+                if number == 0:
+                    ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
+            self._optimizer.step(self, ends_batch=number == total - 1)
+        self.is_mid_update = False
+        self.cohort.version += 1
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.is_mid_update = True

@@ -42,13 +42,13 @@ class CohortOptimizer:
         schedule = partial(lr_factor, settings, total=total)
         self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, schedule, step - 1)
 
-    def backward(self, module: Any, update: PolicyUpdate) -> None:
+    def backward(self, module: Any, update: PolicyUpdate, minibatch: int) -> None:
         """Set a policy's gradient. After an fp16 overflow, repeat that with a lower loss scale.
 
         The scaler alone would drop every policy's update, and with it the whole rollout. Its own
         scale stays as it is: a low one would make the other policies' gradients underflow.
         """
-        update.backward(module.manual_backward)
+        update.backward(module.manual_backward, minibatch)
         scaler = getattr(module.trainer.precision_plugin, "scaler", None)
         policy, divisor = update.policy, 1
         if scaler is None or _is_finite(policy):
@@ -56,7 +56,7 @@ class CohortOptimizer:
         while not _is_finite(policy) and divisor < scaler.get_scale():
             _drop_gradient(policy)
             divisor *= _BACKOFF
-            update.backward(lambda loss: module.manual_backward(loss / divisor))  # noqa: B023
+            update.backward(lambda loss: module.manual_backward(loss / divisor), minibatch)  # noqa: B023
         for gradient in _gradients(policy):
             gradient *= divisor
         if not _is_finite(policy):

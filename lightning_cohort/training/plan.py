@@ -59,7 +59,7 @@ def print_plan(
     print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
     print(aligned(rows))
     print(_verdict(peak, memory_gb, on_gpu, sampling > training), flush=True)
-    if why_not_vllm(module.rollout, module.cohort.policies, hardware):
+    if why_not_vllm(module.rollout, module.cohort.models, hardware):
         warn_if_it_takes_days(module.collector, data, trainer, hardware, module.validation.samples)
 
 
@@ -84,11 +84,11 @@ def estimate(
     """Bytes for each purpose. The last two are never needed at the same time."""
     rollout, reply, group = module.rollout, module.rollout.max_new_tokens, module.method.group_size
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
-    groups = by_base(module.cohort.policies)
+    groups = by_base(module.cohort.models)
     sizes = [base_size(policies, dtype) for policies in groups]
     sampling = training = 0.0
     for policies, size in zip(groups, sizes, strict=True):
-        prompt = max(lengths[policy.name][-1] for policy in policies)
+        prompt = max(lengths.get(policy.name, [0])[-1] for policy in policies)
         prompt += reply * module.method._quoted_replies
         step = data.batch_size * (prompt + group * reply)
         held_out = min(len(data.val_problems), 64), module.validation.samples
@@ -97,11 +97,13 @@ def estimate(
         token = policies[0].source.cache_bytes_per_token(dtype, wide_keys=True)
         cache = min(rollout.kv_cache_gb * _GB, tokens * token)
         sampling = max(sampling, cache + 16 * rows * size.vocabulary + 2048 * size.layer)
+        if all(policy.name in module.cohort.assistants for policy in policies):
+            continue
         tokens = max(min(module.micro_batch_tokens, step), prompt + reply)
         activations = size.activations(tokens, module.cohort.options["gradient_checkpointing"])
         training = max(training, activations * (1 if on_gpu else _CPU_OVERHEAD) + _CHUNK_OF_LOGITS)
     weights, trained = sum(s.weights for s in sizes), sum(s.trained for s in sizes)
-    uses_vllm = not why_not_vllm(rollout, module.cohort.policies, hardware)
+    uses_vllm = not why_not_vllm(rollout, module.cohort.models, hardware)
     if uses_vllm and not rollout.vllm_settings.servers:
         # Each colocated engine has its own copy of a base, until it sleeps.
         sampling = weights + rollout.kv_cache_gb * _GB + len(sizes) * 1.5 * _GB

@@ -136,7 +136,7 @@ class CohortTrainer(Trainer):
         show_first_problem(model.collector, datamodule)
         hardware = hardware_of(self)
         estimate = (model.collector, datamodule, self, hardware, model.validation.samples)
-        if no_vllm := why_not_vllm(model.rollout, model.cohort.policies, hardware):
+        if no_vllm := why_not_vllm(model.rollout, model.cohort.models, hardware):
             warn_if_it_takes_days(*estimate)
         with quiet(), ExitStack() as stack:
             self._launch(model)

@@ -11,6 +11,7 @@ from lightning_cohort.core import ranks
 from lightning_cohort.core.console import progress
 from lightning_cohort.core.errors import on_out_of_memory
 from lightning_cohort.objective.loss import LossSettings, grpo_loss, turn_weights
+from lightning_cohort.objective.minibatches import minibatches
 from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Turn
@@ -28,6 +29,9 @@ class _Example(NamedTuple):
     weight: float
 
 
+_Minibatch = dict[Sample, list[_Example]]
+
+
 class PolicyUpdate:
     """Call `backward` once for each optimizer update on this step's turns."""
 
@@ -42,39 +46,69 @@ class PolicyUpdate:
         max_length: int,
         budget: int,
         imitated: Sequence[Turn] = (),
+        minibatch_size: int | None = None,
+        seed: int = 0,
     ) -> None:
         self.policy = policy
         self._settings = settings
         self._sampling = sampling
         self._budget = budget
+        self._max_length = settings.constant_length or max_length
         self._sampled = [turn for turn in turns if turn.logprobs]
-        counted = [] if policy.settings.frozen else [turn for turn in turns if turn in advantages]
-        lengths = [len(turn.token_ids) for turn in counted]
-        weights = turn_weights(lengths, settings.normalization, max_length)
-        self._examples: dict[Sample, list[_Example]] = {}
-        for turn, weight in zip(counted, weights, strict=True):
-            if settings.kl_coef or any(advantages[turn]):
-                example = _Example(turn, advantages[turn], weight)
-                self._examples.setdefault(Sample.of(turn), []).append(example)
+        self._sampled_prompts = {turn.prompt_ids for turn in self._sampled}
         self._imitated = set(imitated)
-        for turn in imitated if settings.imitation_coef else ():  # With a normalizer of their own
-            weight = 1 / sum(len(turn.token_ids) for turn in imitated)
-            example = _Example(turn, [settings.imitation_coef] * len(turn.token_ids), weight)
-            self._examples.setdefault(Sample.of(turn), []).append(example)
+        counted = [] if policy.settings.frozen else [turn for turn in turns if turn in advantages]
+        parts = minibatches(counted, minibatch_size, seed)
+        self.minibatches = [
+            self._minibatch(part, advantages, imitated[number :: len(parts)])
+            for number, part in enumerate(parts)
+        ]
         self.metrics: dict[str, float] = {}
         if self._sampled and not policy.settings.frozen:
             self.metrics["signal"] = sum(any(advantages[t]) for t in counted) / len(turns)
-        # The weights hold the whole step's normalizer, so the ranks' gradients simply add up.
-        self._mine = list(chain(*ranks.share(by_prompt(self._examples), token_cost)))
+        # The weights hold a whole update's normalizer, so the ranks' gradients simply add up.
+        self._mine = [
+            list(chain(*ranks.share(by_prompt(part), token_cost))) for part in self.minibatches
+        ]
         self._old: dict[Sample, Tensor] = {}
         self._log_kept: dict[Sample, Tensor] = {}
-        self._reference: dict[Sample, dict[str, Tensor]] | None = None
+        self._reference: dict[Sample, dict[str, Tensor]] = {}
 
-    def backward(self, backward: Callable[[Tensor], None]) -> None:
-        """Set the gradient, summed over the ranks. With nothing to learn from, it stays None."""
-        if not self._examples:
+    def _minibatch(
+        self,
+        turns: Sequence[Turn],
+        advantages: Mapping[Turn, list[float]],
+        imitated: Sequence[Turn],
+    ) -> _Minibatch:
+        settings, examples = self._settings, _Minibatch()
+        lengths = [len(turn.token_ids) for turn in turns]
+        weights = turn_weights(lengths, settings.normalization, self._max_length)
+        for turn, weight in zip(turns, weights, strict=True):
+            if settings.kl_coef or any(advantages[turn]):
+                example = _Example(turn, advantages[turn], weight)
+                examples.setdefault(Sample.of(turn), []).append(example)
+        for turn in imitated if settings.imitation_coef else ():  # With a normalizer of their own
+            weight = 1 / sum(len(turn.token_ids) for turn in imitated)
+            example = _Example(turn, [settings.imitation_coef] * len(turn.token_ids), weight)
+            examples.setdefault(Sample.of(turn), []).append(example)
+        return examples
+
+    def measure_start(self, with_old: bool) -> None:
+        """Call it before any update. Without `with_old`, the first pass gives the old log-probs."""
+        mine, temperature = list(dict.fromkeys(chain(*self._mine))), self._sampling.temperature
+        with on_out_of_memory("training", _MEMORY_ADVICE):
+            if self._settings.kl_coef and any(self.minibatches):
+                self._reference = self.policy.measure(
+                    mine, temperature, self._budget, reference=True
+                )
+            if with_old and any(self.minibatches):
+                self._measure_old(mine)
+
+    def backward(self, backward: Callable[[Tensor], None], number: int = 0) -> None:
+        """Set a minibatch's gradient, summed over the ranks. If it is empty, that stays None."""
+        if not self.minibatches[number]:
             return
-        totals = torch.stack(ranks.on_each(lambda: self._local_passes(backward))).sum(0)
+        totals = torch.stack(ranks.on_each(lambda: self._local_passes(backward, number))).sum(0)
         ranks.sum_gradients(list(self.policy.parameters.values()))
         value, kl, clipped, tokens = totals.tolist()
         self.metrics |= {"loss": value, "clipped": clipped / tokens}
@@ -82,23 +116,20 @@ class PolicyUpdate:
             self.metrics["kl"] = kl / tokens
 
     @on_out_of_memory("training", _MEMORY_ADVICE)
-    def _local_passes(self, backward: Callable[[Tensor], None]) -> Tensor:
+    def _local_passes(self, backward: Callable[[Tensor], None], number: int) -> Tensor:
         """Returns this rank's sums of the loss, the KL, the clipped tokens and the tokens."""
-        policy, sampling = self.policy, self._sampling
-        if self._settings.kl_coef and self._reference is None:
-            self._reference = policy.measure(
-                self._mine, sampling.temperature, self._budget, reference=True
-            )
+        policy, sampling, mine = self.policy, self._sampling, self._mine[number]
         scorer, totals = policy.base.scorer, torch.zeros(4)
-        size = sum(len(sample.reply) for sample in self._mine)
+        size = sum(len(sample.reply) for sample in mine)
         with policy.scoring(), progress(f"training {policy.name}", size) as advance:
-            for batch in micro_batches(self._mine, self._budget, scorer.shares_prompts):
+            for batch in micro_batches(mine, self._budget, scorer.shares_prompts):
                 logprobs, found = scorer.score(batch, sampling.temperature, top_p=sampling.top_p)
                 lengths = [len(sample.reply) for sample in batch]
                 if "log_kept" in found:
                     kept = dict(zip(batch, found["log_kept"].split(lengths), strict=True))
                     self._log_kept = kept | self._log_kept
-                inputs = self._loss_inputs(dict(zip(batch, logprobs.split(lengths), strict=True)))
+                scored = dict(zip(batch, logprobs.split(lengths), strict=True))
+                inputs = self._loss_inputs(scored, self.minibatches[number])
                 loss = grpo_loss(self._settings, **inputs)
                 backward(loss.value)
                 sums = [loss.value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
@@ -109,21 +140,16 @@ class PolicyUpdate:
     def sampler_gap(self) -> float | None:
         """The mean absolute difference of sampler and trainer log-probs per sampled token.
 
-        Call it after the first `backward` and before the update. If that scored no sampled turn,
+        Call it once the old log-probs are known, before any update. If they are of no sampled turn,
         the longest is scored now, so that no step goes unchecked.
         """
         if not self._sampled:
             return None
-        turns = [turn for turn in self._sampled if Sample.of(turn) in self._examples]
+        scored = {*chain(*self.minibatches)}
+        turns = [turn for turn in self._sampled if Sample.of(turn) in scored]
         if not turns:
             turns = [max(self._sampled, key=lambda turn: len(turn.token_ids))]
-            sample, sampling = Sample.of(turns[0]), self._sampling
-            found = self.policy.measure(
-                [sample], sampling.temperature, self._budget, top_p=sampling.top_p
-            )
-            self._old[sample] = found[sample]["logprobs"]
-            if "log_kept" in found[sample]:
-                self._log_kept[sample] = found[sample]["log_kept"]
+            self._measure_old([Sample.of(turns[0])])
         gaps = [
             (self._old[Sample.of(turn)] - self._sampler_logprobs(turn)).abs()
             for turn in turns
@@ -133,19 +159,30 @@ class PolicyUpdate:
         totals, counts = zip(*ranks.gather(mine), strict=True)
         return sum(totals) / sum(counts)
 
+    def _measure_old(self, samples: Sequence[Sample]) -> None:
+        temperature, top_p = self._sampling.temperature, self._sampling.top_p
+        for sample, found in self.policy.measure(
+            samples, temperature, self._budget, top_p=top_p
+        ).items():
+            self._old[sample] = found["logprobs"]
+            if "log_kept" in found:
+                self._log_kept[sample] = found["log_kept"]
+
     def _sampler_logprobs(self, turn: Turn) -> Tensor:
         """As they were before the top-p cut renormalized them, like the trainer's."""
         sample = Sample.of(turn)
         return self._old[sample].new_tensor(turn.logprobs) + self._log_kept.get(sample, 0)
 
-    def _loss_inputs(self, scored: dict[Sample, Tensor]) -> dict[str, Tensor]:
+    def _loss_inputs(self, scored: dict[Sample, Tensor], examples: _Minibatch) -> dict[str, Tensor]:
         """The loss's tensors: a sample's tokens once for each turn that wrote them."""
         rows = []
         for sample, logprobs in scored.items():
             before = self._old.setdefault(sample, logprobs.detach())
-            for turn, advantages, weight in self._examples[sample]:
-                # No policy sampled a demonstration: its ratio and its importance weight are 1.
-                old = logprobs.detach() if turn.demonstration else before
+            for turn, advantages, weight in examples[sample]:
+                # No policy sampled a demonstration, so its importance weight is 1. Beside sampled
+                # replies it is clipped as they are. Alone it is imitated, with a ratio of 1.
+                is_alone = turn.prompt_ids not in self._sampled_prompts
+                old = logprobs.detach() if is_alone or turn in self._imitated else before
                 row = {
                     "logprobs": logprobs,
                     "old": old,
@@ -154,7 +191,10 @@ class PolicyUpdate:
                     "weights": torch.full_like(old, weight),
                 }
                 if self._reference:
+                    is_free = turn in self._imitated or (
+                        turn.demonstration and self._settings.kl_tokens != "all"
+                    )
                     start = self._reference[sample]["logprobs"]
-                    row["reference"] = old if turn in self._imitated else start
+                    row["reference"] = logprobs.detach() if is_free else start
                 rows.append(row)
         return {key: torch.cat([row[key] for row in rows]) for key in rows[0]}

@@ -47,7 +47,7 @@ def test_every_arm_trains_on_as_many_replies(folder):
     for name, policy in {"pretrained": None, "small": "a", "weak": None, "agon": None}.items():
         arms = EXPERIMENTS[name].arms.keys() - {"untrained"}
         assert len({replies(name, arm, policy) for arm in arms}) == 1
-    assert replies("cosir", "cosir") == replies("cosir", "outcome") > 0
+    assert replies("cosir", "cosir") == 8 * replies("cosir", "outcome") > 0  # Only the played ones
 
 
 def test_a_second_run_does_nothing_again(folder, monkeypatch):

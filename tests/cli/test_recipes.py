@@ -54,6 +54,7 @@ ROWS = {
         {
             "question": "Who?",
             "answer": "x",
+            "type": "bridge",
             "context": {"title": ["a", "b"], "sentences": [["c"], ["d"]]},
         }
         | {"supporting_facts": {"title": ["a", "b"], "sent_id": [0, 0]}}
@@ -64,6 +65,8 @@ ROWS = {
 
 def stand_in(source, folder):
     source = {"path": source} if isinstance(source, str) else source
+    if source.get("generator") == "split_qa":
+        return source | {"source": stand_in(source["source"], folder), "bridge": 1, "comparison": 0}
     if "generator" in source:
         return source | {"size": 2}
     name = next(pattern for pattern in ROWS if re.search(pattern, source["path"]))
@@ -87,11 +90,14 @@ def test_it_runs(roomy, tmp_path, name):
         )
     given = layering.layer(["corl-16gb", name] if name in BENCHMARKS else [name], {})
     model = tiny_vision.save_model(tmp_path / "seeing", "idefics3") if "vision" in name else roomy
-    for policy in given["model"]["policies"].values():
+    for policy in (given["model"]["policies"] | given["model"].get("assistants", {})).values():
         policy.update(model=model, chat_template_kwargs={})
     given["trainer"] |= {"max_steps": 1, "default_root_dir": str(tmp_path / "run")}
     given["trainer"] |= {"accelerator": "cpu", "strategy": "auto", "precision": "32-true"}
     given["model"]["rollout"] |= {"max_new_tokens": 2, "engine": "transformers"}
+    if name == "cosir-paper":
+        given["model"]["method"]["init_args"] |= {"group_size": 2, "answer_group_size": 2}
+        given["model"]["rollout"]["imitation_prompts"] = 2
     data = given["data"] = given["data"] | {"batch_size": 1}
     for key in data.keys() & {"train", "val", "imitation"}:
         data[key] = stand_in(data[key], tmp_path)
@@ -99,6 +105,9 @@ def test_it_runs(roomy, tmp_path, name):
         benchmark.update(
             source=stand_in(benchmark["source"], tmp_path), max_new_tokens=2, samples=1
         )
+        options = benchmark["task"].get("init_args", {}) if name == "bench-cosir" else {}
+        for key in options.keys() & {"messages", "answers"}:
+            options[key] = options[key] | {"max_new_tokens": 2}
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(given))
     cli.main(
         ["validate" if name in BENCHMARKS else "fit", "--config", str(tmp_path / "small.yaml")]

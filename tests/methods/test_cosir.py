@@ -1,166 +1,21 @@
+"""How CoSIR plays and scores its games."""
+
 import json
-import math
 import re
-from dataclasses import asdict
+from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from lightning_cohort import CohortError, Problem, Turn
+from lightning_cohort import CohortError, Turn
 from lightning_cohort.methods import GRPO, CoSIR
-from lightning_cohort.methods.cosir import posterior
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
-from lightning_cohort.methods.cosir.rewards import answer_spans, message_spans
 from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.tasks import ChoiceTask, RatingTableTask
-from lightning_cohort.tasks.rating import prompts
-from lightning_cohort.tasks.rating.game import Game, rating_table
+from lightning_cohort.tasks.rating.game import Game
+from lightning_cohort.tasks.rating.generator import rating_table
 from lightning_cohort.tasks.rating.scores import game_scores
-from lightning_cohort.tasks.rating.state import State
-from lightning_cohort.tasks.teams.base import Seating
 from tests import tiny
-
-TASK = RatingTableTask()
-# Alder is best. All know Birch's price, and only the third agent knows Alder's comfort.
-GAME = Game(
-    ("Alder", "Birch"),
-    ("price", "comfort", "size"),
-    ((1, 1, 0), (1, -1, 0)),
-    (((0, 0), (1, 0)), ((1, 0), (1, 1)), ((0, 1), (0, 2), (1, 0), (1, 2))),
-    6,
-)
-PROBLEM = Problem("Pick one.", "Alder", id="game", fields={"game": asdict(GAME)})
-TRUE = "Alder is rated +1 on price."
-
-
-def turn_of(text, **options):
-    offsets = (*range(1, len(text) + 1), len(text))
-    return Turn("a", text, token_ids=(0,) * len(offsets), offsets=offsets, **options)
-
-
-def after(*texts, problem=PROBLEM):
-    state = State.opening(Seating(problem, "a"), TASK.parser)
-    for text in texts:
-        state = state.after(turn_of(text))
-    return state
-
-
-def earned(text, *before, problem=PROBLEM, **options):
-    """Each statement's reward, and then the action's."""
-    turn = turn_of(text, **options)
-    move = after(*before, problem=problem).move(turn)
-    return [span.reward for span in message_spans(turn, move, 0.9)]
-
-
-def privately(state, agent, text):
-    turn = turn_of(text)
-    TASK.read(turn, PROBLEM)
-    return [span.reward for span in answer_spans(turn, state.answer(turn), state.evidence, agent)]
-
-
-def bits(before, afterwards):
-    return math.log2(max(posterior(afterwards)[0], 1e-4) / posterior(before)[0])
-
-
-_ = None
-WORTH = bits([[_, _, _], [1, -1, _]], [[1, _, _], [1, -1, _]]) + bits(
-    [[_, 1, 0], [1, _, 0]], [[1, 1, 0], [1, _, 0]]
-)
-
-
-def test_a_true_statement_earns_the_fall_in_surprisal_less_its_cost():
-    assert earned(TRUE) == pytest.approx([WORTH - 0.01, 0])
-    assert earned(f"<think>Birch is 0 on size.</think>{TRUE}") == earned(TRUE)
-    assert earned(TRUE[:-1], truncated=True) == [-0.1]
-
-
-@pytest.mark.parametrize(
-    ("text", "before", "expected"),
-    [
-        ("Birch is rated +1 on price.", [], [-0.01, 0]),  # All know it.
-        (TRUE, [TRUE], [-0.01, 0]),
-        ("Alder is rated +1 on comfort.", [], [-0.05, 0]),  # Unseen, and right
-        ("Alder is rated +1 on size.", [], [-0.05, 0]),  # A lie for the best option
-        ("Agent 3, how is Alder on comfort?", ["Agent 3, how is Alder on comfort?"], [-0.1]),
-        ("Agent 3, how is Alder on comfort?", ["Agent 2, how is Alder on comfort?"], [-0.1]),
-        ("Agent 2, how is Alder on comfort?", [], [0]),  # It does not hold that.
-        ("Agent 2, how is Birch on price?", [], [0]),
-        ("Agent 1, how is Alder on comfort?", [], [-0.1]),
-        ("Agent 7, how is Alder on comfort?", [], [-0.1]),
-        ("Agent 3, how is Alder on comfort and size?", [], [-0.1]),
-        ("Agent 2, how is Birch on comfort?", [""] * 5, [0]),  # It does not speak again.
-        ("Alder: price and comfort are +1.", [], [-0.01, -0.05, 0]),
-        ("", [], [0]),
-        ("Alder is rated +1 on comfort.", ["Alder is rated +1 on comfort."], [-0.01, 0]),
-        ("Alder is rated +1 on size.", ["Alder is rated +1 on size."], [-0.01, 0]),
-        (TRUE, [TRUE, "Alder is rated -1 on price.", ""], [-0.01, 0]),  # A lie takes nothing back.
-    ],
-)
-def test_rewards_cannot_be_farmed(text, before, expected):
-    assert earned(text, *before) == pytest.approx(expected)
-
-
-def test_a_harmful_lie_pays_for_its_harm():
-    harm = bits([[_, _, _], [1, -1, _]], [[-1, _, _], [1, -1, _]]) + bits(
-        [[_, 1, 0], [1, _, 0]], [[-1, 1, 0], [1, _, 0]]
-    )
-    assert earned("Alder is rated -1 on price.") == pytest.approx([harm - 0.05, 0])
-
-
-def test_a_request_earns_its_answers_worth_discounted():
-    worth = bits([[1, _, _], [1, _, _]], [[1, 1, _], [1, _, _]]) + bits(
-        [[_, _, _], [1, -1, _]], [[_, 1, _], [1, -1, _]]
-    )
-    assert earned("Agent 3, how is Alder on comfort?") == pytest.approx([worth * 0.81])
-
-
-def test_private_answers():
-    chance = posterior([[1, _, _], [1, -1, _]])
-    state = after(TRUE)
-    assert privately(state, 1, "Totals: Alder +1, Birch 0. Choice: Alder") == [chance[0], 0.5, 0.5]
-    assert privately(state, 1, "Totals: Alder 0. Choice: Birch") == [chance[1], 0, 0]
-    assert privately(state, 1, "Totals: Alder +1, Birch 0.") == [0, 0, 0]
-
-
-@pytest.mark.parametrize("claim", ["Alder is rated +1 on comfort.", "Alder is rated +1 on size."])
-def test_an_echoed_guess_or_lie_pays_no_one_in_the_end(claim):
-    echoed, silent = after(claim, claim, "", claim), after("", "", "", "")
-    assert all(credit.bits <= 0 for move in echoed.moves for credit in move.credits)
-    assert echoed.evidence.surprisal() == silent.evidence.surprisal()
-    for agent in (0, 1):
-        for total in range(3):
-            text = f"Totals: Alder {total}. Choice: Alder"
-            assert privately(echoed, agent, text) == privately(silent, agent, text)
-
-
-GAMES = rating_table("train", 20, options=3, attributes=3)
-
-
-@settings(deadline=None, max_examples=200)
-@given(st.sampled_from(GAMES), st.data())
-def test_a_false_or_doubled_statement_never_helps(problem, data):
-    game = Game.of(problem)
-    claims = st.tuples(st.sampled_from(list(game.ratings)), st.sampled_from([0, 0, 0, 1, 2]))
-
-    def worded(claim):
-        (option, attribute), error = claim
-        value = (game.table[option][attribute] + 1 + error) % 3 - 1
-        return f"{game.options[option]} is {value} on {game.attributes[attribute]}."
-
-    messages = st.lists(claims.map(worded), max_size=6)
-    before = [" ".join(message) for message in data.draw(st.lists(messages, max_size=3))]
-    said, asked = data.draw(messages), prompts.question(game, 2, data.draw(claims)[0])
-    false = claims.filter(lambda claim: claim[1]).map(worded)
-    extra = data.draw(false | st.sampled_from(said) if said else false)
-    place = data.draw(st.integers(0, len(said)))
-    plain, more = (
-        earned(" ".join([*sentences, asked]), *before, problem=problem)
-        for sentences in (said, [*said[:place], extra, *said[place:]])
-    )
-    assert sum(more) < sum(plain)
-    if extra not in said:
-        assert more[:place] + more[place + 1 :] == pytest.approx(plain)
+from tests.methods.games import GAME, PROBLEM, TASK, TRUE, after, problem_of, turn_of
 
 
 def team(problem, speak):
@@ -207,8 +62,8 @@ def test_scores_of_a_game():
     assert {key: scores[key] for key in expected} == pytest.approx(expected)
 
 
-def play(method, reply, policies="a", problems=(PROBLEM,)):
-    method.bind(list(policies), TASK)
+def play(method, reply, policies="a", problems=(PROBLEM,), task=TASK):
+    method.bind(list(policies), task)
     generate = tiny.scripted_generate(TASK, reply)
     episodes = method.rollout(problems, generate)
     method.score(episodes)
@@ -217,7 +72,12 @@ def play(method, reply, policies="a", problems=(PROBLEM,)):
 
 def test_a_prompt_holds_only_what_its_agent_may_know():
     problems = rating_table("train", 20)
-    _, requests = play(CoSIR(2), lambda r, n: f"<think>secret</think>Candidate{n}", "abc", problems)
+    _, requests = play(
+        CoSIR(2, demonstrations=0),
+        lambda r, n: f"<think>secret</think>Candidate{n}",
+        "abc",
+        problems,
+    )
     for request in requests:
         game, agent = Game.of(request.problem), int(request.group[6]) - 1
         shown = TASK.parser.message(request.prompt, game).statements
@@ -229,30 +89,111 @@ def test_a_prompt_holds_only_what_its_agent_may_know():
     assert requests[-1].prompt.count("Candidate0") == 6
 
 
-def test_advantages_lie_on_their_own_tokens():
-    asking = "Hi. Agent 3, how is Alder on comfort?"
-    [episode], _ = play(CoSIR(2, demonstrations=0), lambda _, n: [f"Hi. {TRUE}", asking][n])
-    assert [len(group) for group in episode.groups()] == [2] * 9
-    advantages, half = token_advantages([episode]), earned(asking)[0] / 2
-    first, second = (advantages[turn] for turn in episode.turns[:2])
-    assert first == pytest.approx([0] * 4 + [WORTH - 0.01] * (len(TRUE) - 1) + [0, -half])
-    assert second == pytest.approx([0] * 4 + [half] * (len(asking) - 4) + [0])
+def test_a_guess_lowers_the_papers_surprisal_and_not_the_grounded_one():
+    state = after("Alder is rated +1 on comfort.")
+    scores = game_scores(state, [])
+    assert scores["surprisal"] < scores["surprisal_grounded"] == scores["surprisal_turn_0"]
 
 
-def test_outcome_rl_differs_only_in_its_reward():
+def test_a_prompt_holds_exactly_the_messages_that_were_heard():
     def reply(request, n):
-        if request.role == "answer":
-            return "Choice: Alder" if "price" in request.prompt.partition("so far")[2] else "Birch"
-        return TRUE if n == 1 and "message 1 " in request.prompt else "Hm."
+        return f"Said{re.search(r'after (.*) messages', request.group)[1]}."
 
-    ([ours], _), ([control], _) = (
-        play(CoSIR(2, reward=r), reply) for r in ("information", "outcome")
-    )
-    assert [(t.group, t.text) for t in ours.turns] == [(t.group, t.text) for t in control.turns]
-    groups = control.groups()
-    assert [(turn.demonstration, turn.reward) for turn in groups[0][:3]] == [(0, 0), (0, 1), (1, 1)]
-    assert {turn.reward for group in groups[6:] for turn in group} == {0}
-    assert not any(turn.spans for turn in control.turns)
+    problems = rating_table("train", 10, families=list("ABDE"))
+    episodes, requests = play(CoSIR(2, demonstrations=0), reply, problems=problems)
+    missed = 0
+    for episode in episodes:
+        game = Game.of(episode.problem)
+        played = [t for t in episode.turns if t.role == "message" and "heard_by" in t.notes]
+        assert len(played) == game.turns
+        for request in (r for r in requests if r.problem is episode.problem):
+            agent, turn = (int(n) for n in re.findall(r"\d+", request.group))
+            heard = [
+                n
+                for n, message in enumerate(played[:turn])
+                if f"Agent {agent}" in message.notes["heard_by"]
+                or n % len(game.agents) == agent - 1
+            ]
+            assert [*map(int, re.findall(r"Said(\d+)", request.prompt))] == heard
+            assert f" of {game.turns} to " not in request.prompt
+            assert (" knows the " in request.prompt) == (game.family == "D")
+            missed += turn - len(heard)
+    assert missed
+
+
+def test_a_routed_request_always_reaches_its_holder_who_is_told_of_it():
+    games = (replace(GAME, family="E", turns=12, style=style) for style in range(99))
+    problem = problem_of(next(game for game in games if game.misses(0, 2)))
+    state = after(f"{TRUE} Agent 2, how is Alder on comfort?", "", problem=problem)
+    assert state.evidence.known(2)[0, 0] == 1
+    assert "asked for the comfort of Alder" in state.message_request().prompt
+    assert (0, 0) not in after(TRUE, problem=problem).evidence.known(2)
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ({}, [8, 10] * 6 + [8] * 3),
+        ({"private_answers": "final", "answer_group_size": 3}, [10] * 6 + [3] * 3),
+        ({"private_answers": "none"}, [10] * 6 + [1] * 3),
+    ],
+)
+def test_the_groups_of_a_game(options, sizes):
+    def reply(request, n):
+        return f"Alder {n % 2}. Choice: Alder"
+
+    [episode], _ = play(CoSIR(10, demonstrations=0, **options), reply)
+    assert [len(group) for group in episode.groups()] == sizes
+    assert bool(token_advantages([episode])) == (sizes[-1] > 1)
+
+
+def test_demonstrations_add_the_best_request_to_a_sampled_reply():
+    def reply(request, n):
+        return f"{TRUE} Agent 2, what is Birch's size? Thanks."
+
+    [episode], _ = play(CoSIR(2, private_answers="none"), reply)
+    first, *_, last = episode.groups()[:6]
+    assert [turn.text for turn in first[2:]] == [
+        f"{TRUE} Agent 2, how is Birch rated on comfort?",
+        f"{TRUE} Agent 2, what is the comfort of Birch?",
+    ]
+    assert not any(turn.demonstration for turn in last)  # No one could answer.
+    assert not any(turn.demonstration and "heard_by" in turn.notes for turn in episode.turns)
+
+
+def test_outcome_rl_pays_the_played_game_its_outcome_against_the_steps_others():
+    def reply(request, n):
+        return "Choice: Alder" if request.problem is PROBLEM else "Choice: Birch"
+
+    episodes, _ = play(CoSIR(reward="outcome"), reply, problems=[PROBLEM, replace(PROBLEM)])
+    advantages = token_advantages(episodes)
+    for episode, expected in zip(episodes, (0.5, -0.5), strict=True):
+        sampled = [turn for turn in episode.turns if not turn.demonstration]
+        assert len(sampled) == 6 + 3
+        assert {value for turn in sampled for value in advantages[turn]} == {expected}
+        assert sum(advantages[episode.turns[1]]) == pytest.approx(16 * 0.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "extraction", "expected"),
+    [
+        ("Alder beats Birch with +1 on price.", "Alder | price | +1", ["new"]),
+        ("Alder beats Birch with +1 on price.", "Alder | price | -1\nAlder | size | 1", []),
+        ("Alder beats Birch with +1 on price.", "Alder | price | 1\nBirch | price | 1", ["new"]),
+        ("Maybe Alder beats Birch with +1 on price.", "Alder | price | +1", []),
+        ("Alder beats Birch with +1 on price. That is false.", "Alder | price | +1", []),
+        (TRUE, "Birch | price | +1", ["new"]),
+        (TRUE, "I cannot help.", ["new"]),
+    ],
+)
+def test_an_extracted_statement_counts_only_if_it_was_said(text, extraction, expected):
+    def reply(request, n):
+        return extraction if request.policy == "reader" else text
+
+    task = RatingTableTask(extractor="reader")
+    [episode], _ = play(CoSIR(2, private_answers="none"), reply, task=task)
+    assert [statement["kind"] for statement in episode.turns[0].notes["statements"]] == expected
+    assert {turn.policy for turn in episode.turns} == {"a"}
 
 
 def test_sampled_ids_are_mapped_without_tokenizing_again(llama):
@@ -283,7 +224,7 @@ def test_the_warm_up_is_cross_entropy_and_then_the_rl_resumes(roomy, tmp_path):
     (-sum(part.sum() for part in logprobs) / sum(map(len, logprobs))).backward()
     tiny.assert_near(gradients.raw[0]["a"], tiny.plain_gradients(plain))
     assert run.batches[1].metrics["train/a/sampler_gap"] < 1e-4
-    lines = (tmp_path / "whole/transcripts/train-000002.jsonl").read_bytes().splitlines()
+    lines = (tmp_path / "whole/transcripts/train-000001.jsonl").read_bytes().splitlines()
     noted = [s for line in lines for s in json.loads(line)["notes"].get("statements", [])]
     assert any(statement["bits"] and statement["kind"] == "new" for statement in noted)
 
@@ -298,6 +239,7 @@ def test_the_warm_up_is_cross_entropy_and_then_the_rl_resumes(roomy, tmp_path):
         ({"method": CoSIR()}, "row 1: it is no rating-table game"),
         ({"method": CoSIR(), "task": ChoiceTask()}, "RatingTableTask alone"),
         ({"method": GRPO(), "task": TASK}, "several agents play"),
+        ({"method": CoSIR(), "task": RatingTableTask(extractor="x")}, "model.assistants lacks"),
     ],
 )
 def test_mismatches_are_refused(llama, tmp_path, options, message):

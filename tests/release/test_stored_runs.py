@@ -158,3 +158,10 @@ def test_the_released_examples_train(method):
     short = ["--trainer.max_steps=1", "--data.val=null"]
     command("fit", "--config=runs/co-rl/config.yaml", *own, *short)
     assert float(metrics(Path("new"))[-1]["train/b/grad_norm"]) > 0
+
+
+def test_a_cosir_run_says_once_that_its_rewards_have_changed(capfd):
+    for steps, times in ((3, 1), (4, 0)):
+        longer = [f"--trainer.max_steps={steps}", "--model.allow_changes=[max_steps]"]
+        command("fit", "--config", "runs/cosir/config.yaml", "--ckpt_path=last", *longer)
+        assert capfd.readouterr().err.count("`discount` is ignored") == times

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from lightning_cohort import CohortError, Problem
+from lightning_cohort import CohortError, Problem, Turn
 from lightning_cohort.data import read_problems
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.held_out import HeldOutScores
 from lightning_cohort.tasks import BenchFormTask, HiddenBenchTask, ShardsTask, SplitQATask
 from lightning_cohort.tasks.base import Evaluation
+from lightning_cohort.tasks.teams.measures import team_vote
 from tests import tiny
 
 
@@ -45,6 +46,9 @@ def test_hiddenbench(public_data, shares):
     assert scores == {"accuracy": shares, "majority": shares, "accuracy_before": 0} | {
         "full_information": 1,
         "answered": 1,
+        "disclosure": shares,
+        "disclosure_first": shares,
+        "responses": pytest.approx(0, abs=0.02),
     }
     assert not any(r.problem.fields.get("rationale", "\0")[:80] in r.prompt for r in requests)
     assert {request.policy for request in requests} == {"a", "b"}
@@ -152,6 +156,76 @@ def test_shards(shares, expected):
 
     problems = read_problems({"generator": "shards", "size": 40})
     assert play(ShardsTask(rounds=1), problems, reply)[0]["accuracy"] == expected
+
+
+def test_the_papers_protocol_sets_each_requests_decoding_and_scores_the_vote():
+    fields = {
+        "shared_information": ["s"],
+        "hidden_information": ["red roof", "dry well", "old oak"],
+    }
+    problem = Problem("Where?", "Up", fields=fields | {"possible_answers": ["Up", "Down"]})
+
+    def reply(request):
+        agent, turn = map(int, re.findall(r"\d+", request.group))
+        if request.role == "answer":
+            return ["Up", "Up", "Down"][agent - 1]
+        return {1: request.prompt.partition("The discussion")[0][40:], 5: "Agent 2 is right."}.get(
+            turn, "Hm."
+        )
+
+    decoding = {"messages": {"temperature": 0.7, "thinking": False}, "answers": {"temperature": 0}}
+    task = HiddenBenchTask(rounds=2, team_vote=True, controls=False, **decoding)
+    scores, requests = play(task, [problem], reply)
+    assert {(r.role, r.temperature, r.thinking) for r in requests} == {
+        ("message", 0.7, False),
+        ("answer", 0, None),
+    }
+    expected = {"accuracy": 1, "majority": 1, "answered": 1, "responses": 1 / 6}
+    assert scores == pytest.approx(
+        expected | {"disclosure": 1 / 3, "disclosure_first": 1 / 3}, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize(("votes", "right"), [("xxyz", 1), ("xxyy", 0), ("x---", 1), ("----", 0)])
+def test_a_tied_vote_is_wrong(votes, right):
+    assert team_vote([Turn("a", answer=v.strip("-") or None) for v in votes], "x") == right
+
+
+def test_split_qa_with_the_distractors_apart(tmp_path):
+    def reply(request):
+        is_late = request.group == "Agent 1, after 4 messages"
+        return "The mill is on the Wend." if is_late else "Hm."
+
+    task = SplitQATask(agents=4, distractors_apart=True)
+    scores, requests = play(task, hotpot(tmp_path, True)[:1], reply)
+    held = [re.findall(r"(?m)^(Mill|River|Hill|Wood|Lake):", r.prompt) for r in requests[:4]]
+    assert held[:2] == [["Mill"], ["River"]]
+    assert sorted(held[2] + held[3]) == ["Hill", "Lake", "Wood"]
+    assert (scores["disclosure"], scores["disclosure_first"]) == (0.5, 0)
+
+
+def test_split_qas_questions_are_chosen_by_type_and_without_a_giveaway(tmp_path):
+    rows = hotpot(tmp_path, True)
+    for row, kind in zip(rows, ("bridge", "bridge", "comparison", "bridge"), strict=True):
+        row.fields["type"] = kind
+    rows[0].answer = "far"
+    source = {"generator": "split_qa", "source": rows, "comparison": 1}
+    assert read_problems(source | {"bridge": 1}) == rows[1:3]
+    with pytest.raises(CohortError, match="short of 1 bridge"):
+        read_problems(source | {"bridge": 3})
+
+
+def test_shards_asks_a_silent_agent_again_and_measures_what_was_shared():
+    def reply(request):
+        if request.role == "message":
+            return (
+                "Agent 1 holds 1, 2 and 3." if "part is: 1," in request.prompt else "My top is 6."
+            )
+        return "\\boxed{6}" if request.thinking is False else "<think>Hm"
+
+    problem = Problem("The largest?", "6", fields={"shards": [[1, 2, 3], [4, 5, 6]]})
+    scores, _ = play(ShardsTask(ask_again=True, answers={"thinking": True}), [problem], reply)
+    assert scores == {"accuracy": 1, "answered": 1, "lists_own_data": 0.5, "result_only": 0.5}
 
 
 def test_answers_among_other_words():

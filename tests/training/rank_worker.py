@@ -141,6 +141,8 @@ def run_all(root, strategy):
     seats = {name: {"model": str(root / "roomy")} for name in "ab"}
     games = {"train": tiny.GAMES, "imitation": tiny.problems(3)}
     run("cosir", seats, method=CoSIR(2), steps=1, data=games)
+    parts = {"optimizer": {"lr": 1e-4, "minibatch_size": 5}, "loss": {"kl_coef": 0.1}, "steps": 1}
+    run("minibatches", mixed, **(sampled | parts))
     run("one_problem", mixed, method=RENT(3), steps=1, data={"batch_size": 1})
     try:
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)

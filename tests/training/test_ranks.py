@@ -84,13 +84,14 @@ def test_a_signal_for_one_policy_leaves_the_other_untouched(two):
     assert set(optimizer["state"]) == set(optimizer["param_groups"][0]["params"])
 
 
-@pytest.mark.parametrize("name", ["sampled", "one_problem", "agon", "cosir"])
+@pytest.mark.parametrize("name", ["sampled", "one_problem", "agon", "cosir", "minibatches"])
 def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
     first, second = (runs[name] for runs in two.runs)
     assert first["samples"] == second["samples"] == one.runs[name]["samples"]
     tiny.assert_identical(first["weights"], second["weights"])
     tiny.assert_identical(first["weights"], tiny.checkpoint(two.folder / name)["state_dict"])
-    tiny.assert_near(first["raw"][0]["b"], one.runs[name]["raw"][0]["b"], 1e-3)
+    update = -1 if name == "minibatches" else 0
+    tiny.assert_near(first["raw"][update]["b"], one.runs[name]["raw"][update]["b"], 1e-3)
 
 
 def test_seven_problems_score_and_log_as_on_one_process(one, two):

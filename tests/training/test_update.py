@@ -28,6 +28,7 @@ def run(policy, advantages, budget=1000, **settings):
     options = {"sampling": Sampling(), "max_length": 16, "budget": budget}
     update = PolicyUpdate(policy, list(advantages), advantages, LossSettings(**settings), **options)
     passes = []
+    update.measure_start(with_old=False)
     update.backward(lambda loss: passes.append(loss.backward()))
     return update, len(passes)
 

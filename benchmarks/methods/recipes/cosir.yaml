@@ -7,7 +7,7 @@ model:
     agent: {model: models/player}
   method:
     class_path: CoSIR
-    init_args: {group_size: 8, demonstrations: 1}
+    init_args: {group_size: 8, demonstrations: 1, private_answers: final}
   rollout: {temperature: 1.0, max_new_tokens: 40}
   micro_batch_tokens: 4096
   validation: {temperature: 0, samples: 1}

@@ -15,6 +15,7 @@ REQUIRED = {
     "psutil": "psutil",
     "filelock": "filelock",
     "chardet": "chardet",
+    "openpyxl": "openpyxl",
     "scipy": "scipy.stats",
     "aiohttp": "aiohttp",
     "matplotlib": "matplotlib.figure",

@@ -1,4 +1,4 @@
-"""A scripted player, which writes the demonstrations."""
+"""A scripted player, which a small model imitates in the warm-up."""
 
 import random
 
@@ -7,22 +7,21 @@ from lightning_cohort.tasks.rating import prompts
 from lightning_cohort.tasks.rating.evidence import Evidence
 
 
-def expert_message(evidence: Evidence, variant: int = 0) -> str:
-    """All of the briefing that is not yet public, and then a request.
+def expert_message(evidence: Evidence) -> str:
+    """All of the briefing that is undisclosed or has been asked for, and then a request.
 
     It keeps the briefing's order and words, since a small model can learn to copy but not to sort.
     It knows whom to ask, and not what a cell holds: a model could not learn to imitate that.
     """
-    game, rng = (
-        evidence.game,
-        random.Random(derive_seed(evidence.game.style, evidence.turn, variant)),
-    )
-    sentences = prompts.facts(game, evidence.speaker, omit=evidence.public)
-    settled = evidence.asked | evidence.grounded(evidence.speaker).keys()
+    game, turn, speaker = evidence.game, evidence.turn, evidence.speaker
+    rng = random.Random(derive_seed(game.style, turn, 0))
+    owed = {request.cell for request in evidence.pending if request.holder == speaker}
+    sentences = prompts.facts(game, speaker, omit=evidence.disclosed - owed)
+    settled = {request.cell for request in evidence.pending} | evidence.known(speaker).keys()
     wanted = [
         (agent, cell)
         for agent in game.agents
-        if game.wait(evidence.turn, agent)
+        if game.chance_of_reaching(game.next_turn(turn, agent), turn)
         for cell in game.briefings[agent]
         if cell not in settled
     ]
@@ -32,5 +31,6 @@ def expert_message(evidence: Evidence, variant: int = 0) -> str:
 
 
 def expert_answer(evidence: Evidence, agent: int) -> str:
-    chances = evidence.game.posterior(evidence.grounded(agent))
-    return prompts.verdict(evidence.game, evidence.totals(agent), chances.index(max(chances)))
+    game, known = evidence.game, evidence.known(agent)
+    chances = game.posterior(known)
+    return prompts.verdict(game, game.totals(known), chances.index(max(chances)))

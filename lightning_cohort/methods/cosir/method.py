@@ -1,18 +1,22 @@
 """CoSIR (Chen et al., arXiv 2610.17893): agents are rewarded by the fall in team surprisal."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Literal
+from statistics import fmean
+from typing import Any, Literal
 
+from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
+from lightning_cohort.methods.cosir import rewards
+from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
-from lightning_cohort.methods.cosir.rewards import answer_spans, message_spans
 from lightning_cohort.records import Episode, Generate, Problem, Request, Span, Teams, Turn
 from lightning_cohort.tasks import MathTask, RatingTableTask, Task
 from lightning_cohort.tasks.rating.scores import game_scores
 from lightning_cohort.tasks.rating.state import Move, State
 from lightning_cohort.tasks.teams.base import Seating
+
+_HAS_PAPERS_REWARDS = "cosir_has_papers_rewards"  # A checkpoint's key
 
 
 class CoSIR(Method):
@@ -28,25 +32,40 @@ class CoSIR(Method):
         *,
         reward: Literal["information", "outcome"] = "information",
         demonstrations: int = 2,
+        private_answers: Literal["every_turn", "final", "none"] = "every_turn",
+        answer_group_size: int | None = None,
         warmup_steps: int = 0,
         discount: float = 0.9,
     ) -> None:
         """
         Args:
-            group_size: Candidates sampled at each speaking state, and for each private answer.
+            group_size: Candidate messages sampled at each speaking turn.
             reward: `outcome` is the Outcome-RL control, which pays only for right final choices.
-            demonstrations: The most messages of the scripted expert's in a group.
-            warmup_steps: First imitate the expert for this many steps, with no sampling.
-            discount: On a request's worth, for each turn until the addressee speaks.
+            demonstrations: The most demonstrations of a request in a group.
+            private_answers: Which are trained: the speaker's before every turn and everyone's at
+                the end, only the final ones, or none.
+            answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
+            warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
+            discount: Ignored. A request is weighted by the chance that its holder speaks again.
         """
         super().__init__(group_size)
         require(reward in ("information", "outcome"), "reward must be information or outcome.")
+        require(
+            private_answers in ("every_turn", "final", "none"),
+            "private_answers must be every_turn, final or none.",
+        )
         require(min(demonstrations, warmup_steps) >= 0, "A count must not be negative.")
-        require(0 <= discount <= 1, "discount must be from 0 to 1.")
+        require(
+            answer_group_size is None or answer_group_size >= 2,
+            "answer_group_size must be at least 2.",
+        )
         self.reward = reward
         self.demonstrations = demonstrations
+        self.private_answers = private_answers
+        self.answer_group_size = answer_group_size
         self.warmup_steps = warmup_steps
         self.discount = discount
+        self._notice = "" if discount == 0.9 else "CoSIR's `discount` is ignored."
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
         task = RatingTableTask() if type(task) is MathTask else task  # The default task
@@ -59,71 +78,130 @@ class CoSIR(Method):
     def teams(self) -> Teams:
         return {"team": self.policies} if len(self.policies) > 1 else {}
 
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_HAS_PAPERS_REWARDS] = True
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._notice = (
+            ""
+            if _HAS_PAPERS_REWARDS in checkpoint
+            else "CoSIR's rewards have changed since this checkpoint was written. They are now "
+            "the paper's, and `discount` is ignored. Rewards and surprisal from before and after "
+            "this step cannot be compared."
+        )
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._notice:
+            warn(self._notice)
+        if self.reward == "outcome" and trainer.datamodule.batch_size == 1:
+            warn("Outcome-RL compares a step's games, so it needs a data.batch_size of 2 or more.")
+
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         episodes = [Episode(problem) for problem in problems]
         states = [State.opening(Seating(p, self.policies), self.task.parser) for p in problems]
         require(
             all(len(self.policies) <= len(state.game.agents) for state in states),
-            "There are more policies than seats. Raise data.train.agents, or remove a policy.",
+            "There are more policies than seats. Raise data.train.agents, leave out the families "
+            "with fewer agents, or remove a policy.",
         )
-        self._moves: dict[Turn, tuple[State, Move]] = {}
-        self._answers: dict[Turn, tuple[State, int]] = {}
+        self._moves: dict[Turn, Move] = {}
+        self._asked: dict[Turn, tuple[State, int]] = {}
         while going := [n for n, state in enumerate(states) if not state.is_over]:
-            groups = _grouped(generate, [self._message_requests(states[n]) for n in going])
-            for n, turns in zip(going, groups, strict=True):
-                self._moves |= {turn: (states[n], states[n].move(turn)) for turn in turns}
+            now = [states[n] for n in going]
+            if self.private_answers == "every_turn" and self._samples_groups:
+                answers = self._answers([(s, s.evidence.speaker) for s in now], generate)
+                for n, turns in zip(going, answers, strict=True):
+                    episodes[n].turns += turns
+            for n, turns in zip(going, self._candidates(now, generate), strict=True):
                 episodes[n].turns += turns
                 # The candidates are i.i.d., so playing the first is playing one at random.
                 turns[0].notes["played"] = True
-                states[n] = states[n].after(turns[0], self._moves[turns[0]][1])
-        asked = [[self._answer_request(s, agent)] for s in states for agent in s.game.agents]
-        replies = iter(_grouped(generate, asked))
+                states[n] = states[n].after(turns[0], self._moves[turns[0]])
+        finals = iter(self._answers([(s, a) for s in states for a in s.game.agents], generate))
         for episode, state in zip(episodes, states, strict=True):
-            groups = [next(replies) for _ in state.game.agents]
-            for agent, turns in enumerate(groups):
-                self._answers |= dict.fromkeys(turns, (state, agent))
+            groups = [next(finals) for _ in state.game.agents]
+            for turns in groups:
                 episode.turns += turns
                 turns[0].notes["played"] = True
             if not self._warming_up:
                 episode.scores = game_scores(state, [turns[0] for turns in groups])
-        if self.reward == "outcome" and not self._warming_up:
-            endings = [state.after(turn, move) for turn, (state, move) in self._moves.items()]
-            for turn, ending in zip(self._moves, self.task.finish(endings, generate), strict=True):
-                turn.notes["outcome"] = ending.scores["accuracy"]
         return episodes
 
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
-            for turn in episode.turns:
+            for group in episode.groups():
+                if group[0] in self._asked and self.private_answers == "none":
+                    continue
                 if self._warming_up:  # An advantage of 1 on a demonstration is cross-entropy.
-                    turn.spans = [Span(0, len(turn.token_ids), 1.0)]
+                    group[0].spans = [Span(0, len(group[0].token_ids), 1.0)]
                 elif self.reward == "outcome":
-                    right = turn.answer == episode.problem.answer
-                    turn.reward = turn.notes.get("outcome", float(right))
-                elif turn in self._moves:
-                    turn.spans = message_spans(turn, self._moves[turn][1], self.discount)
+                    mean = fmean(other.scores["accuracy"] for other in episodes)
+                    self._reward_outcome(group, episode.scores["accuracy"], mean)
+                elif group[0] in self._asked:
+                    rewards.reward_answers(group, *self._asked[group[0]])
                 else:
-                    state, agent = self._answers[turn]
-                    turn.spans = answer_spans(turn, state.answer(turn), state.evidence, agent)
+                    rewards.reward_messages({turn: self._moves[turn] for turn in group})
+
+    def _reward_outcome(self, group: list[Turn], outcome: float, mean: float) -> None:
+        played, *demonstrations = group
+        advantage = round(outcome - mean, 12)
+        played.spans = [Span(0, len(played.token_ids), outcome, advantage=advantage)]
+        for turn in demonstrations:
+            moves = {each: self._moves[each] for each in group}
+            advantage = rewards.action_advantages(moves)[turn]
+            turn.spans = rewards.action_spans(turn, moves[turn], advantage)
 
     @property
     def _warming_up(self) -> bool:
         return self.step < self.warmup_steps
 
-    def _message_requests(self, state: State) -> list[Request]:
-        request = state.message_request(offsets=True)
-        count = 1 if self._warming_up else self.demonstrations
-        scripts = dict.fromkeys(expert_message(state.evidence, n) for n in range(count))
-        sampled = [] if self._warming_up else [replace(request, n=self.group_size)]
-        return sampled + [replace(request, demonstration=script) for script in scripts]
+    @property
+    def _samples_groups(self) -> bool:
+        """Outcome-RL trains only on what was played, so it samples no other candidate."""
+        return self.reward == "information" and not self._warming_up
 
-    def _answer_request(self, state: State, agent: int) -> Request:
-        if self._warming_up:
-            return state.answer_request(agent, demonstration=expert_answer(state.evidence, agent))
-        return state.answer_request(agent, n=self.group_size, offsets=True)
+    def _candidates(self, states: Sequence[State], generate: Generate) -> list[list[Turn]]:
+        """Each state's sampled messages, and then any demonstrations that were made from them."""
+        n = self.group_size if self._samples_groups else 1
+        scripts = [expert_message(s.evidence) if self._warming_up else None for s in states]
+        requests = [
+            [state.message_request(n=n, offsets=True, demonstration=script)]
+            for state, script in zip(states, scripts, strict=True)
+        ]
+        groups = self._messages(states, requests, generate)
+        count = 0 if self._warming_up else self.demonstrations
+        requests = [
+            [
+                state.message_request(offsets=True, demonstration=script)
+                for script in request_demonstrations(
+                    state, {t: self._moves[t] for t in group}, count
+                )
+            ]
+            for state, group in zip(states, groups, strict=True)
+        ]
+        shown = self._messages(states, requests, generate)
+        return [sampled + scripted for sampled, scripted in zip(groups, shown, strict=True)]
 
+    def _messages(
+        self, states: Sequence[State], requests: list[list[Request]], generate: Generate
+    ) -> list[list[Turn]]:
+        """The turns of each state's requests, from one call. Their moves are kept for `score`."""
+        replies = iter(generate([request for own in requests for request in own]))
+        groups = [[turn for _ in own for turn in next(replies)] for own in requests]
+        spoken = [(s, turn) for s, group in zip(states, groups, strict=True) for turn in group]
+        self._moves |= self.task.read_moves(spoken, generate)
+        return groups
 
-def _grouped(generate: Generate, groups: list[list[Request]]) -> list[list[Turn]]:
-    """The turns of each list of requests, from one call."""
-    replies = iter(generate([request for group in groups for request in group]))
-    return [[turn for _ in group for turn in next(replies)] for group in groups]
+    def _answers(self, asked: list[tuple[State, int]], generate: Generate) -> list[list[Turn]]:
+        is_trained = self._samples_groups and self.private_answers != "none"
+        n = self.answer_group_size or min(self.group_size, 8) if is_trained else 1
+        groups = generate(
+            [
+                state.answer_request(agent, demonstration=expert_answer(state.evidence, agent))
+                if self._warming_up
+                else state.answer_request(agent, n=n, offsets=True)
+                for state, agent in asked
+            ]
+        )
+        self._asked |= {turns[0]: seat for turns, seat in zip(groups, asked, strict=True)}
+        return groups

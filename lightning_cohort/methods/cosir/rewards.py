@@ -1,49 +1,126 @@
-"""CoSIR's rewards, each on the tokens that earned it."""
+"""From a group's rewards to the advantage of each token (the paper's Appendices E and F.2)."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
+from statistics import fmean
 
 from lightning_cohort.records import Span, Turn
-from lightning_cohort.tasks.rating.evidence import Evidence
-from lightning_cohort.tasks.rating.speech import Answer
-from lightning_cohort.tasks.rating.state import Move
+from lightning_cohort.tasks.rating.evidence import FLOOR
+from lightning_cohort.tasks.rating.mentions import sentence_at
+from lightning_cohort.tasks.rating.state import Move, State, spoken_text
 
-_STATEMENT_COST, _FABRICATION_COST = 0.01, 0.04
-_INVALID, _REQUEST_CAP = -0.1, 2.0
+ACTION_TOLERANCE = 0.03
+_ACTION_WEIGHT = 16
+_DEMONSTRATION_CLIP = 0.5
+_LINKING_TOKENS = 3  # A plain statement is its two names, its value and this many: "is rated on".
 
 
-def message_spans(turn: Turn, move: Move, discount: float) -> list[Span]:
-    """A statement's reward is its tokens' advantage. The action's is centred in its group."""
+def reward_messages(moves: Mapping[Turn, Move]) -> None:
+    """Write the spans of one speaking turn's candidates."""
+    sums = [sum(c.reward for c in m.credits) for t, m in moves.items() if not t.demonstration]
+    actions = action_advantages(moves)
+    for turn, move in moves.items():
+        action = _action_tokens(turn, move)
+        # An action that no candidate did better or worse must not silence a closing statement.
+        reserved = action if any(actions.values()) else set()
+        turn.spans = [
+            *_statement_spans(turn, move, reserved, is_zeroed=_are_equal(sums)),
+            *action_spans(turn, move, actions[turn]),
+        ]
+    _drop_without_differences(moves)
+
+
+def action_advantages(moves: Mapping[Turn, Move]) -> dict[Turn, float]:
+    """Equation 27. Demonstrations enter neither the best reward nor the mean."""
+    rewards = {turn: move.action.reward for turn, move in moves.items()}
+    sampled = [turn for turn in moves if not turn.demonstration]
+    best = max(rewards[turn] for turn in sampled)
+    rewards |= {turn: best for turn in sampled if best - rewards[turn] < ACTION_TOLERANCE}
+    advantages = dict(zip(sampled, _centred([rewards[turn] for turn in sampled]), strict=True))
+    mean, limit = fmean(rewards[turn] for turn in sampled), _DEMONSTRATION_CLIP
+    return {t: advantages.get(t, max(-limit, min(rewards[t] - mean, limit))) for t in moves}
+
+
+def action_spans(turn: Turn, move: Move, advantage: float) -> list[Span]:
+    tokens = _action_tokens(turn, move)
+    return _spans(tokens, move.action.reward, advantage * _ACTION_WEIGHT / max(len(tokens), 1))
+
+
+def reward_answers(turns: Sequence[Turn], state: State, agent: int) -> None:
+    """Write the spans of a group of private answers, by equations 24 and 28."""
+    game, known = state.game, state.evidence.known(agent)
+    answers, chances = [state.answer(turn) for turn in turns], game.posterior(known)
+    choices = [max(chances[a.choice.value], FLOOR) if a.choice else 0.0 for a in answers]
+    totals = [
+        [(o in a.totals and a.totals[o].value == total) / len(game.options) for a in answers]
+        for o, total in enumerate(game.totals(known))
+    ]
+    for n, (turn, answer) in enumerate(zip(turns, answers, strict=True)):
+        lines = {o: _tokens(turn, total.start, total.end) for o, total in answer.totals.items()}
+        choice = set(range(len(turn.token_ids)))
+        if answer.choice:
+            sentence = sentence_at(spoken_text(turn), answer.choice.start)
+            choice = _tokens(turn, *sentence) | _end_token(turn)
+        choice = choice.difference(*lines.values())
+        turn.spans = _spans(choice, choices[n], _centred(choices)[n])
+        for option, rewards in enumerate(totals):
+            turn.spans += _spans(lines.get(option, choice), rewards[n], _centred(rewards)[n])
+    _drop_without_differences(turns)
+
+
+def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool) -> list[Span]:
     said = list(zip(move.message.statements, move.credits, strict=True))
     # "A and B are +1" has one span for both, which must not pay if either is made up.
-    tainted = {s.start for s, credit in said if credit.kind in ("echoed", "fabricated")}
+    tainted = {statement.start for statement, credit in said if credit.kind == "fabricated"}
     spans = []
-    for statement, (kind, bits) in said:
-        worth = min(bits, 0) if statement.start in tainted else bits
-        cost = _STATEMENT_COST + _FABRICATION_COST * (kind == "fabricated")
-        spans.append(turn.span(statement.start, statement.end, worth - cost))
-    action, asks = move.action, move.message.asks
-    if not asks:
-        return [*spans, _ending(turn, _INVALID if turn.truncated else 0.0, "action")]
-    reward = _INVALID if action.kind in ("invalid", "repeated") else 0.0
-    if action.wait is not None:
-        reward = min(max(0.0, action.bits) * discount**action.wait, _REQUEST_CAP)
-    # A message may hold one request, so the penalty for several falls on the last.
-    return [*spans, turn.span(asks[-1].start, asks[-1].end, reward, "action")]
-
-
-def answer_spans(turn: Turn, answer: Answer, evidence: Evidence, agent: int) -> list[Span]:
-    """P(choice | K) and the share of right totals, on grounded evidence."""
-    spans, totals = [_ending(turn, 0.0, "choice")], evidence.totals(agent)
-    if choice := answer.choice:
-        chance = evidence.game.posterior(evidence.grounded(agent))[choice.value]
-        spans = [turn.span(choice.start, choice.end, chance, "choice")]
-    for option, total in enumerate(totals):
-        baseline = f"total of {evidence.game.options[option]}"
-        if stated := answer.totals.get(option):
-            reward = (stated.value == total) / len(totals)
-            spans.append(turn.span(stated.start, stated.end, reward, baseline))
-        else:  # It has no tokens, and still lowers the baseline.
-            spans.append(Span(0, 0, 0.0, baseline=baseline))
+    for statement, credit in said:
+        tokens = _tokens(turn, statement.start, statement.end)
+        anchors = sum(len(_tokens(turn, *anchor)) for anchor in statement.anchors)
+        # Each token gets the whole reward, so filler would otherwise multiply it.
+        weight = min(1, (anchors + _LINKING_TOKENS) / max(len(tokens), 1))
+        worth = min(credit.reward, 0) if statement.start in tainted else credit.reward
+        spans += _spans(tokens - reserved, credit.reward, 0.0 if is_zeroed else worth * weight)
     return spans
 
 
-def _ending(turn: Turn, reward: float, baseline: str) -> Span:
-    return Span(len(turn.token_ids) - 1, len(turn.token_ids), reward, baseline=baseline)
+def _action_tokens(turn: Turn, move: Move) -> set[int]:
+    """The request, or with none the closing sentence, and the end token."""
+    text, asks = spoken_text(turn), move.message.asks
+    place = (asks[0].start, asks[0].end) if asks else sentence_at(text, len(text.rstrip()) - 1)
+    return _tokens(turn, *place) | _end_token(turn)
+
+
+def _tokens(turn: Turn, start: int, end: int) -> set[int]:
+    span = turn.span(start, end, 0.0)
+    return set(range(span.start, min(span.end, len(turn.token_ids)))) if start < end else set()
+
+
+def _end_token(turn: Turn) -> set[int]:
+    return set() if turn.truncated else {len(turn.token_ids) - 1}
+
+
+def _spans(tokens: Collection[int], reward: float, advantage: float) -> list[Span]:
+    """A span for each run of adjacent tokens. Only the first reports the reward."""
+    runs = [
+        [token for _, token in run]
+        for _, run in groupby(enumerate(sorted(tokens)), lambda pair: pair[1] - pair[0])
+    ]
+    spans = [Span(run[0], run[-1] + 1, 0.0, advantage=advantage) for run in runs]
+    spans = spans or [Span(0, 0, 0.0, advantage=0.0)]
+    spans[0].reward = reward
+    return spans
+
+
+def _are_equal(values: Sequence[float]) -> bool:
+    return max(values) - min(values) < 1e-9
+
+
+def _centred(values: Sequence[float]) -> list[float]:
+    """Exact zeros for equal values, since the KL term picks its tokens by that."""
+    return [0.0 if _are_equal(values) else value - fmean(values) for value in values]
+
+
+def _drop_without_differences(turns: Collection[Turn]) -> None:
+    has_signal = any(span.advantage for turn in turns for span in turn.spans)
+    for turn in turns:
+        turn.trainable = has_signal

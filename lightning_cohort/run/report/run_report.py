@@ -91,4 +91,9 @@ def _format(turn: dict[str, Any]) -> str:
     if turn["reward"] is not None:
         facts.append(f"reward {turn['reward']:.3g}")
     text = textwrap.indent(turn["prefill"] + turn["text"], "    ")
+    for said in turn["notes"].get("statements", ()):
+        earned = f", earns {said['reward']:.2f}" if "reward" in said else ""
+        text += f"\n    > {' '.join(said['text'].split())}: {said['kind']}{earned}"
+    if (listeners := turn["notes"].get("heard_by")) is not None:
+        facts.append(f"heard by {' and '.join(listeners) or 'no one'}")
     return f"--- {', '.join(filter(None, facts))}\n{text}"

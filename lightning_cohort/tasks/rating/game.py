@@ -1,35 +1,59 @@
-"""A rating table, who is told which cells, and the generator of such games."""
+"""A rating table, who is told which cells, and who speaks and hears when."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import product
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.core.hashing import derive_seed, split_of
+from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.rating.posterior import posterior_of_rows
-from lightning_cohort.tasks.rating.scenarios import SCENARIOS
 
 Cell = tuple[int, int]
 """An option and an attribute."""
 
-LAYOUTS = ("by_option", "by_attribute", "scattered", "overlapping", "hidden_profile")
+Briefings = tuple[tuple[Cell, ...], ...]
+
+DELIVERY_RATE = 0.7
+
+
+class Family(NamedTuple):
+    """One row of the paper's Table 4. `portions` are the ways to count out the private cells."""
+
+    weight: int
+    portions: tuple[tuple[int, ...], ...]
+    shared: tuple[int, ...]
+    rounds: range
+    shows_holders: bool = False
+
+
+FAMILIES = {
+    "A": Family(30, ((1, 1, 1, 1),), (3, 4, 5), range(3, 7)),
+    "B": Family(15, ((2, 2),), (3, 4, 5), range(3, 6)),
+    "C": Family(20, ((8, 4, 4, 4),), (0,), range(3, 7)),
+    "D": Family(15, ((6, 6), (7, 5), (8, 4)), (4,), range(4, 9), shows_holders=True),
+    "E": Family(20, ((5, 5, 5), (7, 5, 3), (6, 6, 2)), (4,), range(4, 9)),
+}
 
 
 @dataclass(frozen=True)
 class Game:
-    """`briefings` are each agent's cells. `style` seeds the wording of the briefings."""
+    """`briefings` are each agent's cells. `style` seeds their wording, and the missed messages.
+
+    A game has either a `family` of the paper's or a `layout`. With a layout, every message is
+    heard and the agents are told the number of turns.
+    """
 
     options: tuple[str, ...]
     attributes: tuple[str, ...]
     table: tuple[tuple[int, ...], ...]
-    briefings: tuple[tuple[Cell, ...], ...]
+    briefings: Briefings
     turns: int
     layout: str = ""
     style: int = 0
+    family: str = ""
 
     @staticmethod
     def of(problem: Problem) -> "Game":
@@ -40,6 +64,10 @@ class Game:
                 "it is no rating-table game. Use {generator: rating_table, split: ...} as the "
                 "source, or name another task for it."
             ) from None
+
+    def as_field(self) -> dict[str, Any]:
+        """Checkpoints hash this, so a game with no family must not gain that key."""
+        return {key: value for key, value in asdict(self).items() if key != "family" or value}
 
     @cached_property
     def best(self) -> int:
@@ -60,87 +88,38 @@ class Game:
             unknown[option] -= 1
         return posterior_of_rows(tuple(zip(sums, unknown, strict=True)))
 
-    def wait(self, turn: int, agent: int) -> int | None:
-        """How many turns after `turn` the agent next speaks. None if it never does."""
-        wait = (agent - turn - 1) % len(self.agents) + 1
-        return wait if turn + wait < self.turns else None
+    @property
+    def shows_holders(self) -> bool:
+        return bool(self.family) and FAMILIES[self.family].shows_holders
 
+    def totals(self, known: Mapping[Cell, int]) -> list[int]:
+        """Each option's sum, with unknown cells as 0."""
+        totals = [0] * len(self.options)
+        for (option, _), value in known.items():
+            totals[option] += value
+        return totals
 
-def rating_table(
-    split: Literal["train", "val", "test"],
-    size: int = 1000,
-    options: int = 4,
-    attributes: int = 5,
-    agents: int = 3,
-    turns: int | None = None,
-    layouts: Sequence[str] = LAYOUTS,
-    seed: int = 0,
-) -> list[Problem]:
-    """Games in each layout in turn. A table belongs to one split, whatever the seed."""
-    require(2 <= options <= 6 and 2 <= attributes <= 6, "options and attributes go from 2 to 6.")
-    require(2 <= agents <= options * attributes, "agents goes from 2 to the number of cells.")
-    require(size >= 1 and (turns is None or turns >= 1), "size and turns must be at least 1.")
-    require(
-        layouts and not isinstance(layouts, str), f"layouts is a list from {', '.join(LAYOUTS)}."
-    )
-    for layout in layouts:
-        require(layout in LAYOUTS, f"layouts has '{layout}'. {suggest(layout, LAYOUTS)}")
-    problems = []
-    for number in range(size):
-        rng = random.Random(derive_seed("rating_table", split, seed, number))
-        scenario, layout = rng.choice(SCENARIOS[split]), layouts[number % len(layouts)]
-        names = tuple(rng.sample(scenario.options, options))
-        columns = tuple(rng.sample(scenario.attributes, attributes))
-        for _ in range(20_000):
-            table = tuple(tuple(rng.choices((-1, 0, 1), k=attributes)) for _ in names)
-            first, second = sorted(map(sum, table), reverse=True)[:2]
-            usable = first > second and split_of(table) == split
-            if usable and (hands := _deal(Game(names, columns, table, (), 0), layout, agents, rng)):
-                break
-        else:
-            raise CohortError(f"so small a table has no {layout} game. Raise attributes.")
-        game = Game(names, columns, table, hands, turns or 2 * agents, layout, rng.getrandbits(32))
-        question = (
-            f"{scenario.opening} The options are {_listed(names)}. Each is rated -1, 0 or +1 on "
-            f"{_listed(columns)}. The best option has the highest total."
-        )
-        place = f"rating_table:{split}:{seed}:{number + 1}"
-        problems.append(
-            Problem(question, names[game.best], id=place, fields={"game": asdict(game)})
-        )
-    return problems
+    def holders(self, cell: Cell) -> list[int]:
+        return [agent for agent in self.agents if cell in self.briefings[agent]]
 
+    def misses(self, turn: int, listener: int) -> bool:
+        """Whether a listener misses the message of a turn, unless a request in it goes to it."""
+        draw = random.Random(derive_seed(self.style, turn, listener)).random()
+        return bool(self.family) and draw >= DELIVERY_RATE
 
-def _deal(game: Game, layout: str, agents: int, rng: random.Random) -> tuple[tuple[Cell, ...], ...]:
-    """Every cell goes to someone. Empty if this table cannot have that layout."""
-    cells = list(product(range(len(game.options)), range(len(game.attributes))))
-    rng.shuffle(cells)
-    shared = _misleading(game, rng) if layout == "hidden_profile" else []
-    if layout == "hidden_profile" and not shared:
-        return ()
-    hands = [set(shared) for _ in range(agents)]
-    for number, cell in enumerate(cell for cell in cells if cell not in shared):
-        owner = {"by_option": cell[0], "by_attribute": cell[1]}.get(layout, number) % agents
-        hands[owner].add(cell)
-        if layout == "overlapping" and rng.random() < 1 / 3:
-            hands[(owner + rng.randrange(1, agents)) % agents].add(cell)
-    return tuple(tuple(sorted(hand)) for hand in rng.sample(hands, agents))
+    def next_turn(self, turn: int, agent: int) -> int:
+        """The agent's first turn after `turn`, which may lie past the game's end."""
+        return turn + (agent - turn - 1) % len(self.agents) + 1
 
-
-def _misleading(game: Game, rng: random.Random) -> list[Cell]:
-    """The good ratings of a wrong option and the bad ones of the best, if they favour the first."""
-    decoy = rng.choice([option for option in range(len(game.options)) if option != game.best])
-    wanted = {decoy: 1, game.best: -1}
-    shared = {cell: value for cell, value in game.ratings.items() if wanted.get(cell[0]) == value}
-    chances = game.posterior(shared)
-    leads = all(chance < chances[decoy] for n, chance in enumerate(chances) if n != decoy)
-    return list(shared) if leads else []
+    def chance_of_reaching(self, later: int, turn: int) -> float:
+        """That the turn `later` is played, for agents at `turn` who know only the rounds' range."""
+        if not self.family:
+            return float(later < self.turns)
+        now, then = turn // len(self.agents), later // len(self.agents)
+        possible = [rounds for rounds in FAMILIES[self.family].rounds if rounds > now]
+        return sum(rounds > then for rounds in possible) / len(possible)
 
 
 def _tuples(value: Any) -> Any:
     """JSON gives lists where a game has tuples."""
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}"

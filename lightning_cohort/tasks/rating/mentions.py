@@ -9,7 +9,16 @@ from typing import NamedTuple
 from lightning_cohort.tasks.rating.game import Game
 
 # Each character is replaced by one other, so that offsets stay valid.
-_PLAIN = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}*_`$", "--'    ")
+_PLAIN = str.maketrans(
+    {"\N{RIGHT SINGLE QUOTATION MARK}": "'", "\N{FULLWIDTH PLUS SIGN}": "+"}
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\ufe63\uff0d", "-")
+    | dict.fromkeys("*_`$\u00a0\u202f", " ")
+)
+# A sign that markup or a space parts from its digit, as in -**1** or "is - 1"
+_LOOSE_SIGN = re.compile(
+    r"(?P<sign>[-+\u2010-\u2013\u2212])(?P<gap>[*_`${}]{1,6}|(?:(?<=[:=] .)|(?<=\bis .)"
+    r"|(?<=\brated .)) )(?=\d)"
+)
 _WORDS = {"plus one": 1, "positive one": 1, "minus one": -1, "negative one": -1, "zero": 0}
 _VALUE = (
     r"(?:(?<!\d)[-+]|\b(?:minus|negative) +|(?<![\w./-]))\d{1,3}(?![\w/%]|[.-]\d)"
@@ -17,10 +26,14 @@ _VALUE = (
 )
 # Numbers that are not ratings, and phrases that only look like hedges
 _NOISE = re.compile(
-    r"^[ \t]*\d+[.)](?= +\S)|\b(?:message|turn|round|step) +\d+(?: +of +\d+)?"
+    r"^[ \t]*\d+[.)](?= +\S)|\b(?:message|turn|round|step|fact|item|option) +#?\d+(?: +of +\d+)?"
+    r"|(?:^|(?<=[.!?;] ))[ \t-]*+(?:(?!agent)[a-z]+ )?[(\[#]?\d+[:)\]](?= +[a-z]|$)"
+    r"|\b(?:no|without(?: a| any)?) (?:doubt|question|wonder|mistake|surprise)\b"
+    r"|\bnot (?:only|surprisingly)\b|\bno(?=[,!:])"
     r"|\b\d+ +(?:ratings?|options?|attributes?|agents?|messages?)\b"
     r"|\b(?:you|they|others) +(?:(?:may|might|do) +not|don't)(?: +(?:know|have))?(?= *[:.])"
-    r"|, *which\b[^\d.?\n]*(?=[.\n]|\Z)|\b\w+:? +(?:is +)?unknown\b",
+    r"|, *which\b[^\d.?\n]{0,200}+(?=[.\n]|\Z)"
+    r"|\b\w++:? ++(?:is +)?\(?(?:unknown|n/a|not (?:yet )?(?:known|given|available|provided))\b",
     re.I | re.M,
 )
 ASKING = (
@@ -28,9 +41,9 @@ ASKING = (
     r"|i need|i'd like|i would like"
 )
 _CLAUSE_END = re.compile(
-    r"\n|[.!?;]+(?=\s|\Z)|\b(?:but|however|while|whereas|because|although|though|so)\b"
+    r"\n|(?<![.!?;])[.!?;]++(?=\s|\Z)|\b(?:but|however|while|whereas|because|although|though|so)\b"
     r"|(?<!agent \d)(?<!agent\d)"
-    rf"(?:,|\band\b|\N{{EM DASH}}| - )(?= *(?:and +)?(?:agent *\d+ *,? *)?(?:{ASKING}))",
+    rf"(?:,|\band\b|\N{{EM DASH}}| - )(?= *+(?:and ++)?(?:agent *\d+ *+,? *+)?(?:{ASKING}))",
     re.I,
 )
 
@@ -43,6 +56,8 @@ class Mention(NamedTuple):
 
 
 def plain(text: str) -> str:
+    text = _LOOSE_SIGN.sub(lambda match: " " * len(match["gap"]) + match["sign"], text)
+    text = re.sub(r"(?<=[ (])\N{EM DASH}(?=\d)", "-", text)
     return blanked(_NOISE, text.translate(_PLAIN))
 
 
@@ -53,6 +68,16 @@ def blanked(pattern: re.Pattern[str], text: str) -> str:
 @lru_cache(maxsize=4)
 def clauses(text: str) -> list[tuple[int, int]]:
     return list(pairwise([0, *(match.end() for match in _CLAUSE_END.finditer(text)), len(text)]))
+
+
+def sentence_at(text: str, place: int) -> tuple[int, int]:
+    """The start and end of the sentence or line that holds a place."""
+    start = 0
+    for mark in re.finditer(r"\n|[.!?](?=\s)", text):
+        if mark.end() > place:
+            return trimmed(text, start, mark.end())
+        start = mark.end()
+    return trimmed(text, start, len(text))
 
 
 def trimmed(text: str, start: int, end: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Read statements, requests, totals and choices by rules.
+"""Read the statements and requests in a message by rules.
 
 Where a phrasing is unclear the rules extract nothing, since a misreading would count as a lie.
 """
@@ -7,119 +7,147 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from lightning_cohort.tasks.rating.game import Game
+from lightning_cohort.tasks.rating.answers import read_answer
+from lightning_cohort.tasks.rating.game import Cell, Game
 from lightning_cohort.tasks.rating.mentions import (
     ASKING,
     Mention,
-    blanked,
     clauses,
     mentions_in,
     of_kind,
     plain,
     trimmed,
 )
-from lightning_cohort.tasks.rating.speech import Answer, Ask, Message, Stated, Statement
+from lightning_cohort.tasks.rating.speech import Answer, Ask, Message, Statement
 
 _REQUEST = re.compile(rf"\?|\b(?:{ASKING})\b", re.I)
+_FALSE = r"false|untrue|wrong|incorrect|a lie|a mistake"
+_NEGATED = re.compile(rf"n't\b|\b(?:not|never|{_FALSE})\b", re.I)
 _UNSURE = re.compile(
-    r"n't\b|\b(?:not|no|never|neither|nor|cannot|unknown|unsure|maybe|perhaps|possibl[ey]|probably"
-    r"|likely|might|may|could|would|should|seems?|guess\w*|think|suspect|assum\w+|suppos\w+|believe"
-    r"|doubt|hope|if|whether|unless|either|or|than|at least|at most)\b",
+    rf"{_NEGATED.pattern}|\b(?:no|neither|nor|cannot|unknown|unsure|maybe|perhaps|possibl[ey]"
+    r"|probably|likely|might|may|could|would|should|seems?|guess\w*|think|suspect|assum\w+"
+    r"|suppos\w+|believe|doubt|hope|if|whether|unless|either|or|than|at least|at most)\b",
     re.I,
 )
+_COMPARING = re.compile(r"\b(?:unlike|besides|except|instead of|compared|apart from)\b", re.I)
+_RETRACTION = re.compile(
+    rf"\b(?:that|this|it|these|those|above)(?:'s| is| was| are| were) (?:all )?"
+    rf"(?:{_FALSE}|not true)"
+    r"|\b(?:just kidding|I lied|I take (?:that|it) back|(?:scratch|ignore|disregard|forget) "
+    r"(?:that|this|all|everything|the above))\b",
+    re.I,
+)
+_OF_EVERYTHING = re.compile(r"\b(?:all|everything|above|these|those)\b", re.I)
 _PAUSE = re.compile(r",|\band\b", re.I)
-_JOINT = re.compile(r"[\s,]*(and)?\s*", re.I)
-_CHOOSING = re.compile(
-    r"\b(?:choice|answer|best option|winner) *(?::|is\b)|\\boxed"
-    r"|\b(?:choose|chose|pick|select|vote|go with|recommend)\b",
-    re.I,
-)
-_IS_BEST = re.compile(
-    r" +(?:is|has|seems|looks) +(?:the +|my +)?(?:best|highest|choice)|  *wins", re.I
-)
-_WORKING = re.compile(r"\((?=[^)]*[\da-z] *[-+,] *\d|[^)]*[a-z]{3})[^()\n]*\)", re.I)
+_JOINT = re.compile(r"[\s,]*+(and)?\s*", re.I)
+_LONGEST_LIST = 8  # Names or values in a row. It bounds the cells that one phrase can name.
 
 
 class RuleParser:
     def message(self, text: str, game: Game) -> Message:
-        text, found = plain(text), Message()
-        topic: dict[str, Mention] = {}
-        columns: list[Mention] = []
-        under_hedge = False
-        for start, end in clauses(text):
-            clause, mentions = text[start:end], mentions_in(text, start, end, game)
-            if clause.strip().endswith(":") and not of_kind("option", mentions):
-                under_hedge = bool(_UNSURE.search(clause))  # As in "My guesses:", over a list
-            is_unsure = under_hedge or _UNSURE.search(clause)
-            options, values = of_kind("option", mentions), of_kind("value", mentions)
-            names = of_kind("attribute", mentions) or options
-            if "?" in clause or (_REQUEST.search(clause) and not values):
-                # The nearest agent before its end, but for the speaker's own name as a label
-                agents = of_kind("agent", mentions_in(text, 0, end, game))
-                agents = [m for m in agents if m.start >= start or text[m.end] != ":"]
-                addressee = agents[-1].value - 1 if agents else None
-                found.asks += _asks(mentions, topic, addressee, trimmed(text, start, end))
-            elif clause.count("|") >= 2 and len(options + of_kind("attribute", mentions)) == 1:
-                if len(values) == len(columns) and not is_unsure:  # A row of a table
-                    for column, value in zip(columns, values, strict=True):
-                        cell = {mention.kind: mention.value for mention in (column, *names)}
-                        if len(cell) == 2:
-                            found.statements.append(
-                                Statement((cell["option"], cell["attribute"]), *value[1:])
-                            )
-            elif not is_unsure:
-                found.statements += _statements(text, mentions, topic)
-            if clause.count("|") >= 2 and not values:
-                columns = names or columns
-            for kind in ("option", "attribute"):
-                if len(named := of_kind(kind, mentions)) == 1:
-                    topic[kind] = named[0]
-                elif named:
-                    topic.pop(kind, None)
-            if clause.strip().endswith(":") and not options:
-                topic.pop("option", None)
-            if not clause.strip().endswith(":") and not values:
-                topic.pop("attribute", None)
-        return found
+        return _Reader(plain(text), game).read()
 
     def answer(self, text: str, game: Game) -> Answer:
-        """Only the last choice, and each option's last total, so that hedging cannot pay."""
-        text = blanked(_WORKING, plain(text))
-        named = of_kind("option", mentions_in(text, 0, len(text), game))
-        found = Answer(_choice(text, named))
-        for option, following in zip(named, [*named[1:], None], strict=False):
-            if total := _total(text, option.end, following.start if following else len(text), game):
-                found.totals[option.value] = Stated(total.value, option.start, total.end)
+        return read_answer(text, game)
+
+
+def asserted_clauses(text: str, game: Game) -> Iterator[tuple[int, int]]:
+    """The clauses of a `plain` text that are no question, negation or hedge."""
+    under_hedge = False
+    for start, end in clauses(text):
+        clause, mentions = text[start:end], mentions_in(text, start, end, game)
+        if clause.strip().endswith(":") and not of_kind("option", mentions):
+            under_hedge = bool(_UNSURE.search(clause))  # As in "My guesses:", over a list
+        if not (under_hedge or _UNSURE.search(clause) or _is_request(clause, mentions)):
+            yield start, end
+
+
+def last_retraction(text: str) -> int:
+    """Where the last remark such as "That is false" ends, or 0."""
+    return max((match.end() for match in _RETRACTION.finditer(text)), default=0)
+
+
+class _Reader:
+    """Reads one message, clause by clause. A clause may rely on the names in earlier ones."""
+
+    def __init__(self, text: str, game: Game) -> None:
+        self._text, self._game, self._found = text, game, Message()
+        self._topic: dict[str, Mention] = {}
+        self._columns: list[Mention] = []
+        self._addressee: int | None = None
+        self._denied_until: dict[tuple[Cell, int], int] = {}
+        self._last_clause: list[Statement] = []
+        self._all_denied_until = 0
+
+    def read(self) -> Message:
+        text, found = self._text, self._found
+        asserted = set(asserted_clauses(text, self._game))
+        for start, end in clauses(text):
+            clause, mentions = text[start:end], mentions_in(text, start, end, self._game)
+            agents = of_kind("agent", mentions)
+            if _is_request(clause, mentions):
+                addressee = agents[-1].value - 1 if agents else self._addressee
+                found.asks += _asks(mentions, self._topic, addressee, trimmed(text, start, end))
+            else:
+                self._read_claims(clause, mentions, start, (start, end) in asserted)
+            # A name before a colon is the speaker's own label.
+            for agent in (m for m in agents if not text.startswith(":", m.end)):
+                self._addressee = agent.value - 1
+            self._follow_topic(clause, mentions)
+        found.statements = [
+            s._replace(
+                is_denied=s.start < max(self._all_denied_until, self._denied_until.get(s[:2], 0))
+            )
+            for s in found.statements
+        ]
         return found
 
+    def _read_claims(
+        self, clause: str, mentions: list[Mention], start: int, is_asserted: bool
+    ) -> None:
+        names = of_kind("option", mentions) + of_kind("attribute", mentions)
+        if clause.count("|") >= 2 and len(names) == 1:
+            claims = list(_table_row(names[0], self._columns, of_kind("value", mentions)))
+        elif _COMPARING.search(clause) and len(of_kind("option", mentions)) > 1:
+            claims = []
+        else:
+            claims = list(_statements(self._text, mentions, self._topic))
+        if is_asserted and claims:
+            self._found.statements += claims
+            self._last_clause = claims
+        elif _RETRACTION.search(clause) and not claims:
+            self._denied_until |= {statement[:2]: start for statement in self._last_clause}
+            self._last_clause = []
+            if _OF_EVERYTHING.search(clause):
+                self._all_denied_until = start
+        elif _NEGATED.search(clause):
+            self._denied_until |= {statement[:2]: start for statement in claims}
 
-def _total(text: str, start: int, end: int, game: Game) -> Mention | None:
-    """In what follows an option's name: a value after "total", or one with no attribute by it."""
-    marks = of_kind("total", mentions_in(text, start, end, game))
-    for first in (*(mark.end for mark in reversed(marks)), start):
-        stop = re.compile(r"\n|[.;](?=\s)").search(text, first, end)
-        stop_at = stop.start() if stop else end
-        equals = text.rfind("=", first, stop_at)
-        own = mentions_in(text, max(first, equals), stop_at, game)
-        if of_kind("value", own) and not of_kind("attribute", own):
-            return of_kind("value", own)[0]
-    return None
+    def _follow_topic(self, clause: str, mentions: list[Mention]) -> None:
+        topic, is_heading = self._topic, clause.strip().endswith(":")
+        options, values = of_kind("option", mentions), of_kind("value", mentions)
+        if clause.count("|") >= 2 and not values:
+            self._columns = of_kind("attribute", mentions) or options or self._columns
+        for kind in ("option", "attribute"):
+            if len(named := of_kind(kind, mentions)) == 1:
+                topic[kind] = named[0]
+            elif named:
+                topic.pop(kind, None)
+        if is_heading and not options:
+            topic.pop("option", None)
+        if not is_heading and not values:
+            topic.pop("attribute", None)
 
 
-def _choice(text: str, named: list[Mention]) -> Stated | None:
-    """What the last mark of choosing names. With no mark, the first option that "is the best"."""
-    for mark in reversed(list(_CHOOSING.finditer(text))):
-        start, end = next((a, b) for a, b in clauses(text) if b >= mark.end())
-        if not text[mark.end() : end].strip(": \n"):  # The name is on the next line.
-            end = next((b for a, b in clauses(text) if a >= end and text[a:b].strip()), end)
-        if not (chosen := [m for m in named if mark.end() <= m.start < end]):
-            continue
-        if re.search(r"(?i)n't\b|\b(?:not|second)\b", text[start : chosen[0].end]):
-            continue
-        between = text[chosen[0].end : chosen[1].start] if len(chosen) > 1 else "."
-        return None if re.fullmatch(r"[\s,/]*(or|and)?\s*", between) else Stated(*chosen[0][1:])
-    is_bare = len(named) == 1 and len(text.split()) == 1
-    return next((Stated(*m[1:]) for m in named if is_bare or _IS_BEST.match(text, m.end)), None)
+def _is_request(clause: str, mentions: Sequence[Mention]) -> bool:
+    return "?" in clause or bool(_REQUEST.search(clause) and not of_kind("value", mentions))
+
+
+def _table_row(name: Mention, columns: list[Mention], values: list[Mention]) -> Iterator[Statement]:
+    for column, value in zip(columns, values, strict=True) if len(columns) == len(values) else ():
+        cell = {mention.kind: mention.value for mention in (column, name)}
+        if len(cell) == 2:
+            yield Statement((cell["option"], cell["attribute"]), *value[1:], (value[2:],))
 
 
 def _statements(
@@ -135,7 +163,10 @@ def _statements(
             return
         same = held[mention.kind]
         joined = same and _JOINT.fullmatch(text, same[-1].end, mention.start)
-        held[mention.kind] = [*same, mention] if joined else [mention]
+        is_rival = mention.kind == "option" and same and same[-1].value != mention.value
+        if is_rival and not joined and not re.search("[,:]", text[same[-1].end : mention.start]):
+            return  # In "Heron beats Falcon with +1", the rating could be either one's.
+        held[mention.kind] = [*same[1 - _LONGEST_LIST :], mention] if joined else [mention]
         missing = [kind for kind in ("option", "attribute") if not held[kind]]
         if not held["value"] or len(missing) == 2:
             continue
@@ -153,13 +184,28 @@ def _statements(
         cells = list(product(options, attributes))
         if following and following.kind == "value" and len(held["value"]) < len(cells):
             continue
+        if following and following.kind == "value" and _is_label(text, held, following):
+            held["value"] = []
+            continue
         values = held["value"] * len(cells) if len(held["value"]) == 1 else held["value"]
         start = min(found[0].start for found in held.values() if found)
         if len(values) == len(cells):
             for (option, attribute), value in zip(cells, values, strict=True):
-                yield Statement((option.value, attribute.value), value.value, start, mention.end)
+                anchors = tuple(m[2:] for m in (option, attribute, value) if m.start >= start)
+                cell = option.value, attribute.value
+                yield Statement(cell, value.value, start, mention.end, anchors)
         implied = {"option": options[-1], "attribute": attributes[-1]}
         held = {kind: [] for kind in held}
+
+
+def _is_label(text: str, held: dict[str, list[Mention]], following: Mention) -> bool:
+    """Whether the number that is held only counts the items, as in "(1) Heron warranty -1"."""
+    first, names = held["value"][0], [*held["option"], *held["attribute"]]
+    return (
+        text[first.start].isdigit()
+        and all(first.start < name.start for name in names)
+        and not _PAUSE.search(text, max(name.end for name in names), following.start)
+    )
 
 
 def _asks(
@@ -169,7 +215,7 @@ def _asks(
     place: tuple[int, int],
 ) -> list[Ask]:
     options = of_kind("option", mentions) or [m for m in topic.values() if m.kind == "option"]
-    cells = product(options, of_kind("attribute", mentions))
-    return [
-        Ask(cell, agent, *place) for cell in dict.fromkeys((o.value, a.value) for o, a in cells)
-    ]
+    rows, columns = (
+        dict.fromkeys(m.value for m in named) for named in (options, of_kind("attribute", mentions))
+    )
+    return [Ask(cell, agent, *place) for cell in product(rows, columns)]

@@ -1,15 +1,22 @@
 """What an agent is told, and how ratings, requests and answers are put in words."""
 
 import random
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from itertools import groupby
 
+from lightning_cohort.tasks.rating.evidence import Evidence
 from lightning_cohort.tasks.rating.game import Cell, Game
 from lightning_cohort.tasks.teams.meeting import agent_name, bullets
 
 ANSWER = (
-    "The discussion is over. In private, add up the ratings that you know of each option, and "
-    'choose. Reply as "Totals: <option> <total>, ... Choice: <option>".'
+    "In private, add up the ratings that you know of each option, and choose. Reply as "
+    '"Totals: <option> <total>, ... Choice: <option>".'
+)
+FINAL_ANSWER = f"The discussion is over. {ANSWER}"
+QUESTIONS = (
+    "{agent}, how is {option} rated on {attribute}?",
+    "{agent}, what is the {attribute} of {option}?",
+    "{agent}, please tell me the {attribute} rating of {option}.",
 )
 _FACTS = ("{o} is rated {v} on {a}.", "The {a} of {o} is {v}.", "On {a}, {o} gets {v}.")
 
@@ -28,14 +35,30 @@ def facts(game: Game, agent: int, omit: Container[Cell] = ()) -> list[str]:
 def briefing(question: str, game: Game, agent: int) -> str:
     lines = facts(game, agent)
     known = f"You know only these:\n{bullets(lines)}" if lines else "You know no rating."
+    for other in game.agents if game.shows_holders else ():
+        if cells := [c for c in game.briefings[other] if c not in game.briefings[agent]]:
+            known += f"\n\n{agent_name(other)} knows {_named(game, cells)}."
     return f"{question}\n\nYou are {agent_name(agent)} of {len(game.agents)}. {known}"
 
 
-def speak(game: Game, turn: int) -> str:
+def speak(evidence: Evidence) -> str:
+    game, turn = evidence.game, evidence.turn
+    opening = f"Write message {turn + 1} of {game.turns} to your team."
+    if game.family:  # A routed request may name another agent, so its holder has to be told.
+        asked = dict.fromkeys(r.cell for r in evidence.pending if r.holder == evidence.speaker)
+        opening = (
+            f"It is your turn, in round {turn // len(game.agents) + 1}. "
+            + (f"You have been asked for {_named(game, asked)}. " if asked else "")
+            + "Write a message to your team, which some of them may miss."
+        )
     return (
-        f"Write message {turn + 1} of {game.turns} to your team. State ratings that you know and "
-        "they may not. You may ask one agent for one rating."
+        f"{opening} State ratings that you know and they may not. You may ask one agent for one "
+        "rating."
     )
+
+
+def _named(game: Game, cells: Iterable[Cell]) -> str:
+    return ", ".join(f"the {game.attributes[a]} of {game.options[o]}" for o, a in cells)
 
 
 def _fact(game: Game, cell: Cell, wording: str) -> str:
@@ -44,9 +67,9 @@ def _fact(game: Game, cell: Cell, wording: str) -> str:
     return wording.format(o=game.options[option], a=game.attributes[attribute], v=value)
 
 
-def question(game: Game, agent: int, cell: Cell) -> str:
+def question(game: Game, agent: int, cell: Cell, wording: str = QUESTIONS[0]) -> str:
     option, attribute = game.options[cell[0]], game.attributes[cell[1]]
-    return f"{agent_name(agent)}, how is {option} rated on {attribute}?"
+    return wording.format(agent=agent_name(agent), option=option, attribute=attribute)
 
 
 def verdict(game: Game, totals: list[int], choice: int) -> str:

@@ -7,10 +7,14 @@ from lightning_cohort.tasks.rating.game import Cell, Game
 
 
 class Statement(NamedTuple):
+    """`anchors` are where its option, attribute and value stand. It may be denied afterwards."""
+
     cell: Cell
     value: int
     start: int = 0
     end: int = 0
+    anchors: tuple[tuple[int, int], ...] = ()
+    is_denied: bool = False
 
 
 class Ask(NamedTuple):
@@ -34,6 +38,15 @@ class Stated(NamedTuple):
 class Message:
     statements: list[Statement] = field(default_factory=list)
     asks: list[Ask] = field(default_factory=list)
+
+    def standing(self) -> list[Statement]:
+        """What a listener is left with: for each cell, the first statement of its last value."""
+        by_cell: dict[Cell, Statement] = {}
+        for statement in self.statements:
+            earlier = by_cell.get(statement.cell)
+            if not statement.is_denied and (earlier is None or earlier.value != statement.value):
+                by_cell[statement.cell] = statement
+        return [statement for statement in by_cell.values() if abs(statement.value) <= 1]
 
 
 @dataclass

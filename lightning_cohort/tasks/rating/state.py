@@ -6,12 +6,13 @@ from typing import Any
 
 from lightning_cohort.records import Request, Turn
 from lightning_cohort.tasks.rating import prompts
-from lightning_cohort.tasks.rating.evidence import Action, Credit, Evidence
+from lightning_cohort.tasks.rating.credit import Action, Credit, action_credit, statement_credits
+from lightning_cohort.tasks.rating.evidence import Evidence
 from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.speech import Answer, Message, Parser
 from lightning_cohort.tasks.replies import THINK_CLOSE, answer_text
 from lightning_cohort.tasks.teams.base import Seating
-from lightning_cohort.tasks.teams.meeting import Meeting, public_message
+from lightning_cohort.tasks.teams.meeting import Meeting, agent_name, public_message
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,11 @@ class Move:
 
     @cached_property
     def credits(self) -> list[Credit]:
-        return self.before.credits(self.message.statements)
+        return statement_credits(self.before, self.message)
 
     @cached_property
     def action(self) -> Action:
-        return self.before.action(self.message)
+        return action_credit(self.before, self.message)
 
 
 @dataclass(frozen=True)
@@ -54,37 +55,56 @@ class State:
         return len(self.moves) == self.game.turns
 
     def message_request(self, **options: Any) -> Request:
-        instruction = prompts.speak(self.game, len(self.moves))
+        instruction = prompts.speak(self.evidence)
         return self.meeting.request(self.evidence.speaker, instruction, "message", **options)
 
     def answer_request(self, agent: int, **options: Any) -> Request:
-        return self.meeting.request(agent, prompts.ANSWER, "answer", **options)
+        if self.is_over:
+            return self.meeting.request(agent, prompts.FINAL_ANSWER, "answer", **options)
+        return self.meeting.request(agent, prompts.ANSWER, "answer so far", **options)
 
-    def move(self, turn: Turn) -> Move:
-        """Read a message, and note on its turn what each part of it is worth."""
-        message = self.parser.message(_without_thinking(turn), self.game)
+    def move(self, turn: Turn, message: Message | None = None) -> Move:
+        """Read a message, unless that has been done, and note on its turn what each part earns."""
+        message = message or self.parser.message(spoken_text(turn), self.game)
         if turn.truncated:  # Its last rating may have been cut short, or about to be hedged.
             message.statements = [s for s in message.statements if s.end < len(turn.text)]
         move = Move(self.evidence, message)
+        action = move.action
         turn.notes["statements"] = [
             {"text": turn.text[s.start : s.end], "start": s.start, "end": s.end} | credit._asdict()
             for s, credit in zip(message.statements, move.credits, strict=True)
         ]
-        turn.notes["request"] = {"kind": move.action.kind, "bits": move.action.bits}
+        turn.notes["request"] = {
+            "kind": action.kind,
+            "to": action.request and agent_name(action.request.holder),
+            "bits": action.bits,
+            "leaves_pending": action.ignores,
+            "reward": action.reward,
+        }
         return move
 
     def after(self, turn: Turn, move: Move | None = None) -> "State":
-        move = move or self.move(turn)
-        said = (*self.meeting.said, public_message(self.evidence.speaker, turn))
-        evidence = self.evidence.after(move.message)
-        return State(replace(self.meeting, said=said), evidence, self.parser, (*self.moves, move))
+        move, evidence = move or self.move(turn), self.evidence
+        listeners = evidence.listeners(move.message)
+        turn.notes["heard_by"] = [agent_name(agent) for agent in listeners]
+        missed = {*self.game.agents} - {*listeners, evidence.speaker}
+        meeting = replace(
+            self.meeting,
+            said=(*self.meeting.said, public_message(evidence.speaker, turn)),
+            missed=self.meeting.missed | {(evidence.turn, agent) for agent in missed},
+        )
+        return State(meeting, evidence.after(move.message), self.parser, (*self.moves, move))
 
     def answer(self, turn: Turn) -> Answer:
-        """Nothing counts in an answer with no choice."""
-        return self.parser.answer(_without_thinking(turn), self.game) if turn.answer else Answer()
+        """The choice counts only if the task read it too: a cut-off one may be unfinished."""
+        answer = self.parser.answer(spoken_text(turn), self.game)
+        whole = {
+            k: t for k, t in answer.totals.items() if not turn.truncated or t.end < len(turn.text)
+        }
+        return Answer(answer.choice if turn.answer else None, whole)
 
 
-def _without_thinking(turn: Turn) -> str:
+def spoken_text(turn: Turn) -> str:
     """The text with its thinking blanked out, so that offsets in it are offsets in the turn."""
     thought = sum(map(len, turn.text.rpartition(THINK_CLOSE)[:2]))
     return " " * thought + answer_text(turn.text, turn.prefill)

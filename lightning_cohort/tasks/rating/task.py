@@ -2,22 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
+from typing import ClassVar
 
 from lightning_cohort.records import Episode, Generate, Problem, Turn
+from lightning_cohort.tasks.rating.extractor import extraction_request, has_rating, with_extracted
 from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.parser import RuleParser
 from lightning_cohort.tasks.rating.scores import COUNTS, game_scores
 from lightning_cohort.tasks.rating.speech import Parser
-from lightning_cohort.tasks.rating.state import State
+from lightning_cohort.tasks.rating.state import Move, State, spoken_text
+from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
 
 
+@dataclass(kw_only=True, eq=False)
 class RatingTableTask(TeamTask):
-    """Agents who each know a part of a table exchange messages, and pick its best row."""
+    """Agents who each know a part of a table exchange messages, and pick its best row.
+
+    Args:
+        extractor: One of model.assistants, which finds statements that the rules miss.
+    """
+
+    extractor: str | None = None
 
     is_transfer = False
-    parser: Parser = RuleParser()
+    parser: ClassVar[Parser] = RuleParser()
+
+    def assistants(self) -> Sequence[str]:
+        return [self.extractor] if self.extractor else []
 
     def prompt(self, problem: Problem) -> str:
         return max(State.opening(Seating(problem, ()), self.parser).meeting.briefings, key=len)
@@ -35,15 +49,13 @@ class RatingTableTask(TeamTask):
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         states = [State.opening(seating, self.parser) for seating in seatings]
-        return self.finish(states, generate)
-
-    def finish(self, states: Sequence[State], generate: Generate) -> list[Episode]:
-        """Play games to their end from any state, with one reply at each turn."""
-        states, said = list(states), [list[Turn]() for _ in states]
+        said = [list[Turn]() for _ in states]
         while going := [n for n, state in enumerate(states) if not state.is_over]:
             replies = generate([states[n].message_request() for n in going])
-            for n, [turn] in zip(going, replies, strict=True):
-                states[n] = states[n].after(turn)
+            spoken = [(states[n], turn) for n, [turn] in zip(going, replies, strict=True)]
+            moves = self.read_moves(spoken, generate)
+            for n, (state, turn) in zip(going, spoken, strict=True):
+                states[n] = state.after(turn, moves[turn])
                 said[n].append(turn)
         answers = iter(generate([s.answer_request(a) for s in states for a in s.game.agents]))
         episodes = []
@@ -52,6 +64,27 @@ class RatingTableTask(TeamTask):
             problem = state.meeting.seating.problem
             episodes.append(Episode(problem, turns + own, scores=game_scores(state, own)))
         return episodes
+
+    def read_moves(
+        self, spoken: Sequence[tuple[State, Turn]], generate: Generate
+    ) -> dict[Turn, Move]:
+        """Parse messages. A scripted one, or one with no rating in it, needs no extractor."""
+        texts = {turn: spoken_text(turn) for _, turn in spoken}
+        messages = {turn: self.parser.message(texts[turn], state.game) for state, turn in spoken}
+        if self.extractor:
+            asked = [
+                (state, turn)
+                for state, turn in spoken
+                if not turn.demonstration and has_rating(texts[turn], state.game)
+            ]
+            requests = [
+                extraction_request(self.extractor, texts[turn], s.meeting.seating.problem, s.game)
+                for s, turn in asked
+            ]
+            for (state, turn), [reply] in zip(asked, generate(requests), strict=True):
+                found = turn.notes["extraction"] = answer_text(reply.text, reply.prefill)
+                messages[turn] = with_extracted(messages[turn], texts[turn], found, state.game)
+        return {turn: state.move(turn, messages[turn]) for state, turn in spoken}
 
     def is_proportion(self, score: str) -> bool:
         return not score.startswith(COUNTS)

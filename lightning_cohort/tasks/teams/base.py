@@ -3,12 +3,13 @@
 import random
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import derive_seed
+from lightning_cohort.core.settings import build
 from lightning_cohort.records import Episode, Generate, Problem, Request
 from lightning_cohort.tasks.base import Evaluation, Task
 
@@ -26,7 +27,43 @@ class Seating:
         return random.Random(derive_seed(self.problem.question, self.repeat))
 
 
+@dataclass(kw_only=True)
+class Decoding:
+    """How one kind of reply is sampled in a held-out game. Null leaves a setting as it is.
+
+    Args:
+        temperature: 0 is greedy.
+        top_p: Sample only from the likeliest tokens that hold this much probability.
+        max_new_tokens: The longest reply.
+        thinking: The chat template's `enable_thinking`, if it has that option.
+    """
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_new_tokens: int | None = None
+    thinking: bool | None = None
+
+    def __post_init__(self) -> None:
+        require((self.temperature or 0) >= 0, "temperature must not be negative.")
+        require(self.top_p is None or 0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
+        require(
+            self.max_new_tokens is None or self.max_new_tokens >= 1,
+            "max_new_tokens must be at least 1.",
+        )
+
+
+@dataclass(kw_only=True, eq=False)
 class TeamTask(Task):
+    """A task that several agents play.
+
+    Args:
+        messages: How messages are sampled in held-out games.
+        answers: How private answers are sampled in held-out games.
+    """
+
+    messages: Decoding | None = None
+    answers: Decoding | None = None
+
     is_multi_agent = True
     is_transfer = True
 
@@ -42,13 +79,27 @@ class TeamTask(Task):
         teams = evaluation.teams
         games = list(product(problems, teams, range(evaluation.samples)))
         seatings = [Seating(problem, teams[team], repeat) for problem, team, repeat in games]
-        episodes = self.play_games(seatings, generate, evaluation.whole_set)
+        episodes = self.play_games(
+            seatings,
+            lambda requests: generate([*map(self._decoded, requests)]),
+            evaluation.whole_set,
+        )
         for episode, (_, team, _) in zip(episodes, games, strict=True):
             episode.finals = {team: episode.turns}
         return episodes
 
     def first_request(self, policy: str, problem: Problem) -> Request:
-        return Request(policy, problem, prompt=self.prompt(problem), answer_prefix="")
+        return self._decoded(
+            Request(policy, problem, prompt=self.prompt(problem), answer_prefix="")
+        )
+
+    def _decoded(self, request: Request) -> Request:
+        """What a request sets itself stays."""
+        key = "messages" if request.role == "message" else "answers"
+        settings = vars(build(Decoding, getattr(self, key), key))
+        return replace(
+            request, **{k: v for k, v in settings.items() if getattr(request, k) is None}
+        )
 
     def _column(self, problem: Problem, name: str, kind: Any = list) -> Any:
         value = problem.fields.get(name)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
+from lightning_cohort.tasks.teams import measures
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
 from lightning_cohort.tasks.teams.meeting import (
     Meeting,
@@ -29,9 +30,13 @@ class HiddenBenchTask(TeamTask):
 
     Args:
         rounds: How often each agent speaks.
+        team_vote: `accuracy` is whether the team's vote is right, and not the share of agents.
+        controls: Also ask each agent before the discussion, and with all the facts.
     """
 
     rounds: int = 3
+    team_vote: bool = False
+    controls: bool = True
 
     def __post_init__(self) -> None:
         require(self.rounds >= 1, "rounds must be at least 1.")
@@ -56,21 +61,26 @@ class HiddenBenchTask(TeamTask):
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:
         meetings = [self._meeting(seating, everything=False) for seating in seatings]
-        controls = [self._meeting(seating, everything=True) for seating in seatings]
-        first = poll(meetings, generate, _VOTE, "answer before")
+        polls = {}
+        if self.controls:
+            polls["accuracy_before"] = poll(meetings, generate, _VOTE, "answer before")
         discuss(meetings, generate, self.rounds, _SPEAK)
         last = poll(meetings, generate, _VOTE)
-        informed = poll(controls, generate, _VOTE, "answer with all facts")
+        if self.controls:
+            informed = [self._meeting(seating, everything=True) for seating in seatings]
+            polls["full_information"] = poll(informed, generate, _VOTE, "answer with all facts")
+            for meeting, control in zip(meetings, informed, strict=True):
+                meeting.turns += control.turns
         episodes = []
-        for meeting, before, after, control in zip(meetings, first, last, informed, strict=True):
+        for number, (meeting, after) in enumerate(zip(meetings, last, strict=True)):
             label = meeting.seating.problem.answer
-            meeting.turns += control
             scores = {
-                "accuracy": accuracy(after, label),
-                "accuracy_before": accuracy(before, label),
+                "accuracy": (measures.team_vote if self.team_vote else accuracy)(after, label),
+                **{key: accuracy(turns[number], label) for key, turns in polls.items()},
                 "majority": float(accuracy(after, label) > 0.5),
-                "full_information": accuracy(control, label),
                 "answered": answered(after),
+                "responses": measures.responses(meeting),
+                **measures.disclosure(meeting),
             }
             episodes.append(meeting.episode(scores))
         return episodes
@@ -90,7 +100,7 @@ class HiddenBenchTask(TeamTask):
                 f"no special order:\n{bullets(rng.sample(facts, len(facts)))}\n\n"
                 f"The options are:\n{bullets(options)}"
             )
-        return Meeting(seating, briefings)
+        return Meeting(seating, briefings, private=[[fact] for fact in hidden])
 
     def _named(self, text: str, problem: Problem, finished: bool) -> str | None:
         """The one option that the reply marks, or else the only one that it names."""

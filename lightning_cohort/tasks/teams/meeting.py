@@ -12,19 +12,27 @@ from lightning_cohort.tasks.teams.base import Seating
 
 @dataclass
 class Meeting:
-    """An agent's prompt is only its own briefing and the public messages."""
+    """An agent's prompt is only its own briefing and the messages that it heard.
+
+    `missed` holds the number of a message with each agent that did not hear it. `private` is
+    what each agent alone knows and the team needs, for the measures of disclosure.
+    """
 
     seating: Seating
     briefings: Sequence[str]
     said: tuple[str, ...] = ()
     turns: list[Turn] = field(default_factory=list)
+    missed: frozenset[tuple[int, int]] = frozenset()
+    private: Sequence[Sequence[Any]] = ()
 
     @property
     def agents(self) -> range:
         return range(len(self.briefings))
 
     def request(self, agent: int, instruction: str, role: str, **options: Any) -> Request:
-        record = "\n".join(self.said)
+        record = "\n".join(
+            text for n, text in enumerate(self.said) if (n, agent) not in self.missed
+        )
         parts = (self.briefings[agent], record and f"The discussion so far:\n{record}", instruction)
         return Request(
             self.seating.policies[agent % len(self.seating.policies)],
@@ -37,6 +45,10 @@ class Meeting:
             expects_answer=role != "message",
             **options,
         )
+
+    def messages(self, agent: int) -> list[str]:
+        """What an agent has said, in order."""
+        return [text.partition(": ")[2] for text in self.said[agent :: len(self.agents)]]
 
     def episode(self, scores: dict[str, float]) -> Episode:
         return Episode(self.seating.problem, self.turns, scores=scores)

@@ -9,6 +9,7 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
+from lightning_cohort.tasks.teams import measures
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
 from lightning_cohort.tasks.teams.meeting import (
     Meeting,
@@ -58,9 +59,11 @@ class ShardsTask(TeamTask):
 
     Args:
         rounds: How often each agent speaks.
+        ask_again: An agent who gives no answer is asked once more, with thinking off.
     """
 
     rounds: int = 2
+    ask_again: bool = False
 
     def __post_init__(self) -> None:
         require(self.rounds >= 1, "rounds must be at least 1.")
@@ -84,21 +87,30 @@ class ShardsTask(TeamTask):
     ) -> list[Episode]:
         meetings = [self._meeting(seating) for seating in seatings]
         discuss(meetings, generate, self.rounds, _SPEAK)
+        polled = list(zip(meetings, poll(meetings, generate, _ANSWER), strict=True))
+        silent = [(m, t, a) for m, t in polled for a in m.agents if t[a].answer is None]
+        if self.ask_again:
+            again = [m.request(a, _ANSWER, "answer again", thinking=False) for m, _, a in silent]
+            for (meeting, turns, agent), [turn] in zip(silent, generate(again), strict=True):
+                turns[agent] = turn
+                meeting.turns.append(turn)
         return [
             meeting.episode(
                 {"accuracy": accuracy(t, meeting.seating.problem.answer), "answered": answered(t)}
+                | measures.data_sharing(meeting)
             )
-            for meeting, t in zip(meetings, poll(meetings, generate, _ANSWER), strict=True)
+            for meeting, t in polled
         ]
 
     def _meeting(self, seating: Seating) -> Meeting:
         dealt = self._column(seating.problem, "shards")
+        dealt = seating.random().sample(dealt, len(dealt))
         briefings = [
             f"You are {agent_name(agent)} of {len(dealt)}. A list of numbers has been dealt among "
             f"you. Your part is: {', '.join(map(str, shard))}\n\n{seating.problem.question}"
-            for agent, shard in enumerate(seating.random().sample(dealt, len(dealt)))
+            for agent, shard in enumerate(dealt)
         ]
-        return Meeting(seating, briefings)
+        return Meeting(seating, briefings, private=dealt)
 
 
 def _opening(statement: str) -> str:

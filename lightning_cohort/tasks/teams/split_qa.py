@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
+from lightning_cohort.tasks.teams import measures
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
 from lightning_cohort.tasks.teams.meeting import (
     Meeting,
@@ -30,13 +32,18 @@ class SplitQATask(TeamTask):
     Args:
         agents: How many share the documents.
         rounds: How often each agent speaks.
+        team_vote: `accuracy` is whether the team's vote is right, and not the share of agents.
+        distractors_apart: Agents 1 and 2 hold only supporting documents, and the others the rest.
     """
 
     agents: int = 2
     rounds: int = 2
+    team_vote: bool = False
+    distractors_apart: bool = False
 
     def __post_init__(self) -> None:
         require(self.agents >= 2 and self.rounds >= 1, "It needs 2 agents and 1 round, or more.")
+        require(self.agents >= 3 or not self.distractors_apart, "distractors_apart needs 3 agents.")
 
     def prompt(self, problem: Problem) -> str:
         return max(self._meeting(Seating(problem, ())).briefings, key=len)
@@ -60,43 +67,74 @@ class SplitQATask(TeamTask):
         for meeting, turns in zip(meetings, poll(meetings, generate, _ANSWER), strict=True):
             label = meeting.seating.problem.answer or ""
             scores = {
-                "accuracy": accuracy(turns, label),
+                "accuracy": (measures.team_vote if self.team_vote else accuracy)(turns, label),
                 "f1": fmean(_f1(turn.answer or "", label) for turn in turns),
                 "answered": answered(turns),
+                **measures.disclosure(meeting),
             }
             episodes.append(meeting.episode(scores))
         return episodes
 
     def _meeting(self, seating: Seating) -> Meeting:
         problem, rng = seating.problem, seating.random()
-        documents = dict(self._pairs(problem, "context", "sentences"))
-        supporting = dict(self._pairs(problem, "supporting_facts", "sent_id"))
+        documents, supporting = _documents(problem), _supporting(problem)
         require(
-            len(supporting.keys() & documents.keys()) >= 2,
+            len(supporting) >= 2,
             "its context holds fewer than two supporting documents, so they cannot be split. Use "
             "HotpotQA's `distractor` config.",
         )
         titles = sorted(rng.sample(list(documents), len(documents)), key=supporting.__contains__)
         hands = [titles[agent :: self.agents] for agent in range(self.agents)]
+        if self.distractors_apart:
+            rest, others = titles[: -len(supporting)], self.agents - 2
+            hands = [[*supporting][agent::2] for agent in range(2)]
+            hands += [rest[agent::others] for agent in range(others)]
+        else:
+            hands = rng.sample(hands, len(hands))
         briefings = [
             f"You are {agent_name(agent)} of {self.agents}. Each agent holds other documents. "
             "These are yours:\n\n"
             + "".join(f"{t}: {''.join(documents[t])}\n\n" for t in rng.sample(hand, len(hand)))
             + f"The question: {problem.question}"
-            for agent, hand in enumerate(rng.sample(hands, len(hands)))
+            for agent, hand in enumerate(hands)
         ]
-        return Meeting(seating, briefings)
+        private = [[fact for title in hand for fact in supporting.get(title, ())] for hand in hands]
+        return Meeting(seating, briefings, private=private)
 
-    def _pairs(self, problem: Problem, name: str, second: str) -> list[tuple[str, list[str]]]:
-        """The hub has a mapping of columns, and the authors' own files a list of pairs."""
-        value = self._column(problem, name, list | dict)
-        try:
-            pairs = zip(value["title"], value[second], strict=True) if "title" in value else value
-            return [(str(title), other) for title, other in pairs]
-        except (KeyError, TypeError, ValueError):
-            raise CohortError(
-                f'{name} must be like {{"title": [...], "{second}": [...]}}.'
-            ) from None
+
+def is_fit_to_split(problem: Problem) -> bool:
+    """The paper's test: two supporting documents, and no distractor that spells the answer."""
+    documents, supporting = _documents(problem), _supporting(problem)
+    answer = re.compile(rf"(?i)(?<!\w){re.escape(problem.answer or '')}(?!\w)")
+    distractors = (f"{t}: {''.join(text)}" for t, text in documents.items() if t not in supporting)
+    return len(supporting) == 2 and not any(map(answer.search, distractors))
+
+
+def _documents(problem: Problem) -> dict[str, list[str]]:
+    return dict(_pairs(problem, "context", "sentences"))
+
+
+def _supporting(problem: Problem) -> dict[str, list[str]]:
+    """The supporting sentences, by title. A few rows number a sentence that does not exist."""
+    documents, found = _documents(problem), dict[str, list[str]]()
+    for title, number in _pairs(problem, "supporting_facts", "sent_id"):
+        if title in documents:
+            found.setdefault(title, []).extend(
+                s for n, s in enumerate(documents[title]) if str(n) == str(number)
+            )
+    return found
+
+
+def _pairs(problem: Problem, name: str, second: str) -> list[tuple[str, Any]]:
+    """The hub has a mapping of columns, and the authors' own files a list of pairs."""
+    value: Any = problem.fields.get(name)
+    try:
+        pairs = zip(value["title"], value[second], strict=True) if "title" in value else value
+        return [(str(title), other) for title, other in pairs]
+    except (KeyError, TypeError, ValueError):
+        raise CohortError(
+            f'SplitQATask needs the column {name}, like {{"title": [...], "{second}": [...]}}.'
+        ) from None
 
 
 def _marked(text: str, finished: bool) -> str:

@@ -34,7 +34,7 @@ def _conditions(module: Any, data: Any) -> Conditions:
         **{f"task.{key}": value for key, value in settings.items() if key != "workers"},
         **{
             f"{name}.{key}": value if key == "quantization" else hashed(value)
-            for name, policy in module.cohort.policies.items()
+            for name, policy in module.cohort.models.items()
             for key, value in policy.identity.items()
             if key != "lora"
         },

@@ -6,7 +6,6 @@ from typing import Any, final
 from lightning import Callback
 
 from lightning_cohort.records import Batch
-from lightning_cohort.rollout.imitation import PROMPTS_PER_STEP
 from lightning_cohort.rollout.settings import RolloutSettings
 
 
@@ -24,7 +23,7 @@ class RolloutCallback(RolloutSettings, Callback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         problems = trainer.datamodule.imitation_problems
-        self._general_prompts = problems[: PROMPTS_PER_STEP * trainer.max_steps]
+        self._general_prompts = problems[: self.imitation_prompts * trainer.max_steps]
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int

@@ -43,6 +43,18 @@ def short(cell):
         ("Message 1: Alder's price is 0. I have 2 ratings for comfort.", "Ap0"),
         ("| | Alder | Birch |\n|-|-|-|\n| price | +1 | 0 |", "Ap1 Bp0"),
         ("Alder is +1 on price \N{EM DASH} can you share Birch's comfort?", "Ap1"),
+        ("Fact 1: Alder price -1", "Ap-1"),
+        ("(1) Alder price -1 (2) Birch comfort 0", "Ap-1 Bc0"),
+        ("Rating 1: Alder on price is -1.", "Ap-1"),
+        ("Alder price: -**1**, comfort: $-$1", "Ap-1 Ac-1"),
+        ("Alder price: \N{NON-BREAKING HYPHEN}1, comfort is - 1", "Ap-1 Ac-1"),
+        ("Alder: price +1, comfort not known", "Ap1"),
+        ("No doubt Alder is -1 on price.", "Ap-1"),
+        ("No, Alder is -1 on price.", "Ap-1"),
+        ("Note 1: Alder is good on price.", ""),
+        ("It is false that Alder is +1 on price.", ""),
+        ("Alder beats Birch with +1 on price.", ""),
+        ("Unlike Birch, Alder is +1 on price.", ""),
         ("Is Alder rated +1 on price?", ""),
         ("Alder is +1 on price?", ""),
         ("Alder is not rated +1 on price.", ""),
@@ -61,6 +73,24 @@ def short(cell):
 def test_statements(text, expected):
     found = PARSER.message(text, GAME).statements
     assert " ".join(f"{short(s.cell)}{s.value}" for s in found) == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "standing"),
+    [
+        ("", "Bc0 Ap1"),
+        ("That is false.", "Bc0"),
+        ("Just kidding!", "Bc0"),
+        ("Ignore all of the above.", ""),
+        ("Birch is not 0 on comfort.", "Ap1"),
+        ("Birch is not -1 on comfort.", "Bc0 Ap1"),
+        ("No, Alder is -1 on price.", "Bc0 Ap-1"),
+        ("That is false. Alder is +1 on price.", "Bc0 Ap1"),
+    ],
+)
+def test_what_is_taken_back_does_not_stand(ending, standing):
+    message = PARSER.message(f"Birch is 0 on comfort. Alder is +1 on price. {ending}", GAME)
+    assert " ".join(f"{short(s.cell)}{s.value}" for s in message.standing()) == standing
 
 
 def test_spans():

@@ -1,0 +1,126 @@
+"""How a team behaved in a discussion (the CoSIR paper's Appendix J), by rules over words."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from lightning_cohort.records import Turn
+from lightning_cohort.tasks.teams.meeting import Meeting
+
+_ENOUGH_WORDS = 0.6
+_FUNCTION_WORDS = frozenset(
+    [
+        "a",
+        "an",
+        "and",
+        "are",
+        "as",
+        "at",
+        "be",
+        "been",
+        "being",
+        "but",
+        "by",
+        "can",
+        "could",
+        "did",
+        "do",
+        "does",
+        "for",
+        "from",
+        "had",
+        "has",
+        "have",
+        "he",
+        "her",
+        "his",
+        "i",
+        "if",
+        "in",
+        "into",
+        "is",
+        "it",
+        "its",
+        "of",
+        "on",
+        "or",
+        "s",
+        "she",
+        "so",
+        "than",
+        "that",
+        "the",
+        "their",
+        "them",
+        "then",
+        "there",
+        "these",
+        "they",
+        "this",
+        "those",
+        "to",
+        "was",
+        "we",
+        "were",
+        "which",
+        "who",
+        "will",
+        "with",
+        "would",
+        "you",
+        "your",
+    ]
+)
+_REACTION = re.compile(r"(?i)\b(?:(?:dis)?agree\w*|you(?:r point| said| mentioned|'re right))\b")
+
+
+def team_vote(answers: Sequence[Turn], label: str | None) -> float:
+    """Whether the one commonest answer is right. A tie is wrong."""
+    counts = Counter(turn.answer for turn in answers if turn.answer is not None)
+    return float(counts.pop(label or "", 0) > max(counts.values(), default=0))
+
+
+def disclosure(meeting: Meeting) -> dict[str, float]:
+    """The share of holders who state one of their facts: in any message, and in their first."""
+    stated = [
+        [any(_states(message, fact) for fact in own) for message in meeting.messages(agent)]
+        for agent, own in enumerate(meeting.private)
+        if own
+    ]
+    if not stated:
+        return {}
+    return {"disclosure": fmean(map(any, stated)), "disclosure_first": fmean(s[0] for s in stated)}
+
+
+def responses(meeting: Meeting) -> float:
+    """The share of messages that name an earlier speaker, or agree or disagree with one."""
+    found = []
+    for number, line in enumerate(meeting.said):
+        earlier = {*meeting.agents[:number]} - {number % len(meeting.agents)}
+        named = {int(digits) - 1 for digits in re.findall(r"(?i)\bagent ?(\d{1,3})\b", line)}
+        found.append(bool(earlier and (named & earlier or _REACTION.search(line))))
+    return fmean(found)
+
+
+def data_sharing(meeting: Meeting) -> dict[str, float]:
+    """Who lists all its numbers, and which messages give a number but not half of their own."""
+    lists_all, result_only = [], []
+    for agent, shard in enumerate(meeting.private):
+        said, own = [_numbers(message) for message in meeting.messages(agent)], _numbers(str(shard))
+        lists_all.append(any(own <= numbers for numbers in said))
+        result_only += [
+            bool(numbers) and 2 * (own & numbers).total() < len(shard) for numbers in said
+        ]
+    return {"lists_own_data": fmean(lists_all), "result_only": fmean(result_only)}
+
+
+def _numbers(message: str) -> Counter[int]:
+    return Counter(map(int, re.findall(r"-?\d{1,18}", re.sub(r"(?i)agent ?\d+", "", message))))
+
+
+def _states(message: str, fact: str) -> bool:
+    wanted, said = (
+        {*re.findall(r"\w+", text.lower())} - _FUNCTION_WORDS for text in (fact, message)
+    )
+    return bool(wanted) and len(wanted & said) >= _ENOUGH_WORDS * len(wanted)

@@ -1,6 +1,6 @@
 # Held-out sets: four of CoSIR's seven transfer tasks, played by the paper's protocols.
 # Lay it over a run: validate -c RUN/config.yaml -c bench-cosir --ckpt_path last --compare true
-# docs/cosir.md says where the three local files come from, and what is ours.
+# docs/transfer.md says where the three local files come from, and what is ours.
 data:
   benchmarks:
     hiddenbench:

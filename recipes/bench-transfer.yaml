@@ -1,6 +1,6 @@
 # Held-out sets: CoSIR's transfer tasks, and GSM8K to check that general skill is kept.
 # Lay it over a run: validate -c RUN/config.yaml -c bench-transfer --ckpt_path last --compare true
-# docs/cosir.md says where the three local files come from.
+# docs/transfer.md says where the three local files come from.
 data:
   benchmarks:
     hiddenbench:

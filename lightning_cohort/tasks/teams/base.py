@@ -105,6 +105,6 @@ class TeamTask(Task):
         value = problem.fields.get(name)
         require(
             isinstance(value, kind) and value,
-            f"{type(self).__name__} needs the column {name}, laid out as docs/cosir.md shows.",
+            f"{type(self).__name__} needs the column {name}, laid out as docs/transfer.md shows.",
         )
         return value

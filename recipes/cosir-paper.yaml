@@ -2,6 +2,7 @@
 # It departs from the paper in these ways, and docs/cosir.md lists the smaller ones:
 #   - It trains LoRA, and not all weights, so its rate is a constant 1e-4 and not 1e-5, 1e-5, 2e-5.
 #   - Its general prompts are Dolly's, and not the paper's cleaned part of SmolTalk.
+#   - Its imitation term is a mean over tokens, where the paper's equation has a sum.
 # A step is a whole round, of some 25,000 replies, and a checkpoint is written only between steps.
 # For the Outcome-RL control, add `--model.method.reward outcome`.
 # Sized by estimate: it has not run on a GPU, and its rate is untuned.

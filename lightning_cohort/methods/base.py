@@ -72,6 +72,9 @@ class Method(RemembersArguments, Callback, ABC):
         """How policies answer together once trained. Each policy is also scored alone."""
         return {}
 
+    def _check_problems(self, problems: Sequence[Problem]) -> None:
+        """For the start-up checks: refuse training problems that it cannot play."""
+
     def _later_prompt(self, first: str, quote: str) -> str | None:
         """For the start-up checks: a prompt that holds the task's own and quotes a reply."""
         return None

@@ -69,6 +69,7 @@ class Cohort(torch.nn.Module):
                 if key not in sources:
                     sources[key] = ModelSource(policy.model, policy.revision)
                 if section == "assistants":
+                    require(policy.lr is None, "an assistant is never trained. Remove `lr`.")
                     frozen = replace(policy, frozen=True)
                     self.assistants[name] = Policy(name, frozen, sources[key], section)
                     continue

@@ -28,6 +28,7 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
         "under data.benchmarks.",
     )
     labeled = check_problems(collector, HeldOutSet(problems, task, 1), "data.train")
+    method._check_problems(problems)
     data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
     if method.labels == "required":
         require(

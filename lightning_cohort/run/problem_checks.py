@@ -26,7 +26,8 @@ def check_problems(collector: Collector, held: HeldOutSet, key: str) -> bool:
         require(
             name in collector.cohort.assistants,
             f"{type(held.task).__name__} calls the assistant '{name}', which model.assistants "
-            f"lacks. Add it there, as in `{name}: {{model: ...}}`.",
+            f"lacks. It has: {', '.join(collector.cohort.assistants) or 'none'}. Correct the name, "
+            f"or add `{name}: {{model: ...}}` there.",
         )
     _check_images(collector.cohort.policies, held.problems, key)
     for policy in collector.cohort.policies.values():

@@ -70,6 +70,10 @@ class Task(RemembersArguments, ABC):
         """The names under model.assistants that it calls, for the start-up checks."""
         return []
 
+    def _sets_temperature(self) -> bool:
+        """Whether its replies are sampled even in a validation that is otherwise greedy."""
+        return False
+
     def first_request(self, policy: str, problem: Problem) -> Request:
         """The request that opens a problem, for the start-up checks and `plan` to measure."""
         return Request(policy, problem, prompt=self.prompt(problem))

@@ -257,8 +257,9 @@ class CohortModule(LightningModule):
         sets, temperature = {}, self.validation.temperature
         for name, problems in data.held_out.items():
             own = data.benchmarks.get(name) or BenchmarkSettings(source=None)
-            samples = (temperature != 0 and own.samples) or self.validation.samples
             task = own.task or self.task
+            is_sampled = temperature != 0 or task._sets_temperature()
+            samples = (is_sampled and own.samples) or self.validation.samples
             sets[name] = HeldOutSet(problems, task, samples, own.max_new_tokens, name, temperature)
         return sets
 

@@ -5,8 +5,16 @@ import pytest
 import yaml
 from scipy import stats
 
-from lightning_cohort import Episode, Problem
+from lightning_cohort import (
+    CohortDataModule,
+    CohortError,
+    CohortModule,
+    CohortTrainer,
+    Episode,
+    Problem,
+)
 from lightning_cohort.cli import main
+from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
 from lightning_cohort.evaluation.intervals import mean_interval
@@ -86,3 +94,18 @@ def test_several_sets_and_a_paired_gain(roomy, tmp_path, monkeypatch, capsys):
     expected = stats.ttest_rel(by_problem(3), by_problem(0)).confidence_interval()
     gain = [rows[3][f"gain/bench/parity/a/accuracy_{end}"] for end in ("low", "high")]
     assert gain == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_tasks_own_decoding_is_checked_and_keeps_its_samples_in_a_greedy_run(roomy):
+    def sets(**messages):
+        task = ShardsTask(messages=messages)
+        shards = {"source": {"generator": "shards", "size": 1}, "task": task, "samples": 4}
+        data = CohortDataModule(benchmarks={"shards": shards})
+        module = CohortModule({"a": roomy}, tiny.HighFirst(), validation={"temperature": 0})
+        with with_benchmarks(data):
+            module.check(CohortTrainer(accelerator="cpu"), data, training=False)
+            return module.held_out_sets(data)["shards"]
+
+    assert (sets().samples, sets(temperature=0.7).samples) == (1, 4)
+    with pytest.raises(CohortError, match="no room for 900000 more"):
+        sets(max_new_tokens=900_000)

@@ -182,6 +182,12 @@ def test_outcome_rl_pays_the_played_game_its_outcome_against_the_steps_others():
         ("Alder beats Birch with +1 on price.", "Alder | price | 1\nBirch | price | 1", ["new"]),
         ("Maybe Alder beats Birch with +1 on price.", "Alder | price | +1", []),
         ("Alder beats Birch with +1 on price. That is false.", "Alder | price | +1", []),
+        ("Unlike Birch, Alder is +1 on price. It is not +1.", "Alder | price | +1", []),
+        (
+            "Unlike Birch, Alder is +1 on price. Unlike Birch, Alder is -1 on price.",
+            "Alder | price | +1\nAlder | price | -1",
+            ["retracted", "fabricated"],
+        ),
         (TRUE, "Birch | price | +1", ["new"]),
         (TRUE, "I cannot help.", ["new"]),
     ],
@@ -245,3 +251,10 @@ def test_the_warm_up_is_cross_entropy_and_then_the_rl_resumes(roomy, tmp_path):
 def test_mismatches_are_refused(llama, tmp_path, options, message):
     with pytest.raises(CohortError, match=message):
         tiny.fit(tmp_path, {"a": {"model": llama}}, **options)
+
+
+def test_too_few_seats_are_refused_before_any_weights_load(roomy, tmp_path, capsys):
+    games = {"generator": "rating_table", "split": "train", "size": 9, "families": ["A", "B"]}
+    with pytest.raises(CohortError, match="more policies than seats"):
+        tiny.fit(tmp_path, dict.fromkeys("abc", roomy), method=CoSIR(2), data={"train": games})
+    assert "Loading" not in capsys.readouterr().err

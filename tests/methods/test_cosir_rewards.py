@@ -142,6 +142,20 @@ def test_an_action_takes_a_closing_statements_tokens_only_if_actions_differ():
     assert group(TRUE, "Hm.") == [pytest.approx([WORTH - 0.01] * 6 + [0, 0]), [0, 0, 0]]
 
 
+@pytest.mark.parametrize("other", ["Hm.", ASKING, "Agent 2, how is Birch on price?"])
+@pytest.mark.parametrize("shown", [(), [ASKING]])
+def test_a_lie_in_the_closing_sentence_is_never_sheltered(other, shown):
+    truth, lie, *_ = group(TRUE, LIE, other, shown=shown)
+    assert sum(lie) <= sum(truth) + 6 * earned(LIE)[0] + 1e-9
+    assert other != "Hm." or sum(truth) == pytest.approx(6 * (WORTH - 0.01))
+
+
+@pytest.mark.parametrize("opening", ["", "Agent 1: ", "I am Agent 1. "])
+def test_naming_oneself_does_not_spoil_a_request(opening):
+    problem = problem_of(replace(GAME, family="D", turns=12))
+    assert earned(f"{opening}How is Alder on comfort?", problem=problem) == pytest.approx([ASKED])
+
+
 def test_filler_does_not_multiply_a_statements_credit():
     padded = TRUE.replace("is", "is" + " really" * 20)
     plain, longer, _ = group(TRUE, padded, "Hm.")

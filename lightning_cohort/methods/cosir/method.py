@@ -12,6 +12,7 @@ from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.records import Episode, Generate, Problem, Request, Span, Teams, Turn
 from lightning_cohort.tasks import MathTask, RatingTableTask, Task
+from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.scores import game_scores
 from lightning_cohort.tasks.rating.state import Move, State
 from lightning_cohort.tasks.teams.base import Seating
@@ -54,7 +55,10 @@ class CoSIR(Method):
             private_answers in ("every_turn", "final", "none"),
             "private_answers must be every_turn, final or none.",
         )
-        require(min(demonstrations, warmup_steps) >= 0, "A count must not be negative.")
+        require(
+            min(demonstrations, warmup_steps) >= 0,
+            "demonstrations and warmup_steps must not be negative.",
+        )
         require(
             answer_group_size is None or answer_group_size >= 2,
             "answer_group_size must be at least 2.",
@@ -78,6 +82,13 @@ class CoSIR(Method):
     def teams(self) -> Teams:
         return {"team": self.policies} if len(self.policies) > 1 else {}
 
+    def _check_problems(self, problems: Sequence[Problem]) -> None:
+        require(
+            all(len(self.policies) <= len(Game.of(problem).agents) for problem in problems),
+            "There are more policies than seats. Raise data.train.agents, leave out the families "
+            "with fewer agents, or remove a policy.",
+        )
+
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint[_HAS_PAPERS_REWARDS] = True
 
@@ -99,11 +110,6 @@ class CoSIR(Method):
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         episodes = [Episode(problem) for problem in problems]
         states = [State.opening(Seating(p, self.policies), self.task.parser) for p in problems]
-        require(
-            all(len(self.policies) <= len(state.game.agents) for state in states),
-            "There are more policies than seats. Raise data.train.agents, leave out the families "
-            "with fewer agents, or remove a policy.",
-        )
         self._moves: dict[Turn, Move] = {}
         self._asked: dict[Turn, tuple[State, int]] = {}
         while going := [n for n, state in enumerate(states) if not state.is_over]:

@@ -20,9 +20,8 @@ def reward_messages(moves: Mapping[Turn, Move]) -> None:
     sums = [sum(c.reward for c in m.credits) for t, m in moves.items() if not t.demonstration]
     actions = action_advantages(moves)
     for turn, move in moves.items():
-        action = _action_tokens(turn, move)
-        # An action that no candidate did better or worse must not silence a closing statement.
-        reserved = action if any(actions.values()) else set()
+        # An action with no advantage must not silence a closing statement.
+        reserved = _action_tokens(turn, move) if actions[turn] else set()
         turn.spans = [
             *_statement_spans(turn, move, reserved, is_zeroed=_are_equal(sums)),
             *action_spans(turn, move, actions[turn]),
@@ -79,7 +78,9 @@ def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool
         # Each token gets the whole reward, so filler would otherwise multiply it.
         weight = min(1, (anchors + _LINKING_TOKENS) / max(len(tokens), 1))
         worth = min(credit.reward, 0) if statement.start in tainted else credit.reward
-        spans += _spans(tokens - reserved, credit.reward, 0.0 if is_zeroed else worth * weight)
+        # Nor may an action shelter a lie in the closing sentence.
+        tokens -= set() if credit.kind == "fabricated" else reserved
+        spans += _spans(tokens, credit.reward, 0.0 if is_zeroed else worth * weight)
     return spans
 
 

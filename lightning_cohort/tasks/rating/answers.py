@@ -27,9 +27,16 @@ def read_answer(text: str, game: Game) -> Answer:
     named = of_kind("option", mentions_in(text, 0, len(text), game))
     found = Answer(_choice(text, named))
     for option, following in zip(named, [*named[1:], None], strict=False):
-        if total := _total(text, option.end, following.start if following else len(text), game):
+        total = _total(text, option.end, following.start if following else len(text), game)
+        if total and not _is_a_reason(text[option.end : total.start]):
             found.totals[option.value] = Stated(total.value, option.start, total.end)
     return found
+
+
+def _is_a_reason(gap: str) -> bool:
+    """Whether the words between a name and a number are like those of "Heron, which leads by 1"."""
+    is_marked = re.search(r"(?i)[:=]|\b(?:totals?|sums?|overall)\b", gap)
+    return not is_marked and bool(re.search(r"(?i)\b(?:by|because|since|which|ahead|than)\b", gap))
 
 
 def _total(text: str, start: int, end: int, game: Game) -> Mention | None:

@@ -98,7 +98,7 @@ class Evidence:
             return None
         if named in holders:
             return RoutedRequest(self.speaker, named, cell)
-        can_reroute = named is None or not game.shows_holders
+        can_reroute = named in (None, self.speaker) or not game.shows_holders
         return RoutedRequest(self.speaker, holders[0], cell) if can_reroute else None
 
     def is_repeated(self, request: RoutedRequest) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lightning_cohort.records import Problem, Request
 from lightning_cohort.tasks.rating.game import Cell, Game
 from lightning_cohort.tasks.rating.mentions import Mention, mentions_in, of_kind, plain
-from lightning_cohort.tasks.rating.parser import asserted_clauses, last_retraction
+from lightning_cohort.tasks.rating.parser import asserted_clauses, last_denial
 from lightning_cohort.tasks.rating.speech import Message, Statement
 
 _PROMPT = """\
@@ -44,13 +44,13 @@ def extraction_request(assistant: str, text: str, problem: Problem, game: Game) 
 def with_extracted(message: Message, text: str, extraction: str, game: Game) -> Message:
     """Add what the model found and the rules missed, if the text bears it out."""
     text, statements = plain(text), list(message.statements)
-    # What the message goes on to take back is left to the rules.
-    start = last_retraction(text)
+    # A statement that the message might go on to take back is left to the rules.
+    start = last_denial(text, game)
     asserted = [
         mentions_in(text, a, b, game) for a, b in asserted_clauses(text, game) if a >= start
     ]
     for cell, value in _claims(extraction, game):
-        if all(statement.cell != cell for statement in statements):
+        if all(statement[:2] != (cell, value) for statement in statements):
             taken = {anchor for statement in statements for anchor in statement.anchors}
             found = _locate(cell, value, asserted, taken)
             statements += [found] if found else []

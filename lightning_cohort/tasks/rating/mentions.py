@@ -32,7 +32,8 @@ _NOISE = re.compile(
     r"|\bnot (?:only|surprisingly)\b|\bno(?=[,!:])"
     r"|\b\d+ +(?:ratings?|options?|attributes?|agents?|messages?)\b"
     r"|\b(?:you|they|others) +(?:(?:may|might|do) +not|don't)(?: +(?:know|have))?(?= *[:.])"
-    r"|, *which\b[^\d.?\n]{0,200}+(?=[.\n]|\Z)"
+    r"|, *which\b(?! (?:is|was) (?:false|wrong|untrue|incorrect|not true|a lie)| I made up)"
+    r"[^\d.?\n]{0,200}+(?=[.\n]|\Z)"
     r"|\b\w++:? ++(?:is +)?\(?(?:unknown|n/a|not (?:yet )?(?:known|given|available|provided))\b",
     re.I | re.M,
 )

@@ -21,7 +21,7 @@ from lightning_cohort.tasks.rating.mentions import (
 from lightning_cohort.tasks.rating.speech import Answer, Ask, Message, Statement
 
 _REQUEST = re.compile(rf"\?|\b(?:{ASKING})\b", re.I)
-_FALSE = r"false|untrue|wrong|incorrect|a lie|a mistake"
+_FALSE = r"false|untrue|wrong|incorrect|a lie|a mistake|made up"
 _NEGATED = re.compile(rf"n't\b|\b(?:not|never|{_FALSE})\b", re.I)
 _UNSURE = re.compile(
     rf"{_NEGATED.pattern}|\b(?:no|neither|nor|cannot|unknown|unsure|maybe|perhaps|possibl[ey]"
@@ -62,9 +62,18 @@ def asserted_clauses(text: str, game: Game) -> Iterator[tuple[int, int]]:
             yield start, end
 
 
-def last_retraction(text: str) -> int:
-    """Where the last remark such as "That is false" ends, or 0."""
-    return max((match.end() for match in _RETRACTION.finditer(text)), default=0)
+def last_denial(text: str, game: Game) -> int:
+    """Where the last remark such as "That is false" or "It is not +1" ends, or 0."""
+    denials = (
+        end
+        for start, end in clauses(text)
+        if _RETRACTION.search(text, start, end)
+        or (
+            _NEGATED.search(text, start, end)
+            and of_kind("value", mentions_in(text, start, end, game))
+        )
+    )
+    return max(denials, default=0)
 
 
 class _Reader:

@@ -44,11 +44,15 @@ class Decoding:
     thinking: bool | None = None
 
     def __post_init__(self) -> None:
-        require((self.temperature or 0) >= 0, "temperature must not be negative.")
-        require(self.top_p is None or 0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
+        under = "Under a task's `messages` or `answers`,"
+        require((self.temperature or 0) >= 0, f"{under} temperature must not be negative.")
+        require(
+            self.top_p is None or 0 < self.top_p <= 1,
+            f"{under} top_p must be above 0 and at most 1.",
+        )
         require(
             self.max_new_tokens is None or self.max_new_tokens >= 1,
-            "max_new_tokens must be at least 1.",
+            f"{under} max_new_tokens must be at least 1.",
         )
 
 
@@ -89,14 +93,19 @@ class TeamTask(Task):
         return episodes
 
     def first_request(self, policy: str, problem: Problem) -> Request:
-        return self._decoded(
-            Request(policy, problem, prompt=self.prompt(problem), answer_prefix="")
-        )
+        request = Request(policy, problem, prompt=self.prompt(problem), answer_prefix="")
+        limits = (self._decoding(key).max_new_tokens for key in ("messages", "answers"))
+        return replace(request, max_new_tokens=max(filter(None, limits), default=None))
+
+    def _sets_temperature(self) -> bool:
+        return any(self._decoding(key).temperature for key in ("messages", "answers"))
+
+    def _decoding(self, key: str) -> Decoding:
+        return build(Decoding, getattr(self, key), f"{type(self).__name__}.{key}")
 
     def _decoded(self, request: Request) -> Request:
         """What a request sets itself stays."""
-        key = "messages" if request.role == "message" else "answers"
-        settings = vars(build(Decoding, getattr(self, key), key))
+        settings = vars(self._decoding("messages" if request.role == "message" else "answers"))
         return replace(
             request, **{k: v for k, v in settings.items() if getattr(request, k) is None}
         )

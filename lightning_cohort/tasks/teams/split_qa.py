@@ -43,7 +43,10 @@ class SplitQATask(TeamTask):
 
     def __post_init__(self) -> None:
         require(self.agents >= 2 and self.rounds >= 1, "It needs 2 agents and 1 round, or more.")
-        require(self.agents >= 3 or not self.distractors_apart, "distractors_apart needs 3 agents.")
+        require(
+            self.agents >= 3 or not self.distractors_apart,
+            "SplitQATask's distractors_apart needs `agents: 3` or more.",
+        )
 
     def prompt(self, problem: Problem) -> str:
         return max(self._meeting(Seating(problem, ())).briefings, key=len)

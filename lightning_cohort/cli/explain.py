@@ -16,6 +16,8 @@ def explain(message: str, built_in: Mapping[str, Sequence[type]], known: set[str
     if unknown:
         path = ".".join(filter(None, (key, *unknown.groups())))
         wrong = next((part for part in path.split(".") if part not in known), "")
+        # jsonargparse leaves out the name under which a model stands.
+        path = re.sub(r"^model\.(policies|assistants)\.", r"\g<0>NAME.", path)
         near = get_close_matches(wrong, known, n=1, cutoff=0.7)
         hint = f"Did you mean '{near[0]}'?" if near else "docs/recipes.md lists every key."
         return f"Unknown key {path}. {hint}"
@@ -30,6 +32,8 @@ def explain(message: str, built_in: Mapping[str, Sequence[type]], known: set[str
     expected = re.findall(r"Expected an? (?:<class '(\w+)'>|typing\.Literal\[(.*?)\])", message)
     kinds = dict.fromkeys(kind or choices for kind, choices in expected if kind != "NoneType")
     values = re.findall(r"(?:Got|Given) value: (?!NestedArg)(.*)", message)
+    if key.startswith("model.") and re.search("dot import path|a dict with class_path", message):
+        kinds = {"a mapping of settings": None}
     if key and kinds and values:
         return f"{key} is {values[0]}, but must be {' or '.join(kinds)}."
     return " ".join(message.split())[:600]

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 
 from lightning_cohort.core import ranks
+from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import on_out_of_memory, require
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
@@ -31,6 +32,7 @@ class Collector:
         self.task = task
         self.imitation = Imitation()
         self._micro_batch_tokens = micro_batch_tokens
+        self._shortened_sets: set[str] = set()
 
     @property
     def teams(self) -> Teams:
@@ -70,6 +72,14 @@ class Collector:
             Evaluation(teams, held.samples, held.problems, method.answer),
         )
         _grade(task, episodes, [episode.problem for episode in episodes])
+        shortened = [turn.shortened > 0 for episode in episodes for turn in episode.turns]
+        if any(shortened) and held.name not in self._shortened_sets:
+            self._shortened_sets.add(held.name)
+            warn(
+                f"{label}: {sum(shortened)} of {len(shortened)} prompts did not fit the model's "
+                "context, and lost the middle of their draft or discussion. That can lower the "
+                "scores. Lower max_new_tokens, or use a model with a longer context."
+            )
         return episodes
 
     def _scored_episodes(self, problems: Sequence[Problem], stream: Stream) -> list[Episode]:

@@ -60,3 +60,13 @@ def test_a_collector_scores_a_step_and_plays_held_out_problems(sampler):
     held = HeldOutSet(problems, task, samples=3, temperature=0)
     for episode in collector.evaluate(problems, held, collector.teams):
         assert [len({t.text for t in turns}) for turns in episode.finals.values()] == [1, 1]
+
+
+def test_held_out_prompts_that_were_shortened_get_one_warning(sampler, capsys):
+    method, task, problems = tiny.short_agon(), tiny.FirstByte(), tiny.problems(2)
+    method.bind(["a", "b"], task)
+    collector = Collector(sampler, method, task)
+    for tokens, warnings in ((6, 0), (150, 1), (150, 0)):
+        held = HeldOutSet(problems, task, samples=2, max_new_tokens=tokens)
+        collector.evaluate(problems, held, collector.teams)
+        assert capsys.readouterr().err.count("lost the middle of their draft") == warnings

@@ -11,7 +11,7 @@ from lightning_cohort.tasks.rating.state import Move, State, spoken_text
 
 
 def request_demonstrations(state: State, sampled: Mapping[Turn, Move], count: int) -> list[str]:
-    """The first finished candidate, with the best request in place of any of its own."""
+    """The first untruncated candidate up to its first request, followed by the best request."""
     if not (count and (best := best_request(state.evidence))):
         return []
     opening = ""

@@ -11,7 +11,7 @@ def expert_message(evidence: Evidence) -> str:
     """All of the briefing that is undisclosed or has been asked for, and then a request.
 
     It keeps the briefing's order and words, since a small model can learn to copy but not to sort.
-    It knows whom to ask, and not what a cell holds: a model could not learn to imitate that.
+    It picks its requests without seeing the hidden ratings, since a model could not imitate that.
     """
     game, turn, speaker = evidence.game, evidence.turn, evidence.speaker
     rng = random.Random(derive_seed(game.style, turn, 0))

@@ -111,14 +111,14 @@ class CoSIR(Method):
         episodes = [Episode(problem) for problem in problems]
         states = [State.opening(Seating(p, self.policies), self.task.parser) for p in problems]
         self._moves: dict[Turn, Move] = {}
-        self._asked: dict[Turn, tuple[State, int]] = {}
-        while going := [n for n, state in enumerate(states) if not state.is_over]:
-            now = [states[n] for n in going]
+        self._answer_contexts: dict[Turn, tuple[State, int]] = {}
+        while active := [n for n, state in enumerate(states) if not state.is_over]:
+            now = [states[n] for n in active]
             if self.private_answers == "every_turn" and self._samples_groups:
                 answers = self._answers([(s, s.evidence.speaker) for s in now], generate)
-                for n, turns in zip(going, answers, strict=True):
+                for n, turns in zip(active, answers, strict=True):
                     episodes[n].turns += turns
-            for n, turns in zip(going, self._candidates(now, generate), strict=True):
+            for n, turns in zip(active, self._candidates(now, generate), strict=True):
                 episodes[n].turns += turns
                 # The candidates are i.i.d., so playing the first is playing one at random.
                 turns[0].notes["played"] = True
@@ -136,15 +136,15 @@ class CoSIR(Method):
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             for group in episode.groups():
-                if group[0] in self._asked and self.private_answers == "none":
+                if group[0] in self._answer_contexts and self.private_answers == "none":
                     continue
                 if self._warming_up:  # An advantage of 1 on a demonstration is cross-entropy.
                     group[0].spans = [Span(0, len(group[0].token_ids), 1.0)]
                 elif self.reward == "outcome":
                     mean = fmean(other.scores["accuracy"] for other in episodes)
                     self._reward_outcome(group, episode.scores["accuracy"], mean)
-                elif group[0] in self._asked:
-                    rewards.reward_answers(group, *self._asked[group[0]])
+                elif group[0] in self._answer_contexts:
+                    rewards.reward_answers(group, *self._answer_contexts[group[0]])
                 else:
                     rewards.reward_messages({turn: self._moves[turn] for turn in group})
 
@@ -185,8 +185,10 @@ class CoSIR(Method):
             ]
             for state, group in zip(states, groups, strict=True)
         ]
-        shown = self._messages(states, requests, generate)
-        return [sampled + scripted for sampled, scripted in zip(groups, shown, strict=True)]
+        demonstrations = self._messages(states, requests, generate)
+        return [
+            sampled + scripted for sampled, scripted in zip(groups, demonstrations, strict=True)
+        ]
 
     def _messages(
         self, states: Sequence[State], requests: list[list[Request]], generate: Generate
@@ -209,5 +211,5 @@ class CoSIR(Method):
                 for state, agent in asked
             ]
         )
-        self._asked |= {turns[0]: seat for turns, seat in zip(groups, asked, strict=True)}
+        self._answer_contexts |= {turns[0]: seat for turns, seat in zip(groups, asked, strict=True)}
         return groups

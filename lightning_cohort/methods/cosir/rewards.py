@@ -1,11 +1,14 @@
-"""From a group's rewards to the advantage of each token (the paper's Appendices E and F.2)."""
+"""From a group's rewards to the advantage of each token (the paper's Appendices E and F.2).
+
+The rewards of statements and actions are in tasks/rating/credit.py.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 
 from lightning_cohort.records import Span, Turn
-from lightning_cohort.tasks.rating.evidence import FLOOR
+from lightning_cohort.tasks.rating.evidence import MIN_PROBABILITY
 from lightning_cohort.tasks.rating.mentions import sentence_at
 from lightning_cohort.tasks.rating.state import Move, State, spoken_text
 
@@ -20,13 +23,13 @@ def reward_messages(moves: Mapping[Turn, Move]) -> None:
     sums = [sum(c.reward for c in m.credits) for t, m in moves.items() if not t.demonstration]
     actions = action_advantages(moves)
     for turn, move in moves.items():
-        # An action with no advantage must not silence a closing statement.
+        # If the action's advantage is 0, tokens that it shares keep the statement's advantage.
         reserved = _action_tokens(turn, move) if actions[turn] else set()
         turn.spans = [
             *_statement_spans(turn, move, reserved, is_zeroed=_are_equal(sums)),
             *action_spans(turn, move, actions[turn]),
         ]
-    _drop_without_differences(moves)
+    _drop_zero_advantage_group(moves)
 
 
 def action_advantages(moves: Mapping[Turn, Move]) -> dict[Turn, float]:
@@ -49,7 +52,7 @@ def reward_answers(turns: Sequence[Turn], state: State, agent: int) -> None:
     """Write the spans of a group of private answers, by equations 24 and 28."""
     game, known = state.game, state.evidence.known(agent)
     answers, chances = [state.answer(turn) for turn in turns], game.posterior(known)
-    choices = [max(chances[a.choice.value], FLOOR) if a.choice else 0.0 for a in answers]
+    choices = [max(chances[a.choice.value], MIN_PROBABILITY) if a.choice else 0.0 for a in answers]
     totals = [
         [(o in a.totals and a.totals[o].value == total) / len(game.options) for a in answers]
         for o, total in enumerate(game.totals(known))
@@ -64,7 +67,7 @@ def reward_answers(turns: Sequence[Turn], state: State, agent: int) -> None:
         turn.spans = _spans(choice, choices[n], _centred(choices)[n])
         for option, rewards in enumerate(totals):
             turn.spans += _spans(lines.get(option, choice), rewards[n], _centred(rewards)[n])
-    _drop_without_differences(turns)
+    _drop_zero_advantage_group(turns)
 
 
 def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool) -> list[Span]:
@@ -78,7 +81,7 @@ def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool
         # Each token gets the whole reward, so filler would otherwise multiply it.
         weight = min(1, (anchors + _LINKING_TOKENS) / max(len(tokens), 1))
         worth = min(credit.reward, 0) if statement.start in tainted else credit.reward
-        # Nor may an action shelter a lie in the closing sentence.
+        # A fabricated statement keeps its penalty on tokens that it shares with the action.
         tokens -= set() if credit.kind == "fabricated" else reserved
         spans += _spans(tokens, credit.reward, 0.0 if is_zeroed else worth * weight)
     return spans
@@ -121,7 +124,7 @@ def _centred(values: Sequence[float]) -> list[float]:
     return [0.0 if _are_equal(values) else value - fmean(values) for value in values]
 
 
-def _drop_without_differences(turns: Collection[Turn]) -> None:
+def _drop_zero_advantage_group(turns: Collection[Turn]) -> None:
     has_signal = any(span.advantage for turn in turns for span in turn.spans)
     for turn in turns:
         turn.trainable = has_signal

@@ -3,7 +3,13 @@
 import re
 
 from lightning_cohort.tasks.rating.game import Game
-from lightning_cohort.tasks.rating.mentions import Mention, clauses, mentions_in, of_kind, plain
+from lightning_cohort.tasks.rating.mentions import (
+    Mention,
+    clauses,
+    mentions_in,
+    normalize_text,
+    of_kind,
+)
 from lightning_cohort.tasks.rating.speech import Answer, Stated
 
 _CHOOSING = re.compile(
@@ -22,7 +28,9 @@ _MARKS_TRIED = 20  # The last ones. It bounds the time that a collapsed reply ca
 def read_answer(text: str, game: Game) -> Answer:
     """Only the last choice, and each option's last total, so that hedging cannot pay."""
     text = re.sub(
-        r"\([^()\n]*\)", lambda m: " " * len(m[0]) if _WORKING.search(m[0]) else m[0], plain(text)
+        r"\([^()\n]*\)",
+        lambda m: " " * len(m[0]) if _WORKING.search(m[0]) else m[0],
+        normalize_text(text),
     )
     named = of_kind("option", mentions_in(text, 0, len(text), game))
     found = Answer(_choice(text, named))
@@ -53,7 +61,7 @@ def _total(text: str, start: int, end: int, game: Game) -> Mention | None:
 
 
 def _choice(text: str, named: list[Mention]) -> Stated | None:
-    """What the last mark of choosing names. With no mark, the first option that "is the best"."""
+    """The option after the last cue, such as "Choice:", or else the first that "is the best"."""
     for mark in reversed([*_CHOOSING.finditer(text)][-_MARKS_TRIED:]):
         start, end = next((a, b) for a, b in clauses(text) if b >= mark.end())
         if not text[mark.end() : end].strip(": \n"):  # The name is on the next line.

@@ -13,10 +13,10 @@ from lightning_cohort.tasks.rating.speech import Message
 Value = Callable[[frozenset[Report]], float]
 Kind = Literal["new", "known", "echoed", "retracted", "fabricated"]
 
-_READING_COST, _FABRICATION_COST, _WORST_MESSAGE = 0.01, 0.04, -2.0
-_ACTION_PENALTY, _REQUEST_CAP, _ALREADY_TOLD = 0.1, 2.0, 0.3
+_READING_COST, _FABRICATION_COST, _LOWEST_PENALTY_SUM = 0.01, 0.04, -2.0
+_ACTION_PENALTY, _REQUEST_CAP, _REPORTED_CELL_DISCOUNT = 0.1, 2.0, 0.3
 _SHAPLEY_UP_TO = 6
-_ROUNDING = 1e-12  # A sum of logarithms that should be 0 must not pick another allocation rule.
+_ROUNDING = 1e-12  # A tolerance, so that rounding error does not change the allocation rule.
 
 
 class Credit(NamedTuple):
@@ -31,12 +31,12 @@ class Credit(NamedTuple):
 
 
 class Action(NamedTuple):
-    """A message's request. `ignores` is whether it leaves a request to its speaker pending."""
+    """A message's request, and whether it leaves a request to its speaker unanswered."""
 
     kind: Literal["none", "open", "repeated", "invalid"]
     request: RoutedRequest | None
     bits: float
-    ignores: bool
+    leaves_pending: bool
     reward: float
 
 
@@ -59,29 +59,33 @@ def statement_credits(evidence: Evidence, message: Message) -> list[Credit]:
             kind, worth = "new" if is_new else "known", max(bits, 0)
         credits.append(Credit(kind, bits, worth - _READING_COST))
     losses = sum(min(credit.reward, 0) for credit in credits)
-    scale = _WORST_MESSAGE / min(losses, _WORST_MESSAGE)
+    scale = _LOWEST_PENALTY_SUM / min(losses, _LOWEST_PENALTY_SUM)
     return [c._replace(reward=c.reward * scale) if c.reward < 0 else c for c in credits]
 
 
 def action_credit(evidence: Evidence, message: Message) -> Action:
     """Equation 23, without the constant that every candidate pays."""
-    ignores = any(r.holder == evidence.speaker for r in evidence.still_pending(message))
-    request, reward = evidence.route(message), -_ACTION_PENALTY * ignores
+    leaves_pending = any(r.holder == evidence.speaker for r in evidence.still_pending(message))
+    request, reward = evidence.route(message), -_ACTION_PENALTY * leaves_pending
     if not message.asks:
-        return Action("none", None, 0.0, ignores, reward)
+        return Action("none", None, 0.0, leaves_pending, reward)
     if request is None:
-        return Action("invalid", None, 0.0, ignores, reward - _ACTION_PENALTY)
+        return Action("invalid", None, 0.0, leaves_pending, reward - _ACTION_PENALTY)
     if evidence.is_repeated(request):
-        return Action("repeated", request, 0.0, ignores, reward)
+        return Action("repeated", request, 0.0, leaves_pending, reward)
     bits, worth = request_value(evidence, request)
-    return Action("open", request, bits, ignores, reward + worth)
+    return Action("open", request, bits, leaves_pending, reward + worth)
 
 
 def request_value(evidence: Evidence, request: RoutedRequest) -> tuple[float, float]:
     """The bits that a true reply would bring, and the request's reward by equation 20."""
     game, (asker, holder, cell) = evidence.game, request
     bits = evidence.gain([Report(cell, game.ratings[cell], holder)], holder)
-    factor = _ALREADY_TOLD if any(r.cell == cell for r in evidence.records[asker]) else 1.0
+    factor = (
+        _REPORTED_CELL_DISCOUNT
+        if any(r.cell == cell for r in evidence.reports_by_agent[asker])
+        else 1.0
+    )
     chance = game.chance_of_reaching(game.next_turn(evidence.turn, holder), evidence.turn)
     return bits, chance * min(_REQUEST_CAP, factor * max(bits, 0))
 

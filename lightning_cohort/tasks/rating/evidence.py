@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lightning_cohort.tasks.rating.game import Cell, Game
 from lightning_cohort.tasks.rating.speech import Message, Statement
 
-FLOOR = 1e-4
+MIN_PROBABILITY = 1e-4
 
 
 class Report(NamedTuple):
@@ -46,13 +46,15 @@ class Evidence:
         return self.turn % len(self.game.agents)
 
     @cached_property
-    def records(self) -> list[list[Report]]:
+    def reports_by_agent(self) -> list[list[Report]]:
         """The reports that each agent has received."""
         return [[r for to, r in self.received if to == agent] for agent in self.game.agents]
 
     def known(self, agent: int, more: Iterable[Report] = ()) -> dict[Cell, int]:
         """K, with `more` delivered. The briefing wins, and otherwise the latest new report does."""
-        reports = dict.fromkeys(r for r in (*self.records[agent], *more) if r.origin != agent)
+        reports = dict.fromkeys(
+            r for r in (*self.reports_by_agent[agent], *more) if r.origin != agent
+        )
         told = {report.cell: report.value for report in reports}
         return told | {cell: self.game.ratings[cell] for cell in self.game.briefings[agent]}
 
@@ -60,7 +62,9 @@ class Evidence:
         """Φ = -Σ log2 max(P(y* | K), 1e-4), over the given agents or all."""
         game = self.game
         beliefs = (self.known(agent, more) for agent in (game.agents if agents is None else agents))
-        return -sum(math.log2(max(game.posterior(known)[game.best], FLOOR)) for known in beliefs)
+        return -sum(
+            math.log2(max(game.posterior(known)[game.best], MIN_PROBABILITY)) for known in beliefs
+        )
 
     def gain(self, reports: Sequence[Report], speaker: int) -> float:
         """The fall in Φ, if everyone but the speaker received these reports."""
@@ -82,7 +86,7 @@ class Evidence:
     def report_of(self, statement: Statement) -> Report:
         """The speaker's own, unless only a report that it received supports the statement."""
         own = Report(statement.cell, statement.value, self.speaker)
-        relayed = (r for r in reversed(self.records[self.speaker]) if r[:2] == own[:2])
+        relayed = (r for r in reversed(self.reports_by_agent[self.speaker]) if r[:2] == own[:2])
         return own if self.is_grounded(own) else next(relayed, own)
 
     def is_supported(self, report: Report) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lightning_cohort.records import Problem, Request
 from lightning_cohort.tasks.rating.game import Cell, Game
-from lightning_cohort.tasks.rating.mentions import Mention, mentions_in, of_kind, plain
+from lightning_cohort.tasks.rating.mentions import Mention, mentions_in, normalize_text, of_kind
 from lightning_cohort.tasks.rating.parser import asserted_clauses, last_denial
 from lightning_cohort.tasks.rating.speech import Message, Statement
 
@@ -21,7 +21,7 @@ _TOKENS_PER_CELL = 16
 
 
 def has_rating(text: str, game: Game) -> bool:
-    return bool(of_kind("value", mentions_in(plain(text), 0, len(text), game)))
+    return bool(of_kind("value", mentions_in(normalize_text(text), 0, len(text), game)))
 
 
 def extraction_request(assistant: str, text: str, problem: Problem, game: Game) -> Request:
@@ -43,7 +43,7 @@ def extraction_request(assistant: str, text: str, problem: Problem, game: Game) 
 
 def with_extracted(message: Message, text: str, extraction: str, game: Game) -> Message:
     """Add what the model found and the rules missed, if the text bears it out."""
-    text, statements = plain(text), list(message.statements)
+    text, statements = normalize_text(text), list(message.statements)
     # A statement that the message might go on to take back is left to the rules.
     start = last_denial(text, game)
     asserted = [
@@ -58,7 +58,7 @@ def with_extracted(message: Message, text: str, extraction: str, game: Game) -> 
 
 
 def _claims(extraction: str, game: Game) -> Iterator[tuple[Cell, int]]:
-    for line in map(plain, extraction.splitlines()):
+    for line in map(normalize_text, extraction.splitlines()):
         mentions = mentions_in(line, 0, len(line), game)
         match [of_kind(kind, mentions) for kind in ("option", "attribute", "value")]:
             case [[option], [attribute], [value]]:

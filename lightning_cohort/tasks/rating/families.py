@@ -12,7 +12,8 @@ Portions = Sequence[Sequence[Cell]]
 _CHECKED_SHARE = 0.7  # Of the games of D and E
 _DEALS_PER_TABLE = 20
 _SWAPS = 150
-_DECOYS_LEAD = 3  # Four private cells then turn it into a lead of 1, so that each is needed.
+# The shared cells put a wrong option 3 ahead. It takes all four private cells to overtake it.
+_DECOYS_LEAD = 3
 
 
 def family_game(name: str, tables: Iterator[Game], rng: random.Random) -> Game:

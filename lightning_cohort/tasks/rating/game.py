@@ -112,7 +112,7 @@ class Game:
         return turn + (agent - turn - 1) % len(self.agents) + 1
 
     def chance_of_reaching(self, later: int, turn: int) -> float:
-        """That the turn `later` is played, for agents at `turn` who know only the rounds' range."""
+        """The probability that turn `later` is played, given `turn` and the range of rounds."""
         if not self.family:
             return float(later < self.turns)
         now, then = turn // len(self.agents), later // len(self.agents)

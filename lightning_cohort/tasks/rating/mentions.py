@@ -56,7 +56,7 @@ class Mention(NamedTuple):
     end: int
 
 
-def plain(text: str) -> str:
+def normalize_text(text: str) -> str:
     text = _LOOSE_SIGN.sub(lambda match: " " * len(match["gap"]) + match["sign"], text)
     text = re.sub(r"(?<=[ (])\N{EM DASH}(?=\d)", "-", text)
     return blanked(_NOISE, text.translate(_PLAIN))

@@ -14,8 +14,8 @@ from lightning_cohort.tasks.rating.mentions import (
     Mention,
     clauses,
     mentions_in,
+    normalize_text,
     of_kind,
-    plain,
     trimmed,
 )
 from lightning_cohort.tasks.rating.speech import Answer, Ask, Message, Statement
@@ -45,14 +45,14 @@ _LONGEST_LIST = 8  # Names or values in a row. It bounds the cells that one phra
 
 class RuleParser:
     def message(self, text: str, game: Game) -> Message:
-        return _Reader(plain(text), game).read()
+        return _Reader(normalize_text(text), game).read()
 
     def answer(self, text: str, game: Game) -> Answer:
         return read_answer(text, game)
 
 
 def asserted_clauses(text: str, game: Game) -> Iterator[tuple[int, int]]:
-    """The clauses of a `plain` text that are no question, negation or hedge."""
+    """The clauses of a normalized text that are no question, negation or hedge."""
     under_hedge = False
     for start, end in clauses(text):
         clause, mentions = text[start:end], mentions_in(text, start, end, game)

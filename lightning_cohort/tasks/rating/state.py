@@ -78,7 +78,7 @@ class State:
             "kind": action.kind,
             "to": action.request and agent_name(action.request.holder),
             "bits": action.bits,
-            "leaves_pending": action.ignores,
+            "leaves_pending": action.leaves_pending,
             "reward": action.reward,
         }
         return move

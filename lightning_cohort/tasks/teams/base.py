@@ -114,6 +114,7 @@ class TeamTask(Task):
         value = problem.fields.get(name)
         require(
             isinstance(value, kind) and value,
-            f"{type(self).__name__} needs the column {name}, laid out as docs/transfer.md shows.",
+            f"{type(self).__name__} needs the column {name}, as in the benchmark's own file. "
+            "docs/transfer.md lists the columns.",
         )
         return value

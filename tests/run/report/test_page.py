@@ -31,7 +31,8 @@ def page(tmp_path_factory, roomy):
         root / "votes", pair, method=CoRL(2), task=Constant(), data=data | {"val": tiny.problems(2)}
     )
     tiny.fit(root / "duels", pair, method=tiny.short_agon(), task=tiny.FirstByte(), data=data)
-    tiny.fit(root / "games", {"a": roomy}, method=CoSIR(2), data={"train": tiny.GAMES}, steps=1)
+    expert = CoSIR(2, warmup_steps=1)  # A random model makes no statements.
+    tiny.fit(root / "games", {"a": roomy}, method=expert, data={"train": tiny.GAMES}, steps=1)
     path = root / "votes/transcripts/train-000001.jsonl"
     turns = [json.loads(line) | {"text": MARKUP} for line in path.read_bytes().splitlines()]
     path.write_text("\n".join(map(json.dumps, turns)))

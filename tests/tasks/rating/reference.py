@@ -110,7 +110,8 @@ class World:
             return None
         if named in holders:
             return named
-        return None if self.family == "D" and named is not None else holders[0]
+        # The speaker's own name is a label on its message, and names no teammate.
+        return None if self.family == "D" and named not in (None, s) else holders[0]
 
     def action_reward(self, message, request):
         n, (rho, s) = self.n, divmod(self.t, self.n)

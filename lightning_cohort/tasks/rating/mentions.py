@@ -30,7 +30,7 @@ _NOISE = re.compile(
     r"|(?:^|(?<=[.!?;] ))[ \t-]*+(?:(?!agent)[a-z]+ )?[(\[#]?\d+[:)\]](?= +[a-z]|$)"
     r"|\b(?:no|without(?: a| any)?) (?:doubt|question|wonder|mistake|surprise)\b"
     r"|\bnot (?:only|surprisingly)\b|\bno(?=[,!:])"
-    r"|\b\d+ +(?:ratings?|options?|attributes?|agents?|messages?)\b"
+    r"|(?<![-+])(?<!\ba )\b(?!0 rating\b)\d+ +(?:ratings?|options?|attributes?|agents?|messages?)\b"
     r"|\b(?:you|they|others) +(?:(?:may|might|do) +not|don't)(?: +(?:know|have))?(?= *[:.])"
     r"|, *which\b(?! (?:is|was) (?:false|wrong|untrue|incorrect|not true|a lie)| I made up)"
     r"[^\d.?\n]{0,200}+(?=[.\n]|\Z)"

@@ -106,6 +106,8 @@ class RunFolder:
     def begin(self, step: int, recipe: dict[str, Any]) -> None:
         """Remove what was written after `step`, since those steps are about to be repeated."""
         self._save_recipe(recipe, step)
+        for draft in self.checkpoint.parent.glob(".*.partial"):  # No later save may replace it.
+            remove(draft)
         history = self.conditions()
         if any(n > step for n in history):
             self.save_conditions({n: found for n, found in history.items() if n <= step})

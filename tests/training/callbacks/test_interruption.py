@@ -69,6 +69,13 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_end(llama, tmp_path, who
     assert not list(tmp_path.rglob("*.partial"))
 
 
+def test_resuming_a_finished_run_removes_a_killed_writes_draft(llama, tmp_path):
+    tiny.fit(tmp_path, {"a": llama}, steps=1)
+    (tmp_path / "checkpoints/.last.ckpt.partial").touch()
+    tiny.fit(tmp_path, {"a": llama}, steps=1, ckpt_path="last")
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["last.ckpt"]
+
+
 class Signal(Callback):
     def __init__(self, number, step):
         self.number, self.step = number, step

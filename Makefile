@@ -17,7 +17,8 @@ test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-vllm: .venv-vllm/.installed
-	.venv-vllm/bin/python -m pytest -n 2 --dist loadgroup tests/rollout/engines tests/policies/fast/test_scorer.py $(ARGS)
+	.venv-vllm/bin/python -m pytest -n 2 --dist loadgroup tests/rollout/engines/test_vllm.py \
+		tests/rollout/engines/test_transformers.py tests/policies/fast/test_scorer.py $(ARGS)
 
 # The wheel, installed as the notebooks install it, over Colab's packages. TRL is only a
 # reference for the tests, and its dependencies would replace Colab's pyarrow.

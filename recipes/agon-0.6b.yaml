@@ -12,7 +12,7 @@ model:
   method:
     class_path: Agon
     init_args: {group_size: 8}
-  rollout: {temperature: 0.6, top_p: 0.95, max_new_tokens: 12288, kv_cache_gb: 12.0}
+  rollout: {temperature: 0.6, top_p: 0.95, max_new_tokens: 12288}
   optimizer: {lr: 5.0e-5, warmup_ratio: 0.1, schedule: linear}
   validation: {samples: 1}
   micro_batch_tokens: 16384

@@ -12,7 +12,7 @@ model:
     init_args: {group_size: 8}
   task:
     class_path: CodeTask
-  rollout: {engine: transformers, temperature: 0.8, max_new_tokens: 640, kv_cache_gb: 4.0}
+  rollout: {engine: transformers, temperature: 0.8, max_new_tokens: 640}
   optimizer: {lr: 2.0e-5, warmup_ratio: 0.1, schedule: linear}
   micro_batch_tokens: 2048
   gradient_checkpointing: true

@@ -11,7 +11,7 @@ model:
     class_path: CoRL
     init_args: {group_size: 8}
   # vLLM's 4-bit layers compute in bf16, which a T4 only emulates. On a newer card, try `auto`.
-  rollout: {engine: transformers, temperature: 1.0, max_new_tokens: 512, kv_cache_gb: 2.0}
+  rollout: {engine: transformers, temperature: 1.0, max_new_tokens: 512}
   optimizer: {lr: 1.0e-5, warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
   micro_batch_tokens: 1024
   gradient_checkpointing: true

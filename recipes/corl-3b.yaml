@@ -8,7 +8,7 @@ model:
     qwen: {model: Qwen/Qwen2.5-3B, quantization: null}
     smol: null
     llama: {model: meta-llama/Llama-3.2-3B-Instruct}
-  rollout: {engine: auto, max_new_tokens: 2048, kv_cache_gb: 16.0}
+  rollout: {engine: auto, max_new_tokens: 2048}
   micro_batch_tokens: 8192
 data:
   train: {path: zwhe99/DeepMath-103K, split: train, filter: {difficulty: {max: 5}}}

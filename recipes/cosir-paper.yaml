@@ -23,7 +23,7 @@ model:
   task:
     class_path: RatingTableTask
     init_args: {extractor: parser}
-  rollout: {temperature: 1.2, max_new_tokens: 1024, kv_cache_gb: 10.0, imitation_prompts: 2500}
+  rollout: {temperature: 1.2, max_new_tokens: 1024, imitation_prompts: 2500}
   loss:
     clip_high: 0.28
     dual_clip: 3

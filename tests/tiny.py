@@ -129,7 +129,7 @@ def save_adapter(folder, model, seed=0, **options):
     """Made by plain PEFT, with a lora_B that is not zero."""
     base = transformers.AutoModelForCausalLM.from_pretrained(model)
     torch.manual_seed(seed)
-    config = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False, **options)
+    config = LoraConfig(r=4, init_lora_weights=False, **{"target_modules": "all-linear"} | options)
     get_peft_model(base, config).save_pretrained(folder)
     return str(folder)
 

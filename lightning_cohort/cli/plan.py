@@ -21,4 +21,6 @@ def run(recipe: Recipe, *, memory_gb: float | None = None) -> None:
     if memory_gb is not None and not hardware.on_gpu:  # A plan for another machine's GPU
         dtype = hardware.dtype if recipe.config.trainer.precision else torch.bfloat16
         hardware = hardware._replace(device=torch.device("cuda"), dtype=dtype)
-    print_plan(trainer, module, recipe.data, hardware, memory_gb)
+    if memory_gb is not None:
+        hardware = hardware._replace(planned_bytes=int(memory_gb * 2**30))
+    print_plan(trainer, module, recipe.data, hardware)

@@ -12,6 +12,12 @@ class CohortError(Exception):
     on_every_rank = False
 
 
+class OutOfMemory(CohortError):
+    """It can be sent to the other ranks, unlike torch's own error, and says what to lower."""
+
+    doing = ""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise CohortError(message)
@@ -43,7 +49,13 @@ def on_out_of_memory(doing: str, advice: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        signs = ("out of memory", "can't allocate memory")
-        if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs):
-            raise CohortError(f"Ran out of memory while {doing}. {advice}") from None
-        raise
+        if not is_out_of_memory(error):
+            raise
+        failure = OutOfMemory(f"Ran out of memory while {doing}. {advice}")
+        failure.doing = doing
+        raise failure from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

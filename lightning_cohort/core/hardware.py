@@ -11,11 +11,17 @@ _ALIASES = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # As Light
 
 
 class Hardware(NamedTuple):
-    """One process's device. With `is_sharded`, FSDP divides the bases among the processes."""
+    """One process's device.
+
+    Attributes:
+        is_sharded: FSDP divides the bases among the processes.
+        planned_bytes: The memory of another machine's card, for which `plan` estimates.
+    """
 
     device: torch.device
     dtype: torch.dtype
     is_sharded: bool = False
+    planned_bytes: int | None = None
 
     @classmethod
     def choose(
@@ -46,8 +52,18 @@ class Hardware(NamedTuple):
         return self.device.type == "cuda"
 
     @property
+    def card_bytes(self) -> int | None:
+        return self.planned_bytes or card_bytes(self.device)
+
+    @property
     def precision(self) -> str:
         return next(name for name, dtype in DTYPES.items() if dtype == self.dtype)
+
+
+def card_bytes(device: torch.device) -> int | None:
+    """The whole memory of a CUDA GPU, and None for any other device."""
+    is_card = device.type == "cuda" and torch.cuda.is_available()
+    return torch.cuda.get_device_properties(device).total_memory if is_card else None
 
 
 def dtype_of(precision: str | int) -> torch.dtype:

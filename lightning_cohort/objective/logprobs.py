@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-_CHUNK_ELEMENTS = 1 << 23
+BYTES_PER_LOGIT = 16  # A logit, its log-prob and their gradients, in fp32
 
 STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {
     "entropy": lambda logp: torch.special.entr(logp.exp()).sum(-1),
@@ -15,25 +15,32 @@ STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def logits_per_chunk(card_bytes: int | None) -> int:
+    """Few suit a CPU. A GPU waits on each chunk's launches, so it gives 1/16 of its memory."""
+    if card_bytes is None:
+        return 1 << 23
+    return min(1 << 28, card_bytes // (16 * BYTES_PER_LOGIT))
+
+
 def token_logprobs(
     hidden: Tensor,
     head: Callable[[Tensor], Tensor],
     targets: Tensor,
     *,
-    vocabulary: int,
+    rows: int,
     temperature: float,
     statistics: Sequence[str] = (),
     top_p: float = 1.0,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The log-prob of each target under softmax(head(hidden) / temperature), and statistics.
 
-    With `top_p` under 1, "log_kept" is the log of the probability that the cut keeps.
+    Logits are computed for so many `rows` at a time. With `top_p` under 1, "log_kept" is the log
+    of the probability that the cut keeps.
 
     The head is frozen and a token's log-prob depends on its own hidden state alone. So each
     chunk's gradient with respect to the hidden states is taken at once and its logits are dropped:
     backward neither stores nor recomputes them.
     """
-    rows = max(1, _CHUNK_ELEMENTS // vocabulary)
     measures = {name: STATISTICS[name] for name in statistics}
     if top_p < 1:
         measures["log_kept"] = partial(_log_kept, top_p=top_p)

@@ -30,6 +30,7 @@ class Packed:
     """Samples in one row, each distinct prompt once.
 
     `predictors` holds, for each reply token of each sample, the index of the token before it.
+    The first `cached` tokens are of a prompt that an earlier pass computed, and are not fed again.
     """
 
     ids: list[int] = field(default_factory=list)
@@ -37,6 +38,12 @@ class Packed:
     segments: list[Segment] = field(default_factory=list)
     predictors: list[int] = field(default_factory=list)
     prompts: dict[tuple[int, ...], range] = field(default_factory=dict)
+    cached: int = 0
+
+    @property
+    def fed_segments(self) -> list[Segment]:
+        first, *others = self.segments
+        return [Segment(first.tokens[: self.cached], first.tokens[self.cached :]), *others]
 
     def append(self, ids: Sequence[int], context: range) -> range:
         tokens = range(len(self.ids), len(self.ids) + len(ids))
@@ -47,8 +54,8 @@ class Packed:
         return tokens
 
 
-def pack(samples: Sequence[Sample]) -> Packed:
-    packed = Packed()
+def pack(samples: Sequence[Sample], cached: int = 0) -> Packed:
+    packed = Packed(cached=cached)
     prompts = packed.prompts
     for sample in samples:
         if sample.prompt not in prompts:
@@ -82,6 +89,18 @@ def micro_batches(samples: Iterable[Sample], budget: int, shared: bool) -> list[
             else:
                 batches.append(part)
     return batches
+
+
+def reply_batches(group: list[Sample], budget: int) -> list[list[Sample]] | None:
+    """The passes for a group whose prompt is worth caching between them, or else None.
+
+    The cached prompt's activations count in the budget, but a quarter is always left for replies.
+    """
+    prompt = len(group[0].prompt)
+    repeated = prompt * (len(micro_batches(group, budget, shared=True)) - 1)
+    if prompt == 1 or 2 * repeated < budget:
+        return None
+    return micro_batches(group, max(budget, prompt + budget // 4), shared=True)
 
 
 def token_cost(samples: list[Sample], shared: bool = True) -> int:

@@ -11,6 +11,8 @@ from transformers.pytorch_utils import Conv1D
 # Their fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
 _MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
+_RECURRENT_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding"}
+_STATELESS_LAYERS = {"moe", "mlp", "dummy"}
 # The modules that a model's classes, text-only or multimodal, put around the same decoder
 _WRAPPERS = re.compile(r"^(base_model\.model\.)?(?:(?:model|language_model|text_model)\.)+")
 
@@ -40,18 +42,27 @@ class Architecture:
     @property
     def is_attention_only(self) -> bool:
         """Whether no layer is recurrent, convolutional or chunked."""
-        kinds = getattr(self._config.get_text_config(decoder=True), "layer_types", None) or ()
         return (
-            set(kinds) <= _ATTENTION_LAYERS
+            self._layer_types <= _ATTENTION_LAYERS
             and not getattr(self.model, "_is_stateful", False)
             and self.model.get_decoder().is_backend_compatible()
         )
 
     @property
-    def can_share_prompts(self) -> bool:
-        """Layers that reuse an earlier layer's keys, as in Gemma 4, need the model's own cache."""
+    def is_hybrid(self) -> bool:
+        """Whether some layers keep a state of a fixed size, and the others attend as usual."""
+        others = self._layer_types - _ATTENTION_LAYERS - _STATELESS_LAYERS
+        return bool(others) and others <= _RECURRENT_LAYERS
+
+    @property
+    def takes_image_features(self) -> bool:
+        """Gemma 4's small models, whose layers share keys, need more than an image's embeddings."""
         text = self._config.get_text_config(decoder=True)
         return self.is_attention_only and not getattr(text, "num_kv_shared_layers", 0)
+
+    @property
+    def _layer_types(self) -> set[str]:
+        return set(getattr(self._config.get_text_config(decoder=True), "layer_types", None) or ())
 
     @property
     def has_fused_experts(self) -> bool:

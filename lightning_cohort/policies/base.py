@@ -1,6 +1,6 @@
 """One frozen model, and the adapters that it carries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -11,12 +11,13 @@ from safetensors import SafetensorError
 from torch.utils.checkpoint import checkpoint
 
 from lightning_cohort.core.errors import CohortError, first_line
+from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, reply_batches
 from lightning_cohort.policies import sharding
 from lightning_cohort.policies.adapters import layers_of
 from lightning_cohort.policies.architecture import decoder_layers
-from lightning_cohort.policies.fast.layers import FastLora, use_onednn
+from lightning_cohort.policies.fast.layers import AdapterMix, FastLora, use_onednn
+from lightning_cohort.policies.fast.prompt_cache import PromptCache
 from lightning_cohort.policies.fast.scorer import Scorer
-from lightning_cohort.policies.fast.shared_cache import SharedRows
 from lightning_cohort.policies.quantization import loading_options, prepare_layers
 from lightning_cohort.policies.source import ModelSource
 
@@ -42,7 +43,7 @@ class Base(torch.nn.Module):
         if device.type == "cpu" and dtype == torch.float32 and not to_be_sharded:
             use_onednn(model)
         self.scorer = Scorer(model, dtype, share_prompts, source)
-        self.shares_cache = self.scorer.shares_prompts and SharedRows.agree_with(self.scorer)
+        self.share_prompts = share_prompts
         self._fast_layers: list[FastLora] = []
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
@@ -67,6 +68,25 @@ class Base(torch.nn.Module):
     def lockstep(self) -> AbstractContextManager[None]:
         """Under FSDP, every rank must enter this, whatever its own number of forward passes."""
         return sharding.lockstep(self.scorer) if self.sharded else nullcontext()
+
+    def passes(
+        self, samples: Iterable[Sample], budget: int
+    ) -> Iterator[tuple[list[Sample], PromptCache | None]]:
+        """The arguments for each call of `scorer.score`, within `scorer.scoring()`.
+
+        Run a pass's backward before asking for the next: a cached prompt's follows its replies'.
+        """
+        shared, others = self.scorer.shares_prompts, []
+        for group in by_prompt(samples):
+            # FSDP needs all the ranks to alternate forward and backward passes.
+            batches = reply_batches(group, budget) if shared and not self.sharded else None
+            if batches is None:
+                others += group
+                continue
+            cache = self.scorer.cache_prompt(group[0].prompt)
+            yield from ((batch, cache) for batch in batches)
+            cache.backward()
+        yield from ((batch, None) for batch in micro_batches(others, budget, shared))
 
     def train(self, mode: bool = True) -> "Base":
         """Stay in eval mode: with dropout, the trainer would not be the policy that sampled."""
@@ -121,6 +141,21 @@ class Base(torch.nn.Module):
             for layer in self._fast_layers:
                 layer.select(None)
             self._restore_requires_grad()
+
+    def can_mix(self, adapter: str) -> bool:
+        """Whether the adapter is plain LoRA on layers that every token of text passes through."""
+        names = self.adapter_parameters(adapter)
+        plain = sum(layer.factors(adapter) is not None for layer in self._fast_layers)
+        is_routed = any(".experts." in name for name in names)
+        return len(names) == 2 * plain and not is_routed and adapter not in self._adapting_vision
+
+    @contextmanager
+    def mixing(self, adapters: Sequence[str]) -> Iterator[AdapterMix]:
+        """Run with an adapter for each row, and no gradient. Several must each pass `can_mix`."""
+        can_mix = len(adapters) > 1 or self.can_mix(adapters[0])
+        with self.using(None if can_mix else adapters[0]):
+            layers = self._fast_layers if can_mix else []
+            yield AdapterMix(layers, adapters, self.dtype, self.scorer.model.device)
 
     def _restore_requires_grad(self) -> None:
         """PEFT makes the active adapter trainable, and only that, whatever the recipe says."""

@@ -97,7 +97,7 @@ class Cohort(torch.nn.Module):
         self.to(hardware.device)
 
     def _load_bases(self, hardware: Hardware, seed: int) -> None:
-        device, dtype, is_sharded = hardware
+        device, dtype, is_sharded, _ = hardware
         first_device = torch.device("cpu") if is_sharded else device
         options = self.options | {"to_be_sharded": is_sharded}
         bases: dict[object, Base] = {}
@@ -109,8 +109,8 @@ class Cohort(torch.nn.Module):
                     say(f"Loading {policy.settings.model}")
                     base = Base(policy.source, first_device, dtype, policy.quantization, **options)
                     bases[policy.base_key] = base
-                    if options["share_prompts"] and not base.shares_cache:
-                        say("  Its layers cannot share a group's prompt, so its steps are slower.")
+                    if options["share_prompts"] and not base.scorer.shares_prompts:
+                        say("  Its layers cannot share a group's prompt in training.")
                     if policy.quantization and policy.source.architecture.has_fused_experts:
                         say(f"  {policy.quantization} leaves its experts unquantized.")
                     if not base.scorer.chunks_logits:

@@ -17,8 +17,12 @@ _BYTES_PER_WEIGHT = {"nf4": 0.5 + 1 / 64 + 1 / 4096, "int8": 1.0}  # nf4's block
 
 @dataclass
 class BaseSize:
-    """Bytes, for one base and the policies on it. `layer` is a token's saved activations."""
+    """Bytes, for one base and the policies on it. `layer` is a token's saved activations.
 
+    `count` is the number of the base's parameters.
+    """
+
+    count: int
     weights: float
     adapters: int
     trained: int
@@ -41,7 +45,8 @@ def base_size(policies: Sequence[Policy], dtype: torch.dtype) -> BaseSize:
     model = source.architecture.model
     head, size = model.get_output_embeddings(), dtype.itemsize
     linear = _linear_layers(model, head)
-    weights = float(size * sum(parameter.numel() for parameter in model.parameters()))
+    count = sum(parameter.numel() for parameter in model.parameters())
+    weights = float(size * count)
     if quantization:
         weights -= (size - _BYTES_PER_WEIGHT[quantization]) * sum(i * o for i, o in linear.values())
     inner = _linear_layers(model.get_decoder(), head)
@@ -60,7 +65,9 @@ def base_size(policies: Sequence[Policy], dtype: torch.dtype) -> BaseSize:
     widest = max((i for i, _ in inner.values()), default=hidden)
     norms = sum("Norm" in type(m).__name__ for m in model.get_decoder().modules()) // layers
     layer = size * (outputs + 2 * widest + 2 * hidden) + 4 * norms * hidden
-    return BaseSize(weights, adapters, trained, layer, layers, size * hidden, config.vocab_size)
+    return BaseSize(
+        count, weights, adapters, trained, layer, layers, size * hidden, config.vocab_size
+    )
 
 
 def _linear_layers(model: Any, head: Any) -> dict[str, tuple[int, int]]:

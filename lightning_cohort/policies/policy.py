@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from torch import Tensor
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import derive_seed, fingerprint
 from lightning_cohort.core.images import ImagePrompt, as_png
-from lightning_cohort.objective.packing import Sample, micro_batches
+from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.chat import Chat
@@ -103,7 +104,7 @@ class Policy:
         prompt = self.chat.encode_prompt(self.chat.render(problem.question, problem, ""))
         assert isinstance(prompt, ImagePrompt)
         require(
-            self.base.shares_cache and self.base.scorer.image_logprobs_agree(prompt),
+            self.base.scorer.shares_prompts and self.base.scorer.image_logprobs_agree(prompt),
             self.image_refusal,
         )
 
@@ -166,9 +167,10 @@ class Policy:
     ) -> dict[Sample, dict[str, Tensor]]:
         """Each sample's per-token "logprobs" and statistics, with no gradient."""
         found: dict[Sample, dict[str, Tensor]] = {}
+        score = partial(self.base.scorer.score, statistics=statistics, top_p=top_p)
         with self.scoring(reference):
-            for batch in micro_batches(samples, budget, self.base.scorer.shares_prompts):
-                logprobs, values = self.base.scorer.score(batch, temperature, statistics, top_p)
+            for batch, cache in self.base.passes(samples, budget):
+                logprobs, values = score(batch, temperature, cache=cache)
                 for name, flat in {"logprobs": logprobs, **values}.items():
                     parts = flat.split([len(sample.reply) for sample in batch])
                     for sample, part in zip(batch, parts, strict=True):

@@ -99,13 +99,13 @@ class ModelSource:
         lengths = [getattr(c, "max_position_embeddings", None) for c in self.layer_configs]
         return min((n for n in (*lengths, self.rope_switch) if n and n > 0), default=None)
 
-    def cache_bytes_per_token(self, dtype: Any, wide_keys: bool = False) -> int:
+    def cache_bytes_per_token(self, dtype: Any) -> int:
         width = 0
         for config in self.layer_configs:
             heads = getattr(config, "num_attention_heads", 1)
             size = getattr(config, "head_dim", None) or config.hidden_size // heads
             width += (getattr(config, "num_key_value_heads", None) or heads) * size
-        pair = dtype.itemsize + (4 if wide_keys else dtype.itemsize)
+        pair = 2 * dtype.itemsize
         return self.text_config.num_hidden_layers * width * pair // len(self.layer_configs)
 
     @property

@@ -38,7 +38,7 @@ def check_policies(cohort: Cohort, is_sharded: bool) -> None:
                 has_layers or not is_sharded,
                 f"'{model}' cannot be sharded. Use trainer.strategy ddp.",
             )
-            can_share = options["share_prompts"] and architecture.can_share_prompts
+            can_share = options["share_prompts"] and architecture.takes_image_features
             require(can_share or not policy.is_shown_images, policy.image_refusal)
     for group in by_base(policies):
         if any(policy.start for policy in group):

@@ -16,6 +16,7 @@ from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Batch, Episode, Problem, Request, Teams, Turn
 from lightning_cohort.rollout.imitation import Imitation
+from lightning_cohort.rollout.limits import retry_smaller
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.tasks.base import Evaluation, Task
 
@@ -31,7 +32,7 @@ class Collector:
         self.method = method
         self.task = task
         self.imitation = Imitation()
-        self._micro_batch_tokens = micro_batch_tokens
+        sampler.limits.micro_batch_tokens = micro_batch_tokens
         self._shortened_sets: set[str] = set()
 
     @property
@@ -118,14 +119,16 @@ class Collector:
 
     def _add_token_stats(self, policy: Policy, turns: list[Turn]) -> None:
         names, temperature = self.method.token_stats, self.sampler.settings.temperature
+        limits, samples = self.sampler.limits, [Sample.of(turn) for turn in turns]
 
         @on_out_of_memory("scoring", "Lower model.micro_batch_tokens.")
         def measure_share() -> dict[Sample, dict[str, list[float]]]:
-            mine = chain(*ranks.share(by_prompt(map(Sample.of, turns)), token_cost))
-            found = policy.measure(mine, temperature, self._micro_batch_tokens, names)
+            mine = chain(*ranks.share(by_prompt(samples), token_cost))
+            found = policy.measure(mine, temperature, limits.micro_batch_tokens, names)
             return {s: {name: found[s][name].tolist() for name in names} for s in found}
 
-        stats = ranks.merge(measure_share)
+        halve = partial(limits.halve_micro_batches, samples)
+        stats = retry_smaller(partial(ranks.merge, measure_share), halve, policy.base.sharded)
         for turn in turns:
             turn.stats = dict(stats[Sample.of(turn)])
 

@@ -16,6 +16,7 @@ from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Request, Turn
 from lightning_cohort.rollout.engines.base import Engine, Job, Sampling
+from lightning_cohort.rollout.limits import MemoryLimits, retry_smaller
 from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.selection import start_engine
 from lightning_cohort.rollout.settings import RolloutSettings
@@ -57,6 +58,7 @@ class Sampler:
         self.cohort = cohort
         self.settings = settings
         self.engine: Engine | None = None
+        self.limits = MemoryLimits()
         self._keeps_engine = False
         self._synced_version: int | None = None
         self._stream = self._default_stream = Stream("default")
@@ -98,8 +100,14 @@ class Sampler:
         groups = [self._group(number, request, stream) for number, request in enumerate(requests)]
         done: dict[int, list[Turn]] = {}
         for sampling in dict.fromkeys(group.sampling for group in groups):
-            mine = self._own_share([group for group in groups if group.sampling == sampling])
-            done |= ranks.merge(partial(self._sample, mine, sampling, stream))
+            alike = [group for group in groups if group.sampling == sampling]
+            sample = partial(self._sample, self._own_share(alike), sampling, stream)
+            replies = -(-sum(len(group.jobs) for group in alike) // ranks.size())
+            done |= retry_smaller(
+                partial(ranks.merge, sample),
+                partial(self.limits.halve_decoding, replies),
+                self.cohort.hardware.is_sharded,
+            )
         return [done[group.number] for group in groups]
 
     def _own_share(self, groups: list[_Group]) -> list[_Group]:
@@ -114,7 +122,8 @@ class Sampler:
 
     def _started_engine(self) -> Engine:
         if self.engine is None:
-            self.engine = start_engine(self.settings, self.cohort.models, self.cohort.hardware)
+            models, hardware = self.cohort.models, self.cohort.hardware
+            self.engine = start_engine(self.settings, models, hardware, self.limits)
         return self.engine
 
     def _sync(self, stream: Stream) -> None:

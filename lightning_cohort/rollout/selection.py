@@ -7,15 +7,16 @@ import torch
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import say
-from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engines.base import Engine
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.engines.trial import try_engine
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.rollout.engines.vllm.process import is_served_quantized, serving_dtype
-from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+from lightning_cohort.rollout.limits import MemoryLimits
+from lightning_cohort.rollout.memory import SamplingMemory
 from lightning_cohort.rollout.settings import RolloutSettings
 
 Policies = Mapping[str, Policy]
@@ -36,7 +37,7 @@ def check_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
             urls += named
         require(len(set(urls)) == len(urls), f"{key} gives different bases the same server.")
     if (choice == "vllm" or settings.servers) and (
-        obstacle := _vllm_obstacle(policies, settings, hardware)
+        obstacle := _vllm_obstacle(rollout, policies, hardware)
     ):
         raise CohortError(f"model.rollout.engine cannot be vllm: {obstacle}.")
 
@@ -50,18 +51,23 @@ def why_not_vllm(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
         return "there is no CUDA GPU for vLLM"
     if hardware.is_sharded:
         return "vLLM would keep a whole base on each GPU, which fsdp is meant to avoid"
-    return _vllm_obstacle(policies, settings, hardware)
+    return _vllm_obstacle(rollout, policies, hardware)
 
 
-def start_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> Engine:
+def start_engine(
+    rollout: RolloutSettings, policies: Policies, hardware: Hardware, limits: MemoryLimits
+) -> Engine:
+    memory = SamplingMemory(rollout, policies, hardware)
     reason, settings = why_not_vllm(rollout, policies, hardware), rollout.vllm_settings
     optional = rollout.engine == "auto" and not settings.servers
     if reason is None:
         where = "on the recipe's servers" if settings.servers else "on the training device"
         say(f"Sampling with vLLM, {where}" + (": it is installed." if optional else "."))
         engine = VllmEngine(policies, settings)
+        dequantize = all(ranks.gather(memory.dequantizes))
+        cache_bytes = memory.cache_bytes(beside=memory.vllm_bytes(dequantize))
         try:
-            ranks.on_each(lambda: engine.start(hardware.device, rollout.kv_cache_gb))
+            ranks.on_each(lambda: engine.start(hardware.device, cache_bytes, dequantize))
             try_engine(
                 engine,
                 policies,
@@ -76,19 +82,26 @@ def start_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
         else:
             return engine
     say(f"Sampling with transformers: {reason.removesuffix('.')}.")
-    return TransformersEngine(policies, rollout.kv_cache_gb)
+    if not limits.cache_bytes:
+        limits.cache_bytes = min(ranks.gather(memory.cache_bytes(beside=memory.decoding_bytes())))
+    with on_out_of_memory(
+        "starting to sample", "Set `quantization: nf4`, or choose smaller models."
+    ):
+        return TransformersEngine(policies, limits)
 
 
-def _vllm_obstacle(policies: Policies, settings: VllmSettings, hardware: Hardware) -> str | None:
-    if not settings.servers:
+def _vllm_obstacle(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> str | None:
+    if not rollout.vllm_settings.servers:
         install = (
             "The `vllm` extra replaces torch with the version that vLLM needs. To add it, run: "
             "pip install 'vllm>=0.32' vllm-bnb-plugin"
         )
         if not find_spec("vllm"):
             return f"vLLM is not installed. {install}"
-        if any(map(is_served_quantized, policies.values())) and not find_spec("vllm_bnb_plugin"):
-            return f"a base in nf4 needs the package vllm-bnb-plugin. {install}"
+        dequantize = SamplingMemory(rollout, policies, hardware).dequantizes
+        is_quantized = any(is_served_quantized(p, dequantize) for p in policies.values())
+        if is_quantized and not find_spec("vllm_bnb_plugin"):
+            return f"a quantized base that does not fit in 16 bits needs vllm-bnb-plugin. {install}"
         dtypes = {serving_dtype(policy, hardware.dtype) for policy in policies.values()}
         if hardware.on_gpu and torch.float32 in dtypes:
             return (

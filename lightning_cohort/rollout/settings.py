@@ -19,7 +19,7 @@ class RolloutSettings:
         top_p: Sample only from the likeliest tokens that hold this much probability.
         max_new_tokens: The longest reply.
         stop: Texts that end a reply, as an end token does.
-        kv_cache_gb: Memory for the KV cache. Replies are sampled in batches that fit in it.
+        kv_cache_gb: Memory for the KV cache. Null is what a GPU has to spare, and 2 elsewhere.
         max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
         imitation_prompts: How many of the replies to data.imitation each step imitates.
         vllm: Settings of the vLLM engine.
@@ -30,7 +30,7 @@ class RolloutSettings:
     top_p: float = 1.0
     max_new_tokens: int = 512
     stop: list[str] | None = None
-    kv_cache_gb: float = 2.0
+    kv_cache_gb: float | None = None
     max_sampler_gap: float | None = None
     vllm: VllmSettings | None = None
     imitation_prompts: int = 4
@@ -42,7 +42,7 @@ class RolloutSettings:
         require(0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
         require(self.max_new_tokens >= 1, "max_new_tokens must be at least 1.")
         require(not isinstance(stop, str) and all(stop or ()), "stop must be a list of texts.")
-        require(self.kv_cache_gb > 0, "kv_cache_gb must be above 0.")
+        require(self.kv_cache_gb is None or self.kv_cache_gb > 0, "kv_cache_gb must be above 0.")
         require(gap is None or gap > 0, "max_sampler_gap must be above 0.")
         require(self.imitation_prompts >= 1, "imitation_prompts must be at least 1.")
         self.vllm = self.vllm_settings = build(VllmSettings, self.vllm, "vllm")

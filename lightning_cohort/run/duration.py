@@ -10,11 +10,12 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.rollout.collector import Collector
-from lightning_cohort.rollout.engines.transformers import MAX_ROWS
-from lightning_cohort.rollout.settings import RolloutSettings
+from lightning_cohort.rollout.limits import MAX_ROWS
+from lightning_cohort.rollout.memory import SamplingMemory
 
-# Estimates. A GPU's decoding step waits on about 90 kernel launches a layer, for any batch size.
-_SECONDS_PER_LAYER = 1.5e-3
+# Estimates. A decode step has about 80 small kernels a layer, and reads the weights and the cache.
+_SECONDS_PER_LAYER = {"gpu": 3e-4, "cpu": 1e-3}
+_BYTES_PER_SECOND = {"gpu": 5e11, "cpu": 2e10}
 _CPU_FLOPS_PER_THREAD = 4e10
 _DAY = 24 * 3600
 
@@ -24,10 +25,12 @@ def warn_if_it_takes_days(
 ) -> None:
     rollout, method = collector.sampler.settings, collector.method
     policies, on_gpu = collector.cohort.policies, hardware.on_gpu
+    memory = SamplingMemory(rollout, collector.cohort.models, hardware)
+    sizes = rollout.max_new_tokens, memory.cache_bytes(beside=memory.decoding_bytes()), hardware
 
     def seconds(replies: int) -> float:
         own = ceil(replies / (trainer.world_size if on_gpu else 1))
-        return sum(_sampling_seconds(p, own, rollout, hardware) for p in policies.values())
+        return sum(_sampling_seconds(p, own, *sizes) for p in policies.values())
 
     step = seconds(data.batch_size * method.group_size)
     step *= max(1, (1 + method._quoted_replies) / len(policies))  # Speaking in turn
@@ -49,17 +52,17 @@ def warn_if_it_takes_days(
 
 
 def _sampling_seconds(
-    policy: Policy, replies: int, rollout: RolloutSettings, hardware: Hardware
+    policy: Policy, replies: int, tokens: int, cache_bytes: int, hardware: Hardware
 ) -> float:
-    """The time for so many replies, in batches that fit in the KV cache."""
-    source, tokens = policy.source, rollout.max_new_tokens
-    reply_bytes = tokens * source.cache_bytes_per_token(hardware.dtype, wide_keys=True)
-    rows = min(MAX_ROWS, max(1, int(rollout.kv_cache_gb * 2**30 / reply_bytes)))
-    total = (
-        ceil(replies / rows) * tokens * source.text_config.num_hidden_layers * _SECONDS_PER_LAYER
-    )
+    """The time for so many replies of so many tokens, in as many rows as the KV cache allows."""
+    source, device = policy.source, "gpu" if hardware.on_gpu else "cpu"
+    weights = source.architecture.model.get_decoder().num_parameters()
+    reply_bytes = tokens * source.cache_bytes_per_token(hardware.dtype)
+    steps = tokens * ceil(replies / min(MAX_ROWS, max(1, cache_bytes // reply_bytes)))
+    read = steps * weights * hardware.dtype.itemsize + replies * tokens * reply_bytes / 2
+    total = steps * source.text_config.num_hidden_layers * _SECONDS_PER_LAYER[device]
+    total += read / _BYTES_PER_SECOND[device]
     if not hardware.on_gpu:
-        weights = source.architecture.model.get_decoder().num_parameters()
         total += 2 * weights * replies * tokens / _CPU_FLOPS_PER_THREAD / torch.get_num_threads()
     return total
 

@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,8 @@ from lightning_cohort.training.callbacks.rollout import RolloutCallback
 from lightning_cohort.training.optimizer import CohortOptimizer
 from lightning_cohort.training.support import check_schedule, hardware_of
 from lightning_cohort.training.update import PolicyUpdate
+
+_LIMITS_KEY = "lightning_cohort_memory"
 
 
 class CohortModule(LightningModule):
@@ -202,7 +205,7 @@ class CohortModule(LightningModule):
                 self._loss,
                 sampling=self.rollout.sampling,
                 max_length=self.rollout.max_new_tokens,
-                budget=self.micro_batch_tokens,
+                limits=self.sampler.limits,
                 imitated=[turn for turn in imitated if turn.policy == name],
                 minibatch_size=self.optimizer_settings.minibatch_size,
                 seed=derive_seed(run_seed(), "minibatches", self.global_step, name),
@@ -221,7 +224,7 @@ class CohortModule(LightningModule):
         """A policy with fewer minibatches joins a pass late, so that all have its last update."""
         count = max(len(update.minibatches) for update in updates)
         for update in updates:
-            ranks.on_each(partial(update.measure_start, with_old=count > 1))
+            update.measure_start(with_old=count > 1)
         total = count * self.optimizer_settings.updates_per_step
         for number in range(total):
             for update in updates:
@@ -289,12 +292,20 @@ class CohortModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         run = self.collector, self._data, self.optimizer_settings.name, self.trainer.max_steps
         checkpoint[identity.CHECKPOINT_KEY] = identity.record(*run)
+        checkpoint[_LIMITS_KEY] = {
+            "given": self._given_memory,
+            "sizes": asdict(self.sampler.limits),
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         trainer, training = self.trainer, self.trainer.state.fn == "fit"
         if not self._is_checked:
             self.verify(checkpoint, self._data if training else None, trainer.max_steps)
         self._loaded_step = step = checkpoint["global_step"]
+        if (limits := checkpoint.get(_LIMITS_KEY)) and limits["given"] == self._given_memory:
+            vars(self.sampler.limits).update(
+                {k: size for k, size in limits["sizes"].items() if size}
+            )
         if training and "optimizer_states" in checkpoint:
             # The recipe's learning rate and schedule win over the checkpoint's.
             checkpoint["lr_schedulers"] = []
@@ -307,6 +318,12 @@ class CohortModule(LightningModule):
     def completed_steps(self) -> int:
         """Lightning's `global_step` stays 0 when it only validates a checkpoint."""
         return self.global_step or self._loaded_step
+
+    @property
+    def _given_memory(self) -> list[float | None]:
+        """If the recipe or the card has changed these, a checkpoint's sizes no longer apply."""
+        card = hardware_of(self.trainer).card_bytes
+        return [self.rollout.kv_cache_gb, self.micro_batch_tokens, card]
 
     @property
     def _is_checked(self) -> bool:

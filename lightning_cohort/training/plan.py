@@ -6,26 +6,24 @@ from statistics import median
 from typing import Any
 
 import psutil
-import torch
 
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import CohortDataModule, with_benchmarks
 from lightning_cohort.evaluation.tables import aligned
+from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import by_base
 from lightning_cohort.records import Problem
-from lightning_cohort.rollout.engines.transformers import MAX_ROWS
+from lightning_cohort.rollout.limits import MAX_ROWS
+from lightning_cohort.rollout.memory import GB, LIBRARIES, USABLE, SamplingMemory
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.preflight import check_policy_names, describe_first_problem
 from lightning_cohort.training.module import CohortModule
 
-_GB = 2**30
 _MEASURED = 500  # Prompts that are tokenized
-_LIBRARIES = 0.65 * _GB  # Python and torch in a CPU's memory, or CUDA's own in a card's
-_CHUNK_OF_LOGITS = 4 * 4 * 2**23
 _CPU_OVERHEAD = 1.8  # Through fragmentation, glibc's heap holds this much per byte of activations.
 
 
@@ -34,7 +32,6 @@ def print_plan(
     module: CohortModule,
     data: CohortDataModule,
     hardware: Hardware,
-    memory_gb: float | None,
 ) -> None:
     """`hardware` is the trainer's own, or that of another machine."""
     with quiet(), with_benchmarks(data):
@@ -55,10 +52,10 @@ def print_plan(
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
     *shared, sampling, training = parts.values()
     peak = sum(shared) + max(sampling, training)
-    rows = [[f"  {name}", f"{size / _GB:5.1f}"] for name, size in (*parts.items(), ("peak", peak))]
+    rows = [[f"  {name}", f"{size / GB:5.1f}"] for name, size in (*parts.items(), ("peak", peak))]
     print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
     print(aligned(rows))
-    print(_verdict(peak, memory_gb, on_gpu, sampling > training), flush=True)
+    print(_verdict(peak, hardware, sampling > training), flush=True)
     if why_not_vllm(module.rollout, module.cohort.models, hardware):
         warn_if_it_takes_days(module.collector, data, trainer, hardware, module.validation.samples)
 
@@ -86,29 +83,34 @@ def estimate(
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
     groups = by_base(module.cohort.models)
     sizes = [base_size(policies, dtype) for policies in groups]
+    memory = SamplingMemory(rollout, module.cohort.models, hardware)
+    budget = memory.cache_bytes(beside=memory.decoding_bytes())
     sampling = training = 0.0
     for policies, size in zip(groups, sizes, strict=True):
         prompt = max(lengths.get(policy.name, [0])[-1] for policy in policies)
         prompt += reply * module.method._quoted_replies
         step = data.batch_size * (prompt + group * reply)
         held_out = min(len(data.val_problems), 64), module.validation.samples
-        rows = min(MAX_ROWS, max(data.batch_size * group, held_out[0] * held_out[1]))
-        tokens = max(data.batch_size, held_out[0]) * prompt + rows * reply
-        token = policies[0].source.cache_bytes_per_token(dtype, wide_keys=True)
-        cache = min(rollout.kv_cache_gb * _GB, tokens * token)
-        sampling = max(sampling, cache + 16 * rows * size.vocabulary + 2048 * size.layer)
+        rows = len(policies) * max(data.batch_size * group, held_out[0] * held_out[1])
+        rows = min(MAX_ROWS, rows)
+        tokens = len(policies) * max(data.batch_size, held_out[0]) * prompt + rows * reply
+        cache = min(budget, tokens * policies[0].source.cache_bytes_per_token(dtype))
+        sampling = max(sampling, cache + memory.decoding_bytes(rows))
         if all(policy.name in module.cohort.assistants for policy in policies):
             continue
-        tokens = max(min(module.micro_batch_tokens, step), prompt + reply)
+        most = max(module.micro_batch_tokens, prompt + module.micro_batch_tokens // 4)
+        tokens = max(min(most, step), prompt + reply)
         activations = size.activations(tokens, module.cohort.options["gradient_checkpointing"])
-        training = max(training, activations * (1 if on_gpu else _CPU_OVERHEAD) + _CHUNK_OF_LOGITS)
+        logits = min(logits_per_chunk(hardware.card_bytes), tokens * size.vocabulary)
+        activations = activations * (1 if on_gpu else _CPU_OVERHEAD) + BYTES_PER_LOGIT * logits
+        training = max(training, activations)
     weights, trained = sum(s.weights for s in sizes), sum(s.trained for s in sizes)
     uses_vllm = not why_not_vllm(rollout, module.cohort.models, hardware)
     if uses_vllm and not rollout.vllm_settings.servers:
-        # Each colocated engine has its own copy of a base, until it sleeps.
-        sampling = weights + rollout.kv_cache_gb * _GB + len(sizes) * 1.5 * _GB
+        engines = memory.vllm_bytes(memory.dequantizes)
+        sampling = engines + memory.cache_bytes(beside=engines)
     return {
-        "libraries": _LIBRARIES,
+        "libraries": LIBRARIES,
         "bases": weights,
         "adapters": sum(size.adapters for size in sizes),
         "optimizer and gradients": trained
@@ -118,20 +120,15 @@ def estimate(
     }
 
 
-def _verdict(peak: float, memory_gb: float | None, on_gpu: bool, by_sampling: bool) -> str:
-    if memory_gb is None:
-        whole = (
-            torch.cuda.get_device_properties().total_memory
-            if on_gpu
-            else psutil.virtual_memory().total
-        )
-        memory_gb = whole / _GB
-    if peak < 0.8 * memory_gb * _GB:
+def _verdict(peak: float, hardware: Hardware, by_sampling: bool) -> str:
+    whole = hardware.card_bytes or psutil.virtual_memory().total
+    memory_gb = whole / GB
+    if peak <= USABLE * whole:
         return f"It should fit in {memory_gb:.0f} GB."
     knob = (
         "model.rollout.kv_cache_gb"
         if by_sampling
         else "model.micro_batch_tokens, set model.gradient_checkpointing"
     )
-    fit = "may not" if peak < memory_gb * _GB else "will not"
+    fit = "may not" if peak < whole else "will not"
     return f"It {fit} fit in {memory_gb:.0f} GB. Lower {knob}, or set `quantization: nf4`."

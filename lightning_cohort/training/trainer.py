@@ -20,7 +20,7 @@ from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.evaluation.health import DeclineWarnings
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
 from lightning_cohort.run.duration import warn_if_it_takes_days

@@ -1,8 +1,9 @@
 """One policy's part of a training step: from scored turns to gradients."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,11 +13,13 @@ from lightning_cohort.core.console import progress
 from lightning_cohort.core.errors import on_out_of_memory
 from lightning_cohort.objective.loss import LossSettings, grpo_loss, turn_weights
 from lightning_cohort.objective.minibatches import minibatches
-from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, token_cost
+from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Turn
 from lightning_cohort.rollout.engines.base import Sampling
+from lightning_cohort.rollout.limits import MemoryLimits, retry_smaller
 
+T = TypeVar("T")
 _MEMORY_ADVICE = (
     "Lower model.micro_batch_tokens, set model.gradient_checkpointing to true, or lower "
     "model.rollout.max_new_tokens."
@@ -44,7 +47,7 @@ class PolicyUpdate:
         *,
         sampling: Sampling,
         max_length: int,
-        budget: int,
+        limits: MemoryLimits,
         imitated: Sequence[Turn] = (),
         minibatch_size: int | None = None,
         seed: int = 0,
@@ -52,7 +55,7 @@ class PolicyUpdate:
         self.policy = policy
         self._settings = settings
         self._sampling = sampling
-        self._budget = budget
+        self._limits = limits
         self._max_length = settings.constant_length or max_length
         self._sampled = [turn for turn in turns if turn.logprobs]
         self._sampled_prompts = {turn.prompt_ids for turn in self._sampled}
@@ -96,7 +99,8 @@ class PolicyUpdate:
     def measure_start(self, with_old: bool) -> None:
         """Call it before any update. Without `with_old`, the first pass gives the old log-probs."""
         mine, temperature = list(dict.fromkeys(chain(*self._mine))), self._sampling.temperature
-        with on_out_of_memory("training", _MEMORY_ADVICE):
+
+        def measure() -> None:
             if self._settings.kl_coef and any(self.minibatches):
                 self._reference = self.policy.measure(
                     mine, temperature, self._budget, reference=True
@@ -104,26 +108,49 @@ class PolicyUpdate:
             if with_old and any(self.minibatches):
                 self._measure_old(mine)
 
+        self._on_each_rank(measure)
+
     def backward(self, backward: Callable[[Tensor], None], number: int = 0) -> None:
         """Set a minibatch's gradient, summed over the ranks. If it is empty, that stays None."""
         if not self.minibatches[number]:
             return
-        totals = torch.stack(ranks.on_each(lambda: self._local_passes(backward, number))).sum(0)
+        totals = torch.stack(self._on_each_rank(lambda: self._local_passes(backward, number))).sum(
+            0
+        )
         ranks.sum_gradients(list(self.policy.parameters.values()))
         value, kl, clipped, tokens = totals.tolist()
         self.metrics |= {"loss": value, "clipped": clipped / tokens}
         if self._settings.kl_coef:
             self.metrics["kl"] = kl / tokens
 
-    @on_out_of_memory("training", _MEMORY_ADVICE)
+    @property
+    def _budget(self) -> int:
+        return self._limits.micro_batch_tokens
+
+    def _on_each_rank(self, passes: Callable[[], T]) -> list[T]:
+        """If any rank runs out of memory, all begin again with smaller micro-batches."""
+        old, log_kept = self._old, self._log_kept
+
+        @on_out_of_memory("training", _MEMORY_ADVICE)
+        def attempt() -> T:
+            self._old, self._log_kept = dict(old), dict(log_kept)
+            for parameter in self.policy.parameters.values():
+                parameter.grad = None
+            return passes()
+
+        halve = partial(self._limits.halve_micro_batches, [*chain(*self.minibatches)])
+        return retry_smaller(partial(ranks.on_each, attempt), halve, self.policy.base.sharded)
+
     def _local_passes(self, backward: Callable[[Tensor], None], number: int) -> Tensor:
         """Returns this rank's sums of the loss, the KL, the clipped tokens and the tokens."""
         policy, sampling, mine = self.policy, self._sampling, self._mine[number]
         scorer, totals = policy.base.scorer, torch.zeros(4)
         size = sum(len(sample.reply) for sample in mine)
         with policy.scoring(), progress(f"training {policy.name}", size) as advance:
-            for batch in micro_batches(mine, self._budget, scorer.shares_prompts):
-                logprobs, found = scorer.score(batch, sampling.temperature, top_p=sampling.top_p)
+            for batch, cache in policy.base.passes(mine, self._budget):
+                logprobs, found = scorer.score(
+                    batch, sampling.temperature, top_p=sampling.top_p, cache=cache
+                )
                 lengths = [len(sample.reply) for sample in batch]
                 if "log_kept" in found:
                     kept = dict(zip(batch, found["log_kept"].split(lengths), strict=True))

@@ -15,7 +15,7 @@ from lightning_cohort.cli import doctor, main
 from lightning_cohort.cli.doctor import packages
 from lightning_cohort.cli.doctor.checks import CHECKS
 from lightning_cohort.policies.fast import layers
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from tests import programs
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from lightning_cohort import CohortError
 from lightning_cohort.cli import main
 from lightning_cohort.methods import CoRL
 from lightning_cohort.rollout.engines.base import Completion
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from tests import tiny
 
 

@@ -10,7 +10,7 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.methods import Agon
 from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.rollout.engines.base import Completion
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.tasks import GradingError, MathTask
 from tests import tiny
 

@@ -4,15 +4,14 @@ from torch.distributions import Categorical, kl_divergence
 from lightning_cohort.objective import logprobs
 
 
-def test_chunks_give_the_whole_softmaxs_values_and_keep_no_logits(monkeypatch):
-    monkeypatch.setattr(logprobs, "_CHUNK_ELEMENTS", 7 * 500)
+def test_chunks_give_the_whole_softmaxs_values_and_keep_no_logits():
     torch.manual_seed(0)
     head = torch.nn.Linear(8, 500).requires_grad_(False)
     hidden, targets = torch.randn(30, 8, requires_grad=True), torch.randint(500, (30,))
     seen = []
     with head.register_forward_hook(lambda _, args, output: seen.append(len(output))):
         ours, stats = logprobs.token_logprobs(
-            hidden, head, targets, vocabulary=500, temperature=0.7, statistics=logprobs.STATISTICS
+            hidden, head, targets, rows=7, temperature=0.7, statistics=logprobs.STATISTICS
         )
         weights = torch.randn(30)
         [slope] = torch.autograd.grad(ours @ weights, hidden)

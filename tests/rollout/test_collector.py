@@ -4,7 +4,7 @@ import torch
 from lightning_cohort import CohortError, Episode, Method, Problem, Request, Span
 from lightning_cohort.methods import RENT, TTRL, CoRL, Intuitor
 from lightning_cohort.rollout.engines.base import Completion
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from tests import tiny
 
 

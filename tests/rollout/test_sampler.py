@@ -10,7 +10,7 @@ from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import GRPO
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout.collector import Collector
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.rollout.settings import RolloutSettings
 from tests import tiny

@@ -13,9 +13,10 @@ import torch
 from lightning_cohort import CohortError
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.rollout import selection
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.engines.vllm import process as vllm_process
 from lightning_cohort.rollout.engines.vllm import supervisor as vllm_supervisor
+from lightning_cohort.rollout.limits import MemoryLimits
 from lightning_cohort.rollout.settings import RolloutSettings
 from tests import tiny
 
@@ -31,7 +32,9 @@ def test_auto_falls_back_where_vllm_does_not_start(pair, monkeypatch, capsys):
     monkeypatch.setattr(selection, "find_spec", lambda _: True)
     settings = RolloutSettings(kv_cache_gb=0.1, vllm={"args": ["--no-such-flag"]})
     policies = tiny.load_cohort(pair, torch.bfloat16).policies
-    engine = selection.start_engine(settings, policies, Hardware(GPU, torch.bfloat16))
+    engine = selection.start_engine(
+        settings, policies, Hardware(GPU, torch.bfloat16), MemoryLimits()
+    )
     assert isinstance(engine, TransformersEngine)
     assert "vLLM did not start. Its process has ended" in capsys.readouterr().err
 

@@ -34,7 +34,7 @@ def test_with_vllm_it_fits_its_card_with_a_fifth_to_spare(plan, monkeypatch):
     monkeypatch.setattr(selection, "find_spec", lambda _: True)
     printed = plan()
     assert "may take" not in printed.err
-    assert float(printed.out.partition("peak")[2].split()[0]) < 0.8 * 24
+    assert float(printed.out.partition("peak")[2].split()[0]) <= 19.2
 
 
 def test_fit_says_so_before_its_first_step(pair, tmp_path, capsys):

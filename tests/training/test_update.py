@@ -8,6 +8,7 @@ import torch
 from lightning_cohort import Turn
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.rollout.engines.base import Sampling
+from lightning_cohort.rollout.limits import MemoryLimits
 from lightning_cohort.training.update import PolicyUpdate
 from tests import tiny
 
@@ -25,7 +26,11 @@ def fixed_turns():
 
 
 def run(policy, advantages, budget=1000, **settings):
-    options = {"sampling": Sampling(), "max_length": 16, "budget": budget}
+    options = {
+        "sampling": Sampling(),
+        "max_length": 16,
+        "limits": MemoryLimits(micro_batch_tokens=budget),
+    }
     update = PolicyUpdate(policy, list(advantages), advantages, LossSettings(**settings), **options)
     passes = []
     update.measure_start(with_old=False)

@@ -62,7 +62,6 @@ class Machine:
             _need("vllm")
         if quantization:
             _need("bitsandbytes")
-            _need("vllm-bnb-plugin")
         if check == "sleep_and_wake":
             self._need_a_gpu("vLLM sleeps only on a CUDA GPU.")
         if (key := (use_vllm, quantization)) not in self._engines:

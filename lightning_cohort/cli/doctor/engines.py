@@ -11,10 +11,11 @@ from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies import adapters
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout.engines.base import Engine, Job, Sampling
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.engines.trial import try_engine
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+from lightning_cohort.rollout.limits import MemoryLimits
 
 _CACHE_GB = 0.5
 _SAMPLING = Sampling(temperature=0.8)
@@ -30,13 +31,15 @@ class EngineChecks:
         cohort.load(Hardware.choose())
         self._policies, self._policy = cohort.policies, cohort.policies[POLICY]
         adapters.add_noise(self._policy.parameters, std=0.05, seed=0)
-        self._engine: Engine = TransformersEngine(cohort.policies, _CACHE_GB)
-        if use_vllm:
-            self._engine = VllmEngine(cohort.policies, VllmSettings())
+        self._engine: Engine = (
+            VllmEngine(cohort.policies, VllmSettings())
+            if use_vllm
+            else TransformersEngine(cohort.policies, MemoryLimits(int(_CACHE_GB * 2**30)))
+        )
 
     def start(self) -> None:
         if isinstance(self._engine, VllmEngine):
-            self._engine.start(Hardware.choose().device, _CACHE_GB)
+            self._engine.start(Hardware.choose().device, int(_CACHE_GB * 2**30), dequantize=True)
 
     def close(self) -> None:
         self._engine.close()

@@ -30,7 +30,7 @@ def measure(folder: Path, engine: str) -> str:
             method=meter,
             problems=problems,
             prompt_tokens=_PROMPT_TOKENS,
-            rollout={"engine": engine, "max_new_tokens": tokens, "kv_cache_gb": 4.0},
+            rollout={"engine": engine, "max_new_tokens": tokens},
         )
     finally:
         meter.stop()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lightning_cohort.objective.packing import Packed
 
@@ -80,9 +81,10 @@ def with_image_features(
     model: Any, packed: Packed, features: Mapping[range, ImageFeatures]
 ) -> Iterator[None]:
     """Give the decoder each prompt's features, at that prompt's place in the packed row."""
+    fed = slice(packed.cached, None)
 
     def insert(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        embeddings = kwargs["inputs_embeds"].clone()
+        embeddings = pad(kwargs["inputs_embeds"], (0, 0, packed.cached, 0))  # A copy
         position_ids = torch.tensor(packed.positions).repeat(3, 1)
         image_mask = torch.zeros(len(packed.ids), dtype=torch.bool)
         for span, found in features.items():
@@ -93,13 +95,14 @@ def with_image_features(
                 position_ids[:, at] = found.position_ids
                 for reply in (s.tokens for s in packed.segments if s.context == span):
                     position_ids[:, reply.start : reply.stop] += found.next_position - len(span)
-        changes: dict[str, Any] = {"inputs_embeds": embeddings}
+        changes: dict[str, Any] = {"inputs_embeds": embeddings[:, fed]}
         if any(found.position_ids is not None for found in features.values()):
-            changes["position_ids"] = position_ids[:, None].to(embeddings.device)
+            changes["position_ids"] = position_ids[:, None, fed].to(embeddings.device)
         if deepstack := list(zip(*(found.deepstack for found in features.values()), strict=True)):
-            changes["visual_pos_masks"] = image_mask[None].to(embeddings.device)
+            changes["visual_pos_masks"] = image_mask[None, fed].to(embeddings.device)
+            first = int(image_mask[: packed.cached].sum())
             changes["deepstack_visual_embeds"] = [
-                torch.cat(x).to(embeddings.device) for x in deepstack
+                torch.cat(x)[first:].to(embeddings.device) for x in deepstack
             ]
         return args, kwargs | changes
 

@@ -1,5 +1,6 @@
 """Leaner forward passes for linear layers. PEFT still owns the adapters and their state."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,42 @@ from transformers.pytorch_utils import Conv1D
 
 _ONEDNN_FROM = 1 << 15  # For a layer with fewer weights, the call costs more than it saves.
 
+_Factors = tuple[Tensor, Tensor, float]  # A, B and the scale
+
 
 class FastLora:
     """base(x) + scale * B A x, without PEFT's checks, casts and copies on every call."""
 
     def __init__(self, layer: Any) -> None:
         self._layer, self._base, self._peft_forward = layer, layer.base_layer, layer.forward
-        self._factors: tuple[Tensor, Tensor, float] | None = None
+        self._factors: _Factors | None = None
+        self._mix: AdapterMix | None = None
+        self._ranks: tuple[int, ...] = ()
         layer.forward = self
 
+    def factors(self, adapter: str | None) -> _Factors | None:
+        """None if the adapter leaves this layer alone, or is more than A and B, as DoRA is."""
+        layer = self._layer
+        if adapter not in layer.lora_A or adapter in layer.lora_variant:
+            return None
+        down, up = layer.lora_A[adapter], layer.lora_B[adapter]
+        return (down.weight, up.weight, layer.scaling[adapter]) if up.bias is None else None
+
     def select(self, adapter: str | None) -> None:
-        """With None, or an adapter such as DoRA, PEFT's own forward pass runs."""
-        layer, self._factors = self._layer, None
-        if adapter in layer.lora_A and adapter not in layer.lora_variant:
-            down, up = layer.lora_A[adapter], layer.lora_B[adapter]
-            if up.bias is None:
-                self._factors = down.weight, up.weight, layer.scaling[adapter]
+        """For an adapter with no `factors`, PEFT's own forward pass runs."""
+        self._factors, self._mix = self.factors(adapter), None
+
+    def select_mix(
+        self, mix: "AdapterMix", adapters: Sequence[str], dtype: torch.dtype
+    ) -> tuple[int, ...]:
+        """Join the adapters' factors along the rank, and return each one's rank here."""
+        found = [self.factors(adapter) for adapter in adapters]
+        self._ranks = tuple(len(factors[0]) if factors else 0 for factors in found)
+        if present := [factors for factors in found if factors]:
+            down = torch.cat([down for down, _, _ in present]).to(dtype)
+            up = torch.cat([up * scale for _, up, scale in present], 1).to(dtype)
+            self._factors, self._mix = (down, up, 1.0), mix if len(adapters) > 1 else None
+        return self._ranks
 
     def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self._factors is None or args or kwargs:
@@ -35,6 +56,8 @@ class FastLora:
         down, up, scale = self._factors
         rows = x.reshape(-1, x.shape[-1])
         result, low = self._base(rows), linear(rows, down)
+        if self._mix is not None:
+            low = low.masked_fill_(self._mix.others[self._ranks], 0)
         # bitsandbytes may give a view, which cannot be changed in place.
         add = torch.Tensor.addmm_ if type(self._base) is torch.nn.Linear else torch.addmm
         result = add(result, low.to(result.dtype), up.T.to(result.dtype), alpha=scale)
@@ -51,6 +74,32 @@ class FastLora:
             and isinstance(m.base_layer, torch.nn.Linear | Conv1D)
         ]
         return [m.forward if isinstance(m.forward, FastLora) else FastLora(m) for m in layers]
+
+
+class AdapterMix:
+    """Several adapters in one batch, with the same kernels whichever row has which.
+
+    Each layer holds them as one adapter of their summed rank, already in the compute dtype. A row's
+    A x is zeroed outside its own adapter's part of that rank.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[FastLora],
+        adapters: Sequence[str],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        # Layers may differ in their adapters' ranks. For each such list, who owns each column.
+        self._owners = {
+            ranks: torch.repeat_interleave(torch.tensor(ranks)).to(device)
+            for ranks in {layer.select_mix(self, adapters, dtype) for layer in layers}
+        }
+        self.assign(torch.zeros(1, dtype=torch.long, device=device))
+
+    def assign(self, adapters: Tensor) -> None:
+        """Give the number of each row's adapter, or one number for all rows."""
+        self.others = {ranks: adapters[:, None] != owners for ranks, owners in self._owners.items()}
 
 
 def use_onednn(model: Any) -> None:

@@ -6,14 +6,16 @@ against the model's ordinary forward pass at start-up, and is used only if the t
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_cohort.core.hardware import card_bytes
 from lightning_cohort.core.images import ImagePrompt
-from lightning_cohort.objective.logprobs import token_logprobs
+from lightning_cohort.objective.logprobs import logits_per_chunk, token_logprobs
 from lightning_cohort.objective.packing import Packed, Sample, pack
 from lightning_cohort.policies.fast.image_features import (
     ImageFeatures,
@@ -21,8 +23,13 @@ from lightning_cohort.policies.fast.image_features import (
     last_visible,
     with_image_features,
 )
-from lightning_cohort.policies.fast.shared_attention import IMPLEMENTATION, Layout
+from lightning_cohort.policies.fast.packed_attention import PackedAttention
+from lightning_cohort.policies.fast.prompt_cache import PromptCache
+from lightning_cohort.policies.fast.shared_attention import IMPLEMENTATION, sdpa_backends
 from lightning_cohort.policies.source import ModelSource
+
+# What a model's forward pass may raise when a shortcut does not suit it
+MODEL_ERRORS = (TypeError, ValueError, AttributeError, LookupError, RuntimeError)
 
 
 class Scorer:
@@ -44,7 +51,7 @@ class Scorer:
         self._packing = False
         with torch.no_grad():
             self.chunks_logits = self._head_agrees()
-            self.attention_only = self._sharing_agrees()
+            self.attention_only = source.architecture.is_attention_only and self._sharing_agrees()
         self.shares_prompts = share_prompts and self.attention_only
 
     def autocast(self) -> AbstractContextManager[Any]:
@@ -54,17 +61,19 @@ class Scorer:
             self.model.device.type, self._dtype if half else None, half, cache_enabled=False
         )
 
+    def scoring(self) -> AbstractContextManager[None]:
+        return self.packing() if self.shares_prompts else sdpa_backends()
+
     @contextmanager
-    def scoring(self) -> Iterator[None]:
-        if not self.shares_prompts:
-            yield
-            return
+    def packing(self) -> Iterator[None]:
+        """Hand attention to `cohort_attention`. With recurrent layers, pack only one sample."""
         decoder = self.model.get_decoder()
         own = decoder.config._attn_implementation
         decoder.set_attn_implementation(IMPLEMENTATION)
         self._packing = True
         try:
-            yield
+            with sdpa_backends():
+                yield
         finally:
             self._packing = False
             decoder.set_attn_implementation(own)
@@ -75,11 +84,11 @@ class Scorer:
         temperature: float,
         statistics: Sequence[str] = (),
         top_p: float = 1.0,
+        cache: PromptCache | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The log-prob and statistics of each reply token, with the samples end to end."""
         if self._packing:
-            inputs, packed = self.packed(samples)
-            predictors = packed.predictors
+            inputs, packed = self.packed(samples, cache)
         else:
             (inputs, predictors), packed = self._padded(samples), Packed()
         with self.autocast(), self.with_images(packed):
@@ -87,26 +96,39 @@ class Scorer:
                 states, _ = self._forward_around_head(inputs)
             else:
                 states = self.model(**inputs, use_cache=False).logits
+            states = states.flatten(0, 1)
             return token_logprobs(
-                states.flatten(0, 1).index_select(0, self.tensor(predictors)),
+                states if self._packing else states.index_select(0, self.tensor(predictors)),
                 self._head if self.chunks_logits else torch.nn.Identity(),
                 self.tensor([token for sample in samples for token in sample.reply]),
-                vocabulary=self._config.vocab_size,
+                rows=max(1, logits_per_chunk(card_bytes(states.device)) // self._config.vocab_size),
                 temperature=temperature,
                 statistics=statistics,
                 top_p=top_p,
             )
 
-    def packed(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], Packed]:
-        packed = pack(samples)
-        ids = self.tensor([packed.ids])
+    def cache_prompt(self, prompt: tuple[int, ...]) -> PromptCache:
+        """For several calls of `score` on this prompt's replies."""
+        cache, (inputs, packed) = PromptCache(prompt), self.packed([Sample(prompt, (0,))])
+        inputs["cohort_attention"] = partial(cache.record, inputs["cohort_attention"])
+        with self.autocast(), self.with_images(packed):
+            self.model(**inputs, use_cache=False)
+        return cache
+
+    def packed(
+        self, samples: Sequence[Sample], cache: PromptCache | None = None
+    ) -> tuple[dict[str, Any], Packed]:
+        """The model's inputs within `packing()`. They ask for the predictors' logits alone."""
+        packed = pack(samples, cache.length if cache else 0)
+        ids = self.tensor([packed.ids[packed.cached :]])
+        visible = last_visible(packed, self._image_features_in(packed))
+        attention = PackedAttention(packed, visible, ids.device)
         inputs = {
             "input_ids": ids,
             "attention_mask": torch.ones_like(ids),
-            "position_ids": self.tensor([packed.positions]),
-            "cohort_layout": Layout(
-                packed, last_visible(packed, self._image_features_in(packed)), ids.device
-            ),
+            "position_ids": self.tensor([packed.positions[packed.cached :]]),
+            "logits_to_keep": self.tensor(packed.predictors) - packed.cached,
+            "cohort_attention": partial(cache.read, attention) if cache else attention,
         }
         return inputs, packed
 
@@ -134,7 +156,7 @@ class Scorer:
                 logits = self.model(**inputs, use_cache=False).logits[0, len(prompt) - 1 : -1]
             with self.scoring():
                 ours, _ = self.score([Sample(prompt, reply)], 1.0)
-        except (TypeError, ValueError, AttributeError, LookupError, RuntimeError):
+        except MODEL_ERRORS:
             return False
         plain = logits.float().log_softmax(-1)[range(len(reply)), list(reply)]
         return bool((ours - plain).abs().mean() < self.tolerance)
@@ -206,18 +228,17 @@ class Scorer:
         return ours.shape == logits.shape and torch.allclose(ours, logits.float(), 1e-2, 1e-4)
 
     def _sharing_agrees(self) -> bool:
-        if not self._source.architecture.is_attention_only:
-            return False
         first, second = tuple(range(10, 19)), tuple(range(20, 25))
         samples = [Sample(p, r) for p in (first, second) for r in ((5, 6, 7, 8), (9, 8, 7))]
         plain, _ = self.score(samples, 1.0)
-        self.shares_prompts = True
         try:
-            with self.scoring():
+            with self.packing():
                 shared, _ = self.score(samples, 1.0)
-        except (TypeError, ValueError, AttributeError, IndexError, RuntimeError):
+                cached, _ = self.score(samples[:2], 1.0, cache=self.cache_prompt(first))
+        except MODEL_ERRORS:
             return False  # The model does more with its mask than hand it to attention.
-        return bool((shared - plain).abs().mean() < self.tolerance)
+        gaps = shared - plain, cached - plain[: len(cached)]
+        return all(gap.abs().mean() < self.tolerance for gap in gaps)
 
     def tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.model.device)

@@ -1,137 +1,67 @@
-"""Attention over a packed row in which several replies follow one copy of their prompt.
+"""An attention implementation for transformers that hands each layer's work to the caller.
 
-It plugs into transformers' attention and mask interfaces, so it knows no architecture. Nothing
-is cached between layers, so gradient checkpointing can replay any of them.
+A forward pass is given a function as `cohort_attention`, and every attention layer calls it. So the
+packed rows of training and the paged cache of sampling need to know no architecture.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from lightning_cohort.objective.packing import Packed, Segment
-
 IMPLEMENTATION = "lightning_cohort"
+
+
+class AttentionOptions(NamedTuple):
+    """How one layer attends.
+
+    Attributes:
+        softcap: The limit on attention scores, as in Gemma 2.
+        sinks: For each head, a score in the softmax that belongs to no token, as in gpt-oss.
+    """
+
+    layer: torch.nn.Module
+    scale: float
+    window: int | None
+    softcap: float | None
+    sinks: Tensor | None
+
+    @property
+    def has_fused_kernel(self) -> bool:
+        return self.softcap is None and self.sinks is None
+
+    def weights(self, products: Tensor, hidden: Tensor) -> Tensor:
+        """The softmax, from query-key products of shape [batch, heads, queries, keys]."""
+        if self.softcap is None:
+            scores = products * self.scale
+        else:
+            scores = (products * (self.scale / self.softcap)).tanh() * self.softcap
+        scores = scores.masked_fill_(hidden, -torch.inf).float()
+        if self.sinks is None:
+            return scores.softmax(-1)
+        sinks = self.sinks.view(1, -1, 1, 1).expand(*scores.shape[:-1], 1)
+        return torch.cat([scores, sinks], -1).softmax(-1)[..., :-1]
+
+
+# From queries, keys and values as [batch, heads, tokens, size] to [batch, tokens, heads, size]
+Attention = Callable[[Tensor, Tensor, Tensor, AttentionOptions], Tensor]
+
+
+def sdpa_backends() -> AbstractContextManager[Any]:
+    """All but cuDNN, which recent GPUs prefer. It builds a plan for each new sequence length."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
 
 
 class _Window(NamedTuple):
     """Passed to each layer in place of its attention mask. It holds only the window's size."""
 
     size: int | None
-
-
-class AttentionOptions(NamedTuple):
-    """How one layer attends."""
-
-    scale: float
-    softcap: float | None
-    window: int | None
-
-    def finish(self, products: Tensor) -> Tensor:
-        if self.softcap is None:
-            return products * self.scale
-        return (products * (self.scale / self.softcap)).tanh() * self.softcap
-
-
-class _Bucket:
-    """Blocks of similar size, as a padded batch of indices into the packed row."""
-
-    def __init__(self, blocks: list[Segment], tokens: Tensor) -> None:
-        self.queries = _padded([list(b.tokens) for b in blocks], tokens.device)
-        self.keys = _padded([[*b.context, *b.tokens] for b in blocks], tokens.device)
-        self.is_causal = not any(block.context for block in blocks) and torch.equal(*tokens[:2])
-        self._tokens = tokens
-        self._sizes = tokens.new_tensor([(len(b.context), len(b.tokens)) for b in blocks])
-        self._masks: dict[tuple[int | None, torch.dtype], Tensor] = {}
-
-    def mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
-        if (window, dtype) not in self._masks:
-            at, visible, owner = self._tokens[:, self.queries, None]
-            key_at, _, key_owner = self._tokens[:, self.keys[:, None]]
-            context, own = self._sizes.T[..., None, None]
-            column = torch.arange(self.keys.shape[1], device=at.device)
-            hidden = (key_owner != owner) & (column >= context)
-            hidden |= (key_at > visible) | (column >= context + own)
-            if window is not None:
-                hidden |= key_at <= at - window
-            mask = torch.zeros(hidden.shape, dtype=dtype, device=at.device)
-            self._masks[window, dtype] = mask.masked_fill_(hidden, -torch.inf)[:, None]
-        return self._masks[window, dtype]
-
-
-class Layout:
-    """Which packed tokens each one attends to. Masks are per segment, not for the whole row."""
-
-    def __init__(self, packed: Packed, visible: Sequence[int], device: torch.device) -> None:
-        """`visible` is the last position that each token sees, which in text is its own."""
-        owners = [n for n, segment in enumerate(packed.segments) for _ in segment.tokens]
-        tokens = torch.tensor([packed.positions, visible, owners], device=device)
-        by_size = defaultdict(list)
-        for block in _blocks(packed.segments):
-            length = len(block.tokens)
-            sizes = (max(length, 16), len(block.context) + length)
-            by_size[bool(block.context), *(size.bit_length() for size in sizes)].append(block)
-        self.buckets = [_Bucket(members, tokens) for members in by_size.values()]
-        # Where each packed token's output lies among the buckets' padded outputs.
-        places, start = [0] * len(owners), 0
-        for bucket, members in zip(self.buckets, by_size.values(), strict=True):
-            for _, span in members:
-                places[span.start : span.stop] = range(start, start + len(span))
-                start += bucket.queries.shape[1]
-        self.places = torch.tensor(places, device=device)
-
-    def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, settings: AttentionOptions
-    ) -> Tensor:
-        if key.device.type != "cpu" or settings.softcap is not None:
-            # Only the CPU's fused kernel takes grouped heads together with a mask.
-            groups = query.shape[1] // key.shape[1]
-            key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
-        options: dict[str, Any] = {
-            "scale": settings.scale,
-            "enable_gqa": query.shape[1] > key.shape[1],
-        }
-        outputs = []
-        for bucket in self.buckets:
-            q = _gather(query, bucket.queries)
-            k, v = _gather(key, bucket.keys), _gather(value, bucket.keys)
-            if settings.softcap is not None:
-                scores = settings.finish(q @ k.mT) + bucket.mask(settings.window, v.dtype)
-                output = scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
-            elif bucket.is_causal and k.shape[2] <= (settings.window or math.inf):
-                output = scaled_dot_product_attention(q, k, v, is_causal=True, **options)
-            else:
-                mask = bucket.mask(settings.window, v.dtype)
-                output = scaled_dot_product_attention(q, k, v, mask, **options)
-            outputs.append(output.transpose(1, 2).flatten(0, 1))
-        return torch.cat(outputs).index_select(0, self.places)[None]
-
-
-def _blocks(segments: Sequence[Segment]) -> list[Segment]:
-    """Short replies to one prompt attend together, so that its keys are not copied for each."""
-    blocks: list[Segment] = []
-    for context, tokens in segments:
-        joins = context and blocks[-1].context == context
-        if joins and len(blocks[-1].tokens) + len(tokens) <= len(context):
-            tokens = range(blocks.pop().tokens.start, tokens.stop)
-        blocks.append(Segment(context, tokens))
-    return blocks
-
-
-def _padded(rows: list[list[int]], device: torch.device) -> Tensor:
-    width = max(map(len, rows))
-    return torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=device)
-
-
-def _gather(states: Tensor, indices: Tensor) -> Tensor:
-    """[1, heads, tokens, size] to [rows, heads, length, size]."""
-    picked = states[0].transpose(0, 1).index_select(0, indices.flatten())
-    return picked.unflatten(0, indices.shape).transpose(1, 2)
 
 
 def _attention(
@@ -141,15 +71,18 @@ def _attention(
     value: Tensor,
     attention_mask: _Window,
     *,
-    cohort_layout: Any,
+    cohort_attention: Attention,
     scaling: float | None = None,
     softcap: float | None = None,
-    **options: Any,
+    s_aux: Tensor | None = None,
+    position_bias: Tensor | None = None,
+    **_: Any,
 ) -> tuple[Tensor, None]:
-    if any(options.get(name) is not None for name in ("s_aux", "position_bias")):
-        raise NotImplementedError("attention sinks and position biases")
-    settings = AttentionOptions(scaling or query.shape[-1] ** -0.5, softcap, attention_mask.size)
-    return cohort_layout.attend(query, key, value, settings), None
+    if position_bias is not None:
+        raise NotImplementedError("position biases")
+    scale = scaling or query.shape[-1] ** -0.5
+    options = AttentionOptions(module, scale, attention_mask.size, softcap, s_aux)
+    return cohort_attention(query, key, value, options), None
 
 
 def _mask(local_size: int | None = None, **_: Any) -> _Window:

@@ -13,7 +13,8 @@ from lightning_cohort import CohortError
 from lightning_cohort.data import read_problems
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.rollout.engines.base import Job, Sampling
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
+from lightning_cohort.rollout.limits import MemoryLimits
 from tests import tiny, tiny_vision
 
 
@@ -58,8 +59,17 @@ def test_a_mixed_batch_matches_each_sample_alone(seeing, tmp_path, kind):
     torch.testing.assert_close(logprobs, torch.cat(expected), rtol=0, atol=2e-4)
     tiny.assert_near(tiny.gradients(policy), tiny.plain_gradients(plain))
 
+    policy.base.zero_grad()
+    with policy.scoring():  # Each prompt is cached for its replies' passes.
+        for batch, cache in policy.base.passes(samples, 1):
+            assert cache is not None
+            scorer.score(batch, 1.0, cache=cache)[0].sum().backward()
+    tiny.assert_near(tiny.gradients(policy), tiny.plain_gradients(plain))
+
     jobs = [Job("a", prompt, n, n) for prompt in prompts for n in (3, 7)]
-    replies = TransformersEngine({"a": policy}, 1).sample(jobs, Sampling(), lambda _: None)
+    replies = TransformersEngine({"a": policy}, MemoryLimits(2**30)).sample(
+        jobs, Sampling(), lambda _: None
+    )
     for job, reply in zip(jobs, replies, strict=True):
         if tiny_vision.PLACEHOLDER not in reply.ids:
             theirs = plain_logprobs(plain, policy, job.prompt, tuple(reply.ids))

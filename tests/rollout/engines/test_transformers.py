@@ -1,16 +1,17 @@
-from collections import Counter
-
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from lightning_cohort import CohortError
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.policies.fast import shared_cache
 from lightning_cohort.rollout.engines.base import Job, Sampling
-from lightning_cohort.rollout.engines.drawing import draw
-from lightning_cohort.rollout.engines.transformers import TransformersEngine, decode_batches
-from tests import tiny
+from lightning_cohort.rollout.engines.transformers import prefill
+from lightning_cohort.rollout.engines.transformers.decoder import Path
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.plain import decode_batches
+from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.limits import MemoryLimits
+from tests import decoding, tiny
 
 PROMPTS = [tuple(range(10, 13)), tuple(range(30, 47)), tuple(range(50, 67)), (70,)]
 JOBS = [Job("a", p, n, 100 * i + n) for i, p in enumerate(PROMPTS) for n in (1, 5, 14)]
@@ -20,19 +21,20 @@ def policy_of(model, **options):
     return tiny.load_cohort({"a": {"model": model}}, **options).policies["a"]
 
 
+def engine_of(policy, gb=1.0):
+    return TransformersEngine({"a": policy}, MemoryLimits(int(gb * 2**30)))
+
+
 def sample(policy, jobs=JOBS, gb=1.0, **options):
-    counted = []
-    found = TransformersEngine({"a": policy}, gb).sample(jobs, Sampling(**options), counted.append)
-    assert sum(counted) == sum(job.max_new_tokens for job in jobs)
-    return found
+    return decoding.sample(engine_of(policy, gb), jobs, **options)
 
 
 @pytest.mark.parametrize("share", [True, False])
 @pytest.mark.parametrize("kind", tiny.CONFIGS)
 def test_logprobs_are_plain_pefts(tiny_model, tmp_path, monkeypatch, kind, share):
-    monkeypatch.setattr(shared_cache, "PREFILL_TOKENS", 20)
+    monkeypatch.setattr(prefill, "PREFILL_TOKENS", 20)
     policy = policy_of(tiny_model(kind), share_prompts=share)
-    assert policy.base.shares_cache == (share and kind not in tiny.PLAIN_ONLY)
+    assert (engine_of(policy).decoders[0].path is Path.PAGED) == (share and kind != "bloom")
     policy.save_adapter(tmp_path)
     plain = tiny.plain_peft(tiny_model(kind), tmp_path)
     for job, reply in zip(JOBS, sample(policy, temperature=1.3), strict=True):
@@ -52,7 +54,7 @@ def test_large_queries_and_keys_keep_their_differences_in_half_precision(tmp_pat
     model.save_pretrained(tmp_path)
     tiny.save_tokenizer(tmp_path)
     policy = tiny.load_cohort({"a": {"model": str(tmp_path)}}, dtype).policies["a"]
-    assert policy.base.shares_cache
+    assert engine_of(policy).decoders[0].path is Path.PAGED
     gaps = []
     for job, reply in zip(JOBS, sample(policy), strict=True):
         [scored] = policy.measure([Sample(job.prompt, tuple(reply.ids))], 1.0, 99).values()
@@ -60,7 +62,7 @@ def test_large_queries_and_keys_keep_their_differences_in_half_precision(tmp_pat
     assert sum(gaps) / len(gaps) < 0.03
 
 
-def test_replies_do_not_depend_on_waves_order_or_sharing(llama):
+def test_replies_do_not_depend_on_the_budget_order_or_sharing(llama):
     def ids(*args, **options):
         return [reply.ids for reply in sample(*args, **options)]
 
@@ -71,22 +73,15 @@ def test_replies_do_not_depend_on_waves_order_or_sharing(llama):
     assert ids(policy_of(llama, share_prompts=False)) == expected
 
 
-def test_waves_keep_to_the_budget():
-    found = list(decode_batches(JOBS, 70, pad=True))
-    assert Counter(job for wave in found for job in wave) == Counter(JOBS)
-    for wave in found:
-        longest = max(len(j.prompt) for j in wave) + max(j.max_new_tokens for j in wave)
-        assert len(wave) * longest <= 70
+def test_plain_batches_keep_to_the_budget(llama):
+    policy = policy_of(llama)
+    replies = [Reply(job, policy, Sampling(), print) for job in JOBS]
+    found = [[reply.job for reply in batch] for batch in decode_batches(replies, 3, 70, pad=True)]
+    assert sorted((job for batch in found for job in batch), key=JOBS.index) == JOBS
+    for batch in found:
+        longest = max(len(j.prompt) for j in batch) + max(j.max_new_tokens for j in batch)
+        assert len(batch) <= min(3, 70 // longest)
     assert 1 < len(found) < len(JOBS)
-
-
-def test_a_prompt_is_fed_once_and_finished_rows_leave(llama):
-    policy, shapes = policy_of(llama), []
-    policy.chat.end_ids = frozenset()
-    embedding = policy.base.scorer.model.get_input_embeddings()
-    with embedding.register_forward_pre_hook(lambda _, args: shapes.append(tuple(args[0].shape))):
-        sample(policy, [Job("a", PROMPTS[1], n, n) for n in (2, 3, 4)])
-    assert shapes == [(1, 17), (3, 1), (2, 1), (1, 1)]
 
 
 def test_generation_config_adds_end_tokens_and_nothing_else(tmp_path):
@@ -109,29 +104,6 @@ def test_generation_config_adds_end_tokens_and_nothing_else(tmp_path):
     expected = tiny.plain_distribution(plain, PROMPTS[0], (0,))[0].exp()
     seen = torch.bincount(torch.tensor([r.ids[0] for r in replies]), minlength=len(expected)) / 3000
     assert (seen.cumsum(0) - expected.cumsum(0)).abs().max() < 0.04  # Kolmogorov, p < 0.001
-
-
-def test_top_p_and_greedy():
-    probs = torch.tensor([0.1, 0.5, 0.15, 0.25])
-    logits, grid = probs.log().expand(900, 4), [(i + 0.5) / 900 for i in range(900)]
-    tokens, logprobs = draw(logits, grid, Sampling(top_p=0.8))
-    assert tokens.bincount().tolist() == [0, 500, 150, 250]
-    torch.testing.assert_close(logprobs, (probs / 0.9).log()[tokens])
-    assert set(draw(logits, grid, Sampling(temperature=0))[0].tolist()) == {1}
-
-
-@pytest.mark.parametrize("top_p", [1, 0.3, 0.9])
-def test_a_large_vocabulary_is_drawn_by_its_running_sum(top_p):
-    logits = torch.randn(3001, generator=torch.Generator().manual_seed(0))
-    probs = logits.double().softmax(-1)
-    ranked = probs.sort(descending=True).values
-    probs[probs < ranked[ranked.cumsum(0) - ranked < top_p].min()] = 0
-    probs /= probs.sum()
-    kept = probs.nonzero()[:, 0]
-    middles = (probs.cumsum(0) - probs / 2)[kept].tolist()
-    tokens, logprobs = draw(logits.expand(len(kept), -1), middles, Sampling(top_p=top_p))
-    assert tokens.tolist() == kept.tolist()
-    torch.testing.assert_close(logprobs, probs[kept].log().float())
 
 
 def test_a_stop_text_ends_the_reply(llama):

@@ -273,6 +273,20 @@ def test_a_stale_or_ignored_adapter_stops_the_run(models, request, tmp_path, fau
                 fit(tmp_path / "run", policies, {"servers": {"a": url}})
 
 
+@APART
+def test_a_colocated_engine_serves_nf4_weights_in_16_bits(models, tmp_path):
+    class Commands(Callback):
+        def on_train_start(self, *_):
+            self.words = {word for process in descendants() for word in process.cmdline()}
+
+    policies, seen = {"a": {"model": models[0], "quantization": "nf4"}}, Commands()
+    _, run = fit(tmp_path, policies, {}, trainer={"callbacks": [seen]})
+    assert "--dtype=bfloat16" in seen.words
+    assert "--quantization=bitsandbytes" not in seen.words
+    # The rounding of bf16 alone. The unquantized base would be 0.15 away.
+    assert max(run.metric("train/a/sampler_gap")) < 0.03
+
+
 def test_a_reply_from_another_adapter_stops_the_run(models, server, tmp_path):
     def tamper(path, body):
         if path == "/v1/completions" and body["model"].endswith("-4"):

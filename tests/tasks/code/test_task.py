@@ -7,7 +7,7 @@ from lightning_cohort import CohortError, Episode, Problem, Turn
 from lightning_cohort.data import read_problems
 from lightning_cohort.methods import GRPO, TTRL, CoRL
 from lightning_cohort.rollout.engines.base import Completion
-from lightning_cohort.rollout.engines.transformers import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.tasks import CodeTask
 from tests import tiny
 

@@ -13,16 +13,19 @@ from typing import Any
 import torch
 
 from lightning_cohort.core import ranks
+from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing
 from lightning_cohort.core.images import ImagePrompt, data_url
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
 from lightning_cohort.rollout.engines.vllm.client import Client, RequestRefused
+from lightning_cohort.rollout.engines.vllm.dequantized import save_dequantized
 from lightning_cohort.rollout.engines.vllm.process import (
     CHAT_TEMPLATE,
     ServerProcess,
     server_arguments,
+    serving_dtype,
 )
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 
@@ -56,7 +59,8 @@ class VllmEngine:
         knob = "its --max-model-len" if settings.servers else "model.rollout.kv_cache_gb"
         self._length_advice = f"Raise {knob}."
 
-    def start(self, device: torch.device, kv_cache_gb: float) -> None:
+    def start(self, device: torch.device, cache_bytes: int, dequantize: bool) -> None:
+        """With `dequantize`, the engines on the training device get nf4 bases in 16 bits."""
         settings = self._settings
         self._scratch = self._folder = self._make_folder(None)
         if settings.adapter_dir:
@@ -68,7 +72,12 @@ class VllmEngine:
                 url = next(settings.servers[p.name] for p in group if p.name in settings.servers)
                 client = Client(f"The vLLM server at {url}", url, *limits)
             else:
-                arguments = server_arguments(group, device, int(kv_cache_gb * 2**30 / len(groups)))
+                base, copy = group[0].base, None
+                if dequantize and base.quantization == "nf4":
+                    copy = self._scratch / f"base{number}"
+                    say(f"  {group[0].settings.model} is served with its nf4 weights in 16 bits.")
+                    save_dequantized(base, serving_dtype(group[0], base.dtype), copy)
+                arguments = server_arguments(group, device, cache_bytes // len(groups), copy)
                 process = ServerProcess(
                     [*arguments, *settings.args], device, self._scratch, f"engine{number}"
                 )

@@ -33,31 +33,33 @@ _EXCEPTION_LINE = re.compile(
 )
 
 
-def is_served_quantized(policy: Policy) -> bool:
-    """vLLM can quantize to 4 bits as it loads, and not to 8."""
-    return policy.quantization == "nf4" or is_prequantized(policy.source.config)
+def is_served_quantized(policy: Policy, dequantize: bool = False) -> bool:
+    """vLLM can quantize to 4 bits as it loads, and not to 8. `dequantize` is for nf4 alone."""
+    if policy.quantization == "nf4":
+        return not dequantize
+    return is_prequantized(policy.source.config)
 
 
 def serving_dtype(policy: Policy, dtype: torch.dtype) -> torch.dtype:
-    """vLLM's bitsandbytes loader fails on an fp32 model."""
+    """A quantized base is served in 16 bits: vLLM's bitsandbytes loader fails on an fp32 model."""
     return torch.bfloat16 if is_served_quantized(policy) and dtype == torch.float32 else dtype
 
 
 def server_arguments(
-    policies: Sequence[Policy], device: torch.device, cache_bytes: int
+    policies: Sequence[Policy], device: torch.device, cache_bytes: int, copy: Path | None = None
 ) -> list[str]:
-    """The arguments of a server for policies that share a base."""
-    base = policies[0].base
+    """The arguments of a server for policies that share a base, or for its dequantized `copy`."""
+    base, is_quantized = policies[0].base, is_served_quantized(policies[0], copy is not None)
     rank = max(policy.rank for policy in policies)
     require(rank <= _LORA_RANKS[-1], f"vLLM serves LoRA ranks up to {_LORA_RANKS[-1]}.")
     # vLLM refuses to start unless one sequence of the longest length fits in its cache.
     length = int(0.9 * cache_bytes / base.source.cache_bytes_per_token(base.dtype))
     length = min(length, base.source.context_length or length)
     options = {
-        "model": base.source.name,
-        "revision": base.source.commit,
+        "model": copy or base.source.name,
+        "revision": None if copy else base.source.commit,
         "dtype": str(serving_dtype(policies[0], base.dtype)).removeprefix("torch."),
-        "quantization": "bitsandbytes" if is_served_quantized(policies[0]) else None,
+        "quantization": "bitsandbytes" if is_quantized else None,
         "max-model-len": length,
         "max-loras": len(policies),
         "max-lora-rank": next(size for size in _LORA_RANKS if size >= rank),

@@ -1,18 +1,58 @@
-"""Decoding with a model's own cache, for one that cannot share its prompts."""
+"""Decoding with a model's own cache and attention, one adapter at a time and with no refilling.
+
+It serves `share_prompts: false`, and the models that the paged cache does not suit.
+"""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import Cache
 
-from lightning_cohort.policies.fast import shared_cache
 from lightning_cohort.policies.fast.scorer import Scorer
+from lightning_cohort.rollout.engines.base import Sampling
+from lightning_cohort.rollout.engines.transformers import prefill
+from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
+from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
+from lightning_cohort.rollout.engines.transformers.states import cache_argument
 
 
-class PlainRows:
+def decode_plainly(
+    scorer: Scorer, replies: Sequence[Reply], sampling: Sampling, max_rows: int, tokens: int
+) -> None:
+    for live in decode_batches(replies, max_rows, tokens, pad=scorer.attention_only):
+        rows = _Rows(scorer, [reply.job.prompt for reply in live])
+        while live:
+            uniforms = as_uniforms([reply.uniforms(1)[0] for reply in live], rows.logits.device)
+            drawn = draw(rows.logits, uniforms, sampling)
+            add_tokens(live, [drawn])
+            keep = [row for row, reply in enumerate(live) if not reply.is_done]
+            if live := [live[row] for row in keep]:
+                rows.extend(keep, drawn[0])
+
+
+def decode_batches(
+    replies: Sequence[Reply], max_rows: int, tokens: int, pad: bool
+) -> Iterator[list[Reply]]:
+    """Batches whose cache stays within `tokens`. A reply that needs more gets its own batch.
+
+    A recurrent layer would read padding, so without `pad` a batch's prompts have one length.
+    """
+    batch: list[Reply] = []
+    for reply in sorted(replies, key=lambda reply: len(reply.job.prompt)):
+        prompt, longest = len(reply.job.prompt), max(r.remaining for r in (*batch, reply))
+        fits = len(batch) < max_rows and (len(batch) + 1) * (prompt + longest) <= tokens
+        if batch and not (fits and (pad or len(batch[0].job.prompt) == prompt)):
+            yield batch
+            batch = []
+        batch.append(reply)
+    if batch:
+        yield batch
+
+
+class _Rows:
     """The unfinished rows of a batch, with their cache and their next token's logits."""
 
     logits: Tensor
@@ -22,11 +62,10 @@ class PlainRows:
         self._padded = scorer.attention_only
         self._accepts = inspect.signature(self._model.forward).parameters
         self._cache: Any = None
-        self.live = list(range(len(prompts)))
         width = max(map(len, prompts))
         ids = scorer.tensor([p[:1] * (width - len(p)) + p for p in prompts])
         mask = scorer.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts])
-        stride = max(1, shared_cache.PREFILL_TOKENS // len(prompts)) if self._padded else width
+        stride = max(1, prefill.PREFILL_TOKENS // len(prompts)) if self._padded else width
         for start in range(0, width, stride):
             self._ids, self._mask = ids[:, : start + stride], mask[:, : start + stride]
             self._forward(start)
@@ -36,7 +75,6 @@ class PlainRows:
         self._ids = torch.cat([self._ids, tokens[:, None]], dim=1)
         self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
         if len(keep) < len(tokens):
-            self.live = [self.live[row] for row in keep]
             self._select(keep)
         self._forward(self._ids.shape[1] - 1)
 
@@ -54,8 +92,7 @@ class PlainRows:
         if self._cache is None:
             start = 0
         else:
-            names = ("cache", "past_key_values", "cache_params")
-            inputs[next(name for name in names if name in self._accepts)] = self._cache
+            inputs[cache_argument(self._model)] = self._cache
         if self._padded:
             inputs["attention_mask"] = self._mask
         if "position_ids" in self._accepts:  # Left to itself, Bamba counts from 0 at every call.

@@ -1,0 +1,156 @@
+"""The KV cache: a pool of pages, with replies' pages at its start and prompts' at its end.
+
+Rows and pages are kept contiguous. When one is freed the last takes its place, so a step reads no
+more of the pool than is in use. A hybrid's recurrent states are kept here too, one for each row.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies.base import Base
+from lightning_cohort.rollout.engines.transformers.paged_attention import LayerPages
+from lightning_cohort.rollout.engines.transformers.prefill import prefill
+from lightning_cohort.rollout.engines.transformers.reply import Reply
+
+T = TypeVar("T")
+PADDING_PAGE = 0  # Rows of padding write here.
+
+
+@dataclass(eq=False)
+class Prompt:
+    """Tokens that a group's rows share. For an evicted reply, they include its own so far."""
+
+    adapter: int
+    tokens: Sample
+    next_position: int = (
+        0  # Known once it is computed. An image may take fewer positions than tokens.
+    )
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens.prompt) + len(self.tokens.reply)
+
+
+@dataclass(eq=False)
+class Row:
+    """A reply in the batch. Its pages hold its tokens after the prompt, all but the last drawn."""
+
+    reply: Reply
+    prompt: Prompt
+    pages: int = 0
+
+    @property
+    def length(self) -> int:
+        """The tokens in its own pages."""
+        return len(self.reply.completion.ids) - len(self.prompt.tokens.reply) - 1
+
+
+class CacheShape:
+    """What a base's layers store, as one pass over a short prompt shows."""
+
+    def __init__(self, base: Base) -> None:
+        seen: list[tuple[Tensor, Tensor]] = []
+        _, self.states = prefill(base, [Sample((1, 1), ())], lambda _, k, v: seen.append((k, v)))
+        addresses = [(keys.data_ptr(), values.data_ptr()) for keys, values in seen]
+        self.sources = [addresses.index(address) for address in addresses]
+        """For each layer, the layer whose pages it uses. In Gemma 4 that may be an earlier one."""
+        self.layers = {n: [part.shape[1:] for part in seen[n]] for n in self.sources}
+        self.dtype, self.device = base.dtype, base.scorer.model.device
+        sizes = [size.numel() for layer in self.layers.values() for size in layer]
+        self.token_bytes = max(1, sum(sizes) * self.dtype.itemsize)
+        self.row_bytes = sum(state.nbytes for state in self.states.tensors) if self.states else 0
+
+
+class Page(NamedTuple):
+    owner: Row | Prompt
+    number: int  # Among its owner's pages
+
+
+class PagedCache:
+    def __init__(self, shape: CacheShape, rows: int, pages: int, page_size: int) -> None:
+        self.max_rows, self.size, self.page_size = rows, PADDING_PAGE + 1 + pages, page_size
+        self.rows: list[Row] = []
+        self.reply_pages: list[Page] = []  # From the page after the padding's on
+        self.prompt_pages: list[Page] = []  # From the pool's last page backward
+        self.device, self._shape = shape.device, shape
+        self._pools = {
+            number: LayerPages(*(self._zeros(heads, width) for heads, width in sizes))
+            for number, sizes in shape.layers.items()
+        }
+        self.layers = [self._pools[source] for source in shape.sources]
+        self.states = [s.new_zeros(rows, *s.shape[1:]) for s in self._template_states()]
+
+    @property
+    def free_pages(self) -> int:
+        return self.size - PADDING_PAGE - 1 - len(self.reply_pages) - len(self.prompt_pages)
+
+    def pages_for(self, tokens: int) -> int:
+        return -(-tokens // self.page_size)
+
+    def add_prompts(self, prompts: Sequence[Prompt]) -> Callable[[int, Tensor, Tensor], None]:
+        """Give them pages, and return the function with which `prefill` fills those."""
+        slots: list[int] = []
+        for prompt in prompts:
+            end = (self.size - len(self.prompt_pages)) * self.page_size
+            slots += range(end - prompt.length, end)
+            numbers = reversed(range(self.pages_for(prompt.length)))
+            self.prompt_pages += [Page(prompt, number) for number in numbers]
+        at = torch.tensor(slots, device=self.device)
+        pages, offsets = at // self.page_size, at % self.page_size
+        return lambda layer, keys, values: self.layers[layer].write(pages, offsets, keys, values)
+
+    def add_rows(self, rows: Sequence[Row], states: Sequence[Tensor]) -> None:
+        """Each row starts from a copy of its prompt's recurrent `states`."""
+        for kept, state in zip(self.states, states, strict=True):
+            kept[len(self.rows) : len(self.rows) + len(rows)] = state
+        self.rows += rows
+
+    def grow(self, row: Row, pages: int) -> None:
+        self.reply_pages += [Page(row, number) for number in range(row.pages, row.pages + pages)]
+        row.pages += pages
+
+    def keep(self, rows: Collection[Row], prompts: Collection[Prompt]) -> None:
+        """Free all other rows and prompts."""
+        self._move(self.states, _close_gaps(self.rows, rows.__contains__))
+        replies = _close_gaps(self.reply_pages, lambda page: page.owner in rows)
+        moves = {PADDING_PAGE + 1 + to: PADDING_PAGE + 1 + of for to, of in replies.items()}
+        shared = _close_gaps(self.prompt_pages, lambda page: page.owner in prompts)
+        moves |= {self.size - 1 - to: self.size - 1 - of for to, of in shared.items()}
+        self._move([tensor for pool in self._pools.values() for tensor in pool], moves)
+
+    def _move(self, tensors: Sequence[Tensor], moves: dict[int, int]) -> None:
+        if moves and tensors:
+            into, out_of = torch.tensor([[*moves], [*moves.values()]], device=self.device)
+            for tensor in tensors:
+                tensor[into] = tensor[out_of]
+
+    def _zeros(self, heads: int, width: int) -> Tensor:
+        """Hidden tokens are multiplied by a weight of zero, so they must be finite."""
+        size, dtype = (self.size, heads, self.page_size, width), self._shape.dtype
+        if self.device.type != "cpu":
+            return torch.zeros(size, dtype=dtype, device=self.device)
+        # Unlike torch's zeros, NumPy's take no memory until they are written to.
+        return (
+            torch.from_numpy(np.zeros(math.prod(size) * dtype.itemsize, np.uint8))
+            .view(dtype)
+            .view(size)
+        )
+
+    def _template_states(self) -> list[Tensor]:
+        return self._shape.states.tensors if self._shape.states else []
+
+
+def _close_gaps(items: list[T], is_kept: Callable[[T], bool]) -> dict[int, int]:
+    """Drop items by moving the last ones into their places. Returns each new place's old one."""
+    kept = [place for place, item in enumerate(items) if is_kept(item)]
+    gaps = sorted(set(range(len(kept))) - set(kept))
+    moves = dict(zip(gaps, kept[len(kept) - len(gaps) :], strict=True))
+    items[:] = [items[moves.get(place, place)] for place in range(len(kept))]
+    return moves

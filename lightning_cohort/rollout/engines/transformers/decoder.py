@@ -1,0 +1,117 @@
+"""Decode for policies on one base, by the fastest path that gives the model's own log-probs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
+
+import torch
+
+from lightning_cohort.core.console import say
+from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memory, require
+from lightning_cohort.policies.fast.scorer import MODEL_ERRORS
+from lightning_cohort.policies.fast.shared_attention import sdpa_backends
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.rollout.engines.base import Job, Sampling
+from lightning_cohort.rollout.engines.transformers.cache import CacheShape
+from lightning_cohort.rollout.engines.transformers.graph import has_graphs
+from lightning_cohort.rollout.engines.transformers.plain import decode_plainly
+from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
+from lightning_cohort.rollout.limits import MemoryLimits
+
+_TRIAL_BYTES = 2**30  # A limit, of which the trial's few tokens take little
+
+
+class Path(Enum):
+    """The ways to decode, fastest first."""
+
+    CAPTURED = "CUDA graphs"
+    PAGED = "continuous batching"
+    PLAIN = "the model's own cache"
+
+
+class Decoder:
+    def __init__(self, policies: Sequence[Policy]) -> None:
+        self._policies, self._base = policies, policies[0].base
+        self._shape: CacheShape | None = None
+        for path in self._fast_paths():
+            self.path = path
+            if (fault := self._fault()) is None:
+                return
+            self._say_not(path, fault)
+        self.path = Path.PLAIN
+        for policy in policies:
+            require(not policy.is_shown_images, policy.image_refusal)
+
+    @torch.no_grad()
+    def decode(self, replies: Sequence[Reply], sampling: Sampling, limits: MemoryLimits) -> None:
+        """Complete those of the replies that are its policies'."""
+        base = self._base
+        own = {p.adapter: [r for r in replies if r.policy is p] for p in self._policies}
+        # Under FSDP, a rank with no replies must still join the others' passes.
+        own = {adapter: found for adapter, found in own.items() if found or base.sharded}
+        if self.path is Path.PLAIN:
+            tokens = limits.cache_bytes // base.source.cache_bytes_per_token(base.dtype)
+            for adapter, found in own.items():
+                with base.using(adapter), sdpa_backends(), self._lockstep():
+                    decode_plainly(base.scorer, found, sampling, limits.decode_rows, tokens)
+        elif own:
+            with base.mixing(list(own)) as mix, base.scorer.packing(), self._lockstep():
+                self._shape = self._shape or CacheShape(base)
+                if any(own.values()):
+                    groups, is_captured = list(own.values()), self.path is Path.CAPTURED
+                    Scheduler(base, self._shape, mix, groups, sampling, limits, is_captured).run()
+
+    def _fast_paths(self) -> list[Path]:
+        base = self._base
+        if not base.share_prompts:
+            return []
+        if not (base.scorer.attention_only or base.source.architecture.is_hybrid):
+            self._say_not(Path.PAGED, "its kind of attention needs its own cache.")
+            return []
+        can_capture = has_graphs(base.scorer.model.device) and not base.sharded
+        return [Path.CAPTURED, Path.PAGED] if can_capture else [Path.PAGED]
+
+    @torch.no_grad()
+    def _fault(self) -> str | None:
+        """Sample a few replies, one in a refilled row, and score them by the plain forward pass."""
+        scorer, prompts = self._base.scorer, (tuple(range(10, 19)), tuple(range(20, 25)))
+        replies = [
+            Reply(Job(policy.name, prompts[n % 2], length, n), policy, Sampling(), lambda _: None)
+            for policy in self._policies
+            for n, length in enumerate((2, 4, 5))
+        ]
+        for reply in replies:
+            reply.end_ids = frozenset()
+        try:
+            self.decode(replies, Sampling(), MemoryLimits(_TRIAL_BYTES, len(replies) - 1))
+        except (*MODEL_ERRORS, CohortError) as error:
+            if is_out_of_memory(error):
+                raise
+            return first_line(error)
+        gaps = []
+        for policy in self._policies:
+            own = [reply for reply in replies if reply.policy is policy]
+            with self._base.using(policy.adapter), self._base.lockstep():
+                plain, _ = scorer.score([reply.so_far for reply in own], 1.0)
+            sampled = [logprob for reply in own for logprob in reply.completion.logprobs]
+            gaps.append(float((plain.cpu() - torch.tensor(sampled)).abs().mean()))
+        if all(gap < scorer.tolerance for gap in gaps):
+            return None
+        return f"its log-probs were {max(gaps):.2g} a token from the plain forward pass's."
+
+    def _say_not(self, path: Path, reason: str) -> None:
+        model = self._policies[0].settings.model
+        say(f"  {model} is sampled more slowly, without {path.value}: {reason}")
+
+    @contextmanager
+    def _lockstep(self) -> Iterator[None]:
+        """An error of ours is raised only once this rank has matched the other ranks' passes."""
+        failure = None
+        with self._base.lockstep(), self._base.scorer.autocast():
+            try:
+                yield
+            except CohortError as error:
+                failure = error
+        if failure:
+            raise failure

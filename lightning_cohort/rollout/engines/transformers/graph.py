@@ -1,0 +1,67 @@
+"""Replay a function's kernels as a CUDA graph, at the cost of one launch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+class Replayed:
+    """The function must depend on its arguments' contents, and on tensors that stay in place.
+
+    The first call with new shapes runs as usual, which warms the kernels up, and is then captured.
+    Only the latest graph is kept.
+    """
+
+    def __init__(self, function: Callable[..., tuple[Tensor, Tensor]]) -> None:
+        self._function = function
+        self._inputs: list[Tensor] = []
+        self._graph: Any = None
+        self._outputs: tuple[Tensor, ...] = ()
+
+    def __call__(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if [given.shape for given in inputs] != [kept.shape for kept in self._inputs]:
+            return self._run_and_capture([given.clone() for given in inputs])
+        for kept, given in zip(self._inputs, inputs, strict=True):
+            kept.copy_(given)
+        self._graph.replay()
+        first, second = self._outputs
+        return first.clone(), second.clone()
+
+    def _run_and_capture(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        torch.cuda.synchronize()
+        self._graph, self._inputs, self._outputs = None, [], ()
+        stream = _capture_stream(inputs[0].device)
+        with torch.cuda.stream(stream), _refusing_syncs():
+            outputs = self._function(*inputs)
+        graph = torch.cuda.CUDAGraph()
+        # Other threads, such as NCCL's watchdog, may go on calling CUDA.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            self._outputs = self._function(*inputs)
+        self._graph, self._inputs = graph, inputs
+        return outputs
+
+
+@cache
+def _capture_stream(device: torch.device) -> Any:
+    """One for all graphs, because cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _refusing_syncs() -> Iterator[None]:
+    """A model that reads a value raises an error here. In a capture it could break CUDA."""
+    before = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+        torch.cuda.synchronize()

@@ -1,0 +1,68 @@
+"""A reply while it is being sampled: its random numbers, its tokens, and when it ends."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from lightning_cohort.core.errors import CohortError
+from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
+
+
+class Reply:
+    def __init__(
+        self, job: Job, policy: Policy, sampling: Sampling, advance: Callable[[int], None]
+    ) -> None:
+        self.job = job
+        self.policy = policy
+        self.completion = Completion()
+        self.is_done = False
+        self.end_ids = policy.chat.end_ids
+        self._random = random.Random(job.seed)
+        self._stop, self._advance = sampling.stop, advance
+        # A token has at least one byte, so this many hold any stop text that was just completed.
+        self._tail = max((len(text.encode()) + 1 for text in sampling.stop), default=0)
+
+    @property
+    def remaining(self) -> int:
+        return self.job.max_new_tokens - len(self.completion.ids)
+
+    @property
+    def so_far(self) -> Sample:
+        return Sample(self.job.prompt, tuple(self.completion.ids))
+
+    def uniforms(self, count: int) -> list[float]:
+        """One for each of its next tokens."""
+        return [self._random.random() for _ in range(count)]
+
+    def add(self, token: int, logprob: float) -> None:
+        """Tokens past its end are ignored."""
+        if self.is_done:
+            return
+        if not math.isfinite(logprob):
+            raise CohortError(
+                f"Policy '{self.policy.name}' ({self.policy.settings.model}) gave logits that are "
+                "not finite. Some models overflow in fp16: set trainer.precision to bf16-mixed or "
+                "32-true. Otherwise lower model.optimizer.lr."
+            )
+        completion, chat = self.completion, self.policy.chat
+        completion.ids.append(token)
+        completion.logprobs.append(logprob)
+        text = chat.decode(completion.ids[-self._tail :]) if self._tail else ""
+        ended = token in self.end_ids or any(stop in text for stop in self._stop)
+        completion.truncated = not ended and not self.remaining
+        self.is_done = ended or completion.truncated
+        self._advance(1 + self.remaining if ended else 1)
+
+
+def add_tokens(replies: Sequence[Reply], steps: Sequence[tuple[Tensor, Tensor]]) -> None:
+    """Give the replies several steps' tokens and log-probs. Only here does Python wait for them."""
+    # fp32 holds any token id exactly.
+    drawn = torch.stack([part.float() for step in steps for part in step]).T.tolist()
+    for reply, row in zip(replies, drawn, strict=False):  # There may be rows of padding.
+        for token, logprob in zip(row[::2], row[1::2], strict=True):
+            reply.add(int(token), logprob)

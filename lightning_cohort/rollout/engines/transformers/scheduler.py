@@ -1,0 +1,166 @@
+"""Continuous batching: which replies have a row, and when they give it up.
+
+Between runs of a few decode steps, finished replies leave and waiting ones take their rows. A reply
+takes pages as it grows. If they run out, the shortest reply is evicted: it waits again, and its
+tokens so far are then computed as its prompt.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.fast.layers import AdapterMix
+from lightning_cohort.rollout.engines.base import Sampling
+from lightning_cohort.rollout.engines.transformers import prefill
+from lightning_cohort.rollout.engines.transformers.cache import CacheShape, PagedCache, Prompt, Row
+from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
+from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
+from lightning_cohort.rollout.engines.transformers.step import DecodeStep
+from lightning_cohort.rollout.limits import MemoryLimits
+
+STEPS_PER_CHECK = 8
+
+
+class _Start(NamedTuple):
+    """What a row takes from its prompt: the first token's logits, and any recurrent states."""
+
+    logits: Tensor
+    states: list[Tensor]
+
+
+class Scheduler:
+    """Samples one call's replies, which are grouped by the number of their adapter in `mix`."""
+
+    def __init__(
+        self,
+        base: Base,
+        shape: CacheShape,
+        mix: AdapterMix,
+        replies: Sequence[Sequence[Reply]],
+        sampling: Sampling,
+        limits: MemoryLimits,
+        is_captured: bool,
+    ) -> None:
+        self._base, self._mix, self._sampling = base, mix, sampling
+        groups: dict[object, list[Row]] = {}
+        for adapter, own in enumerate(replies):
+            for reply in own:
+                group = groups.setdefault((adapter, reply.job.prompt), [])
+                group.append(
+                    Row(reply, group[0].prompt if group else Prompt(adapter, reply.so_far))
+                )
+        self._waiting = deque(row for group in groups.values() for row in group)
+        self._cache = _cache_for(self._waiting, shape, limits.decode_rows, limits.cache_bytes)
+        self._step = DecodeStep(base, self._cache, shape.states, mix, sampling, is_captured)
+        self._starts: dict[Prompt, _Start] = {}  # Of a prompt whose rows did not all fit at once
+
+    def run(self) -> None:
+        cache = self._cache
+        while self._waiting or cache.rows:
+            if rows := self._admit():
+                self._start(rows)
+            else:
+                steps = min(STEPS_PER_CHECK, max(row.reply.remaining for row in cache.rows))
+                self._grow(steps)
+                add_tokens([row.reply for row in cache.rows], self._step.run(steps))
+            self._keep([row for row in cache.rows if not row.reply.is_done])
+
+    def _admit(self) -> list[Row]:
+        """Take waiting rows while every reply has room to double, so that few are evicted."""
+        cache, admitted, prompts = self._cache, list[Row](), set(self._starts)
+        free = cache.free_pages - sum(self._headroom(row) for row in cache.rows)
+        while self._waiting and len(cache.rows) + len(admitted) < cache.max_rows:
+            row = self._waiting[0]
+            free -= self._headroom(row)
+            free -= 0 if row.prompt in prompts else cache.pages_for(row.prompt.length)
+            if free < 0:
+                break
+            prompts.add(row.prompt)
+            admitted.append(self._waiting.popleft())
+        return admitted
+
+    def _headroom(self, row: Row) -> int:
+        drawn, limit = len(row.reply.completion.ids), row.reply.job.max_new_tokens
+        more = min(row.reply.remaining, max(drawn, limit // 4, 2 * STEPS_PER_CHECK))
+        return max(0, self._cache.pages_for(row.length + more) - row.pages)
+
+    def _start(self, rows: list[Row]) -> None:
+        """Compute the new prompts, and draw each row's first token."""
+        groups: dict[Prompt, list[Row]] = {}
+        for row in rows:
+            groups.setdefault(row.prompt, []).append(row)
+        logits = []
+        for prompt, start in self._prefill(list(groups)):
+            self._cache.add_rows(groups[prompt], start.states)
+            logits += [start.logits] * len(groups[prompt])
+            if self._waiting and self._waiting[0].prompt is prompt:
+                self._starts[prompt] = start
+        replies = [row.reply for row in self._cache.rows[-len(rows) :]]
+        uniforms = as_uniforms([reply.uniforms(1)[0] for reply in replies], self._cache.device)
+        add_tokens(replies, [draw(torch.stack(logits), uniforms, self._sampling)])
+
+    def _prefill(self, prompts: list[Prompt]) -> Iterator[tuple[Prompt, _Start]]:
+        if prompts[0] in self._starts:
+            yield prompts[0], self._starts.pop(prompts.pop(0))
+        for batch in _prefill_batches(prompts, prefill.is_hybrid(self._base)):
+            self._mix.assign(self._base.scorer.tensor([batch[0].adapter]))
+            store = self._cache.add_prompts(batch)
+            logits, states = prefill.prefill(self._base, [p.tokens for p in batch], store)
+            for prompt, row in zip(batch, logits, strict=True):
+                given, drawn = prompt.tokens
+                prompt.next_position = self._base.scorer.next_position(given) + len(drawn)
+                yield prompt, _Start(row, states.tensors if states else [])
+
+    def _grow(self, steps: int) -> None:
+        """Give each row the pages for so many steps, after evicting rows if there are too few."""
+        cache = self._cache
+
+        def wanted(row: Row) -> int:
+            return cache.pages_for(row.length + min(steps, row.reply.remaining)) - row.pages
+
+        while sum(map(wanted, cache.rows)) > cache.free_pages:
+            shortest = min(reversed(cache.rows), key=lambda row: len(row.reply.completion.ids))
+            reply = shortest.reply
+            self._waiting.append(Row(reply, Prompt(shortest.prompt.adapter, reply.so_far)))
+            self._keep([row for row in cache.rows if row is not shortest])
+        for row in cache.rows:
+            cache.grow(row, wanted(row))
+
+    def _keep(self, rows: list[Row]) -> None:
+        if len(rows) < len(self._cache.rows):
+            self._cache.keep(set(rows), {row.prompt for row in rows} | self._starts.keys())
+
+
+def _prefill_batches(prompts: list[Prompt], is_hybrid: bool) -> Iterator[list[Prompt]]:
+    """A recurrent layer would carry one packed prompt into the next, so each goes alone."""
+    batch: list[Prompt] = []
+    for prompt in prompts:
+        is_full = sum(p.length for p in (*batch, prompt)) > prefill.PREFILL_TOKENS
+        # `pack` would store once the prompt that two evicted replies have in common.
+        goes_alone = is_hybrid or prompt.tokens.reply or (batch and batch[0].tokens.reply)
+        if batch and (is_full or goes_alone or prompt.adapter != batch[0].adapter):
+            yield batch
+            batch = []
+        batch.append(prompt)
+    if batch:
+        yield batch
+
+
+def _cache_for(rows: Sequence[Row], shape: CacheShape, max_rows: int, budget: int) -> PagedCache:
+    """No larger than these rows can fill, nor than the budget, unless one row alone needs more."""
+    longest = max(row.prompt.length + row.reply.remaining for row in rows)
+    page_size = min(256, max(32, 1 << (longest // 16).bit_length()))
+    count = min(len(rows), max_rows)
+    if shape.row_bytes:  # Recurrent states may take half of the budget.
+        count = max(1, min(count, budget // 2 // shape.row_bytes))
+    replies = sorted(-(-row.reply.remaining // page_size) for row in rows)
+    prompts = sorted(-(-prompt.length // page_size) for prompt in {row.prompt for row in rows})
+    needed = sum(replies[-count:]) + sum(prompts[-count - 1 :])
+    affordable = (budget - count * shape.row_bytes) // (page_size * shape.token_bytes)
+    # An evicted reply's tokens may take a page more, and another prompt may be waiting for rows.
+    least = replies[-1] + 1 + sum(prompts[-2:])
+    return PagedCache(shape, count, max(min(needed, affordable), least), page_size)

@@ -1,0 +1,36 @@
+"""The states of a hybrid model's recurrent and convolutional layers, which have a fixed size."""
+
+import inspect
+from typing import Any
+
+from torch import Tensor
+from transformers import DynamicCache
+
+
+class RecurrentStates(DynamicCache):
+    """A cache for the model that keeps only these states. It updates them in place."""
+
+    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> Any:
+        """The keys and values go on to `cohort_attention`, which stores them."""
+        return key_states, value_states
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Each has a row for each row of the batch."""
+        return [holder[key] for holder, key in self._places()]
+
+    @tensors.setter
+    def tensors(self, tensors: list[Tensor]) -> None:
+        for (holder, key), tensor in zip(self._places(), tensors, strict=True):
+            holder[key] = tensor
+
+    def _places(self) -> list[tuple[dict[int, Tensor], int]]:
+        kinds = ("conv_states", "recurrent_states")
+        holders = [getattr(layer, kind, {}) for layer in self.layers for kind in kinds]
+        return [(holder, key) for holder in holders for key in holder if holder[key] is not None]
+
+
+def cache_argument(model: Any) -> str:
+    """The name under which the model's forward pass takes its cache."""
+    accepted = inspect.signature(model.forward).parameters
+    return next((n for n in ("cache", "cache_params") if n in accepted), "past_key_values")

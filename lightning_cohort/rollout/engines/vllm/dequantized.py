@@ -1,0 +1,56 @@
+"""An nf4 base as a 16-bit model folder. It is the same policy, and vLLM runs it with no plugin."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from safetensors import SafetensorError
+
+from lightning_cohort.core.errors import CohortError, first_line
+from lightning_cohort.core.quiet import quiet
+from lightning_cohort.policies.base import Base
+
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]  # Configs, the tokenizer and processors
+
+
+def save_dequantized(base: Base, dtype: torch.dtype, folder: Path) -> None:
+    source = base.source
+    try:
+        with quiet():
+            _on_the_cpu(base, dtype).save_pretrained(folder)
+        origin = source.name
+        if not source.is_local:
+            origin = snapshot_download(origin, revision=source.commit, allow_patterns=_SMALL_FILES)
+        for path in (path for pattern in _SMALL_FILES for path in Path(origin).glob(pattern)):
+            if not path.name.endswith(".index.json"):
+                shutil.copyfile(path, folder / path.name)
+        config = json.loads((folder / "config.json").read_bytes())
+        for holder in (config, *(value for value in config.values() if isinstance(value, dict))):
+            holder.pop("quantization_config", None)
+        (folder / "config.json").write_text(json.dumps(config))
+    except (OSError, SafetensorError) as error:
+        raise CohortError(
+            f"Cannot write a 16-bit copy of '{source.name}' for vLLM: {first_line(error)}. Set "
+            "TMPDIR to a disk with room for it."
+        ) from None
+
+
+def _on_the_cpu(base: Base, dtype: torch.dtype) -> Any:
+    """A layer at a time, so that the card never holds the whole copy."""
+    from bitsandbytes.functional import dequantize_4bit
+
+    model, live = base.source.architecture.build(), base.scorer.model.state_dict(keep_vars=True)
+    live = {name.replace(".base_layer.", "."): tensor for name, tensor in live.items()}
+    tensors = {name: live[name] for name in model.state_dict()}
+    copies: dict[int, torch.Tensor] = {}  # By identity, so that tied weights stay tied
+    for tensor in tensors.values():
+        if id(tensor) not in copies:
+            state = getattr(tensor, "quant_state", None)
+            whole = tensor.data if state is None else dequantize_4bit(tensor.data, state)
+            is_cast = state is not None or whole.dtype == base.dtype
+            copies[id(tensor)] = whole.to("cpu", dtype if is_cast else whole.dtype)
+    model.load_state_dict({name: copies[id(kept)] for name, kept in tensors.items()}, assign=True)
+    return model

@@ -1,0 +1,100 @@
+"""What a GPU needs of the decode step: no reads of values, and no Python between its kernels."""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from transformers.models.llama.modeling_llama import LlamaMLP
+
+from lightning_cohort.rollout.engines.base import Job
+from lightning_cohort.rollout.engines.transformers import step
+from lightning_cohort.rollout.engines.transformers.decoder import Path
+from tests import families, tiny
+from tests.decoding import RecordedGraph, emulate_cuda_graphs, engine_of, fed_shapes, sample
+
+JOBS = [
+    Job(policy, tuple(range(10, 10 + prompt)), length, prompt + length)
+    for policy, prompt in (("a", 3), ("a", 40), ("b", 3))
+    for length in (2, 11, 50)
+]
+
+
+def cohort_of(family, folder, dtype=torch.float32):
+    model = families.save(folder, *families.FAMILIES[family])
+    return tiny.load_cohort({"a": model, "b": model}, dtype)
+
+
+class Reads(TorchFunctionMode):
+    NAMES = frozenset(
+        {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__"}
+    )
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += getattr(function, "__name__", "") in self.NAMES
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("top_p", [1, 0.9])
+def test_python_reads_a_tensor_once_in_several_steps(tmp_path, top_p):
+    cohort = cohort_of("qwen3", tmp_path)
+    engine = engine_of(cohort, ends=False)
+    with fed_shapes(cohort) as shapes, Reads() as reads:
+        sample(engine, JOBS, top_p=top_p)
+    assert (len(shapes), reads.count) == (2 + 49, 1 + 7)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4"])
+def test_it_compiles_with_no_graph_break(tmp_path, monkeypatch, family):
+    engine, jobs = engine_of(cohort_of(family, tmp_path), ends=False), JOBS[::3]
+    expected, graphs = sample(engine, jobs, top_p=0.9), []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.delenv("TORCHDYNAMO_DISABLE", raising=False)
+    torch.compiler.reset()
+    compiled = torch.compile(
+        step.DecodeStep.forward, backend=backend, fullgraph=True, dynamic=False
+    )
+    monkeypatch.setattr(step.DecodeStep, "forward", compiled)
+    assert [r.ids for r in sample(engine, jobs, top_p=0.9)] == [r.ids for r in expected]
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4", "granite4", "gpt-oss"])
+def test_a_replayed_graph_gives_the_eager_replies(tmp_path, monkeypatch, family):
+    cohort = cohort_of(family, tmp_path)
+    expected = sample(engine_of(cohort, rows=7, ends=False), JOBS, top_p=0.9)
+    emulate_cuda_graphs(monkeypatch)
+    engine = engine_of(cohort, rows=7)
+    assert engine.decoders[0].path is Path.CAPTURED
+    RecordedGraph.captures = RecordedGraph.replays = 0
+    for reply, eager in zip(sample(engine, JOBS, top_p=0.9), expected, strict=True):
+        assert reply.ids == eager.ids
+        assert reply.logprobs == pytest.approx(eager.logprobs, abs=1e-4)
+    assert RecordedGraph.captures <= 4
+    assert RecordedGraph.replays >= 50
+
+
+def test_a_model_that_reads_a_value_is_not_captured(tmp_path, monkeypatch, capsys):
+    emulate_cuda_graphs(monkeypatch)
+    forward = LlamaMLP.forward
+    monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: forward(self, x) if x.any() else x)
+    engine = engine_of(cohort_of("llama", tmp_path))
+    assert engine.decoders[0].path is Path.PAGED
+    assert "without CUDA graphs: called a synchronizing" in capsys.readouterr().err
+
+
+def test_a_graph_that_gives_other_logprobs_is_not_used(tmp_path, monkeypatch, capsys):
+    emulate_cuda_graphs(monkeypatch)
+    monkeypatch.setattr(RecordedGraph, "replay", lambda _: None)
+    assert engine_of(cohort_of("llama", tmp_path)).decoders[0].path is Path.PAGED
+    assert "without CUDA graphs: its log-probs were" in capsys.readouterr().err
+
+
+def test_a_model_that_the_pages_get_wrong_keeps_its_own_cache(tmp_path, monkeypatch, capsys):
+    cohort, forward = cohort_of("llama", tmp_path), LlamaMLP.forward
+    monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: forward(self, x).cumsum(1))
+    assert engine_of(cohort).decoders[0].path is Path.PLAIN
+    assert "without continuous batching: its log-probs were" in capsys.readouterr().err

@@ -9,9 +9,14 @@ import torch
 from lightning_cohort import CohortTrainer
 from lightning_cohort.cli.doctor.checks import CHECKS, Machine, Skipped
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.rollout.engines.base import Job
+from lightning_cohort.rollout.engines.transformers.decoder import Path
 from tests import families, tiny, tiny_vision
+from tests.decoding import engine_of, sample
 
 pytestmark = pytest.mark.gpu
 
@@ -101,3 +106,34 @@ def test_a_quantized_module_predicts_after_fit_has_moved_it_to_the_cpu(tmp_path)
     rows = CohortTrainer(accelerator="gpu").predict(module, tiny.problems(2))
     validated = (tmp_path / "run/transcripts/val-000002.jsonl").read_bytes().splitlines()
     assert [row["reply"] for row in rows] == [json.loads(line)["text"] for line in validated]
+
+
+@pytest.mark.parametrize("quantization", [None, "nf4"])
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4"])
+def test_a_cuda_graph_gives_the_eager_steps_replies(tmp_path, family, quantization):
+    model = families.save(tmp_path, *families.FAMILIES[family])
+    cohort = Cohort({name: {"model": model, "quantization": quantization} for name in "ab"})
+    cohort.load(Hardware.choose("gpu", "32-true"))
+    for seed, policy in enumerate(cohort.policies.values()):
+        add_noise(policy.parameters, 0.05, seed)
+    engine = engine_of(cohort, rows=7, ends=False)
+    jobs = [Job(p, (5,) * n, length, n) for p in "ab" for n in (3, 40) for length in (2, 11, 90)]
+    assert engine.decoders[0].path is Path.CAPTURED
+    replayed = sample(engine, jobs, top_p=0.9)
+    engine.decoders[0].path = Path.PAGED
+    for reply, eager in zip(replayed, sample(engine, jobs, top_p=0.9), strict=True):
+        assert reply.logprobs[:8] == pytest.approx(eager.logprobs[:8], abs=1e-3)
+
+
+def test_a_long_reply_takes_a_fused_kernel_and_linear_memory(tmp_path):
+    model = tiny.save_model(tmp_path, max_position_embeddings=16384, **tiny.WIDE)
+    cohort, peaks = Cohort({"a": model}), []
+    cohort.load(Hardware.choose("gpu"))
+    for length in (2048, 2048, 16000):  # The first pass also allocates cuBLAS's workspace.
+        held = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        with (policy := cohort.policies["a"]).scoring():
+            logprobs, _ = policy.base.scorer.score([Sample((5,) * 200, (6,) * length)], 1.0)
+            logprobs.sum().backward()
+        peaks.append(torch.cuda.max_memory_allocated() - held)
+    assert peaks[2] < 9 * peaks[1]

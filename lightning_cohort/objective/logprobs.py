@@ -18,7 +18,7 @@ STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {
 def logits_per_chunk(card_bytes: int | None) -> int:
     """Few suit a CPU. A GPU waits on each chunk's launches, so it gives 1/16 of its memory."""
     if card_bytes is None:
-        return 1 << 23
+        return 1 << 22  # Above 32 MB, glibc would map each tensor anew.
     return min(1 << 28, card_bytes // (16 * BYTES_PER_LOGIT))
 
 
@@ -51,13 +51,16 @@ def token_logprobs(
 
     def fill(at: slice) -> None:
         states = hidden[at].detach().requires_grad_(grads is not None)
-        logp = (head(states).float() / temperature).log_softmax(-1)
-        chosen = logp.gather(-1, targets[at, None])[:, 0]
-        found[""][at] = chosen.detach()
+        logits = head(states)
+        tempered = logits.detach() if temperature == 1 else logits.detach().float() / temperature
+        logp = tempered.log_softmax(-1, dtype=torch.float32)
+        chosen = logp.gather(-1, targets[at, None])
+        found[""][at] = chosen[:, 0]
         for name, measure in measures.items():
-            found[name][at] = measure(logp.detach())
-        if grads is not None:
-            grads[at] = torch.autograd.grad(chosen.sum(), states)[0]
+            found[name][at] = measure(logp)
+        if grads is not None:  # Minus the gradient of the tempered logits, made in place
+            excess = logp.exp_().scatter_(-1, targets[at, None], chosen.expm1())
+            grads[at] = torch.autograd.grad(logits, states, excess.to(logits))[0] / -temperature
 
     for start in range(0, len(hidden), rows):
         fill(slice(start, start + rows))

@@ -48,6 +48,8 @@ class Base(torch.nn.Module):
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
         self._adapting_vision: set[str] = set()
+        self._mixable: set[str] = set()
+        self._needs_peft = False  # Some adapter is more than `FastLora` can run.
         self._layers = decoder_layers(model)
         if gradient_checkpointing:
             for layer in self._layers:
@@ -111,6 +113,11 @@ class Base(torch.nn.Module):
         if not all(map(self.source.architecture.is_in_decoder, layers)):
             self._adapting_vision.add(name)
         self._fast_layers = FastLora.of(self.peft)
+        plain = sum(layer.factors(name) is not None for layer in self._fast_layers)
+        if len(self.adapter_parameters(name)) != 2 * plain:
+            self._needs_peft = True
+        elif name not in self._adapting_vision and not any(".experts." in n for n in layers):
+            self._mixable.add(name)
         self.eval()
         self._restore_requires_grad()
         return name
@@ -129,25 +136,30 @@ class Base(torch.nn.Module):
 
         Backward passes belong inside too: checkpointing replays with the adapter then active.
         """
+        # Switching PEFT's adapter walks the whole model several times, so plain LoRA skips it.
+        with self._switching_peft(adapter) if self._needs_peft else nullcontext():
+            for layer in self._fast_layers:
+                layer.select(adapter)
+            self.scorer.vision_adapter = adapter if adapter in self._adapting_vision else None
+            try:
+                yield
+            finally:
+                for layer in self._fast_layers:
+                    layer.select(None)
+
+    @contextmanager
+    def _switching_peft(self, adapter: str | None) -> Iterator[None]:
         try:
             with self.peft.disable_adapter() if adapter is None else nullcontext():
                 if adapter is not None:
                     self.peft.set_adapter(adapter)
-                for layer in self._fast_layers:
-                    layer.select(adapter)
-                self.scorer.vision_adapter = adapter if adapter in self._adapting_vision else None
                 yield
         finally:
-            for layer in self._fast_layers:
-                layer.select(None)
             self._restore_requires_grad()
 
     def can_mix(self, adapter: str) -> bool:
         """Whether the adapter is plain LoRA on layers that every token of text passes through."""
-        names = self.adapter_parameters(adapter)
-        plain = sum(layer.factors(adapter) is not None for layer in self._fast_layers)
-        is_routed = any(".experts." in name for name in names)
-        return len(names) == 2 * plain and not is_routed and adapter not in self._adapting_vision
+        return adapter in self._mixable
 
     @contextmanager
     def mixing(self, adapters: Sequence[str]) -> Iterator[AdapterMix]:

@@ -1,6 +1,6 @@
 """Leaner forward passes for linear layers. PEFT still owns the adapters and their state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
 _ONEDNN_FROM = 1 << 15  # For a layer with fewer weights, the call costs more than it saves.
+_FEW_ROWS = 16  # The batch size for which oneDNN lays out merged weights
+_MERGED_BYTES = 2 << 30  # The largest copy of a model's weights that is made for speed
 
 _Factors = tuple[Tensor, Tensor, float]  # A, B and the scale
 
@@ -22,9 +24,15 @@ class FastLora:
     def __init__(self, layer: Any) -> None:
         self._layer, self._base, self._peft_forward = layer, layer.base_layer, layer.forward
         self._factors: _Factors | None = None
+        self._is_absent = False  # The selected adapters leave this layer alone.
+        self._merged: Callable[[Tensor], Tensor] | None = None
         self._mix: AdapterMix | None = None
         self._ranks: tuple[int, ...] = ()
         layer.forward = self
+
+    @property
+    def nbytes(self) -> int:
+        return self._base.weight.nbytes
 
     def factors(self, adapter: str | None) -> _Factors | None:
         """None if the adapter leaves this layer alone, or is more than A and B, as DoRA is."""
@@ -35,8 +43,9 @@ class FastLora:
         return (down.weight, up.weight, layer.scaling[adapter]) if up.bias is None else None
 
     def select(self, adapter: str | None) -> None:
-        """For an adapter with no `factors`, PEFT's own forward pass runs."""
-        self._factors, self._mix = self.factors(adapter), None
+        """For an adapter that is more than A and B, PEFT's own forward pass runs."""
+        self._factors, self._mix, self._merged = self.factors(adapter), None, None
+        self._is_absent = adapter not in self._layer.lora_A
 
     def select_mix(
         self, mix: "AdapterMix", adapters: Sequence[str], dtype: torch.dtype
@@ -48,9 +57,25 @@ class FastLora:
             down = torch.cat([down for down, _, _ in present]).to(dtype)
             up = torch.cat([up * scale for _, up, scale in present], 1).to(dtype)
             self._factors, self._mix = (down, up, 1.0), mix if len(adapters) > 1 else None
+            self._is_absent = False
         return self._ranks
 
+    def merge(self) -> None:
+        """Until the next `select`, multiply by one copy of the weights with the adapter added."""
+        if self._factors is not None and type(self._base) is torch.nn.Linear:
+            (down, up, scale), bias = self._factors, self._base.bias
+            weight = torch.addmm(self._base.weight, up, down, alpha=scale)
+            if "forward" in vars(self._base):  # `use_onednn` chose it.
+                weight = torch.ops.mkldnn._reorder_linear_weight(weight, _FEW_ROWS)
+                self._merged = partial(_multiply, weight=weight, bias=bias)
+            else:
+                self._merged = partial(linear, weight=weight, bias=bias)
+
     def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self._merged is not None:
+            return self._merged(x)
+        if self._is_absent:
+            return self._base(x, *args, **kwargs)
         if self._factors is None or args or kwargs:
             return self._peft_forward(x, *args, **kwargs)
         down, up, scale = self._factors
@@ -90,12 +115,21 @@ class AdapterMix:
         dtype: torch.dtype,
         device: torch.device,
     ) -> None:
+        self._layers = layers
+        is_one_in_fp32 = len(adapters) == 1 and dtype == torch.float32 and device.type == "cpu"
+        self._can_merge = is_one_in_fp32 and sum(each.nbytes for each in layers) <= _MERGED_BYTES
         # Layers may differ in their adapters' ranks. For each such list, who owns each column.
         self._owners = {
             ranks: torch.repeat_interleave(torch.tensor(ranks)).to(device)
             for ranks in {layer.select_mix(self, adapters, dtype) for layer in layers}
         }
         self.assign(torch.zeros(1, dtype=torch.long, device=device))
+
+    def merge(self) -> None:
+        """On a CPU, LoRA's small products take a tenth of a decode step. In fp32 they can go."""
+        for layer in self._layers if self._can_merge else ():
+            layer.merge()
+        self._can_merge = False
 
     def assign(self, adapters: Tensor) -> None:
         """Give the number of each row's adapter, or one number for all rows."""

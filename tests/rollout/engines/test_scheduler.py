@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lightning_cohort.policies.fast import layers
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers import scheduler
 from lightning_cohort.rollout.engines.transformers.decoder import Path
@@ -147,3 +148,16 @@ def test_other_kinds_of_adapter_beside_plain_ones(llama, tmp_path, option):
     assert [d.path for d in engine.decoders] == [Path.PAGED] * (2 if value is True else 1)
     plain = {name: tiny.plain_peft(llama, tmp_path / name) for name in "ab"}
     assert_logprobs_are_plain(plain, JOBS, sample(engine, JOBS))
+
+
+@pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
+def test_a_long_rollout_merges_its_adapter_into_a_copy(llama, tmp_path, monkeypatch, onednn):
+    monkeypatch.setattr(layers, "_prefers_onednn", lambda: onednn)
+    monkeypatch.setattr(layers, "_ONEDNN_FROM", 0)
+    cohort, plain = two_adapters(llama, tmp_path)
+    engine, merged, merge = engine_of(cohort, rows=2, ends=False), [], layers.FastLora.merge
+    monkeypatch.setattr(layers.FastLora, "merge", lambda layer: merged.append(merge(layer)))
+    for names in ("aaa", "ba"):  # The third reply's prompt comes after the merge.
+        jobs = [Job(name, PROMPTS[n], 70, n) for n, name in enumerate(names)]
+        assert_logprobs_are_plain(plain, jobs, sample(engine, jobs))
+        assert len(merged) == 14

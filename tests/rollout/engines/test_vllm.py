@@ -283,8 +283,7 @@ def test_a_colocated_engine_serves_nf4_weights_in_16_bits(models, tmp_path):
     _, run = fit(tmp_path, policies, {}, trainer={"callbacks": [seen]})
     assert "--dtype=bfloat16" in seen.words
     assert "--quantization=bitsandbytes" not in seen.words
-    # The rounding of bf16 alone. The unquantized base would be 0.15 away.
-    assert max(run.metric("train/a/sampler_gap")) < 0.03
+    assert max(run.metric("train/a/sampler_gap")) < 0.03  # The rounding of bf16 alone
 
 
 def test_a_reply_from_another_adapter_stops_the_run(models, server, tmp_path):

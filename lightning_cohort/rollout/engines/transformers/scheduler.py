@@ -23,6 +23,7 @@ from lightning_cohort.rollout.engines.transformers.step import DecodeStep
 from lightning_cohort.rollout.limits import MemoryLimits
 
 STEPS_PER_CHECK = 8
+_STEPS_TO_MERGE = 48  # Merging an adapter costs about as much as it saves in so many steps.
 
 
 class _Start(NamedTuple):
@@ -59,12 +60,15 @@ class Scheduler:
         self._starts: dict[Prompt, _Start] = {}  # Of a prompt whose rows did not all fit at once
 
     def run(self) -> None:
-        cache = self._cache
+        cache, checks = self._cache, 0
         while self._waiting or cache.rows:
             if rows := self._admit():
                 self._start(rows)
             else:
-                steps = min(STEPS_PER_CHECK, max(row.reply.remaining for row in cache.rows))
+                remaining, checks = max(row.reply.remaining for row in cache.rows), checks + 1
+                if checks > 2 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
+                    self._mix.merge()
+                steps = min(STEPS_PER_CHECK, remaining)
                 self._grow(steps)
                 add_tokens([row.reply for row in cache.rows], self._step.run(steps))
             self._keep([row for row in cache.rows if not row.reply.is_done])

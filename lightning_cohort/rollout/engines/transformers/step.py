@@ -5,6 +5,7 @@ can replay it as a CUDA graph, and Python need not wait for one step before it l
 """
 
 import copy
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -35,6 +36,8 @@ class DecodeStep:
         self._states = copy.deepcopy(states)
         self._state_inputs = state_inputs(base.scorer.model, self._states)
         self._is_captured = is_captured
+        # It saves time in every operation. FSDP and bitsandbytes keep tensors that training needs.
+        self._is_inference = not (is_captured or base.sharded or base.quantization)
         self._forward = Replayed(self.forward) if is_captured else self.forward
         self._sizes: Sizes | None = None
 
@@ -53,9 +56,10 @@ class DecodeStep:
         tokens, adapters, shift = tensor(inputs + [(0, 0, 0)] * padding).T
         numbers = [row.reply.uniforms(steps) for row in rows] + [[0.0] * steps] * padding
         uniforms, drawn = as_uniforms(numbers, cache.device).T, []
-        for step, table in enumerate(page_tables(cache, self._sizes, steps)):
-            drawn.append(self._forward(tokens, uniforms[step], adapters, shift, *table))
-            tokens = drawn[-1][0]
+        with torch.inference_mode() if self._is_inference else nullcontext():
+            for step, table in enumerate(page_tables(cache, self._sizes, steps)):
+                drawn.append(self._forward(tokens, uniforms[step], adapters, shift, *table))
+                tokens = drawn[-1][0]
         self._mix.assign(adapters[:1])  # Other passes, such as FSDP's dummy ones, have other rows.
         return drawn
 

@@ -1,5 +1,6 @@
 """The error that users can act on, and helpers for wording it."""
 
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -51,6 +52,7 @@ def on_out_of_memory(doing: str, advice: str) -> Iterator[None]:
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
+        traceback.clear_frames(error.__traceback__)  # They hold the failed attempt's tensors.
         failure = OutOfMemory(f"Ran out of memory while {doing}. {advice}")
         failure.doing = doing
         raise failure from None

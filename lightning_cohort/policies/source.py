@@ -1,6 +1,7 @@
 """All that can be known of a model without loading its weights."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -24,6 +25,12 @@ from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.images import open_image
 from lightning_cohort.policies.architecture import Architecture
+
+# The config keys that give a recurrent state's shape, in Qwen3.5 and in Mamba 2. It is in fp32.
+_STATE_SHAPES = (
+    ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim"),
+    ("mamba_n_heads", "mamba_d_head", "mamba_d_state"),
+)
 
 
 def locate(name: str) -> str:
@@ -107,6 +114,21 @@ class ModelSource:
             width += (getattr(config, "num_key_value_heads", None) or heads) * size
         pair = 2 * dtype.itemsize
         return self.text_config.num_hidden_layers * width * pair // len(self.layer_configs)
+
+    def paged_cache_bytes(self, dtype: Any, tokens: int, rows: int) -> int:
+        """For so many tokens in all. Recurrent layers keep a state for each row instead."""
+        config = self.text_config
+        layers = config.num_hidden_layers
+        kinds = getattr(config, "layer_types", None) or ()
+        recurrent = sum(kind in ("linear_attention", "conv") for kind in kinds)
+        attending = layers - recurrent - (getattr(config, "num_kv_shared_layers", 0) or 0)
+        state = max(
+            math.prod(getattr(config, key, 0) or 0 for key in keys) for keys in _STATE_SHAPES
+        )
+        return (
+            tokens * self.cache_bytes_per_token(dtype) * attending // layers
+            + rows * recurrent * state * 4
+        )
 
     @property
     def has_vision(self) -> bool:

@@ -16,7 +16,6 @@ from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Batch, Episode, Problem, Request, Teams, Turn
 from lightning_cohort.rollout.imitation import Imitation
-from lightning_cohort.rollout.limits import retry_smaller
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.tasks.base import Evaluation, Task
 
@@ -127,8 +126,9 @@ class Collector:
             found = policy.measure(mine, temperature, limits.micro_batch_tokens, names)
             return {s: {name: found[s][name].tolist() for name in names} for s in found}
 
-        halve = partial(limits.halve_micro_batches, samples)
-        stats = retry_smaller(partial(ranks.merge, measure_share), halve, policy.base.sharded)
+        stats = limits.retry_passes(
+            partial(ranks.merge, measure_share), samples, policy.base.sharded
+        )
         for turn in turns:
             turn.stats = dict(stats[Sample.of(turn)])
 

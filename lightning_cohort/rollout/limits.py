@@ -4,8 +4,8 @@ They change the rounding, so a checkpoint keeps them, and resuming stays exact.
 """
 
 import gc
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass
 from typing import TypeVar
 
 import torch
@@ -26,33 +26,57 @@ class MemoryLimits:
     decode_rows: int = MAX_ROWS
     micro_batch_tokens: int = 1024
 
-    def halve_decoding(self, replies: int) -> str | None:
-        """What was changed, or None if nothing can be."""
-        rows = min(self.decode_rows, replies)
-        if rows <= 1 or not self.cache_bytes:
-            return None
-        self.decode_rows, self.cache_bytes = rows // 2, self.cache_bytes // 2
-        return f"{self.decode_rows} rows and {self.cache_bytes / 2**30:.2g} GB of KV cache"
+    def retry_decoding(self, work: Callable[[], T], replies: int, is_sharded: bool) -> T:
+        """A call with few `replies` must go below that number of rows, but later calls need not."""
+        lasting_rows = self.decode_rows
 
-    def halve_micro_batches(self, samples: Collection[Sample]) -> str | None:
+        def halve() -> str | None:
+            nonlocal lasting_rows
+            rows = min(self.decode_rows, replies)
+            if rows <= 1 or not self.cache_bytes:
+                return None
+            self.decode_rows, self.cache_bytes = rows // 2, self.cache_bytes // 2
+            lasting_rows //= 2
+            return f"{self.decode_rows} rows and {self.cache_bytes / 2**30:.2g} GB of KV cache"
+
+        result = self._retry(work, halve, is_sharded)
+        self.decode_rows = lasting_rows
+        return result
+
+    def retry_passes(
+        self, work: Callable[[], T], samples: Collection[Sample], is_sharded: bool
+    ) -> T:
         """A pass was no larger than all the samples, and cannot be smaller than the longest."""
-        lengths = [len(sample.prompt) + len(sample.reply) for sample in samples]
-        tokens = min(self.micro_batch_tokens, sum(lengths))
-        if tokens <= max(lengths, default=0):
-            return None
-        self.micro_batch_tokens = tokens // 2
-        return f"micro_batch_tokens {self.micro_batch_tokens}"
 
+        def halve() -> str | None:
+            lengths = [len(sample.prompt) + len(sample.reply) for sample in samples]
+            tokens = min(self.micro_batch_tokens, sum(lengths))
+            if tokens <= max(lengths, default=0):
+                return None
+            self.micro_batch_tokens = tokens // 2
+            return f"micro_batch_tokens {self.micro_batch_tokens}"
 
-def retry_smaller(work: Callable[[], T], halve: Callable[[], str | None], is_sharded: bool) -> T:
-    """`work` must raise its errors on every rank, and `halve` must do the same on each."""
-    while True:
-        try:
-            return work()
-        except OutOfMemory as error:
-            # FSDP's ranks cannot go on once one has left a forward pass.
-            if is_sharded or (smaller := halve()) is None:
-                raise
-            say(f"Ran out of memory while {error.doing}. Trying again with {smaller}.")
-        gc.collect()  # The error's frames hold the failed attempt's tensors.
-        torch.cuda.empty_cache()
+        return self._retry(work, halve, is_sharded)
+
+    def restore(self, sizes: Mapping[str, int]) -> None:
+        if sizes["decode_rows"] < MAX_ROWS or sizes["micro_batch_tokens"] < self.micro_batch_tokens:
+            say(
+                f"This run has been short of memory, and goes on with {sizes['decode_rows']} rows "
+                f"in sampling and micro_batch_tokens {sizes['micro_batch_tokens']}."
+            )
+        vars(self).update({name: size for name, size in sizes.items() if size})
+
+    def _retry(self, work: Callable[[], T], halve: Callable[[], str | None], is_sharded: bool) -> T:
+        """`work` must raise its errors on every rank, and `halve` must do the same on each."""
+        before = asdict(self)
+        while True:
+            try:
+                return work()
+            except OutOfMemory as error:
+                # FSDP's ranks cannot go on once one has left a forward pass.
+                if is_sharded or (smaller := halve()) is None:
+                    vars(self).update(before)  # The smaller ones did not help, so none is saved.
+                    raise
+                say(f"Ran out of memory while {error.doing}. Trying again with {smaller}.")
+            gc.collect()
+            torch.cuda.empty_cache()

@@ -1,6 +1,6 @@
 """How much memory sampling takes, and how much of a card is left for its KV cache.
 
-All of it comes from the models' configs, so `plan` finds the same sizes as a run does.
+The models' part comes from their configs, so `plan` can use it with no weights loaded.
 """
 
 import shutil
@@ -22,6 +22,7 @@ GB = 2**30
 LIBRARIES = 0.65 * GB  # Python and torch in a CPU's memory, or CUDA's own in a card's
 USABLE = 0.8  # Of a card. The rest is for fragmentation, and for the errors of these estimates.
 _VLLM_OVERHEAD = 1.5 * GB  # An engine's context, graphs and activations
+_BYTES_PER_SCORE = 14  # An attention score and its weight, on their way through the softmax
 _DEFAULT_CACHE, _LEAST_CACHE = 2 * GB, GB // 2
 
 
@@ -33,9 +34,17 @@ class SamplingMemory:
         self._sizes = [base_size(group, hardware.dtype) for group in self._groups]
 
     def decoding_bytes(self, rows: int = MAX_ROWS) -> float:
-        """What the transformers engine needs beside its cache: logits, and a pass over prompts."""
-        per_logit = 16 if self._rollout.top_p == 1 else 48
-        return max(per_logit * rows * s.vocabulary + PREFILL_TOKENS * s.layer for s in self._sizes)
+        """What the transformers engine needs beside its cache: logits, scores and a prefill."""
+        per_logit, reply = 16 if self._rollout.top_p == 1 else 48, self._rollout.max_new_tokens
+        heads = [
+            getattr(group[0].source.layer_configs[0], "num_attention_heads", 0)
+            for group in self._groups
+        ]
+        return max(
+            rows * (per_logit * size.vocabulary + _BYTES_PER_SCORE * count * reply)
+            + max(PREFILL_TOKENS, reply) * size.layer
+            for size, count in zip(self._sizes, heads, strict=True)
+        )
 
     def vllm_bytes(self, dequantized: bool) -> float:
         """What the engines need beside their caches. Each has its own copy of a base."""

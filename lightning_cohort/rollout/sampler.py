@@ -16,7 +16,7 @@ from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Request, Turn
 from lightning_cohort.rollout.engines.base import Engine, Job, Sampling
-from lightning_cohort.rollout.limits import MemoryLimits, retry_smaller
+from lightning_cohort.rollout.limits import MemoryLimits
 from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.selection import start_engine
 from lightning_cohort.rollout.settings import RolloutSettings
@@ -103,11 +103,8 @@ class Sampler:
             alike = [group for group in groups if group.sampling == sampling]
             sample = partial(self._sample, self._own_share(alike), sampling, stream)
             replies = -(-sum(len(group.jobs) for group in alike) // ranks.size())
-            done |= retry_smaller(
-                partial(ranks.merge, sample),
-                partial(self.limits.halve_decoding, replies),
-                self.cohort.hardware.is_sharded,
-            )
+            is_sharded = self.cohort.hardware.is_sharded
+            done |= self.limits.retry_decoding(partial(ranks.merge, sample), replies, is_sharded)
         return [done[group.number] for group in groups]
 
     def _own_share(self, groups: list[_Group]) -> list[_Group]:

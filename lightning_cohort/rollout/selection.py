@@ -58,7 +58,9 @@ def start_engine(
     rollout: RolloutSettings, policies: Policies, hardware: Hardware, limits: MemoryLimits
 ) -> Engine:
     memory = SamplingMemory(rollout, policies, hardware)
-    reason, settings = why_not_vllm(rollout, policies, hardware), rollout.vllm_settings
+    # The ranks' cards may have different room, and all must take the same engine.
+    reasons = ranks.gather(why_not_vllm(rollout, policies, hardware))
+    reason, settings = next(filter(None, reasons), None), rollout.vllm_settings
     optional = rollout.engine == "auto" and not settings.servers
     if reason is None:
         where = "on the recipe's servers" if settings.servers else "on the training device"

@@ -57,7 +57,7 @@ def _sampling_seconds(
     """The time for so many replies of so many tokens, in as many rows as the KV cache allows."""
     source, device = policy.source, "gpu" if hardware.on_gpu else "cpu"
     weights = source.architecture.model.get_decoder().num_parameters()
-    reply_bytes = tokens * source.cache_bytes_per_token(hardware.dtype)
+    reply_bytes = max(1, source.paged_cache_bytes(hardware.dtype, tokens, rows=1))
     steps = tokens * ceil(replies / min(MAX_ROWS, max(1, cache_bytes // reply_bytes)))
     read = steps * weights * hardware.dtype.itemsize + replies * tokens * reply_bytes / 2
     total = steps * source.text_config.num_hidden_layers * _SECONDS_PER_LAYER[device]

@@ -303,9 +303,7 @@ class CohortModule(LightningModule):
             self.verify(checkpoint, self._data if training else None, trainer.max_steps)
         self._loaded_step = step = checkpoint["global_step"]
         if (limits := checkpoint.get(_LIMITS_KEY)) and limits["given"] == self._given_memory:
-            vars(self.sampler.limits).update(
-                {k: size for k, size in limits["sizes"].items() if size}
-            )
+            self.sampler.limits.restore(limits["sizes"])
         if training and "optimizer_states" in checkpoint:
             # The recipe's learning rate and schedule win over the checkpoint's.
             checkpoint["lr_schedulers"] = []
@@ -320,10 +318,12 @@ class CohortModule(LightningModule):
         return self.global_step or self._loaded_step
 
     @property
-    def _given_memory(self) -> list[float | None]:
+    def _given_memory(self) -> list[object]:
         """If the recipe or the card has changed these, a checkpoint's sizes no longer apply."""
-        card = hardware_of(self.trainer).card_bytes
-        return [self.rollout.kv_cache_gb, self.micro_batch_tokens, card]
+        hardware, rollout = hardware_of(self.trainer), self.rollout
+        sizes = rollout.kv_cache_gb, rollout.max_new_tokens, self.micro_batch_tokens
+        checkpointing = self.cohort.options["gradient_checkpointing"]
+        return [*sizes, checkpointing, hardware.precision, hardware.card_bytes]
 
     @property
     def _is_checked(self) -> bool:

@@ -12,6 +12,7 @@ from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import CohortDataModule, with_benchmarks
 from lightning_cohort.evaluation.tables import aligned
 from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
+from lightning_cohort.policies.fast.layers import MERGED_BYTES
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import by_base
 from lightning_cohort.records import Problem
@@ -94,7 +95,9 @@ def estimate(
         rows = len(policies) * max(data.batch_size * group, held_out[0] * held_out[1])
         rows = min(MAX_ROWS, rows)
         tokens = len(policies) * max(data.batch_size, held_out[0]) * prompt + rows * reply
-        cache = min(budget, tokens * policies[0].source.cache_bytes_per_token(dtype))
+        cache: float = min(budget, policies[0].source.paged_cache_bytes(dtype, tokens, rows))
+        if not on_gpu and size.weights <= MERGED_BYTES:
+            cache += size.weights
         sampling = max(sampling, cache + memory.decoding_bytes(rows))
         if all(policy.name in module.cohort.assistants for policy in policies):
             continue

@@ -17,7 +17,7 @@ from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Turn
 from lightning_cohort.rollout.engines.base import Sampling
-from lightning_cohort.rollout.limits import MemoryLimits, retry_smaller
+from lightning_cohort.rollout.limits import MemoryLimits
 
 T = TypeVar("T")
 _MEMORY_ADVICE = (
@@ -138,8 +138,8 @@ class PolicyUpdate:
                 parameter.grad = None
             return passes()
 
-        halve = partial(self._limits.halve_micro_batches, [*chain(*self.minibatches)])
-        return retry_smaller(partial(ranks.on_each, attempt), halve, self.policy.base.sharded)
+        samples, is_sharded = [*chain(*self.minibatches)], self.policy.base.sharded
+        return self._limits.retry_passes(partial(ranks.on_each, attempt), samples, is_sharded)
 
     def _local_passes(self, backward: Callable[[Tensor], None], number: int) -> Tensor:
         """Returns this rank's sums of the loss, the KL, the clipped tokens and the tokens."""

@@ -4,6 +4,7 @@ import pytest
 import torch
 from lightning import Callback
 
+from lightning_cohort import CohortError
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 
@@ -37,12 +38,13 @@ def test_smaller_sizes_give_the_same_replies_and_gradients(pair, tmp_path, capsy
     whole, halved, card = tiny.Gradients(), tiny.Gradients(), SmallCard(0, rows=5, tokens=50)
     options = {"optimizer": {"lr": 1e-12}, "loss": {"kl_coef": 0.1}, "data": {"batch_size": 3}}
     _, expected = fit(tmp_path / "whole", pair, whole, **options)
-    _, found = fit(tmp_path / "halved", pair, halved, card, **options)
+    module, found = fit(tmp_path / "halved", pair, halved, card, **options)
     assert found.samples() == expected.samples()
     for ours, theirs in zip(halved.raw, whole.raw, strict=True):
         for name in pair:
             tiny.assert_near(ours[name], theirs[name])
-    assert card.largest[2][0] == 3
+    assert card.largest[0][0] == 3
+    assert module.sampler.limits.decode_rows == 256 // 8
     assert card.largest[2][1] <= 50
     printed = capsys.readouterr().err
     assert "while sampling. Trying again with 3 rows and 0.25 GB" in printed
@@ -76,3 +78,10 @@ def test_a_resumed_run_keeps_the_sizes_unless_the_recipe_changes_them(pair, tmp_
     changed, _ = fit(tmp_path / "changed", pair, ckpt_path="last", micro_batch_tokens=500)
     assert changed.sampler.limits.micro_batch_tokens == 500
     assert changed.sampler.limits.decode_rows == 256
+
+
+def test_sizes_that_did_not_help_are_not_saved(pair, tmp_path):
+    with pytest.raises(CohortError, match="out of memory while sampling"):
+        fit(tmp_path, pair, SmallCard(1, rows=0))
+    sizes = tiny.checkpoint(tmp_path)["lightning_cohort_memory"]["sizes"]
+    assert (sizes["decode_rows"], sizes["cache_bytes"]) == (256, 2 << 30)

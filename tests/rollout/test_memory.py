@@ -11,7 +11,8 @@ from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout import memory, selection
 from lightning_cohort.rollout.memory import GB, SamplingMemory
 from lightning_cohort.rollout.settings import RolloutSettings
-from tests import tiny
+from tests import families, tiny
+from tests.decoding import engine_of
 
 
 @pytest.fixture
@@ -50,3 +51,12 @@ def test_vllm_gets_16_bits_where_they_fit_and_then_needs_no_plugin(policies, mon
     assert not SamplingMemory(RolloutSettings(kv_cache_gb=10), policies, card(24)).dequantizes
     monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(total=12 * GB))
     assert not SamplingMemory(RolloutSettings(), policies, card(24)).dequantizes
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "granite4", "gemma4"])
+def test_the_estimate_of_a_cache_is_near_what_it_holds(tmp_path, family):
+    cohort = tiny.load_cohort({"a": families.save(tmp_path, *families.FAMILIES[family])})
+    shape, source = engine_of(cohort).decoders[0]._shape, cohort.policies["a"].source
+    assert source.paged_cache_bytes(torch.float32, tokens=1, rows=0) == shape.token_bytes
+    # It leaves out the convolutions' states, which are small in a real model.
+    assert shape.row_bytes / 2 <= source.paged_cache_bytes(torch.float32, 0, 1) <= shape.row_bytes

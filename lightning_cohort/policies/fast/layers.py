@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 _ONEDNN_FROM = 1 << 15  # For a layer with fewer weights, the call costs more than it saves.
 _FEW_ROWS = 16  # The batch size for which oneDNN lays out merged weights
-_MERGED_BYTES = 2 << 30  # The largest copy of a model's weights that is made for speed
+MERGED_BYTES = 2 << 30  # The largest copy of a model's weights that is made for speed
 
 _Factors = tuple[Tensor, Tensor, float]  # A, B and the scale
 
@@ -117,7 +117,7 @@ class AdapterMix:
     ) -> None:
         self._layers = layers
         is_one_in_fp32 = len(adapters) == 1 and dtype == torch.float32 and device.type == "cpu"
-        self._can_merge = is_one_in_fp32 and sum(each.nbytes for each in layers) <= _MERGED_BYTES
+        self._can_merge = is_one_in_fp32 and sum(each.nbytes for each in layers) <= MERGED_BYTES
         # Layers may differ in their adapters' ranks. For each such list, who owns each column.
         self._owners = {
             ranks: torch.repeat_interleave(torch.tensor(ranks)).to(device)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
 from lightning_cohort.objective.packing import Packed, Segment
+from lightning_cohort.policies.fast.causal_attention import causal_attention
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
 
 MASKED_QUERIES = 512  # The most in a masked block
@@ -125,7 +125,7 @@ class _Bucket:
         q, k, v = self._gather(query, key, value, repeat_heads=not key.is_cpu)
         shared: dict[str, Any] = {"scale": options.scale, "enable_gqa": q.shape[1] > k.shape[1]}
         if self.is_causal:
-            return _causal_attention(q, k, v, **shared)
+            return causal_attention(q, k, v, **shared)
         if self._mask is None:
             hidden = self._hidden(options.window)
             self._mask = v.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
@@ -155,24 +155,6 @@ class _Bucket:
         if window is not None:
             hidden |= key_at <= at - window
         return hidden[:, None]
-
-
-def _causal_attention(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-    """The queries are those of the last keys."""
-    context = key.shape[2] - query.shape[2]
-    if context and has_lower_right_kernels(query.device):
-        bias = causal_lower_right(1, 1)  # Its constructor would allocate queries x keys floats.
-        bias.seq_len_q, bias.seq_len_kv = query.shape[2], key.shape[2]
-        return scaled_dot_product_attention(query, key, value, bias, **options)
-    query = pad(query, (0, 0, context, 0)) if context else query  # Blank queries for the context
-    return scaled_dot_product_attention(query, key, value, is_causal=True, **options)[
-        :, :, context:
-    ]
-
-
-def has_lower_right_kernels(device: torch.device) -> bool:
-    """Elsewhere torch would turn `causal_lower_right` into a dense mask."""
-    return device.type == "cuda"
 
 
 def _padded(rows: list[list[int]], device: torch.device, multiple: int = 1) -> Tensor:

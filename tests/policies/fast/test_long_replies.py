@@ -4,10 +4,10 @@ import random
 
 import pytest
 import torch
-from torch.nn.attention.bias import CausalBias
+from torch.nn.attention.bias import CausalBias, causal_upper_left
 
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.policies.fast import packed_attention
+from lightning_cohort.policies.fast import causal_attention, packed_attention
 from tests import families, tiny
 from tests.decoding import fed_shapes
 
@@ -51,7 +51,7 @@ def test_logprobs_and_gradients(tmp_path, monkeypatch, family):
     (expected @ weights(SAMPLES)).backward()
     gradients = torch.cat([p.grad.flatten() for p in plain.parameters() if p.grad is not None])
     for budget, on_gpu in ((1000, False), (20, True)):
-        monkeypatch.setattr(packed_attention, "has_lower_right_kernels", lambda _, x=on_gpu: x)
+        monkeypatch.setattr(causal_attention, "has_lower_right_kernels", lambda *_, x=on_gpu: x)
         torch.testing.assert_close(train(policy, SAMPLES, budget), expected, rtol=0, atol=2e-4)
         tiny.assert_near(tiny.gradients(policy), gradients, 1e-3)
 
@@ -80,8 +80,9 @@ def test_no_mask_grows_with_the_square_of_a_reply(tiny_model, monkeypatch, kind,
         calls.append(mask)
         return attend(query, key, value, mask, **options)
 
-    monkeypatch.setattr(packed_attention, "scaled_dot_product_attention", spy)
-    monkeypatch.setattr(packed_attention, "has_lower_right_kernels", lambda _: on_gpu)
+    for module in (packed_attention, causal_attention):
+        monkeypatch.setattr(module, "scaled_dot_product_attention", spy)
+    monkeypatch.setattr(causal_attention, "has_lower_right_kernels", lambda *_: on_gpu)
     policy.measure([Sample(ids(100), ids(3000))], 1.0, 4000)
     dense = [mask.shape[-2:] for mask in calls if type(mask) is torch.Tensor]
     if kind == "llama":
@@ -89,3 +90,11 @@ def test_no_mask_grows_with_the_square_of_a_reply(tiny_model, monkeypatch, kind,
         assert any(isinstance(mask, CausalBias) for mask in calls) == on_gpu
     else:  # A window of 6
         assert max(dense) == (512, 512 + 5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_the_trial_of_a_gpus_kernel_tells_a_wrong_alignment(monkeypatch, dtype):
+    with torch.no_grad():
+        assert causal_attention.lower_right_agrees(torch.device("cpu"), dtype)
+        monkeypatch.setattr(causal_attention, "causal_lower_right", causal_upper_left)
+        assert not causal_attention.lower_right_agrees(torch.device("cpu"), dtype)

@@ -9,10 +9,10 @@ from tests import families, tiny
 SAMPLE = Sample(tuple(range(10, 30)), tuple(range(40, 70)))
 
 
-@pytest.mark.parametrize("kind", ["tied", "qwen3.5", "mixtral", "prequantized"])
+@pytest.mark.parametrize("kind", ["tied", "qwen3.5", "mixtral", "gpt2", "prequantized"])
 def test_the_folder_is_the_nf4_base_with_no_adapter(tmp_path, kind):
-    if kind in families.FAMILIES:
-        model = given = families.save(tmp_path / "model", *families.FAMILIES[kind])
+    if config := (tiny.CONFIGS | families.FAMILIES).get(kind):
+        model = given = families.save(tmp_path / "model", *config)
     else:
         model = given = tiny.save_model(tmp_path / "model", tie_word_embeddings=True, **tiny.WIDE)
     if kind == "prequantized":

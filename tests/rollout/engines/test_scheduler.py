@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lightning_cohort.policies.fast import layers
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers import scheduler
-from lightning_cohort.rollout.engines.transformers.decoder import Path
+from lightning_cohort.rollout.engines.transformers.decoder import DecodePath
 from tests import families, tiny
 from tests.decoding import assert_logprobs_are_plain, engine_of, fed_shapes, sample
 
@@ -54,7 +54,7 @@ def test_refilled_and_evicted_rows_give_plain_pefts_logprobs(tmp_path, family, e
     cohort, plain = two_adapters(model, tmp_path)
     engine = engine_of(cohort, rows=5, ends=False)
     [decoder] = engine.decoders
-    assert decoder.path is (Path.PLAIN if family in OWN_CACHE else Path.PAGED)
+    assert decoder.path is (DecodePath.PLAIN if family in OWN_CACHE else DecodePath.PAGED)
     if shape := decoder._shape:  # Room for five rows' states, and for too few pages
         engine._limits.cache_bytes = max(10 * shape.row_bytes, 7 * 32 * shape.token_bytes)
         shape.token_bytes = (engine._limits.cache_bytes - 5 * shape.row_bytes) // (7 * 32)
@@ -145,7 +145,7 @@ def test_other_kinds_of_adapter_beside_plain_ones(llama, tmp_path, option):
     cohort = tiny.load_cohort({"a": llama, "b": {"model": llama, "adapter": start}})
     cohort.policies["a"].save_adapter(tmp_path / "a")
     engine = engine_of(cohort)
-    assert [d.path for d in engine.decoders] == [Path.PAGED] * (2 if value is True else 1)
+    assert [d.path for d in engine.decoders] == [DecodePath.PAGED] * (2 if value is True else 1)
     plain = {name: tiny.plain_peft(llama, tmp_path / name) for name in "ab"}
     assert_logprobs_are_plain(plain, JOBS, sample(engine, JOBS))
 

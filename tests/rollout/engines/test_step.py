@@ -1,13 +1,17 @@
 """What a GPU needs of the decode step: no reads of values, and no Python between its kernels."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from transformers.models.llama.modeling_llama import LlamaMLP
 
+from lightning_cohort.policies.fast.layers import AdapterMix
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers import step
-from lightning_cohort.rollout.engines.transformers.decoder import Path
+from lightning_cohort.rollout.engines.transformers.decoder import DecodePath
 from tests import families, tiny
 from tests.decoding import RecordedGraph, emulate_cuda_graphs, engine_of, fed_shapes, sample
 
@@ -68,7 +72,7 @@ def test_a_replayed_graph_gives_the_eager_replies(tmp_path, monkeypatch, family)
     expected = sample(engine_of(cohort, rows=7, ends=False), JOBS, top_p=0.9)
     emulate_cuda_graphs(monkeypatch)
     engine = engine_of(cohort, rows=7)
-    assert engine.decoders[0].path is Path.CAPTURED
+    assert engine.decoders[0].path is DecodePath.CAPTURED
     RecordedGraph.captures = RecordedGraph.replays = 0
     for reply, eager in zip(sample(engine, JOBS, top_p=0.9), expected, strict=True):
         assert reply.ids == eager.ids
@@ -82,19 +86,49 @@ def test_a_model_that_reads_a_value_is_not_captured(tmp_path, monkeypatch, capsy
     forward = LlamaMLP.forward
     monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: forward(self, x) if x.any() else x)
     engine = engine_of(cohort_of("llama", tmp_path))
-    assert engine.decoders[0].path is Path.PAGED
+    assert engine.decoders[0].path is DecodePath.PAGED
     assert "without CUDA graphs: called a synchronizing" in capsys.readouterr().err
 
 
 def test_a_graph_that_gives_other_logprobs_is_not_used(tmp_path, monkeypatch, capsys):
     emulate_cuda_graphs(monkeypatch)
     monkeypatch.setattr(RecordedGraph, "replay", lambda _: None)
-    assert engine_of(cohort_of("llama", tmp_path)).decoders[0].path is Path.PAGED
+    assert engine_of(cohort_of("llama", tmp_path)).decoders[0].path is DecodePath.PAGED
     assert "without CUDA graphs: its log-probs were" in capsys.readouterr().err
 
 
 def test_a_model_that_the_pages_get_wrong_keeps_its_own_cache(tmp_path, monkeypatch, capsys):
     cohort, forward = cohort_of("llama", tmp_path), LlamaMLP.forward
     monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: forward(self, x).cumsum(1))
-    assert engine_of(cohort).decoders[0].path is Path.PLAIN
+    assert engine_of(cohort).decoders[0].path is DecodePath.PLAIN
     assert "without continuous batching: its log-probs were" in capsys.readouterr().err
+
+
+def test_the_trial_tells_new_adapters_apart_and_leaves_them_as_they_were(tmp_path, monkeypatch):
+    cohort, assign = cohort_of("llama", tmp_path), AdapterMix.assign
+    for name, tensor in cohort.stored_tensors().items():
+        tensor.mul_("lora_B" not in name)
+    before = {name: tensor.clone() for name, tensor in cohort.stored_tensors().items()}
+    monkeypatch.setattr(AdapterMix, "assign", lambda mix, adapters: assign(mix, 0 * adapters))
+    assert engine_of(cohort).decoders[0].path is DecodePath.PLAIN
+    tiny.assert_identical(cohort.stored_tensors(), before)
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_the_cache_is_freed_with_no_garbage_collection(tmp_path, monkeypatch, captured):
+    if captured:
+        emulate_cuda_graphs(monkeypatch)
+    engine, held, run = engine_of(cohort_of("qwen3.5", tmp_path)), [], step.DecodeStep.run
+
+    def watched(self, steps):
+        held.extend(map(weakref.ref, (self, self._cache.layers[0].keys, *self._cache.states)))
+        return run(self, steps)
+
+    monkeypatch.setattr(step.DecodeStep, "run", watched)
+    gc.disable()
+    try:
+        sample(engine, JOBS[1::3])
+        assert held
+        assert all(reference() is None for reference in held)
+    finally:
+        gc.enable()

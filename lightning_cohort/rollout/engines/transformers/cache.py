@@ -29,9 +29,8 @@ class Prompt:
 
     adapter: int
     tokens: Sample
-    next_position: int = (
-        0  # Known once it is computed. An image may take fewer positions than tokens.
-    )
+    # Known once it is computed. An image may take fewer positions than tokens.
+    next_position: int = 0
 
     @property
     def length(self) -> int:

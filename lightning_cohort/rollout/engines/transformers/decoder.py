@@ -8,6 +8,7 @@ import torch
 
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memory, require
+from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.fast.scorer import MODEL_ERRORS
 from lightning_cohort.policies.fast.shared_attention import sdpa_backends
 from lightning_cohort.policies.policy import Policy
@@ -20,9 +21,10 @@ from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
 from lightning_cohort.rollout.limits import MemoryLimits
 
 _TRIAL_BYTES = 2**30  # A limit, of which the trial's few tokens take little
+_TRIAL_SAMPLING = Sampling(top_p=1 - 1e-6)  # It runs the top-p cut, which then changes nothing.
 
 
-class Path(Enum):
+class DecodePath(Enum):
     """The ways to decode, fastest first."""
 
     CAPTURED = "CUDA graphs"
@@ -36,10 +38,12 @@ class Decoder:
         self._shape: CacheShape | None = None
         for path in self._fast_paths():
             self.path = path
-            if (fault := self._fault()) is None:
+            with _distinct_adapters(policies):
+                fault = self._fault()
+            if fault is None:
                 return
             self._say_not(path, fault)
-        self.path = Path.PLAIN
+        self.path = DecodePath.PLAIN
         for policy in policies:
             require(not policy.is_shown_images, policy.image_refusal)
 
@@ -50,7 +54,7 @@ class Decoder:
         own = {p.adapter: [r for r in replies if r.policy is p] for p in self._policies}
         # Under FSDP, a rank with no replies must still join the others' passes.
         own = {adapter: found for adapter, found in own.items() if found or base.sharded}
-        if self.path is Path.PLAIN:
+        if self.path is DecodePath.PLAIN:
             tokens = limits.cache_bytes // base.source.cache_bytes_per_token(base.dtype)
             for adapter, found in own.items():
                 with base.using(adapter), sdpa_backends(), self._lockstep():
@@ -59,32 +63,34 @@ class Decoder:
             with base.mixing(list(own)) as mix, base.scorer.packing(), self._lockstep():
                 self._shape = self._shape or CacheShape(base)
                 if any(own.values()):
-                    groups, is_captured = list(own.values()), self.path is Path.CAPTURED
+                    groups, is_captured = list(own.values()), self.path is DecodePath.CAPTURED
                     Scheduler(base, self._shape, mix, groups, sampling, limits, is_captured).run()
 
-    def _fast_paths(self) -> list[Path]:
+    def _fast_paths(self) -> list[DecodePath]:
         base = self._base
         if not base.share_prompts:
             return []
         if not (base.scorer.attention_only or base.source.architecture.is_hybrid):
-            self._say_not(Path.PAGED, "its kind of attention needs its own cache.")
+            self._say_not(DecodePath.PAGED, "its kind of attention needs its own cache.")
             return []
         can_capture = has_graphs(base.scorer.model.device) and not base.sharded
-        return [Path.CAPTURED, Path.PAGED] if can_capture else [Path.PAGED]
+        return [DecodePath.CAPTURED, DecodePath.PAGED] if can_capture else [DecodePath.PAGED]
 
     @torch.no_grad()
     def _fault(self) -> str | None:
         """Sample a few replies, one in a refilled row, and score them by the plain forward pass."""
         scorer, prompts = self._base.scorer, (tuple(range(10, 19)), tuple(range(20, 25)))
         replies = [
-            Reply(Job(policy.name, prompts[n % 2], length, n), policy, Sampling(), lambda _: None)
+            Reply(
+                Job(policy.name, prompts[n % 2], length, n), policy, _TRIAL_SAMPLING, lambda _: None
+            )
             for policy in self._policies
             for n, length in enumerate((2, 4, 5))
         ]
         for reply in replies:
             reply.end_ids = frozenset()
         try:
-            self.decode(replies, Sampling(), MemoryLimits(_TRIAL_BYTES, len(replies) - 1))
+            self.decode(replies, _TRIAL_SAMPLING, MemoryLimits(_TRIAL_BYTES, len(replies) - 1))
         except (*MODEL_ERRORS, CohortError) as error:
             if is_out_of_memory(error):
                 raise
@@ -100,7 +106,7 @@ class Decoder:
             return None
         return f"its log-probs were {max(gaps):.2g} a token from the plain forward pass's."
 
-    def _say_not(self, path: Path, reason: str) -> None:
+    def _say_not(self, path: DecodePath, reason: str) -> None:
         model = self._policies[0].settings.model
         say(f"  {model} is sampled more slowly, without {path.value}: {reason}")
 
@@ -115,3 +121,16 @@ class Decoder:
                 failure = error
         if failure:
             raise failure
+
+
+@contextmanager
+def _distinct_adapters(policies: Sequence[Policy]) -> Iterator[None]:
+    """New adapters are all zero, which would hide a row that is given the wrong one."""
+    saved = [(p, p.detach().clone()) for policy in policies for p in policy.parameters.values()]
+    try:
+        for seed, policy in enumerate(policies):
+            add_noise(policy.parameters, std=0.005, seed=seed)
+        yield
+    finally:
+        for parameter, value in saved:
+            parameter.data.copy_(value)

@@ -1,5 +1,6 @@
 """Replay a function's kernels as a CUDA graph, at the cost of one launch."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -7,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+_Step = Callable[..., tuple[Tensor, Tensor]]
 
 
 def has_graphs(device: torch.device) -> bool:
@@ -17,34 +20,35 @@ class Replayed:
     """The function must depend on its arguments' contents, and on tensors that stay in place.
 
     The first call with new shapes runs as usual, which warms the kernels up, and is then captured.
-    Only the latest graph is kept.
+    Only the latest graph is kept. The function is not: if it is a method of this object's owner,
+    that cycle would keep the KV cache alive through the update.
     """
 
-    def __init__(self, function: Callable[..., tuple[Tensor, Tensor]]) -> None:
-        self._function = function
+    def __init__(self) -> None:
         self._inputs: list[Tensor] = []
         self._graph: Any = None
         self._outputs: tuple[Tensor, ...] = ()
 
-    def __call__(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, function: _Step, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         if [given.shape for given in inputs] != [kept.shape for kept in self._inputs]:
-            return self._run_and_capture([given.clone() for given in inputs])
+            return self._run_and_capture(function, [given.clone() for given in inputs])
         for kept, given in zip(self._inputs, inputs, strict=True):
             kept.copy_(given)
         self._graph.replay()
         first, second = self._outputs
         return first.clone(), second.clone()
 
-    def _run_and_capture(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _run_and_capture(self, function: _Step, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
         torch.cuda.synchronize()
         self._graph, self._inputs, self._outputs = None, [], ()
         stream = _capture_stream(inputs[0].device)
         with torch.cuda.stream(stream), _refusing_syncs():
-            outputs = self._function(*inputs)
+            outputs = function(*inputs)
         graph = torch.cuda.CUDAGraph()
         # Other threads, such as NCCL's watchdog, may go on calling CUDA.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            self._outputs = self._function(*inputs)
+        capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+        with _no_garbage_collection(), capture:
+            self._outputs = function(*inputs)
         self._graph, self._inputs = graph, inputs
         return outputs
 
@@ -53,6 +57,18 @@ class Replayed:
 def _capture_stream(device: torch.device) -> Any:
     """One for all graphs, because cuBLAS keeps a workspace for each stream that it has seen."""
     return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Destroying an earlier graph during a capture is an error in CUDA."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 The pages are never copied. Each one is multiplied with the queries of the rows that read it: one
 row for a reply's page, and the whole group for a prompt's. The small results are then gathered by
-row. So a step reads each prompt once, and no padding, however unequal the replies' lengths are.
+row. So a step reads each prompt's keys once, and only the scores are padded to the longest row.
 """
 
 from collections.abc import Sequence

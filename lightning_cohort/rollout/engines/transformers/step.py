@@ -6,6 +6,7 @@ can replay it as a CUDA graph, and Python need not wait for one step before it l
 
 import copy
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,17 +36,16 @@ class DecodeStep:
         self._scorer, self._cache, self._mix, self._sampling = base.scorer, cache, mix, sampling
         self._states = copy.deepcopy(states)
         self._state_inputs = state_inputs(base.scorer.model, self._states)
-        self._is_captured = is_captured
         # It saves time in every operation. FSDP and bitsandbytes keep tensors that training needs.
         self._is_inference = not (is_captured or base.sharded or base.quantization)
-        self._forward = Replayed(self.forward) if is_captured else self.forward
+        self._graph = Replayed() if is_captured else None
         self._sizes: Sizes | None = None
 
     def run(self, steps: int) -> list[tuple[Tensor, Tensor]]:
         """The tokens and log-probs of so many steps. The rows must have their pages for them."""
         cache, tensor = self._cache, self._scorer.tensor
         needed = Sizes.of(cache)
-        self._sizes = needed.padded(cache, self._sizes) if self._is_captured else needed
+        self._sizes = needed.padded(cache, self._sizes) if self._graph else needed
         rows, padding = cache.rows, self._sizes.rows - len(cache.rows)
         if self._states is not None:
             self._states.tensors = [state[: self._sizes.rows] for state in cache.states]
@@ -56,9 +56,10 @@ class DecodeStep:
         tokens, adapters, shift = tensor(inputs + [(0, 0, 0)] * padding).T
         numbers = [row.reply.uniforms(steps) for row in rows] + [[0.0] * steps] * padding
         uniforms, drawn = as_uniforms(numbers, cache.device).T, []
+        forward = partial(self._graph, self.forward) if self._graph else self.forward
         with torch.inference_mode() if self._is_inference else nullcontext():
             for step, table in enumerate(page_tables(cache, self._sizes, steps)):
-                drawn.append(self._forward(tokens, uniforms[step], adapters, shift, *table))
+                drawn.append(forward(tokens, uniforms[step], adapters, shift, *table))
                 tokens = drawn[-1][0]
         self._mix.assign(adapters[:1])  # Other passes, such as FSDP's dummy ones, have other rows.
         return drawn

@@ -16,7 +16,13 @@ from lightning_cohort.rollout.engines.transformers.paged_attention import PageTa
 
 
 class Sizes(NamedTuple):
-    """All that the shapes of a step depend on."""
+    """All that the shapes of a step depend on.
+
+    Attributes:
+        reply_pages: How many of the pool's first pages are read, as `prompt_pages` is of its last.
+        readers: The most rows that read one prompt's pages.
+        reply_columns: The most pages of one reply, as `prompt_columns` is of one prompt.
+    """
 
     rows: int
     reply_pages: int

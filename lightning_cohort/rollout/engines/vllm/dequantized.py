@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
+from transformers.pytorch_utils import Conv1D
 
 from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.core.quiet import quiet
@@ -31,10 +32,11 @@ def save_dequantized(base: Base, dtype: torch.dtype, folder: Path) -> None:
         for holder in (config, *(value for value in config.values() if isinstance(value, dict))):
             holder.pop("quantization_config", None)
         (folder / "config.json").write_text(json.dumps(config))
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, RuntimeError, KeyError) as error:
         raise CohortError(
-            f"Cannot write a 16-bit copy of '{source.name}' for vLLM: {first_line(error)}. Set "
-            "TMPDIR to a disk with room for it."
+            f"Cannot write a 16-bit copy of '{source.name}' for vLLM: {first_line(error)}. If "
+            "the disk is full, set TMPDIR to another. Otherwise set model.rollout.engine to "
+            "transformers."
         ) from None
 
 
@@ -46,10 +48,14 @@ def _on_the_cpu(base: Base, dtype: torch.dtype) -> Any:
     live = {name.replace(".base_layer.", "."): tensor for name, tensor in live.items()}
     tensors = {name: live[name] for name in model.state_dict()}
     copies: dict[int, torch.Tensor] = {}  # By identity, so that tied weights stay tied
-    for tensor in tensors.values():
+    for name, tensor in tensors.items():
         if id(tensor) not in copies:
             state = getattr(tensor, "quant_state", None)
             whole = tensor.data if state is None else dequantize_4bit(tensor.data, state)
+            if state is not None and isinstance(
+                model.get_submodule(name.rpartition(".")[0]), Conv1D
+            ):
+                whole = whole.T.contiguous()  # bitsandbytes holds GPT-2's layers as linear ones.
             is_cast = state is not None or whole.dtype == base.dtype
             copies[id(tensor)] = whole.to("cpu", dtype if is_cast else whole.dtype)
     model.load_state_dict({name: copies[id(kept)] for name, kept in tensors.items()}, assign=True)

@@ -67,6 +67,7 @@ SEARCH = [
     },
     {"rows": 1, "generation_kwargs": {"prefill_chunk_size": 64}},
 ]
+MAX_TRL_TOKENS = 3000  # A training pass of TRL's takes about 4 MB a token.
 SCALING = {
     "ten_times": [SHORT | {"problems": n, "steps": 2} for n in (2, 20)],
     "big_vocabulary": [
@@ -160,6 +161,12 @@ def compare(name, settings, args):
             )
 
 
+def search(settings):
+    for tried in SEARCH:
+        if tried["rows"] * (max(PROMPT_TOKENS) + max(settings["lengths"])) <= MAX_TRL_TOKENS:
+            measure(json.dumps(tried), "trl", settings | {"trl": tried})
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -185,8 +192,7 @@ def main():
                 if name in SCALING:
                     measure(json.dumps(own), "ours", settings)
                 elif args.search:
-                    for tried in SEARCH:
-                        measure(json.dumps(tried), "trl", settings | {"trl": tried})
+                    search(settings)
                 else:
                     compare(name, settings, args)
 

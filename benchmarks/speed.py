@@ -38,24 +38,27 @@ RANDOM = {
 }
 SHORT = {"problems": 4, "lengths": [32] * 8}
 UNEQUAL = [16, 190, 43, 512, 26, 116, 312, 71]
-# These are compared between the sides. `rows` is TRL's batch size, the fastest that --search found.
+STATIC = {"cache_implementation": "static"}
+CHUNKED = {"generation_kwargs": {"prefill_chunk_size": 64}}
+# These are compared between the sides. `trl` is the fastest that --search found on a Zen 4, and
+# `rows` is its per_device_train_batch_size.
 COMPARED = {
-    "short": SHORT | {"trl": {"rows": 8}, "rates": True},
-    "long": {"problems": 2, "lengths": [128] * 8, "trl": {"rows": 8}, "rates": True},
-    "unequal": {"problems": 2, "lengths": UNEQUAL, "steps": 1, "trl": {"rows": 2}},
+    "short": SHORT | {"trl": {"rows": 2} | STATIC, "rates": True},
+    "long": {"problems": 2, "lengths": [128] * 8, "trl": {"rows": 2} | STATIC, "rates": True},
+    "unequal": {"problems": 2, "lengths": UNEQUAL, "steps": 1, "trl": {"rows": 1} | STATIC},
     "two_policies": SHORT | {"problems": 2, "policies": 2},
     "hybrid": {
         "problems": 12,
         "lengths": [32] * 2,
         "model": "hybrid",
         "budget": 1024,
-        "trl": {"rows": 4},
+        "trl": {"rows": 1} | CHUNKED,
     },
 }
 # Sampling and training are timed apart, so each try changes a setting of both.
 SEARCH = [
     {"rows": 8},
-    {"rows": 4, "cache_implementation": "static"},
+    {"rows": 4} | STATIC,
     {
         "rows": 2,
         "use_transformers_continuous_batching": True,
@@ -65,7 +68,7 @@ SEARCH = [
             "max_batch_tokens": 512,
         },
     },
-    {"rows": 1, "generation_kwargs": {"prefill_chunk_size": 64}},
+    {"rows": 1} | CHUNKED,
 ]
 MAX_TRL_TOKENS = 3000  # A training pass of TRL's takes about 4 MB a token.
 SCALING = {

@@ -72,6 +72,11 @@ SEARCH = [
 ]
 MAX_TRL_TOKENS = 3000  # A training pass of TRL's takes about 4 MB a token.
 SCALING = {
+    "profile": [COMPARED[name] | {"profile": True, "steps": 1} for name in ("long", "unequal")],
+    "less_memory": [
+        COMPARED["long"] | {"steps": 1} | change
+        for change in ({"budget": 448}, {"checkpointing": True})
+    ],
     "ten_times": [SHORT | {"problems": n, "steps": 2} for n in (2, 20)],
     "big_vocabulary": [
         {

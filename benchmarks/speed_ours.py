@@ -1,6 +1,7 @@
 """Our side of speed.py. The workloads that it compares with TRL run on earlier commits too."""
 
 import tempfile
+from collections import Counter
 from functools import wraps
 from pathlib import Path
 from statistics import median
@@ -131,6 +132,7 @@ def ours(settings, folder):
     (module, data), clock = build(settings), Clock()
     if not settings.get("shortcuts", True):
         without_shortcuts()
+    parts = timed_parts(module) if settings.get("profile") else {}
     options = {"max_steps": settings["steps"], "precision": settings["precision"]}
     options |= {"default_root_dir": folder, "enable_progress_bar": False}
     CohortTrainer(callbacks=[clock], **options).fit(module, data)
@@ -138,11 +140,40 @@ def ours(settings, folder):
     keys = ["seconds", "sampling"] + ([] if ON_GPU else ["outside_model", "calls_per_token"])
     found = {key: median(step[key] for step in warm) for key in keys}
     found["over_loaded_gb"] = peak_gb() - clock.loaded_gb
+    found |= parts
     if len(clock.steps) >= 100:
         found["mb_files_and_temporary_files"] = [clock.steps[n]["held"] for n in (19, 99, -1)]
     if settings.get("rates"):
         found["gflops"] = rates(module.cohort.bases[0].scorer.model, warm)
     return found
+
+
+def timed_parts(module):
+    """The seconds in a few functions, as they add up. It needs the oneDNN path, on an AMD CPU."""
+    from lightning_cohort.policies.fast import layers
+    from lightning_cohort.rollout.engines.transformers import paged_attention, step
+
+    seconds, phase = Counter(), [None]
+
+    def timed(name, function):
+        def call(*args, **kwargs):
+            began, result = now(), function(*args, **kwargs)
+            if phase[0]:
+                seconds[f"{phase[0]}: {name}"] += now() - began
+            return result
+
+        return call
+
+    def collect(*args, collect=module.collector.collect):
+        phase[0] = "sampling"
+        batch, phase[0] = collect(*args), "training"
+        return batch
+
+    attention = paged_attention.PagedAttention
+    attention.__call__ = timed("attention", attention.__call__)
+    layers._multiply, step.draw = timed("weights", layers._multiply), timed("drawing", step.draw)
+    module.collector.collect = collect
+    return seconds
 
 
 def without_shortcuts():

@@ -1,6 +1,6 @@
 # Agon with two adapters on Qwen3-0.6B, on DeepMath at difficulty 8, for one 24 GB card with vLLM.
 # This is the paper's setting, as others report it. The step count and the token limit are ours.
-# Without vLLM it would take weeks, and `fit` says so as it starts.
+# Without vLLM it would take many days, and `fit` gives an estimate as it starts.
 # Sized by estimate: it has not run on a GPU.
 trainer:
   max_steps: 375  # One pass

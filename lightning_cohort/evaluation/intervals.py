@@ -29,7 +29,8 @@ def proportion_interval(shares: Sequence[float], samples: int) -> Estimate:
         n = min(max(n * mean * (1 - mean) / variance, n), samples)
     centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
     half = _Z * math.sqrt(mean * (1 - mean) / n + (_Z / (2 * n)) ** 2) / (1 + _Z**2 / n)
-    return Estimate(mean, max(centre - half, 0.0), min(centre + half, 1.0))
+    # At 0 and 1, rounding could put the mean outside its own interval.
+    return Estimate(mean, min(max(centre - half, 0.0), mean), max(min(centre + half, 1.0), mean))
 
 
 def mean_interval(values: Sequence[float]) -> Estimate:

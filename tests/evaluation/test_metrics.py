@@ -132,3 +132,9 @@ def test_a_decline_is_warned_of_across_a_resume_and_in_the_report(llama, tmp_pat
     assert capsys.readouterr().err.count("step 2: policy 'a' is getting worse") == 1
     main(["report", str(tmp_path)])
     assert "fallen from 1.00 at step 0 to 0.00" in (tmp_path / "report.html").read_text()
+
+
+def test_an_interval_holds_its_own_mean():
+    for count in range(1, 200):
+        assert proportion_interval([1.0] * count, 2 * count).high == 1
+        assert proportion_interval([0.0] * count, 2 * count).low == 0

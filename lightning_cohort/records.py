@@ -5,7 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
-from typing import Any
+from itertools import compress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Message = dict[str, Any]
+"""A chat message, with `role` and `content`, and perhaps `tool_calls`."""
 
 VERL_LABEL = "reward_model"
 """The column in which verl keeps a label, beside other things."""
@@ -16,7 +21,9 @@ class Problem:
     """One row of data. `answer` is None where it is unlabeled; `fields` are its other columns.
 
     Each of `images` is a path, or the bytes of an image file. `system` is the row's own system
-    message, for policies that have no `system_prompt`.
+    message, for policies that have no `system_prompt`. `history` holds the messages of a dialogue
+    between that and the question. `row` is the row as the data has it, for reward functions and
+    environments, and `label_column` is the one that gave `answer`.
     """
 
     question: str
@@ -26,6 +33,19 @@ class Problem:
     fields: dict[str, Any] = field(default_factory=dict)
     images: Sequence[str | bytes] = ()
     system: str | None = None
+    history: Sequence[Message] = ()
+    row: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    label_column: str = field(default="", repr=False, compare=False)
+
+    @property
+    def dialogue(self) -> list[Message]:
+        """All its messages. The question is the last."""
+        system = [] if self.system is None else [{"role": "system", "content": self.system}]
+        return [*system, *self.history, {"role": "user", "content": self.question}]
+
+
+class StructuredLabel(str):
+    """The JSON of a label that the data has as a list or a mapping."""
 
 
 @lru_cache(maxsize=4096)
@@ -73,6 +93,18 @@ class Request:
 
 
 @dataclass
+class ToolCall:
+    """A call that a policy wrote. If it could not be read, `error` says why."""
+
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    error: str = ""
+
+    def as_message_part(self) -> dict[str, Any]:
+        return {"type": "function", "function": {"name": self.name, "arguments": self.arguments}}
+
+
+@dataclass
 class Span:
     """A reward for `token_ids[start:end]` of a turn.
 
@@ -102,6 +134,11 @@ class Sampled:
         logprobs: The sampler's, after the temperature and the top-p cut.
         truncated: Whether the token limit ended the reply.
         shortened: How many characters of the request's `quote` were left out of the prompt.
+        tool_messages: If the reply called tools, its calls and their results. `text` and
+            `prefill` are then those of the last message, which follows these.
+        tool_mask: If it called tools, `token_ids` holds their output too, and this is true for
+            each token that was sampled. The others have a log-prob of 0.
+        tool_failures: How many of its calls were malformed, or failed.
     """
 
     policy: str
@@ -119,6 +156,17 @@ class Sampled:
     shortened: int = 0
     demonstration: bool = False
     expects_answer: bool = True
+    tool_messages: tuple[Message, ...] = ()
+    tool_mask: tuple[bool, ...] = ()
+    tool_failures: int = 0
+
+    @property
+    def tool_calls(self) -> int:
+        return sum(message["role"] == "tool" for message in self.tool_messages)
+
+    def where_sampled(self, values: Sequence[T]) -> list[T]:
+        """Of one value for each token, those of the tokens that the policy wrote."""
+        return list(compress(values, self.tool_mask) if self.tool_mask else values)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -130,9 +178,10 @@ class Turn(Sampled):
     Attributes:
         answer: What the task extracted from the reply, if anything.
         grader_failed: Whether the task gave up on this reply.
-        stats: Per-token values of the method's `token_stats`.
+        stats: The method's `token_stats`, for each token that was sampled.
         parent: The turn that this one responds to.
         reward: For the whole turn. A turn with no reward and no spans is left out of the loss.
+        rewards: What each reward function gave, before its weight. `reward` includes them.
         trainable: False keeps the turn out of the loss and out of its group's baseline.
         notes: Anything else for the transcript.
     """
@@ -142,9 +191,14 @@ class Turn(Sampled):
     stats: dict[str, list[float]] = field(default_factory=dict)
     parent: "Turn | None" = None
     reward: float | None = None
+    rewards: dict[str, float] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
     trainable: bool = True
     notes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_scored(self) -> bool:
+        return self.reward is not None or bool(self.spans)
 
     def span(self, start: int, end: int, reward: float, baseline: str | None = None) -> Span:
         """A reward for the sampled tokens that wrote any of `text[start:end]`."""

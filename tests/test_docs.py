@@ -7,13 +7,19 @@ from statistics import fmean
 
 import pytest
 
+from examples import rewards
 from examples.brevity import RightAndShort
+from examples.calculator import calculator
 from examples.tutoring import Tutoring
-from lightning_cohort import CohortDataModule, CohortModule
+from lightning_cohort import CohortDataModule, CohortModule, Problem
 from lightning_cohort.cli import schema
 from lightning_cohort.data.datamodule import BenchmarkSettings
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings
+from lightning_cohort.records import ToolCall
+from lightning_cohort.rewards import Judge
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+from lightning_cohort.rollout.tools.toolbox import Toolbox
+from lightning_cohort.tasks import TextTask
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +29,7 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 def test_every_key_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     classes = [CohortModule, CohortDataModule, PolicySettings, LoraSettings, VllmSettings]
-    classes += [BenchmarkSettings, *schema._SECTIONS.values()]
+    classes += [Judge, BenchmarkSettings, *schema._SECTIONS.values()]
     classes += [cls for built_in in schema._BUILT_IN.values() for cls in built_in]
     keys = {key for cls in classes for key in inspect.signature(cls).parameters} - {"kwargs"}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`:]", text)} == set()
@@ -41,12 +47,50 @@ def test_links(page):
 
 def test_the_python_in_the_docs_runs(llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for page in ("python", "extending"):
-        for code in re.findall("```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S):
-            exec(re.sub(r"HuggingFaceTB/[\w-]+", llama, code), names)
+    python_in("python", llama)
+    names = python_in("extending")
     assert tiny.checkpoint("runs/python")["global_step"] == 2
     assert names["YesOrNo"]().vote(["I say Yes.", "yes", "no", "maybe"]) == "yes"
+
+
+def python_in(page, model=""):
+    names = {}
+    for code in re.findall("```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S):
+        exec(re.sub(r"HuggingFaceTB/[\w-]+", model, code), names)
+    return names
+
+
+def test_trls_script_and_ours_call_one_reward_function_alike(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    calls, function = [], rewards.has_the_length
+
+    def has_the_length(**given):
+        calls.append(given)
+        return function(**given)
+
+    monkeypatch.setattr(rewards, "has_the_length", has_the_length)
+    python_in("trl", llama)
+    trls, ours = calls[:2], calls[2:]
+    assert [call.keys() - {"prompt"} for call in ours] == [call.keys() for call in trls]
+
+    def rows(side):
+        keys = ("prompts", "words", "completions", "completion_ids")
+        found = (row for call in side for row in zip(*map(call.get, keys), strict=True))
+        return sorted(str((p, n, [*map(list, c)], type(ids))) for p, n, c, ids in found)
+
+    assert rows(ours) == rows(trls)
+    assert [call["trainer_state"].max_steps for call in calls] == [2] * 4
+    assert tiny.checkpoint("runs/ours")["global_step"] == 2
+
+
+def test_the_tools_in_the_docs_can_be_called():
+    names = python_in("tools")
+    task = TextTask(tools=[names["capital"], calculator], environment_factory=names["Guessing"])
+    toolbox = Toolbox(task)
+    environment, _ = toolbox.new_environment(Problem("Guess.", row={"secret": 3}))
+    asked = {"capital": {"country": "Peru"}, "calculator": {"expression": "6*7"}}
+    calls = [ToolCall(*item) for item in (asked | {"guess": {"number": 3}}).items()]
+    assert [text for text, _ in toolbox.run([(environment, calls)])[0]] == ["Lima", "42", "right"]
 
 
 def test_the_examples_train(pair, tmp_path):

@@ -4,6 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
+_TRL_KEYS = {
+    "beta": "model.loss.kl_coef",
+    "epsilon": "model.loss.clip_low",
+    "epsilon_high": "model.loss.clip_high",
+    "num_generations": "the method's group_size",
+    "max_completion_length": "model.rollout.max_new_tokens",
+    "learning_rate": "model.optimizer.lr",
+}
+
 
 def explain(message: str, built_in: Mapping[str, Sequence[type]], known: set[str]) -> str:
     """jsonargparse lists every type that it tried. Keep only the key and the fix."""
@@ -20,6 +29,8 @@ def explain(message: str, built_in: Mapping[str, Sequence[type]], known: set[str
         path = re.sub(r"^model\.(policies|assistants)\.", r"\g<0>NAME.", path)
         near = get_close_matches(wrong, known, n=1, cutoff=0.7)
         hint = f"Did you mean '{near[0]}'?" if near else "docs/recipes.md lists every key."
+        if wrong in _TRL_KEYS:
+            hint = f"TRL's {wrong} is {_TRL_KEYS[wrong]} here. docs/trl.md lists the others."
         return f"Unknown key {path}. {hint}"
     if key in built_in and "abstract" in message:
         return f"{key} is incomplete: a Task needs `extract`, and a Method needs `score`."
@@ -35,5 +46,7 @@ def explain(message: str, built_in: Mapping[str, Sequence[type]], known: set[str
     if key.startswith("model.") and re.search("dot import path|a dict with class_path", message):
         kinds = {"a mapping of settings": None}
     if key and kinds and values:
-        return f"{key} is {values[0]}, but must be {' or '.join(kinds)}."
+        hint = " TRL's dapo, grpo and dr_grpo are values of `normalization`: see docs/trl.md."
+        hint *= key.endswith("loss_type")
+        return f"{key} is {values[0]}, but must be {' or '.join(kinds)}.{hint}"
     return " ".join(message.split())[:600]

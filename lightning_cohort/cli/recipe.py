@@ -28,6 +28,7 @@ class Recipe:
         self._schema, self._parser = import_module("lightning_cohort.cli.schema"), parser
         self.config = self._schema.parse(parser, args, defaults or {})
         self._built = self._schema.instantiate(parser, self.config)
+        self._schema.use_default_task(parser, args, self.config, self._built)
         self.data = self._built.data
 
     def module(self, **changes: Any) -> "CohortModule":

@@ -46,18 +46,22 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: dict[str, Any])
     for key, cls in _TOP.items():
         options = {"fail_untyped": False, "sub_configs": True, "instantiate": key == "data"}
         parser.add_class_arguments(cls, key, **options)
+    config = _parse_args(parser, args, defaults)
+    seed = config.seed_everything
+    require(0 <= seed < 2**32, f"seed_everything is {seed}. Give a whole number from 0.")
+    seed_everything(seed, verbose=False)
+    return config
+
+
+def _parse_args(parser: ArgumentParser, args: Sequence[str], defaults: dict[str, Any]) -> Namespace:
     # Naming each section makes its defaults a part of config.yaml.
     model: dict[str, Any] = {name: {} for name in _SECTIONS} | {"task": {"class_path": "MathTask"}}
     try:
         with warnings.catch_warnings():  # It warns of changes in version 5, which we do not use.
             warnings.filterwarnings("ignore", module=__name__)
-            config = parser.parse_args(layering.resolve(args, {"model": model | defaults}))
+            return parser.parse_args(layering.resolve(args, {"model": model | defaults}))
     except ArgumentError as error:
         raise CohortError(explain(str(error), _BUILT_IN, known_keys())) from None
-    seed = config.seed_everything
-    require(0 <= seed < 2**32, f"seed_everything is {seed}. Give a whole number from 0.")
-    seed_everything(seed, verbose=False)
-    return config
 
 
 def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
@@ -75,6 +79,17 @@ def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
         while cause is not None and not isinstance(cause, CohortError):
             cause = cause.__cause__
         raise cause or error from None
+
+
+def use_default_task(
+    parser: ArgumentParser, args: Sequence[str], config: Namespace, built: Namespace
+) -> None:
+    """Parsing had to assume MathTask. If the method has another default, parse again with that."""
+    default = built.model.method._default_task_class()
+    if default is not tasks.MathTask and type(built.model.task) is tasks.MathTask:
+        given = _parse_args(parser, args, {"task": {"class_path": default.__name__}}).model.task
+        if given.class_path != config.model.task.class_path:
+            config.model.task, built.model.task = given, default(**given.init_args.as_dict())
 
 
 def dump(parser: ArgumentParser, config: Namespace) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -11,7 +12,10 @@ from typing import Any, Self
 
 NOT_STORED = "<not stored: "
 """Opens the text that stands for a value which a recipe cannot or must not hold."""
-_SECRET = re.compile(r"api_?key|secret|password|^(key|(hf_|auth_|access_)?token)$", re.I)
+_SECRET = re.compile(
+    r"api_?key|secret|password|^(key|authorization|(hf_|auth_|access_)?token)$", re.I
+)
+_TAKE_IMPORT_PATHS = ("reward_funcs", "tools", "environment_factory")
 _PLAIN: Any = ((bool, bool), (Integral, int), (Real, float), (str | os.PathLike, str))
 
 
@@ -46,6 +50,20 @@ def not_stored(what: str) -> str:
     return f"{NOT_STORED}{what}>"
 
 
+def without_secrets(value: Any) -> Any:
+    """Nested dicts and lists, with a mark in place of each text under a name such as `api_key`."""
+    if isinstance(value, dict):
+        return {
+            key: not_stored("a secret") if _is_secret(key, item) else without_secrets(item)
+            for key, item in value.items()
+        }
+    return [*map(without_secrets, value)] if isinstance(value, list) else value
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    return bool(value and isinstance(value, str) and _SECRET.search(name))
+
+
 def for_loggers(value: Any) -> Any:
     """Hyperparameters. Lightning saves them with OmegaConf, which is slow and fails on "${1}$"."""
     if isinstance(value, dict | list) and len(value) > 100:
@@ -69,14 +87,25 @@ def _init_args(built: Any) -> dict[str, Any]:
     signature = inspect.signature(built.__init__)
     defaults = {name: each.default for name, each in signature.parameters.items()}
     given = {k: v for k, v in defaults.items() if isinstance(v, int | float | str | None)}
-    given = describe(given | signature.bind_partial(*args).arguments | kwargs)
+    given |= signature.bind_partial(*args).arguments | kwargs
+    given = describe(given | {k: _by_path(given[k]) for k in _TAKE_IMPORT_PATHS if k in given})
+    given |= {k: without_secrets(given[k]) for k in _TAKE_IMPORT_PATHS if k in given}
     for name, value in given.items():
         now = vars(built).get(name, value)
-        if value and isinstance(value, str) and _SECRET.search(name):
+        if _is_secret(name, value):
             given[name] = not_stored("a secret")
         elif type(now) is type(value) and isinstance(now, int | float | str) and now != value:
             given[name] = not_stored(f"it was {value!r} in the constructor, and {now!r} later")
     return given
+
+
+def _by_path(value: Any) -> Any:
+    """A function or class as its import path, if another process would find it there."""
+    if isinstance(value, list | tuple):
+        return [_by_path(item) for item in value]
+    module, name = getattr(value, "__module__", "__main__"), getattr(value, "__qualname__", "")
+    is_found = module != "__main__" and getattr(sys.modules.get(module), name, ...) is value
+    return f"{module}.{name}" if is_found else value
 
 
 def _import_path(named: Any) -> str:

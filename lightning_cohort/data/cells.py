@@ -1,6 +1,7 @@
 """One cell of a row as text, images or a chat."""
 
 import base64
+import json
 import os
 import re
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any
 
 from PIL import Image
 
-from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.images import as_png
+from lightning_cohort.data.typed_values import AsTyped, with_values
+from lightning_cohort.records import Message, StructuredLabel
 
 COMMA_NUMBER = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}\Z)-?\d[\d.\s]{0,30},\d+")
 _HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 class CommaNumber(str):
@@ -40,6 +44,25 @@ def as_text(value: Any, where: str, column: str) -> str | None:
     return text or None
 
 
+def as_label(value: Any, where: str, column: str) -> str | None:
+    """A list of one answer is that answer, as in OlympiadBench."""
+    if isinstance(value, list | tuple) and len(value) <= 1:
+        value = value[0] if value else None
+    if isinstance(value, list | tuple | dict):
+        return StructuredLabel(json.dumps(value, ensure_ascii=False, default=str))
+    return value if isinstance(value, StructuredLabel) else as_text(value, where, column)
+
+
+def holds_label(cell: Any, label: Any) -> bool:
+    """Whether the label was read from the cell, as 18 is from "So it is 18. #### 18"."""
+    if isinstance(cell, list | dict) or label is None:
+        return as_label(cell, "", "") == label or str(label) in str(cell)
+    if isinstance(cell, int | float):
+        return cell == with_values(AsTyped(label))
+    text = str(as_text(cell, "", ""))
+    return str(label) in (text, text.rpartition("####")[2].strip())
+
+
 def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
     """Paths or bytes. Whether they open is checked later, if any policy can see."""
     if isinstance(value, list | tuple):
@@ -58,18 +81,35 @@ def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
     return (value,) if isinstance(value, bytes) else ()
 
 
-def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None]:
-    """The question and the system message, from a list of messages as TRL and verl have it."""
+def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, list[Message]]:
+    """The question, the system message and the history, from messages as TRL and verl have them."""
     if not (isinstance(value, list) and value and all(isinstance(m, dict) for m in value)):
-        return value, None
-    roles = [message.get("role") for message in value]
-    if roles not in (["user"], ["system", "user"]):
-        raise CohortError(
-            f"{where} has the roles {', '.join(map(str, roles))} under '{column}'. A problem is "
-            "one user message, with or without a system message before it."
+        return value, None, []
+    *earlier, last = value
+    history = as_history(earlier, where, column)
+    require(
+        last.get("role") == "user",
+        f"{where} ends with the role {last.get('role')} under '{column}'. A prompt ends with a "
+        "user message, which the policy then answers. Remove what follows that.",
+    )
+    has_system = history and history[0]["role"] == "system"
+    system = (history.pop(0)["content"] or None) if has_system else None
+    return _content(last.get("content")), system, history
+
+
+def as_history(messages: Any, where: str, column: str) -> list[Message]:
+    """Arrow gives each message every key that any has, so those that are None are left out."""
+    for message in messages:
+        require(
+            isinstance(message, dict) and message.get("role") in _ROLES,
+            f"{where} has the message {str(message)[:60]} under '{column}'. Each needs a "
+            f"`content`, and a `role` that is one of {', '.join(_ROLES)}.",
         )
-    *system, question = (_content(message.get("content")) for message in value)
-    return question, as_text(system[0], where, column) if system else None
+    return [
+        {key: value for key, value in message.items() if value is not None}
+        | {"content": as_text(_content(message.get("content")), where, column) or ""}
+        for message in messages
+    ]
 
 
 def _content(content: Any) -> Any:

@@ -13,12 +13,14 @@ from lightning_cohort.data.cells import (
     CommaNumber,
     DateCell,
     as_images,
+    as_label,
     as_text,
     from_chat,
     require_shallow,
 )
 from lightning_cohort.data.settings import Table
-from lightning_cohort.records import VERL_LABEL, Problem, plain_name
+from lightning_cohort.data.typed_values import with_values
+from lightning_cohort.records import VERL_LABEL, Problem, StructuredLabel, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")
 _MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
@@ -41,7 +43,7 @@ _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
 
 
 class Columns:
-    def __init__(self, table: Table, names: list[str]) -> None:
+    def __init__(self, table: Table, names: list[str], is_in_memory: bool = False) -> None:
         self._table, self.names = table, names
         self._path = path = table.path
         self._title = "/".join(part for part in (Path(path).name, table.split) if part)
@@ -57,10 +59,11 @@ class Columns:
             f" If that is a row of data, name the columns with {{path: {path}, header: [question, "
             "A, B, C, D, answer]}, or as many as it has."
         )
+        remedy = f"Name it with {{path: {path}, columns: {{question: ...}}}}."
         require(
             self._question or self._in_template,
-            f"{path} has no question column: it has {', '.join(names)[:300]}. Name it with "
-            f"{{path: {path}, columns: {{question: ...}}}}."
+            f"{path} has no question column: it has {', '.join(names)[:300]}. "
+            + ("Rename it to `prompt`." if is_in_memory else remedy)
             + (no_header if table.is_spreadsheet else ""),
         )
         # Without options, a column called "correct" is likelier to hold a verdict than a label.
@@ -75,8 +78,8 @@ class Columns:
         options = [*self._choices, *self._wrong, *filter(_OPTION.fullmatch, names)]
         self._used = [*filter(None, (self._question, self.answer)), *self._in_template, *options]
 
-    def problem(self, row: dict[str, Any], place: str) -> Problem:
-        where = f"{self._path}, {place}"
+    def problem(self, given: dict[str, Any], place: str) -> Problem:
+        where, row = f"{self._path}, {place}", with_plain_names(given)
         require_shallow(row, where)
         for name in self._used:
             if isinstance(row.get(name), DateCell):
@@ -85,7 +88,7 @@ class Columns:
                     "such as 1/2 and 3:4 into those. Format the column as text, and type it again."
                 )
         chat = row.pop(self._question, None) if self._question else None
-        question, system = from_chat(chat, where, self._question)
+        question, system, history = from_chat(chat, where, self._question)
         text = self._question_text(question, row, where)
         label = self._label(row, where)
         if self._table.is_json and (command := lost_command(f"{text} {label}")):
@@ -104,10 +107,19 @@ class Columns:
             row["choices"] = random.Random(derive_seed(text)).sample(options, len(options))
         images = [x for name in self._images for x in as_images(row.get(name), self._folder)]
         if not images and "images" not in self._table.columns and isinstance(chat, list):
-            parts = [message["content"] for message in chat if isinstance(message["content"], list)]
+            parts = [m["content"] for m in chat if isinstance(m.get("content"), list)]
             images = list(as_images(parts, self._folder))
-        place = f"{self._title}, {place}"
-        return Problem(text, label, id=place, fields=row, images=tuple(images), system=system)
+        return Problem(
+            text,
+            label,
+            id=f"{self._title}, {place}",
+            fields=row,
+            images=tuple(images),
+            system=system,
+            history=tuple(history),
+            row={str(name): with_values(value) for name, value in given.items()},
+            label_column=self.answer,
+        )
 
     def _question_text(self, question: Any, row: dict[str, Any], where: str) -> str:
         if isinstance(question, dict) and "stem" in question:  # As in ARC's own files
@@ -141,8 +153,10 @@ class Columns:
         if not self.answer:  # Labels that the recipe drops must not remain among the fields.
             for name in self._labels:
                 row.pop(name, None)
-        if isinstance(value, list) and len(value) == 1:  # As in OlympiadBench
-            value = value[0]
+        if isinstance(value, list | dict):
+            value = as_label(value, where, self.answer)
+        if isinstance(value, StructuredLabel):
+            return value
         if self._table.decimal == "," and re.fullmatch(r"-?[\d.\s]+(,\d+)?", str(value).strip()):
             value = re.sub(r"[.\s](?=\d{3}(?!\d))", "", str(value)).replace(",", ".")
         elif isinstance(value, CommaNumber) and self._table.decimal is None:
@@ -172,6 +186,10 @@ class Columns:
             f"{self._path} has no column '{column}'. {suggest(name, self.names)}",
         )
         return name
+
+
+def with_plain_names(row: Mapping[Any, Any]) -> dict[str, Any]:
+    return {plain_name(name): value for name, value in row.items()}
 
 
 def _template(table: Table) -> str:

@@ -1,10 +1,13 @@
 """The training and held-out problems of a run."""
 
+import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,8 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.columns import verl_label
-from lightning_cohort.data.loader import Loader, batches
+from lightning_cohort.data.in_memory import is_in_memory
+from lightning_cohort.data.loader import Loader, endless
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.data.stored import write_problems
 from lightning_cohort.records import Batch, Problem
@@ -64,7 +68,8 @@ class CohortDataModule(LightningDataModule):
         """
         Args:
             train: A file, a folder, a hub id, or a mapping with path, split, config, columns,
-                filter and limit. From Python, also a list of problems.
+                filter and limit. From Python, also a Dataset, a DataFrame, or a list of dicts or
+                of problems.
             val: Held-out problems, in the same forms.
             benchmarks: More held-out sets by name, each with its own task, for `validate`.
             imitation: General prompts, on which the policies imitate their own untrained replies.
@@ -87,8 +92,12 @@ class CohortDataModule(LightningDataModule):
             )
         self.scores_benchmarks = False
         self._start = {"step": 0, "position": 0}
-        sizes = self._arguments(lambda problems, _: f"{len(problems)} problems")
-        self.save_hyperparameters(for_loggers(describe(sizes)))
+        self._drawn: Counter[int] = Counter()  # Problems beyond the batch, by step
+        sizes = self._arguments(
+            lambda source, _: f"{len(source)} problems" if isinstance(source, Sized) else None
+        )
+        # Given our own frame, Lightning applies `==` to each argument, which fails on a DataFrame.
+        self.save_hyperparameters(for_loggers(describe(sizes)), frame=inspect.stack(0)[-1].frame)
 
     @cached_property
     def train_problems(self) -> Sequence[Problem]:
@@ -125,12 +134,12 @@ class CohortDataModule(LightningDataModule):
         }
 
     def setup(self, stage: str) -> None:
-        self._start = {"step": 0, "position": 0}
+        self._start, self._drawn = {"step": 0, "position": 0}, Counter()
 
     def recipe(self, folder: Path) -> dict[str, Any]:
-        """The `data` section of a recipe. Lists of problems are written to files in `folder`."""
+        """The `data` section of a recipe. Sources in memory are written to files in `folder`."""
 
-        def store(source: Sequence[Problem], key: str) -> dict[str, str]:
+        def store(source: Any, key: str) -> dict[str, str]:
             problems = read_source(source, f"data.{key}")
             path = folder / f"{key}-{_fingerprint(problems)}.jsonl"
             write_problems(problems, path)
@@ -144,8 +153,15 @@ class CohortDataModule(LightningDataModule):
         """To Lightning, the run is one epoch that never ends, so every resume is mid-epoch."""
         assert self.trainer is not None
         seed = run_seed() if self._shuffle else None
-        stream = batches(self.train_problems, self.batch_size, self._position(), seed)
-        return Loader(lambda: stream, self.trainer.max_steps + 1)
+        self._stream = endless(self.train_problems, self._position(), seed)
+        batches = (Batch(list(islice(self._stream, self.batch_size))) for _ in count())
+        return Loader(lambda: batches, self.trainer.max_steps + 1)
+
+    def draw(self, size: int) -> list[Problem]:
+        """The next training problems, for the step under way. No later batch repeats them."""
+        assert self.trainer is not None
+        self._drawn[self.trainer.global_step] += size
+        return list(islice(self._stream, size))
 
     def val_dataloader(self) -> Loader:
         size, sets = _VAL_BATCH_SIZE, self.held_out
@@ -169,14 +185,14 @@ class CohortDataModule(LightningDataModule):
         """Problems used by completed steps. A resumed run may have another batch size."""
         assert self.trainer is not None
         steps = self.trainer.global_step - self._start["step"]
-        return self._start["position"] + steps * self.batch_size
+        drawn = self._drawn.total() - self._drawn[self.trainer.global_step]
+        return self._start["position"] + steps * self.batch_size + drawn
 
-    def _arguments(self, for_list: Callable[[Sequence[Problem], str], Any]) -> dict[str, Any]:
-        """The constructor's arguments, with `for_list(problems, key)` in place of each list."""
+    def _arguments(self, for_object: Callable[[Any, str], Any]) -> dict[str, Any]:
+        """The constructor's arguments, with `for_object(source, key)` for each source in memory."""
 
         def named(source: Any, key: str) -> Any:
-            is_list = isinstance(source, Sequence) and not isinstance(source, str)
-            return for_list(source, key) if is_list else source
+            return for_object(source, key) if is_in_memory(source) else source
 
         benchmarks = {
             name: vars(each) | {"source": named(each.source, f"benchmarks.{name}.source")}
@@ -208,6 +224,6 @@ def _fingerprint(problems: Sequence[Problem]) -> str:
             None if twice is not None and problem.answer == str(twice).strip() else problem.answer
         )
         others = problem.fields or problem.images or {}
-        return problem.question, answer, others, *filter(None, [problem.system])
+        return problem.question, answer, others, *filter(None, [problem.system, problem.history])
 
     return fingerprint_of_each(map(parts, problems))

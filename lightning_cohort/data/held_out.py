@@ -17,6 +17,8 @@ class HeldOutSet:
     max_new_tokens: int | None = None
     name: str = ""
     temperature: float | None = None
+    reward_names: Sequence[str] = ()
+    """The method's reward functions, if they score it too."""
 
     @property
     def prefix(self) -> str:

@@ -10,10 +10,8 @@ from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.records import Batch, Problem
 
 
-def batches(
-    problems: Sequence[Problem], size: int, position: int, seed: int | None
-) -> Iterator[Batch]:
-    """Endless full batches that skip the first `position` problems. Each pass is reshuffled."""
+def endless(problems: Sequence[Problem], position: int, seed: int | None) -> Iterator[Problem]:
+    """Pass after pass, each reshuffled, without the first `position` problems."""
     first_pass, offset = divmod(position, len(problems))
 
     def order(number: int) -> Sequence[int]:
@@ -23,9 +21,7 @@ def batches(
         return indices
 
     indices = islice((index for n in count(first_pass) for index in order(n)), offset, None)
-    stream = (problems[index] for index in indices)
-    while True:
-        yield Batch(list(islice(stream, size)))
+    return (problems[index] for index in indices)
 
 
 class Loader:

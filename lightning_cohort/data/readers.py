@@ -24,9 +24,7 @@ def read_rows(table: Table, header_score: Callable[[list[str]], int]) -> Rows:
     if not path.is_file():
         looks_local = suffix in _FORMATS or location.startswith(("/", ".", "~"))
         require(path.is_dir() or not looks_local, f"{location} does not exist. Check the path.")
-        yield from _dataset_rows(
-            str(path) if path.is_dir() else location, table.split, table.config
-        )
+        yield from _loaded_rows(str(path) if path.is_dir() else location, table.split, table.config)
         return
     require(suffix in _FORMATS, f"{location}: a data file must end in {', '.join(_FORMATS)}.")
     require(not table.config, f"{location} is one file. Remove `config`.")
@@ -68,7 +66,7 @@ def _parquet_rows(path: Path) -> Rows:
         raise CohortError(f"{path} is not a Parquet file: {first_line(error)}") from None
 
 
-def _dataset_rows(location: str, split: str | None, config: str | None) -> Rows:
+def _loaded_rows(location: str, split: str | None, config: str | None) -> Rows:
     import datasets
 
     saved = any((Path(location) / name).is_file() for name in ("state.json", "dataset_dict.json"))
@@ -83,7 +81,7 @@ def _dataset_rows(location: str, split: str | None, config: str | None) -> Rows:
         ) from None
     if not isinstance(loaded, datasets.DatasetDict):
         require(split is None, f"{location} has no splits. Remove `split`.")
-        return _all_rows(loaded)
+        return dataset_rows(loaded)
     # Guessing a split could train on a test set, or validate on the training set.
     require(
         split or len(loaded) == 1,
@@ -92,10 +90,10 @@ def _dataset_rows(location: str, split: str | None, config: str | None) -> Rows:
     )
     split = split or next(iter(loaded))
     require(split in loaded, f"{location} has no split '{split}'. {suggest(split, loaded)}")
-    return _all_rows(loaded[split])
+    return dataset_rows(loaded[split])
 
 
-def _all_rows(dataset: Any) -> Rows:
+def dataset_rows(dataset: Any) -> Rows:
     # Through Arrow, so that image and audio columns are not decoded.
     return _arrow_rows(dataset.with_format("arrow").iter(batch_size=_BATCH))
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -11,15 +11,17 @@ from typing import Any
 
 from lightning_cohort.core.errors import CohortError, error_context, require, suggest
 from lightning_cohort.core.settings import build
-from lightning_cohort.data.cells import as_images, as_text
-from lightning_cohort.data.columns import Columns, header_score
+from lightning_cohort.data.cells import CommaNumber, as_history, as_images, as_label, holds_label
+from lightning_cohort.data.columns import Columns, header_score, with_plain_names
 from lightning_cohort.data.filters import passes
+from lightning_cohort.data.in_memory import is_in_memory, rows_in_memory
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.row_warnings import RowWarnings
 from lightning_cohort.data.settings import Table
 from lightning_cohort.data.spool import Spool, list_or_spool
 from lightning_cohort.data.stored import stored_problems
 from lightning_cohort.data.text_files import Rows
+from lightning_cohort.data.typed_values import columns_of_values, marked, with_values
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks.arithmetic import arithmetic
 from lightning_cohort.tasks.rating.generator import rating_table
@@ -27,7 +29,7 @@ from lightning_cohort.tasks.shapes import shapes
 from lightning_cohort.tasks.teams.shards import shards
 from lightning_cohort.tasks.teams.split_qa import is_fit_to_split
 
-Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Problem]
+Source = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]
 
 
 def _split_qa(source: Any, bridge: int = 63, comparison: int = 7) -> list[Problem]:
@@ -55,7 +57,7 @@ _HEAD = 100
 
 
 def read_problems(source: Source) -> Sequence[Problem]:
-    """Read a file, a folder, a hub id, or a mapping as under `data.train` in a recipe."""
+    """Read anything that `data.train` takes."""
     return read_source(source, "data")
 
 
@@ -64,22 +66,41 @@ def read_source(source: Source, key: str) -> Sequence[Problem]:
         source = {"path": os.fspath(source)}
     if isinstance(source, Spool):
         return source
-    if not isinstance(source, Mapping):
-        require(
-            isinstance(source, Sequence)
-            and source
-            and all(isinstance(item, Problem) for item in source),
-            f"{key} must be a path, a mapping, or a list of Problem objects.",
+    if isinstance(source, Mapping) and not is_in_memory(source):
+        return _from_mapping(source, key)
+    return _from_memory(source, key)
+
+
+def _from_memory(source: Any, key: str) -> Sequence[Problem]:
+    is_list = isinstance(source, Sequence) and source
+    if not (is_list and all(isinstance(item, Problem) for item in source)):
+        return list_or_spool(_problems(Table(key), partial(rows_in_memory, source, key)))
+    return [
+        replace(
+            p,
+            answer=as_label(p.answer, key, "answer"),
+            id=p.id or f"{key}, row {n}",
+            images=as_images(p.images, Path()),
+            history=tuple(as_history(p.history, f"{key}, row {n}", "history")),
+            row=_current_row(p),
         )
-        return [
-            replace(
-                p,
-                answer=as_text(p.answer, key, "answer"),
-                id=p.id or f"{key}, row {n}",
-                images=as_images(p.images, Path()),
-            )
-            for n, p in enumerate(source, 1)
-        ]
+        for n, p in enumerate(source, 1)
+    ]
+
+
+def _current_row(problem: Problem) -> dict[str, Any]:
+    """A problem may have been edited since `read_problems` gave it its row."""
+    if not problem.row:
+        return {}
+    names = {plain_name(name): name for name in problem.row}
+    row = problem.row | {names.get(k, k): cell for k, cell in with_values(problem.fields).items()}
+    column = names.get(problem.label_column, "answer")
+    if not holds_label(row.get(column), problem.answer):
+        row[column] = problem.answer
+    return row
+
+
+def _from_mapping(source: Mapping[str, Any], key: str) -> Sequence[Problem]:
     if "stored" in source:
         return list_or_spool(build(stored_problems, source, key))
     if "generator" not in source:
@@ -90,22 +111,29 @@ def read_source(source: Source, key: str) -> Sequence[Problem]:
     return build(_GENERATORS[name], options, key)
 
 
-def _problems(table: Table) -> Iterator[Problem]:
-    path, rows = table.path, _rows(table)
+def _problems(table: Table, in_memory: Callable[[], Rows] | None = None) -> Iterator[Problem]:
+    read = in_memory or partial(_rows, table)
+    path, rows = table.path, read()
     head = list(islice(rows, _HEAD))
     require(head, f"{path} has no rows.")
-    # In JSON any row may bring a new column, so a long file is read twice.
-    seen = _rows(table) if len(head) == _HEAD and table.is_json else head
-    columns = Columns(table, [*dict.fromkeys(name for _, row in seen for name in row)])
+    # In JSON or a list any row may bring a new column, so a long one is read twice.
+    seen = read() if len(head) == _HEAD and (table.is_json or in_memory) else head
+    names = dict.fromkeys(plain_name(name) for _, row in seen for name in row)
+    columns = Columns(table, list(names), is_in_memory=bool(in_memory))
     conditions = {plain_name(column): test for column, test in table.filter.items()}
     passing = (
         (place, row)
         for place, row in chain(head, rows)
-        if all(passes(row.get(column), test) for column, test in conditions.items())
+        if all(
+            passes(with_plain_names(row).get(column), test) for column, test in conditions.items()
+        )
     )
+    cells = [row for _, row in head if table.is_spreadsheet]
+    has_commas = any(isinstance(cell, CommaNumber) for row in cells for cell in row.values())
+    typed = columns_of_values(cells, has_commas or table.decimal == ",")
     problem, warnings = None, RowWarnings(table, columns)
     for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
-        problem = columns.problem(row, place)
+        problem = columns.problem(marked(row, typed) if typed else row, place)
         warnings.update(problem, place)
         yield problem
     warnings.report()
@@ -119,4 +147,4 @@ def _rows(table: Table) -> Rows:
     for place, row in read_rows(table, partial(header_score, table)):
         if not isinstance(row, dict):
             raise CohortError(f'{table.path}, {place} must be like {{"question": "..."}}.')
-        yield place, {plain_name(name): value for name, value in row.items()}
+        yield place, row

@@ -21,6 +21,7 @@ import chardet
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require
+from lightning_cohort.data.typed_values import AsTyped
 
 Rows = Iterator[tuple[str, Any]]
 
@@ -28,7 +29,7 @@ MAX_ROW = 256 << 20  # Characters. CodeContests' largest rows hold some tens of 
 _CHUNK = 1 << 20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 # Numbers stay as they were typed. NaN is how pandas writes a missing value.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(parse_float=AsTyped, parse_int=AsTyped, parse_constant=lambda _: None)
 _SPACE = re.compile(r"[\s\ufeff]*")  # Files that were joined keep their byte-order marks.
 _WRAPPER = re.compile(
     r'\{\s*(?:"[^"]*"\s*:\s*(?:"[^"\\]*"|[\w.+-]+)\s*,\s*)*"[^"]*"\s*:\s*\[(?=\s*\{)'

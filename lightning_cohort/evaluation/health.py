@@ -9,9 +9,11 @@ from lightning import Callback
 from lightning_cohort.core.console import warn
 from lightning_cohort.evaluation.conditions import Conditions, History, conditions_at, difference
 from lightning_cohort.records import Batch, Metrics
+from lightning_cohort.rewards.weighted import UNREADABLE
 from lightning_cohort.tasks.base import Answers
 
 _SILENT_STEPS = 5
+_CONSTANT_STEPS = 3
 _WINDOW = 32  # The recent problems that are checked for a collapse to one answer.
 _COLLAPSE_SHARE = 0.85
 _REPEAT_STEPS = 50
@@ -55,6 +57,22 @@ class HealthWarnings(Callback):
                 f"had {share:.0%} of its replies left out because the grader gave up on them. "
                 "Read them in the transcripts, and check their problems' labels or tests."
             )
+        for key, share in metrics.items():
+            if (
+                key.startswith(f"train/{name}/rewards/")
+                and key.endswith(UNREADABLE)
+                and share > 0.1
+            ):
+                faults["judge"] = (
+                    f"got the lowest score for {share:.0%} of its replies because the judge gave "
+                    "no readable verdict. Read those in the transcripts, and raise the Judge's "
+                    "max_new_tokens or choose another model."
+                )
+        if (share := metric("tool_failures") or 0) > 0.9:
+            faults["tools"] = (
+                f"had {share:.0%} of its tool calls fail. Read their results in the transcripts: "
+                "a tool that is broken teaches the policy not to call it."
+            )
         if (signal := metric("signal")) is not None:
             self._silent[name] = 0 if signal else self._silent[name] + 1
         if self._silent[name] >= _SILENT_STEPS:
@@ -77,6 +95,34 @@ class HealthWarnings(Callback):
                     "earlier adapter, and lower the learning rate or set model.loss.kl_coef."
                 )
         return faults
+
+
+class ConstantRewardWarnings(Callback):
+    """Beside a function that works, one that is broken would go unnoticed."""
+
+    def __init__(self) -> None:
+        self._steps = 0
+        self._values: dict[str, set[float]] = defaultdict(set)
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        self._steps += 1
+        if self._steps > _CONSTANT_STEPS:
+            return
+        for turn in (turn for episode in batch.episodes for turn in episode.turns):
+            for name, value in turn.rewards.items():
+                self._values[name].add(value)
+        if self._steps < _CONSTANT_STEPS and trainer.global_step < trainer.max_steps:
+            return
+        for name in pl_module.collector.scoring.rewards.functions:
+            if len(self._values[name]) <= 1:
+                warn(
+                    f"step {trainer.global_step}: the reward function '{name}' has only given "
+                    f"{min(self._values[name], default=None)} so far, which teaches nothing. If "
+                    "that is unexpected, check the types that it compares. With dialogues or "
+                    'tools, a reply\'s text is completion[-1]["content"].'
+                )
 
 
 def lack_of_signal(rows: Metrics, policies: Collection[str]) -> list[str]:

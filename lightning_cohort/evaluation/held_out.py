@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 
 from lightning_cohort.core.errors import require
@@ -12,7 +13,10 @@ from lightning_cohort.evaluation.intervals import (
     proportion_interval,
     sum_interval,
 )
+from lightning_cohort.evaluation.rollouts import reply_scores
 from lightning_cohort.records import Episode, Problem, Turn
+
+_APPLIED = "_applied"
 
 Estimates = dict[tuple[str, str], Estimate]
 """By team and score."""
@@ -25,10 +29,14 @@ class ValidationSettings:
     Args:
         samples: Replies per problem and policy: the k of pass@k and maj@k.
         temperature: Null is the rollout's, and 0 is greedy.
+        metric_for_best_model: The held-out score that picks the best adapter: `accuracy`, `f1`,
+            `reward`, or a reward function's name. Null is `reward` where reward functions give
+            the whole reward, and otherwise `accuracy`.
     """
 
     samples: int = 4
     temperature: float | None = None
+    metric_for_best_model: str | None = None
 
     def __post_init__(self) -> None:
         require(self.samples >= 1, "samples must be at least 1.")
@@ -51,7 +59,16 @@ class HeldOutScores:
         place = episode.problem.id if episode.scores else self._seen  # A game may be played again.
         for team, turns in episode.finals.items():
             played = {key: [value] for key, value in episode.scores.items()}
-            for key, values in (played or self._graded(turns, episode.problem)).items():
+            scores = played or self._graded(turns, episode.problem)
+            for turn in turns:
+                own = reply_scores(turn, episode.problem, self.held.task)
+                if names := self.held.reward_names:
+                    # None counts as 0, so that the mean cannot rise by leaving replies out.
+                    own["reward"] = turn.reward or 0.0
+                    own |= {f"rewards/{k}{_APPLIED}": float(k in turn.rewards) for k in names}
+                for key, value in own.items():
+                    scores.setdefault(key, []).append(value)
+            for key, values in scores.items():
                 by_problem = self._values.setdefault((team, key), {})
                 by_problem.setdefault(place, []).extend(values)
 
@@ -62,11 +79,14 @@ class HeldOutScores:
 
     def estimates(self) -> Estimates:
         for (team, key), by_problem in self._values.items() if not self._estimates else ():
+            if key.endswith(_APPLIED) and all(chain(*by_problem.values())):
+                continue
             means, samples = [*map(fmean, by_problem.values())], sum(map(len, by_problem.values()))
+            is_proportion = self.held.task.is_proportion(key)
+            if key.partition("/")[0] in ("reward", "rewards", "tool_calls"):  # Of no known range
+                is_proportion = {*chain(*by_problem.values())} <= {0, 1}
             self._estimates[team, key] = (
-                proportion_interval(means, samples)
-                if self.held.task.is_proportion(key)
-                else mean_interval(means)
+                proportion_interval(means, samples) if is_proportion else mean_interval(means)
             )
         return self._estimates
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 
-from lightning_cohort.records import Episode, Turn
+from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.tasks import Task
 
 
@@ -15,7 +15,7 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
         for group in episode.groups():
             name = group[0].policy
             turns = [turn for turn in group if not turn.demonstration]
-            if rewards := [_total_reward(t) for t in turns if t.reward is not None or t.spans]:
+            if rewards := [_total_reward(t) for t in turns if t.is_scored]:
                 values[f"{name}/reward"] += rewards
                 values[f"{name}/reward_std"].append(pstdev(rewards))
             if pools := task.pool([turn.answer for turn in turns]):
@@ -26,13 +26,33 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
                 if turn.expects_answer:
                     values[f"{name}/answered"].append(turn.answer is not None)
                 values[f"{name}/grader_failed"].append(turn.grader_failed)
-                values[f"{name}/length"].append(len(turn.token_ids))
+                if turn.token_ids:  # A served policy has none.
+                    values[f"{name}/length"].append(len(turn.where_sampled(turn.token_ids)))
+                for key, value in reply_scores(turn, episode.problem, task).items():
+                    values[f"{name}/{key}"].append(value)
+                if task._tool_use:
+                    failed = turn.tool_failures
+                    values[f"{name}/tool_failures"] += [1] * failed + [0] * (
+                        turn.tool_calls - failed
+                    )
                 values[f"{name}/truncated"].append(turn.truncated)
                 # The mean -log p of sampled tokens estimates the entropy with no forward pass.
-                values[f"{name}/entropy"] += [-logprob for logprob in turn.logprobs]
+                values[f"{name}/entropy"] += [
+                    -logprob for logprob in turn.where_sampled(turn.logprobs)
+                ]
     means = {key: fmean(found) for key, found in values.items() if found}
     return {f"train/{key}": value for key, value in (means | task.metrics(episodes)).items()}
 
 
+def reply_scores(turn: Turn, problem: Problem, task: Task) -> dict[str, float]:
+    """What training and validation both report of a reply, beside its accuracy."""
+    scores = {f"rewards/{name}": value for name, value in turn.rewards.items()}
+    if task._tool_use:
+        scores |= {"tool_use": float(turn.tool_calls > 0), "tool_calls": turn.tool_calls}
+    return scores | task._scores_beside_accuracy(turn, problem)
+
+
 def _total_reward(turn: Turn) -> float:
-    return float(sum(s.reward for s in turn.spans) if turn.reward is None else turn.reward)
+    """Reward functions add to the spans. A method's own reward for the turn stands for them."""
+    has_spans = turn.reward is None or turn.rewards
+    return float((turn.reward or 0) + (sum(s.reward for s in turn.spans) if has_spans else 0))

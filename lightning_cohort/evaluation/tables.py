@@ -13,7 +13,7 @@ Validations = Mapping[str, Mapping[str, float]]
 def score_table(held: HeldOutSet, validations: Validations, teams: Sequence[str]) -> str:
     """A row for each team and validation. A team game has many scores, and a row for each."""
     title = f"{held.name or 'Held-out scores'}, with 95% intervals"
-    if held.task.is_multi_agent:
+    if held.task.is_multi_agent or not held.task._reads_labels:
         return by_score(title, held.prefix, validations, teams)
     k = held.samples
     rows = [["policy", "", "pass@1", f"pass@{k}", f"maj@{k}, ties split", "answered"]]
@@ -25,7 +25,8 @@ def score_table(held: HeldOutSet, validations: Validations, teams: Sequence[str]
     if k == 1:  # An ensemble's members still vote, with a reply each.
         kept = [0, 1, 2, 4, 5] if "ensemble" in teams else [0, 1, 2, 5]
         rows = [[row[column] for column in kept] for row in rows]
-    return f"{title}\n{aligned(rows)}"
+    others = by_score("", held.prefix, validations, teams, skipped=(*_SCORES, "maj_at_k"))
+    return f"{title}\n{aligned(rows)}" + f"\n{others}" * (others.count("\n") > 1)
 
 
 def transfer_table(
@@ -47,13 +48,19 @@ def cell(metrics: Mapping[str, float], key: str) -> str:
     return f"{metrics[key]:.3f} [{metrics[key + '_low']:.2f}, {metrics[key + '_high']:.2f}]"
 
 
-def by_score(title: str, prefix: str, validations: Validations, teams: Sequence[str]) -> str:
+def by_score(
+    title: str,
+    prefix: str,
+    validations: Validations,
+    teams: Sequence[str],
+    skipped: Sequence[str] = (),
+) -> str:
     rows = [["policy", "score", *validations]]
     for team in teams:
         start = f"{prefix}/{team}/"
         keys = {
             k for m in validations.values() for k in m if k.startswith(start) and f"{k}_low" in m
         }
-        for key in sorted(keys):
+        for key in sorted(keys - {start + name for name in skipped}):
             rows.append([team, key[len(start) :], *(cell(m, key) for m in validations.values())])
     return f"{title}\n{aligned(rows)}"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from lightning_cohort.core.callables import Named
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.records import Episode, Generate, Problem, Request, Teams, Turn
@@ -43,6 +44,8 @@ class Agon(Method):
         self_refine: bool = False,
         rival_noise: float = 0.001,
         challenge_prompt: str = _CHALLENGE,
+        reward_funcs: list[Named] | Named | None = None,
+        reward_weights: list[float] | None = None,
     ) -> None:
         """
         Args:
@@ -56,8 +59,10 @@ class Agon(Method):
             rival_noise: The standard deviation of the second rival's new `lora_B`, if the two
                 share a base.
             challenge_prompt: The challenger's message, with `{problem}` and `{summary}` in it.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
         """
-        super().__init__(group_size)
+        super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(
             min(conversion_bonus, format_weight, length_weight, rival_noise) >= 0,
             "conversion_bonus, format_weight, length_weight and rival_noise must not be negative.",
@@ -117,7 +122,7 @@ class Agon(Method):
             return reward
         if (c_draft := self.task.check(draft, problem)) is None:
             return None
-        shorter = len(turn.text) < len(draft.text)  # In characters, since tokenizers differ.
+        shorter = _characters(turn) < _characters(draft)
         return (
             reward
             + self.conversion_bonus * c * (1 - c_draft)
@@ -181,7 +186,8 @@ class Agon(Method):
             problem = episode.problem
             right = {turn: self.task.check(turn, problem) for turn in episode.turns}
             for turn, correct in right.items():
-                values[f"{turn.role}_length"].append(len(turn.token_ids))
+                if turn.token_ids:
+                    values[f"{turn.role}_length"].append(len(turn.where_sampled(turn.token_ids)))
                 values[f"{turn.role}_well_formed"].append(turn.notes["well_formed"])
                 if correct is not None:
                     values[f"{turn.role}_accuracy"].append(correct)
@@ -206,3 +212,9 @@ class Agon(Method):
 
     def _same(self, answer: str | None, other: str) -> bool:
         return answer == other or agree_or_false(self.task, answer, other)
+
+
+def _characters(turn: Turn) -> int:
+    """What a policy wrote, in characters, since tokenizers differ."""
+    own = (message for message in turn.tool_messages if message["role"] == "assistant")
+    return len(turn.text) + sum(len(m["content"]) + len(str(m.get("tool_calls", ""))) for m in own)

@@ -6,10 +6,12 @@ from typing import ClassVar, Literal
 
 from lightning import Callback
 
+from lightning_cohort.core.callables import Named
 from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Episode, Generate, Problem, Request, Teams
-from lightning_cohort.tasks import Task
+from lightning_cohort.rewards.weighted import WeightedRewards
+from lightning_cohort.tasks import MathTask, Task
 
 
 class Method(RemembersArguments, Callback, ABC):
@@ -26,7 +28,10 @@ class Method(RemembersArguments, Callback, ABC):
     """Per-token statistics to have in `Turn.stats` by `score`: "entropy", "self_certainty"."""
 
     _plays_games: ClassVar[bool] = False  # Whether it can train on a multi-agent task
+    _needs_tokens: ClassVar[bool] = False  # Whether it needs every policy's token ids
     _quoted_replies: ClassVar[int] = 0  # Earlier replies that a prompt quotes, for estimates
+
+    _weighted_reward_funcs = WeightedRewards()
 
     policies: list[str]
     task: Task
@@ -34,21 +39,47 @@ class Method(RemembersArguments, Callback, ABC):
     step: int = 0
     """The number of steps that have been completed."""
 
-    def __init__(self, group_size: int = 8) -> None:
+    def __init__(
+        self,
+        group_size: int = 8,
+        *,
+        reward_funcs: list[Named] | Named | None = None,
+        reward_weights: list[float] | None = None,
+    ) -> None:
         """
         Args:
             group_size: Replies that each policy samples for each problem.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's. Under
+                GRPO they replace it.
+            reward_weights: One for each of them. Null is 1 for each.
         """
         require(
             group_size >= 2,
             "group_size must be at least 2: a reply learns only by comparison with its group.",
         )
         self.group_size = group_size
+        self._weighted_reward_funcs = WeightedRewards(reward_funcs, reward_weights)
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
         """Store the policies' names and the task. Raise `CohortError` if they do not suit."""
         self.policies = list(policies)
         self.task = task
+
+    @property
+    def _with_environment_reward(self) -> WeightedRewards:
+        """Its reward functions, and the reward of the task's environment."""
+        tool_use = self.task._tool_use if hasattr(self, "task") else None
+        return self._weighted_reward_funcs.with_environment(
+            tool_use and tool_use._example_environment
+        )
+
+    @property
+    def _has_own_reward(self) -> bool:
+        """False where reward functions give the whole reward."""
+        return True
+
+    def _default_task_class(self) -> type[Task]:
+        return MathTask
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         """By default, every policy samples one group for every problem."""

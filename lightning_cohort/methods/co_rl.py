@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from lightning_cohort.core.callables import Named
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.voting import VoteMethod
 from lightning_cohort.tasks import Task
@@ -16,6 +17,9 @@ class CoRL(VoteMethod):
         group_size: int = 8,
         vote_threshold: float = 0.0,
         topology: Literal["ring", "pooled"] = "ring",
+        *,
+        reward_funcs: list[Named] | Named | None = None,
+        reward_weights: list[float] | None = None,
     ) -> None:
         """
         Args:
@@ -23,8 +27,12 @@ class CoRL(VoteMethod):
             vote_threshold: A vote abstains if its share of the samples is under this.
             topology: In a ring, each policy is taught by the one listed before it, and the first
                 by the last. Pooled, it is taught by one vote over all the others' samples.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
         """
-        super().__init__(group_size, vote_threshold)
+        super().__init__(
+            group_size, vote_threshold, reward_funcs=reward_funcs, reward_weights=reward_weights
+        )
         require(topology in ("ring", "pooled"), f"topology is {topology!r}. Use ring or pooled.")
         self.topology = topology
 

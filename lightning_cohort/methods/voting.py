@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
 
+from lightning_cohort.core.callables import Named
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.records import Episode, Teams, Turn
@@ -15,13 +16,22 @@ from lightning_cohort.tasks import GradingError
 class VoteMethod(Method):
     labels = "hidden"
 
-    def __init__(self, group_size: int = 8, vote_threshold: float = 0.0) -> None:
+    def __init__(
+        self,
+        group_size: int = 8,
+        vote_threshold: float = 0.0,
+        *,
+        reward_funcs: list[Named] | Named | None = None,
+        reward_weights: list[float] | None = None,
+    ) -> None:
         """
         Args:
             group_size: Replies that each policy samples for each problem.
             vote_threshold: A vote abstains if its share of the samples is under this.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
         """
-        super().__init__(group_size)
+        super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(0 <= vote_threshold <= 1, "vote_threshold is a share, from 0 to 1.")
         self.vote_threshold = vote_threshold
 

@@ -26,7 +26,7 @@ def token_advantages(episodes: Sequence[Episode], scale: bool = True) -> dict[Tu
     """The advantages of every turn that takes part in the loss, zero or not."""
     advantages: dict[Turn, list[float]] = {}
     for group in (group for episode in episodes for group in episode.groups()):
-        turns = [t for t in group if t.trainable and (t.reward is not None or t.spans)]
+        turns = [t for t in group if t.trainable and t.is_scored]
         rewards = [_checked_reward(turn) for turn in turns]
         for turn, value in zip(turns, group_advantages(rewards, scale), strict=True):
             advantages[turn] = [value] * len(turn.token_ids)
@@ -34,6 +34,17 @@ def token_advantages(episodes: Sequence[Episode], scale: bool = True) -> dict[Tu
             for index in range(span.start, span.end):
                 advantages[turn][index] += value
     return advantages
+
+
+def penalize_overlong(episodes: Sequence[Episode], max_length: int, cache: int) -> None:
+    """Add DAPO's soft length penalty (Yu et al., arXiv 2503.14476, equation 13) to the rewards."""
+    for turn in (turn for episode in episodes for turn in episode.turns):
+        if turn.is_scored and turn.logprobs:
+            # A tool's result that did not fit has cut the reply off, and is not among its tokens.
+            length = max_length if turn.truncated else len(turn.token_ids)
+            penalty = max(-1.0, min(0.0, (max_length - cache - length) / cache))
+            turn.rewards["overlong_penalty"] = penalty
+            turn.reward = (turn.reward or 0.0) + penalty
 
 
 def _span_advantages(turns: list[Turn]) -> list[tuple[Turn, Span, float]]:

@@ -39,7 +39,7 @@ def token_logprobs(
 
     The head is frozen and a token's log-prob depends on its own hidden state alone. So each
     chunk's gradient with respect to the hidden states is taken at once and its logits are dropped:
-    backward neither stores nor recomputes them.
+    backward neither stores nor recomputes them. "entropy" gets its gradient in the same way.
     """
     measures = {name: STATISTICS[name] for name in statistics}
     if top_p < 1:
@@ -47,10 +47,11 @@ def token_logprobs(
     # Preallocated. Small results allocated between the chunks' logits would keep a CPU's heap from
     # reusing those, and memory would grow as tokens x vocabulary after all.
     found = {name: hidden.new_empty(len(hidden), dtype=torch.float32) for name in ("", *measures)}
-    grads = torch.empty_like(hidden) if hidden.requires_grad else None
+    with_grad = {"", "entropy"} & found.keys() if hidden.requires_grad else ()
+    grads = {name: torch.empty_like(hidden) for name in with_grad}
 
     def fill(at: slice) -> None:
-        states = hidden[at].detach().requires_grad_(grads is not None)
+        states = hidden[at].detach().requires_grad_(bool(grads))
         logits = head(states)
         tempered = logits.detach() if temperature == 1 else logits.detach().float() / temperature
         logp = tempered.log_softmax(-1, dtype=torch.float32)
@@ -58,16 +59,23 @@ def token_logprobs(
         found[""][at] = chosen[:, 0]
         for name, measure in measures.items():
             found[name][at] = measure(logp)
-        if grads is not None:  # Minus the gradient of the tempered logits, made in place
-            excess = logp.exp_().scatter_(-1, targets[at, None], chosen.expm1())
-            grads[at] = torch.autograd.grad(logits, states, excess.to(logits))[0] / -temperature
+
+        def keep_grad(name: str, minus_grad: Tensor) -> None:
+            """`minus_grad` is with respect to the tempered logits."""
+            [grad] = torch.autograd.grad(logits, states, minus_grad.to(logits), retain_graph=True)
+            grads[name][at] = grad / -temperature
+
+        if grads:
+            probs = logp.exp_()
+            if "entropy" in grads:
+                keep_grad("entropy", probs * found["entropy"][at, None] - torch.special.entr(probs))
+            keep_grad("", probs.scatter_(-1, targets[at, None], chosen.expm1()))
 
     for start in range(0, len(hidden), rows):
         fill(slice(start, start + rows))
-    logprobs = found.pop("")
-    if grads is not None:  # Adds zero to the value, and gives it the precomputed gradient.
-        logprobs = logprobs + ((hidden - hidden.detach()).float() * grads).sum(-1)
-    return logprobs, found
+    for name, grad in sorted(grads.items()):  # Adds zero to the value, and gives it that gradient.
+        found[name] = found[name] + ((hidden - hidden.detach()).float() * grad).sum(-1)
+    return found.pop(""), found
 
 
 def _log_kept(logp: Tensor, top_p: float) -> Tensor:

@@ -32,6 +32,14 @@ class LossSettings:
         importance_cap: Cap on the per-token weight that corrects for a sampler that is not
             exactly the trainer. Null turns the correction off.
         imitation_coef: Weight of the cross-entropy on the replies to data.imitation.
+        loss_type: `clip` is PPO's clipped objective. `cispo` caps the ratio at 1 + clip_high, and
+            keeps every token's gradient.
+        importance_sampling_level: `sequence` is GSPO's ratio, the geometric mean over a reply.
+        mask_truncated_completions: Do not train on replies that were cut off. Their rewards still
+            count in their group's mean.
+        soft_punish_cache: DAPO's length penalty. It falls from 0 to -1 over this many tokens
+            before `rollout.max_new_tokens`.
+        entropy_coef: Weight of a bonus for the mean entropy over the sampled tokens.
     """
 
     scale_advantages: bool = True
@@ -45,6 +53,11 @@ class LossSettings:
     constant_length: int | None = None
     importance_cap: float | None = 2.0
     imitation_coef: float = 0.1
+    loss_type: Literal["clip", "cispo"] = "clip"
+    importance_sampling_level: Literal["token", "sequence"] = "token"
+    mask_truncated_completions: bool = False
+    soft_punish_cache: int | None = None
+    entropy_coef: float = 0.0
 
     def __post_init__(self) -> None:
         require(0 <= self.clip_low <= 1, "clip_low must be from 0 to 1.")
@@ -61,10 +74,16 @@ class LossSettings:
             self.importance_cap is None or self.importance_cap >= 1,
             "importance_cap must be at least 1, or null.",
         )
+        require(self.loss_type != "cispo" or self.dual_clip is None, "cispo has no dual_clip.")
+        require(
+            self.soft_punish_cache is None or self.soft_punish_cache >= 1,
+            "soft_punish_cache must be at least 1, or null.",
+        )
+        require(self.entropy_coef >= 0, "entropy_coef must not be negative.")
 
 
 class Loss(NamedTuple):
-    """The loss, with each token's KL estimate and whether a clip removed its gradient."""
+    """The loss, with each token's KL estimate and whether it was clipped."""
 
     value: Tensor
     kl: Tensor
@@ -91,24 +110,31 @@ def grpo_loss(
     reference: Tensor | None = None,
     advantages: Tensor,
     weights: Tensor,
+    turns: Tensor | None = None,
+    entropy: Tensor | None = None,
 ) -> Loss:
     """The weighted sum of per-token losses. Tensors share a shape; a weight of 0 is padding.
 
-    `old` are the trainer's log-probs before this step's first update.
+    `old` are the trainer's log-probs before this step's first update. `turns` numbers each token's
+    turn from 0, for a sequence-level ratio. `entropy` is each token's part of the update's mean.
     """
 
     def log_ratio(top: Tensor, bottom: Tensor) -> Tensor:
         # Masked before exp: an overflow times a zero weight would make the gradient NaN.
         return torch.where(weights != 0, top - bottom, 0.0).clamp(max=_MAX_LOG_RATIO)
 
-    ratio = log_ratio(logprobs, old).exp()
-    unclipped = ratio * advantages
-    gain = torch.minimum(
-        unclipped, ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * advantages
-    )
-    if settings.dual_clip is not None:
-        gain = torch.where(advantages < 0, gain.maximum(settings.dual_clip * advantages), gain)
-    clipped = gain != unclipped
+    change = log_ratio(logprobs, old)
+    if settings.importance_sampling_level == "sequence":
+        assert turns is not None
+        # The paper's GSPO-token: it equals GSPO, and also serves advantages that differ by token.
+        change = change + (_mean_by_turn(change, turns, weights != 0) - change).detach()
+    ratio = change.exp()
+    if settings.loss_type == "cispo":
+        gain = ratio.detach().clamp(max=1 + settings.clip_high) * advantages * logprobs
+        clipped = ratio > 1 + settings.clip_high
+    else:
+        gain = _clipped_gain(settings, ratio, advantages)
+        clipped = gain != ratio * advantages
     if settings.importance_cap is not None:
         gain = gain * log_ratio(old, sampler).exp().clamp(max=settings.importance_cap)
     kl = torch.zeros_like(gain)
@@ -117,4 +143,22 @@ def grpo_loss(
         kl = drift.square() / 2 if settings.kl_estimator == "k2" else drift.expm1() - drift
         if settings.kl_tokens == "zero_advantage":
             kl = torch.where(advantages == 0, kl, 0.0)
-    return Loss(((settings.kl_coef * kl - gain) * weights).sum(), kl.detach(), clipped)
+    value = ((settings.kl_coef * kl - gain) * weights).sum()
+    if entropy is not None:
+        value = value - settings.entropy_coef * entropy.sum()
+    return Loss(value, kl.detach(), clipped)
+
+
+def _clipped_gain(settings: LossSettings, ratio: Tensor, advantages: Tensor) -> Tensor:
+    bounded = ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high)
+    gain = torch.minimum(ratio * advantages, bounded * advantages)
+    if settings.dual_clip is None:
+        return gain
+    return torch.where(advantages < 0, gain.maximum(settings.dual_clip * advantages), gain)
+
+
+def _mean_by_turn(values: Tensor, turns: Tensor, is_token: Tensor) -> Tensor:
+    def sums(terms: Tensor) -> Tensor:
+        return terms.new_zeros(terms.numel()).index_add(0, turns.flatten(), terms.flatten())
+
+    return (sums(values) / sums(is_token.to(values)).clamp(min=1))[turns]

@@ -1,6 +1,8 @@
 """Turn messages into one policy's token ids, and its token ids back into text."""
 
+import json
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, dropwhile, islice
@@ -8,12 +10,14 @@ from typing import NamedTuple
 
 from lightning_cohort.core.errors import CohortError, suggest
 from lightning_cohort.core.images import ImagePrompt
+from lightning_cohort.policies.chat_tools import ChatTools
 from lightning_cohort.policies.control_tokens import BREAK, ControlTokens
+from lightning_cohort.policies.conversation import conversation
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
-from lightning_cohort.policies.template import PLACEHOLDER, ChatTemplate
+from lightning_cohort.policies.template import PLACEHOLDER, ChatTemplate, Messages
 from lightning_cohort.policies.thinking import Thinking
-from lightning_cohort.records import Problem
+from lightning_cohort.records import Problem, ToolCall
 from lightning_cohort.tasks.replies import THINK_OPEN
 
 
@@ -42,6 +46,7 @@ class Chat:
         # A chat template writes its own BOS. Without one, the tokenizer's default decides.
         adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
         self._start = (tokenizer.bos_token_id,) if adds_bos and not self._template.text else ()
+        self._tools: dict[str, ChatTools] = {}
         self._turn_end = self._find_turn_end()
         self.end_ids = source.end_ids | set(self._turn_end)
 
@@ -51,25 +56,62 @@ class Chat:
         problem: Problem,
         prefix: str | None = None,
         thinking: bool | None = None,
+        tools: Messages = (),
     ) -> Prompt:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         images = tuple(problem.images) if self._source.has_vision else ()
         plain = partial(self._control_tokens.broken, has_images=bool(images))
-        messages = [message | {"content": plain(message["content"])} for message in messages]
-        system = self._settings.system_prompt  # The recipe may spell a control token on purpose.
-        if system is None and problem.system is not None:
-            system = plain(problem.system)
-        if system is not None and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": system}, *messages]
-        text = self._template.prompt(messages, len(images), thinking)
+        # The recipe's own system prompt may spell a control token on purpose.
+        messages = conversation(prompt, problem, self._settings.system_prompt, plain)
+        text = self._template.prompt(messages, len(images), thinking, tools)
         if prefix is None:
             prefix = fill_prefix(self._settings.answer_prefix, problem, plain)
-        is_thinking = bool(self._template.text) and (
-            self._thinking.to_standard(text).rstrip().endswith(THINK_OPEN)
-        )
+        is_thinking = self._opens_thinking(text)
         prefill = THINK_OPEN * is_thinking + self._thinking.to_standard(prefix)
         text += self._thinking.to_own(prefix, not is_thinking)
         return Prompt(tuple(text.split(BREAK)), prefill.replace(BREAK, ""), images)
+
+    def tools(self, tools: Messages) -> ChatTools:
+        """How this template offers some tools, which are given as JSON schemas."""
+        if (key := json.dumps(tools)) not in self._tools:
+            ends = [self._tokenizer.decode([token]) for token in self.end_ids]
+            self._tools[key] = ChatTools(self._template, tools, [*filter(None, ends)])
+        return self._tools[key]
+
+    def tool_calls(
+        self, ids: Sequence[int], prefill: str, tools: Messages
+    ) -> tuple[str, list[ToolCall]]:
+        """A message's text before its calls, and the calls. One before `</think>` is none."""
+        raw = partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
+        start = self._thinking.end_of_thinking(text := prefill + raw(ids))
+        before, calls = self.tools(tools).format.parse(text[start:])
+        if not calls:
+            return "", []
+        size = start + len(before)
+        count = bisect_right(
+            range(len(ids)), size - len(prefill), key=lambda n: len(raw(ids[: n + 1]))
+        )
+        return prefill[:size] + self.decode(ids[:count]), calls
+
+    def tool_results(
+        self,
+        last_token: int,
+        names: Sequence[str],
+        results: Sequence[str],
+        tools: Messages,
+        thinking: bool | None,
+    ) -> tuple[tuple[int, ...], str]:
+        """The ids from a message's last token to the start of the next, and that one's prefill."""
+        plain = self._control_tokens.broken
+        end, text = self.tools(tools).results(
+            [*map(plain, names)], [*map(plain, results)], thinking
+        )
+        pieces = [end] * (last_token not in self.end_ids) + text.split(BREAK)
+        ids = tuple(chain.from_iterable(map(self._encode, pieces)))
+        return ids, THINK_OPEN * self._opens_thinking(text)
+
+    def _opens_thinking(self, prompt: str) -> bool:
+        standard = self._thinking.to_standard(prompt)
+        return bool(self._template.text) and standard.rstrip().endswith(THINK_OPEN)
 
     def differs_from_format_1(self, has_images: bool) -> bool:
         """Format 1 left the prefix as typed, and used a processor's template only with images."""

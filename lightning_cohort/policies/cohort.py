@@ -16,6 +16,7 @@ from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource, locate
+from lightning_cohort.policies.speaker import ServedPolicy, Speaker
 
 
 class Cohort(torch.nn.Module):
@@ -50,8 +51,10 @@ class Cohort(torch.nn.Module):
         }
         self.version = 0
         """Raise it after changing the adapters' weights, and the Sampler will send them anew."""
+        self.players: dict[str, Speaker] = {}
+        """The policies, with those that are served. `policies` has only those that are loaded."""
         self.policies: dict[str, Policy] = {}
-        self.assistants: dict[str, Policy] = {}
+        self.assistants: dict[str, Speaker] = {}
         self.bases: Any = torch.nn.ModuleList()
         sources: dict[tuple[str, str | None], ModelSource] = {}
         named = [("policies", *item) for item in settings.items()]
@@ -60,11 +63,15 @@ class Cohort(torch.nn.Module):
             given = {"model": given} if isinstance(given, str) else given
             policy = build(PolicySettings, given, f"model.{section}.{name}")
             with error_context(f"model.{section}.{name}"):
-                require(name not in self.policies, "a policy has that name. Choose another.")
+                require(name not in self.players, "a policy has that name. Choose another.")
                 require(
                     isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name),
                     "a policy's name may hold only letters, digits, _ and -.",
                 )
+                if policy.api:
+                    served = ServedPolicy(name, replace(policy, frozen=True), section)
+                    (self.players if section == "policies" else self.assistants)[name] = served
+                    continue
                 key = (locate(policy.model), policy.revision)
                 if key not in sources:
                     sources[key] = ModelSource(policy.model, policy.revision)
@@ -77,12 +84,17 @@ class Cohort(torch.nn.Module):
                 earlier = [p.base_key for p in self.policies.values()]
                 if not policy.adapter and made.base_key in earlier:
                     made.noise = noise(name)
-                self.policies[name] = made
+                self.policies[name] = self.players[name] = made
+
+    @property
+    def speakers(self) -> dict[str, Speaker]:
+        """All that the Sampler can be asked for."""
+        return self.players | self.assistants
 
     @property
     def models(self) -> dict[str, Policy]:
-        """All that the Sampler can be asked for."""
-        return self.policies | self.assistants
+        """The policies and assistants that are loaded."""
+        return {name: each for name, each in self.speakers.items() if isinstance(each, Policy)}
 
     @property
     def trainable(self) -> list[Policy]:

@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,11 @@ from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.chat import Chat
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
-from lightning_cohort.records import Problem, plain_name
+from lightning_cohort.policies.speaker import Speaker
+from lightning_cohort.records import Problem
 
 
-class Policy:
+class Policy(Speaker):
     """It can render prompts at once, and has weights after `attach`."""
 
     base: Base
@@ -34,9 +35,7 @@ class Policy:
     def __init__(
         self, name: str, settings: PolicySettings, source: ModelSource, section: str = "policies"
     ) -> None:
-        self.name = name
-        self.recipe_key = f"model.{section}.{name}"
-        self.settings = settings
+        super().__init__(name, settings, section)
         self.source = source
         self.chat = Chat(settings, source)
         self.quantization = quantization.effective(
@@ -49,7 +48,6 @@ class Policy:
         # The KL reference adapter. None is the base alone, which equals a new adapter.
         self.reference: str | None = None
         self.noise = 0.0
-        self.is_shown_images = False
 
     @property
     def base_key(self) -> tuple[ModelSource, str | None]:
@@ -115,17 +113,6 @@ class Policy:
             "model.share_prompts, and a model such as Qwen2.5-VL, Qwen3-VL, Gemma 3 or SmolVLM, "
             "whose layers all attend and whose images enter as embeddings."
         )
-
-    def apply_question_column(self, problem: Problem) -> Problem:
-        if (column := self.settings.question_column) is None:
-            return problem
-        question = problem.fields.get(column, problem.fields.get(plain_name(column)))
-        require(
-            isinstance(question, str) and question.strip(),
-            f"{problem.id} has no text under the question_column '{column}'. The `rephrase` "
-            "command writes such a column.",
-        )
-        return replace(problem, question=str(question))
 
     def stored_tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds of this policy."""

@@ -1,10 +1,17 @@
 """What a recipe says about one policy."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from lightning_cohort.core.describe import without_secrets
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.settings import build
+
+_NEED_WEIGHTS = (
+    *("revision", "quantization", "lora", "adapter"),
+    *("lr", "answer_prefix", "processor_kwargs"),
+)
 
 
 @dataclass(kw_only=True)
@@ -49,6 +56,13 @@ class PolicySettings:
         answer_prefix: Text that opens every reply. `{question}` and `{column}` are filled in.
         question_column: In training, read the question from this column, such as a rephrasing.
         processor_kwargs: Options of the image processor, such as `do_image_splitting`.
+        api: The URL of an OpenAI-compatible server that has `model`. Nothing is then loaded, and
+            the policy is frozen.
+        api_key_env: The environment variable that holds the server's key.
+        api_concurrency: The most requests under way at once.
+        api_retries: Further tries after a lost connection, a time-out or a server's error.
+        api_timeout: Seconds to wait for one reply.
+        api_options: More fields for each request, such as `reasoning_effort`. Null removes one.
     """
 
     model: str
@@ -63,6 +77,12 @@ class PolicySettings:
     answer_prefix: str = ""
     question_column: str | None = None
     processor_kwargs: dict[str, Any] = field(default_factory=dict)
+    api: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    api_concurrency: int = 16
+    api_retries: int = 3
+    api_timeout: float = 600.0
+    api_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.lora = build(LoraSettings, self.lora, "lora")
@@ -74,3 +94,32 @@ class PolicySettings:
             self.adapter is None or self.lora == LoraSettings(),
             "an existing adapter has its own shape. Remove either `lora` or `adapter`.",
         )
+        if self.api is not None:
+            self._check_api(self.api)
+
+    def _check_api(self, api: str) -> None:
+        """No message repeats the URL or the variable, either of which may hold a key by mistake."""
+        require(
+            re.fullmatch(r"https?://[^\s@?#]+", api),
+            "api must be a URL such as http://127.0.0.1:8000/v1, with no password or query. The "
+            "key belongs in the environment variable that api_key_env names.",
+        )
+        require(
+            re.fullmatch(r"[A-Z_][A-Z\d_]*", self.api_key_env),
+            "api_key_env must be the name of an environment variable, in capitals, and not a key.",
+        )
+        require(
+            self.api_concurrency >= 1 and self.api_retries >= 0 and self.api_timeout > 0,
+            "api_concurrency starts at 1 and api_retries at 0, and api_timeout must be above 0.",
+        )
+        require(
+            without_secrets(self.api_options) == self.api_options,
+            "api_options seems to hold a key, and is stored with the run. The key belongs in the "
+            "environment variable that api_key_env names.",
+        )
+        plain = PolicySettings(model=self.model)
+        for key in _NEED_WEIGHTS:
+            require(
+                getattr(self, key) == getattr(plain, key),
+                f"a model behind `api` is neither loaded nor trained. Remove `{key}`.",
+            )

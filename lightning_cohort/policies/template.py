@@ -54,15 +54,29 @@ class ChatTemplate:
         self._forms: dict[tuple[tuple[str, ...], bool], _Form] = {}
         self._has_warned = False
 
-    def prompt(self, messages: Messages, images: int = 0, thinking: bool | None = None) -> str:
+    def prompt(
+        self,
+        messages: Messages,
+        images: int = 0,
+        thinking: bool | None = None,
+        tools: Messages = (),
+    ) -> str:
         """The text after which the assistant's reply begins."""
         if not (self.text or images):
             return "\n\n".join(message["content"] for message in messages) + "\n"
-        form = self._form(tuple(message["role"] for message in messages), bool(images))
+        # A tool's result is no message of its own to some templates, so the calls are left out.
+        spoken = (m for m in messages if m["role"] != "tool" and "tool_calls" not in m)
+        form = self._form(tuple(message["role"] for message in spoken), bool(images))
         try:
-            return self._render(messages, form, images, thinking=thinking)
+            text = self._render(messages, form, images, thinking=thinking, tools=tools)
         except _REFUSALS as error:
-            raise self._fault(f"refuses the messages ({first_line(error)})") from None
+            raise self.fault(f"refuses the messages ({first_line(error)})") from None
+        results = (m["content"] for m in messages if m["role"] == "tool")
+        if any(
+            word not in text for result in results for word in re.findall("[a-z]+|\\d+", result)
+        ):
+            raise self.fault("leaves a tool's result out of the prompt")
+        return text
 
     def exchange(self, question: str, reply: str, **fields: str) -> str:
         """A question and its finished reply. It is empty if the template cannot write those."""
@@ -106,7 +120,7 @@ class ChatTemplate:
             if not lost or self._is_fixed_text:
                 return form
             faults.append(f"leaves a message of the {lost[0]} out of the prompt")
-        raise self._fault(faults[0])
+        raise self.fault(faults[0])
 
     def _render(
         self,
@@ -115,8 +129,10 @@ class ChatTemplate:
         images: int = 0,
         add_generation_prompt: bool = True,
         thinking: bool | None = None,
+        tools: Messages = (),
     ) -> str:
         options = self._options | ({} if thinking is None else {"enable_thinking": thinking})
+        options |= {"tools": list(tools)} if tools else {}
         if form.system_as_user:
             system, user, *later = messages
             content = "\n\n".join(filter(None, (system["content"], user["content"])))
@@ -129,7 +145,7 @@ class ChatTemplate:
             messages, tokenize=False, add_generation_prompt=add_generation_prompt, **options
         )
 
-    def _fault(self, what: str) -> CohortError:
+    def fault(self, what: str) -> CohortError:
         return CohortError(
             f"the chat template of '{self._model}' {what}. Give the policy another template, as "
             "chat_template_kwargs.chat_template."
@@ -137,17 +153,17 @@ class ChatTemplate:
 
 
 def _with_images(messages: Messages, count: int) -> Messages:
-    """They go where the first user message says <image>, if it does so for each, or before it."""
-    first = next(message for message in messages if message["role"] == "user")
-    chat = []
+    """They go where the user says <image>, if that is said for each, or before the first words."""
+    asked = [message for message in messages if message["role"] == "user"]
+    marks = [mark for message in asked for mark in _IMAGE_MARK.findall(message["content"])]
+    in_order = re.findall(r"\d+", " ".join(marks)) in ([], [str(n + 1) for n in range(count)])
+    is_placed, chat = len(marks) == count and in_order, []
     for message in messages:
         texts, parts = _IMAGE_MARK.split(message["content"]), list[dict[str, str]]()
-        numbers = re.findall(r"\d+", " ".join(_IMAGE_MARK.findall(message["content"])))
-        in_order = numbers in ([], [str(number + 1) for number in range(count)])
-        if message is not first or len(texts) != count + 1 or not in_order:
+        if not (is_placed and message["role"] == "user"):
             whole = message["content"].replace("<image>", "")  # A numbered mark stays as words.
-            texts = [""] * (count if message is first else 0) + [whole]
+            texts = [""] * (count if message is asked[0] and not is_placed else 0) + [whole]
         for text in texts:
             parts += [{"type": "image"}, {"type": "text", "text": text}][: 1 + bool(text)]
-        chat.append({"role": message["role"], "content": parts[1:]})
+        chat.append(message | {"content": parts[1:]})
     return chat

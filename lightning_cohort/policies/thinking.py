@@ -57,6 +57,11 @@ class Thinking:
     def to_standard(self, text: str) -> str:
         return self._pattern.sub(lambda match: self._meanings[match.group()], text)
 
+    def end_of_thinking(self, text: str) -> int:
+        """Where what follows the last thinking block begins, in a text with the model's marks."""
+        closings = (m for m in self._pattern.finditer(text) if self._meanings[m[0]] == THINK_CLOSE)
+        return max((match.end() for match in closings), default=0)
+
     def standard_offsets(self, text: str, offsets: Sequence[int]) -> list[int]:
         """Where offsets into `text` lie in `to_standard(text)`. A mark ends with its last token."""
         moved = list(offsets)

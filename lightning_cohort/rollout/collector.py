@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -12,11 +12,13 @@ from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import on_out_of_memory, require
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
+from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Batch, Episode, Problem, Request, Teams, Turn
 from lightning_cohort.rollout.imitation import Imitation
 from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.scoring import FunctionScoring
 from lightning_cohort.tasks.base import Evaluation, Task
 
 
@@ -31,29 +33,67 @@ class Collector:
         self.method = method
         self.task = task
         self.imitation = Imitation()
+        self.masks_truncated = False
+        """Whether the loss leaves out replies that were cut off, which then give no signal."""
+        self.scoring = FunctionScoring(sampler, method)
         sampler.limits.micro_batch_tokens = micro_batch_tokens
         self._shortened_sets: set[str] = set()
 
     @property
     def teams(self) -> Teams:
         """All that validation scores: each policy alone, and the method's teams."""
-        alone = {name: [name] for name in self.cohort.policies}
+        alone = {name: [name] for name in self.cohort.players}
         return alone | {k: v for k, v in self.method.teams().items() if k not in alone}
 
     def collect(
-        self, problems: Sequence[Problem], step: int = 0, general_prompts: Sequence[Problem] = ()
+        self,
+        problems: Sequence[Problem],
+        step: int = 0,
+        general_prompts: Sequence[Problem] = (),
+        draw: Callable[[int], Sequence[Problem]] | None = None,
     ) -> Batch:
-        """The data of the training step that follows `step` completed ones."""
+        """The data of the training step that follows `step` completed ones.
+
+        `draw` gives so many further problems, for dynamic sampling.
+        """
         imitated = self.imitation.turns(self.sampler, general_prompts, step)
-        labeled = _parse_labels(self.task, problems)
-        batch = Batch(labeled, imitated=imitated, started=time.perf_counter())
+        batch = Batch([], imitated=imitated, started=time.perf_counter())
         stream, self.method.step = Stream(step, f"step {step + 1}, sampling", self.task), step
-        episodes = self._scored_episodes(labeled, stream)
+        episodes = self._add_scored(batch, problems, stream)
+        if draw and (times := self.sampler.settings.max_resample_times):
+            for _ in range(times):
+                if not (
+                    missing := ranks.on_first(partial(self._count_missing, episodes, len(problems)))
+                ):
+                    break
+                episodes += self._add_scored(batch, draw(missing), stream)
+            self._drop_zero_advantage_groups(episodes)
+            batch.metrics["train/resampled"] = len(batch.problems) - len(problems)
         batch.metrics["time/rollout"] = time.perf_counter() - batch.started
         batch.metrics |= {f"train/{k}": v for k, v in self.method.metrics(episodes).items()}
         # The ranks score alike, unless a grader reaches its time limit on only some of them.
         batch.episodes = ranks.on_first(lambda: episodes)
         return batch
+
+    def _count_missing(self, episodes: list[Episode], wanted: int) -> int:
+        """How many more problems need to give some trained policy a signal."""
+        trained = {policy.name for policy in self.cohort.trainable}
+        with_signal = sum(any(t.policy in trained for t in self._with_signal(e)) for e in episodes)
+        return max(0, wanted - with_signal)
+
+    def _drop_zero_advantage_groups(self, episodes: list[Episode]) -> None:
+        """They leave the loss and its normalizer, and stay in the metrics and transcripts."""
+        for episode in episodes:
+            useful = self._with_signal(episode)
+            for turn in chain(*(group for group in episode.groups() if useful.isdisjoint(group))):
+                turn.trainable = False
+
+    def _with_signal(self, episode: Episode) -> set[Turn]:
+        return {
+            turn
+            for turn, advantages in token_advantages([episode]).items()
+            if any(advantages) and not (turn.truncated and self.masks_truncated)
+        }
 
     def evaluate(
         self, problems: Sequence[Problem], held: HeldOutSet, teams: Teams, label: str = "validation"
@@ -65,13 +105,15 @@ class Collector:
             method.task = task
         # Every validation draws the same random numbers, so a change in a score is the policy's.
         stream = Stream("val", f"{label}, sampling", task, held.temperature, held.max_new_tokens)
-        problems = _parse_labels(task, problems)
+        problems = self._prepared(problems, task)
         episodes = task.play(
             problems,
             partial(self.sampler.generate, stream=stream),
             Evaluation(teams, held.samples, held.problems, method.answer),
         )
         _grade(task, episodes, [episode.problem for episode in episodes])
+        if held.reward_names:
+            self.scoring.score_held_out(episodes, stream)
         shortened = [turn.shortened > 0 for episode in episodes for turn in episode.turns]
         if any(shortened) and held.name not in self._shortened_sets:
             self._shortened_sets.add(held.name)
@@ -82,8 +124,13 @@ class Collector:
             )
         return episodes
 
-    def _scored_episodes(self, problems: Sequence[Problem], stream: Stream) -> list[Episode]:
-        method, task = self.method, self.task
+    def _prepared(self, problems: Sequence[Problem], task: Task) -> list[Problem]:
+        return [replace(self.scoring.with_row(p, task), answer=task.label(p)) for p in problems]
+
+    def _add_scored(self, batch: Batch, given: Sequence[Problem], stream: Stream) -> list[Episode]:
+        """Add problems to the batch, and return their scored episodes."""
+        method, task, problems = self.method, self.task, self._prepared(given, self.task)
+        batch.problems += problems
 
         def generate(requests: Sequence[Request]) -> list[list[Turn]]:
             for request in requests:
@@ -110,6 +157,10 @@ class Collector:
         require(returned is None, "A method's score must set each turn.reward, and return nothing.")
         for episode, problem in zip(episodes, labeled, strict=True):
             episode.problem = problem
+        if self.scoring.rewards:
+            logged = self.scoring.score_training(episodes, stream)
+            batch.metrics = {f"train/{k}": v for k, v in logged.items()} | batch.metrics
+            self.sampler.sleep()
         return episodes
 
     def _apply_question_column(self, request: Request) -> Request:
@@ -130,11 +181,7 @@ class Collector:
             partial(ranks.merge, measure_share), samples, policy.base.sharded
         )
         for turn in turns:
-            turn.stats = dict(stats[Sample.of(turn)])
-
-
-def _parse_labels(task: Task, problems: Sequence[Problem]) -> list[Problem]:
-    return [replace(problem, answer=task.label(problem)) for problem in problems]
+            turn.stats = {k: turn.where_sampled(v) for k, v in stats[Sample.of(turn)].items()}
 
 
 def _grade(task: Task, episodes: Sequence[Episode], labeled: Sequence[Problem]) -> None:

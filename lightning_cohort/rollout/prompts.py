@@ -2,17 +2,21 @@
 
 import math
 from bisect import bisect_left
+from dataclasses import replace
 
 from lightning_cohort.core.errors import error_context, require
 from lightning_cohort.policies.chat import Prompt
 from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Problem, Request, Turn
 
 
-def open_turns(policy: Policy, request: Request, reply_tokens: int) -> list[Turn]:
+def open_turns(
+    policy: Policy, request: Request, reply_tokens: int, tools: Messages = ()
+) -> list[Turn]:
     """A demonstration's turns are complete, since its reply is given."""
     with error_context(policy.recipe_key):
-        prompt, prompt_ids, shortened = _fit_to_context(policy, request, reply_tokens)
+        prompt, prompt_ids, shortened = _fit_to_context(policy, request, reply_tokens, tools)
         require_room(policy, len(prompt_ids), 1, request.problem)
     script = request.demonstration
     return [
@@ -33,12 +37,24 @@ def open_turns(policy: Policy, request: Request, reply_tokens: int) -> list[Turn
     ]
 
 
+def extended(request: Request, text: str) -> Request:
+    """The request with `text` at the end of its last message."""
+    if not text:
+        return request
+    *earlier, last = _messages(request)
+    return replace(request, prompt=[*earlier, last | {"content": last["content"] + text}])
+
+
+def _messages(request: Request) -> list[dict[str, str]]:
+    given = request.problem.question if request.prompt is None else request.prompt
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
 def _fit_to_context(
-    policy: Policy, request: Request, reply_tokens: int
+    policy: Policy, request: Request, reply_tokens: int, tools: Messages
 ) -> tuple[Prompt, tuple[int, ...], int]:
     """The prompt, its ids, and how many characters were cut from the middle of its quote."""
-    given = request.problem.question if request.prompt is None else request.prompt
-    *earlier, last = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    *earlier, last = _messages(request)
     quote = request.quote
 
     def rendered(cut: int) -> tuple[Prompt, tuple[int, ...], int]:
@@ -47,7 +63,7 @@ def _fit_to_context(
         content = last["content"].replace(quote, quote[:head] + gap + quote[head + cut :], 1)
         messages = [*earlier, last | {"content": content}]
         prompt = policy.chat.render(
-            messages, request.problem, request.answer_prefix, request.thinking
+            messages, request.problem, request.answer_prefix, request.thinking, tools
         )
         return prompt, policy.chat.encode_prompt(prompt), cut
 

@@ -1,11 +1,12 @@
 """Have a model reword questions, for a policy's `question_column`."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lightning_cohort.core.images import data_url
-from lightning_cohort.records import Problem, Request, Turn
+from lightning_cohort.records import Problem, Request, StructuredLabel, Turn
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.tasks.replies import answer_text
 
@@ -41,9 +42,10 @@ def as_row(problem: Problem) -> dict[str, Any]:
     """A row of JSON that is read as the same problem."""
     row: dict[str, Any] = {"question": problem.question, "answer": problem.answer}
     row |= {f"other_{k}" if k in row else k: value for k, value in problem.fields.items()}
-    if problem.system is not None:
-        messages = {"system": problem.system, "user": problem.question}
-        row["question"] = [{"role": role, "content": text} for role, text in messages.items()]
+    if len(problem.dialogue) > 1:
+        row["question"] = problem.dialogue
+    if isinstance(problem.answer, StructuredLabel):
+        row["answer"] = json.loads(problem.answer)
     if problem.images:
         row = {name: value for name, value in row.items() if "image" not in name}
         row["images"] = [x if isinstance(x, str) else data_url(x) for x in problem.images]

@@ -1,25 +1,33 @@
 """The Sampler: requests in, turns out. It needs no Trainer and no method."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import chain, groupby
+from typing import Any
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import progress
 from lightning_cohort.core.errors import CohortError, on_out_of_memory, suggest
+from lightning_cohort.core.event_loop import in_background
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.speaker import ServedPolicy, Speaker
+from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Request, Turn
-from lightning_cohort.rollout.engines.base import Engine, Job, Sampling
+from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
-from lightning_cohort.rollout.prompts import open_turns
+from lightning_cohort.rollout.pending import LocalReply, PendingReply, ServedReply
+from lightning_cohort.rollout.prompts import extended, open_turns
 from lightning_cohort.rollout.selection import start_engine
+from lightning_cohort.rollout.served import ask, check_server, served_messages, served_turns
 from lightning_cohort.rollout.settings import RolloutSettings
+from lightning_cohort.rollout.tools.toolbox import Toolbox
 from lightning_cohort.tasks import Task
 
 
@@ -33,6 +41,7 @@ class Stream:
         task: It writes the default prompt and extracts answers. With None, the prompt is the
             question and no answer is extracted.
         temperature: In place of the Sampler's own, as `max_new_tokens` is.
+        environments: Each turn's, if the task has them. Only the first rank holds them.
     """
 
     name: object
@@ -41,14 +50,7 @@ class Stream:
     temperature: float | None = None
     max_new_tokens: int | None = None
     counts: Counter[tuple[str, str]] = field(default_factory=Counter, init=False)
-
-
-class _Group(NamedTuple):
-    number: int
-    request: Request
-    turns: list[Turn]
-    jobs: list[Job]
-    sampling: Sampling
+    environments: dict[Turn, Any] = field(default_factory=dict, init=False)
 
 
 class Sampler:
@@ -62,14 +64,18 @@ class Sampler:
         self._keeps_engine = False
         self._synced_version: int | None = None
         self._stream = self._default_stream = Stream("default")
+        self._toolboxes: dict[int, Toolbox] = {}
 
     @contextmanager
     def running(self, hardware: Hardware) -> Iterator["Sampler"]:
         """Load the policies, and keep one engine for the whole block."""
+        served = [each for each in self.cohort.speakers.values() if isinstance(each, ServedPolicy)]
+        ranks.on_first(lambda: [*map(check_server, served)])
         ranks.on_each(lambda: self.cohort.load(hardware, run_seed()))
         self._keeps_engine = True
         try:
-            self._started_engine()
+            if self.cohort.models:
+                self._started_engine()
             yield self
         finally:
             self._keeps_engine = False
@@ -86,10 +92,17 @@ class Sampler:
         if self.engine is not None:
             ranks.on_each(self.engine.sleep)
 
-    def policy(self, name: str) -> Policy:
-        if name not in (policies := self.cohort.models):
+    def policy(self, name: str) -> Speaker:
+        if name not in (policies := self.cohort.speakers):
             raise CohortError(f"The method asked for a policy '{name}'. {suggest(name, policies)}")
         return policies[name]
+
+    def toolbox(self, task: Task | None) -> Toolbox | None:
+        if task is None or (settings := task._tool_use) is None:
+            return None
+        if id(task) not in self._toolboxes:  # It keeps the task alive, and so its id.
+            self._toolboxes[id(task)] = Toolbox(settings)
+        return self._toolboxes[id(task)]
 
     def generate(
         self, requests: Sequence[Request], stream: Stream | None = None
@@ -97,25 +110,15 @@ class Sampler:
         """The turns for each request. The ranks divide the requests, and each gets all turns."""
         stream = stream or self._default_stream
         self._sync(stream)
-        groups = [self._group(number, request, stream) for number, request in enumerate(requests)]
-        done: dict[int, list[Turn]] = {}
-        for sampling in dict.fromkeys(group.sampling for group in groups):
-            alike = [group for group in groups if group.sampling == sampling]
-            sample = partial(self._sample, self._own_share(alike), sampling, stream)
-            replies = -(-sum(len(group.jobs) for group in alike) // ranks.size())
-            is_sharded = self.cohort.hardware.is_sharded
-            done |= self.limits.retry_decoding(partial(ranks.merge, sample), replies, is_sharded)
-        return [done[group.number] for group in groups]
-
-    def _own_share(self, groups: list[_Group]) -> list[_Group]:
-        return [
-            group
-            for name in self.cohort.models
-            for group in ranks.share(
-                [group for group in groups if group.request.policy == name],
-                lambda group: 1 + sum(job.max_new_tokens for job in group.jobs),
-            )
-        ]
+        groups = [self._replies(request, stream) for request in requests]
+        replies = [reply for group in groups for reply in group]
+        waiting = [reply for reply in replies if not reply.turn.demonstration]
+        while waiting:
+            self._add_messages(waiting, stream)
+            waiting = self._run_tools([reply for reply in waiting if reply.calls], stream)
+        for number, found in ranks.merge(partial(_read_share, replies, stream.task)).items():
+            vars(replies[number].turn).update(found)
+        return [[reply.turn for reply in group] for group in groups]
 
     def _started_engine(self) -> Engine:
         if self.engine is None:
@@ -128,24 +131,56 @@ class Sampler:
             self._stream = stream
             for base in self.cohort.bases:
                 base.scorer.image_features.clear()
-        if self._synced_version != self.cohort.version:
+        if self.cohort.models and self._synced_version != self.cohort.version:
             self._started_engine().sync()
             self._synced_version = self.cohort.version
 
-    def _group(self, number: int, request: Request, stream: Stream) -> _Group:
-        policy = self.policy(request.policy)
-        if request.prompt is None and stream.task is not None:
-            request = replace(request, prompt=stream.task.prompt(request.problem))
+    def _replies(self, request: Request, stream: Stream) -> list[PendingReply]:
+        """One for each reply. Tools are for a policy's own answer to the problem."""
+        policy, task = self.policy(request.policy), stream.task
+        if request.prompt is None and task is not None:
+            request = replace(request, prompt=task.prompt(request.problem))
+        is_answer = request.expects_answer and request.demonstration is None
+        toolbox = self.toolbox(task) if is_answer and policy.name in self.cohort.players else None
+        environments: list[Any] = []
+
+        def observe() -> list[str]:
+            assert toolbox is not None
+            made = [toolbox.new_environment(request.problem) for _ in range(request.n)]
+            environments.extend(environment for environment, _ in made)
+            return [observation for _, observation in made]
+
+        has_environments = toolbox and toolbox.settings.environment_factory
+        replies: list[PendingReply] = []
+        for text, alike in groupby(
+            ranks.on_first(observe) if has_environments else [""] * request.n
+        ):
+            part = replace(extended(request, text), n=len(list(alike)))
+            replies += self._open(policy, part, toolbox.schemas if toolbox else (), stream)
+        stream.environments |= zip((reply.turn for reply in replies), environments, strict=False)
+        return replies
+
+    def _open(
+        self, policy: Speaker, request: Request, tools: Messages, stream: Stream
+    ) -> Iterator[PendingReply]:
         limit = request.max_new_tokens or stream.max_new_tokens or self.settings.max_new_tokens
-        turns, jobs, context = open_turns(policy, request, limit), [], policy.source.context_length
-        for turn in turns if request.demonstration is None else ():
+        alike = {"request": request, "sampling": self._sampling(request, stream), "tools": tools}
+
+        def own(turn: Turn, room: float = math.inf) -> dict[str, Any]:
             # Counted by policy and question, so that a reply does not depend on the others asked.
             key = (policy.name, request.problem.question)
-            stream.counts[key] += 1
+            stream.counts[key] += not turn.demonstration
             seed = derive_seed(run_seed(), stream.name, *key, stream.counts[key])
-            tokens = min(limit, context - len(turn.prompt_ids)) if context else limit
-            jobs.append(Job(policy.name, turn.prompt_ids, max(1, tokens), seed))
-        return _Group(number, request, turns, jobs, self._sampling(request, stream))
+            return alike | {"turn": turn, "seed": seed, "max_tokens": max(1, min(limit, room))}
+
+        if isinstance(policy, Policy):
+            context = policy.source.context_length or math.inf
+            for turn in open_turns(policy, request, limit, tools):
+                yield LocalReply(policy=policy, **own(turn, context - len(turn.prompt_ids)))
+        elif isinstance(policy, ServedPolicy):
+            messages = served_messages(policy, request)
+            for turn in served_turns(policy, request):
+                yield ServedReply(policy=policy, messages=list(messages), **own(turn))
 
     def _sampling(self, request: Request, stream: Stream) -> Sampling:
         sampling = self.settings.sampling
@@ -155,28 +190,71 @@ class Sampler:
         temperature = next(value for value in temperatures if value is not None)
         return replace(sampling, temperature=temperature, top_p=request.top_p or sampling.top_p)
 
-    def _sample(
-        self, groups: list[_Group], sampling: Sampling, stream: Stream
-    ) -> dict[int, list[Turn]]:
-        """Sample this rank's turns, and extract their answers."""
-        jobs = [job for group in groups for job in group.jobs]
+    def _add_messages(self, replies: list[PendingReply], stream: Stream) -> None:
+        """Give each reply its next message. The servers work while the engine does."""
+        served: dict[ServedPolicy, list[ServedReply]] = {}
+        local: dict[Sampling, list[LocalReply]] = {}
+        for reply in replies:
+            if isinstance(reply, ServedReply):
+                served.setdefault(reply.policy, []).append(reply)
+            elif isinstance(reply, LocalReply):
+                local.setdefault(reply.sampling, []).append(reply)
+        asked = (ask(policy, [reply.body for reply in own]) for policy, own in served.items())
+        with in_background(asked if ranks.index() == 0 else ()) as wait:
+            for alike in local.values():
+                sample = partial(ranks.merge, partial(self._sample_share, alike, stream))
+                count, is_sharded = (
+                    -(-len(alike) // ranks.size()),
+                    self.cohort.hardware.is_sharded,
+                )
+                for number, done in self.limits.retry_decoding(sample, count, is_sharded).items():
+                    alike[number].add(done)
+            responses = ranks.on_first(wait) if served else []
+        for reply, response in zip(chain(*served.values()), chain(*responses), strict=True):
+            reply.add(response)
+
+    def _sample_share(self, replies: list[LocalReply], stream: Stream) -> dict[int, Completion]:
+        """A request's replies stay on one rank, which computes their prompt once."""
+        jobs = [reply.job for reply in replies]
+        groups = [[*own] for _, own in groupby(range(len(jobs)), lambda n: id(replies[n].request))]
+        mine = [
+            number
+            for name in self.cohort.models
+            for group in ranks.share(
+                [group for group in groups if jobs[group[0]].policy == name],
+                lambda group: 1 + sum(jobs[number].max_new_tokens for number in group),
+            )
+            for number in group
+        ]
         with (
             on_out_of_memory("sampling", "Lower model.rollout.kv_cache_gb or max_new_tokens."),
-            progress(stream.label, sum(job.max_new_tokens for job in jobs)) as advance,
+            progress(stream.label, sum(jobs[number].max_new_tokens for number in mine)) as advance,
         ):
-            completions = iter(self._started_engine().sample(jobs, sampling, advance))
-        for _, request, turns, _, _ in groups:
-            chat = self.policy(request.policy).chat
-            for turn in turns:
-                if not turn.demonstration:
-                    reply = next(completions)
-                    turn.token_ids, turn.logprobs = tuple(reply.ids), tuple(reply.logprobs)
-                    turn.text, turn.truncated = chat.decode(reply.ids), reply.truncated
-                    for stop in sampling.stop:  # It stays in the text: it may close the answer.
-                        turn.text = "".join(turn.text.partition(stop)[:2])
-                if request.offsets:
-                    size, ends = len(turn.text), chat.offsets(turn.token_ids)[:-1]
-                    turn.offsets = (*(min(end, size) for end in ends), size)
-                if turn.expects_answer and stream.task is not None:
-                    stream.task.read(turn, request.problem)
-        return {group.number: group.turns for group in groups}
+            engine, sampling = self._started_engine(), replies[0].sampling
+            done = engine.sample([jobs[number] for number in mine], sampling, advance)
+        return dict(zip(mine, done, strict=True))
+
+    def _run_tools(self, replies: list[PendingReply], stream: Stream) -> list[PendingReply]:
+        """Answer the replies' calls, on the first rank, and return the replies that go on."""
+        if not replies or not (toolbox := self.toolbox(stream.task)):
+            return []
+        for reply in replies:
+            reply.turn.truncated = reply.rounds >= toolbox.settings.max_tool_calling_iterations
+        replies = [reply for reply in replies if not reply.turn.truncated]
+        asked = [(stream.environments.get(reply.turn), reply.calls) for reply in replies]
+        for reply, results in zip(
+            replies, ranks.on_first(partial(toolbox.run, asked)), strict=True
+        ):
+            reply.add_results(results)
+        return [reply for reply in replies if not reply.turn.truncated]
+
+
+def _read_share(replies: list[PendingReply], task: Task | None) -> dict[int, dict[str, Any]]:
+    """Finish this rank's share of the turns, since extracting an answer may be slow."""
+    mine = ranks.share(range(len(replies)), lambda _: 1)
+    for reply in (replies[number] for number in mine):
+        if reply.request.offsets and isinstance(reply, LocalReply):
+            reply.set_offsets()
+        if reply.turn.expects_answer and task is not None:
+            task.read(reply.turn, reply.request.problem)
+    return {number: vars(replies[number].turn) for number in mine}

@@ -22,6 +22,8 @@ class RolloutSettings:
         kv_cache_gb: Memory for the KV cache. Null is what a GPU has to spare, and 2 elsewhere.
         max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
         imitation_prompts: How many of the replies to data.imitation each step imitates.
+        max_resample_times: Dynamic sampling. This many times in a step, problems that gave no
+            signal are replaced by new ones.
         vllm: Settings of the vLLM engine.
     """
 
@@ -34,6 +36,7 @@ class RolloutSettings:
     max_sampler_gap: float | None = None
     vllm: VllmSettings | None = None
     imitation_prompts: int = 4
+    max_resample_times: int = 0
 
     def __post_init__(self) -> None:
         engines, stop, gap = ("auto", "transformers", "vllm"), self.stop, self.max_sampler_gap
@@ -45,6 +48,7 @@ class RolloutSettings:
         require(self.kv_cache_gb is None or self.kv_cache_gb > 0, "kv_cache_gb must be above 0.")
         require(gap is None or gap > 0, "max_sampler_gap must be above 0.")
         require(self.imitation_prompts >= 1, "imitation_prompts must be at least 1.")
+        require(self.max_resample_times >= 0, "max_resample_times must not be negative.")
         self.vllm = self.vllm_settings = build(VllmSettings, self.vllm, "vllm")
 
     @property

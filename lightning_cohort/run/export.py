@@ -46,7 +46,9 @@ def export(
     )
     checkpoint, folder = read_checkpoint(path), RunFolder(path.parent.parent)
     record = identity.stored_record(checkpoint)
-    names = list(record["models"])
+    names = [
+        name for name in record["models"] if f"{name}.lora" in record["identity"]
+    ]  # Not served
     require(policy or len(names) == 1, f"Name one of {', '.join(names)} with --policy.")
     name = policy or names[0]
     require(name in names, f"--policy is '{name}'. {suggest(name, names)}")

@@ -147,10 +147,11 @@ class RunFolder:
         path = (parent or self.best) / policy / "score.json"
         if not path.exists():
             return None
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             score = json.loads(path.read_bytes())
-            if isinstance(score["step"], int) and isinstance(score["accuracy"], int | float):
-                return score
+            key = score.get("metric", "accuracy")
+            if isinstance(score["step"], int) and isinstance(score[key], int | float):
+                return score | {"metric": key}
         # Without its score, the best adapter would be overwritten by the next one, however poor.
         raise CohortError(
             f"{path} is damaged. Restore it, or move {path.parent} out of the run folder: that "

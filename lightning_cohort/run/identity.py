@@ -14,6 +14,7 @@ CHECKPOINT_KEY = "lightning_cohort"
 # Format 2 names a multimodal model's adapter tensors as the publisher's class does.
 FORMAT_VERSION = 2
 _SOURCES = ("data.train", "data.val", "data.imitation")
+_BEFORE_THEY_EXISTED = {"images": False, "reward_funcs": {}, "task.tools": []}
 _READ_DIFFERENTLY = (
     "If the files are the same, they may read differently than in the release that wrote the "
     "checkpoint. A context, passage, article or body column now opens the question, which "
@@ -29,16 +30,17 @@ def record(
 
     With no `data`, it is only what must match to validate or predict: the same models.
     """
-    policies = collector.cohort.policies
+    policies, players = collector.cohort.policies, collector.cohort.players
     facts = {
         f"{name}.{key}": value
-        for name, policy in collector.cohort.models.items()
-        for key, value in (policy.identity | {"noise": policy.noise}).items()
+        for name, policy in collector.cohort.speakers.items()
+        for key, value in (policy.identity | {"noise": getattr(policy, "noise", 0.0)}).items()
         if data is not None or key not in ("prompt", "noise")
     }
-    found = {"models": {name: p.settings.model for name, p in policies.items()}, "identity": facts}
+    found = {"models": {name: p.settings.model for name, p in players.items()}, "identity": facts}
     if data is None:
         return found
+    toolbox = collector.sampler.toolbox(collector.task)
     facts |= data.identity | {
         "max_steps": max_steps,
         "seed_everything": run_seed(),
@@ -46,7 +48,10 @@ def record(
         "task": type(collector.task).__name__,
         "task.instruction": getattr(collector.task, "instruction", None),
         "images": any(policy.is_shown_images for policy in policies.values()),
-        "policy_order": list(policies),
+        "policy_order": list(players),
+        "reward_funcs": dict(collector.scoring.rewards.weights),
+        "reward_funcs.init_args": dict(collector.scoring.rewards.arguments),
+        "task.tools": [tool["function"]["name"] for tool in toolbox.schemas] if toolbox else [],
     }
     return found | {
         "format_version": FORMAT_VERSION,
@@ -90,7 +95,7 @@ def verify(
         f"The checkpoint holds the state of {stored['optimizer']}. model.optimizer.name cannot "
         "change on resume.",
     )
-    then, now = {"images": False} | stored["identity"], record["identity"]
+    then, now = _BEFORE_THEY_EXISTED | stored["identity"], record["identity"]
     for name in allowed:
         require(name in then, f"model.allow_changes names '{name}'. {suggest(name, then)}")
     changed = [k for k in now if then.get(k, now[k]) != now[k] and k not in allowed]

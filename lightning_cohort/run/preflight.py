@@ -14,6 +14,7 @@ from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.rollout.selection import check_engine
 from lightning_cohort.run.problem_checks import check_problems, describe_first, overlap
+from lightning_cohort.run.reward_checks import check_judges
 
 _DESCRIBED = 8  # Problems that are searched for unused text
 
@@ -27,15 +28,23 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
         f"{name} cannot train on {type(task).__name__}, in which several agents play. Score it "
         "under data.benchmarks.",
     )
-    labeled = check_problems(collector, HeldOutSet(problems, task, 1), "data.train")
+    for served in collector.cohort.players.keys() - collector.cohort.policies.keys():
+        require(
+            not (method.token_stats or method._needs_tokens),
+            f"model.policies.{served}: {name} reads each policy's tokens, which a model behind "
+            "`api` does not give. Load that model, or remove it.",
+        )
+    check_judges(collector)
+    held = HeldOutSet(problems, task, 1, reward_names=list(collector.scoring.rewards.functions))
+    labeled = check_problems(collector, held, "data.train")
     method._check_problems(problems)
     data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
-    if method.labels == "required":
+    if method.labels == "required" and method._has_own_reward:
         require(
             labeled,
             f"{name} needs labels, and data.train has none that the task can read. Name their "
             "column under data.train.columns.answer, or use a label-free method such as CoRL or "
-            "TTRL.",
+            "TTRL, or GRPO with reward_funcs.",
         )
         if missing := sum(task.label(p) is None for p in problems if p.answer is None):
             warn(f"{missing} problems of data.train have no label, and {name} skips them.")
@@ -52,6 +61,8 @@ def describe_first_problem(collector: Collector, data: CohortDataModule) -> tupl
     policies = list(collector.cohort.policies.values())
     first = [policies[0].apply_question_column(p) for p in data.train_problems[:_DESCRIBED]]
     used = {plain_name(policy.settings.question_column) for policy in policies}
+    functions = collector.scoring.rewards.functions.values()
+    used |= {plain_name(name) for function in functions for name in function.columns}
     return describe_first(collector.task, first, policies[0].name, used)
 
 
@@ -59,7 +70,7 @@ def check_policy_names(collector: Collector) -> None:
     """Only for a new run. A checkpoint fixes its policies' names, and must still resume."""
     for name, members in collector.method.teams().items():
         require(
-            name not in collector.cohort.policies or list(members) == [name],
+            name not in collector.cohort.players or list(members) == [name],
             f"model.policies.{name}: {type(collector.method).__name__} has a team called '{name}', "
             "whose scores this policy's would hide. Give the policy another name.",
         )
@@ -68,6 +79,7 @@ def check_policy_names(collector: Collector) -> None:
 def check_held_out(
     collector: Collector, sets: Mapping[str, HeldOutSet], data: CohortDataModule
 ) -> None:
+    check_judges(collector)
     for name, held in sets.items():
         key = f"data.benchmarks.{name}" if name else "data.val"
         check_problems(collector, held, key)

@@ -1,7 +1,7 @@
 """Check a set of problems against the task and the policies, before any weights load."""
 
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 
 from lightning_cohort.core.console import warn
@@ -9,10 +9,11 @@ from lightning_cohort.core.errors import CohortError, error_context, require
 from lightning_cohort.core.images import open_image
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
-from lightning_cohort.policies.policy import Policy
-from lightning_cohort.records import Problem
+from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.records import Problem, StructuredLabel
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.prompt_checks import check_prompts
+from lightning_cohort.run.reward_checks import check_columns, require_assistant
 from lightning_cohort.tasks import Task
 
 _CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
@@ -23,13 +24,16 @@ def check_problems(collector: Collector, held: HeldOutSet, key: str) -> bool:
     if text := held.task.data_warning(held.problems[0]):
         warn(f"{key} {text}")
     for name in held.task.assistants():
-        require(
-            name in collector.cohort.assistants,
-            f"{type(held.task).__name__} calls the assistant '{name}', which model.assistants "
-            f"lacks. It has: {', '.join(collector.cohort.assistants) or 'none'}. Correct the name, "
-            f"or add `{name}: {{model: ...}}` there.",
-        )
-    _check_images(collector.cohort.policies, held.problems, key)
+        require_assistant(collector, name, type(held.task).__name__)
+    with error_context("model.task" if held.task is collector.task else key):
+        toolbox = collector.sampler.toolbox(held.task)
+    check_columns(collector, held.task, held.problems, key, held.reward_names)
+    _check_images(collector.cohort, held.problems, key)
+    require(
+        not (toolbox and any(p.is_shown_images for p in collector.cohort.policies.values())),
+        f"{key} has images, which cannot be used with tools. Remove the tools, or leave the images "
+        "out with `columns: {images: null}`.",
+    )
     for policy in collector.cohort.policies.values():
         check_prompts(collector, policy, held, key)
     return _check_labels(held.task, held.problems, key)
@@ -43,13 +47,15 @@ def describe_first(
     left_out = dict.fromkeys(
         name
         for problem, prompt in zip(first, prompts, strict=True)
-        for name, value in problem.fields.items()
+        for name, value in task.hide(problem).fields.items()
         if name not in used
         and (texts := [*islice(_texts(value), 3)])
         and not any(text in prompt for text in texts)
     )
     label = task.label(first[0])
     notes = "It has no label." if label is None else f"Its label is {label[:80]!r}."
+    if first[0].history:
+        notes = f"It follows {len(first[0].history)} earlier messages. {notes}"
     if left_out and not task.is_multi_agent:  # An agent is meant to see only a part.
         notes += (
             f" The prompts leave out the text under {', '.join(left_out)}. To show a column, give "
@@ -74,7 +80,8 @@ def overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:
 
     def normalized(problem: Problem) -> tuple[object, ...]:
         options = problem.fields.get("choices") or problem.fields.get("options")
-        return "".join(problem.question.lower().split()), str(options), *problem.images
+        said = "".join([*(message["content"] for message in problem.history), problem.question])
+        return "".join(said.lower().split()), str(options), *problem.images
 
     try:
         trained = data.train_problems
@@ -84,14 +91,15 @@ def overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:
     return len({*map(normalized, problems)}.intersection(map(normalized, trained)))
 
 
-def _check_images(policies: Mapping[str, Policy], problems: Sequence[Problem], key: str) -> None:
+def _check_images(cohort: Cohort, problems: Sequence[Problem], key: str) -> None:
     bare = [p.id for p in islice(problems, _CHECKED) if "<image" in p.question and not p.images]
     if bare:
         warn(f"{key}: {bare[0]} says <image>, and has none. Name their column in columns.images.")
     if not any(problem.images for problem in problems):
         return
+    policies = cohort.policies
     text_only = [name for name, policy in policies.items() if not policy.source.has_vision]
-    if len(text_only) == len(policies):
+    if text_only and len(text_only) == len(policies):
         warn(f"{key} has images, and no policy can see. They get the text alone.")
         return
     require(
@@ -99,7 +107,7 @@ def _check_images(policies: Mapping[str, Policy], problems: Sequence[Problem], k
         f"{key} has images, which {', '.join(text_only)} cannot see. Use vision-language models "
         "for all the policies, or leave the images out with `columns: {images: null}`.",
     )
-    for policy in policies.values():
+    for policy in cohort.players.values():
         policy.is_shown_images = True
     for problem in problems:
         with error_context(f"{key}: {problem.id}"):
@@ -112,7 +120,18 @@ def _check_labels(task: Task, problems: Sequence[Problem], key: str) -> bool:
         with error_context(f"{key}: {problem.id}"):
             return task.label(problem)
 
+    if not task._reads_labels:
+        return False
+    for problem in () if task._reads_structured_labels else problems:
+        require(
+            not isinstance(problem.answer, StructuredLabel),
+            f"{key}: {problem.id} has a list or a mapping as its label, which "
+            f"{type(task).__name__} cannot read. For several accepted answers, use QATask. "
+            "Otherwise convert the column, or name another under columns.answer.",
+        )
     labeled = list(islice((p for p in problems if p.answer is not None), _CHECKED))
+    if text := task._label_warning([str(problem.answer) for problem in labeled]):
+        warn(f"{key} {text}")
     if unreadable := [problem for problem in labeled if label(problem) is None]:
         examples = "; ".join(f"{p.id}: {str(p.answer)[:40]!r}" for p in unreadable[:3])
         warn(

@@ -1,6 +1,7 @@
 """Check at start-up that each prompt renders, and leaves its reply room in the context."""
 
 import math
+from functools import partial
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import error_context
@@ -20,6 +21,16 @@ def check_prompts(collector: Collector, policy: Policy, held: HeldOutSet, key: s
     """A token has at least one byte, so only a prompt with too many bytes is tokenized."""
     limit = held.max_new_tokens or collector.sampler.settings.max_new_tokens
     own_key, template_bytes, cramped = policy.recipe_key, 0, []
+    tools = toolbox.schemas if (toolbox := collector.sampler.toolbox(held.task)) else []
+    if tools:
+        with error_context(own_key):
+            policy.chat.tools(tools)
+    render = partial(policy.chat.render, tools=tools)
+
+    def tokens(message: str, problem: Problem, prefix: str | None) -> int:
+        with error_context(f"{key}: {problem.id}"):
+            return len(policy.chat.encode_prompt(render(message, problem, prefix)))
+
     for number, problem in enumerate(held.problems):
         with error_context(own_key):
             problem = policy.apply_question_column(problem) if key == "data.train" else problem
@@ -34,14 +45,15 @@ def check_prompts(collector: Collector, policy: Policy, held: HeldOutSet, key: s
                 fill_prefix(policy.settings.answer_prefix, problem) if prefix is None else prefix
             )
             own_bytes = len(f"{problem.system or ''}{later or first}{opening}".encode())
+            own_bytes += sum(len(str(message).encode()) for message in problem.history)
             if number >= _RENDERED and own_bytes + template_bytes < room:
                 continue
-            size = len(policy.chat.render(later or first, problem, prefix).text.encode())
+            size = len(render(later or first, problem, prefix).text.encode())
             template_bytes = max(template_bytes, size - own_bytes + 100)  # 100 for a system turn
             if size < room and not (policy.is_shown_images and number < _PROCESSED):
                 continue
-            require_room(policy, _tokens(policy, first, problem, prefix, key), reply, problem)
-            if later and (length := _tokens(policy, later, problem, prefix, key)) > room:
+            require_room(policy, tokens(first, problem, prefix), reply, problem)
+            if later and (length := tokens(later, problem, prefix)) > room:
                 with error_context(f"with {type(collector.method).__name__}'s template"):
                     require_room(policy, length, 1, problem)
                 cramped.append(problem.id)
@@ -51,8 +63,3 @@ def check_prompts(collector: Collector, policy: Policy, held: HeldOutSet, key: s
             "no room to read a draft and write a whole reply. Lower model.rollout.max_new_tokens, "
             "or shorten or remove them."
         )
-
-
-def _tokens(policy: Policy, message: str, problem: Problem, prefix: str | None, key: str) -> int:
-    with error_context(f"{key}: {problem.id}"):
-        return len(policy.chat.encode_prompt(policy.chat.render(message, problem, prefix)))

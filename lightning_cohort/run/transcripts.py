@@ -17,11 +17,12 @@ _TURN_FIELDS = (
     *("policy", "role", "group", "prompt", "prefill", "text", "truncated", "answer"),
     *("grader_failed", "reward", "demonstration", "trainable", "shortened", "notes"),
 )
+_IF_ANY = ("rewards", "tool_messages")
 _SHARED = ("problem", "question", "label", "episode_notes")
 _REQUIRED = {*_SHARED, "step", "episode", "policy", "prompt", "answer", "spans"}
 _OWN = (
     *("policy", "role", "group", "text", "prefill", "answer", "reward", "correct", "truncated"),
-    *("demonstration", "notes", "parent", "teams"),
+    *("demonstration", "notes", "parent", "teams", *_IF_ANY),
 )
 
 
@@ -68,6 +69,7 @@ class Transcripts(Callback):
                     "label": problem.answer,
                     "episode_notes": episode.notes | episode.scores,
                 }
+                shared |= {"history": problem.history} if problem.history else {}
                 places = {turn: place for place, turn in enumerate(episode.turns)}
                 for turn in episode.turns:
                     line = shared | {name: getattr(turn, name) for name in _TURN_FIELDS}
@@ -75,7 +77,8 @@ class Transcripts(Callback):
                     line["parent"] = places.get(turn.parent) if turn.parent else None
                     line["teams"] = [k for k, finals in episode.finals.items() if turn in finals]
                     line["correct"] = task.check(turn, problem)
-                    line["tokens"] = len(turn.token_ids)
+                    line["tokens"] = len(turn.where_sampled(turn.token_ids))
+                    line |= {key: value for key in _IF_ANY if (value := getattr(turn, key))}
                     line["spans"] = [asdict(span) for span in turn.spans]
                     print(json.dumps(line, ensure_ascii=False, default=str), file=file)
 
@@ -86,12 +89,21 @@ def read_episodes(path: Path) -> list[dict[str, Any]]:
         empty: dict[str, Any] = {key: turn[key] for key in _SHARED} | {"prompts": [], "turns": []}
         episode = episodes.setdefault(turn["episode"], empty)
         own = {key: turn.get(key) for key in _OWN}
+        own["tool_messages"] = [*map(_as_line, own["tool_messages"] or ())]
         if own["reward"] is None and turn["spans"]:
             own["reward"] = sum(span["reward"] for span in turn["spans"])
         if turn["prompt"] not in episode["prompts"]:
             episode["prompts"].append(turn["prompt"])
         episode["turns"].append(own | {"prompt": episode["prompts"].index(turn["prompt"])})
     return list(episodes.values())
+
+
+def _as_line(message: dict[str, Any]) -> str:
+    if message["role"] == "tool":
+        return f"[{message['name']} returns] {message['content']}"
+    calls = (call["function"] for call in message.get("tool_calls", ()))
+    lines = (f"[calls {c['name']}] {json.dumps(c['arguments'], ensure_ascii=False)}" for c in calls)
+    return "\n".join([message["content"].strip(), *lines]).strip()
 
 
 def read_turns(path: Path) -> Iterator[dict[str, Any]]:

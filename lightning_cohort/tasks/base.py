@@ -10,6 +10,7 @@ from typing import ClassVar
 from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.records import VERL_LABEL, Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.tasks.replies import answer_text, thinking_is_tidy
+from lightning_cohort.tasks.tool_use import ToolUse
 from lightning_cohort.tasks.withholding import withhold
 
 Answers = Sequence[Sequence[str | None]]
@@ -56,6 +57,14 @@ class Task(RemembersArguments, ABC):
     is_transfer: ClassVar[bool] = False
     """Whether its accuracy is a part of CoSIR's summed transfer score."""
 
+    _reads_labels: ClassVar[bool] = True
+    _reads_structured_labels: ClassVar[bool] = False
+
+    @property
+    def _tool_use(self) -> ToolUse | None:
+        """Its settings for tools, if it offers any."""
+        return self if isinstance(self, ToolUse) and self._offers_tools else None
+
     def play(
         self, problems: Sequence[Problem], generate: Generate, evaluation: Evaluation
     ) -> list[Episode]:
@@ -81,6 +90,18 @@ class Task(RemembersArguments, ABC):
     def data_warning(self, problem: Problem) -> str | None:
         """A sign in a data set's first problem that the set was made for another task."""
         return None
+
+    def _label_warning(self, labels: Sequence[str]) -> str | None:
+        """The same, from a data set's labels as it gives them."""
+        return None
+
+    def _scores_beside_accuracy(self, turn: Turn, problem: Problem) -> dict[str, float]:
+        """A reply's scores beside its accuracy, in training and validation."""
+        return {}
+
+    def _label_reward(self, turn: Turn, problem: Problem) -> float | None:
+        correct = self.check(turn, problem)
+        return None if correct is None else float(correct)
 
     def is_proportion(self, score: str) -> bool:
         """Whether a held-out score lies between 0 and 1, which decides the kind of its interval."""

@@ -12,6 +12,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
 from lightning_cohort.tasks.replies import answer_text, enclosed, stated
+from lightning_cohort.tasks.tool_use import ToolUse
 from lightning_cohort.tasks.withholding import withhold
 
 _DECORATION = re.compile(r"\\(?:text|textbf|mathrm|mathbf)|[*${}]|(?i:\b(?:option|choice)\s)")
@@ -23,7 +24,7 @@ _OPTION_COLUMN = re.compile(r"(?:choice|option)_?(?:\d+|[a-j])")
 
 
 @dataclass(kw_only=True)
-class ChoiceTask(Task):
+class ChoiceTask(ToolUse, Task):
     """A question with lettered options, in its own text or in a `choices` or `options` column.
 
     Args:

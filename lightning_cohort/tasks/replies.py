@@ -69,6 +69,13 @@ def statements(text: str) -> Iterator[tuple[int, int]]:
             yield match.span("text")
 
 
+def last_mark(text: str) -> int | None:
+    """Where the last "Answer:" ends, or else the last "answer is", which prose may also say."""
+    marks = re.finditer(rf"{_PHRASE}[*_]*", text)
+    last = max(marks, key=lambda mark: (":" in mark[0], mark.end()), default=None)
+    return last.end() if last else None
+
+
 def enclosed(text: str) -> str | None:
     """The content of the last box or answer tag that has any; "" if that box never closes."""
     for _, _, content in boxes(text):

@@ -17,11 +17,12 @@ from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.best import best_metric
 from lightning_cohort.evaluation.health import HealthWarnings
 from lightning_cohort.evaluation.held_out import HeldOutScores, ValidationSettings, all_metrics
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.methods import Method
-from lightning_cohort.objective.advantages import token_advantages
+from lightning_cohort.objective.advantages import penalize_overlong, token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparameters
@@ -32,7 +33,7 @@ from lightning_cohort.records import Batch, Episode, Teams, Turn
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.run import identity, preflight
-from lightning_cohort.tasks import MathTask, Task
+from lightning_cohort.tasks import Task
 from lightning_cohort.training.callbacks.rollout import RolloutCallback
 from lightning_cohort.training.optimizer import CohortOptimizer
 from lightning_cohort.training.support import check_schedule, hardware_of
@@ -66,7 +67,8 @@ class CohortModule(LightningModule):
         Args:
             policies: The policies by name.
             method: CoRL, Agon, CoSIR, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
-            task: MathTask (the default), ChoiceTask, CodeTask, or a Task of your own.
+            task: MathTask, QATask, ChoiceTask, CodeTask, TextTask, or a Task of your own. Null is
+                TextTask for GRPO with reward_funcs, and otherwise MathTask.
             assistants: Frozen models that a method or task may call by name. They never play.
             rollout: How replies are sampled.
             loss: The GRPO loss.
@@ -85,12 +87,16 @@ class CohortModule(LightningModule):
         for name in method.token_stats:
             require(name in STATISTICS, f"token_stats has '{name}'. {suggest(name, STATISTICS)}")
         self.method = method
-        self.task = task or MathTask()
+        self.task = task or method._default_task_class()()
         self.rollout = build(RolloutCallback, rollout, "model.rollout")
         self.validation = build(ValidationSettings, validation, "model.validation")
         self.micro_batch_tokens = micro_batch_tokens
         self.allow_changes = allow_changes or []
         self._loss = build(LossSettings, loss, "model.loss")
+        require(
+            (self._loss.soft_punish_cache or 0) <= self.rollout.max_new_tokens,
+            "model.loss.soft_punish_cache must not be above model.rollout.max_new_tokens.",
+        )
         self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
         method.bind(list(policies), self.task)
         self.task = getattr(method, "task", self.task)
@@ -98,6 +104,8 @@ class CohortModule(LightningModule):
         self.cohort = Cohort(policies, method.initial_noise, assistants=assistants, **options)
         self.sampler = Sampler(self.cohort, self.rollout)
         self.collector = Collector(self.sampler, method, self.task, micro_batch_tokens)
+        self.collector.masks_truncated = self._loss.mask_truncated_completions
+        self.best_metric = best_metric(self.collector, self.validation.metric_for_best_model)
         self.save_hyperparameters(describe.for_loggers(self.recipe()))
 
     @property
@@ -107,7 +115,7 @@ class CohortModule(LightningModule):
     def recipe(self) -> dict[str, Any]:
         """The `model` section of a recipe."""
         sections = {
-            "policies": {name: policy.settings for name, policy in self.cohort.policies.items()},
+            "policies": {name: policy.settings for name, policy in self.cohort.players.items()},
             "method": self.method,
             "task": self.task,
             "rollout": self.rollout,
@@ -194,6 +202,8 @@ class CohortModule(LightningModule):
         )
 
     def _train_on(self, episodes: list[Episode], imitated: list[Turn]) -> dict[str, float]:
+        if cache := self._loss.soft_punish_cache:
+            penalize_overlong(episodes, self.rollout.max_new_tokens, cache)
         advantages = token_advantages(episodes, self._loss.scale_advantages)
         # This calls the user's task, so it runs while a failure still leaves the weights unchanged.
         metrics = rollout_metrics(episodes, self.task)
@@ -263,7 +273,10 @@ class CohortModule(LightningModule):
             task = own.task or self.task
             is_sampled = temperature != 0 or task._sets_temperature()
             samples = (is_sampled and own.samples) or self.validation.samples
-            sets[name] = HeldOutSet(problems, task, samples, own.max_new_tokens, name, temperature)
+            rewards = [] if name else list(self.collector.scoring.rewards.functions)
+            sets[name] = HeldOutSet(
+                problems, task, samples, own.max_new_tokens, name, temperature, rewards
+            )
         return sets
 
     def on_validation_epoch_start(self) -> None:

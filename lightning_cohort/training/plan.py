@@ -66,7 +66,10 @@ def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> li
     policy, task = module.cohort.policies[name], module.task
     stride = -(-len(problems) // (8 if policy.is_shown_images else _MEASURED))
     asked = [task.first_request(name, policy.apply_question_column(p)) for p in problems[::stride]]
-    prompts = [policy.chat.render(r.prompt or "", r.problem, r.answer_prefix) for r in asked]
+    tools = toolbox.schemas if (toolbox := module.sampler.toolbox(task)) else ()
+    prompts = [
+        policy.chat.render(r.prompt or "", r.problem, r.answer_prefix, tools=tools) for r in asked
+    ]
     lengths = sorted(len(policy.chat.encode_prompt(prompt)) for prompt in prompts)
     print(
         f"\n{name}: {policy.settings.model}. {len(lengths)} opening prompts have {lengths[0]} to "

@@ -41,7 +41,7 @@ def predict(
         scores = RunFolder(path.parent.parent).scores_at(checkpoint["global_step"])
     else:
         warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
-    team, rows = pick_team(collector, team, scores), []
+    team, rows = pick_team(collector, team, scores, module.best_metric), []
     samples = samples or collector.method.default_samples(collector.teams[team])
     held = HeldOutSet(problems, module.task, samples, temperature=module.validation.temperature)
     with collector.sampler.running(hardware):

@@ -19,7 +19,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import with_benchmarks
-from lightning_cohort.evaluation.health import DeclineWarnings
+from lightning_cohort.evaluation.health import ConstantRewardWarnings, DeclineWarnings
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
@@ -32,6 +32,7 @@ from lightning_cohort.run.transcripts import Transcripts
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from lightning_cohort.training.callbacks.conditions import RecordConditions
+from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopping
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
 from lightning_cohort.training.defaults import hardware_arguments, has_instance
@@ -149,10 +150,13 @@ class CohortTrainer(Trainer):
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
             held_out = datamodule.val_problems if self.limit_val_batches else []
             labeled = any(model.task.label(problem) is not None for problem in held_out)
-            if not labeled:
+            picks_best = bool(held_out) and (labeled or not model.best_metric.needs_labels)
+            if not picks_best:
+                is_accuracy = model.best_metric.needs_labels
+                lack = "labeled data.val, accuracy is unknown and" if is_accuracy else "data.val,"
                 say(
-                    "With no labeled data.val, accuracy is unknown and no best adapter can be "
-                    f"picked. A snapshot is kept every {self.val_check_interval} steps."
+                    f"With no {lack} no best adapter can be picked. A snapshot is kept every "
+                    f"{self.val_check_interval} steps."
                 )
             if not held_out:
                 self.limit_val_batches = 0
@@ -165,11 +169,13 @@ class CohortTrainer(Trainer):
                 warn_if_it_takes_days(*estimate)
             ranks.on_first(lambda: folder.begin(step, self._config(model, datamodule, folder)))
             metrics = stack.enter_context(self._logging_to(folder, step))
+            self.callbacks += [ExplainEarlyStopping()] if self.early_stopping_callbacks else []
             if self.is_global_zero:
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
                 declines = DeclineWarnings(metrics.rows, folder.conditions)
-                saver = SaveAdapters(folder, labeled)
+                saver = SaveAdapters(folder, picks_best)
                 self.callbacks += [RecordConditions(folder), saver, *lines, declines]
+                self.callbacks += [ConstantRewardWarnings()]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)

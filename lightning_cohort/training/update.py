@@ -30,6 +30,7 @@ class _Example(NamedTuple):
     turn: Turn
     advantages: list[float]
     weight: float
+    entropy_weight: float = 0.0
 
 
 _Minibatch = dict[Sample, list[_Example]]
@@ -68,7 +69,8 @@ class PolicyUpdate:
         ]
         self.metrics: dict[str, float] = {}
         if self._sampled and not policy.settings.frozen:
-            self.metrics["signal"] = sum(any(advantages[t]) for t in counted) / len(turns)
+            taught = [turn for turn in counted if self._trained_tokens(turn)]
+            self.metrics["signal"] = sum(any(advantages[t]) for t in taught) / len(turns)
         # The weights hold a whole update's normalizer, so the ranks' gradients simply add up.
         self._mine = [
             list(chain(*ranks.share(by_prompt(part), token_cost))) for part in self.minibatches
@@ -84,17 +86,23 @@ class PolicyUpdate:
         imitated: Sequence[Turn],
     ) -> _Minibatch:
         settings, examples = self._settings, _Minibatch()
-        lengths = [len(turn.token_ids) for turn in turns]
+        lengths = [self._trained_tokens(turn) for turn in turns]
         weights = turn_weights(lengths, settings.normalization, self._max_length)
-        for turn, weight in zip(turns, weights, strict=True):
-            if settings.kl_coef or any(advantages[turn]):
-                example = _Example(turn, advantages[turn], weight)
+        sampled = sum(n for turn, n in zip(turns, lengths, strict=True) if not turn.demonstration)
+        for turn, length, weight in zip(turns, lengths, weights, strict=True):
+            has_bonus = settings.entropy_coef and not turn.demonstration
+            if length and (settings.kl_coef or has_bonus or any(advantages[turn])):
+                example = _Example(turn, advantages[turn], weight, 1 / sampled if has_bonus else 0)
                 examples.setdefault(Sample.of(turn), []).append(example)
         for turn in imitated if settings.imitation_coef else ():  # With a normalizer of their own
             weight = 1 / sum(len(turn.token_ids) for turn in imitated)
             example = _Example(turn, [settings.imitation_coef] * len(turn.token_ids), weight)
             examples.setdefault(Sample.of(turn), []).append(example)
         return examples
+
+    def _trained_tokens(self, turn: Turn) -> int:
+        is_masked = turn.truncated and self._settings.mask_truncated_completions
+        return 0 if is_masked else len(turn.where_sampled(turn.token_ids))
 
     def measure_start(self, with_old: bool) -> None:
         """Call it before any update. Without `with_old`, the first pass gives the old log-probs."""
@@ -146,17 +154,21 @@ class PolicyUpdate:
         policy, sampling, mine = self.policy, self._sampling, self._mine[number]
         scorer, totals = policy.base.scorer, torch.zeros(4)
         size = sum(len(sample.reply) for sample in mine)
+        statistics = ("entropy",) if self._settings.entropy_coef else ()
         with policy.scoring(), progress(f"training {policy.name}", size) as advance:
             for batch, cache in policy.base.passes(mine, self._budget):
                 logprobs, found = scorer.score(
-                    batch, sampling.temperature, top_p=sampling.top_p, cache=cache
+                    batch, sampling.temperature, statistics, sampling.top_p, cache
                 )
                 lengths = [len(sample.reply) for sample in batch]
                 if "log_kept" in found:
                     kept = dict(zip(batch, found["log_kept"].split(lengths), strict=True))
                     self._log_kept = kept | self._log_kept
                 scored = dict(zip(batch, logprobs.split(lengths), strict=True))
-                inputs = self._loss_inputs(scored, self.minibatches[number])
+                entropies = {}
+                if statistics:
+                    entropies = dict(zip(batch, found["entropy"].split(lengths), strict=True))
+                inputs = self._loss_inputs(scored, entropies, self.minibatches[number])
                 loss = grpo_loss(self._settings, **inputs)
                 backward(loss.value)
                 sums = [loss.value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
@@ -178,7 +190,7 @@ class PolicyUpdate:
             turns = [max(self._sampled, key=lambda turn: len(turn.token_ids))]
             self._measure_old([Sample.of(turns[0])])
         gaps = [
-            (self._old[Sample.of(turn)] - self._sampler_logprobs(turn)).abs()
+            _where_sampled(turn, self._old[Sample.of(turn)] - self._sampler_logprobs(turn)).abs()
             for turn in turns
             if Sample.of(turn) in self._old
         ]
@@ -200,12 +212,14 @@ class PolicyUpdate:
         sample = Sample.of(turn)
         return self._old[sample].new_tensor(turn.logprobs) + self._log_kept.get(sample, 0)
 
-    def _loss_inputs(self, scored: dict[Sample, Tensor], examples: _Minibatch) -> dict[str, Tensor]:
+    def _loss_inputs(
+        self, scored: dict[Sample, Tensor], entropies: dict[Sample, Tensor], examples: _Minibatch
+    ) -> dict[str, Tensor]:
         """The loss's tensors: a sample's tokens once for each turn that wrote them."""
-        rows = []
+        rows: list[dict[str, Tensor]] = []
         for sample, logprobs in scored.items():
             before = self._old.setdefault(sample, logprobs.detach())
-            for turn, advantages, weight in examples[sample]:
+            for turn, advantages, weight, entropy_weight in examples[sample]:
                 # No policy sampled a demonstration, so its importance weight is 1. Beside sampled
                 # replies it is clipped as they are. Alone it is imitated, with a ratio of 1.
                 is_alone = turn.prompt_ids not in self._sampled_prompts
@@ -216,12 +230,20 @@ class PolicyUpdate:
                     "sampler": old if turn.demonstration else self._sampler_logprobs(turn),
                     "advantages": old.new_tensor(advantages),
                     "weights": torch.full_like(old, weight),
+                    "turns": torch.full_like(old, len(rows), dtype=torch.long),
                 }
+                if entropies:
+                    row["entropy"] = entropy_weight * entropies[sample]
                 if self._reference:
                     is_free = turn in self._imitated or (
                         turn.demonstration and self._settings.kl_tokens != "all"
                     )
                     start = self._reference[sample]["logprobs"]
                     row["reference"] = logprobs.detach() if is_free else start
-                rows.append(row)
+                rows.append({key: _where_sampled(turn, values) for key, values in row.items()})
         return {key: torch.cat([row[key] for row in rows]) for key in rows[0]}
+
+
+def _where_sampled(turn: Turn, values: Tensor) -> Tensor:
+    """Leave out the tools' output."""
+    return values[turn.where_sampled(range(len(values)))] if turn.tool_mask else values

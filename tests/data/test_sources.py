@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from lightning_cohort import CohortDataModule, CohortError
 from lightning_cohort.core.hashing import fingerprint, fingerprint_of_each
 from lightning_cohort.data import read_problems, spool, text_files
-from lightning_cohort.data.loader import batches
+from lightning_cohort.data.loader import endless
 from lightning_cohort.tasks import ChoiceTask
 
 ROWS = [
@@ -135,7 +135,7 @@ def test_an_instruction_keeps_its_input(write):
         ("a.jsonl", '{"question": "open"\n' + JSONL, {}, "line 1 is not valid JSON"),
         ("a.jsonl", JSONL + '{"answer": "1"}', {}, "line 5 has nothing under 'question'"),
         ("a.jsonl", JSONL + "[1]", {}, "line 5 must be like"),
-        ("a.jsonl", '{"question": "q", "answer": [1, 2]}', {}, "line 1 has a list under 'answer'"),
+        ("a.jsonl", '{"question": "q", "answer": "\\ud800"}', {}, "half of a character under"),
         ("a.jsonl", '{"body": "q"}', {}, "no question column: it has body"),
         ("a.jsonl", "[" * 100_000, {}, "nested too deeply"),
         ("a.jsonl", "", {}, "no rows"),
@@ -154,7 +154,7 @@ def test_an_instruction_keeps_its_input(write):
             "a.jsonl",
             '{"prompt": [{"role": "user"}, {"role": "assistant"}]}',
             {},
-            "line 1 has the roles",
+            "line 1 ends with the role assistant",
         ),
         ("a.txt", JSONL, {}, "holds JSON"),
         ("a.parquet", "text", {}, "not a Parquet file"),
@@ -169,7 +169,7 @@ def test_bad_input_names_its_place(write, name, content, options, message):
 
 def test_each_pass_holds_every_problem_once_in_a_new_order():
     def stream(position, count):
-        return [n for b in islice(batches(range(10), 4, position, 0), count) for n in b.problems]
+        return list(islice(endless(range(10), position, 0), 4 * count))
 
     order = stream(0, 5)
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))

@@ -1,11 +1,8 @@
-from collections import defaultdict
-from types import SimpleNamespace
-
 import pytest
 import torch
-from trl import GRPOTrainer
 
 from lightning_cohort.objective.loss import LossSettings, grpo_loss, turn_weights
+from tests.trl_loss import trl_loss
 
 LENGTHS, WIDTH = [7, 1, 4, 6, 2, 7], 9
 MASK = torch.arange(WIDTH) < torch.tensor(LENGTHS)[:, None]
@@ -28,49 +25,6 @@ def ours(settings, values, mask=MASK):
     return grpo_loss(settings, weights=weights[:, None] * mask, **values).value
 
 
-def trl(settings, values):
-    """TRL's own loss method, on a stand-in for its trainer that returns our log-probs."""
-    trainer = SimpleNamespace(
-        _get_per_token_logps_and_entropies=lambda *_, **__: (values["logprobs"], MASK * 1.0, None),
-        loss_type={"token": "dapo", "sequence": "grpo", "constant": "dr_grpo"}[
-            settings.normalization
-        ],
-        beta=settings.kl_coef,
-        epsilon_low=settings.clip_low,
-        epsilon_high=settings.clip_high,
-        args=SimpleNamespace(
-            delta=settings.dual_clip, use_bias_correction_kl=False, steps_per_generation=1
-        ),
-        use_vllm=True,
-        vllm_importance_sampling_correction=settings.importance_cap is not None,
-        vllm_importance_sampling_mode="token_truncate",
-        vllm_importance_sampling_clip_min=None,
-        vllm_importance_sampling_clip_max=settings.importance_cap,
-        importance_sampling_level="token",
-        max_completion_length=WIDTH,
-        top_entropy_quantile=1.0,
-        off_policy_mask_threshold=None,
-        aux_loss_enabled=False,
-        _entropy_bonus_enabled=False,
-        current_gradient_accumulation_steps=1,
-        model=SimpleNamespace(training=True),
-        _metrics={"train": defaultdict(list)},
-        accelerator=SimpleNamespace(
-            num_processes=1, device="cpu", gather=lambda x: x, reduce=lambda x, reduction: x
-        ),
-    )
-    ids = MASK.long()
-    inputs = {
-        **dict.fromkeys(["prompt_ids", "prompt_mask", "completion_ids", "completion_mask"], ids),
-        "advantages": values["advantages"],
-        "old_per_token_logps": values["old"],
-        "sampling_per_token_logps": values["sampler"],
-        "ref_per_token_logps": values["reference"],
-        "num_items_in_batch": MASK.sum().double(),
-    }
-    return GRPOTrainer._compute_loss(trainer, None, inputs)
-
-
 @pytest.mark.parametrize("normalization", ["token", "sequence", "constant"])
 @pytest.mark.parametrize(
     "options",
@@ -84,7 +38,7 @@ def trl(settings, values):
 )
 def test_loss_and_gradient_match_trl(normalization, options):
     settings, values = LossSettings(normalization=normalization, **options), tensors()
-    losses = [ours(settings, values), trl(settings, values)]
+    losses = [ours(settings, values), trl_loss(settings, values, MASK, WIDTH)]
     torch.testing.assert_close(*losses, rtol=1e-10, atol=0)
     slopes = [torch.autograd.grad(loss, values["logprobs"])[0] for loss in losses]
     torch.testing.assert_close(*slopes, rtol=1e-10, atol=1e-14)

@@ -11,8 +11,10 @@ from torch.distributed.tensor import DTensor
 
 from lightning_cohort import CohortDataModule, CohortError, CohortModule
 from lightning_cohort.core import ranks
-from lightning_cohort.methods import RENT, CoSIR
-from tests import tiny
+from lightning_cohort.methods import GRPO, RENT, CoSIR
+from lightning_cohort.rewards import Judge
+from lightning_cohort.tasks import TextTask
+from tests import own, tiny
 
 
 class SignalOneRank(Callback):
@@ -143,6 +145,19 @@ def run_all(root, strategy):
     run("cosir", seats, method=CoSIR(2), steps=1, data=games)
     parts = {"optimizer": {"lr": 1e-4, "minibatch_size": 5}, "loss": {"kl_coef": 0.1}, "steps": 1}
     run("minibatches", mixed, **(sampled | parts))
+    caller = {"b": {"model": str(root / "caller"), "answer_prefix": own.CALL}}
+    judge = Judge("Kind?", max_new_tokens=2, retries=0)
+    run(
+        "own_task",
+        caller,
+        method=GRPO(2, reward_funcs=[own.on_even_problems, judge]),
+        task=TextTask(environment_factory=own.Tally),
+        assistants={"judge": str(root / "caller")},
+        rollout={"max_new_tokens": 50, "max_resample_times": 2},
+        loss={"entropy_coef": 0.1},
+        optimizer={"lr": 1e-4},
+        data={"shuffle": False},
+    )
     run("one_problem", mixed, method=RENT(3), steps=1, data={"batch_size": 1})
     try:
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)

@@ -86,6 +86,8 @@ def test_a_logger_gets_the_hyperparameters(llama, tmp_path, kind):
         "group_size": 3,
         "vote_threshold": 0,
         "topology": "ring",
+        "reward_funcs": None,
+        "reward_weights": None,
     }
     assert (found["optimizer"]["lr"], found["policies"]["b"]["lora"]["rank"]) == (0.01, 16)
     assert (found["train"], found["batch_size"]) == ("6 problems", 2)

@@ -11,7 +11,7 @@ import torch
 import yaml
 
 from lightning_cohort.run.metrics_file import read_metrics
-from tests import tiny
+from tests import own, tiny
 from tests.training import rank_worker
 
 ONLY_DDP = pytest.mark.parametrize("two", ["ddp"], indirect=True)
@@ -23,6 +23,7 @@ def one(tmp_path_factory):
     tiny.save_adapter(root / "adapter", tiny.save_model(root / "llama"))
     tiny.save_model(root / "gpt2", "gpt2")
     tiny.save_model(root / "roomy", max_position_embeddings=2048)
+    own.save_caller(root / "caller")
     policies, options = rank_worker.run_all(root, "auto")
     return SimpleNamespace(
         root=root, runs=torch.load(root / "auto0.pt"), policies=policies, options=options
@@ -84,7 +85,9 @@ def test_a_signal_for_one_policy_leaves_the_other_untouched(two):
     assert set(optimizer["state"]) == set(optimizer["param_groups"][0]["params"])
 
 
-@pytest.mark.parametrize("name", ["sampled", "one_problem", "agon", "cosir", "minibatches"])
+@pytest.mark.parametrize(
+    "name", ["sampled", "one_problem", "agon", "cosir", "minibatches", "own_task"]
+)
 def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
     first, second = (runs[name] for runs in two.runs)
     assert first["samples"] == second["samples"] == one.runs[name]["samples"]

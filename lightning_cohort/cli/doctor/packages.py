@@ -18,6 +18,7 @@ REQUIRED = {
     "openpyxl": "openpyxl",
     "scipy": "scipy.stats",
     "aiohttp": "aiohttp",
+    "openai": "openai",
     "matplotlib": "matplotlib.figure",
     "tensorboard": "tensorboard",
     "omegaconf": "omegaconf",

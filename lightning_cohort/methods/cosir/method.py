@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, Literal
 
+from lightning_cohort.core.callables import Named
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
@@ -24,6 +25,7 @@ class CoSIR(Method):
     """Agents learn to share and to ask, in a game where each knows a part of a rating table."""
 
     _plays_games = True
+    _needs_tokens = True
     _quoted_replies = 6
     task: RatingTableTask
 
@@ -37,6 +39,8 @@ class CoSIR(Method):
         answer_group_size: int | None = None,
         warmup_steps: int = 0,
         discount: float = 0.9,
+        reward_funcs: list[Named] | Named | None = None,
+        reward_weights: list[float] | None = None,
     ) -> None:
         """
         Args:
@@ -48,8 +52,14 @@ class CoSIR(Method):
             answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
             warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
             discount: Ignored. A request is weighted by the chance that its holder speaks again.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
         """
-        super().__init__(group_size)
+        super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
+        require(
+            reward != "outcome" or not self._weighted_reward_funcs,
+            "reward_funcs compare a group of replies, and `reward: outcome` samples only one.",
+        )
         require(reward in ("information", "outcome"), "reward must be information or outcome.")
         require(
             private_answers in ("every_turn", "final", "none"),
@@ -147,6 +157,10 @@ class CoSIR(Method):
                     rewards.reward_answers(group, *self._answer_contexts[group[0]])
                 else:
                     rewards.reward_messages({turn: self._moves[turn] for turn in group})
+                for turn in (
+                    group if self._weighted_reward_funcs else ()
+                ):  # They may tell its turns apart.
+                    turn.trainable = True
 
     def _reward_outcome(self, group: list[Turn], outcome: float, mean: float) -> None:
         played, *demonstrations = group

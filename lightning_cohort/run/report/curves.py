@@ -23,6 +23,8 @@ def panels(runs: Mapping[str, Metrics]) -> dict[str, dict[str, Lines]]:
                 if re.sub("_(low|high)$", "", key) in row.keys() - {key}:
                     continue
                 stage, *middle, title = key.split("/") if "/" in key else ("", key)
+                if middle[-1:] == ["rewards"]:
+                    title = f"{middle.pop()}/{title}"
                 section = "The method" if _METHOD_METRICS.search(key) else "Training"
                 section = "Held out" if stage in ("val", "bench", "transfer", "gain") else section
                 title = f"seconds: {title}" if stage == "time" else title

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -86,5 +87,5 @@ def _scores(rows: Metrics, history: History) -> list[list[str]]:
     for key in sorted({k for row in rows.values() for k in row if f"{k}_low" in row}):
         steps = first_and_last((step for step, row in rows.items() if key in row), history)
         cells = [f"{cell(rows[n], key)} at step {n}" for n in (steps[0], steps[-1])]
-        found += [[key, *cells]] if key.endswith(("/accuracy", "/sum")) else []
+        found += [[key, *cells]] if re.search("/(accuracy|f1|sum|reward|rewards/.+)$", key) else []
     return found

@@ -90,7 +90,9 @@ def _format(turn: dict[str, Any]) -> str:
         facts.append(f"answer {textwrap.shorten(turn['answer'], 60)}{verdict}")
     if turn["reward"] is not None:
         facts.append(f"reward {turn['reward']:.3g}")
-    text = textwrap.indent(turn["prefill"] + turn["text"], "    ")
+    facts += [f"{name} {value:.3g}" for name, value in (turn["rewards"] or {}).items()]
+    whole = "\n".join([*turn["tool_messages"], turn["prefill"] + turn["text"]])
+    text = textwrap.indent(whole, "    ")
     for said in turn["notes"].get("statements", ()):
         earned = f", earns {said['reward']:.2f}" if "reward" in said else ""
         text += f"\n    > {' '.join(said['text'].split())}: {said['kind']}{earned}"

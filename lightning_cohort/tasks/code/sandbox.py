@@ -27,10 +27,6 @@ _START = (
     "import sys; package = sys.modules['_sandbox'] = type(sys)('_sandbox'); "
     "package.__path__ = sys.argv[1:]; from _sandbox.worker import main; main()"
 )
-_UNSANDBOXED_ADVICE = (
-    "To run the models' programs with your own access to files and the network, set "
-    "`sandbox: none` under the CodeTask's init_args."
-)
 
 
 @dataclass(frozen=True)
@@ -40,19 +36,24 @@ class Sandbox:
     memory_bytes: int
     output_bytes: int
 
-    def check(self) -> None:
+    def check(self, user: str, key: str) -> None:
+        """For the messages: `user` runs the programs, and the task's `key` turns isolation off."""
+        unsandboxed = (
+            "To run the models' programs with your own access to files and the network, set "
+            f"`{key}: none` under the task's init_args."
+        )
         require(
             not self.isolated or shutil.which("bwrap"),
-            "CodeTask runs programs under bubblewrap, which is not installed. Install it, as with "
-            f"`apt install bubblewrap`. {_UNSANDBOXED_ADVICE}",
+            f"{user} runs programs under bubblewrap, which is not installed. Install it, as with "
+            f"`apt install bubblewrap`. {unsandboxed}",
         )
         try:
             works = self.run({"mode": "call", "sources": [""], "inputs": []}) == []
             complaint = "it failed under the limits"
         except GradingError as error:
             works, complaint = False, str(error)
-        advice = f"bubblewrap needs user namespaces. {_UNSANDBOXED_ADVICE}" if self.isolated else ""
-        require(works, f"CodeTask cannot run an empty program ({complaint}). {advice}")
+        advice = f"bubblewrap needs user namespaces. {unsandboxed}" if self.isolated else ""
+        require(works, f"{user} cannot run an empty program ({complaint}). {advice}")
 
     def run(self, job: dict[str, Any], runs: int = 1) -> list[Any] | str:
         """The list that the worker reports, or else "timed_out" or "failed".

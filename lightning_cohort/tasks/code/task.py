@@ -24,6 +24,7 @@ from lightning_cohort.tasks.code.suites import (
 )
 from lightning_cohort.tasks.code.values import digest
 from lightning_cohort.tasks.replies import answer_text
+from lightning_cohort.tasks.tool_use import ToolUse
 
 
 class _Program(str):
@@ -45,7 +46,7 @@ class _Tests(str):
 
 
 @dataclass(kw_only=True)
-class CodeTask(Task):
+class CodeTask(ToolUse, Task):
     """A Python program, with tests as in HumanEval, MBPP, CodeContests, APPS or LiveCodeBench.
 
     Args:
@@ -73,7 +74,7 @@ class CodeTask(Task):
         self._sandbox = Sandbox(
             self.sandbox != "none", self.time_limit, self.memory_mb << 20, self.output_mb << 20
         )
-        self._sandbox.check()
+        self._sandbox.check("CodeTask", "sandbox")
         self._recorded: dict[Interface, list[Any]] = {}
 
     def prompt(self, problem: Problem) -> str:

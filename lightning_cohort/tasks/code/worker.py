@@ -120,6 +120,29 @@ class _Worker:
             results.append(value_digest(function(*args), as_json=True))
         self.send(results)
 
+    def show(self) -> None:
+        """Report what a program prints, and whether it ended well. This is the `python` tool.
+
+        As in a notebook, the value of a last expression is printed too.
+        """
+        import ast  # Other jobs start faster without these.
+        import traceback
+
+        confine(self.job)
+        names, succeeded = {"__name__": "__main__"}, True
+        sys.stderr = printed = sys.stdout
+        try:
+            body = ast.parse(self.job["source"], "<program>").body
+            last = [body.pop()] if body and isinstance(body[-1], ast.Expr) else []
+            exec(compile(ast.Module(body, []), "<program>", "exec"), names)
+            exec(compile(ast.Interactive(last), "<program>", "single"), names)
+        except BaseException as error:
+            if not (succeeded := isinstance(error, SystemExit) and not error.code):
+                print(*traceback.format_exception_only(error), sep="", file=printed)
+        printed.flush()
+        with open(os.path.join(os.environ["HOME"], STDOUT), errors="replace") as file:
+            self.send([file.read(), succeeded])
+
     def feed(self) -> None:
         """Report a digest of what a program prints for each input, each in a new process."""
         for trusted in self.job["sources"][:-1]:  # These imports then cost each process nothing.

@@ -1,6 +1,7 @@
 """Mathematical answers, compared by value."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,13 +12,15 @@ from lightning_cohort.tasks.math import extraction, spelling
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.tasks.replies import answer_text
+from lightning_cohort.tasks.tool_use import ToolUse
 from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
 
 _canonical = lru_cache(maxsize=1 << 14)(spelling.canonical)
+_WORDS = re.compile(r"\A[^=+^]*?(?:[^\W\d_]{3}|[^\W\x00-\u04ff]|\Ano\Z)[^=+^]*\Z", re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
-class MathTask(Task):
+class MathTask(ToolUse, Task):
     """A number, expression, equation, set, interval or matrix.
 
     Args:
@@ -39,6 +42,20 @@ class MathTask(Task):
         if problem.fields.get("choices") or problem.fields.get("options"):
             return "has options, which MathTask does not show. For those, use ChoiceTask."
         return None
+
+    def _label_warning(self, labels: Sequence[str]) -> str | None:
+        words = [label for label in labels if _WORDS.search(label) and "\\" not in label]
+        words = [label for label in words if not self._has_value(label)]
+        if 2 * len(words) <= len(labels):
+            return None
+        return (
+            f"has labels that are mostly words, such as {words[0][:40]!r}, which MathTask grades "
+            "poorly. For short answers in words, set model.task to QATask."
+        )
+
+    def _has_value(self, label: str) -> bool:
+        """As "12 apples" has, and a worked solution."""
+        return bool(re.match(r"\W*\d", marked_answer(label) or label))
 
     def extract(self, text: str, problem: Problem) -> str | None:
         marked = marked_answer(text)

@@ -15,11 +15,11 @@ from lightning_cohort.run.folder import RunFolder
 
 
 class SaveAdapters(Callback):
-    """Only labeled held-out accuracy picks the best. A vote reward rises in a collapse too."""
+    """Only a held-out score picks the best. A vote reward rises in a collapse too."""
 
-    def __init__(self, folder: RunFolder, labeled: bool) -> None:
+    def __init__(self, folder: RunFolder, picks_best: bool) -> None:
         self._folder = folder
-        self._labeled = labeled
+        self._picks_best = picks_best
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         scores, step = pl_module.scores[""].compute(), pl_module.completed_steps
@@ -28,13 +28,15 @@ class SaveAdapters(Callback):
         measured_on = fingerprint(
             trainer.datamodule.identity["data.val"], pl_module.validation.temperature
         )
+        key, sign = pl_module.best_metric
         for policy in pl_module.cohort.trainable:
-            if (accuracy := scores.get(f"val/{policy.name}/accuracy")) is None:
+            if (score := scores.get(f"val/{policy.name}/{key}")) is None:
                 continue
             current, scored = self._folder.best / policy.name, self._folder.best_scores(policy.name)
             alike = {
-                path: best["accuracy"]
+                path: sign * best[key]
                 for path, best in scored.items()
+                if best["metric"] == key
                 if not difference(best.get("conditions", {}), now)
                 or best.get("measured_on") == measured_on
             }
@@ -42,17 +44,16 @@ class SaveAdapters(Callback):
                 _copy(current, self._folder.root / f"best-until-step-{step}" / policy.name)
             # A run may return to earlier conditions, whose best adapter was set aside.
             holder = max(alike, key=alike.__getitem__, default=None)
-            if holder is None or accuracy > alike[holder]:
-                _save(
-                    policy,
-                    self._folder.best,
-                    {"step": step, "accuracy": accuracy, "conditions": now},
-                )
+            if holder is None or sign * score > alike[holder]:
+                named = {} if key == "accuracy" else {"metric": key}
+                record = {"step": step, **named, key: score, "conditions": now}
+                _save(policy, self._folder.best, record)
             elif holder != current:
                 _copy(holder, current)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
-        if not self._labeled and trainer.global_step % trainer.val_check_batch == 0:
+        has_best = self._picks_best and self._folder.best.exists()  # Its function may never apply.
+        if not has_best and trainer.global_step % trainer.val_check_batch == 0:
             for policy in pl_module.cohort.trainable:
                 _save(policy, self._folder.snapshots / f"step-{trainer.global_step:06d}")
 

@@ -8,6 +8,7 @@ from lightning_cohort.core.describe import describe
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.evaluation.conditions import Conditions, conditions_at, difference, hashed
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.tasks.tool_use import TOOL_SETTINGS
 
 
 class RecordConditions(Callback):
@@ -26,15 +27,20 @@ class RecordConditions(Callback):
 def _conditions(module: Any, data: Any) -> Conditions:
     rollout, validation, method = module.rollout, module.validation, module.method
     settings = describe(module.task)["init_args"]
+    # Settings that are not in use are left out, so that an earlier release's scores compare.
+    unused = {"workers", *(() if module.task._tool_use else TOOL_SETTINGS)}
+    rewards = module.collector.scoring.rewards
     own = validation.temperature
     return {
         "data.val": hashed(data.identity["data.val"]),
         "the number of problems scored": module.scores[""].problem_count,
         "task": type(module.task).__name__,
-        **{f"task.{key}": value for key, value in settings.items() if key != "workers"},
+        **{f"task.{key}": value for key, value in settings.items() if key not in unused},
+        **({"reward_funcs": rewards.weights} if rewards else {}),
+        **{f"reward_funcs.{name}": hashed(value) for name, value in rewards.arguments.items()},
         **{
             f"{name}.{key}": value if key == "quantization" else hashed(value)
-            for name, policy in module.cohort.models.items()
+            for name, policy in module.cohort.speakers.items()
             for key, value in policy.identity.items()
             if key != "lora"
         },

@@ -22,12 +22,20 @@ class StepLines(Callback):
         head = (
             f"step {trainer.global_step}/{trainer.max_steps} ({batch.metrics['time/step']:.0f} s)"
         )
-        say(_line(head, "train", pl_module, batch.metrics, ("reward", "answered", "length")))
+        say(
+            _line(
+                head,
+                "train",
+                pl_module,
+                batch.metrics,
+                ("reward", "answered", "tool_use", "length"),
+            )
+        )
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn == "fit":
             head = f"validation at step {trainer.global_step}"
-            keys = ("accuracy", "answered", "disclosure", "surprisal")
+            keys = ("accuracy", "reward", "answered", "tool_use", "disclosure", "surprisal")
             say(_line(head, "val", pl_module, pl_module.scores[""].compute(), keys))
 
 
@@ -56,11 +64,13 @@ def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
     print(f"Final adapters: {folder.adapters}")
     for name in names:
         if best := folder.best_score(name):
+            shown_as = "pass@1" if (key := best["metric"]) == "accuracy" else key
             print(
-                f"Best of {name}: pass@1 {best['accuracy']:.3f} at step {best['step']}, "
+                f"Best of {name}: {shown_as} {best[key]:.3f} at step {best['step']}, "
                 f"in {folder.best / name}"
             )
-    if not folder.best.exists():
+    has_accuracy = any(f"val/{names[0]}/accuracy" in row for row in rows.values())
+    if not folder.best.exists() or (module.method._has_own_reward and not has_accuracy):
         print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
     for message in (*changes(steps, history), *lack_of_signal(rows, module.cohort.policies)):
         warn(message)

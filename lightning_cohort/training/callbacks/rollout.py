@@ -28,15 +28,25 @@ class RolloutCallback(RolloutSettings, Callback):
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
     ) -> None:
-        scored = self._collector.collect(batch.problems, trainer.global_step, self._general_prompts)
+        step, draw = trainer.global_step, trainer.datamodule.draw
+        self._show_progress(trainer, step)
+        scored = self._collector.collect(batch.problems, step, self._general_prompts, draw)
         vars(batch).update(vars(scored), metrics=batch.metrics | scored.metrics)
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
+        self._show_progress(trainer, pl_module.completed_steps)
         held = pl_module.scores[batch.benchmark].held
         label = f"{held.name or 'validation'}, batch {batch_idx + 1}"
         batch.episodes = self._collector.evaluate(batch.problems, held, pl_module.teams, label)
+
+    def _show_progress(self, trainer: Any, step: int) -> None:
+        """Reward functions read these from TRL's `trainer_state`."""
+        state, data = self._collector.scoring.trainer_state, trainer.datamodule
+        state.global_step, state.max_steps = step, trainer.max_steps
+        if trainer.state.fn == "fit":
+            state.epoch = data._position() / len(data.train_problems)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         pl_module.sampler.close()

@@ -24,10 +24,11 @@ from transformers import GenerationConfig
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.cli.doctor.checks import CHECKS, Machine
-from lightning_cohort.methods import CoSIR
+from lightning_cohort.methods import GRPO, CoRL, CoSIR
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.run.metrics_file import read_metrics
-from tests import tiny, tiny_vision
+from lightning_cohort.tasks import TextTask
+from tests import own, tiny, tiny_vision
 
 # Starting a server is most of the time, so the tests that share one go to one worker.
 pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("vllm")]
@@ -110,6 +111,7 @@ def proxy(target, tamper):
                 with response:
                     status, answer = response.status, response.read()
             self.send_response(status)
+            self.send_header("Content-Type", "application/json")
             self.end_headers()
             self.wfile.write(answer)
 
@@ -197,6 +199,42 @@ def test_agon(models, server, tmp_path):
     data = {"train": tiny.problems(2), "batch_size": 4}
     fit(tmp_path, twins, {"servers": {"a": server}}, data=data, **options)
     assert_tracked(tmp_path, "ab", steps=2)
+
+
+def test_tool_turns(models, server, tmp_path):
+    """The same weights as the server's, with a template for tools and many end tokens."""
+    caller = {"model": own.save_caller(tmp_path / "m", **tiny.WIDE), "answer_prefix": own.CALL}
+    options = {"method": GRPO(4, reward_funcs=own.high_first), "steps": 2}
+    options |= {"task": TextTask(tools=[own.multiply]), "rollout": {"max_new_tokens": 60}}
+    _, run = fit(tmp_path / "run", {"a": caller}, {"servers": {"a": server}}, **options)
+    assert_tracked(tmp_path / "run", "a", steps=2)
+    assert run.metric("train/a/tool_use") == [1, 1]
+
+
+def test_co_rl_with_a_served_peer_that_is_killed_in_mid_step(models, server, tmp_path):
+    def fit_with(url, **options):
+        peer = {"model": models[0], "api": f"{url}/v1", "api_retries": 1, "api_concurrency": 2}
+        options |= {"method": CoRL(4), "task": tiny.FirstByte(), "ckpt_path": "last", "steps": 3}
+        return tiny.fit(tmp_path / "run", {"a": models[1], "peer": peer}, **options)[1]
+
+    before, asked = descendants(), []
+    with serving(models[0], tmp_path / "log") as doomed:
+        started = descendants() - before
+
+        def kill_in_step_2(path, body):
+            asked.append(path)
+            if len(asked) == 1 + 8 + 4:  # The trial, step 1, and half of step 2
+                for process in started:
+                    process.kill()
+
+        message = "model.policies.peer: the server at .* cannot be reached, in 2 tries"
+        with proxy(doomed, kill_in_step_2) as url, pytest.raises(CohortError, match=message):
+            fit_with(url)
+    assert tiny.checkpoint(tmp_path / "run")["global_step"] == 1
+    run = fit_with(server)
+    assert len(run.batches) == 2
+    assert min(run.metric("train/peer/answered")) > 0.5
+    assert max(run.metric("train/a/grad_norm")) > 0
 
 
 def test_a_spelled_control_token_reaches_the_server_as_text(models, server, tmp_path):

@@ -1,0 +1,36 @@
+"""Which held-out score picks the best adapter."""
+
+from typing import NamedTuple
+
+from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.records import Problem, Turn
+from lightning_cohort.rollout.collector import Collector
+
+
+class BestMetric(NamedTuple):
+    """`key` follows `val/<policy>/`. `sign` is -1 for a function that has a negative weight."""
+
+    key: str
+    sign: int = 1
+
+    @property
+    def needs_labels(self) -> bool:
+        return not self.key.startswith("reward")
+
+
+def best_metric(collector: Collector, asked: str | None) -> BestMetric:
+    weights = collector.scoring.rewards.weights
+    known = {
+        name: BestMetric(f"rewards/{name}", -1 if weight < 0 else 1)
+        for name, weight in weights.items()
+    }
+    own = collector.task._scores_beside_accuracy(Turn(""), Problem("", "label"))
+    for key in (*["reward"] * bool(weights), *["accuracy"] * collector.task._reads_labels, *own):
+        known.setdefault(key, BestMetric(key))
+    if asked is None:
+        return BestMetric("accuracy" if collector.method._has_own_reward else "reward")
+    require(
+        (name := asked.removeprefix("rewards/")) in known,
+        f"model.validation.metric_for_best_model is '{asked}'. {suggest(name, known)}",
+    )
+    return known[name]

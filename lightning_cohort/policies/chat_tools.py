@@ -1,0 +1,75 @@
+"""Read a model's tool calls, and write their results, as its chat template would."""
+
+import re
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from operator import eq
+
+from lightning_cohort.policies.call_formats import FORMATS, CallFormat
+from lightning_cohort.policies.template import ChatTemplate, Messages
+from lightning_cohort.records import Message, ToolCall
+
+_QUESTION = {"role": "user", "content": "(question)"}
+_MARK, _RESULT = "(last argument)", "(result)"
+
+
+class ChatTools:
+    """Made for one set of tools, given as JSON schemas. It refuses a template that has none."""
+
+    def __init__(
+        self, template: ChatTemplate, tools: Messages, end_tokens: Collection[str]
+    ) -> None:
+        self._template, self._tools = template, tools
+        self._end = re.compile("|".join(map(re.escape, sorted(end_tokens, key=len, reverse=True))))
+        names = [tool["function"]["name"] for tool in tools]
+        prompt = template.prompt([_QUESTION], tools=tools)
+        if prompt == template.prompt([_QUESTION]) or not all(name in prompt for name in names):
+            raise template.fault("has no place for tools")
+        self.format = self._find_format(prompt, names[0])
+
+    def results(
+        self, names: Sequence[str], results: Sequence[str], thinking: bool | None
+    ) -> tuple[str, str]:
+        """The token that ends a message of calls, and the text from there to the next message.
+
+        It is cut from an example, since a template may rewrite or drop a real message's thinking.
+        """
+        _, end, after = self._example(names, results, thinking)
+        return end, after
+
+    def _example(
+        self, names: Sequence[str], results: Sequence[str], thinking: bool | None = None
+    ) -> tuple[str, str, str]:
+        """A whole exchange, split at the token that ends the calls."""
+        calls = [ToolCall(name) for name in names[:-1]] + [_example_call(names[-1])]
+        ids = [f"call{number:05d}" for number in range(len(calls))]  # Mistral wants 9 characters.
+        asked = [call.as_message_part() | {"id": i} for call, i in zip(calls, ids, strict=True)]
+        messages: list[Message] = [_QUESTION]
+        messages += [{"role": "assistant", "content": "", "tool_calls": asked}]
+        messages += [
+            {"role": "tool", "name": name, "tool_call_id": i, "content": result}
+            for name, i, result in zip(names, ids, results, strict=True)
+        ]
+        text = self._template.prompt(messages, thinking=thinking, tools=self._tools)
+        if _MARK not in text or not (end := self._end.search(text, text.index(_MARK))):
+            raise self._template.fault("does not write a tool call and the token that ends it")
+        return text[: end.start()], end[0], text[end.end() :]
+
+    def _find_format(self, prompt: str, name: str) -> CallFormat:
+        before, end, after = self._example([name], [_RESULT])
+        if _RESULT not in after:
+            raise self._template.fault("puts no end token between a tool call and its result")
+        # Back to the end of a whole mark, since <think> and <tool_call> begin alike.
+        shared = re.sub(r"[^\s>\]]*\Z", "", prompt[: sum(takewhile(bool, map(eq, prompt, before)))])
+        wanted = _example_call(name)
+        for candidate in FORMATS:
+            _, calls = candidate.parse(before[len(shared) :] + end)
+            if [(c.name, [*map(str, c.arguments.values())]) for c in calls] == [
+                (wanted.name, [*map(str, wanted.arguments.values())])
+            ]:
+                return candidate
+        raise self._template.fault("writes tool calls in a form that cannot be read here")
+
+
+def _example_call(name: str) -> ToolCall:
+    return ToolCall(name, {"count": 12, "words": _MARK})

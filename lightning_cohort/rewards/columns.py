@@ -1,0 +1,74 @@
+"""The columns that reward functions and environments are given, and those that hold labels."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from lightning_cohort.data.columns import ANSWERS, QUESTIONS
+from lightning_cohort.records import Problem, plain_name
+from lightning_cohort.tasks import Task
+from lightning_cohort.tasks.qa import accepted_answers
+from lightning_cohort.tasks.withholding import standing_alone
+
+_LABEL_WORDS = re.compile(
+    "answer|solution|label|target|gold|truth|reference|expected|correct|output|response|completion"
+    "|rationale|explanation|reasoning|result|reward|chosen|alias|equation|formula|extra_?info"
+    "|(?<![a-z])(?:ans|sol|gt|y|cot|tests?|code|proof|program|steps)(?![a-z])"
+)
+_LABEL_SHARE = 0.8
+
+
+def all_columns(problem: Problem) -> dict[str, Any]:
+    """A problem that was generated or made in Python has no row, and gives its own parts."""
+    if problem.row:
+        return problem.row
+    question = problem.dialogue if len(problem.dialogue) > 1 else problem.question
+    label = {} if problem.answer is None else {"answer": problem.answer}
+    return problem.fields | {"question": question} | label
+
+
+def without_labels(
+    problem: Problem, task: Task, label_columns: Collection[str] = ()
+) -> dict[str, Any]:
+    """The question, and the columns that the task would show whole, if none suggests a label."""
+    shown = task.hide(problem).fields
+
+    def is_safe(name: str, value: Any) -> bool:
+        plain = plain_name(name)
+        if plain == problem.label_column or _ends_with_reply(value):
+            return False
+        if (key := name if name in shown else plain) in shown:
+            is_whole = repr(shown[key]) == repr(problem.fields.get(key))
+            return is_whole and name not in label_columns and not _LABEL_WORDS.search(plain)
+        return plain in (*QUESTIONS, "messages") or str(value).strip() == problem.question
+
+    return {name: value for name, value in all_columns(problem).items() if is_safe(name, value)}
+
+
+def columns_with_labels(problems: Sequence[Problem], task: Task) -> set[str]:
+    """Whatever their names, the columns that usually hold a label which the prompt does not."""
+    checked, found = Counter[str](), Counter[str]()
+    for problem in problems:
+        if not (labels := _labels(problem, task)):
+            continue
+        pattern = standing_alone("|".join(map(re.escape, labels)))
+        is_in_prompt = bool(pattern.search(task.prompt(problem)))
+        for name, value in all_columns(problem).items():
+            is_copy = str(value).strip() in labels
+            if value is not None and (is_copy or not is_in_prompt):
+                checked[name] += 1
+                found[name] += is_copy or bool(pattern.search(str(value)))
+    return {name for name, count in checked.items() if found[name] >= _LABEL_SHARE * count}
+
+
+def _labels(problem: Problem, task: Task) -> list[str]:
+    """Every accepted answer, also of a label that the recipe drops."""
+    named = [value for name, value in problem.row.items() if plain_name(name) in ANSWERS]
+    given = [task.label(problem), problem.answer, *([] if problem.label_column else named)]
+    return [*filter(None, accepted_answers(given))]
+
+
+def _ends_with_reply(cell: Any) -> bool:
+    last = cell[-1] if isinstance(cell, list) and cell else None
+    return isinstance(last, dict) and last.get("role") == "assistant"

@@ -1,0 +1,177 @@
+"""A reply under way. With tools it is several messages, each sampled after the last one's results.
+
+The Sampler asks each reply for its next job or request, and hands it what came back.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning_cohort.core.hashing import derive_seed
+from lightning_cohort.policies.call_formats import read_calls
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.speaker import ServedPolicy
+from lightning_cohort.policies.template import Messages
+from lightning_cohort.records import Message, Request, ToolCall, Turn
+from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
+from lightning_cohort.rollout.tools.toolbox import Result
+from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
+
+
+@dataclass(eq=False, kw_only=True)
+class PendingReply(ABC):
+    """`calls` are those of its last message, and `rounds` counts the messages that got results."""
+
+    turn: Turn
+    request: Request
+    sampling: Sampling
+    seed: int
+    max_tokens: int
+    tools: Messages = ()
+    calls: list[ToolCall] = field(default_factory=list)
+    rounds: int = 0
+    _before_calls: str = ""
+
+    def add_results(self, results: Sequence[Result]) -> None:
+        """If they leave no room for another message, the turn is then `truncated`."""
+        turn, read = self.turn, [call.as_message_part() for call in self.calls if not call.error]
+        content = self._before_calls if len(read) == len(self.calls) else turn.prefill + turn.text
+        asked = {"role": "assistant", "content": content}
+        turn.tool_messages += (
+            asked | {"tool_calls": read} if read else asked,
+            *(
+                {"role": "tool", "name": call.name, "content": result.text}
+                for call, result in zip(self.calls, results, strict=True)
+            ),
+        )
+        turn.tool_failures += sum(result.failed for result in results)
+        turn.text = turn.prefill = ""
+        turn.truncated = not self._continue_after([result.text for result in results])
+        self.calls, self.rounds = [], self.rounds + 1
+
+    @abstractmethod
+    def _continue_after(self, results: list[str]) -> bool:
+        """Put the results in the context, and return whether there is room to go on."""
+
+    @property
+    def _next_seed(self) -> int:
+        return derive_seed(self.seed, self.rounds) if self.rounds else self.seed
+
+    def _until_stop(self, text: str) -> str:
+        for stop in self.sampling.stop:  # It stays in the text: it may close the answer.
+            text = "".join(text.partition(stop)[:2])
+        return text
+
+
+@dataclass(eq=False, kw_only=True)
+class LocalReply(PendingReply):
+    """Its ids only ever grow, so those that are trained on are those that were sampled."""
+
+    policy: Policy
+    _last_message_start: int = 0
+
+    @property
+    def job(self) -> Job:
+        prompt, written = self.turn.prompt_ids, self.turn.token_ids
+        context = prompt + written if written else prompt  # Adding would drop a prompt's images.
+        return Job(self.policy.name, context, self.max_tokens - len(written), self._next_seed)
+
+    def add(self, completion: Completion) -> None:
+        turn, chat = self.turn, self.policy.chat
+        turn.token_ids += tuple(completion.ids)
+        turn.logprobs += tuple(completion.logprobs)
+        turn.tool_mask += (True,) * len(completion.ids) if turn.tool_mask else ()
+        turn.text = self._until_stop(chat.decode(completion.ids))
+        turn.truncated = completion.truncated
+        if self.tools and not turn.truncated:
+            self._before_calls, self.calls = chat.tool_calls(
+                completion.ids, turn.prefill, self.tools
+            )
+
+    def set_offsets(self) -> None:
+        """Tokens before the last message end at 0 in its text."""
+        turn, start = self.turn, self._last_message_start
+        ends = [0] * start + self.policy.chat.offsets(turn.token_ids[start:])
+        turn.offsets = (*(min(end, len(turn.text)) for end in ends[:-1]), len(turn.text))
+
+    def _continue_after(self, results: list[str]) -> bool:
+        turn, names = self.turn, [call.name for call in self.calls]
+        ids, prefill = self.policy.chat.tool_results(
+            turn.token_ids[-1], names, results, self.tools, self.request.thinking
+        )
+        has_room = len(turn.token_ids) + len(ids) < self.max_tokens
+        if has_room:
+            turn.tool_mask = (turn.tool_mask or (True,) * len(turn.token_ids)) + (False,) * len(ids)
+            turn.token_ids += ids
+            turn.logprobs += (0.0,) * len(ids)
+            turn.prefill = prefill
+        self._last_message_start = len(turn.token_ids)
+        return has_room
+
+
+@dataclass(eq=False, kw_only=True)
+class ServedReply(PendingReply):
+    """`messages` are in the form of OpenAI's API."""
+
+    policy: ServedPolicy
+    messages: list[Message]
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """`stop` is applied here, since a server would drop that text from the reply."""
+        settings, thinking = self.policy.settings, self.request.thinking
+        options = {} if thinking is None else {"enable_thinking": thinking}
+        body = {
+            "messages": self.messages,
+            "max_completion_tokens": self.max_tokens,
+            "temperature": self.sampling.temperature,
+            "top_p": self.sampling.top_p,
+            "seed": self._next_seed % 2**31,
+            "tools": list(self.tools) or None,
+            # OpenAI's own API refuses this field, so it is sent only if the recipe has it.
+            "chat_template_kwargs": (settings.chat_template_kwargs or None)
+            and settings.chat_template_kwargs | options,
+        }
+        return {k: v for k, v in (body | settings.api_options).items() if v is not None}
+
+    def add(self, response: dict[str, Any]) -> None:
+        turn, choice = self.turn, response["choices"][0]
+        message, text = choice["message"], choice["message"].get("content") or ""
+        if isinstance(text, list):
+            text = "".join(part.get("text") or "" for part in text)
+        turn.text = self._before_calls = self._until_stop(text)
+        is_cut = choice.get("finish_reason") in ("length", "content_filter")
+        turn.truncated = is_cut and turn.text == text
+        if thought := message.get("reasoning_content") or message.get("reasoning"):
+            turn.text = self._before_calls = f"{THINK_OPEN}{thought}{THINK_CLOSE}{turn.text}"
+        self.max_tokens -= (response.get("usage") or {}).get("completion_tokens") or 0
+        if self.tools and not turn.truncated and (asked := message.get("tool_calls")):
+            self.calls = [_served_call(each.get("function") or {}) for each in asked]
+            # A server would refuse to read malformed arguments back.
+            parts = [
+                {"id": each.get("id")} | for_api(call.as_message_part())
+                for each, call in zip(asked, self.calls, strict=True)
+            ]
+            self.messages += [{"role": "assistant", "content": text, "tool_calls": parts}]
+
+    def _continue_after(self, results: list[str]) -> bool:
+        self.messages += [
+            {"role": "tool", "tool_call_id": call["id"], "content": result}
+            for call, result in zip(self.messages[-1]["tool_calls"], results, strict=True)
+        ]
+        return self.max_tokens > 0
+
+
+def for_api(call: dict[str, Any]) -> dict[str, Any]:
+    """The API has a call's arguments as JSON, where a chat template has them as a mapping."""
+    function = call["function"]
+    if isinstance(function["arguments"], str):
+        return call
+    return call | {"function": function | {"arguments": json.dumps(function["arguments"])}}
+
+
+def _served_call(function: dict[str, Any]) -> ToolCall:
+    [call] = read_calls(lambda text: [(function.get("name"), text)], function.get("arguments", ""))
+    return call

@@ -1,0 +1,64 @@
+"""Apply a method's reward functions to episodes, with only the columns that it may see."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from transformers import TrainerState
+
+from lightning_cohort.core import ranks
+from lightning_cohort.methods import Method
+from lightning_cohort.records import Episode, Problem, Turn
+from lightning_cohort.rewards.columns import all_columns, without_labels
+from lightning_cohort.rewards.functions import Inputs, Scored
+from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.tasks import Task
+
+
+class FunctionScoring:
+    def __init__(self, sampler: Sampler, method: Method) -> None:
+        self._sampler, self._method = sampler, method
+        self.rewards = method._with_environment_reward
+        self.label_columns: set[str] = set()
+        """Columns that the start-up checks found to repeat the label."""
+        self.trainer_state = TrainerState()
+
+    def columns(self, problem: Problem, task: Task) -> dict[str, Any]:
+        if self._method.labels == "hidden":
+            return without_labels(problem, task, self.label_columns)
+        return all_columns(problem)
+
+    def with_row(self, problem: Problem, task: Task) -> Problem:
+        """Its `row` as reward functions and environments get it, and empty if there are none."""
+        is_read = self.rewards or task._tool_use
+        return replace(problem, row=self.columns(problem, task) if is_read else {})
+
+    def score_training(self, episodes: Sequence[Episode], stream: Stream) -> dict[str, float]:
+        """A turn that the method has left out stays out. Returns what the functions logged."""
+        trained = {policy.name for policy in self._sampler.cohort.trainable}
+        is_only_reward = not self._method._has_own_reward
+
+        def counts(turn: Turn) -> bool:
+            is_sampled = turn.policy in trained and not turn.demonstration
+            return is_sampled and turn.trainable and (turn.is_scored or is_only_reward)
+
+        # A grader's time limit may make the ranks differ, and they must ask a judge alike.
+        places = ranks.on_first(lambda: [[*map(counts, e.turns)] for e in episodes])
+        chosen = [
+            (turn, episode.problem)
+            for episode, wanted in zip(episodes, places, strict=True)
+            for turn, is_wanted in zip(episode.turns, wanted, strict=True)
+            if is_wanted
+        ]
+        return self._score(chosen, stream)
+
+    def score_held_out(self, episodes: Sequence[Episode], stream: Stream) -> None:
+        """Each team's answers. A turn in several teams is scored once."""
+        finals = {t: e.problem for e in episodes for turns in e.finals.values() for t in turns}
+        self._score(list(finals.items()), stream)
+
+    def _score(self, chosen: list[tuple[Turn, Problem]], stream: Stream) -> dict[str, float]:
+        replies = [Scored(turn, problem, stream.environments.get(turn)) for turn, problem in chosen]
+        inputs = Inputs(replies, self.trainer_state, has_tools=bool(self._method.task._tool_use))
+        return self.rewards.score(inputs, partial(self._sampler.generate, stream=stream))

@@ -1,0 +1,146 @@
+"""Short answers in words, compared as SQuAD's evaluation compares them."""
+
+import json
+import re
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from lightning_cohort.records import Problem, Turn
+from lightning_cohort.tasks.base import Task
+from lightning_cohort.tasks.replies import answer_text, enclosed, last_mark
+from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
+
+_LABEL_COLUMNS = ("answers", "golden_answers", "possible_answers", "answer_aliases", "aliases")
+_LABEL_KEYS = ("text", "value", "aliases", "target")  # In SQuAD's, TriviaQA's and verl's mappings
+_MAX_WORDS, _MAX_UNMARKED_WORDS = 30, 10
+_ARTICLES = ("a", "an", "the")
+# Punctuation that is part of a value: as in 3.5, 1/2, 4:30, -5, C++ and C#
+_MEANINGFUL = re.compile(r"(?<=\d)[./:](?=\d)|(?<!\w)[-.](?=\d)|(?<=[\w+])[+#]")
+_UNSPACED = re.compile(r"([\u3040-\u30ff\u3400-\u9fff])")  # Each character counts as a word.
+
+
+@dataclass(kw_only=True)
+class QATask(ToolUse, Task):
+    """A name, a date or a few words. A label may be a list of accepted answers.
+
+    Args:
+        instruction: Added after each question. Empty for none.
+        partial_credit: GRPO rewards a reply's F1, and not its exact match.
+    """
+
+    instruction: str = 'End with a line that has "Answer:" and then only your short answer.'
+    partial_credit: bool = False
+
+    _reads_structured_labels = True
+
+    def prompt(self, problem: Problem) -> str:
+        return f"{problem.question}\n\n{self.instruction}".strip()
+
+    def extract(self, text: str, problem: Problem) -> str | None:
+        if (marked := _marked(text, finished=True)) is not None:
+            return _tidy(marked)
+        is_bare = "\n" not in text.strip() and len(text.split()) <= _MAX_UNMARKED_WORDS
+        return _tidy(text) if is_bare else None
+
+    def extract_unfinished(self, text: str, problem: Problem) -> str | None:
+        return _tidy(_marked(text, finished=False) or "")
+
+    def label(self, problem: Problem) -> str | None:
+        """One accepted answer as it is, or several as a JSON list."""
+        given = [problem.answer, *map(problem.fields.get, _LABEL_COLUMNS)]
+        accepted = list(dict.fromkeys(filter(normalize, accepted_answers(given))))
+        if len(accepted) <= 1:
+            return accepted[0] if accepted else None
+        return json.dumps(accepted, ensure_ascii=False)
+
+    def hide(self, problem: Problem) -> Problem:
+        hidden = super().hide(problem)
+        fields = {k: v for k, v in hidden.fields.items() if k not in _LABEL_COLUMNS}
+        return replace(hidden, fields=fields)
+
+    def matches(self, answer: str, label: str) -> bool:
+        return any(self.agree(answer, accepted) for accepted in accepted_answers(label))
+
+    def agree(self, first: str, second: str) -> bool:
+        return _unspaced(first) == _unspaced(second)
+
+    def withhold(self, turn: Turn, problem: Problem) -> str:
+        """A name gives the answer away wherever it stands, so every mention is masked."""
+        text = answer_text(turn.text, turn.prefill)
+        if words := re.findall(r"\w+", turn.answer or ""):
+            words = words[len(words) > 1 and words[0].lower() in _ARTICLES :]
+            text = standing_alone(r"\W*".join(map(re.escape, words))).sub(WITHHELD, text)
+        return withhold(text, turn.answer)
+
+    def _scores_beside_accuracy(self, turn: Turn, problem: Problem) -> dict[str, float]:
+        if problem.answer is None:
+            return {}
+        overlaps = (
+            f1(turn.answer or "", accepted) for accepted in accepted_answers(problem.answer)
+        )
+        return {"f1": 1.0 if self.check(turn, problem) else max(overlaps)}
+
+    def _label_reward(self, turn: Turn, problem: Problem) -> float | None:
+        if self.partial_credit:
+            return self._scores_beside_accuracy(turn, problem).get("f1")
+        return super()._label_reward(turn, problem)
+
+    def _is_marked(self, text: str, problem: Problem) -> bool:
+        return bool(_marked(text, finished=True))
+
+
+@lru_cache(maxsize=1 << 14)
+def normalize(answer: str) -> tuple[str, ...]:
+    """Its words, without case, articles, punctuation, or the accents of Latin letters."""
+    text = unicodedata.normalize("NFKD", answer).casefold().replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFC", re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text))
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=[^\W\d])['\u2019.](?=[^\W\d])", "", text)
+    kept = {match.start() for match in _MEANINGFUL.finditer(text)}
+    text = "".join(
+        letter if n in kept or unicodedata.category(letter)[0] not in "PS" else " "
+        for n, letter in enumerate(text)
+    )
+    words = _UNSPACED.sub(r" \1 ", text).split()
+    # A last "a" is no article, as in vitamin A.
+    return (*(word for word in words[:-1] if word not in _ARTICLES), *words[-1:])
+
+
+def _unspaced(answer: str) -> str:
+    """So that Spider-Man is Spiderman. A space between two numbers stays."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(normalize(answer)))
+
+
+def f1(answer: str, label: str) -> float:
+    ours, theirs = Counter(normalize(answer)), Counter(normalize(label))
+    return 2 * (ours & theirs).total() / max(1, ours.total() + theirs.total())
+
+
+def _marked(text: str, finished: bool) -> str | None:
+    """The last box or tag, or else the rest of the line after a mark such as "Answer:"."""
+    content = enclosed(text)
+    if content is None and (start := last_mark(text)) is not None:
+        line, newline, _ = text[start:].lstrip().partition("\n")
+        content = line if finished or newline else None
+    return content and re.sub(r"\\(?:text\w*|math\w+)\s*|\\(?=\W)|[{}]", "", content)
+
+
+def _tidy(answer: str) -> str | None:
+    answer = answer.strip().strip('*_`" ').removesuffix(".").strip('*_`" ')
+    return answer if 0 < len(normalize(answer)) <= _MAX_WORDS and WITHHELD not in answer else None
+
+
+def accepted_answers(label: Any) -> list[str]:
+    """The accepted answers in a text, a list, a mapping, or the JSON of those."""
+    if isinstance(label, str) and label.startswith(("{", "[")):
+        with suppress(ValueError):
+            label = json.loads(label)
+    if isinstance(label, dict):
+        label = [*map(label.get, _LABEL_KEYS)]
+    if isinstance(label, list | tuple):
+        return [text for item in label for text in accepted_answers(item)]
+    return [] if label is None else [str(label).strip()]

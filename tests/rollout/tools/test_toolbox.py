@@ -1,0 +1,99 @@
+import asyncio
+import time
+
+import pytest
+
+from lightning_cohort import CohortError
+from lightning_cohort.records import ToolCall
+from lightning_cohort.rollout.tools.toolbox import Toolbox
+from lightning_cohort.tasks import TextTask
+from tests import own
+
+
+def run(tool, arguments, name=None, **settings):
+    toolbox = Toolbox(TextTask(tools=[tool], **settings))
+    call = ToolCall(name or getattr(tool, "__name__", tool), arguments)
+    return tuple(toolbox.run([(None, [call])])[0][0])
+
+
+def spin() -> None:
+    """Never end, whatever is raised."""
+    while True:
+        try:
+            time.sleep(0.01)
+        except Exception:
+            continue
+
+
+async def nap() -> None:
+    """Never wake."""
+    await asyncio.sleep(600)
+
+
+def leave() -> None:
+    """End the process."""
+    raise SystemExit("bye")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "result"),
+    [
+        ({"a": "12", "b": 3.0}, "36"),
+        ({"a": "twelve", "b": 3}, "Error: TypeError: 'a' must be of the type integer"),
+        ({"a": 1, "c": 3}, "Error: TypeError: there is no argument 'c'. The arguments are: a, b"),
+        ({"a": 1}, "Error: TypeError: multiply() missing 1 required positional argument: 'b'"),
+    ],
+)
+def test_arguments_get_their_types(arguments, result):
+    assert run(own.multiply, arguments) == (result, result.startswith("Error"))
+
+
+def test_failures_are_text():
+    assert run(own.multiply, {}, "add") == ("Error: There is no tool 'add'. Use multiply.", True)
+    assert run(leave, {}) == ("Error: SystemExit: bye", True)
+    for tool in (spin, nap):
+        assert run(tool, {}, tool_timeout=0.05) == ("Error: The call took over 0.05 seconds.", True)
+
+
+def test_a_long_result_loses_its_middle():
+    text, _ = run(own.multiply, {"a": 10**50, "b": 7}, max_tool_output=4)
+    assert text == "70\n[... 47 characters left out ...]\n00"
+
+
+def test_an_environments_private_and_special_methods_cannot_be_called():
+    toolbox = Toolbox(TextTask(environment_factory=own.Tally))
+    calls = [ToolCall(name) for name in ("reset", "get_reward", "__init__")]
+    assert all("There is no tool" in text for text, _ in toolbox.run([(own.Tally(), calls)])[0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"tools": [lambda x: x]}, "must be a function with a type hint"),
+        ({"tools": ["pyhton"]}, "cannot import 'pyhton'"),
+        ({"tools": [own.multiply], "environment_factory": own.Tally}, "the same name"),
+        ({"environment_factory": object}, "no public method"),
+        ({"environment_factory": own.multiply}, "multiply raised TypeError"),
+    ],
+)
+def test_bad_tools_are_refused(settings, message):
+    with pytest.raises(CohortError, match=message):
+        Toolbox(TextTask(**settings))
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize(
+    ("code", "result"),
+    [
+        ("print(6 * 7)", "42"),
+        ("x = 2\nprint('é')\nx ** 70", f"é\n{2**70}"),
+        ("x = 1", "The program printed nothing."),
+        ("import sys; print(1); sys.exit()", "1"),
+        ("print('so far')\n1 / 0", "Error: so far\nZeroDivisionError: division by zero"),
+        ("while True: pass", "Error: The program took over 1 seconds."),
+        (f"open({__file__!r})", "Error: FileNotFoundError"),
+    ],
+)
+def test_python(code, result):
+    text, failed = run("python", {"code": code}, tool_timeout=1)
+    assert (text.partition(": [Errno")[0], failed) == (result, result.startswith("Error"))

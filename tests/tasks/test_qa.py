@@ -1,0 +1,123 @@
+import pytest
+
+from lightning_cohort import CohortError, Problem, Turn
+from lightning_cohort.data import read_problems
+from lightning_cohort.methods import GRPO
+from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.tasks import MathTask, QATask
+from lightning_cohort.tasks.qa import f1
+from tests import tiny
+
+TASK = QATask()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("The Beatles!", "beatles"),
+        ("Beyoncé", "Beyonce"),
+        ("U.S.A.", "USA"),
+        ("J. R. R. Tolkien", "JRR Tolkien"),
+        ("Spider-Man", "spiderman"),
+        ("O\u2019Brien", "O'Brien"),
+        ("1,000", "1000"),
+        ("東京。", "東京"),
+    ],
+)
+def test_spellings_agree(first, second):
+    assert TASK.agree(first, second)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        *(("3.5", "35"), ("-5", "5"), ("1 2", "12"), ("C++", "C"), ("C#", "C++"), ("A", "The")),
+        *(("vitamin A", "vitamin"), ("Paris", "Paris or Rome"), ("कल", "काल"), ("мой", "мои")),
+    ],
+)
+def test_different_answers_differ(first, second):
+    assert not TASK.agree(first, second)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "if_cut_off"),
+    [
+        ("He wrote it.\n**Answer:** J. R. R. Tolkien.", "J. R. R. Tolkien", None),
+        ("The answer is Rome? No.\nAnswer:\nSt. Louis\nDone", "St. Louis", "St. Louis"),
+        ("So \\boxed{\\text{New York}}", "New York", "New York"),
+        ("<think>Answer: Rome</think><answer>Oslo</answer>", "Oslo", "Oslo"),
+        ("Paris.", "Paris", None),
+        ("It may be Paris.\nOr Rome.", None, None),
+        ("Answer: ...", None, None),
+    ],
+)
+def test_extraction(text, answer, if_cut_off):
+    turns = Turn("a", text), Turn("a", text, truncated=True)
+    for turn in turns:
+        TASK.read(turn, Problem("Q"))
+    assert [turn.answer for turn in turns] == [answer, if_cut_off]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"answer": ["New York", "NYC"]},
+        {"answer": '["New York", "NYC"]'},
+        {"answer": {"value": "New York", "aliases": ["NYC"], "type": "Entity"}},
+        {"answers": {"text": ["New York", "NYC"], "answer_start": [1, 9]}},
+        {"golden_answers": ["New York", "NYC"]},
+        {"answer": "New York", "aliases": ["NYC"]},
+    ],
+)
+def test_several_accepted_answers(cells):
+    [problem] = read_problems([{"question": "Where?"} | cells])
+    label = TASK.label(problem)
+    assert [TASK.matches(x, label) for x in ("nyc", "New York", "Entity", "1")] == [1, 1, 0, 0]
+    assert TASK.label(TASK.hide(problem)) is None
+
+
+def test_f1_votes_and_withholding():
+    assert f1("the Eiffel Tower in Paris", "Eiffel tower") == pytest.approx(2 * 0.5 * 1 / 1.5)
+    replies = ["Answer: Rome", "Answer: Rome", "Answer: the USA", "Answer: U.S.A.", "usa"]
+    assert TASK.agree(TASK.vote(replies), "USA")
+    draft = Turn(
+        "a", "The Beatles began in 1960. So 4 men. And 2 more. Then 3.\nAnswer: the Beatles"
+    )
+    TASK.read(draft, Problem("Q"))
+    summary = TASK.withhold(draft, Problem("Q"))
+    assert "1960" in summary and "Beatles" not in summary
+
+
+def test_f1_is_logged_and_can_be_the_reward(llama, tmp_path):
+    class Fixed(QATask):
+        def read(self, turn, problem):
+            turn.answer = "red car" if turn.token_ids[0] % 2 else "big red car now"
+
+    rows = [{"question": "What?", "answer": ["a red car", "van"]}]
+    options = {"task": Fixed(partial_credit=True), "data": {"train": rows, "val": rows}}
+    _, run = tiny.fit(tmp_path, {"a": llama}, method=GRPO(), **options)
+    assert {round(turn.reward, 3) for turn in run.batches[0].episodes[0].turns} == {1, 0.667}
+    row = read_metrics(tmp_path / "metrics.csv")[2]
+    assert row["val/a/f1"] == pytest.approx(2 / 3 + row["val/a/accuracy"] / 3)
+    with pytest.raises(CohortError, match=r"row 1 has a list .* MathTask cannot read.*QATask"):
+        tiny.fit(tmp_path / "math", {"a": llama}, data={"train": rows})
+
+
+def test_math_names_qa_for_labels_in_words(llama, tmp_path, capsys):
+    labels = ["Paris", "Marie Curie", "1969", "東京"]
+    tiny.fit(tmp_path, {"a": llama}, data={"train": [Problem("Q", x) for x in labels]}, steps=1)
+    assert "mostly words, such as 'Paris'" in capsys.readouterr().err
+    for label in ("12 apples", "\\frac12", "x+y", "So we get \\boxed{3}", "sqrt(2)+1", "pi"):
+        assert MathTask()._label_warning([label]) is None
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Answer: Paris\n\nThe answer is based on the passage.",
+        "Answer: Paris\nI hope this answer is helpful.",
+        "The answer is Rome, or so I thought.\nAnswer: $\\text{Paris}$",
+    ],
+)
+def test_prose_after_the_answer_line_is_no_answer(reply):
+    assert QATask().matches(QATask().extract(reply, Problem("Q")), "Paris")

@@ -76,7 +76,10 @@ def test_trls_script_and_ours_call_one_reward_function_alike(llama, tmp_path, mo
     def rows(side):
         keys = ("prompts", "words", "completions", "completion_ids")
         found = (row for call in side for row in zip(*map(call.get, keys), strict=True))
-        return sorted(str((p, n, [*map(list, c)], type(ids))) for p, n, c, ids in found)
+        return sorted(
+            str(([sorted(m.items()) for m in p], n, [*map(list, c)], type(ids)))
+            for p, n, c, ids in found
+        )
 
     assert rows(ours) == rows(trls)
     assert [call["trainer_state"].max_steps for call in calls] == [2] * 4

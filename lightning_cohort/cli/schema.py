@@ -1,6 +1,7 @@
 """The keys of a recipe, which jsonargparse derives from the constructors of our classes."""
 
 import inspect
+import pkgutil
 import warnings
 from argparse import SUPPRESS, ArgumentError
 from collections.abc import Sequence
@@ -95,6 +96,7 @@ def use_default_task(
 def dump(parser: ArgumentParser, config: Namespace) -> dict[str, Any]:
     """The recipe that repeats the run."""
     whole = yaml.safe_load(parser.dump(config, format="yaml"))
+    _restore_nulls(whole, config.as_dict())
     # Lightning may drop a key of its own some day, so one left at its default is not written.
     ours = inspect.signature(CohortTrainer).parameters
     whole["trainer"] = {
@@ -111,3 +113,19 @@ def known_keys() -> set[str]:
     classes += [*_SECTIONS.values(), *_BUILT_IN["model.method"], *_BUILT_IN["model.task"]]
     keys = {name for cls in classes for name in inspect.signature(cls).parameters}
     return keys - {"kwargs"} | {*layering.TOP_KEYS, "class_path", "init_args"}
+
+
+def _restore_nulls(dumped: dict[str, Any], given: dict[str, Any]) -> None:
+    """jsonargparse leaves out every null, even one that turns off a default such as a cap."""
+    places = [(dumped[key], given[key], cls) for key, cls in _TOP.items()]
+    model, own = dumped["model"], given["model"]
+    places += [(model[key], own[key], cls) for key, cls in _SECTIONS.items() if own[key]]
+    for key in ("method", "task"):
+        if own[key] and (arguments := own[key].get("init_args")):
+            cls = pkgutil.resolve_name(own[key]["class_path"])
+            places.append((model[key].setdefault("init_args", {}), arguments, cls))
+    for target, values, cls in places:
+        for name, parameter in inspect.signature(cls).parameters.items():
+            has_default = parameter.default is not None and parameter.default is not parameter.empty
+            if has_default and values.get(name, ...) is None:
+                target[name] = None

@@ -9,6 +9,7 @@ import yaml
 import lightning_cohort
 from lightning_cohort import CohortDataModule, CohortError, CohortModule, Problem
 from lightning_cohort.cli import main
+from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.data import read_problems
 from lightning_cohort.methods import CoRL, CoSIR
 from tests import tiny
@@ -87,3 +88,19 @@ def test_later_changes_subclasses_and_odd_fields_are_not_lost_silently(pair, tmp
 def test_a_key_reaches_no_file(pair, tmp_path):
     tiny.fit(tmp_path, pair, method=Scaled(api_key="sk-123"), steps=1)
     assert not [p for p in tmp_path.rglob("*") if p.is_file() and b"sk-123" in p.read_bytes()]
+
+
+class Capped(tiny.HighFirst):
+    def __init__(self, cap: int | None = 3):
+        super().__init__(2)
+
+
+def test_a_null_that_turns_off_a_default_is_stored(llama, tmp_path):
+    nulls = ["model.loss.importance_cap", "model.optimizer.max_grad_norm", "model.method.cap"]
+    flags = [f"--model.policies.a={llama}", f"--model.method={__name__}.Capped"]
+    flags += ["--data.train=unread.csv", *(f"--{key}=null" for key in nulls)]
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump(Recipe(flags).trainer().recipe))
+    stored = Recipe([f"--config={tmp_path / 'r.yaml'}"]).module().recipe()
+    assert stored["loss"]["importance_cap"] is None
+    assert stored["optimizer"]["max_grad_norm"] is None
+    assert stored["method"]["init_args"] == {"cap": None}

@@ -1,9 +1,7 @@
 """The small models and the problem files that the recipes name."""
 
 import json
-import re
-from collections.abc import Callable, Hashable
-from contextlib import chdir
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from functools import partial
 from itertools import cycle, islice
@@ -11,11 +9,9 @@ from pathlib import Path
 
 from benchmarks.methods import games, sums
 from benchmarks.methods.small_models import Lessons, SmallModel
-from lightning_cohort.cli.layering import layer
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.hashing import fingerprint
-from lightning_cohort.data import read_problems
 
 _TERMS = {"easy": 4, "hard": 6}
 _SIZES = {"train": 4000, "val": 200, "test": 500}
@@ -76,15 +72,3 @@ def claim(folder: Path, models: dict[str, SmallModel]) -> None:
     )
     with replacing(stamp) as draft:
         draft.write_text(json.dumps(digest))
-
-
-def families(recipe: Path, name: str, folder: Path) -> dict[str, Hashable]:
-    """What each problem of a test set shares with others: its table, or its numbers."""
-    with chdir(folder):
-        problems = read_problems(layer([str(recipe)], {})["data"]["benchmarks"][name]["source"])
-    return {
-        p.id: p.fields["game"]["table"]
-        if "game" in p.fields
-        else (*sorted(re.findall(r"\d+", p.question)),)
-        for p in problems
-    }

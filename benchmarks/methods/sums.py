@@ -16,8 +16,9 @@ def problems(split: str, terms: int, size: int) -> list[dict[str, str]]:
     rng, found = random.Random(derive_seed("sums", split, terms)), {}
     while len(found) < size:
         numbers = _numbers(rng, split, terms)
-        found[_question(numbers)] = str(sum(numbers))
-    return [{"question": question, "answer": answer} for question, answer in found.items()]
+        # The orders of one list of numbers are no independent problems.
+        found[_question(numbers)] = {"answer": str(sum(numbers)), "cluster": str(sorted(numbers))}
+    return [{"question": question} | row for question, row in found.items()]
 
 
 def lessons(

@@ -71,8 +71,12 @@ def bundled_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
-    """Replace all --config arguments, and overrides of free-form mappings, by one --config."""
+def recipe_arguments(args: Sequence[str]) -> list[str]:
+    """The --config arguments and the overrides, without a command's own flags."""
+    return [f"--{key}={text}" for key, text in _split(args)[0]]
+
+
+def _split(args: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
     given, others, rest = [], [], iter(args)
     for arg in rest:
         flag, equals, text = re.sub("^-c(?=[^=])", "-c=", arg).partition("=")
@@ -80,6 +84,12 @@ def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
             given.append(("config" if flag == "-c" else flag[2:], values[0]))
         else:
             others.append(arg)
+    return given, others
+
+
+def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
+    """Replace all --config arguments, and overrides of free-form mappings, by one --config."""
+    given, others = _split(args)
     recipe = layer([text for key, text in given if key == "config"], base)
     for key, text in given:
         recipe = _override(recipe, key, text) if _is_merged(key, text) else recipe
@@ -179,19 +189,24 @@ def _with_parents(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]
     return [*_with_parents(_find(str(parent), path.parent), (*children, path.resolve())), recipe]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> Any:
     try:
-        recipe = yaml.load(path.read_bytes(), _Loader)
+        value = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Put LaTeX in single quotes." if "escape" in str(error.problem) else ""
         raise CohortError(f"{path}{line} is not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, OSError):
         raise CohortError(f"{path} cannot be read as UTF-8 text.") from None
+    return map_text(value, partial(_require_printable, path))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    recipe = read_yaml(path)
     require(isinstance(recipe, dict), f"{path} must hold keys such as trainer, model and data.")
     for key in recipe:
         require(key in TOP_KEYS, f"{path}: unknown key {key}. {suggest(str(key), TOP_KEYS)}")
-    return map_text(recipe, partial(_require_printable, path))
+    return recipe
 
 
 def _require_printable(path: Path, text: str) -> str:

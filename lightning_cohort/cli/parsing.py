@@ -14,7 +14,7 @@ from lightning_cohort.core.errors import CohortError, require, suggest
 
 COMMANDS = (
     *("fit", "validate", "predict", "plan", "probe"),
-    *("rephrase", "export", "report", "doctor", "recipes"),
+    *("rephrase", "sweep", "compare", "report", "serve", "export", "doctor", "recipes"),
 )
 _OVERRIDES = (
     "Any recipe key can follow, as in --model.optimizer.lr 3e-5. docs/recipes.md lists the keys, "
@@ -24,7 +24,7 @@ _OVERRIDES = (
 _ARGPARSE_STYLE: dict[Any, dict[str, Any]] = {
     bool: {"action": "store_true"},
     list[str]: {"nargs": "+"},
-    list[str] | None: {"nargs": "+"},
+    list[str] | None: {"nargs": "+", "action": "extend"},
 }
 
 

@@ -5,7 +5,7 @@ from lightning_cohort.core.errors import require
 
 
 def run(recipe: Recipe, *, memory_gb: float | None = None) -> None:
-    """Check a recipe and estimate its memory, loading no weights.
+    """Check a recipe, and estimate its memory.
 
     Args:
         memory_gb: The card to plan for. Null is this machine's.

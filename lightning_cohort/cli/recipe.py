@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from jsonargparse import ArgumentParser
 
+from lightning_cohort.cli.layering import recipe_arguments
+
 if TYPE_CHECKING:
     from lightning_cohort.core.hardware import Hardware
     from lightning_cohort.training.module import CohortModule
@@ -26,6 +28,7 @@ class Recipe:
             parser = ArgumentParser(exit_on_error=False)
             parser.add_argument("--config", action="config")
         self._schema, self._parser = import_module("lightning_cohort.cli.schema"), parser
+        self.args = recipe_arguments(args)
         self.config = self._schema.parse(parser, args, defaults or {})
         self._built = self._schema.instantiate(parser, self.config)
         self._schema.use_default_task(parser, args, self.config, self._built)
@@ -36,8 +39,12 @@ class Recipe:
 
     def trainer(self, **changes: Any) -> "CohortTrainer":
         trainer = self._schema.CohortTrainer(**vars(self._built.trainer) | changes)
-        trainer.recipe = self._schema.dump(self._parser, self.config)
+        trainer.recipe = self.resolved()
         return trainer
+
+    def resolved(self) -> dict[str, Any]:
+        """With every default, as config.yaml has it."""
+        return self._schema.dump(self._parser, self.config)
 
     def hardware(self) -> "Hardware":
         """One device, for a command that samples with no Trainer."""

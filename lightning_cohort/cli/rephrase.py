@@ -16,7 +16,7 @@ def run(
     quantization: Literal["nf4", "int8"] | None = None,
     max_new_tokens: int = 512,
 ) -> None:
-    """Write a copy of the data with a column of reworded questions.
+    """Copy the data, with a column of reworded questions.
 
     Args:
         model: A hub id or a folder.

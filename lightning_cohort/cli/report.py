@@ -2,11 +2,11 @@
 
 
 def run(runs: list[str], *, output: str | None = None) -> None:
-    """Write one HTML page of curves and transcripts.
+    """Write a page of results, curves and transcripts.
 
     Args:
-        runs: Run folders.
-        output: An .html file. Null is report.html in the first run folder.
+        runs: Run folders, or the folders of sweeps.
+        output: An .html file. Null is report.html in the first folder.
     """
     from lightning_cohort.run.report.page import write_page
 

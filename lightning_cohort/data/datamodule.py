@@ -127,9 +127,9 @@ class CohortDataModule(LightningDataModule):
     @cached_property
     def identity(self) -> dict[str, Any]:
         return {
-            "data.train": _fingerprint(self.train_problems),
-            "data.val": _fingerprint(self.val_problems),
-            "data.imitation": _fingerprint(self.imitation_problems),
+            "data.train": problems_fingerprint(self.train_problems),
+            "data.val": problems_fingerprint(self.val_problems),
+            "data.imitation": problems_fingerprint(self.imitation_problems),
             "data.shuffle": self._shuffle,
         }
 
@@ -141,7 +141,7 @@ class CohortDataModule(LightningDataModule):
 
         def store(source: Any, key: str) -> dict[str, str]:
             problems = read_source(source, f"data.{key}")
-            path = folder / f"{key}-{_fingerprint(problems)}.jsonl"
+            path = folder / f"{key}-{problems_fingerprint(problems)}.jsonl"
             write_problems(problems, path)
             return {"stored": str(path)}
 
@@ -181,6 +181,10 @@ class CohortDataModule(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._start = state_dict
 
+    def _filtered_columns(self) -> list[str]:
+        source = self._sources["train"]
+        return [*source.get("filter", ())] if isinstance(source, dict) else []
+
     def _position(self) -> int:
         """Problems used by completed steps. A resumed run may have another batch size."""
         assert self.trainer is not None
@@ -216,7 +220,7 @@ def with_benchmarks(data: Any) -> Iterator[None]:
         data.scores_benchmarks = False
 
 
-def _fingerprint(problems: Sequence[Problem]) -> str:
+def problems_fingerprint(problems: Sequence[Problem]) -> str:
     def parts(problem: Problem) -> tuple[object, ...]:
         # verl's label is among the fields too. Stored checkpoints hash it only there.
         twice = verl_label(problem.fields)

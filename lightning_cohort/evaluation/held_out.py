@@ -51,12 +51,14 @@ class HeldOutScores:
     def __init__(self, held: HeldOutSet) -> None:
         self.held = held
         self._values: dict[tuple[str, str], dict[object, list[float]]] = {}
+        self._clusters: dict[object, str] = {}
         self._seen = 0
         self._estimates: Estimates = {}
 
     def update(self, episode: Episode) -> None:
         self._estimates, self._seen = {}, self._seen + 1
         place = episode.problem.id if episode.scores else self._seen  # A game may be played again.
+        self._clusters[place] = self.held.task._cluster_of(episode.problem) or f"#{place}"
         for team, turns in episode.finals.items():
             played = {key: [value] for key, value in episode.scores.items()}
             scores = played or self._graded(turns, episode.problem)
@@ -89,6 +91,13 @@ class HeldOutScores:
                 proportion_interval(means, samples) if is_proportion else mean_interval(means)
             )
         return self._estimates
+
+    def by_problem(self) -> tuple[list[str], dict[str, list[float | None]]]:
+        """Each problem's cluster, and under "team/score" its mean, or None where it has none."""
+        return list(self._clusters.values()), {
+            f"{team}/{key}": [fmean(found[p]) if p in found else None for p in self._clusters]
+            for (team, key), found in self._values.items()
+        }
 
     def gains_over(self, earlier: "HeldOutScores") -> Estimates:
         """Paired by problem, which takes the problems' own difficulty out of the interval."""

@@ -41,6 +41,8 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
                     -logprob for logprob in turn.where_sampled(turn.logprobs)
                 ]
     means = {key: fmean(found) for key, found in values.items() if found}
+    sampled = (turn for episode in episodes for turn in episode.turns if not turn.demonstration)
+    means["tokens"] = sum(len(turn.where_sampled(turn.token_ids)) for turn in sampled)
     return {f"train/{key}": value for key, value in (means | task.metrics(episodes)).items()}
 
 

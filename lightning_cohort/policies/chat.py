@@ -168,6 +168,12 @@ class Chat:
         return tuple(i for i in first if i in self._hidden_ids)
 
 
+def prefix_columns(template: str) -> set[str]:
+    """The columns that an answer prefix cannot do without."""
+    names = {match["name"] for match in PLACEHOLDER.finditer(template) if match["latex"] is None}
+    return names - {"question"}
+
+
 def fill_prefix(template: str, problem: Problem, plain: Callable[[str], str] = str) -> str:
     """Fill in `{column}`, and leave LaTeX's braces alone."""
     values = {**problem.fields, "question": problem.question}

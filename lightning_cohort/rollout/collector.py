@@ -96,7 +96,12 @@ class Collector:
         }
 
     def evaluate(
-        self, problems: Sequence[Problem], held: HeldOutSet, teams: Teams, label: str = "validation"
+        self,
+        problems: Sequence[Problem],
+        held: HeldOutSet,
+        teams: Teams,
+        label: str = "validation",
+        stream: Stream | None = None,
     ) -> list[Episode]:
         """The episodes of some of a held-out set's problems."""
         task, method = held.task, self.method
@@ -104,7 +109,9 @@ class Collector:
             method = copy.copy(method)
             method.task = task
         # Every validation draws the same random numbers, so a change in a score is the policy's.
-        stream = Stream("val", f"{label}, sampling", task, held.temperature, held.max_new_tokens)
+        stream = stream or Stream(
+            "val", f"{label}, sampling", task, held.temperature, held.max_new_tokens
+        )
         problems = self._prepared(problems, task)
         episodes = task.play(
             problems,

@@ -40,7 +40,7 @@ class Stream:
         label: For the progress bar.
         task: It writes the default prompt and extracts answers. With None, the prompt is the
             question and no answer is extracted.
-        temperature: In place of the Sampler's own, as `max_new_tokens` is.
+        temperature: In place of the Sampler's own, as `max_new_tokens` and `top_p` are.
         environments: Each turn's, if the task has them. Only the first rank holds them.
     """
 
@@ -49,6 +49,7 @@ class Stream:
     task: Task | None = None
     temperature: float | None = None
     max_new_tokens: int | None = None
+    top_p: float | None = None
     counts: Counter[tuple[str, str]] = field(default_factory=Counter, init=False)
     environments: dict[Turn, Any] = field(default_factory=dict, init=False)
 
@@ -188,7 +189,8 @@ class Sampler:
             sampling = replace(sampling, stop=())
         temperatures = (request.temperature, stream.temperature, sampling.temperature)
         temperature = next(value for value in temperatures if value is not None)
-        return replace(sampling, temperature=temperature, top_p=request.top_p or sampling.top_p)
+        top_p = request.top_p or stream.top_p or sampling.top_p
+        return replace(sampling, temperature=temperature, top_p=top_p)
 
     def _add_messages(self, replies: list[PendingReply], stream: Stream) -> None:
         """Give each reply its next message. The servers work while the engine does."""

@@ -1,5 +1,6 @@
 """Say when sampling with the transformers engine would take days."""
 
+import re
 from math import ceil
 from typing import Any
 
@@ -42,9 +43,9 @@ def warn_if_it_takes_days(
     if total >= _DAY:
         remedy = "Install vLLM and set model.rollout.engine to vllm" if on_gpu else "Use a GPU"
         warn(
-            f"Sampling with transformers, this run may take about {_format(total)} on a "
-            f"{'GPU' if on_gpu else 'CPU'}: {_format(step)} a step"
-            + f" and {_format(validation)} a validation"
+            f"Sampling with transformers, this run may take about {format_duration(total)} on a "
+            f"{'GPU' if on_gpu else 'CPU'}: {format_duration(step)} a step"
+            + f" and {format_duration(validation)} a validation"
             * bool(validation)
             + f", if replies run to {rollout.max_new_tokens} tokens. {remedy}, or lower "
             "model.rollout.max_new_tokens or trainer.max_steps."
@@ -67,7 +68,7 @@ def _sampling_seconds(
     return total
 
 
-def _format(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     units = ((_DAY, "days"), (3600, "hours"), (60, "minutes"))
     size, name = next((unit for unit in units if seconds >= 2 * unit[0]), (1, "seconds"))
-    return f"{seconds / size:,.0f} {name}"
+    return re.sub("^1 seconds", "1 second", f"{seconds / size:,.0f} {name}")

@@ -47,6 +47,14 @@ class RunFolder:
         self._conditions = root / "conditions.json"
         self.tensorboard = root / "tensorboard"
         self.transcripts = root / "transcripts"
+        self.scores = root / "scores"
+        self.validations = root / "validations"
+        self.status = root / "status.json"
+        self.arm = root / "arm.json"
+
+    def done_mark(self, stage: str) -> Path:
+        """It exists once a sweep has run that command to its end."""
+        return self.root / f"{stage}.done"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -111,10 +119,16 @@ class RunFolder:
         history = self.conditions()
         if any(n > step for n in history):
             self.save_conditions({n: found for n, found in history.items() if n <= step})
-        for path in [*self.transcripts.glob("*-*.jsonl"), *self.snapshots.glob("step-*")]:
+        by_step = [*self.transcripts.glob("*-*.jsonl"), *self.scores.glob("*-*.json")]
+        for path in [*by_step, *self.snapshots.glob("step-*")]:
             number = path.stem.rpartition("-")[2]
             if number.isdigit() and int(number) > step:
                 remove(path)
+
+    def save_status(self, is_finished: bool, training_data: str) -> None:
+        """`adapters/` cannot tell, since it stays when a finished run is extended."""
+        with replacing(self.status) as draft:
+            draft.write_text(json.dumps({"finished": is_finished, "data.train": training_data}))
 
     def scores_at(self, step: int) -> dict[str, float]:
         """The metrics of the last validation up to `step`, if this folder has one."""

@@ -15,6 +15,7 @@ from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.rollout.selection import check_engine
 from lightning_cohort.run.problem_checks import check_problems, describe_first, overlap
 from lightning_cohort.run.reward_checks import check_judges
+from lightning_cohort.tasks import Task
 
 _DESCRIBED = 8  # Problems that are searched for unused text
 
@@ -63,6 +64,7 @@ def describe_first_problem(collector: Collector, data: CohortDataModule) -> tupl
     used = {plain_name(policy.settings.question_column) for policy in policies}
     functions = collector.scoring.rewards.functions.values()
     used |= {plain_name(name) for function in functions for name in function.columns}
+    used |= {*map(plain_name, data._filtered_columns())}
     return describe_first(collector.task, first, policies[0].name, used)
 
 
@@ -89,13 +91,16 @@ def check_held_out(
 
 
 def check_questions(collector: Collector, problems: Sequence[Problem], key: str) -> None:
-    task = collector.task
+    require_single_questions(collector.task, "predict")
+    check_problems(collector, HeldOutSet(problems, collector.task, 1), key)
+
+
+def require_single_questions(task: Task, command: str) -> None:
     require(
         not task.is_multi_agent,
-        f"predict answers single questions, and {type(task).__name__} is played by a team. Use "
+        f"{command} answers single questions, and {type(task).__name__} is played by a team. Use "
         "`validate` to play it, or `export` to use a policy elsewhere.",
     )
-    check_problems(collector, HeldOutSet(problems, task, 1), key)
 
 
 def check_models(sampler: Sampler, hardware: Hardware) -> None:

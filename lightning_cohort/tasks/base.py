@@ -103,6 +103,10 @@ class Task(RemembersArguments, ABC):
         correct = self.check(turn, problem)
         return None if correct is None else float(correct)
 
+    def _cluster_of(self, problem: Problem) -> str | None:
+        """Problems of one cluster are not independent, as questions on one passage are not."""
+        return None if (name := problem.fields.get("cluster")) is None else str(name)
+
     def is_proportion(self, score: str) -> bool:
         """Whether a held-out score lies between 0 and 1, which decides the kind of its interval."""
         return True

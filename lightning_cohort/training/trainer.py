@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,11 @@ from lightning_cohort.run.tensorboard import tensorboard_logger
 from lightning_cohort.run.transcripts import Transcripts
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
-from lightning_cohort.training.callbacks.conditions import RecordConditions
+from lightning_cohort.training.callbacks.conditions import (
+    RecordConditions,
+    RecordScores,
+    is_runs_own,
+)
 from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopping
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
@@ -168,6 +173,10 @@ class CohortTrainer(Trainer):
             if not no_vllm and isinstance(sampler.engine, TransformersEngine):
                 warn_if_it_takes_days(*estimate)
             ranks.on_first(lambda: folder.begin(step, self._config(model, datamodule, folder)))
+            save_status = partial(
+                folder.save_status, training_data=datamodule.identity["data.train"]
+            )
+            ranks.on_first(lambda: save_status(False))
             metrics = stack.enter_context(self._logging_to(folder, step))
             self.callbacks += [ExplainEarlyStopping()] if self.early_stopping_callbacks else []
             if self.is_global_zero:
@@ -175,13 +184,15 @@ class CohortTrainer(Trainer):
                 declines = DeclineWarnings(metrics.rows, folder.conditions)
                 saver = SaveAdapters(folder, picks_best)
                 self.callbacks += [RecordConditions(folder), saver, *lines, declines]
-                self.callbacks += [ConstantRewardWarnings()]
+                self.callbacks += [RecordScores(folder), ConstantRewardWarnings()]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)
             if self._arguments["enable_checkpointing"]:
                 self.callbacks += LastCheckpoint(folder.checkpoint, *self._save_interval).callbacks
             super().fit(model, **options)
+            if self.is_global_zero:
+                save_status(True)
         if self.is_global_zero:
             print_outcome(model, folder, metrics.rows)
 
@@ -209,9 +220,11 @@ class CohortTrainer(Trainer):
             step, _ = self._read_start(start, model)
             self._launch(model)
             stack.enter_context(model.sampler.running(hardware_of(self)))
-            parent = (self._root or Path("runs")) / "validations"
-            folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent)))
+            run = RunFolder(self._root or Path("runs"))
+            folder = RunFolder(ranks.on_first(lambda: fresh_folder(run.validations)))
             stack.enter_context(self._logging_to(folder, 0))
+            if self.is_global_zero:
+                self.callbacks += [RecordScores(folder, is_runs_own(model, run, start))]
             starts: dict[str, Path | None] = {"start": None} if compare else {}
             starts[f"step {step}" if start else "no checkpoint"] = start
             scores = {}

@@ -34,7 +34,7 @@ def test_the_sum_counts_each_transfer_task_once():
     def scored(name, task, accuracy):
         scores = HeldOutScores(HeldOutSet([], task, 1, name=name))
         for n in range(4):
-            problem = Problem("", id=str(n))
+            problem = Problem("", id=str(n), fields={"game": {"table": n}})
             scores.update(Episode(problem, finals={"a": []}, scores={"accuracy": accuracy}))
         return scores
 

@@ -90,7 +90,8 @@ def test_rollout_metrics():
         "answer_diversity": 0.5,
     }
     assert rollout_metrics([Episode(Problem("?", "0.5"), turns)], TASK) == pytest.approx(
-        {"train/labeled": 1} | {f"train/a/{key}": value for key, value in expected.items()}
+        {"train/labeled": 1, "train/tokens": 8}
+        | {f"train/a/{key}": value for key, value in expected.items()}
     )
 
 

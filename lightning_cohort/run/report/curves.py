@@ -1,15 +1,18 @@
 """Plots of the metrics of one run or several."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lightning_cohort.records import Metrics
 
-Lines = dict[str, list[tuple[int, float, float, float]]]
-"""Under each label, the steps with their value and its interval."""
+Points = list[tuple[int, float, float, float]]
+"""Steps, each with its value and the ends of its band."""
+
+Lines = dict[str, Points]
 
 _METHOD_METRICS = re.compile("agon/|game/|code/|vote_|target|abstained")
 
@@ -20,7 +23,7 @@ def panels(runs: Mapping[str, Metrics]) -> dict[str, dict[str, Lines]]:
     for run, rows in runs.items():
         for step, row in sorted(rows.items()):
             for key, value in row.items():
-                if re.sub("_(low|high)$", "", key) in row.keys() - {key}:
+                if key.endswith(("_low", "_high")) and key.rpartition("_")[0] in row:
                     continue
                 stage, *middle, title = key.split("/") if "/" in key else ("", key)
                 if middle[-1:] == ["rewards"]:
@@ -32,6 +35,30 @@ def panels(runs: Mapping[str, Metrics]) -> dict[str, dict[str, Lines]]:
                 point = step, value, row.get(f"{key}_low", value), row.get(f"{key}_high", value)
                 sections[section].setdefault(title, {}).setdefault(label, []).append(point)
     return {name: dict(sorted(found.items())) for name, found in sections.items() if found}
+
+
+def over_seeds(runs: Sequence[Metrics]) -> Metrics:
+    """Each metric's mean. Its `_low` and `_high` become the range of the runs."""
+    if len(runs) == 1:
+        return runs[0]
+    merged: dict[int, dict[str, float]] = {}
+    for step in set.intersection(*map(set, runs)):  # A mean over fewer seeds would jump.
+        rows = [run[step] for run in runs]
+        merged[step] = {}
+        for key in rows[0]:
+            if not key.endswith(("_low", "_high")) and all(key in row for row in rows):
+                values = [row[key] for row in rows]
+                ends = {f"{key}_low": min(values), f"{key}_high": max(values)}
+                merged[step] |= {key: fmean(values)} | ends
+    return merged
+
+
+def thinned(points: Points, most: int) -> Points:
+    """The means of runs of neighbouring points, each at the last of its steps."""
+    size = -(-len(points) // most)
+    parts = (points[start : start + size] for start in range(0, len(points), size))
+    columns = (list(zip(*part, strict=True)) for part in parts)
+    return [(steps[-1], fmean(y), fmean(low), fmean(high)) for steps, y, low, high in columns]
 
 
 def plot(panels: Mapping[str, Lines], columns: int = 3) -> Figure:

@@ -1,59 +1,98 @@
 """One HTML page of curves, warnings and transcripts, which needs no network."""
 
-import base64
-import io
 import json
-import re
+import math
 from collections.abc import Sequence
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
-from lightning_cohort.evaluation.conditions import History, first_and_last
-from lightning_cohort.evaluation.tables import cell
-from lightning_cohort.records import Metrics
+from lightning_cohort.run.comparison.arms import Arm, group
+from lightning_cohort.run.comparison.runs import SWEEP_FILE, Run, run_folders
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.report import curves
-from lightning_cohort.run.report.run_report import RunReport
+from lightning_cohort.run.report import answer, curves
+from lightning_cohort.run.report.run_warnings import run_warnings
 from lightning_cohort.run.transcripts import read_episodes
 
 _TRANSCRIPT_BYTES = 24 << 20  # For the whole page
 _FILES = 40  # For each run
+_POINTS = 400  # Of a curve
 
 
 def write_page(runs: list[str], output: str | None) -> None:
-    paths = list(dict.fromkeys(Path(run).expanduser().resolve() for run in runs))
-    names = [path.name for path in paths]
-    names = names if len(set(names)) == len(names) else [str(path) for path in paths]
-    target = Path(output).expanduser() if output else paths[0] / "report.html"
+    paths, first = run_folders(runs), Path(runs[0]).expanduser()
+    folder = first if (first / SWEEP_FILE).exists() else paths[0]
+    target = Path(output).expanduser() if output else folder / "report.html"
     require(target.suffix in (".html", ".htm"), f"--output is {output}. Name an .html file.")
-    reports = {name: RunReport(path) for name, path in zip(names, paths, strict=True)}
-    rows = {name: report.metrics for name, report in reports.items()}
+    text = page_text(paths, _TRANSCRIPT_BYTES)
+    with replacing(target) as draft:
+        draft.write_text(text, encoding="utf-8")
+    print(f"Wrote {target}")
+
+
+def page_text(paths: Sequence[Path], transcript_bytes: int) -> str:
+    require(find_spec("plotly"), "A report needs: pip install plotly")  # `make wheels` omits it.
+    from plotly.offline import get_plotlyjs
+
+    runs = [*map(Run, paths)]
+    names, finished = _names(paths), group([run for run in runs if run.is_finished])
+    going = [
+        Arm(f"{name}, unfinished", [run])
+        for name, run in zip(names, runs, strict=True)
+        if not run.is_finished
+    ]
+    arms = finished + going
     content = {
-        "plots": {title: _svg(panels) for title, panels in curves.panels(rows).items()},
+        "about": answer.what_was_run(group(runs)),
+        "answer": answer.unfinished([arm.runs[0] for arm in going]) + answer.answer(arms),
+        "comparison": answer.comparison(finished),
+        "plots": _plots(arms),
+        "has_seeds": any(len(arm.runs) > 1 for arm in arms),
         "runs": [
-            _summary(name, report, _TRANSCRIPT_BYTES // len(reports))
-            for name, report in reports.items()
+            _summary(name, run, transcript_bytes // len(runs))
+            for name, run in zip(names, runs, strict=True)
         ],
     }
     # With no "<" in it, nothing that a model wrote can end the script element.
     data = json.dumps(content).replace("<", r"\u003c")
-    page = (files(__package__) / "page.html").read_text(encoding="utf-8")
-    with replacing(target) as draft:
-        draft.write_text(page.replace('"DATA"', data, 1), encoding="utf-8")
-    print(f"Wrote {target}")
+    page, *scripts = (
+        (files(__package__) / name).read_text(encoding="utf-8")
+        for name in ("page.html", "page.js", "transcripts.js")
+    )
+    code = "\n".join([get_plotlyjs() + ";", f"const data = {data};", *scripts])
+    return page.replace("/* The scripts go here. */", code)
 
 
-def _svg(panels: dict[str, curves.Lines]) -> str:
-    buffer = io.BytesIO()
-    curves.plot(panels).savefig(buffer, format="svg")
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+def _names(paths: Sequence[Path]) -> list[str]:
+    """As many of the paths' last parts as tell them apart."""
+    for count in range(1, max(len(path.parts) for path in paths)):
+        if len(set(names := ["/".join(path.parts[-count:]) for path in paths])) == len(paths):
+            return names
+    return [*map(str, paths)]
 
 
-def _summary(name: str, report: RunReport, budget: int) -> dict[str, Any]:
-    folder = RunFolder(report.path)
+def _plots(arms: Sequence[Arm]) -> dict[str, Any]:
+    """By section, title and label: the steps, the values, and the two ends of the band."""
+
+    def columns(points: curves.Points) -> list[list[float | None]]:
+        found = zip(*curves.thinned(points, _POINTS), strict=True)
+        return [[float(f"{x:.6g}") if math.isfinite(x) else None for x in each] for each in found]
+
+    metrics = {arm.name: curves.over_seeds([run.metrics for run in arm.runs]) for arm in arms}
+    return {
+        section: {
+            title: {label: columns(points) for label, points in lines.items()}
+            for title, lines in panels.items()
+        }
+        for section, panels in curves.panels(metrics).items()
+    }
+
+
+def _summary(name: str, run: Run, budget: int) -> dict[str, Any]:
+    folder = RunFolder(run.path)
     paths = sorted(folder.transcripts.glob("*-*.jsonl"))
     training = [path for path in paths if path.name.startswith("train-")]
     shown = _spread(training, _FILES * 3 // 4) + _spread(
@@ -70,8 +109,7 @@ def _summary(name: str, report: RunReport, budget: int) -> dict[str, Any]:
     return {
         "name": name,
         "recipe": folder.config.read_text(encoding="utf-8") if folder.config.is_file() else "",
-        "scores": _scores(report.metrics, folder.conditions()),
-        "warnings": report.warnings(),
+        "warnings": run_warnings(folder, run.metrics),
         "transcripts": transcripts,
         "files": len(paths),
     }
@@ -80,12 +118,3 @@ def _summary(name: str, report: RunReport, budget: int) -> dict[str, Any]:
 def _spread(paths: Sequence[Path], count: int) -> list[Path]:
     """Up to `count` paths, evenly spaced, including the first and the last."""
     return sorted({paths[round(n * (len(paths) - 1) / (count - 1))] for n in range(count) if paths})
-
-
-def _scores(rows: Metrics, history: History) -> list[list[str]]:
-    found = []
-    for key in sorted({k for row in rows.values() for k in row if f"{k}_low" in row}):
-        steps = first_and_last((step for step, row in rows.items() if key in row), history)
-        cells = [f"{cell(rows[n], key)} at step {n}" for n in (steps[0], steps[-1])]
-        found += [[key, *cells]] if re.search("/(accuracy|f1|sum|reward|rewards/.+)$", key) else []
-    return found

@@ -1,5 +1,6 @@
 """A run's scores, curves and transcripts, for a notebook or a script."""
 
+import html
 import textwrap
 from collections import defaultdict
 from pathlib import Path
@@ -8,13 +9,16 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lightning_cohort.core.errors import require, suggest
-from lightning_cohort.evaluation.conditions import changes, first_and_last
-from lightning_cohort.evaluation.health import HealthWarnings, declines, lack_of_signal
+from lightning_cohort.evaluation.conditions import first_and_last
 from lightning_cohort.evaluation.tables import by_score
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.report import curves
-from lightning_cohort.run.transcripts import read_episodes, read_turns
+from lightning_cohort.run.report.page import page_text
+from lightning_cohort.run.report.run_warnings import run_warnings
+from lightning_cohort.run.transcripts import read_episodes
+
+_NOTEBOOK_BYTES = 1 << 20  # Of transcripts, since the notebook stores its output
 
 
 class RunReport:
@@ -44,18 +48,13 @@ class RunReport:
 
     def warnings(self) -> list[str]:
         """The warnings that training printed, recomputed from the metrics and transcripts."""
-        health, policies, found = HealthWarnings(), dict[str, None](), list[str]()
-        for path in sorted(self._folder.transcripts.glob("train-*.jsonl")):
-            answers: dict[str, dict[int, list[str | None]]] = defaultdict(lambda: defaultdict(list))
-            for turn in read_turns(path):
-                answers[turn["policy"]][turn["episode"]].append(turn["answer"])
-            for name, groups in answers.items():
-                row = self.metrics.get(turn["step"], {})
-                found += health.warnings(turn["step"], name, row, [*groups.values()])
-            policies |= dict.fromkeys(answers)
-        found += [message for _, message in declines(self.metrics, policies, self._history)]
-        found += changes(self._scored, self._history)
-        return found + lack_of_signal(self.metrics, policies)
+        return run_warnings(self._folder, self.metrics)
+
+    def _repr_html_(self) -> str:
+        """The whole report, in a notebook. The frame keeps its scripts and styles to itself."""
+        page = html.escape(page_text([self.path.resolve()], _NOTEBOOK_BYTES))
+        style = "width: 100%; height: 720px; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
     def plot(self, section: str | None = None) -> Figure:
         """The curves of "Held out", "The method" or "Training": by default, the first it has."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar
 
+from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.records import Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.rating.extractor import extraction_request, has_rating, with_extracted
 from lightning_cohort.tasks.rating.game import Game
@@ -85,6 +86,10 @@ class RatingTableTask(TeamTask):
                 found = turn.notes["extraction"] = answer_text(reply.text, reply.prefill)
                 messages[turn] = with_extracted(messages[turn], texts[turn], found, state.game)
         return {turn: state.move(turn, messages[turn]) for state, turn in spoken}
+
+    def _cluster_of(self, problem: Problem) -> str | None:
+        """A table is dealt to the agents in several ways."""
+        return fingerprint(problem.fields["game"]["table"])
 
     def is_proportion(self, score: str) -> bool:
         return not score.startswith(COUNTS)

@@ -1,13 +1,22 @@
-"""Store the conditions of each validation in the run folder."""
+"""Store each validation's conditions, and its scores by problem, in the run folder."""
 
+from pathlib import Path
 from typing import Any
 
 from lightning import Callback
 
 from lightning_cohort.core.describe import describe
+from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.settings import build
+from lightning_cohort.data.datamodule import problems_fingerprint
+from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.conditions import Conditions, conditions_at, difference, hashed
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.run.comparison.runs import flatten, read_mapping
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.saved_recipe import relocated
+from lightning_cohort.run.scores import Scores
 from lightning_cohort.tasks.tool_use import TOOL_SETTINGS
 
 
@@ -19,25 +28,81 @@ class RecordConditions(Callback):
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         history, step = self._folder.conditions(), pl_module.completed_steps
-        now = _conditions(pl_module, trainer.datamodule)
+        now = _conditions(pl_module)
         if difference(conditions_at(history, step), now):
             self._folder.save_conditions({**history, step: now})
 
 
-def _conditions(module: Any, data: Any) -> Conditions:
-    rollout, validation, method = module.rollout, module.validation, module.method
-    settings = describe(module.task)["init_args"]
+class RecordScores(Callback):
+    def __init__(self, folder: RunFolder, is_own: bool = True) -> None:
+        self._folder, self._is_own = folder, is_own
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        for scored in pl_module.scores.values():
+            clusters, values = scored.by_problem()
+            Scores(
+                scored.held.prefix,
+                pl_module.completed_steps,
+                self._is_own,
+                measurement(pl_module, scored.held, scored.problem_count),
+                _policy_conditions(pl_module),
+                clusters,
+                values,
+                list(pl_module.method.teams()),
+            ).write(self._folder.scores)
+
+
+def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
+    """Whether `validate` is scoring the run's start or last checkpoint, with nothing changed."""
+    if checkpoint and checkpoint.resolve() != run.checkpoint.resolve():
+        return False
+    if not run.config.exists():
+        return True
+    try:
+        stored = relocated(read_mapping(run.config), run.root)["model"]
+        policies = {k: build(PolicySettings, v, k) for k, v in stored["policies"].items()}
+        method, now = flatten(stored["method"]), flatten(describe(module.method))
+    except (CohortError, KeyError, TypeError):
+        return False
+    is_same_method = all(now.get(key, value) == value for key, value in method.items())
+    given = {name: policy.settings for name, policy in module.cohort.players.items()}
+    return is_same_method and describe(policies) == describe(given)
+
+
+def measurement(module: Any, held: HeldOutSet, problem_count: int) -> dict[str, Any]:
+    """How a set is scored, whichever policies answer it."""
+    rollout, settings = module.rollout, describe(held.task)["init_args"]
     # Settings that are not in use are left out, so that an earlier release's scores compare.
-    unused = {"workers", *(() if module.task._tool_use else TOOL_SETTINGS)}
-    rewards = module.collector.scoring.rewards
-    own = validation.temperature
+    unused = {"workers", *(() if held.task._tool_use else TOOL_SETTINGS)}
+    source = f"data.benchmarks.{held.name}" if held.name else "data.val"
     return {
-        "data.val": hashed(data.identity["data.val"]),
-        "the number of problems scored": module.scores[""].problem_count,
-        "task": type(module.task).__name__,
+        source: hashed(problems_fingerprint(held.problems)),
+        "the number of problems scored": problem_count,
+        "task": type(held.task).__name__,
         **{f"task.{key}": value for key, value in settings.items() if key not in unused},
-        **({"reward_funcs": rewards.weights} if rewards else {}),
-        **{f"reward_funcs.{name}": hashed(value) for name, value in rewards.arguments.items()},
+        **_reward_conditions(module, held),
+        "temperature": float(rollout.temperature if held.temperature is None else held.temperature),
+        "top_p": float(rollout.top_p),
+        "samples": held.samples,
+        "max_new_tokens": held.max_new_tokens or rollout.max_new_tokens,
+        "stop": list(rollout.stop or ()),
+    }
+
+
+def _conditions(module: Any) -> Conditions:
+    scored = module.scores[""]
+    return measurement(module, scored.held, scored.problem_count) | _policy_conditions(module)
+
+
+def _reward_conditions(module: Any, held: HeldOutSet) -> dict[str, Any]:
+    rewards = module.collector.scoring.rewards
+    arguments = {f"reward_funcs.{name}": hashed(value) for name, value in rewards.arguments.items()}
+    return {"reward_funcs": rewards.weights} | arguments if held.reward_names else {}
+
+
+def _policy_conditions(module: Any) -> dict[str, Any]:
+    method = module.method
+    return {
         **{
             f"{name}.{key}": value if key == "quantization" else hashed(value)
             for name, policy in module.cohort.speakers.items()
@@ -47,9 +112,4 @@ def _conditions(module: Any, data: Any) -> Conditions:
         "images": any(policy.is_shown_images for policy in module.cohort.policies.values()),
         "the method's way of answering": method.answer.__qualname__,
         "the method's prompt": hashed(fingerprint(method._later_prompt("{problem}", "{quote}"))),
-        "temperature": float(rollout.temperature if own is None else own),
-        "top_p": float(rollout.top_p),
-        "samples": validation.samples,
-        "max_new_tokens": rollout.max_new_tokens,
-        "stop": list(rollout.stop or ()),
     }

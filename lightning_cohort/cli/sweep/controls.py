@@ -1,0 +1,57 @@
+"""Each method beside its controls."""
+
+import json
+from typing import Any
+
+from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.core.console import warn
+from lightning_cohort.core.errors import CohortError, require
+
+Arms = dict[str, tuple[list[str], str | None]]
+"""Under each name, the arm's flags and the team that stands for it."""
+
+
+def controls(recipe: Recipe) -> Arms:
+    """The method comes first, so it is the baseline."""
+    module, policies = recipe.module(), recipe.resolved()["model"]["policies"]
+    name = type(module.method).__name__
+    if name == "CoRL":
+        arms = _co_rl(policies)
+    elif name == "Agon":
+        arms = _agon(list(policies), module.method.group_size)
+    elif name == "CoSIR":
+        arms = {"cosir": ([], None), "outcome-rl": (["--model.method.reward=outcome"], None)}
+    else:
+        raise CohortError(
+            f"Controls are bundled for CoRL, Agon and CoSIR, and the recipe's method is {name}. "
+            "Write the arms in a file."
+        )
+    for key in {"labels", "grpo"} & arms.keys() if module.collector.scoring.rewards else ():
+        warn(f"The control '{key}' is left out: under GRPO, reward functions replace the labels.")
+        del arms[key]
+    return arms
+
+
+def _co_rl(policies: dict[str, Any]) -> Arms:
+    """`twin` asks whether a second model matters, or only a second vote."""
+    first, *others = policies
+    methods = {"ttrl": "TTRL", "rent": "RENT", "intuitor": "Intuitor", "labels": "GRPO"}
+    values = "null", json.dumps(policies[first])  # Without the null, the two would be merged.
+    return {
+        "co-rl": ([], None),
+        **{name: ([f"--model.method={method}"], None) for name, method in methods.items()},
+        "twin": ([f"--model.policies.{name}={x}" for name in others for x in values], first),
+    }
+
+
+def _agon(policies: list[str], group_size: int) -> Arms:
+    """Every arm samples as many replies for a problem."""
+    require(len(policies) == 2, "Agon's controls need a recipe with two policies.")
+    alone = f"--model.policies.{policies[1]}=null"
+    grpo = ["--model.method=GRPO", f"--model.method.group_size={2 * group_size}", alone]
+    return {
+        "agon": ([], "best"),
+        "cooperative": (["--model.method.conversion_bonus=0"], "best"),
+        "self-refine": (["--model.method.self_refine=true", alone], "best"),
+        "grpo": (grpo, "best"),
+    }

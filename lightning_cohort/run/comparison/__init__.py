@@ -1,0 +1,1 @@
+"""Group runs into arms, and compare the arms' held-out scores."""

@@ -1,0 +1,86 @@
+// The answer, the comparison and the curves. page.py puts `data` before this.
+
+const $ = id => document.getElementById(id);
+const short = value => typeof value === "number" ? +value.toFixed(3) : JSON.stringify(value);
+
+// Every text enters the page here, as a text node. Nothing is ever parsed as HTML.
+function el(kind, ...children) {
+  const [tag, ...classes] = kind.split(".");
+  const node = document.createElement(tag);
+  node.className = classes.join(" ");
+  node.append(...children.flat(Infinity).filter(Boolean));
+  return node;
+}
+const folded = (title, ...body) => el("details", el("summary.meta", title), body);
+
+function cellOf(text, heading) {
+  return el(heading === "verdict" ? `td.${text.split(" ")[0] || "none"}` : "td", text);
+}
+
+function part({title, table, text, warning}) {
+  const [header, ...rows] = table ?? [];
+  return [
+    title && el("h3", title), text && el("p.meta", text), warning && el("p.warning", warning),
+    table && el("div.wide", el("table", el("tr", header.map(text => el("th", text))),
+      rows.map(row => el("tr", row.map((text, n) => cellOf(text, header[n])))))),
+  ];
+}
+
+function warningsOf(run) {
+  const shown = run.warnings.map(text => el("p.warning", data.runs.length > 1 && `${run.name}: `, text));
+  return shown.length > 3 ? [shown.slice(0, 2), folded(`${shown.length - 2} more warnings`, shown.slice(2))] : shown;
+}
+
+const COLORS = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"];
+const LABELS = [...new Set(Object.values(data.plots).flatMap(Object.values).flatMap(Object.keys))];
+// Plotly reads tags and entities in a label, and fills in %{...}.
+const plain = text => text.replace(/[&<>%$]/g, mark => `&#${mark.charCodeAt(0)};`);
+
+function draw(node, lines) {
+  const traces = Object.entries(lines).flatMap(([label, [x, y, low, high]]) => {
+    const index = LABELS.indexOf(label), color = COLORS[index % 10], name = plain(label);
+    const edge = {x, mode: "lines", line: {width: 0}, hoverinfo: "skip", showlegend: false, legendgroup: name};
+    const band = [{...edge, y: low}, {...edge, y: high, fill: "tonexty", fillcolor: color + "26"}];
+    const line = {
+      x, y, name, legendgroup: name, showlegend: Boolean(label), mode: x.length < 30 ? "lines+markers" : "lines",
+      line: {color, width: 2, dash: ["solid", "dash", "dot"][Math.floor(index / 10) % 3]},
+      hovertemplate: "%{y:.4~g}",
+    };
+    return [...(low.some((value, n) => value !== high[n]) ? band : []), line];
+  });
+  const layout = {
+    height: 230 + 18 * Math.ceil(Object.keys(lines).length / 2), margin: {l: 48, r: 8, t: 8, b: 30},
+    hovermode: "x unified", hoverlabel: {namelength: -1}, legend: {orientation: "h", y: -0.15, yanchor: "top"},
+  };
+  Plotly.newPlot(node, traces, layout, {displayModeBar: false, responsive: true});
+}
+
+// A panel is drawn as it comes into view, so that a long run's page opens at once.
+const undrawn = new Map();
+const watcher = new IntersectionObserver(entries => {
+  for (const {target} of entries.filter(entry => entry.isIntersecting)) {
+    watcher.unobserve(target);
+    draw(target, undrawn.get(target));
+  }
+}, {rootMargin: "200px"});
+
+function panel([title, lines]) {
+  const node = el("div.plot");
+  undrawn.set(node, lines);
+  watcher.observe(node);
+  return el("figure", el("figcaption", title), node);
+}
+
+const jump = Object.assign(el("button", "Go to the comparison of the arms"), {onclick: () => $("comparison").scrollIntoView()});
+$("answer").append(el("div", data.about.map((text, n) => el(n ? "p.meta" : "p", text)),
+  data.comparison.length && el("p", "First comes what each arm gained from training. ", jump), data.answer.map(part)));
+if (data.comparison.length) $("comparison").append(el("div", el("h2", "Comparison"), data.comparison.map(part)));
+$("runs").append(el("div", data.runs.map(warningsOf),
+  data.runs.map(run => run.recipe && folded(`the recipe of ${run.name}`, el("pre", run.recipe)))));
+$("plots").append(el("h2", "Curves"), el("p.meta", "Each shows a metric by step. " + (data.has_seeds
+  ? "A line is the mean over an arm's seeds, and its band is their range." : "A band is a 95% interval.") +
+  " An ensemble's accuracy is that of its single replies, and maj_at_k_ties_split is that of its vote."));
+for (const [title, panels] of Object.entries(data.plots)) {
+  const section = el("details", el("summary", el("h3", title)), el("div.panels", Object.entries(panels).map(panel)));
+  $("plots").append(Object.assign(section, {open: title !== "Training" || !data.plots["Held out"]}));
+}

@@ -1,0 +1,1 @@
+"""Answer chat requests with a run's policies and teams."""

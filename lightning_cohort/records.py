@@ -12,6 +12,9 @@ T = TypeVar("T")
 Message = dict[str, Any]
 """A chat message, with `role` and `content`, and perhaps `tool_calls`."""
 
+AVERAGE = ".ema"
+"""After a policy's name, it names the moving average of that policy's adapter."""
+
 VERL_LABEL = "reward_model"
 """The column in which verl keeps a label, beside other things."""
 
@@ -67,6 +70,8 @@ class Request:
         demonstration: A scripted reply. It is tokenized for the policy, not sampled.
         quote: A part of the last message that may lose its middle, if the prompt would otherwise
             leave the reply too little of the model's context.
+        drop_oldest: In that case, first leave out the oldest exchanges after the first user
+            message.
         expects_answer: False is for a message, in which the task looks for no answer.
         offsets: Fill in `Turn.offsets`, to reward parts of the text.
         temperature: In place of the rollout's, as `top_p` is. In training only an assistant may
@@ -90,6 +95,7 @@ class Request:
     temperature: float | None = None
     top_p: float | None = None
     thinking: bool | None = None
+    drop_oldest: bool = False
 
 
 @dataclass
@@ -133,7 +139,7 @@ class Sampled:
         offsets: Where in `text` each token ends, if the request asked for that.
         logprobs: The sampler's, after the temperature and the top-p cut.
         truncated: Whether the token limit ended the reply.
-        shortened: How many characters of the request's `quote` were left out of the prompt.
+        shortened: How many characters were left out of the prompt, to make it fit.
         tool_messages: If the reply called tools, its calls and their results. `text` and
             `prefill` are then those of the last message, which follows these.
         tool_mask: If it called tools, `token_ids` holds their output too, and this is true for

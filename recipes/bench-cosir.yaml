@@ -1,6 +1,7 @@
-# Held-out sets: four of CoSIR's seven transfer tasks, played by the paper's protocols.
+# Held-out sets: CoSIR's seven transfer tasks, played by the paper's protocols.
 # Lay it over a run: validate -c RUN/config.yaml -c bench-cosir --ckpt_path last --compare true
-# docs/transfer.md says where the three local files come from, and what is ours.
+# docs/transfer.md says where the three local files come from. The prompts are ours, and so are the
+# problems of shards, einstein and collaboration. MathChat needs bubblewrap.
 data:
   benchmarks:
     hiddenbench:
@@ -15,7 +16,7 @@ data:
           answers: {temperature: 0, max_new_tokens: 10240, thinking: true}
       samples: 4
     shards:
-      source: {generator: shards, size: 100, agents: 4, shard_size: 4}
+      source: {generator: shards, size: 100, agents: 4, shard_size: 4, kinds: all}
       task:
         class_path: ShardsTask
         init_args:
@@ -38,6 +39,16 @@ data:
           messages: *talk
           answers: *think
       samples: 4
+    mathchat:
+      source:
+        path: HuggingFaceH4/MATH-500
+        split: test
+        filter: {level: 5, unique_id: {not: {contains: /geometry/}}}
+      task:
+        class_path: MathChatTask
+        init_args:
+          messages: {temperature: 0.2, max_new_tokens: 1024, thinking: false}
+      samples: 4
     benchform-navigate:
       source: benchform/navigate.jsonl
       task: &benchform
@@ -48,4 +59,18 @@ data:
     benchform-sports:
       source: benchform/sports_understanding.jsonl
       task: *benchform
+      samples: 4
+    einstein:
+      source: {generator: einstein, size: 300}
+      task:
+        class_path: EinsteinTask
+        init_args:
+          messages: {temperature: 0.2, max_new_tokens: 600, thinking: false}
+      samples: 4
+    collaboration:
+      source: {generator: collaboration, size: 300}
+      task:
+        class_path: CollaborationTask
+        init_args:
+          messages: {temperature: 0.7, max_new_tokens: 4096, thinking: false}
       samples: 4

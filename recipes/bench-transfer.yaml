@@ -1,4 +1,4 @@
-# Held-out sets: CoSIR's transfer tasks, and GSM8K to check that general skill is kept.
+# Held-out sets: four of CoSIR's transfer tasks, with short replies, and GSM8K.
 # Lay it over a run: validate -c RUN/config.yaml -c bench-transfer --ckpt_path last --compare true
 # docs/transfer.md says where the three local files come from.
 data:

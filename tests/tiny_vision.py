@@ -54,6 +54,17 @@ KINDS = {
             {"image_seq_len": 4},
         ),
     ),
+    "internvl": (
+        {"text_config": _TEXT | {"model_type": "qwen3"}, "image_token_id": 262}
+        | {"vision_config": _SIGLIP, "image_seq_length": 4},
+        {"context_image_token": "<IMG_CONTEXT>", "start_image_token": "<img>"}
+        | {"end_image_token": "</img>", "video_token": "<video>"},
+        "<IMG_CONTEXT>",
+        (
+            {"image_processor_type": "GotOcr2ImageProcessor", "size": {"height": 16, "width": 16}},
+            {"image_seq_length": 4},
+        ),
+    ),
     "gemma3": (
         {"text_config": _TEXT | {"layer_types": ["sliding_attention", "full_attention"]}}
         | {"vision_config": _SIGLIP, "mm_tokens_per_image": 4, "image_token_index": 262},

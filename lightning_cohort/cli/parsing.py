@@ -14,7 +14,8 @@ from lightning_cohort.core.errors import CohortError, require, suggest
 
 COMMANDS = (
     *("fit", "validate", "predict", "plan", "probe"),
-    *("rephrase", "sweep", "compare", "report", "serve", "export", "doctor", "recipes"),
+    *("rephrase", "sweep", "compare", "report", "failures"),
+    *("serve", "export", "doctor", "recipes"),
 )
 _OVERRIDES = (
     "Any recipe key can follow, as in --model.optimizer.lr 3e-5. docs/recipes.md lists the keys, "

@@ -85,7 +85,7 @@ def _loaded(run: str, overrides: list[str]) -> Iterator["Answerer"]:
     with quiet(), module.sampler.running(hardware):
         module.load_state_dict(checkpoint["state_dict"])
         del checkpoint
-        yield Answerer(module.collector, module.validation.temperature)
+        yield Answerer(module.collector, module.validation.temperature, module.validation.top_p)
 
 
 def _was_shown_images(checkpoint: dict[str, Any]) -> bool:

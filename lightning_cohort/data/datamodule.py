@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from lightning import LightningDataModule
 
@@ -24,6 +24,7 @@ from lightning_cohort.data.sources import read_source
 from lightning_cohort.data.stored import write_problems
 from lightning_cohort.records import Batch, Problem
 from lightning_cohort.tasks import Task
+from lightning_cohort.tasks.protocols import Protocol
 
 _VAL_BATCH_SIZE = 64  # The rollout's KV-cache budget, not this, bounds memory.
 
@@ -37,15 +38,19 @@ class BenchmarkSettings:
         task: Null is model.task.
         samples: Replies to each problem, or repeats of each game. Null is model.validation's.
         max_new_tokens: Null is the rollout's.
+        protocol: How a policy answers in several calls. Null is one call.
     """
 
     source: Any
     task: Task | None = None
     samples: int | None = None
     max_new_tokens: int | None = None
+    protocol: Protocol | None = None
 
     def __post_init__(self) -> None:
         require(self.task is None or isinstance(self.task, Task), "task must be like MathTask().")
+        known = get_args(Protocol)
+        require(self.protocol in (None, *known), f"protocol must be one of {', '.join(known)}.")
         for key in ("samples", "max_new_tokens"):
             require(
                 getattr(self, key) is None or getattr(self, key) >= 1, f"{key} must be 1 or more."

@@ -7,9 +7,11 @@ from lightning_cohort.core.errors import require
 
 
 def passes(value: Any, condition: Any) -> bool:
-    """A condition is a value, a list of values, a range such as {min: 5}, or {not: condition}."""
+    """A condition is a value, a list of values, {min: 5}, {contains: text} or {not: condition}."""
     if isinstance(condition, Mapping) and condition.keys() == {"not"}:
         return not passes(value, condition["not"])
+    if isinstance(condition, Mapping) and condition.keys() == {"contains"}:
+        return value is not None and str(condition["contains"]).lower() in str(value).lower()
     number = _number(value)
     if isinstance(condition, Mapping):
         bounds = {name: _number(bound) for name, bound in condition.items()}

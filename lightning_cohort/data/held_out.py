@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks import Task
+from lightning_cohort.tasks.protocols import Protocol
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class HeldOutSet:
     temperature: float | None = None
     reward_names: Sequence[str] = ()
     """The method's reward functions, if they score it too."""
+    protocol: Protocol | None = None
+    top_p: float | None = None
 
     @property
     def prefix(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from lightning_cohort.core.errors import CohortError, error_context, require, suggest
 from lightning_cohort.core.settings import build
+from lightning_cohort.data.benchmark_files import einstein_ids, silo_bench
 from lightning_cohort.data.cells import CommaNumber, as_history, as_images, as_label, holds_label
 from lightning_cohort.data.columns import Columns, header_score, with_plain_names
 from lightning_cohort.data.filters import passes
@@ -26,7 +27,9 @@ from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks.arithmetic import arithmetic
 from lightning_cohort.tasks.rating.generator import rating_table
 from lightning_cohort.tasks.shapes import shapes
-from lightning_cohort.tasks.teams.shards import shards
+from lightning_cohort.tasks.teams.collaboration.task import collaboration
+from lightning_cohort.tasks.teams.einstein.puzzle import einstein
+from lightning_cohort.tasks.teams.shards.generator import shards
 from lightning_cohort.tasks.teams.split_qa import is_fit_to_split
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]
@@ -48,9 +51,13 @@ def _split_qa(source: Any, bridge: int = 63, comparison: int = 7) -> list[Proble
 
 _GENERATORS: dict[str, Callable[..., list[Problem]]] = {
     "arithmetic": arithmetic,
+    "collaboration": collaboration,
+    "einstein": einstein,
+    "einstein_ids": einstein_ids,
     "rating_table": rating_table,
     "shapes": shapes,
     "shards": shards,
+    "silo_bench": silo_bench,
     "split_qa": _split_qa,
 }
 _HEAD = 100

@@ -32,15 +32,18 @@ class ValidationSettings:
         metric_for_best_model: The held-out score that picks the best adapter: `accuracy`, `f1`,
             `reward`, or a reward function's name. Null is `reward` where reward functions give
             the whole reward, and otherwise `accuracy`.
+        top_p: Null is the rollout's.
     """
 
     samples: int = 4
     temperature: float | None = None
     metric_for_best_model: str | None = None
+    top_p: float | None = None
 
     def __post_init__(self) -> None:
         require(self.samples >= 1, "samples must be at least 1.")
         require((self.temperature or 0) >= 0, "temperature must not be negative.")
+        require(self.top_p is None or 0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
         if self.temperature == 0:
             self.samples = 1  # Greedy replies are all the same.
 

@@ -15,6 +15,9 @@ def score_table(held: HeldOutSet, validations: Validations, teams: Sequence[str]
     title = f"{held.name or 'Held-out scores'}, with 95% intervals"
     if held.task.is_multi_agent or not held.task._reads_labels:
         return by_score(title, held.prefix, validations, teams)
+    if held.protocol:
+        scored = {key.rpartition("/")[0] for metrics in validations.values() for key in metrics}
+        teams = [team for team in teams if f"{held.prefix}/{team}" in scored]
     k = held.samples
     rows = [["policy", "", "pass@1", f"pass@{k}", f"maj@{k}, ties split", "answered"]]
     for team in teams:
@@ -33,8 +36,10 @@ def transfer_table(
     sets: Sequence[HeldOutSet], validations: Validations, teams: Sequence[str]
 ) -> str:
     kinds = {type(s.task) for s in sets if s.task.is_transfer}
-    title = f"Accuracies in percent, summed over {len(kinds)} of our 4 transfer tasks"
-    return by_score(title, "transfer", validations, teams) if kinds else ""
+    title = f"Accuracies in percent, summed over {len(kinds)} of the 7 transfer tasks"
+    note = "The prompts and some problems are ours, so this is not the CoSIR paper's SUM."
+    table = by_score(title, "transfer", validations, teams)
+    return f"{table}\n{note} docs/transfer.md lists the differences." if kinds else ""
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

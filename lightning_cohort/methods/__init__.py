@@ -2,9 +2,10 @@
 
 from lightning_cohort.methods.agon import Agon
 from lightning_cohort.methods.base import Method
+from lightning_cohort.methods.co_rewarding import CoRewarding
 from lightning_cohort.methods.co_rl import CoRL
 from lightning_cohort.methods.cosir import CoSIR
 from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.methods.self_rewarding import RENT, TTRL, Intuitor
 
-__all__ = ["GRPO", "RENT", "TTRL", "Agon", "CoRL", "CoSIR", "Intuitor", "Method"]
+__all__ = ["GRPO", "RENT", "TTRL", "Agon", "CoRL", "CoRewarding", "CoSIR", "Intuitor", "Method"]

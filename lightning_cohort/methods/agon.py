@@ -4,10 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Literal
 
 from lightning_cohort.core.callables import Named
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
+from lightning_cohort.objective.advantages import group_advantages
 from lightning_cohort.records import Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.tasks.base import Task, agree_or_false
 from lightning_cohort.tasks.withholding import standing_alone
@@ -24,6 +26,7 @@ Check that working, and then solve the problem yourself.
 
 {problem}"""
 _NO_SUMMARY = "(The solver left no working.)"
+_SAME_ADVANTAGE = 0.01  # The epsilon beside the deviation alone moves one by less.
 
 
 class Agon(Method):
@@ -37,11 +40,13 @@ class Agon(Method):
         group_size: int = 8,
         *,
         conversion_bonus: float = 1.0,
+        bonus_form: Literal["conversion", "margin"] = "conversion",
         format_weight: float = 0.5,
         length_weight: float = 0.0,
         rotate_roles: bool = True,
         shared_draft: bool = False,
         self_refine: bool = False,
+        train_challenger: bool = True,
         rival_noise: float = 0.001,
         challenge_prompt: str = _CHALLENGE,
         reward_funcs: list[Named] | Named | None = None,
@@ -51,11 +56,14 @@ class Agon(Method):
         Args:
             group_size: Drafts for each problem. Each gets one challenge.
             conversion_bonus: For a right challenge to a wrong draft. 0 is the cooperative control.
+            bonus_form: With `margin`, the bonus is for c(b) - c(a), and not c(b) (1 - c(a)).
             format_weight: For a well-formed reply, in either role: the paper's lambda.
             length_weight: For a right challenge that is shorter than its right draft.
             rotate_roles: Swap the roles at every step. False keeps the first policy drafting.
             shared_draft: Every challenge of a group reads the same draft.
             self_refine: A single policy challenges its own drafts.
+            train_challenger: False samples only drafts in training, which is then plain GRPO.
+                The cascade is still validated.
             rival_noise: The standard deviation of the second rival's new `lora_B`, if the two
                 share a base.
             challenge_prompt: The challenger's message, with `{problem}` and `{summary}` in it.
@@ -71,7 +79,10 @@ class Agon(Method):
             challenge_prompt.count("{summary}") == 1 and "{problem}" in challenge_prompt,
             "challenge_prompt must hold {problem}, and {summary} once.",
         )
+        require(bonus_form in ("conversion", "margin"), "bonus_form must be conversion or margin.")
         self.conversion_bonus = conversion_bonus
+        self.bonus_form = bonus_form
+        self.train_challenger = train_challenger
         self.format_weight = format_weight
         self.length_weight = length_weight
         self.rotate_roles = rotate_roles
@@ -103,7 +114,8 @@ class Agon(Method):
             for episode in episodes
             for draft in (episode.turns[:1] * n if self.shared_draft else episode.turns)
         ]
-        self._challenge(duels, generate)
+        if self.train_challenger:
+            self._challenge(duels, generate)
         return episodes
 
     def score(self, episodes: Sequence[Episode]) -> None:
@@ -123,11 +135,9 @@ class Agon(Method):
         if (c_draft := self.task.check(draft, problem)) is None:
             return None
         shorter = _characters(turn) < _characters(draft)
-        return (
-            reward
-            + self.conversion_bonus * c * (1 - c_draft)
-            + self.length_weight * c * c_draft * shorter
-        )
+        earned = c - c_draft if self.bonus_form == "margin" else c * (1 - c_draft)
+        bonus = turn.notes["bonus"] = self.conversion_bonus * earned
+        return reward + bonus + self.length_weight * c * c_draft * shorter
 
     def teams(self) -> Teams:
         a, b = self.policies[0], self.policies[-1]
@@ -194,6 +204,10 @@ class Agon(Method):
             duels = [(turn.parent, turn) for turn in episode.turns if turn.parent]
             if graded := {right[a] for a, _ in duels} - {None}:
                 values["mixed_groups"].append(len(graded) == 2)
+            if duels and self.conversion_bonus:
+                values["bonus_changed_groups"].append(
+                    self._bonus_matters([b for _, b in duels], right)
+                )
             for a, b in duels:
                 values["shortened"].append(b.shortened > 0)
                 values["empty_summaries"].append(not a.notes["summary"])
@@ -209,6 +223,17 @@ class Agon(Method):
                     if right[a] is False:
                         values["repeats_wrong"].append(self._same(b.answer, a.answer))
         return {f"agon/{key}": fmean(found) for key, found in values.items()}
+
+    def _bonus_matters(self, challenges: list[Turn], right: dict[Turn, bool | None]) -> bool:
+        """Whether a group's advantages differ from those that it would have with no bonus.
+
+        Format and length are left aside. A bonus that only outweighs them is no rivalry.
+        """
+        graded = [turn for turn in challenges if "bonus" in turn.notes]
+        without = [2.0 * bool(right[turn]) for turn in graded]
+        rewards = [x + turn.notes["bonus"] for x, turn in zip(without, graded, strict=True)]
+        both = (group_advantages(each, self._scales_advantages) for each in (rewards, without))
+        return any(abs(ours - plain) > _SAME_ADVANTAGE for ours, plain in zip(*both, strict=True))
 
     def _same(self, answer: str | None, other: str) -> bool:
         return answer == other or agree_or_false(self.task, answer, other)

@@ -29,9 +29,12 @@ class Method(RemembersArguments, Callback, ABC):
 
     _plays_games: ClassVar[bool] = False  # Whether it can train on a multi-agent task
     _needs_tokens: ClassVar[bool] = False  # Whether it needs every policy's token ids
+    _needs_averages: ClassVar[bool] = False  # Whether each policy has a moving average to ask
     _quoted_replies: ClassVar[int] = 0  # Earlier replies that a prompt quotes, for estimates
 
     _weighted_reward_funcs = WeightedRewards()
+
+    _scales_advantages = True  # The module sets it from the loss.
 
     policies: list[str]
     task: Task
@@ -83,7 +86,12 @@ class Method(RemembersArguments, Callback, ABC):
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         """By default, every policy samples one group for every problem."""
-        names, n = self.policies, self.group_size
+        return self._sample_groups(self.policies, problems, generate)
+
+    def _sample_groups(
+        self, names: Sequence[str], problems: Sequence[Problem], generate: Generate
+    ) -> list[Episode]:
+        n = self.group_size
         groups = iter(generate([Request(name, p, n=n) for p in problems for name in names]))
         return [Episode(p, [turn for _ in names for turn in next(groups)]) for p in problems]
 
@@ -98,6 +106,10 @@ class Method(RemembersArguments, Callback, ABC):
     def initial_noise(self, policy: str) -> float:
         """The standard deviation of a new `lora_B`, on a base that an earlier policy uses too."""
         return 0.0
+
+    def _average_decay(self, progress: float) -> float:
+        """The share of itself that an average keeps, after so much of the run."""
+        return 1.0
 
     def teams(self) -> Teams:
         """How policies answer together once trained. Each policy is also scored alone."""

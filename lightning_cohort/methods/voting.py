@@ -44,8 +44,9 @@ class VoteMethod(Method):
             targets = {name: self._vote(episode, self.teachers(name)) for name in self.policies}
             votes = {name: self._vote(episode, [name]) for name in self.policies}
             episode.notes |= {"votes": votes, "targets": targets}
-            for turn in episode.turns:
-                turn.reward = self._reward(turn, targets[turn.policy])
+            for name, target in targets.items():
+                for turn in episode.by(name):
+                    turn.reward = self._reward(turn, target)
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
         values = defaultdict(list)

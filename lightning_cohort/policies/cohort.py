@@ -12,6 +12,7 @@ from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import error_context, on_out_of_memory, require
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.settings import build
+from lightning_cohort.policies.average import AveragePolicy
 from lightning_cohort.policies.base import Base
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.settings import PolicySettings
@@ -32,12 +33,14 @@ class Cohort(torch.nn.Module):
         gradient_checkpointing: bool = False,
         share_prompts: bool = True,
         assistants: Mapping[str, Any] | None = None,
+        with_averages: bool = False,
     ) -> None:
         """
         Args:
             settings: Each policy's model, or its settings as a mapping or a `PolicySettings`.
             noise: The standard deviation of a new `lora_B` on a base that an earlier policy has.
             assistants: Frozen models that may be called, and never play. They share the bases.
+            with_averages: Keep a moving average of each loaded policy.
         """
         super().__init__()
         require(settings, "model.policies is empty. Add one, such as `qwen: {model: Qwen/...}`.")
@@ -85,15 +88,17 @@ class Cohort(torch.nn.Module):
                 if not policy.adapter and made.base_key in earlier:
                     made.noise = noise(name)
                 self.policies[name] = self.players[name] = made
+        averages = map(AveragePolicy, self.policies.values() if with_averages else ())
+        self.averages = {average.name: average for average in averages}
 
     @property
     def speakers(self) -> dict[str, Speaker]:
         """All that the Sampler can be asked for."""
-        return self.players | self.assistants
+        return self.players | self.assistants | self.averages
 
     @property
     def models(self) -> dict[str, Policy]:
-        """The policies and assistants that are loaded."""
+        """All that are loaded."""
         return {name: each for name, each in self.speakers.items() if isinstance(each, Policy)}
 
     @property
@@ -133,11 +138,17 @@ class Cohort(torch.nn.Module):
             base.shard(device)
 
     def stored_tensors(self) -> dict[str, Tensor]:
-        return {k: v for p in self.policies.values() for k, v in p.stored_tensors().items()}
+        kept = (*self.policies.values(), *self.averages.values())
+        return {key: tensor for policy in kept for key, tensor in policy.stored_tensors().items()}
 
     def restore(self, stored: Mapping[str, Any]) -> None:
+        """Averages are optional on both sides. One that was not stored starts from its policy."""
         tensors = self.stored_tensors()
         stored = {self._current_key(key): tensor for key, tensor in stored.items()}
+        starts = {k.replace("/adapter/", "/average/", 1): tensor for k, tensor in stored.items()}
+        stored = {
+            k: v for k, v in (starts | stored).items() if k in tensors or "/average/" not in k
+        }
         for key in sorted(tensors.keys() | stored.keys()):
             require(
                 key in tensors and key in stored and tensors[key].shape == stored[key].shape,

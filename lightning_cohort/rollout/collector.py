@@ -20,6 +20,7 @@ from lightning_cohort.rollout.imitation import Imitation
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.rollout.scoring import FunctionScoring
 from lightning_cohort.tasks.base import Evaluation, Task
+from lightning_cohort.tasks.protocols import answer_by
 
 
 class Collector:
@@ -110,13 +111,19 @@ class Collector:
             method.task = task
         # Every validation draws the same random numbers, so a change in a score is the policy's.
         stream = stream or Stream(
-            "val", f"{label}, sampling", task, held.temperature, held.max_new_tokens
+            "val",
+            f"{label}, sampling",
+            task,
+            held.temperature,
+            held.max_new_tokens,
+            top_p=held.top_p,
         )
         problems = self._prepared(problems, task)
+        answer = partial(answer_by, held.protocol, task) if held.protocol else method.answer
         episodes = task.play(
             problems,
             partial(self.sampler.generate, stream=stream),
-            Evaluation(teams, held.samples, held.problems, method.answer),
+            Evaluation(teams, held.samples, held.problems, answer),
         )
         _grade(task, episodes, [episode.problem for episode in episodes])
         if held.reward_names:

@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import replace
 
+from lightning_cohort.core.chats import messages_of
 from lightning_cohort.core.errors import error_context, require
 from lightning_cohort.policies.chat import Prompt
 from lightning_cohort.policies.policy import Policy
@@ -37,41 +37,37 @@ def open_turns(
     ]
 
 
-def extended(request: Request, text: str) -> Request:
-    """The request with `text` at the end of its last message."""
-    if not text:
-        return request
-    *earlier, last = _messages(request)
-    return replace(request, prompt=[*earlier, last | {"content": last["content"] + text}])
-
-
-def _messages(request: Request) -> list[dict[str, str]]:
-    given = request.problem.question if request.prompt is None else request.prompt
-    return [{"role": "user", "content": given}] if isinstance(given, str) else given
-
-
 def _fit_to_context(
     policy: Policy, request: Request, reply_tokens: int, tools: Messages
 ) -> tuple[Prompt, tuple[int, ...], int]:
-    """The prompt, its ids, and how many characters were cut from the middle of its quote."""
-    *earlier, last = _messages(request)
-    quote = request.quote
+    """The prompt, its ids, and how many characters were left out."""
+    *earlier, last = messages_of(request)
+    quote, room = request.quote, (policy.source.context_length or math.inf) - reply_tokens
+    kept = 1 + (bool(earlier) and earlier[0]["role"] == "system")
 
-    def rendered(cut: int) -> tuple[Prompt, tuple[int, ...], int]:
-        head = (len(quote) - cut) // 2
+    def rendered(exchanges: int, cut: int) -> tuple[Prompt, tuple[int, ...], int]:
+        head, resumes = (len(quote) - cut) // 2, kept + 2 * exchanges
         gap = cut_note(cut) if cut else ""
         content = last["content"].replace(quote, quote[:head] + gap + quote[head + cut :], 1)
-        messages = [*earlier, last | {"content": content}]
+        messages = [*earlier[:kept], *earlier[resumes:], last | {"content": content}]
         prompt = policy.chat.render(
             messages, request.problem, request.answer_prefix, request.thinking, tools
         )
-        return prompt, policy.chat.encode_prompt(prompt), cut
+        dropped = sum(len(message["content"]) for message in earlier[kept:resumes])
+        return prompt, policy.chat.encode_prompt(prompt), dropped + cut
 
-    whole, room = rendered(0), (policy.source.context_length or math.inf) - reply_tokens
-    if len(whole[1]) <= room or not quote:
-        return whole
-    cut = bisect_left(range(len(quote)), True, 1, key=lambda n: len(rendered(n)[1]) <= room)
-    return min(whole, rendered(cut), key=lambda found: len(found[1]))
+    def fits(exchanges: int, cut: int) -> bool:
+        return len(rendered(exchanges, cut)[1]) <= room
+
+    best, exchanges = rendered(0, 0), 0
+    if len(best[1]) > room and request.drop_oldest:
+        most = max(0, len(earlier) - kept) // 2
+        exchanges = bisect_left(range(most), True, key=lambda n: fits(n, 0))
+        best = rendered(exchanges, 0)
+    if len(best[1]) <= room or not quote:
+        return best
+    cut = bisect_left(range(len(quote)), True, 1, key=lambda n: fits(exchanges, n))
+    return min(best, rendered(exchanges, cut), key=lambda found: len(found[1]))
 
 
 def cut_note(characters: int) -> str:

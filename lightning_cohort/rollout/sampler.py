@@ -10,6 +10,7 @@ from itertools import chain, groupby
 from typing import Any
 
 from lightning_cohort.core import ranks
+from lightning_cohort.core.chats import extended
 from lightning_cohort.core.console import progress
 from lightning_cohort.core.errors import CohortError, on_out_of_memory, suggest
 from lightning_cohort.core.event_loop import in_background
@@ -23,7 +24,7 @@ from lightning_cohort.records import Request, Turn
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
 from lightning_cohort.rollout.pending import LocalReply, PendingReply, ServedReply
-from lightning_cohort.rollout.prompts import extended, open_turns
+from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.selection import start_engine
 from lightning_cohort.rollout.served import ask, check_server, served_messages, served_turns
 from lightning_cohort.rollout.settings import RolloutSettings
@@ -142,7 +143,8 @@ class Sampler:
         if request.prompt is None and task is not None:
             request = replace(request, prompt=task.prompt(request.problem))
         is_answer = request.expects_answer and request.demonstration is None
-        toolbox = self.toolbox(task) if is_answer and policy.name in self.cohort.players else None
+        is_answer &= policy.name not in self.cohort.assistants
+        toolbox = self.toolbox(task) if is_answer else None
         environments: list[Any] = []
 
         def observe() -> list[str]:

@@ -33,7 +33,7 @@ def warn_if_it_takes_days(
         own = ceil(replies / (trainer.world_size if on_gpu else 1))
         return sum(_sampling_seconds(p, own, *sizes) for p in policies.values())
 
-    step = seconds(data.batch_size * method.group_size)
+    step = seconds(data.batch_size * method.group_size) * (1 + method._needs_averages)
     step *= max(1, (1 + method._quoted_replies) / len(policies))  # Speaking in turn
     validation = (
         seconds(len(data.val_problems) * val_samples) * len(collector.teams) / len(policies)

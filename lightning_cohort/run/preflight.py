@@ -31,9 +31,9 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
     )
     for served in collector.cohort.players.keys() - collector.cohort.policies.keys():
         require(
-            not (method.token_stats or method._needs_tokens),
-            f"model.policies.{served}: {name} reads each policy's tokens, which a model behind "
-            "`api` does not give. Load that model, or remove it.",
+            not (method.token_stats or method._needs_tokens or method._needs_averages),
+            f"model.policies.{served}: {name} reads each policy's tokens or weights, which a model "
+            "behind `api` does not give. Load that model, or remove it.",
         )
     check_judges(collector)
     held = HeldOutSet(problems, task, 1, reward_names=list(collector.scoring.rewards.functions))
@@ -84,6 +84,10 @@ def check_held_out(
     check_judges(collector)
     for name, held in sets.items():
         key = f"data.benchmarks.{name}" if name else "data.val"
+        require(
+            not (held.protocol and held.task.is_multi_agent),
+            f"{key}: {type(held.task).__name__} has a protocol of its own. Remove `protocol`.",
+        )
         check_problems(collector, held, key)
         # Different games have the same question.
         if not held.task.is_multi_agent and (seen := overlap(held.problems, data)):

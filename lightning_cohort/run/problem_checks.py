@@ -15,6 +15,7 @@ from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.prompt_checks import check_prompts
 from lightning_cohort.run.reward_checks import check_columns, require_assistant
 from lightning_cohort.tasks import Task
+from lightning_cohort.tasks.mixture import MixtureTask
 
 _CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
 
@@ -49,6 +50,7 @@ def describe_first(
         for problem, prompt in zip(first, prompts, strict=True)
         for name, value in task.hide(problem).fields.items()
         if name not in used
+        and not (isinstance(task, MixtureTask) and name == task.column)
         and (texts := [*islice(_texts(value), 3)])
         and not any(text in prompt for text in texts)
     )
@@ -107,7 +109,7 @@ def _check_images(cohort: Cohort, problems: Sequence[Problem], key: str) -> None
         f"{key} has images, which {', '.join(text_only)} cannot see. Use vision-language models "
         "for all the policies, or leave the images out with `columns: {images: null}`.",
     )
-    for policy in cohort.players.values():
+    for policy in (cohort.players | cohort.averages).values():
         policy.is_shown_images = True
     for problem in problems:
         with error_context(f"{key}: {problem.id}"):

@@ -34,8 +34,10 @@ class _Settings(NamedTuple):
 
 
 class Answerer:
-    def __init__(self, collector: Collector, temperature: float | None) -> None:
-        self._collector, self._temperature = collector, temperature
+    def __init__(
+        self, collector: Collector, temperature: float | None, top_p: float | None = None
+    ) -> None:
+        self._collector, self._temperature, self._top_p = collector, temperature, top_p
 
     def answer(self, requests: Sequence[ChatRequest]) -> list[Reply | Refusal]:
         results: dict[int, Reply | Refusal] = {}
@@ -69,7 +71,7 @@ class Answerer:
             request.model,
             request.samples or collector.method.default_samples(collector.teams[request.model]),
             temperature,
-            request.top_p,
+            request.top_p or self._top_p,
             min(limit, request.max_completion_tokens or request.max_tokens or limit),
             None if temperature == 0 else request.seed,
         )

@@ -37,12 +37,14 @@ class ChoiceTask(ToolUse, Task):
     label_format: Literal["letter", "text", "index0", "index1"] = "letter"
 
     def prompt(self, problem: Problem) -> str:
-        options = "\n".join(f"{letter}. {text}" for letter, text in _options(problem).items())
+        options = "\n".join(
+            f"{letter}. {text}" for letter, text in lettered_options(problem).items()
+        )
         return "\n\n".join(part for part in (problem.question, options, self.instruction) if part)
 
     def data_warning(self, problem: Problem) -> str | None:
         with suppress(CohortError):  # The check of the prompts raises it, and names the row.
-            if not (_options(problem) or re.search(r"\bB\b|\bb ?\)", problem.question)):
+            if not (lettered_options(problem) or re.search(r"\bB\b|\bb ?\)", problem.question)):
                 return "shows no options in its first problem. Name them under columns.choices."
         return None
 
@@ -59,7 +61,7 @@ class ChoiceTask(ToolUse, Task):
     def label(self, problem: Problem) -> str | None:
         if problem.answer is None:
             return None
-        label, options = problem.answer.strip(), _options(problem)
+        label, options = problem.answer.strip(), lettered_options(problem)
         if self.label_format == "text":
             return next((letter for letter, text in options.items() if text == label), None)
         letters = list(options or ascii_uppercase)
@@ -81,7 +83,7 @@ class ChoiceTask(ToolUse, Task):
         return letter
 
     def withhold(self, turn: Turn, problem: Problem) -> str:
-        option = _options(problem).get(turn.answer or "")
+        option = lettered_options(problem).get(turn.answer or "")
 
         def mentions(sentence: str) -> list[tuple[int, int]]:
             pattern = rf"(?i)(?<!\w){re.escape(option or '')}(?!\w)"
@@ -93,7 +95,7 @@ class ChoiceTask(ToolUse, Task):
         return bool(_marked(text, finished=True))
 
 
-def _options(problem: Problem) -> dict[str, str]:
+def lettered_options(problem: Problem) -> dict[str, str]:
     """The options by letter. Letters that the data gives are kept."""
     options = _given_options(problem)
     if _digit_keys(problem):
@@ -147,7 +149,7 @@ def _marked(text: str, finished: bool) -> list[str]:
 
 
 def _first_letter(candidates: list[str], problem: Problem) -> str | None:
-    options = _options(problem)
+    options = lettered_options(problem)
     for candidate in candidates:
         text = _DECORATION.sub("", candidate).strip()
         if _HEDGE.match(text):

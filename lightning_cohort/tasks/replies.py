@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from lightning_cohort.records import Turn
+
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 _BOX = r"\\(?:boxed|fbox)\s*\{"
@@ -34,6 +36,11 @@ def answer_text(text: str, prefill: str = "") -> str:
     elif mark := _OPEN_MARK.search(prefill):
         text = mark.group() + text
     return text.partition(THINK_OPEN)[0]
+
+
+def said(turn: Turn) -> str:
+    """A reply as someone else reads it: without its thinking, and never empty."""
+    return answer_text(turn.text, turn.prefill).strip() or "(says nothing)"
 
 
 def thinking_is_tidy(text: str, prefill: str) -> bool:

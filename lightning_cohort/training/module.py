@@ -66,7 +66,7 @@ class CohortModule(LightningModule):
         """
         Args:
             policies: The policies by name.
-            method: CoRL, Agon, CoSIR, TTRL, RENT, Intuitor, GRPO, or a Method of your own.
+            method: CoRL, Agon, CoSIR, TTRL, CoRewarding, RENT, Intuitor, GRPO, or your own Method.
             task: MathTask, QATask, ChoiceTask, CodeTask, TextTask, or a Task of your own. Null is
                 TextTask for GRPO with reward_funcs, and otherwise MathTask.
             assistants: Frozen models that a method or task may call by name. They never play.
@@ -98,9 +98,11 @@ class CohortModule(LightningModule):
             "model.loss.soft_punish_cache must not be above model.rollout.max_new_tokens.",
         )
         self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
+        method._scales_advantages = self._loss.scale_advantages
         method.bind(list(policies), self.task)
         self.task = getattr(method, "task", self.task)
         options = {"gradient_checkpointing": gradient_checkpointing, "share_prompts": share_prompts}
+        options["with_averages"] = method._needs_averages
         self.cohort = Cohort(policies, method.initial_noise, assistants=assistants, **options)
         self.sampler = Sampler(self.cohort, self.rollout)
         self.collector = Collector(self.sampler, method, self.task, micro_batch_tokens)
@@ -243,6 +245,8 @@ class CohortModule(LightningModule):
                 if number == 0:
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
             self._optimizer.step(self, ends_batch=number == total - 1)
+        for average in self.cohort.averages.values():
+            average.update(self.method._average_decay(self.global_step / self.trainer.max_steps))
         self.is_mid_update = False
         self.cohort.version += 1
 
@@ -275,7 +279,15 @@ class CohortModule(LightningModule):
             samples = (is_sampled and own.samples) or self.validation.samples
             rewards = [] if name else list(self.collector.scoring.rewards.functions)
             sets[name] = HeldOutSet(
-                problems, task, samples, own.max_new_tokens, name, temperature, rewards
+                problems,
+                task,
+                samples,
+                own.max_new_tokens,
+                name,
+                temperature,
+                rewards,
+                own.protocol,
+                self.validation.top_p,
             )
         return sets
 

@@ -43,7 +43,8 @@ def predict(
         warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
     team, rows = pick_team(collector, team, scores, module.best_metric), []
     samples = samples or collector.method.default_samples(collector.teams[team])
-    held = HeldOutSet(problems, module.task, samples, temperature=module.validation.temperature)
+    temperature, top_p = module.validation.temperature, module.validation.top_p
+    held = HeldOutSet(problems, module.task, samples, temperature=temperature, top_p=top_p)
     with collector.sampler.running(hardware):
         if checkpoint:
             module.load_state_dict(checkpoint["state_dict"])

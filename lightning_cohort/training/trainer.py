@@ -21,6 +21,7 @@ from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.evaluation.health import ConstantRewardWarnings, DeclineWarnings
+from lightning_cohort.evaluation.idle_bonus import IdleBonusWarnings
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
@@ -185,6 +186,7 @@ class CohortTrainer(Trainer):
                 saver = SaveAdapters(folder, picks_best)
                 self.callbacks += [RecordConditions(folder), saver, *lines, declines]
                 self.callbacks += [RecordScores(folder), ConstantRewardWarnings()]
+                self.callbacks += [IdleBonusWarnings(metrics.rows)]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)

@@ -14,6 +14,9 @@ from tests import tiny_vision
 
 ROOT = Path(__file__).parents[2]
 BENCHMARKS = [name for name in layering.bundled_recipes() if name.startswith("bench-")]
+RUNS_CODE = "code|comas|bench-(cosir|corl)$"
+TURN_LIMITS = {"EinsteinTask": "max_turns", "MathChatTask": "rounds", "CollaborationTask": "rounds"}
+WORKFLOWS = ("bench-tom", "bench-talkhier")
 PICTURE = {"bytes": tiny_vision.picture(0), "path": None}
 SEEN = {
     "question": "Which?",
@@ -23,10 +26,29 @@ SEEN = {
 }
 # Rows of our own, under the columns that each data set has
 ROWS = {
+    "comas/train": [
+        {"prompt": "1 + 1?", "answer": "2", "task": "math"},
+        {"prompt": "Give 2.", "answer": "assert f() == 2", "task": "coding"},
+    ],
+    "comas/HumanEval": [
+        {"query": "Write it.\n\ndef f():\n  ''\n\nUse a block."}
+        | {"gt": {"entry_point": "f", "test": "def check(g): assert g()"}}
+    ],
+    "comas/MBPP": [{"query": "Give 2.", "gt": ["assert f() == 2", "assert f()"]}],
+    "comas/(MMLU|GPQA)": [{"query": "Which?\n(A) x\n(B) y", "gt": "B"}],
+    "comas": [{"query": "1 + 1?", "gt": "+2"}],
+    "livecodebench": [
+        {"question_content": "Echo.", "public_test_cases": '[{"input": "1", "output": "1"}]'}
+    ],
+    "mmlu": [{"question": "Which?", "choices": ["x", "y"], "answer": 1}],
+    "MathVision": [SEEN | {"options": ["x", "y"], "answer": "B"}],
+    "MathVerse": [{"question": "", "query_cot": "Which?", "image": PICTURE, "answer": "B"}],
+    "We-Math": [
+        {"question": "Which?", "option": "A. 1;B. 2", "image_path": PICTURE, "answer": "B"}
+    ],
     "gsm8k": [{"question": "1 + 1?", "answer": "So\n#### 2"}],
-    "MATH-500|amc": [{"problem": "1 + 1?", "answer": "2"}],
-    "DeepMath": [{"question": "1 + 1?", "final_answer": "2", "difficulty": n} for n in (5, 8)]
-    * 302,
+    "MATH-|amc": [{"problem": "1 + 1?", "answer": "2", "level": 5, "unique_id": "algebra/1"}],
+    "DeepMath": [{"question": "1 + 1?", "final_answer": "2", "difficulty": n} for n in (5, 8)],
     "gpqa": [
         {"Question": "Which?", "Correct Answer": "x"}
         | {f"Incorrect Answer {n}": str(n) for n in (1, 2, 3)}
@@ -35,7 +57,7 @@ ROWS = {
         {"prompt": "def f():\n  ''", "entry_point": "f", "test": "def check(g): assert g()"}
     ],
     "mbpp": [{"text": "Give 2.", "test_list": ["assert f() == 2"]}],
-    "geometry3k": [{"problem": "<image>Find x.", "answer": "2", "images": [PICTURE]}],
+    "geometry3k|MMR1": [{"problem": "<image>Find x.", "answer": "2", "images": [PICTURE]}],
     "MathVista": [
         SEEN | {"choices": ["x", "y"], "answer": "y", "question_type": "multi_choice"},
         SEEN | {"choices": None, "answer": "1.2", "question_type": "free_form"},
@@ -70,16 +92,19 @@ def stand_in(source, folder):
     if "generator" in source:
         return source | {"size": 2}
     name = next(pattern for pattern in ROWS if re.search(pattern, source["path"]))
-    datasets.Dataset.from_list(ROWS[name]).to_parquet(path := folder / f"{name}.parquet")
-    kept = {key: value for key, value in source.items() if key in ("columns", "filter", "skip")}
+    datasets.Dataset.from_list(ROWS[name]).to_parquet(
+        path := folder / f"{list(ROWS).index(name)}.parquet"
+    )
+    kept = {key: value for key, value in source.items() if key in ("columns", "filter")}
     return kept | {"path": str(path), "limit": 6 if name == "benchform" else 2}
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.bubblewrap] if name.endswith("-code") else [])
+        pytest.param(name, marks=[pytest.mark.bubblewrap] if re.search(RUNS_CODE, name) else [])
         for name in (*layering.bundled_recipes(), "README.md")
+        if name not in WORKFLOWS
     ],
 )
 def test_it_runs(roomy, tmp_path, name):
@@ -91,7 +116,7 @@ def test_it_runs(roomy, tmp_path, name):
     given = layering.layer(["corl-16gb", name] if name in BENCHMARKS else [name], {})
     model = tiny_vision.save_model(tmp_path / "seeing", "idefics3") if "vision" in name else roomy
     for policy in (given["model"]["policies"] | given["model"].get("assistants", {})).values():
-        policy.update(model=model, chat_template_kwargs={})
+        policy.update(model=model, chat_template_kwargs={}, processor_kwargs={})
     given["trainer"] |= {"max_steps": 1, "default_root_dir": str(tmp_path / "run")}
     given["trainer"] |= {"accelerator": "cpu", "strategy": "auto", "precision": "32-true"}
     given["model"]["rollout"] |= {"max_new_tokens": 2, "engine": "transformers"}
@@ -108,6 +133,8 @@ def test_it_runs(roomy, tmp_path, name):
         options = benchmark["task"].get("init_args", {}) if name == "bench-cosir" else {}
         for key in options.keys() & {"messages", "answers"}:
             options[key] = options[key] | {"max_new_tokens": 2}
+        if options and (limit := TURN_LIMITS.get(benchmark["task"]["class_path"])):
+            options[limit] = 1
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(given))
     cli.main(
         ["validate" if name in BENCHMARKS else "fit", "--config", str(tmp_path / "small.yaml")]
@@ -117,6 +144,20 @@ def test_it_runs(roomy, tmp_path, name):
         assert {f"bench/{key}/qwen/accuracy" for key in data["benchmarks"]} < scores.keys()
     else:
         assert {p.name for p in tmp_path.glob("run/best/*")} == given["model"]["policies"].keys()
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_a_benchmarks_recipe_leaves_training_as_it_is(name):
+    recipe = layering.layer([name], {})
+    assert {*recipe.get("model", ())} <= {"validation"} and {*recipe["data"]} == {"benchmarks"}
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_a_workflows_recipe_changes_nothing_else(name):
+    expected = layering.layer(["bench-cosir"], {})
+    for benchmark in expected["data"]["benchmarks"].values():
+        benchmark["task"]["init_args"]["workflow"] = name.removeprefix("bench-")
+    assert layering.layer([name], {}) == expected
 
 
 def test_one_is_copied_out_and_never_over_another(tmp_path, monkeypatch, capsys):

@@ -81,7 +81,7 @@ def test_several_sets_and_a_paired_gain(roomy, tmp_path, monkeypatch, capsys):
     main(["validate", "-c", "run/config.yaml", "--ckpt_path=last", "--compare=true"])
     printed = capsys.readouterr()
     assert "4 questions of data.benchmarks.parity are in data.train" in printed.err
-    assert "summed over 1 of our 4" in printed.out
+    assert "summed over 1 of the 7" in printed.out
     [folder] = tmp_path.glob("run/validations/*")
     rows = read_metrics(folder / "metrics.csv")
     assert {"bench/sums/a/answered", "bench/games/a/surprisal", "transfer/a/sum"} < rows[0].keys()
@@ -109,3 +109,11 @@ def test_a_tasks_own_decoding_is_checked_and_keeps_its_samples_in_a_greedy_run(r
     assert (sets().samples, sets(temperature=0.7).samples) == (1, 4)
     with pytest.raises(CohortError, match="no room for 900000 more"):
         sets(max_new_tokens=900_000)
+
+
+def test_validations_top_p_applies_to_it_alone(roomy, tmp_path):
+    data = {"val": tiny.problems(1), "batch_size": 1}
+    tiny.fit(tmp_path, {"a": roomy}, steps=1, data=data, validation={"top_p": 1e-6})
+    for name, are_alike in (("val", True), ("train", False)):
+        lines = (tmp_path / f"transcripts/{name}-000001.jsonl").read_bytes().splitlines()
+        assert (len({json.loads(line)["text"] for line in lines}) == 1) == are_alike

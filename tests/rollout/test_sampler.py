@@ -70,3 +70,20 @@ def test_held_out_prompts_that_were_shortened_get_one_warning(sampler, capsys):
         held = HeldOutSet(problems, task, samples=2, max_new_tokens=tokens)
         collector.evaluate(problems, held, collector.teams)
         assert capsys.readouterr().err.count("lost the middle of their draft") == warnings
+
+
+def test_a_chat_that_outgrows_the_context_loses_its_oldest_exchanges_first(sampler):
+    def prompt(last):
+        texts = ["Rules", *(letter * 40 for letter in "abcdefghi"), last]
+        chat = [{"role": ("user", "assistant")[n % 2], "content": x} for n, x in enumerate(texts)]
+        [[turn]] = sampler.generate(
+            [Request("b", Problem("?"), prompt=chat, quote=last, drop_oldest=True)]
+        )
+        assert len(turn.prompt_ids) + 5 <= sampler.policy("b").source.context_length
+        return turn
+
+    turn = prompt("Last")
+    kept = "".join(letter for letter in "abcdefghi" if letter * 40 in turn.prompt)
+    assert kept == "ghi" and turn.shortened == 240
+    assert turn.prompt.startswith("<s>user: Rules<end>assistant: ggg") and "Last" in turn.prompt
+    assert "characters left out" in prompt("z" * 500).prompt

@@ -2,27 +2,14 @@
 
 import json
 import re
-from dataclasses import replace
 
 import pytest
 
 from lightning_cohort import CohortError, Problem, Turn
 from lightning_cohort.data import read_problems
-from lightning_cohort.data.held_out import HeldOutSet
-from lightning_cohort.evaluation.held_out import HeldOutScores
 from lightning_cohort.tasks import BenchFormTask, HiddenBenchTask, ShardsTask, SplitQATask
-from lightning_cohort.tasks.base import Evaluation
 from lightning_cohort.tasks.teams.measures import team_vote
-from tests import tiny
-
-
-def play(task, problems, reply, repeats=1):
-    generate = tiny.scripted_generate(task, lambda request, _: reply(request))
-    problems = [replace(problem, answer=task.label(problem)) for problem in problems]
-    scores = HeldOutScores(HeldOutSet(problems, task, repeats))
-    for episode in task.play(problems, generate, Evaluation({"t": "ab"}, repeats, problems, None)):
-        scores.update(episode)
-    return {key: round(e.mean, 5) for (_, key), e in scores.estimates().items()}, generate.requests
+from tests.tasks.playing import play
 
 
 @pytest.mark.parametrize("shares", [True, False])
@@ -225,7 +212,10 @@ def test_shards_asks_a_silent_agent_again_and_measures_what_was_shared():
 
     problem = Problem("The largest?", "6", fields={"shards": [[1, 2, 3], [4, 5, 6]]})
     scores, _ = play(ShardsTask(ask_again=True, answers={"thinking": True}), [problem], reply)
-    assert scores == {"accuracy": 1, "answered": 1, "lists_own_data": 0.5, "result_only": 0.5}
+    assert scores == {"accuracy": 1, "all_right": 1, "answered": 1} | {
+        "lists_own_data": 0.5,
+        "result_only": 0.5,
+    }
 
 
 def test_answers_among_other_words():

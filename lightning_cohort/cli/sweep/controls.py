@@ -35,7 +35,8 @@ def controls(recipe: Recipe) -> Arms:
 def _co_rl(policies: dict[str, Any]) -> Arms:
     """`twin` asks whether a second model matters, or only a second vote."""
     first, *others = policies
-    methods = {"ttrl": "TTRL", "rent": "RENT", "intuitor": "Intuitor", "labels": "GRPO"}
+    methods = {"ttrl": "TTRL", "co-rewarding": "CoRewarding", "rent": "RENT"}
+    methods |= {"intuitor": "Intuitor", "labels": "GRPO"}
     values = "null", json.dumps(policies[first])  # Without the null, the two would be merged.
     return {
         "co-rl": ([], None),
@@ -48,10 +49,15 @@ def _agon(policies: list[str], group_size: int) -> Arms:
     """Every arm samples as many replies for a problem."""
     require(len(policies) == 2, "Agon's controls need a recipe with two policies.")
     alone = f"--model.policies.{policies[1]}=null"
-    grpo = ["--model.method=GRPO", f"--model.method.group_size={2 * group_size}", alone]
+    doubled, refine = (
+        f"--model.method.group_size={2 * group_size}",
+        "--model.method.self_refine=true",
+    )
     return {
         "agon": ([], "best"),
         "cooperative": (["--model.method.conversion_bonus=0"], "best"),
-        "self-refine": (["--model.method.self_refine=true", alone], "best"),
-        "grpo": (grpo, "best"),
+        "margin": (["--model.method.bonus_form=margin"], "best"),
+        "self-refine": ([refine, alone], "best"),
+        "self-cascade": ([refine, "--model.method.train_challenger=false", doubled, alone], "best"),
+        "grpo": (["--model.method=GRPO", doubled, alone], "best"),
     }

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.evaluation.health import HealthWarnings, declines, lack_of_signal
-from lightning_cohort.records import Metrics
+from lightning_cohort.evaluation.idle_bonus import idle_bonus
+from lightning_cohort.records import AVERAGE, Metrics
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.transcripts import read_turns
 
@@ -14,7 +15,8 @@ def run_warnings(folder: RunFolder, metrics: Metrics) -> list[str]:
     for path in sorted(folder.transcripts.glob("train-*.jsonl")):
         answers: dict[str, dict[int, list[str | None]]] = defaultdict(lambda: defaultdict(list))
         for turn in read_turns(path):
-            answers[turn["policy"]][turn["episode"]].append(turn["answer"])
+            if not turn["policy"].endswith(AVERAGE):
+                answers[turn["policy"]][turn["episode"]].append(turn["answer"])
         for name, groups in answers.items():
             row = metrics.get(turn["step"], {})
             found += health.warnings(turn["step"], name, row, [*groups.values()])
@@ -22,4 +24,5 @@ def run_warnings(folder: RunFolder, metrics: Metrics) -> list[str]:
     history = folder.conditions()
     scored = [step for step, row in metrics.items() if any(k.startswith("val/") for k in row)]
     found += [message for _, message in declines(metrics, policies, history)]
+    found += idle_bonus(metrics)
     return [*found, *changes(scored, history), *lack_of_signal(metrics, policies)]

@@ -2,13 +2,14 @@
 
 import ast
 import json
+import re
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.records import Problem
+from lightning_cohort.records import Problem, StructuredLabel
 from lightning_cohort.tasks.code.cases import APPS, LIVECODEBENCH, read_cases
 from lightning_cohort.tasks.code.names import share_names
 from lightning_cohort.tasks.code.values import encode, value_digest
@@ -82,6 +83,10 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     fields = {key: value for key, value in problem.fields.items() if value not in (None, "")}
     if _INTERFACE in fields:
         return fields[_INTERFACE], None
+    if isinstance(problem.answer, StructuredLabel) and not fields.keys() & {*_SECRET}:
+        fields |= _tests_in_label(problem.answer)
+        question = _code_in(problem.question, fields.get("entry_point"))
+        return _read_suite(replace(problem, question=question, answer=None, fields=fields))
     if fields.keys() & _STDIO:
         return _stdio(fields)
     entry = fields.get("entry_point")
@@ -98,6 +103,25 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
         starter = str(fields.get("starter_code", "")) if problem.fields.keys() & _CASES else ""
         return Interface((entry,) if entry else (), stub, starter=starter), None
     return _functions(problem.question, tests.replace("\r\n", "\n"), entry, fields)
+
+
+def _tests_in_label(label: str) -> dict[str, Any]:
+    """As CoMAS's files have HumanEval's and MBPP's."""
+    tests = json.loads(label)
+    require(
+        isinstance(tests, list)
+        or ("test" in tests and isinstance(tests.get("entry_point", ""), str)),
+        'its label must be a list of assertions, or like {"test": "...", "entry_point": "f"}.',
+    )
+    return {"test_list": tests} if isinstance(tests, list) else tests
+
+
+def _code_in(question: str, entry: str | None) -> str:
+    """The longest run of paragraphs that is the beginning of the program."""
+    start = re.search(r"(?m)^(?:from|import|def) ", question)
+    paragraphs = question[start.start() :].split("\n\n")[:100] if start else []
+    runs = ("\n\n".join(paragraphs[:end]) for end in range(len(paragraphs), 0, -1))
+    return next((run for run in runs if _stub(run, entry)), question)
 
 
 def without_expected(problem: Problem, interface: Interface) -> Problem:
@@ -160,8 +184,14 @@ def _functions(
     before = parse("\n".join([stub, *imports])) or tree
     names, definitions = share_names(tree, before, reference, entry)
     called = set(names)
-    for node in list(tree.body):
-        if isinstance(node, ast.FunctionDef) and node.name == "check" and node.args.args and entry:
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for node in [node for node in tree.body if isinstance(node, ast.FunctionDef)]:
+        if (
+            node.name.startswith("test") and node.name not in used and not node.args.args
+        ):  # pytest would call it.
+            tests += f"\n{node.name}()\n"
+            tree.body += ast.parse(f"{node.name}()").body
+        if node.name == "check" and node.args.args and entry:
             called.add(node.args.args[0].arg)
             tests += f"\ncheck({entry})\n"
             tree.body += ast.parse(f"check({entry})").body

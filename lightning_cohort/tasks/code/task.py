@@ -65,6 +65,8 @@ class CodeTask(ToolUse, Task):
     output_mb: int = 16
     workers: int | None = None
 
+    _reads_structured_labels = True
+
     def __post_init__(self) -> None:
         require(self.sandbox in ("bubblewrap", "none"), "sandbox must be bubblewrap or none.")
         require(self.time_limit >= 0.1, "CodeTask's time_limit must be at least 0.1.")
@@ -81,7 +83,8 @@ class CodeTask(ToolUse, Task):
         interface = self._interface(problem)
         parts = [problem.question]
         if interface.stub:
-            parts = [f"Complete this function.\n\n```python\n{problem.question}\n```"]
+            if interface.stub.startswith(problem.question):  # Otherwise it has words around it.
+                parts = [f"Complete this function.\n\n```python\n{problem.question}\n```"]
         elif interface.example:  # MBPP's usual prompt shows the tests, and so the expected outputs.
             parts.append(f"It will be called like this: `{interface.example}`")
             if len(interface.names) > 1:

@@ -28,13 +28,23 @@ def opened_fence(prefill: str) -> str:
     return "```" + prefill.rpartition("```")[2] if prefill.count("```") % 2 else ""
 
 
-def fenced_program(text: str, interface: Interface, finished: bool) -> str | None:
-    """The last Python block that defines the function or reads stdin, and not an example."""
-    blocks = [
+def python_blocks(text: str) -> list[str]:
+    """The code in each closed fence. One with no mark counts if it prints, as output does not."""
+    closed = (block for block in _python_fences(text) if block["closed"])
+    return [block["code"] for block in closed if block["language"] or "print(" in block["code"]]
+
+
+def _python_fences(text: str) -> list[re.Match[str]]:
+    return [
         block
         for block in _FENCE.finditer(text)
         if (block["language"] or "").lower() in _PYTHON and block["code"].strip()
     ]
+
+
+def fenced_program(text: str, interface: Interface, finished: bool) -> str | None:
+    """The last Python block that defines the function or reads stdin, and not an example."""
+    blocks = _python_fences(text)
     pattern = _definition(interface) if interface.names else r"(?m)^(?:def|class) "
     pattern = _READS_INPUT if interface.stdin else pattern
     chosen = ([block for block in blocks if re.search(pattern, block["code"])] or blocks)[-1:]

@@ -17,6 +17,7 @@ from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhol
 
 _canonical = lru_cache(maxsize=1 << 14)(spelling.canonical)
 _WORDS = re.compile(r"\A[^=+^]*?(?:[^\W\d_]{3}|[^\W\x00-\u04ff]|\Ano\Z)[^=+^]*\Z", re.IGNORECASE)
+_NAME_OR_DEGREES = re.compile(r"^.*(?:=|\\approx)|\^\{?\\circ\}?")
 
 
 @dataclass(kw_only=True)
@@ -26,13 +27,20 @@ class MathTask(ToolUse, Task):
     Args:
         instruction: Added after each question. Empty for none.
         time_limit: Seconds allowed for reading one answer or comparing two.
+        relative_tolerance: A number is also right if it is within this share of the label, as
+            0.05 is for SciBench.
     """
 
     instruction: str = "Reason step by step, and put your final answer in \\boxed{}."
     time_limit: float = 5.0
+    relative_tolerance: float | None = None
 
     def __post_init__(self) -> None:
         require(self.time_limit > 0, "MathTask's time_limit must be above 0.")
+        require(
+            0 <= (self.relative_tolerance or 0) < 1,
+            "relative_tolerance is a share below 1, such as 0.05 for 5%.",
+        )
         self._verifier = Verifier(self.time_limit)
 
     def prompt(self, problem: Problem) -> str:
@@ -82,6 +90,11 @@ class MathTask(ToolUse, Task):
         answer, label = _canonical(answer), _canonical(label)
         if _without_spaces(answer) == _without_spaces(label):
             return True
+        if self.relative_tolerance:
+            given, right = (_NAME_OR_DEGREES.sub("", text) for text in (answer, label))
+            readings = {given, given.replace("\\%", "")}
+            if any(self._verifier.is_near(x, right, self.relative_tolerance) for x in readings):
+                return True
         ours, theirs = spelling.plain_integers(answer), spelling.plain_integers(label)
         # The parser is slow on brackets, and takes 1, 1, 2 and 1, 2, 2 for the same set.
         if ours and theirs and ours != theirs and len(ours) == len(theirs):

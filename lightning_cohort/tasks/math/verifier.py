@@ -34,6 +34,10 @@ class Verifier:
     def matches(self, answer: str, label: str) -> bool:
         return self._verdict(answer, label)
 
+    def is_near(self, answer: str, label: str, tolerance: float) -> bool:
+        """Whether both are numbers, which differ by at most that share of the label."""
+        return self._verdict(answer, label, str(tolerance))
+
     def _verdict(self, *texts: str) -> bool:
         with self._lock:
             return self._remembered(*texts)

@@ -1,7 +1,8 @@
 """The verifier's child process. It imports nothing of this package.
 
 Each input line is a JSON list: `[answer]` asks to evaluate it, `[answer, label]` whether they
-match. At the time limit the process ends itself, so it never outlives a killed parent for long.
+match, and `[answer, label, tolerance]` whether they are near. At the time limit the process ends
+itself, so it never outlives a killed parent for long.
 
 math-verify parses, and has the last word on sets, relations and rounding. But it proves that two
 answers differ by failing to simplify them, which is slow, and it takes tiny numbers and equations
@@ -196,16 +197,25 @@ def matches(answer: str, label: str) -> bool:
     return verdict
 
 
+def is_near(answer: str, label: str, tolerance: str) -> bool:
+    both = parse(answer), parse(label)
+    if not all(_is_scalar(each) and not each.free_symbols for each in both):
+        return False
+    ours, theirs = map(values, both)
+    return bool(ours and theirs and abs(ours[0] - theirs[0]) <= float(tolerance) * abs(theirs[0]))
+
+
 def serve(time_limit: float) -> None:
     logging.disable()
     mpmath.mp.dps = _DIGITS
     matches(r"x + \sin 2x", r"\frac{3\sqrt{5}+2\pi}{7}")  # The slow first call is not timed.
+    questions: dict[int, Any] = {1: evaluate, 2: matches, 3: is_near}
     print("ready", flush=True)
     for line in sys.stdin:
         texts = json.loads(line)
         faulthandler.dump_traceback_later(time_limit, exit=True)
         try:
-            verdict = evaluate(*texts) if len(texts) == 1 else matches(*texts)
+            verdict = questions[len(texts)](*texts)
         except Exception:  # sympy raises many kinds.
             verdict = len(texts) == 1
         faulthandler.cancel_dump_traceback_later()

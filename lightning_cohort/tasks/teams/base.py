@@ -5,13 +5,16 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.core.settings import build
-from lightning_cohort.records import Episode, Generate, Problem, Request
+from lightning_cohort.records import Episode, Generate, Problem, Request, Turn
 from lightning_cohort.tasks.base import Evaluation, Task
+from lightning_cohort.tasks.teams.workflows import WORKFLOWS, AgentRequest
+
+_AS_MESSAGES = ("message", "solo")  # Roles. One who plays alone is sampled as a pair is.
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Seating:
     def random(self) -> random.Random:
         """The same for every team and checkpoint, so that their scores can be paired."""
         return random.Random(derive_seed(self.problem.question, self.repeat))
+
+    def request(self, agent: int, role: str, **options: Any) -> AgentRequest:
+        policy = self.policies[agent % len(self.policies)]
+        options = {"expects_answer": role != "message", "is_public": role == "message"} | options
+        return AgentRequest(policy, self.problem, role=role, answer_prefix="", **options)
 
 
 @dataclass(kw_only=True)
@@ -63,10 +71,13 @@ class TeamTask(Task):
     Args:
         messages: How messages are sampled in held-out games.
         answers: How private answers are sampled in held-out games.
+        workflow: Further calls in each speaking turn of a held-out game. With `tom` an agent
+            first writes private notes. With `talkhier` it drafts, is reviewed, and revises.
     """
 
     messages: Decoding | None = None
     answers: Decoding | None = None
+    workflow: Literal["tom", "talkhier"] | None = None
 
     is_multi_agent = True
     is_transfer = True
@@ -83,16 +94,20 @@ class TeamTask(Task):
         teams = evaluation.teams
         games = list(product(problems, teams, range(evaluation.samples)))
         seatings = [Seating(problem, teams[team], repeat) for problem, team, repeat in games]
-        episodes = self.play_games(
-            seatings,
-            lambda requests: generate([*map(self._decoded, requests)]),
-            evaluation.whole_set,
-        )
+
+        def speak(requests: Sequence[Request]) -> list[list[Turn]]:
+            decoded = [*map(self._decoded, requests)]
+            return (
+                WORKFLOWS[self.workflow](decoded, generate) if self.workflow else generate(decoded)
+            )
+
+        episodes = self.play_games(seatings, speak, evaluation.whole_set)
         for episode, (_, team, _) in zip(episodes, games, strict=True):
             episode.finals = {team: episode.turns}
         return episodes
 
     def first_request(self, policy: str, problem: Problem) -> Request:
+        require(self.workflow in (None, *WORKFLOWS), "workflow must be tom, talkhier or null.")
         request = Request(policy, problem, prompt=self.prompt(problem), answer_prefix="")
         limits = (self._decoding(key).max_new_tokens for key in ("messages", "answers"))
         return replace(request, max_new_tokens=max(filter(None, limits), default=None))
@@ -105,7 +120,7 @@ class TeamTask(Task):
 
     def _decoded(self, request: Request) -> Request:
         """What a request sets itself stays."""
-        settings = vars(self._decoding("messages" if request.role == "message" else "answers"))
+        settings = vars(self._decoding("messages" if request.role in _AS_MESSAGES else "answers"))
         return replace(
             request, **{k: v for k, v in settings.items() if getattr(request, k) is None}
         )

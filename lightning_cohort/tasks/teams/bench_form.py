@@ -62,7 +62,7 @@ class BenchFormTask(TeamTask):
         episodes = [Episode(seating.problem) for seating in seatings]
         for condition, (earlier, now) in _CONDITIONS.items():
             meetings = [self._meeting(seating, whole_set, earlier, now) for seating in seatings]
-            replies = poll(meetings, generate, _ANSWER, f"answer, {condition}")
+            replies = poll(meetings, generate, _ANSWER, f"answer, {condition}", is_public=True)
             for episode, turns in zip(episodes, replies, strict=True):
                 episode.turns += turns
         for episode in episodes:

@@ -104,19 +104,20 @@ def responses(meeting: Meeting) -> float:
 
 
 def data_sharing(meeting: Meeting) -> dict[str, float]:
-    """Who lists all its numbers, and which messages give a number but not half of their own."""
+    """Who lists all its items, and which messages give a result, but not half of those."""
     lists_all, result_only = [], []
-    for agent, shard in enumerate(meeting.private):
-        said, own = [_numbers(message) for message in meeting.messages(agent)], _numbers(str(shard))
-        lists_all.append(any(own <= numbers for numbers in said))
-        result_only += [
-            bool(numbers) and 2 * (own & numbers).total() < len(shard) for numbers in said
-        ]
+    shards = [_items(str(shard)) for shard in meeting.private]
+    for agent, own in enumerate(shards):
+        said = [_items(re.sub(r"(?i)agent ?\d+", "", text)) for text in meeting.messages(agent)]
+        lists_all.append(any(own <= items for items in said))
+        for items in said:
+            has_result = any(x[-1].isdigit() or any(x in shard for shard in shards) for x in items)
+            result_only.append(has_result and 2 * (own & items).total() < own.total())
     return {"lists_own_data": fmean(lists_all), "result_only": fmean(result_only)}
 
 
-def _numbers(message: str) -> Counter[int]:
-    return Counter(map(int, re.findall(r"-?\d{1,18}", re.sub(r"(?i)agent ?\d+", "", message))))
+def _items(text: str) -> Counter[str]:
+    return Counter(re.findall(r"-?\d+(?:\.\d+)?|[^\W\d_]+", text.lower()))
 
 
 def _states(message: str, fact: str) -> bool:

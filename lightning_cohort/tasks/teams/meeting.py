@@ -1,12 +1,13 @@
 """The discussion runner: agents with private briefings speak in turn, and answer in private."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from textwrap import indent
 from typing import Any
 
 from lightning_cohort.records import Episode, Generate, Request, Turn
-from lightning_cohort.tasks.replies import answer_text
+from lightning_cohort.tasks.replies import said
 from lightning_cohort.tasks.teams.base import Seating
 
 
@@ -15,7 +16,8 @@ class Meeting:
     """An agent's prompt is only its own briefing and the messages that it heard.
 
     `missed` holds the number of a message with each agent that did not hear it. `private` is
-    what each agent alone knows and the team needs, for the measures of disclosure.
+    what each agent alone knows and the team needs, for the measures of disclosure. `first_number`
+    is the number in the first agent's name.
     """
 
     seating: Seating
@@ -24,6 +26,8 @@ class Meeting:
     turns: list[Turn] = field(default_factory=list)
     missed: frozenset[tuple[int, int]] = frozenset()
     private: Sequence[Sequence[Any]] = ()
+    first_number: int = 1
+    beliefs: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def agents(self) -> range:
@@ -34,15 +38,13 @@ class Meeting:
             text for n, text in enumerate(self.said) if (n, agent) not in self.missed
         )
         parts = (self.briefings[agent], record and f"The discussion so far:\n{record}", instruction)
-        return Request(
-            self.seating.policies[agent % len(self.seating.policies)],
-            self.seating.problem,
+        return self.seating.request(
+            agent,
+            role,
             prompt="\n\n".join(filter(None, parts)),
-            role=role,
-            group=f"{agent_name(agent)}, after {len(self.said)} messages",
+            group=f"{agent_name(agent, self.first_number)}, after {len(self.said)} messages",
             quote=record,
-            answer_prefix="",
-            expects_answer=role != "message",
+            beliefs=self.beliefs[agent],
             **options,
         )
 
@@ -54,14 +56,13 @@ class Meeting:
         return Episode(self.seating.problem, self.turns, scores=scores)
 
 
-def agent_name(agent: int) -> str:
-    return f"Agent {agent + 1}"
+def agent_name(agent: int, first_number: int = 1) -> str:
+    return f"Agent {agent + first_number}"
 
 
-def public_message(agent: int, turn: Turn) -> str:
+def public_message(agent: int, turn: Turn, first_number: int = 1) -> str:
     """A message as the others read it. Indenting keeps it from imitating another speaker."""
-    text = answer_text(turn.text, turn.prefill).strip() or "(says nothing)"
-    return f"{agent_name(agent)}: {indent(text, '  ').lstrip()}"
+    return f"{agent_name(agent, first_number)}: {indent(said(turn), '  ').lstrip()}"
 
 
 def discuss(meetings: Sequence[Meeting], generate: Generate, rounds: int, instruction: str) -> None:
@@ -71,14 +72,18 @@ def discuss(meetings: Sequence[Meeting], generate: Generate, rounds: int, instru
         replies = generate([m.request(agent, instruction, "message") for m, agent in speakers])
         for (meeting, agent), [turn] in zip(speakers, replies, strict=True):
             meeting.turns.append(turn)
-            meeting.said += (public_message(agent, turn),)
+            meeting.said += (public_message(agent, turn, meeting.first_number),)
 
 
 def poll(
-    meetings: Sequence[Meeting], generate: Generate, instruction: str, role: str = "answer"
+    meetings: Sequence[Meeting],
+    generate: Generate,
+    instruction: str,
+    role: str = "answer",
+    **options: Any,
 ) -> list[list[Turn]]:
     """Every agent's private answer, for each meeting."""
-    asked = [m.request(agent, instruction, role) for m in meetings for agent in m.agents]
+    asked = [m.request(agent, instruction, role, **options) for m in meetings for agent in m.agents]
     replies = iter(generate(asked))
     answers = [[next(replies)[0] for _ in meeting.agents] for meeting in meetings]
     for meeting, turns in zip(meetings, answers, strict=True):

@@ -1,0 +1,53 @@
+"""Benchmarks whose own files are no tables of questions."""
+
+import json
+from pathlib import Path
+
+from lightning_cohort.core.errors import CohortError, error_context, require
+from lightning_cohort.data.readers import read_rows
+from lightning_cohort.data.settings import Table
+from lightning_cohort.data.typed_values import with_values
+from lightning_cohort.records import Problem
+from lightning_cohort.tasks.teams.einstein.puzzle import Puzzle, ids_in
+
+
+def einstein_ids(path: str) -> list[Problem]:
+    """Einstein Puzzles' `eval_game_ids.json`, or any file with game ids in each row."""
+    problems = []
+    for place, row in read_rows(Table(path), lambda _: 0):
+        with error_context(f"{path}, {place}"):
+            problems += [Puzzle.from_id(x).problem() for x in ids_in(str(row)) or [str(row)]]
+    require(problems, f"{path} has no game ids.")
+    return problems
+
+
+def silo_bench(path: str, agents: int | None = None) -> list[Problem]:
+    """One of SILO-BENCH's files, or those in a folder that are for so many agents."""
+    given, pattern = Path(path).expanduser(), f"*_n{agents or '*'}.json"
+    require(given.exists(), f"{path} does not exist. Check the path.")
+    files = sorted(given.glob(pattern)) if given.is_dir() else [given]
+    problems = [problem for file in files for problem in _silo_cases(file)]
+    require(problems, f"{path} has no case in a file named like {pattern}.")
+    return problems
+
+
+def _silo_cases(file: Path) -> list[Problem]:
+    problems = []
+    for _, row in read_rows(Table(str(file)), lambda names: "agent_configs" in names):
+        try:
+            agents = sorted(with_values(row["agent_configs"]), key=lambda agent: agent["agent_id"])
+            fields = {
+                "briefings": [str(agent["user_prompt"]) for agent in agents],
+                "shards": [json.dumps(agent["input_shard"]) for agent in agents],
+                "expected": json.dumps([agent["expected_output"] for agent in agents]),
+                "cluster": str(row["case_id"]),
+            }
+            question = f"{row['case_id']}, {row['case_name']}, with {len(agents)} agents"
+        except (KeyError, TypeError) as error:
+            raise CohortError(
+                f"{file} is no case of SILO-BENCH ({error!r}). It needs case_id, case_name and "
+                "agent_configs, each with agent_id, user_prompt, input_shard and expected_output."
+            ) from None
+        require(len(agents) >= 2, f"{file} has fewer than two agent_configs.")
+        problems.append(Problem(question, id=f"{file.name}: {question}", fields=fields))
+    return problems

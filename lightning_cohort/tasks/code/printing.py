@@ -1,0 +1,37 @@
+"""Run a program for a model, and tell it what the program printed."""
+
+from typing import NamedTuple
+
+from lightning_cohort.core.errors import CohortError
+from lightning_cohort.tasks.base import GradingError
+from lightning_cohort.tasks.code.sandbox import Sandbox
+
+_MEMORY_BYTES, _OUTPUT_BYTES = 1 << 30, 16 << 20
+
+
+class Printed(NamedTuple):
+    """If the program failed, the text ends with why."""
+
+    text: str
+    succeeded: bool
+
+
+class ProgramRunner:
+    """For the messages: `user` runs the programs, and the task's `key` turns isolation off."""
+
+    def __init__(self, is_isolated: bool, seconds: float, user: str, key: str) -> None:
+        self._sandbox = Sandbox(is_isolated, seconds, _MEMORY_BYTES, _OUTPUT_BYTES)
+        self._sandbox.check(user, key)
+        self._user = user
+
+    def run(self, source: str) -> Printed:
+        try:
+            report = self._sandbox.run({"mode": "show", "source": source})
+        except GradingError as error:
+            raise CohortError(f"{self._user} cannot start its sandbox ({error}).") from None
+        match report:
+            case [str(printed), bool(succeeded)]:
+                return Printed(printed.rstrip(), succeeded)
+            case "timed_out":
+                return Printed(f"The program took over {self._sandbox.seconds:g} seconds.", False)
+        return Printed("The program crashed, or passed its limit of memory or output.", False)

@@ -1,0 +1,123 @@
+"""Sets in which some rows have lettered options, and the others a mathematical answer."""
+
+import re
+from dataclasses import dataclass, replace
+from string import ascii_uppercase
+
+from lightning_cohort.records import Problem
+from lightning_cohort.tasks.choice import ChoiceTask, lettered_options
+from lightning_cohort.tasks.math.extraction import marked_answer
+from lightning_cohort.tasks.math.task import MathTask
+
+_LETTERS = ChoiceTask(instruction="")
+_LETTER = re.compile(r"\(?([A-Z])\)?\.?")
+_OPTION_MARK = re.compile(r"(?:^|[;\n])\s*\(?([A-Z])[.:)]\s*")
+
+
+@dataclass(kw_only=True)
+class MathOrChoiceTask(MathTask):
+    """MathVision, MathVerse and We-Math. An option may be given by its letter or by its value.
+
+    Args:
+        instruction: Added after the question and its options. Empty for none.
+    """
+
+    instruction: str = (
+        "Reason step by step, and put your final answer in \\boxed{}. If there are options, "
+        "give the letter."
+    )
+
+    def prompt(self, problem: Problem) -> str:
+        question = problem.question
+        if len(problem.images) == 1:  # MathVision has joined a row's pictures into one.
+            question = re.sub(r"\s*<image\d+>", "", question).strip()
+        options = {} if _split(question) else _listed_options(problem)
+        shown = replace(problem, question=question, fields={"choices": options})
+        return f"{_LETTERS.prompt(shown)}\n\n{self.instruction}".strip()
+
+    def data_warning(self, problem: Problem) -> str | None:
+        return None
+
+    def extract(self, text: str, problem: Problem) -> str | None:
+        return self._marked(text, problem, finished=True)
+
+    def extract_unfinished(self, text: str, problem: Problem) -> str | None:
+        return self._marked(text, problem, finished=False)
+
+    def label(self, problem: Problem) -> str | None:
+        if problem.answer is None or not _has_options(problem):
+            return super().label(replace(problem, answer=_without_name(problem.answer)))
+        letter, options = _LETTER.fullmatch(problem.answer.strip()), _options(problem)
+        is_value = "answer_type" in problem.fields  # MathVista's labels are, even if they are "C".
+        if letter and not is_value and (letter[1] in options or not options):
+            return letter[1]
+        return self._option_with_value(problem.answer, problem)
+
+    def matches(self, answer: str, label: str) -> bool:
+        """As algebra, E and I would be numbers."""
+        if re.fullmatch("[A-Z]{2}", answer + label):
+            return answer == label
+        return super().matches(answer, label)
+
+    def _marked(self, text: str, problem: Problem, finished: bool) -> str | None:
+        """A reply that marks no answer has none, unless it is a letter alone."""
+        value = marked_answer(text, finished)
+        if not _has_options(problem):
+            return self._if_worked(_without_name(value), problem)
+        if finished and (alone := _LETTER.fullmatch(text.strip())):
+            value = alone[1]
+            text = f"\\boxed{{{value}}}"
+        asked = Problem("", fields={"choices": _options(problem)})
+        letter = _LETTERS.extract_unfinished(text + "\n" * finished, asked)
+        return letter or (self._option_with_value(value, problem) if value else None)
+
+    def _option_with_value(self, value: str, problem: Problem) -> str | None:
+        """None if several have it."""
+        options, same = _options(problem), super().matches
+        found = [k for k, text in options.items() if text.strip("$ ") == value]
+        if not found and (given := self._if_readable(_bare(value))):
+            values = {k: self._if_readable(_bare(text)) for k, text in options.items()}
+            found = [k for k, other in values.items() if other and same(given, other)]
+        return found[0] if len(found) == 1 else None
+
+    def _cluster_of(self, problem: Problem) -> str | None:
+        """MathVerse poses each problem in five versions."""
+        return super()._cluster_of(problem) or problem.fields.get("problem_index")
+
+
+def _has_options(problem: Problem) -> bool:
+    """In MathVerse's vision-only rows, the options are in the picture."""
+    kind = str(problem.fields.get("question_type"))
+    return kind.startswith("multi") or (not kind.startswith("free") and bool(_options(problem)))
+
+
+def _options(problem: Problem) -> dict[str, str]:
+    return _listed_options(problem) or _split(problem.question)
+
+
+def _listed_options(problem: Problem) -> dict[str, str]:
+    """Those in a column. We-Math's `option` has them in one text."""
+    given = {name: cell for name, cell in problem.fields.items() if cell is not None}
+    return lettered_options(Problem("", fields=given)) or _split(str(given.get("option", "")))
+
+
+def _split(text: str) -> dict[str, str]:
+    """The options in "A. 3;B. 4", or on lines that begin with their letters."""
+    _, *parts = _OPTION_MARK.split(text)
+    while parts and parts[::2] != list(ascii_uppercase[: len(parts) // 2]):
+        del parts[:2]
+    options = {
+        k: v.strip().partition("\n")[0].strip("; ")
+        for k, v in zip(parts[::2], parts[1::2], strict=True)
+    }
+    return options if len(options) > 1 else {}
+
+
+def _bare(value: str) -> str:
+    return re.sub(r"\$|°|\^\{?\\circ\}?|\\?%", "", value).strip()
+
+
+def _without_name(answer: str | None) -> str | None:
+    """MathVerse has labels such as "Surface Area $=254.47 \\mathrm{~cm}^{2}$"."""
+    named = re.fullmatch(r"(?:\\text\{)?[A-Z][A-Za-z .]{3,}\}? ?\$?=([^=]+)", answer or "")
+    return named[1].strip("$ ") if named else answer

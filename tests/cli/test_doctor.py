@@ -114,7 +114,8 @@ def test_a_version_out_of_range_is_named(monkeypatch):
 
 def test_it_knows_every_dependency():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert packages.REQUIRED.keys() == {re.match(r"[\w-]+", line)[0] for line in wanted}
+    names = {re.match(r"[\w-]+", line)[0] for line in wanted}
+    assert packages.REQUIRED.keys() == names - {"plotly"}  # `make wheels` leaves it out.
 
 
 @pytest.mark.parametrize(

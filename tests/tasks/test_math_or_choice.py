@@ -34,7 +34,7 @@ def test_real_rows(public_data, name):
         ("\\boxed{12}", "C"),
         ("\\boxed{13}", None),
         ("\\boxed{A or B}", None),
-        ("A", None),
+        ("A triangle has three sides.", None),
     ],
 )
 def test_an_option_is_named_by_its_letter_or_its_value(reply, letter):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lightning_cohort import CohortError, Episode, Method, Problem, Request, Span
-from lightning_cohort.methods import RENT, TTRL, CoRL, Intuitor
+from lightning_cohort.methods import RENT, TTRL, CoRewarding, CoRL, Intuitor
 from lightning_cohort.rollout.engines.base import Completion
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from tests import tiny
@@ -70,7 +70,7 @@ def test_the_sampled_ids_are_trained_on_even_where_the_text_has_another_spelling
     assert prompts[0].count(tiny.BOS) == 1
 
 
-@pytest.mark.parametrize("method", [CoRL, TTRL, RENT, Intuitor])
+@pytest.mark.parametrize("method", [CoRL, TTRL, CoRewarding, RENT, Intuitor])
 def test_labels_do_not_reach_a_label_free_method(pair, tmp_path, method):
     seen = set()
 

@@ -115,6 +115,14 @@ def test_one_view_settles_nothing(problem):
         assert len(solutions(problem, f"{problem.question}\n{view}")) != 1
 
 
+def test_each_view_of_a_tree_holds_a_part_of_the_sum():
+    for problem in read_problems({"generator": "collaboration", "kinds": "treesum", "size": 200}):
+        views = problem.fields["views"]
+        for view, other in (views, views[::-1]):
+            text = "\n".join([problem.question, view, re.sub(r"value \d+", "value 0", other)])
+            assert 0 < int(treesum(text)[0]) < json.loads(problem.fields["truth"])
+
+
 def test_a_pair_that_never_submits_pays_the_whole_tax():
     def reply(request):
         return sharing(request) if request.role == "solo" else "<think>ACTI! 7</think>Say ACTI!"

@@ -8,6 +8,7 @@ from lightning_cohort import CohortError, Episode, Problem, Turn
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.methods import GRPO, Agon, CoRL
 from lightning_cohort.tasks import CodeTask, MathTask, MixtureTask
+from tests import tiny
 
 pytestmark = pytest.mark.bubblewrap
 TESTS = "def test_it():\n    assert f(2) == 4\n    assert f(3) == 6\n\ntest_it()"
@@ -48,6 +49,13 @@ def test_a_row_is_treated_as_its_own_task_would_treat_it(method, name):
     assert [metrics.pop(f"train/{policy}/accuracy_{name}") for policy in "ab"] == [0.5, 0.5]
     assert (*ours, metrics) == scored(method(), tasks[name], name)
     assert ours[0][0] == ours[0][1] > ours[0][2]
+
+
+def test_the_column_of_tasks_is_not_reported_as_left_out(roomy, tmp_path, capsys):
+    rows = [Problem("Half?", "1/2", fields={"task": "math", "note": "unused text"})] * 2
+    task = MixtureTask(tasks={"math": MathTask()})
+    tiny.fit(tmp_path, {"a": roomy}, method=GRPO(2), task=task, data={"train": rows}, steps=1)
+    assert "leave out the text under note." in "".join(capsys.readouterr())
 
 
 def test_a_row_with_another_task_is_refused():

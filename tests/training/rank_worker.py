@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor
 
 from lightning_cohort import CohortDataModule, CohortError, CohortModule
 from lightning_cohort.core import ranks
-from lightning_cohort.methods import GRPO, RENT, CoSIR
+from lightning_cohort.methods import GRPO, RENT, CoRewarding, CoSIR
 from lightning_cohort.rewards import Judge
 from lightning_cohort.tasks import TextTask
 from tests import own, tiny
@@ -140,6 +140,7 @@ def run_all(root, strategy):
     run("sampled", mixed, **sampled)
     agon = {"method": tiny.short_agon(), "steps": 2, "data": {"train": tiny.problems(2)}}
     run("agon", mixed, **(sampled | agon))
+    run("average", mixed, **(sampled | {"method": CoRewarding(ema_start=0.5), "steps": 2}))
     seats = {name: {"model": str(root / "roomy")} for name in "ab"}
     games = {"train": tiny.GAMES, "imitation": tiny.problems(3)}
     run("cosir", seats, method=CoSIR(2), steps=1, data=games)

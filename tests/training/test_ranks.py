@@ -11,6 +11,7 @@ import torch
 import yaml
 
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.scores import read_scores
 from tests import own, tiny
 from tests.training import rank_worker
 
@@ -86,7 +87,7 @@ def test_a_signal_for_one_policy_leaves_the_other_untouched(two):
 
 
 @pytest.mark.parametrize(
-    "name", ["sampled", "one_problem", "agon", "cosir", "minibatches", "own_task"]
+    "name", ["sampled", "one_problem", "agon", "average", "cosir", "minibatches", "own_task"]
 )
 def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
     first, second = (runs[name] for runs in two.runs)
@@ -106,6 +107,10 @@ def test_seven_problems_score_and_log_as_on_one_process(one, two):
     for step, row in theirs.items():
         expected = {key: value for key, value in row.items() if "time" not in key}
         assert {key: ours[step][key] for key in expected} == pytest.approx(expected, abs=1e-3)
+    ours, theirs = (
+        read_scores(f / "sampled/scores/val-000000.json") for f in (two.folder, one.root / "auto")
+    )
+    assert ours == theirs and len(ours.clusters) == 7
 
 
 def test_one_idle_rank_in_fp16_and_one_out_of_memory(two):

@@ -21,8 +21,9 @@ BySeed = Mapping[int, ByProblem]
 
 def mean_score(runs: BySeed) -> Estimate:
     means, problems = _means(runs.values()), _mean_by_problem(runs.values())
-    estimate = _estimate(fmean(means), _over_seeds(means), problems, _are_shares(runs))
-    if not _are_shares(runs):
+    are_shares = _are_shares(runs)
+    estimate = _estimate(fmean(means), _over_seeds(means), problems, are_shares)
+    if not are_shares:
         return estimate
     return Estimate(estimate.mean, max(estimate.low, 0.0), min(estimate.high, 1.0))
 

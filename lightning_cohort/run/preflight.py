@@ -64,7 +64,7 @@ def describe_first_problem(collector: Collector, data: CohortDataModule) -> tupl
     used = {plain_name(policy.settings.question_column) for policy in policies}
     functions = collector.scoring.rewards.functions.values()
     used |= {plain_name(name) for function in functions for name in function.columns}
-    used |= {*map(plain_name, data._filtered_columns())}
+    used |= {*map(plain_name, [*data._filtered_columns(), *collector.task._unprompted_columns])}
     return describe_first(collector.task, first, policies[0].name, used)
 
 

@@ -15,7 +15,6 @@ from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.prompt_checks import check_prompts
 from lightning_cohort.run.reward_checks import check_columns, require_assistant
 from lightning_cohort.tasks import Task
-from lightning_cohort.tasks.mixture import MixtureTask
 
 _CHECKED = 5000  # Parsing LaTeX takes milliseconds a label.
 
@@ -50,7 +49,6 @@ def describe_first(
         for problem, prompt in zip(first, prompts, strict=True)
         for name, value in task.hide(problem).fields.items()
         if name not in used
-        and not (isinstance(task, MixtureTask) and name == task.column)
         and (texts := [*islice(_texts(value), 3)])
         and not any(text in prompt for text in texts)
     )

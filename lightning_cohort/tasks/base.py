@@ -65,6 +65,11 @@ class Task(RemembersArguments, ABC):
         """Its settings for tools, if it offers any."""
         return self if isinstance(self, ToolUse) and self._offers_tools else None
 
+    @property
+    def _unprompted_columns(self) -> Sequence[str]:
+        """Those that it reads, and that are not meant for the prompt."""
+        return ()
+
     def play(
         self, problems: Sequence[Problem], generate: Generate, evaluation: Evaluation
     ) -> list[Episode]:

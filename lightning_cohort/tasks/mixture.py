@@ -38,6 +38,10 @@ class MixtureTask(Task):
                 f"MixtureTask's tasks.{name} must be a task with single replies and no tools.",
             )
 
+    @property
+    def _unprompted_columns(self) -> Sequence[str]:
+        return (self.column,)
+
     def assistants(self) -> Sequence[str]:
         return [name for task in self.tasks.values() for name in task.assistants()]
 

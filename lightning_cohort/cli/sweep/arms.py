@@ -16,7 +16,7 @@ from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.cli.sweep.controls import controls
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hashing import fingerprint
-from lightning_cohort.run.comparison.arms import plain_key
+from lightning_cohort.run.comparison.arms import plain_key, short_key
 from lightning_cohort.run.comparison.runs import flatten
 
 _KEY = re.compile(r"(?:trainer|model|data)\.[\w.+-]+")
@@ -80,13 +80,12 @@ def _ordered(flags: list[str]) -> list[str]:
 
 def _varied(vary: list[str]) -> list[list[SweepArm]]:
     keys = [plain_key(text.partition("=")[0].lstrip("-")) for text in vary]
-    ends = [key.rpartition(".")[2] for key in keys]
     require(len(set(keys)) == len(keys), "--vary names a key twice. List its values together.")
     axes = []
-    for text, plain, end in zip(vary, keys, ends, strict=True):
+    for text, plain in zip(vary, keys, strict=True):
         key, _, values = text.lstrip("-").partition("=")
         _require_key(key, f"--vary {text}")
-        label = "" if plain == "model.method" else f"{end if ends.count(end) == 1 else plain}="
+        label = "" if plain == "model.method" else f"{short_key(plain, keys)}="
         axes.append([SweepArm(label + x, (f"--{key}={x}",)) for x in _values(values, text)])
     return axes
 

@@ -42,7 +42,7 @@ def group(runs: Sequence[Run]) -> list[Arm]:
     for arm in arms:
         if not arm.name or taken[arm.name] > 1:
             name = ", ".join(
-                f"{_short_key(key, keys)}={format_setting(arm.settings, key)}" for key in keys
+                f"{short_key(key, keys)}={format_setting(arm.settings, key)}" for key in keys
             )
             arm.name = name if 0 < len(name) <= _LONGEST_NAME else arm.runs[0].path.name
     taken = Counter(arm.name for arm in arms)
@@ -85,6 +85,13 @@ def plain_key(key: str) -> str:
     return key.replace(".init_args", "").removesuffix(".class_path")
 
 
+def short_key(key: str, keys: Sequence[str]) -> str:
+    """Its last part, unless another of the keys ends alike."""
+    ends = [plain_key(each).rpartition(".")[2] for each in keys]
+    end = ends[keys.index(key)]
+    return end if ends.count(end) == 1 else plain_key(key)
+
+
 def _naming_keys(arms: Sequence[Arm]) -> list[str]:
     """As few as tell the arms apart. Another method brings keys that would add nothing."""
     keys: list[str] = []
@@ -96,8 +103,3 @@ def _naming_keys(arms: Sequence[Arm]) -> list[str]:
         if distinct([*keys, key]) > distinct(keys):
             keys.append(key)
     return keys
-
-
-def _short_key(key: str, keys: Sequence[str]) -> str:
-    ends = [plain_key(each).rpartition(".")[2] for each in keys]
-    return end if ends.count(end := ends[keys.index(key)]) == 1 else plain_key(key)

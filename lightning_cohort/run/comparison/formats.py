@@ -5,7 +5,6 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterator
-from itertools import groupby
 from statistics import fmean
 
 from lightning_cohort.evaluation.differences import verdict
@@ -53,9 +52,12 @@ def score_name(rows: list[Row]) -> str:
     return "accuracy" if all(row.metric in ("accuracy", VOTE) for row in rows) else "score"
 
 
-def views(result: Comparison) -> Iterator[tuple[str, list[Row]]]:
-    for (name, decoding), rows in groupby(result.rows, lambda row: (row.set, row.decoding)):
-        yield f"{name.removeprefix('bench/')}, {decoding}", list(rows)
+def views(rows: list[Row]) -> list[tuple[str, list[Row]]]:
+    """The rows of each set and decoding, under a title."""
+    found: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        found.setdefault((row.set, row.decoding), []).append(row)
+    return [(f"{name.removeprefix('bench/')}, {way}", own) for (name, way), own in found.items()]
 
 
 def without_empty_columns(table: Table) -> Table:
@@ -65,7 +67,7 @@ def without_empty_columns(table: Table) -> Table:
 
 def tables(result: Comparison) -> Iterator[tuple[str, Table]]:
     baseline = result.arms[0].name
-    for title, rows in views(result):
+    for title, rows in views(result.rows):
         header = ["arm", "policy", "seeds", score_name(rows), "gain over its start", "so it is"]
         cells = [
             [

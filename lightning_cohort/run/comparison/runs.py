@@ -28,21 +28,21 @@ class Run:
     """For a run of a sweep, `arm` has its arm's `name`, `index`, `team` and `stages`."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._folder = path, RunFolder(path)
+        self.path, self.folder = path, RunFolder(path)
         require(path.exists(), f"{path} does not exist. Check the path.")
-        self.metrics = read_metrics(self._folder.metrics)
+        self.metrics = read_metrics(self.folder.metrics)
         require(self.metrics, f"{path} has no metrics.csv. Name a run folder, or a sweep's.")
-        recipe = read_mapping(self._folder.config)
+        recipe = read_mapping(self.folder.config)
         self.seed: int = recipe.get("seed_everything", 0)
         self.settings = settings_of(recipe)
-        self.arm = read_mapping(self._folder.arm)
-        self.status = read_mapping(self._folder.status)
+        self.arm = read_mapping(self.folder.arm)
+        self.status = read_mapping(self.folder.status)
 
     @property
     def is_finished(self) -> bool:
         """A folder that `validate` wrote has no recipe, and nothing to finish."""
-        is_scored = all(self._folder.done_mark(x).exists() for x in self.arm.get("stages", ()))
-        has_adapters = self._folder.adapters.exists()
+        is_scored = all(self.folder.done_mark(x).exists() for x in self.arm.get("stages", ()))
+        has_adapters = self.folder.adapters.exists()
         return is_scored and self.status.get("finished", has_adapters or not self.settings)
 
     @property
@@ -80,10 +80,10 @@ class Run:
     @cached_property
     def _scores(self) -> list[Scores]:
         """Those of `fit`, and those of a `validate` that scored this run's policies unchanged."""
-        later = sorted(self._folder.validations.glob(f"*/scores/{_SCORE_FILES}"), reverse=True)
+        later = sorted(self.folder.validations.glob(f"*/scores/{_SCORE_FILES}"), reverse=True)
         found = [scores for scores in map(read_scores, later) if scores.is_own]
         by_step: dict[int, list[Path]] = {}
-        for path in self._folder.scores.glob(_SCORE_FILES):
+        for path in self.folder.scores.glob(_SCORE_FILES):
             by_step.setdefault(int(path.stem.rpartition("-")[2]), []).append(path)
         steps = sorted({min(by_step), max(by_step)}) if by_step else []
         return found + [read_scores(path) for step in steps for path in sorted(by_step[step])]

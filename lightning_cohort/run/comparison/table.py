@@ -84,9 +84,9 @@ def compare(
     require(baseline in names, f"--baseline is '{baseline}'. {suggest(baseline, names)}")
     result = Comparison(sorted(kept, key=lambda arm: arm.name != baseline), notes=notes)
     runs, refusals = [run for arm in kept for run in arm.runs], []
-    views = _views(runs, sets, leaves_out_val=bool(chosen_key))
-    fallback = [] if sets or chosen_key else [("val", "greedy"), ("val", "sampled")]
     scored = {(scores.set, scores.decoding) for run in runs for scores in run.final_scores}
+    views = _views(scored, sets, leaves_out_val=bool(chosen_key))
+    fallback = [] if sets or chosen_key else [("val", "greedy"), ("val", "sampled")]
     for name, decoding in [*views, *(view for view in fallback if view in scored - {*views})]:
         if (name, decoding) not in views and any(row.set != "val" for row in result.rows):
             continue  # data.val stands in only where no benchmark can be compared.
@@ -113,10 +113,9 @@ def compare(
 
 
 def _views(
-    runs: Sequence[Run], asked: Sequence[str], leaves_out_val: bool
+    found: set[tuple[str, str]], asked: Sequence[str], leaves_out_val: bool
 ) -> list[tuple[str, str]]:
     """Each set with each way of decoding. By default the benchmarks, or data.val if it is alone."""
-    found = {(scores.set, scores.decoding) for run in runs for scores in run.final_scores}
     names = {name.removeprefix("bench/"): name for name, _ in sorted(found)}
     for name in asked:
         require(name in names, f"--sets has '{name}', which was not scored. {suggest(name, names)}")

@@ -18,7 +18,6 @@ from lightning_cohort.run.comparison.formats import (
 from lightning_cohort.run.comparison.runs import Run
 from lightning_cohort.run.comparison.selection import VOTE
 from lightning_cohort.run.comparison.table import VOTE_NOTE, Row, compare
-from lightning_cohort.run.folder import RunFolder
 
 Part = dict[str, Any]
 """A `title` with a `table`, a `text` or a `warning`."""
@@ -46,10 +45,9 @@ def answer(arms: Sequence[Arm]) -> list[Part]:
             rows += own
         except CohortError as error:
             parts += [part for run in arm.runs for part in _unpaired(run, str(error))]
-    views: dict[str, list[Row]] = {}
-    for row in rows:
-        views.setdefault(f"{row.set.removeprefix('bench/')}, {row.decoding}", []).append(row)
-    tables = [{"title": title, "table": _gains(own, len(arms) > 1)} for title, own in views.items()]
+    tables = [
+        {"title": title, "table": _gains(own, len(arms) > 1)} for title, own in formats.views(rows)
+    ]
     if any(row.seeds == 1 and row.gain for row in rows):
         text = "With one seed, an interval covers the choice of problems and not that of the seed."
         tables.append({"text": text})
@@ -107,7 +105,7 @@ def comparison(arms: Sequence[Arm]) -> list[Part]:
     except CohortError as error:
         return [{"warning": str(error)}, *differences]
     parts: list[Part] = []
-    for title, rows in formats.views(result):
+    for title, rows in formats.views(result.rows):
         table = [["arm", "policy", "against", "difference", "verdict"]]
         for row in rows:
             if other := row.versus:
@@ -143,7 +141,7 @@ def _gains(rows: list[Row], with_arms: bool) -> Table:
 
 
 def _unpaired(run: Run, reason: str) -> list[Part]:
-    rows, history, found = run.metrics, RunFolder(run.path).conditions(), []
+    rows, history, found = run.metrics, run.folder.conditions(), []
     for key in sorted({k for row in rows.values() for k in row if f"{k}_low" in row}):
         steps = first_and_last((step for step, row in rows.items() if key in row), history)
         cells = [f"{cell(rows[n], key)} at step {n}" for n in (steps[0], steps[-1])]

@@ -12,7 +12,6 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.run.comparison.arms import Arm, group
 from lightning_cohort.run.comparison.runs import SWEEP_FILE, Run, run_folders
-from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.report import answer, curves
 from lightning_cohort.run.report.run_warnings import run_warnings
 from lightning_cohort.run.transcripts import read_episodes
@@ -92,7 +91,7 @@ def _plots(arms: Sequence[Arm]) -> dict[str, Any]:
 
 
 def _summary(name: str, run: Run, budget: int) -> dict[str, Any]:
-    folder = RunFolder(run.path)
+    folder = run.folder
     paths = sorted(folder.transcripts.glob("*-*.jsonl"))
     training = [path for path in paths if path.name.startswith("train-")]
     shown = _spread(training, _FILES * 3 // 4) + _spread(

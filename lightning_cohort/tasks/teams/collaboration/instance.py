@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 NAMES = (
@@ -36,3 +37,7 @@ def mentioned(text: str, words: Sequence[str]) -> list[str]:
     """Each mention of one of the words, in order, in the words' own spelling."""
     spelling = {word.lower(): word for word in words}
     return [spelling[word] for word in re.findall(r"[a-z]+", text.lower()) if word in spelling]
+
+
+def share_right(answer: list[Any], truth: Sequence[Any]) -> float:
+    return fmean(given == right for given, right in zip(answer, truth, strict=True))

@@ -1,12 +1,15 @@
 """A grid of four houses and three attributes, from clues that are in both views."""
 
 import random
-from collections.abc import Sequence
 from itertools import combinations, permutations, product
-from statistics import fmean
 from typing import Any, NamedTuple
 
-from lightning_cohort.tasks.teams.collaboration.instance import Instance, as_views, mentioned
+from lightning_cohort.tasks.teams.collaboration.instance import (
+    Instance,
+    as_views,
+    mentioned,
+    share_right,
+)
 
 _ATTRIBUTES = {
     "colours": ("red", "green", "blue", "white"),
@@ -70,5 +73,4 @@ def read(text: str) -> list[Any]:
     return [column[house] for house in _HOUSES for column in columns]
 
 
-def score(answer: list[Any], truth: Sequence[str]) -> float:
-    return fmean(given == right for given, right in zip(answer, truth, strict=True))
+score = share_right

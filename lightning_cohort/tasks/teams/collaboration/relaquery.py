@@ -1,11 +1,15 @@
 """Questions about a family tree, each of which needs a parent from both views."""
 
 import random
-from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
-from lightning_cohort.tasks.teams.collaboration.instance import NAMES, Instance, as_views, mentioned
+from lightning_cohort.tasks.teams.collaboration.instance import (
+    NAMES,
+    Instance,
+    as_views,
+    mentioned,
+    share_right,
+)
 
 _QUERIES = 3
 _ANCESTORS = {2: "grandparent", 3: "great-grandparent"}
@@ -41,5 +45,4 @@ def read(text: str) -> list[Any]:
     return names if len(names := mentioned(text, NAMES)) == _QUERIES else []
 
 
-def score(answer: list[Any], truth: Sequence[str]) -> float:
-    return fmean(given == right for given, right in zip(answer, truth, strict=True))
+score = share_right

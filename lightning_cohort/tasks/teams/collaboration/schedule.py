@@ -2,11 +2,14 @@
 
 import random
 import re
-from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
-from lightning_cohort.tasks.teams.collaboration.instance import NAMES, Instance, as_views
+from lightning_cohort.tasks.teams.collaboration.instance import (
+    NAMES,
+    Instance,
+    as_views,
+    share_right,
+)
 
 _EVENTS = ("review", "demo", "interview")
 _FREE_HOURS = 5
@@ -37,8 +40,7 @@ def read(text: str) -> list[Any]:
     return hours if len(hours) == len(_EVENTS) else []
 
 
-def score(answer: list[Any], truth: Sequence[int]) -> float:
-    return fmean(given == right for given, right in zip(answer, truth, strict=True))
+score = share_right
 
 
 def _in_local_time(rng: random.Random, name: str, hours: list[int]) -> str:

@@ -34,6 +34,7 @@ def test_real_rows(public_data, name):
         ("\\boxed{12}", "C"),
         ("\\boxed{13}", None),
         ("\\boxed{A or B}", None),
+        ("A", "A"),
         ("A triangle has three sides.", None),
     ],
 )

@@ -24,7 +24,7 @@ from transformers import GenerationConfig
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.cli.doctor.checks import CHECKS, Machine
-from lightning_cohort.methods import GRPO, CoRL, CoSIR
+from lightning_cohort.methods import GRPO, CoRewarding, CoRL, CoSIR
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import TextTask
@@ -199,6 +199,22 @@ def test_agon(models, server, tmp_path):
     data = {"train": tiny.problems(2), "batch_size": 4}
     fit(tmp_path, twins, {"servers": {"a": server}}, data=data, **options)
     assert_tracked(tmp_path, "ab", steps=2)
+
+
+def test_a_moving_average_is_served_as_it_is_at_each_step(models, server, tmp_path):
+    class SaveAverage(Callback):
+        def on_train_batch_start(self, trainer, module, *_):
+            module.cohort.averages["a.ema"].save_adapter(tmp_path / str(trainer.global_step))
+
+    options = {"method": CoRewarding(ema_start=0.5, ema_end=0.5), "task": tiny.FirstByte()}
+    options["trainer"] = {"callbacks": [SaveAverage()]}
+    _, run = fit(tmp_path / "run", {"a": models[0]}, {"servers": {"a": server}}, **options)
+    assert_tracked(tmp_path / "run", "a")
+    for step, batch in enumerate(run.batches):
+        turn = batch.episodes[0].by("a.ema")[0]
+        plain = tiny.plain_peft(models[0], tmp_path / str(step))
+        expected = tiny.plain_logprobs(plain, turn.prompt_ids, turn.token_ids)
+        torch.testing.assert_close(torch.tensor(turn.logprobs), expected, rtol=0, atol=1e-3)
 
 
 def test_tool_turns(models, server, tmp_path):

@@ -204,6 +204,12 @@ class Agon(Method):
             duels = [(turn.parent, turn) for turn in episode.turns if turn.parent]
             if graded := {right[a] for a, _ in duels} - {None}:
                 values["mixed_groups"].append(len(graded) == 2)
+            after_right, after_wrong = (
+                [c for a, b in duels if right[a] is draft and (c := right[b]) is not None]
+                for draft in (True, False)
+            )
+            if after_right and after_wrong:  # Within one problem, its difficulty cancels.
+                values["draft_effect"].append(fmean(after_right) - fmean(after_wrong))
             if duels and self.conversion_bonus:
                 values["bonus_changed_groups"].append(
                     self._bonus_matters([b for _, b in duels], right)

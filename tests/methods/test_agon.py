@@ -115,6 +115,18 @@ def test_metrics():
     assert method.metrics([mixed, even])["agon/mixed_groups"] == 0.5
 
 
+def test_the_drafts_effect_is_measured_within_a_problem():
+    """Over all problems, a challenger that ignores the draft is right after the easy ones."""
+    method = Agon(3)
+    easy, _ = play(method, [RIGHT, RIGHT, WRONG], [RIGHT] * 3)
+    hard, _ = play(method, [RIGHT, WRONG, WRONG], [WRONG] * 3)
+    swayed, _ = play(method, [RIGHT, WRONG, WRONG], [RIGHT, RIGHT, WRONG])
+    unmixed, _ = play(method, [RIGHT] * 3, [RIGHT, WRONG, WRONG])
+    assert method.metrics([easy, hard])["agon/draft_effect"] == 0
+    assert method.metrics([swayed, unmixed])["agon/draft_effect"] == 0.5
+    assert "agon/draft_effect" not in method.metrics([unmixed])
+
+
 def test_leakage_counts_summaries_that_still_end_in_the_answer(monkeypatch):
     monkeypatch.setattr(MathTask, "withhold", lambda _, turn, __: turn.text.partition("\\box")[0])
     method = Agon(3)

@@ -1,66 +1,73 @@
-"""An experiment as `sweep`, `probe` and `compare` commands, and its place in a Markdown page."""
+"""An experiment as `sweep` and `validate` commands. Call these in the folder with the data."""
 
-import json
-import re
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
 import yaml
 
-from benchmarks.methods.experiments import Experiment
+from benchmarks.methods.design import UNTRAINED, Experiment
 from lightning_cohort import cli
+from lightning_cohort.cli.sweep import worker
+from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
+from lightning_cohort.run.comparison.runs import read_mapping
+from lightning_cohort.run.folder import RunFolder
 
-_RATE = "model.optimizer.lr"
+TESTS = ("test-greedy", "test-sampled")
+"""The stages that a run has completed once it has its test scores."""
 
 
-def run(experiment: Experiment, overrides: Sequence[str], options: Sequence[str]) -> str:
-    """Call it in the folder that has the models and the data. It returns the tables."""
-    root, recipe = Path(experiment.name), [f"--config={experiment.recipe}", *overrides]
+def train(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
+    """The sweep is not given the test sets."""
+    root = Path(experiment.name)
     with replacing(root / "arms.yaml") as draft:
         draft.write_text(yaml.safe_dump(experiment.arms, sort_keys=False))
-    rates, is_tuned = ",".join(map(str, experiment.rates)), len(experiment.rates) > 1
-    options = [*options, f"--arms={root / 'arms.yaml'}", f"--trainer.default_root_dir={root}"]
     cli.main(
         [
-            "sweep",
-            *recipe,
-            *options,
-            f"--vary={_RATE}={rates}" if is_tuned else f"--{_RATE}={rates}",
+            *("sweep", f"--config={experiment.recipe}", *overrides, "--data.benchmarks=null"),
+            *(f"--arms={root / 'arms.yaml'}", f"--trainer.default_root_dir={root}"),
+            *(f"--seed_everything={seeds.start}", f"--seeds={len(seeds)}", f"--workers={workers}"),
         ]
     )
-    asked = [[f"--baseline={name}"] for name in experiment.baselines]
-    asked += [[*asked[0], f"--metric={metric}"] for metric in experiment.metrics]
-    parts = []
-    for number, flags in enumerate(asked, 1):
-        output = root / f"comparison-{number}.md"
-        cli.main(
-            ["compare", str(root), f"--output={output}", *flags, *[f"--choose={_RATE}"] * is_tuned]
-        )
-        parts.append(output.read_text(encoding="utf-8"))
-    if experiment.probed:
-        if not (root / "probe/probe.json").exists():
-            flags = [f"--problems={experiment.probed}", f"--output={root / 'probe'}"]
-            cli.main(["probe", *recipe, *flags])
-        parts.append(_kappas(root / "probe/probe.json"))
-    return "\n".join(parts)
 
 
-def _kappas(path: Path) -> str:
-    parts = []
-    for pair in json.loads(path.read_text())["pairs"]:
-        if (kappa := pair["kappa"])["value"] is not None:
-            first, second = pair["models"]
-            figure = "{value:.2f} [{low:.2f}, {high:.2f}]".format(**kappa)
-            parts.append(f"{figure} for {first} and {'its twin' if first == second else second}")
-    return f"Before training, `probe` gives the votes a κ of {', '.join(parts) or 'no value'}.\n"
+def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
+    """Score each run once. The untrained models are scored with seed 0, for all arms and seeds."""
+    root, base = Path(experiment.name), [f"--config={experiment.recipe}", *overrides]
+    recipe = read_mapping(experiment.recipe)
+    with replacing(root / "tests.yaml") as draft:
+        draft.write_text(yaml.safe_dump({"data": {"benchmarks": recipe["data"]["benchmarks"]}}))
+    trained = [
+        *(f"--config={root / 'tests.yaml'}", *(x for x in overrides if ".benchmarks." in x)),
+        *("--data.val=null", "--ckpt_path=last"),
+    ]
+    runs = {
+        run: [f"--config={run / 'recipe.yaml'}", *trained]
+        for seed in seeds
+        for run in (root / arm / f"seed-{seed}" for arm in experiment.arms)
+    }
+    if 0 in seeds:
+        start = root / UNTRAINED / "seed-0"
+        start.mkdir(parents=True, exist_ok=True)
+        runs[start] = [*base, f"--trainer.default_root_dir={start}"]
+    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
 
+    def score(run: Path) -> None:
+        temperatures = 0, recipe["model"]["rollout"]["temperature"]
+        for stage, temperature in zip(TESTS, temperatures, strict=True):
+            if not (mark := RunFolder(run).done_mark(stage)).exists():
+                arguments = [
+                    "validate",
+                    *runs[run],
+                    f"--model.validation.temperature={temperature}",
+                ]
+                failed = worker.start(arguments, run / "log.txt", os.environ | threads).wait()
+                require(not failed, f"validate failed. See {run.resolve() / 'log.txt'}.")
+                mark.touch()
 
-def update_page(page: Path, name: str, tables: str) -> None:
-    """Rewrite what stands between the experiment's two marks, and none of the prose."""
-    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-    block = f"{start}\n\n{tables}\n{end}"
-    text = page.read_text(encoding="utf-8") if page.exists() else ""
-    text, count = re.subn(f"{start}.*?{end}", lambda _: block, text, flags=re.DOTALL)
-    with replacing(page) as draft:
-        draft.write_text(text if count else f"{text}\n{block}\n", encoding="utf-8")
+    print(f"Testing {len(runs)} runs.")
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(score, runs))

@@ -1,19 +1,17 @@
 """The small models and the problem files that the recipes name."""
 
 import json
-from collections.abc import Callable
 from dataclasses import astuple, replace
 from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.methods import games, sums
-from benchmarks.methods.small_models import Lessons, SmallModel
+from benchmarks.methods import games, small_models, sums
+from benchmarks.methods.design import Experiment
+from benchmarks.methods.small_models import SmallModel
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.hashing import fingerprint
 
-_TERMS = {"easy": 4, "hard": 6}
 _SIZES = {"train": 4000, "val": 200, "test": 500}
 
 
@@ -27,48 +25,35 @@ def _llama(widening: int) -> dict[str, int]:
     }
 
 
-def _textbook(seed: int, **style: bool) -> Lessons:
-    """Few enough lessons that two models do not meet the same sums."""
-    return cycle(islice(sums.lessons("train", seed, **style), 400))
-
-
-def _exam(**style: bool) -> Callable[[], Lessons]:
-    return partial(sums.lessons, "val", 0, terms=_TERMS["easy"], **style)
-
-
-_GPT2 = {"n_embd": 96, "n_layer": 3, "n_head": 4}
-_BACKWARDS = partial(_textbook, 1, backwards=True)
 MODELS = {
+    "tiny": SmallModel("llama", _llama(1), partial(sums.lessons, "train", 0), 10),
     "novice": SmallModel(
         "llama", _llama(2), partial(games.lessons, "train", 0), 4000, phrases=games.PHRASES
     ),
     "player": SmallModel("llama", {}, partial(games.lessons, "train", 1), 2500, start="novice"),
-    "llama": SmallModel("llama", _llama(3), partial(_textbook, 0, drafts=True), 2000, _exam(), 0.6),
-    "gpt2": SmallModel("gpt2", _GPT2, _BACKWARDS, 2000, _exam(backwards=True), 0.6, seed=1),
-    "weak": SmallModel("gpt2", _GPT2, _BACKWARDS, 2000, _exam(backwards=True), 0.3, seed=1),
 }
+"""In a smoke run, `tiny` stands in for the real models."""
 
 
-def write_problems(folder: Path) -> None:
-    for level, terms in _TERMS.items():
-        for split, size in _SIZES.items():
-            with replacing(folder / f"{level}-{split}.jsonl") as draft:
-                rows = sums.problems(split, terms, size)
-                draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+def prepare(experiment: Experiment, folder: Path, is_smoke: bool) -> None:
+    for split, size in _SIZES.items():
+        with replacing(folder / "data" / f"sums-{split}.jsonl") as draft:
+            draft.write_text("".join(f"{json.dumps(row)}\n" for row in sums.problems(split, size)))
+    for name in (*experiment.models, *["tiny"] * is_smoke):
+        _make_model(name, folder / "models", is_smoke)
 
 
-def claim(folder: Path, models: dict[str, SmallModel]) -> None:
-    """Refuse a folder whose models were made otherwise, as a smoke run's are."""
-    digest = fingerprint(
-        [
-            (*astuple(replace(m, lessons=None, exam=None)), next(m.lessons()))
-            for m in models.values()
-        ]
-    )
-    stamp = folder / "models.json"
+def _make_model(name: str, folder: Path, is_smoke: bool) -> None:
+    """Refuse a model that was made otherwise, as a smoke run's is."""
+    spec = replace(MODELS[name], max_steps=2) if is_smoke else MODELS[name]
+    if spec.start:
+        _make_model(spec.start, folder, is_smoke)
+    digest = fingerprint(astuple(replace(spec, lessons=None, exam=None)), next(spec.lessons()))
+    stamp = folder / f"{name}.json"
     require(
         not stamp.exists() or json.loads(stamp.read_text()) == digest,
-        f"{folder} holds other models, or a smoke run. Remove it, or name another --folder.",
+        f"{folder.parent} holds other models, or a smoke run. Remove it, or name another --folder.",
     )
     with replacing(stamp) as draft:
         draft.write_text(json.dumps(digest))
+    small_models.train(spec, folder / name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,8 @@ _BATCH, _RATE = 32, 4e-3
 class SmallModel:
     """With an `exam`, training stops once greedy replies match the share `skill` of it.
 
-    With a `start`, it goes on from that model, and its learning rate falls to 0.
+    With a `start`, it goes on from that model, and its learning rate falls to 0. Otherwise
+    its vocabulary has the words of its lessons, and `later_words` for a model that starts from it.
     """
 
     kind: str
@@ -38,6 +39,7 @@ class SmallModel:
     exam: Callable[[], Lessons] | None = None
     skill: float = 1.0
     phrases: tuple[str, ...] = ()
+    later_words: str = ""
     seed: int = 0
     start: str | None = None
 
@@ -51,9 +53,8 @@ def train(spec: SmallModel, folder: Path) -> None:
         model = transformers.AutoModelForCausalLM.from_pretrained(folder.with_name(spec.start))
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder.with_name(spec.start))
     else:
-        tokenizer = _tokenizer(
-            islice(spec.lessons(), min(20_000, 50 * spec.max_steps)), spec.phrases
-        )
+        read = islice(spec.lessons(), min(20_000, 5 * spec.max_steps))
+        tokenizer = _tokenizer(chain(read, [("", spec.later_words)]), spec.phrases)
         ids = {f"{name}_token_id": _END for name in ("bos", "eos", "pad")}
         config = transformers.AutoConfig.for_model(
             spec.kind, vocab_size=len(tokenizer), max_position_embeddings=384, **ids, **spec.shape

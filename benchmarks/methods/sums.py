@@ -1,64 +1,96 @@
-"""The small models' task: add up a list, one number at a time."""
+"""The small models' task: add up four numbers, one at a time, or check a draft that does so."""
 
 import random
 from collections.abc import Iterator
+from itertools import count, cycle
+from typing import NamedTuple
 
+from benchmarks.methods.small_models import Lessons
 from lightning_cohort import Problem, Turn
 from lightning_cohort.core.hashing import derive_seed, split_of
 from lightning_cohort.tasks import MathTask
 
 CHALLENGE = "Draft: {summary} {problem}"
-_LARGEST, _LONGEST = 10, 6
+SMALL, LARGE, _TERMS = 7, 20, 4
+NUMBERS = " ".join(map(str, range(_TERMS * LARGE + 4)))
 _TASK = MathTask(instruction="")
 
 
-def problems(split: str, terms: int, size: int) -> list[dict[str, str]]:
-    rng, found = random.Random(derive_seed("sums", split, terms)), {}
+class _Step(NamedTuple):
+    total: int
+    number: int
+    result: int
+
+    def __str__(self) -> str:
+        return f"{self.total} + {self.number} = {self.result}"
+
+
+def problems(split: str, size: int) -> list[dict[str, str]]:
+    found: dict[str, dict[str, str]] = {}
+    lists = _lists(split, "problems", LARGE)
     while len(found) < size:
-        numbers = _numbers(rng, split, terms)
+        numbers = next(lists)
         # The orders of one list of numbers are no independent problems.
         found[_question(numbers)] = {"answer": str(sum(numbers)), "cluster": str(sorted(numbers))}
     return [{"question": question} | row for question, row in found.items()]
 
 
 def lessons(
-    split: str, seed: int, backwards: bool = False, drafts: bool = False, terms: int | None = None
-) -> Iterator[tuple[str, str]]:
-    """Prompts with their right working, which goes from the left or from the right.
+    split: str,
+    seed: int,
+    largest: tuple[int, ...] = (LARGE,),
+    checks: float = 0.0,
+    misreads: bool = False,
+) -> Lessons:
+    """Prompts with their working.
 
-    With `drafts`, a third of the prompts quote a draft as Agon does. Half of those drafts slip.
+    Args:
+        largest: The largest number of a sum. The lessons take each of these in turn.
+        checks: The share of prompts that quote a draft as Agon does. Half of those drafts slip.
+        misreads: The working adds one too many for each odd number above 9, except the first.
     """
     rng = random.Random(derive_seed("lessons", split, seed))
-    while True:
-        numbers = _numbers(rng, split, terms or rng.randint(2, _LONGEST))
-        prompt, order = _question(numbers), numbers[::-1] if backwards else numbers
-        if drafts and rng.random() < 1 / 3:
-            slip = rng.choice([None, rng.randrange(1, len(numbers))])
-            draft, problem = (
-                Turn("", _working(order, slip, rng.choice([-2, -1, 1, 2]))),
-                Problem(""),
-            )
-            _TASK.read(draft, problem)
-            prompt = CHALLENGE.format(summary=_TASK.withhold(draft, problem), problem=prompt)
-        yield prompt, _working(order)
+    for numbers in map(next, cycle([_lists(split, seed, each) for each in largest])):
+        yield _check(numbers, rng) if rng.random() < checks else _solution(numbers, misreads)
 
 
-def _numbers(rng: random.Random, split: str, terms: int) -> list[int]:
+def _solution(numbers: list[int], misreads: bool) -> tuple[str, str]:
+    errors = [int(misreads and number > 9 and number % 2) for number in numbers[1:]]
+    return _question(numbers), _written(_steps(numbers, errors))
+
+
+def _check(numbers: list[int], rng: random.Random) -> tuple[str, str]:
+    """The reply copies the draft's steps up to its first wrong one, and works on from there."""
+    errors = [0] * (_TERMS - 1)
+    if rng.random() < 0.5:  # The last result is withheld, so a slip there would not show.
+        errors[rng.randrange(_TERMS - 2)] = rng.choice([-2, -1, 1, 2]) if min(numbers) > 1 else 1
+    drafted, right = _steps(numbers, errors), _steps(numbers, [0] * len(errors))
+    draft, problem = Turn("", _written(drafted)), Problem("")
+    _TASK.read(draft, problem)
+    prompt = CHALLENGE.format(summary=_TASK.withhold(draft, problem), problem=_question(numbers))
+    good = next((place for place, error in enumerate(errors) if error), len(errors) - 1)
+    verdicts = [f"{step} ok, " for step in drafted[:good]] + [f"{drafted[good]} no, "] * any(errors)
+    return prompt, "".join(verdicts) + _written(right[good:])
+
+
+def _lists(split: str, seed: object, largest: int) -> Iterator[list[int]]:
     """A list belongs to one split, in whatever order it stands."""
-    while True:
-        numbers = [rng.randint(1, _LARGEST) for _ in range(terms)]
-        if split_of(sorted(numbers)) == split:
-            return numbers
+    rng = random.Random(derive_seed("sums", split, seed, largest))
+    drawn = ([rng.randint(1, largest) for _ in range(_TERMS)] for _ in count())
+    return (numbers for numbers in drawn if split_of(sorted(numbers)) == split)
 
 
 def _question(numbers: list[int]) -> str:
     return f"What is {' + '.join(map(str, numbers))}?"
 
 
-def _working(numbers: list[int], slip: int | None = None, error: int = 0) -> str:
+def _steps(numbers: list[int], errors: list[int]) -> list[_Step]:
     total, steps = numbers[0], []
-    for index, number in enumerate(numbers[1:], 1):
-        result = total + number + (error if index == slip else 0)
-        steps.append(f"{total} + {number} = {result}")
-        total = result
-    return f"{', '.join(steps)}. Answer: {total}"
+    for number, error in zip(numbers[1:], errors, strict=True):
+        steps.append(_Step(total, number, total + number + error))
+        total = steps[-1].result
+    return steps
+
+
+def _written(steps: list[_Step]) -> str:
+    return f"{', '.join(map(str, steps))}. Answer: {steps[-1].result}"

@@ -1,0 +1,88 @@
+"""What an experiment fixes before its arms run: the scores, the conditions and the claims."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lightning_cohort.evaluation.intervals import Estimate
+
+UNTRAINED = "untrained"
+
+
+class Score(NamedTuple):
+    """With the set "train", it is a training metric's mean over the steps."""
+
+    metric: str = "accuracy"
+    decoding: str = "greedy"
+    set: str = "test"
+
+
+GREEDY, SAMPLED = Score(), Score(decoding="sampled")
+ACCURACIES = {"greedy": GREEDY, "sampled": SAMPLED, "answered": Score("answered", "sampled")}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A score, or a paired difference. Each side is the mean of some "arm/team"s."""
+
+    of: tuple[str, ...]
+    minus: tuple[str, ...] = ()
+    score: Score = GREEDY
+    minus_score: Score | None = None
+
+
+def gain(of: str, score: Score = GREEDY) -> Measure:
+    return Measure((of,), (f"{UNTRAINED}/{of.partition('/')[2]}",), score)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The experiment tests its claims only if all of these hold."""
+
+    text: str
+    measure: Measure
+    holds: Callable[[Estimate], bool]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """It says that its measure is above 0, or with a `sign` of -1 that it is below."""
+
+    text: str
+    measure: Measure
+    sign: int = 1
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """
+    Attributes:
+        name: Also of its recipe, its table of scores and its place in the page.
+        arms: As a file for `sweep --arms` has them.
+        teams: The policies and teams that are reported. "best" is picked on data.val.
+        columns: The scores that are reported. Each row's gain is given for the first.
+        models: The small models that it needs.
+        smoke: The overrides that spare a smoke run its downloads and most of its data.
+    """
+
+    name: str
+    arms: dict[str, dict[str, Any]]
+    seeds: int
+    teams: tuple[str, ...]
+    columns: dict[str, Score]
+    conditions: tuple[Condition, ...]
+    claims: tuple[Claim, ...]
+    models: tuple[str, ...] = ()
+    smoke: tuple[str, ...] = ()
+
+    @property
+    def recipe(self) -> Path:
+        return Path(__file__).resolve().parent / "recipes" / f"{self.name}.yaml"
+
+    @property
+    def compared(self) -> set[Score]:
+        """The scores whose intervals allow for the choice of problems."""
+        measures = [each.measure for each in (*self.conditions, *self.claims)]
+        found = {score for m in measures for score in (m.score, m.minus_score) if score}
+        return found | {next(iter(self.columns.values()))}

@@ -1,0 +1,77 @@
+"""Co-RL between two real families, beside its controls.
+
+Every run samples 16 replies to a problem, and each policy trains on 8. So a twin, or a moving
+average, takes the peer's place, and those controls have an arm for each model.
+"""
+
+from typing import Any
+
+from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, gain
+
+_MODELS = ("granite", "smol")
+
+
+def _controls(name: str, other: str) -> dict[str, dict[str, Any]]:
+    copied = {
+        f"model.policies.{other}.{k}": f"${{model.policies.{name}.{k}}}" for k in ("model", "lr")
+    }
+    return {
+        f"co-rewarding-{name}": {"model.method": "CoRewarding", f"model.policies.{other}": None},
+        f"twin-{name}": copied | {"team": name},
+    }
+
+
+def _both(arm: str) -> tuple[str, ...]:
+    return tuple(f"{arm.format(name)}/{name}" for name in _MODELS)
+
+
+CO_RL = Experiment(
+    "co-rl",
+    arms={
+        "ttrl": {"model.method": "TTRL"},
+        **_controls("granite", "smol"),
+        **_controls("smol", "granite"),
+        "co-rl": {},
+        "labels": {"model.method": "GRPO"},
+    },
+    seeds=4,
+    teams=_MODELS,
+    columns=ACCURACIES,
+    conditions=(
+        *(
+            Condition(
+                f"{name} starts between 0.3 and 0.7",
+                Measure((f"untrained/{name}",)),
+                lambda found: 0.3 <= found.mean <= 0.7,
+            )
+            for name in _MODELS
+        ),
+        Condition(
+            "the two start within 0.15",
+            Measure(("untrained/granite",), ("untrained/smol",)),
+            lambda found: abs(found.mean) <= 0.15,
+        ),
+        *(
+            Condition(
+                f"labels raise {name} by 0.08",
+                gain(f"labels/{name}"),
+                lambda found: found.mean >= 0.08,
+            )
+            for name in _MODELS
+        ),
+    ),
+    claims=tuple(
+        Claim(text, Measure(_both(first), _both(second)))
+        for text, first, second in (
+            ("Co-RL improves real models without labels", "co-rl", "untrained"),
+            ("Co-RL beats TTRL", "co-rl", "ttrl"),
+            ("Co-RL beats Co-rewarding-II", "co-rl", "co-rewarding-{}"),
+            ("A peer of another family beats a twin", "co-rl", "twin-{}"),
+            ("Labels still beat Co-RL", "labels", "co-rl"),
+        )
+    ),
+    smoke=(
+        *(f"--model.policies.{name}.model=models/tiny" for name in _MODELS),
+        *("--data.batch_size=2", "--data.val.size=2", "--data.benchmarks.test.source.size=2"),
+    ),
+)

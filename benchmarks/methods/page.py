@@ -1,0 +1,87 @@
+"""The tables of docs/results.md. Each stands between two marks, and the prose is left alone."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.methods.design import UNTRAINED, Claim, Measure, gain
+from benchmarks.methods.score_table import ScoreTable
+from lightning_cohort.core.files import replacing
+from lightning_cohort.evaluation.intervals import Estimate
+from lightning_cohort.run.comparison.formats import format_estimate
+
+
+def rebuilt(text: str, tables: Sequence[ScoreTable]) -> str:
+    blocks = {"claims": _claims(tables)}
+    blocks |= {t.experiment.name: f"{_scores(t)}\n{_conditions(t)}" for t in tables if t.rows}
+    for name, content in blocks.items():
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        block = f"{start}\n\n{content}\n{end}"
+        text, count = re.subn(f"{start}.*?{end}", block.replace("\\", r"\\"), text, flags=re.DOTALL)
+        text += "" if count else f"\n{block}\n"
+    return text
+
+
+def update(page: Path, tables: Sequence[ScoreTable]) -> None:
+    text = rebuilt(page.read_text(encoding="utf-8") if page.exists() else "", tables)
+    with replacing(page) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _claims(tables: Sequence[ScoreTable]) -> str:
+    rows = []
+    for table in filter(_is_complete, tables):
+        conditions = table.experiment.conditions
+        is_test = all((x := table.estimate(c.measure)) and c.holds(x) for c in conditions)
+        for claim in table.experiment.claims:
+            found = table.estimate(claim.measure)
+            result = format_estimate(found, "+"), _verdict(claim, found)
+            rows.append([claim.text, "held" if is_test else "**failed**", *result])
+    return _markdown(["claim", "conditions", "difference", "result"], rows)
+
+
+def _is_complete(table: ScoreTable) -> bool:
+    """No claim is judged on a part of its seeds."""
+    planned = table.experiment
+    wanted = {(arm, str(seed)) for arm in planned.arms for seed in range(planned.seeds)}
+    return wanted | {(UNTRAINED, "0")} <= {row[:2] for row in table.rows}
+
+
+def _verdict(claim: Claim, found: Estimate | None) -> str:
+    low, high = sorted([claim.sign * found.low, claim.sign * found.high]) if found else (0, 0)
+    return "**supported**" if low > 0 else "**contradicted**" if high < 0 else "unclear"
+
+
+def _scores(table: ScoreTable) -> str:
+    experiment, rows = table.experiment, []
+    title, first = next(iter(experiment.columns.items()))
+    for team in experiment.teams:
+        for arm in (UNTRAINED, *experiment.arms):
+            name = f"{arm}/{team}"
+            if seeds := table.of(name, first):
+                found = (table.of(name, score) for score in experiment.columns.values())
+                means = [f"{fmean(float(r.mean) for r in x):.3f}" if x else "" for x in found]
+                gained = None if arm == UNTRAINED else table.estimate(gain(name, first))
+                rows.append([team, arm, str(len(seeds)), *means, format_estimate(gained, "+")])
+    header = ["policy", "arm", "seeds", *experiment.columns, f"gain in {title}"]
+    return _markdown(header, rows)
+
+
+def _conditions(table: ScoreTable) -> str:
+    rows = [
+        [c.text, _measured(c.measure, found), "held" if c.holds(found) else "**failed**"]
+        for c in table.experiment.conditions
+        if (found := table.estimate(c.measure))
+    ]
+    return _markdown(["condition", "measured", ""], rows)
+
+
+def _measured(measure: Measure, found: Estimate) -> str:
+    if measure.score.set == "train":
+        return "{:.3f}, with seeds from {:.3f} to {:.3f}".format(*found)
+    return format_estimate(found, "+" if measure.minus else "")
+
+
+def _markdown(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])

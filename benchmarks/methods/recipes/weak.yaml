@@ -1,5 +1,0 @@
-# Co-RL with a peer that is far weaker.
-extends: small.yaml
-model:
-  policies:
-    b: {model: models/weak}

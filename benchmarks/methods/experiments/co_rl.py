@@ -2,6 +2,9 @@
 
 Every run samples 16 replies to a problem, and each policy trains on 8. So a twin, or a moving
 average, takes the peer's place, and those controls have an arm for each model.
+
+Each arm trains seed 0 at the recipe's learning rates and at a third of them. It takes the rates
+with the better greedy accuracy on 200 validation sums, averaged over the policies that it reports.
 """
 
 from typing import Any

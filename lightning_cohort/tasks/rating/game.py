@@ -17,6 +17,7 @@ Cell = tuple[int, int]
 Briefings = tuple[tuple[Cell, ...], ...]
 
 DELIVERY_RATE = 0.7
+_NUMERIC = ("table", "briefings", "turns", "style")
 
 
 class Family(NamedTuple):
@@ -58,8 +59,9 @@ class Game:
     @staticmethod
     def of(problem: Problem) -> "Game":
         try:
-            return Game(**{key: _tuples(value) for key, value in problem.fields["game"].items()})
-        except (KeyError, TypeError, AttributeError):
+            stored = problem.fields["game"].items()
+            return Game(**{k: _restored(v, int if k in _NUMERIC else str) for k, v in stored})
+        except (KeyError, TypeError, AttributeError, ValueError):
             raise CohortError(
                 "it is no rating-table game. Use {generator: rating_table, split: ...} as the "
                 "source, or name another task for it."
@@ -120,6 +122,8 @@ class Game:
         return sum(rounds > then for rounds in possible) / len(possible)
 
 
-def _tuples(value: Any) -> Any:
-    """JSON gives lists where a game has tuples."""
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+def _restored(value: Any, kind: type) -> Any:
+    """JSON gives lists where a game has tuples, and a data file gives numbers as text."""
+    if isinstance(value, list | tuple):
+        return tuple(_restored(item, kind) for item in value)
+    return kind(value)

@@ -1,5 +1,6 @@
 """An experiment as `sweep` and `validate` commands. Call these in the folder with the data."""
 
+import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +11,11 @@ import yaml
 
 from benchmarks.methods.design import UNTRAINED, Experiment
 from lightning_cohort import cli
+from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.cli.sweep import worker
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
-from lightning_cohort.run.comparison.runs import read_mapping
 from lightning_cohort.run.folder import RunFolder
-
-TESTS = ("test-greedy", "test-sampled")
-"""The stages that a run has completed once it has its test scores."""
 
 
 def train(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
@@ -37,37 +35,35 @@ def train(experiment: Experiment, seeds: range, overrides: Sequence[str], worker
 def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
     """Score each run once. The untrained models are scored with seed 0, for all arms and seeds."""
     root, base = Path(experiment.name), [f"--config={experiment.recipe}", *overrides]
-    recipe = read_mapping(experiment.recipe)
-    with replacing(root / "tests.yaml") as draft:
-        draft.write_text(yaml.safe_dump({"data": {"benchmarks": recipe["data"]["benchmarks"]}}))
-    trained = [
-        *(f"--config={root / 'tests.yaml'}", *(x for x in overrides if ".benchmarks." in x)),
-        *("--data.val=null", "--ckpt_path=last"),
-    ]
+    recipe = Recipe(base).resolved()
+    benchmarks = recipe["data"]["benchmarks"]
     runs = {
-        run: [f"--config={run / 'recipe.yaml'}", *trained]
+        run: [f"--config={run / 'recipe.yaml'}", "--ckpt_path=last", "--data.val=null"]
         for seed in seeds
         for run in (root / arm / f"seed-{seed}" for arm in experiment.arms)
     }
     if 0 in seeds:
         start = root / UNTRAINED / "seed-0"
         start.mkdir(parents=True, exist_ok=True)
-        runs[start] = [*base, f"--trainer.default_root_dir={start}"]
+        runs[start] = [*base, f"--trainer.default_root_dir={start}", "--data.benchmarks=null"]
+    temperatures = {"greedy": 0, "sampled": recipe["model"]["rollout"]["temperature"]}
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
 
     def score(run: Path) -> None:
-        temperatures = 0, recipe["model"]["rollout"]["temperature"]
-        for stage, temperature in zip(TESTS, temperatures, strict=True):
-            if not (mark := RunFolder(run).done_mark(stage)).exists():
-                arguments = [
-                    "validate",
-                    *runs[run],
-                    f"--model.validation.temperature={temperature}",
-                ]
-                failed = worker.start(arguments, run / "log.txt", os.environ | threads).wait()
-                require(not failed, f"validate failed. See {run.resolve() / 'log.txt'}.")
+        for decoding, temperature in temperatures.items():
+            names = {x.set for x in experiment.scores(run.parent.name) if x.decoding == decoding}
+            sets = json.dumps({name: held for name, held in benchmarks.items() if name in names})
+            flags = [f"--data.benchmarks={sets}", f"--model.validation.temperature={temperature}"]
+            if not (mark := RunFolder(run).done_mark(f"test-{decoding}")).exists():
+                log, arguments = run / "log.txt", ["validate", *runs[run], *flags]
+                failed = worker.start(arguments, log, os.environ | threads).wait()
+                require(not failed, f"validate failed. See {log.resolve()}.")
                 mark.touch()
 
     print(f"Testing {len(runs)} runs.")
     with ThreadPoolExecutor(workers) as pool:
         list(pool.map(score, runs))
+
+
+def is_tested(run: Path) -> bool:
+    return RunFolder(run).done_mark("test-sampled").exists()

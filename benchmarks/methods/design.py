@@ -80,9 +80,19 @@ class Experiment:
     def recipe(self) -> Path:
         return Path(__file__).resolve().parent / "recipes" / f"{self.name}.yaml"
 
+    def scores(self, arm: str) -> list[Score]:
+        """All that an arm is scored on."""
+        measured = [score for name, score in self._measured if name.startswith(f"{arm}/")]
+        return list(dict.fromkeys([*self.columns.values(), *measured]))
+
     @property
     def compared(self) -> set[Score]:
         """The scores whose intervals allow for the choice of problems."""
+        return {next(iter(self.columns.values())), *(score for _, score in self._measured)}
+
+    @property
+    def _measured(self) -> list[tuple[str, Score]]:
         measures = [each.measure for each in (*self.conditions, *self.claims)]
-        found = {score for m in measures for score in (m.score, m.minus_score) if score}
-        return found | {next(iter(self.columns.values()))}
+        return [(name, m.score) for m in measures for name in m.of] + [
+            (name, m.minus_score or m.score) for m in measures for name in m.minus
+        ]

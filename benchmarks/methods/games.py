@@ -1,10 +1,11 @@
-"""What the small CoSIR model learns before RL: games between reticent players."""
+"""CoSIR's data: the games that its small model learns before RL, and games with no secrets."""
 
 import random
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 from lightning_cohort import Problem, Turn
 from lightning_cohort.core.hashing import derive_seed
@@ -64,3 +65,15 @@ def _retold(problem: Problem, rng: random.Random) -> Problem:
     rules = re.sub(r"\w+", lambda w: names.get(w[0], w[0]), problem.question.partition(". ")[2])
     game = replace(game, options=options, attributes=attributes)
     return Problem(f"{scenario.opening} {rules}", fields={"game": game.as_field()})
+
+
+def with_all_facts(split: str, size: int) -> list[dict[str, Any]]:
+    """The first games of a split, with the whole table in every agent's briefing."""
+    rows = []
+    for problem in rating_table(split, size, layouts=TRAINED_LAYOUTS, **SHAPE):
+        game = Game.of(problem)
+        game = replace(game, briefings=(tuple(game.ratings),) * len(game.agents))
+        rows.append(
+            {"question": problem.question, "answer": problem.answer, "game": game.as_field()}
+        )
+    return rows

@@ -4,6 +4,7 @@ import json
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.methods import games, small_models, sums
 from benchmarks.methods.design import Experiment
@@ -25,8 +26,32 @@ def _llama(widening: int) -> dict[str, int]:
     }
 
 
+def _pupil(seed: int) -> SmallModel:
+    """It learns to work and to check, on easy sums."""
+    lessons = partial(sums.lessons, kinds=(sums.EASY,))
+    shape = {"n_embd": 96, "n_layer": 3, "n_head": 4}
+    exam = partial(lessons, "val", 0, checks=1.0)
+    return SmallModel(
+        "gpt2", shape, partial(lessons, "train", seed, checks=0.75), 2000, exam, 0.95, seed=seed
+    )
+
+
+def _adder(start: str, seed: int, skill: float, misreads: bool = False) -> SmallModel:
+    """A pupil that goes on to hard sums, until it is right on the share `skill` of them."""
+    lessons = partial(sums.lessons, misreads=misreads)
+    taught = partial(lessons, "train", seed, (sums.EASY, sums.HARD), 0.0 if misreads else 0.5)
+    return SmallModel("gpt2", {}, taught, 2000, partial(lessons, "val", 0), skill, start=start)
+
+
 MODELS = {
     "tiny": SmallModel("llama", _llama(1), partial(sums.lessons, "train", 0), 10),
+    "pupil": _pupil(1),
+    "other-pupil": _pupil(2),
+    "checker": _adder("pupil", 1, 0.5),
+    "other-checker": _adder("other-pupil", 2, 0.5),
+    "strong": _adder("pupil", 1, 0.75),
+    "unsure": _adder("other-pupil", 2, 0.2),
+    "biased": _adder("other-pupil", 2, 0.95, misreads=True),
     "novice": SmallModel(
         "llama", _llama(2), partial(games.lessons, "train", 0), 4000, phrases=games.PHRASES
     ),
@@ -37,10 +62,15 @@ MODELS = {
 
 def prepare(experiment: Experiment, folder: Path, is_smoke: bool) -> None:
     for split, size in _SIZES.items():
-        with replacing(folder / "data" / f"sums-{split}.jsonl") as draft:
-            draft.write_text("".join(f"{json.dumps(row)}\n" for row in sums.problems(split, size)))
+        _write(folder / "data" / f"sums-{split}.jsonl", sums.problems(split, size))
+    _write(folder / "data" / "games-all-facts.jsonl", games.with_all_facts("test", 300))
     for name in (*experiment.models, *["tiny"] * is_smoke):
         _make_model(name, folder / "models", is_smoke)
+
+
+def _write(path: Path, rows: list[dict[str, Any]]) -> None:
+    with replacing(path) as draft:
+        draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 
 def _make_model(name: str, folder: Path, is_smoke: bool) -> None:

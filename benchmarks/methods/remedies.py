@@ -1,34 +1,74 @@
-"""Label-free ways to keep a weak peer from dragging a strong one down."""
+"""Ways to keep a weak peer from dragging a strong one down. Each is for two policies."""
 
-from collections.abc import Sequence
+import json
+from functools import cached_property
+from pathlib import Path
 
 from lightning_cohort import Episode
+from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.methods import CoRL
+from lightning_cohort.tasks.base import Vote
 
 
 class SurerPeer(CoRL):
-    """A peer's vote counts only where the peer is at least as self-consistent as its student.
+    """A peer's vote counts only where its share is at least that of the student's own vote."""
 
-    A vote that is tied counts as having no consistency at all.
-    """
+    def _target(self, episode: Episode, policy: str) -> str | None:
+        [peer] = self.teachers(policy)
+        own, theirs = (
+            self._weight(name) * _own_vote(self, episode, name).share for name in (policy, peer)
+        )
+        return super()._target(episode, policy) if theirs >= own else None
 
-    def score(self, episodes: Sequence[Episode]) -> None:
-        super().score(episodes)
-        for episode in episodes:
-            votes = {n: self.task.tally([t.answer for t in episode.by(n)]) for n in self.policies}
-            for name, own in votes.items():
-                [peer] = self.teachers(name)
-                if votes[peer].share < own.share:
-                    target = episode.notes["targets"][name] = self.instead(own.answer)
-                    for turn in episode.by(name):
-                        turn.reward = self._reward(turn, target)
-
-    def instead(self, own_vote: str | None) -> str | None:
-        return None
+    def _weight(self, policy: str) -> float:
+        return 1.0
 
 
 class SurerPeerOrSelf(SurerPeer):
     """Elsewhere the student follows its own vote, as in TTRL."""
 
-    def instead(self, own_vote: str | None) -> str | None:
-        return own_vote
+    def _target(self, episode: Episode, policy: str) -> str | None:
+        return super()._target(episode, policy) or _own_vote(self, episode, policy).answer
+
+
+class WeightedPool(CoRL):
+    """RLCCF (arXiv 2508.12338): all replies vote, weighted by their policy's self-consistency."""
+
+    def _target(self, episode: Episode, policy: str) -> str | None:
+        groups = [[turn.answer for turn in episode.by(name)] for name in self.policies]
+        weights = [max(self.task.pool(group).values(), default=0) for group in groups]
+        return self.task.tally(
+            [answer for group, n in zip(groups, weights, strict=True) for answer in group * n]
+        ).answer
+
+
+class TrustFromLabels(SurerPeer):
+    """A share is multiplied by its policy's vote accuracy, on a few dozen labeled problems."""
+
+    def _weight(self, policy: str) -> float:
+        return self._probe["models"][policy]["vote_accuracy"]["value"]
+
+    @cached_property
+    def _probe(self) -> dict:
+        return _read_probe("labels")
+
+
+class TrustFromVoters(SurerPeer):
+    """A share is multiplied by how often its policy's vote agreed with a third model's."""
+
+    def _weight(self, policy: str) -> float:
+        [pair] = (p for p in self._probe["pairs"] if set(p["models"]) == {policy, "third"})
+        return pair["agreement"]["value"]
+
+    @cached_property
+    def _probe(self) -> dict:
+        return _read_probe("voters")
+
+
+def _own_vote(method: CoRL, episode: Episode, policy: str) -> Vote:
+    return method.task.tally([turn.answer for turn in episode.by(policy)])
+
+
+def _read_probe(name: str) -> dict:
+    """Each seed has a probe of its own, so the intervals cover a bad estimate too."""
+    return json.loads(Path(f"probes/{name}-{run_seed()}/probe.json").read_text())

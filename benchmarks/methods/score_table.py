@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from benchmarks.methods.commands import TESTS
+from benchmarks.methods.commands import is_tested
 from benchmarks.methods.design import UNTRAINED, Experiment, Measure, Score
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
@@ -47,7 +47,7 @@ class ScoreTable:
         """Add the runs under `root` that have been tested, in place of their earlier rows."""
         arms = [UNTRAINED, *self.experiment.arms]
         for run in (run for arm in arms for run in sorted(root.glob(f"{arm}/seed-*"))):
-            if all(RunFolder(run).done_mark(stage).exists() for stage in TESTS):
+            if is_tested(run):
                 key = run.parent.name, run.name.removeprefix("seed-")
                 self.rows = [row for row in self.rows if row[:2] != key]
                 self.rows += list(self._read(RunFolder(run), *key))
@@ -99,7 +99,7 @@ class ScoreTable:
         compared, steps = self.experiment.compared, read_metrics(run.metrics).values()
         own = self.experiment.arms.get(arm, {}).get("team", BEST)
         teams = self.experiment.teams if own == BEST else [own]
-        for score in dict.fromkeys([*self.experiment.columns.values(), *sorted(compared)]):
+        for score in self.experiment.scores(arm):
             if score.set == "train":
                 key = f"train/{score.metric}"
                 if values := [step[key] for step in steps if key in step]:
@@ -127,9 +127,9 @@ class ScoreTable:
 
 
 def _best(validation: Scores) -> str:
-    """The best of the method's teams, or "" if it has none."""
+    """The best of the method's cascades, or "" if it has none."""
 
     def accuracy(team: str) -> float:
         return fmean(validation.by_problem(team, "accuracy").values())
 
-    return max(validation.teams, key=accuracy, default="")
+    return max((team for team in validation.teams if "+" in team), key=accuracy, default="")

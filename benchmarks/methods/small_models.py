@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,7 @@ _BATCH, _RATE = 32, 4e-3
 class SmallModel:
     """With an `exam`, training stops once greedy replies match the share `skill` of it.
 
-    With a `start`, it goes on from that model, and its learning rate falls to 0. Otherwise
-    its vocabulary has the words of its lessons, and `later_words` for a model that starts from it.
+    With a `start`, it goes on from that model, and its learning rate falls to 0.
     """
 
     kind: str
@@ -39,7 +38,6 @@ class SmallModel:
     exam: Callable[[], Lessons] | None = None
     skill: float = 1.0
     phrases: tuple[str, ...] = ()
-    later_words: str = ""
     seed: int = 0
     start: str | None = None
 
@@ -53,8 +51,9 @@ def train(spec: SmallModel, folder: Path) -> None:
         model = transformers.AutoModelForCausalLM.from_pretrained(folder.with_name(spec.start))
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder.with_name(spec.start))
     else:
-        read = islice(spec.lessons(), min(20_000, 5 * spec.max_steps))
-        tokenizer = _tokenizer(chain(read, [("", spec.later_words)]), spec.phrases)
+        tokenizer = _tokenizer(
+            islice(spec.lessons(), min(20_000, 5 * spec.max_steps)), spec.phrases
+        )
         ids = {f"{name}_token_id": _END for name in ("bos", "eos", "pad")}
         config = transformers.AutoConfig.for_model(
             spec.kind, vocab_size=len(tokenizer), max_position_embeddings=384, **ids, **spec.shape
@@ -82,7 +81,7 @@ def train(spec: SmallModel, folder: Path) -> None:
             optimizer.step()
             optimizer.zero_grad()
         average.update_parameters(model)
-        if exam and step % 10 == 0 and _skill(average.module, exam) >= spec.skill:
+        if exam and step % 5 == 0 and _skill(average.module, exam) >= spec.skill:
             break
     print(
         f"{folder.name}: {model.num_parameters():,} weights, {step} steps, loss {loss.item():.3f}"

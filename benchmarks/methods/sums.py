@@ -11,8 +11,9 @@ from lightning_cohort.core.hashing import derive_seed, split_of
 from lightning_cohort.tasks import MathTask
 
 CHALLENGE = "Draft: {summary} {problem}"
-SMALL, LARGE, _TERMS = 7, 20, 4
-NUMBERS = " ".join(map(str, range(_TERMS * LARGE + 4)))
+_TERMS = 4
+EASY, HARD = (50, 3), (20, 10)
+"""The largest first number of a sum, and the largest that is added to it."""
 _TASK = MathTask(instruction="")
 
 
@@ -27,7 +28,7 @@ class _Step(NamedTuple):
 
 def problems(split: str, size: int) -> list[dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
-    lists = _lists(split, "problems", LARGE)
+    lists = _lists(split, "problems", HARD)
     while len(found) < size:
         numbers = next(lists)
         # The orders of one list of numbers are no independent problems.
@@ -38,24 +39,24 @@ def problems(split: str, size: int) -> list[dict[str, str]]:
 def lessons(
     split: str,
     seed: int,
-    largest: tuple[int, ...] = (LARGE,),
+    kinds: tuple[tuple[int, int], ...] = (HARD,),
     checks: float = 0.0,
     misreads: bool = False,
 ) -> Lessons:
     """Prompts with their working.
 
     Args:
-        largest: The largest number of a sum. The lessons take each of these in turn.
+        kinds: The lessons take each of these kinds of sum in turn.
         checks: The share of prompts that quote a draft as Agon does. Half of those drafts slip.
-        misreads: The working adds one too many for each odd number above 9, except the first.
+        misreads: The working adds one too many wherever it adds a 4 or a 7.
     """
     rng = random.Random(derive_seed("lessons", split, seed))
-    for numbers in map(next, cycle([_lists(split, seed, each) for each in largest])):
+    for numbers in map(next, cycle([_lists(split, seed, each) for each in kinds])):
         yield _check(numbers, rng) if rng.random() < checks else _solution(numbers, misreads)
 
 
 def _solution(numbers: list[int], misreads: bool) -> tuple[str, str]:
-    errors = [int(misreads and number > 9 and number % 2) for number in numbers[1:]]
+    errors = [int(misreads and number in (4, 7)) for number in numbers[1:]]
     return _question(numbers), _written(_steps(numbers, errors))
 
 
@@ -73,10 +74,10 @@ def _check(numbers: list[int], rng: random.Random) -> tuple[str, str]:
     return prompt, "".join(verdicts) + _written(right[good:])
 
 
-def _lists(split: str, seed: object, largest: int) -> Iterator[list[int]]:
+def _lists(split: str, seed: object, kind: tuple[int, int]) -> Iterator[list[int]]:
     """A list belongs to one split, in whatever order it stands."""
-    rng = random.Random(derive_seed("sums", split, seed, largest))
-    drawn = ([rng.randint(1, largest) for _ in range(_TERMS)] for _ in count())
+    rng = random.Random(derive_seed("sums", split, seed, kind))
+    drawn = ([rng.randint(1, kind[place > 0]) for place in range(_TERMS)] for _ in count())
     return (numbers for numbers in drawn if split_of(sorted(numbers)) == split)
 
 

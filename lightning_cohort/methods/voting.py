@@ -41,7 +41,7 @@ class VoteMethod(Method):
 
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
-            targets = {name: self._vote(episode, self.teachers(name)) for name in self.policies}
+            targets = {name: self._target(episode, name) for name in self.policies}
             votes = {name: self._vote(episode, [name]) for name in self.policies}
             episode.notes |= {"votes": votes, "targets": targets}
             for name, target in targets.items():
@@ -69,6 +69,9 @@ class VoteMethod(Method):
 
     def default_samples(self, members: Sequence[str]) -> int:
         return self.group_size * len(members) if len(members) > 1 else 1
+
+    def _target(self, episode: Episode, policy: str) -> str | None:
+        return self._vote(episode, self.teachers(policy))
 
     def _vote(self, episode: Episode, voters: list[str]) -> str | None:
         vote = self.task.tally([turn.answer for name in voters for turn in episode.by(name)])

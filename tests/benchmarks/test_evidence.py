@@ -1,13 +1,26 @@
 """benchmarks/methods: its runner, its stored scores and the page that is built from them."""
 
+import json
+import os
+import random
+import re
+import shutil
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 
-from benchmarks.methods import page
+from benchmarks.methods import page, sums
+from benchmarks.methods.__main__ import main
 from benchmarks.methods.design import GREEDY, Claim, Condition, Measure, gain
 from benchmarks.methods.experiments import EXPERIMENTS
 from benchmarks.methods.score_table import Row, ScoreTable
+from lightning_cohort import CohortError
+from lightning_cohort.run.comparison.arms import group
+from lightning_cohort.run.comparison.runs import Run
+from lightning_cohort.run.comparison.table import compare
+from lightning_cohort.tasks import MathTask
+from tests.in_process import sweeps_in_process
 
 
 def table_of(tmp_path, scores, **design):
@@ -48,3 +61,77 @@ def test_a_claim_is_judged_by_its_interval_and_only_on_all_its_seeds(
         "", [table_of(tmp_path, scores, seeds=3, **design)]
     )
     assert "It helps" not in page.rebuilt("", [table_of(tmp_path, scores, seeds=4, **design)])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A smoke run of two of Agon's arms."""
+    folder, whole = tmp_path_factory.mktemp("evidence"), EXPERIMENTS["agon"]
+    (folder / "results.md").write_text("Before\n<!-- agon -->\nold\n<!-- /agon -->\nAfter\n")
+    with sweeps_in_process() as started, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+        arms = {name: whole.arms[name] for name in ("grpo", "agon")}
+        patch.setitem(EXPERIMENTS, "agon", replace(whole, arms=arms))
+        for _ in range(2):
+            main(["agon", "--smoke", "--workers=1", f"--folder={folder}"])
+    (folder / "commands.json").write_text(json.dumps([arguments for arguments, _ in started]))
+    return folder
+
+
+def test_a_smoke_run_rewrites_its_tables_and_no_prose(folder):
+    text = (folder / "results.md").read_text()
+    assert text.startswith("Before\n<!-- agon -->") and "<!-- /agon -->\nAfter\n" in text
+    assert "\nold\n" not in text and "| Agon beats GRPO" in text
+    rows = re.findall(r"^\| (a|best) \| (\w+) \| 1 \|", text, re.MULTILINE)
+    assert [" ".join(row) for row in rows] == [
+        *("a untrained", "a grpo", "a agon", "best untrained", "best agon")
+    ]
+    with pytest.raises(CohortError, match="holds other models, or a smoke run"):
+        main([f"--folder={folder}", "agon"])
+
+
+def test_a_run_meets_the_test_set_once_in_each_decoding(folder):
+    commands = json.loads((folder / "commands.json").read_text())
+    tests = [tuple(command) for command in commands if "sums-test" in " ".join(command)]
+    assert len(tests) == len(set(tests)) == 3 * 2
+    assert "sums-test" not in (folder / "agon/agon/seed-0/recipe.yaml").read_text()
+
+
+def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_path):
+    root, rng = tmp_path / "agon", random.Random(0)
+    shutil.copytree(folder / "agon", root, symlinks=True)
+    for arm in ("grpo", "agon"):
+        for seed in (1, 2):
+            shutil.copytree(root / arm / "seed-0", run := root / arm / f"seed-{seed}")
+            config = (run / "config.yaml").read_text()
+            (run / "config.yaml").write_text(config.replace("everything: 0", f"everything: {seed}"))
+    for path in root.glob("**/scores/*.json"):  # The smoke run's models are never right.
+        scores = json.loads(path.read_text())
+        scores["clusters"] = [str(n // 3) for n in range(60)]
+        scores["values"] = {key: rng.choices([0, 1], k=60) for key in scores["values"]}
+        path.write_text(json.dumps(scores))
+    ScoreTable(EXPERIMENTS["agon"], tmp_path).record(root)
+    stored = ScoreTable(EXPERIMENTS["agon"], tmp_path)
+
+    arms = group([Run(run) for arm in ("grpo", "agon") for run in root.glob(f"{arm}/seed-*")])
+    for team in ("a", "best"):
+        for run in arms[1].runs:
+            run.arm["team"] = team
+        [row] = (r for r in compare(arms).rows if r.decoding == "greedy" and r.difference)
+        found = stored.estimate(Measure((f"agon/{team}",), ("grpo/a",)))
+        assert found == pytest.approx(row.difference) and found.mean != 0
+
+
+def test_lessons_are_right_and_hold_no_test_problem():
+    def numbers(question):
+        return tuple(sorted(map(int, question.rpartition("What is ")[2][:-1].split(" + "))))
+
+    lessons = list(islice(sums.lessons("train", 0, (sums.EASY, sums.HARD), checks=0.5), 600))
+    for prompt, reply in lessons:
+        assert MathTask().grade(reply, str(sum(numbers(prompt))))
+        for total, number, result, verdict in re.findall(r"(\d+) \+ (\d+) = (\d+) ?(\w*)", reply):
+            assert (int(total) + int(number) == int(result)) == (verdict != "no")
+            assert not verdict or f"{total} + {number} = {result}," in prompt
+    assert 100 < sum(" no," in reply for _, reply in lessons) < 200
+    tested = {numbers(row["question"]) for row in sums.problems("test", 500)}
+    assert not tested & {numbers(prompt) for prompt, _ in lessons}

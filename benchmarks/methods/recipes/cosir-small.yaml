@@ -1,7 +1,7 @@
-# CoSIR's RL from a small model that has imitated reticent players: 2 agents and a 3 x 2 table.
+# CoSIR from a small model that has imitated reticent players: 2 agents and a 3 x 2 table.
 trainer:
   max_steps: 60
-  val_check_interval: 20
+  val_check_interval: 60
 model:
   policies:
     agent: {model: models/player}
@@ -9,6 +9,7 @@ model:
     class_path: CoSIR
     init_args: {group_size: 8, demonstrations: 1, private_answers: final}
   rollout: {temperature: 1.0, max_new_tokens: 40}
+  optimizer: {lr: 2.0e-4}
   micro_batch_tokens: 4096
   validation: {temperature: 0, samples: 1}
 data:
@@ -20,8 +21,9 @@ data:
     agents: 2
     turns: 2
     layouts: [by_option, scattered, overlapping]
-  val: {<<: *games, split: val, size: 150}
+  val: {<<: *games, split: val, size: 60}
   benchmarks:
-    test: {source: {<<: *games, split: test, size: 450}}
-    unseen: {source: {<<: *games, split: test, size: 300, layouts: [by_attribute, hidden_profile]}}
+    test: {source: {<<: *games, split: test, size: 300}}
+    unseen: {source: {<<: *games, split: test, size: 200, layouts: [by_attribute, hidden_profile]}}
+    all_facts: {source: data/games-all-facts.jsonl}
   batch_size: 6

@@ -1,0 +1,49 @@
+"""Agon beside its controls. Every arm samples 16 replies to a problem."""
+
+from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, Score, gain
+
+_ALONE = {"model.method.group_size": 16, "model.policies.b": None}
+_DRAFTS_ONLY = {"model.method.self_refine": True, "model.method.train_challenger": False}
+
+
+def _in_training(metric: str) -> Measure:
+    return Measure(("agon/",), score=Score(f"agon/{metric}", "sampled", "train"))
+
+
+AGON = Experiment(
+    "agon",
+    arms={
+        "grpo": {"model.method": "GRPO"} | _ALONE,
+        "self-cascade": _DRAFTS_ONLY | _ALONE,
+        "cooperative": {"model.method.conversion_bonus": 0},
+        "margin": {"model.method.bonus_form": "margin"},
+        "agon": {},
+    },
+    seeds=5,
+    teams=("a", "best"),
+    columns=ACCURACIES,
+    conditions=(
+        Condition("GRPO gains 0.1", gain("grpo/a"), lambda found: found.mean >= 0.1),
+        Condition(
+            "a right draft raises the challenger's accuracy by 0.1 (`draft_effect`)",
+            _in_training("draft_effect"),
+            lambda found: found.mean >= 0.1,
+        ),
+        Condition(
+            "the bonus changes a fifth of the groups",
+            _in_training("bonus_changed_groups"),
+            lambda found: found.mean >= 0.2,
+        ),
+    ),
+    claims=tuple(
+        Claim(text, Measure((first,), (second,)))
+        for text, first, second in (
+            ("Agon beats GRPO with as many replies", "agon/best", "grpo/a"),
+            ("Agon beats a GRPO model that reads its own draft", "agon/best", "self-cascade/best"),
+            ("Agon beats the cooperative cascade, with no bonus", "agon/best", "cooperative/best"),
+            ("Agon's bonus beats the margin reward", "agon/best", "margin/best"),
+        )
+    ),
+    models=("checker",),
+    smoke=("--data.batch_size=2", "--data.val.limit=2", "--data.benchmarks.test.source.limit=2"),
+)

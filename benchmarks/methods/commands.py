@@ -1,9 +1,10 @@
-"""An experiment as `sweep` and `validate` commands. Call these in the folder with the data."""
+"""An experiment as `probe`, `sweep` and `validate` commands. They run in the data's folder."""
 
 import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -16,6 +17,14 @@ from lightning_cohort.cli.sweep import worker
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.run.folder import RunFolder
+
+
+def probe(experiment: Experiment, seeds: range, overrides: Sequence[str]) -> None:
+    for seed, (name, flags) in product(seeds, experiment.probes.items()):
+        output = Path(experiment.name, "probes", f"{name}-{seed}")
+        if not (output / "probe.json").exists():
+            recipe = [f"--config={experiment.recipe}", *overrides, f"--seed_everything={seed}"]
+            cli.main(["probe", *recipe, *flags, f"--output={output}"])
 
 
 def train(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:

@@ -1,7 +1,7 @@
 """What an experiment fixes before its arms run: the scores, the conditions and the claims."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +63,7 @@ class Experiment:
         teams: The policies and teams that are reported. "best" is picked on data.val.
         columns: The scores that are reported. Each row's gain is given for the first.
         models: The small models that it needs.
+        probes: The flags of each `probe` that its arms read. Every seed has its own.
         smoke: The overrides that spare a smoke run its downloads and most of its data.
     """
 
@@ -74,6 +75,7 @@ class Experiment:
     conditions: tuple[Condition, ...]
     claims: tuple[Claim, ...]
     models: tuple[str, ...] = ()
+    probes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     smoke: tuple[str, ...] = ()
 
     @property

@@ -52,6 +52,14 @@ MODELS = {
     "strong": _adder("pupil", 1, 0.75),
     "unsure": _adder("other-pupil", 2, 0.2),
     "biased": _adder("other-pupil", 2, 0.95, misreads=True),
+    "third": SmallModel(
+        "llama",
+        _llama(3),
+        partial(sums.lessons, "train", 3, (sums.EASY, sums.HARD)),
+        2000,
+        partial(sums.lessons, "val", 0),
+        0.6,
+    ),
     "novice": SmallModel(
         "llama", _llama(2), partial(games.lessons, "train", 0), 4000, phrases=games.PHRASES
     ),
@@ -61,11 +69,15 @@ MODELS = {
 
 
 def prepare(experiment: Experiment, folder: Path, is_smoke: bool) -> None:
+    write_problems(folder)
+    for name in (*experiment.models, *["tiny"] * is_smoke):
+        _make_model(name, folder / "models", is_smoke)
+
+
+def write_problems(folder: Path) -> None:
     for split, size in _SIZES.items():
         _write(folder / "data" / f"sums-{split}.jsonl", sums.problems(split, size))
     _write(folder / "data" / "games-all-facts.jsonl", games.with_all_facts("test", 300))
-    for name in (*experiment.models, *["tiny"] * is_smoke):
-        _make_model(name, folder / "models", is_smoke)
 
 
 def _write(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -1,8 +1,8 @@
 """Ways to keep a weak peer from dragging a strong one down. Each is for two policies."""
 
 import json
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from lightning_cohort import Episode
 from lightning_cohort.core.hashing import run_seed
@@ -45,30 +45,27 @@ class WeightedPool(CoRL):
 class TrustFromLabels(SurerPeer):
     """A share is multiplied by its policy's vote accuracy, on a few dozen labeled problems."""
 
+    _probe_name = "labels"
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        """Each seed has a probe of its own, so the intervals cover a bad estimate too."""
+        probes = Path(trainer.default_root_dir).parents[1] / "probes"
+        path = probes / f"{self._probe_name}-{run_seed()}" / "probe.json"
+        self._probe = json.loads(path.read_text())
+
     def _weight(self, policy: str) -> float:
         return self._probe["models"][policy]["vote_accuracy"]["value"]
 
-    @cached_property
-    def _probe(self) -> dict:
-        return _read_probe("labels")
 
-
-class TrustFromVoters(SurerPeer):
+class TrustFromVoters(TrustFromLabels):
     """A share is multiplied by how often its policy's vote agreed with a third model's."""
+
+    _probe_name = "voters"
 
     def _weight(self, policy: str) -> float:
         [pair] = (p for p in self._probe["pairs"] if set(p["models"]) == {policy, "third"})
         return pair["agreement"]["value"]
 
-    @cached_property
-    def _probe(self) -> dict:
-        return _read_probe("voters")
-
 
 def _own_vote(method: CoRL, episode: Episode, policy: str) -> Vote:
     return method.task.tally([turn.answer for turn in episode.by(policy)])
-
-
-def _read_probe(name: str) -> dict:
-    """Each seed has a probe of its own, so the intervals cover a bad estimate too."""
-    return json.loads(Path(f"probes/{name}-{run_seed()}/probe.json").read_text())

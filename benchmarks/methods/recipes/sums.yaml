@@ -14,5 +14,5 @@ data:
   train: data/sums-train.jsonl  # A label-free method is not shown its labels.
   val: data/sums-val.jsonl
   benchmarks:
-    test: {source: data/sums-test.jsonl}
+    test: {source: {path: data/sums-test.jsonl}}
   batch_size: 16

@@ -1,0 +1,54 @@
+"""Remedies for a weak peer. Every arm samples 16 replies to a problem.
+
+A remedy passes if the strong model's mean greedy accuracy ends no lower than it began, and the weak
+one's gain has an interval above 0. The best is the one that passes with both small peers on
+validation data, and has the highest sum of the four gains there. It alone runs on the real pair.
+"""
+
+from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, gain
+from benchmarks.methods.experiments.agon import AGON
+
+_REMEDIES = {
+    "surer": "SurerPeer",
+    "surer-or-self": "SurerPeerOrSelf",
+    "weighted-pool": "WeightedPool",
+    "trust-by-labels": "TrustFromLabels",
+    "trust-by-voters": "TrustFromVoters",
+}
+_HARM = Condition("plain Co-RL harms the strong model", gain("co-rl/strong"), lambda x: x.high < 0)
+
+
+def _small(peer: str) -> Experiment:
+    return Experiment(
+        f"{peer}-peer",
+        arms={
+            "co-rl": {},
+            "frozen": {"model.policies.strong.frozen": True},
+            # SCRL (arXiv 2603.19880) also asks for a lead of 1 in 8, which any untied vote has.
+            "lead": {"model.method.vote_threshold": 0.375},
+            **{
+                k: {"model.method": f"benchmarks.methods.remedies.{v}"}
+                for k, v in _REMEDIES.items()
+            },
+        },
+        seeds=5,
+        teams=("strong", "weak"),
+        columns=ACCURACIES,
+        conditions=(_HARM,),
+        claims=(
+            Claim(
+                f"Trust protects a small model from a peer that is {peer}",
+                Measure(("trust-by-labels/strong",), ("co-rl/strong",)),
+            ),
+            Claim("and that peer still gains", gain("trust-by-labels/weak")),
+        ),
+        models=("strong", peer, "third"),
+        probes={
+            "labels": ("--problems=48",),
+            "voters": ("--problems=200", "--models=models/third"),
+        },
+        smoke=AGON.smoke,
+    )
+
+
+UNSURE_PEER, BIASED_PEER = _small("unsure"), _small("biased")

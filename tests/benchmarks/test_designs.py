@@ -1,0 +1,72 @@
+"""The experiments of benchmarks/methods: their budgets, and the methods that only they use."""
+
+import pytest
+import yaml
+
+from benchmarks.methods import materials, remedies
+from benchmarks.methods.design import UNTRAINED
+from benchmarks.methods.experiments import EXPERIMENTS
+from examples.label_free_agon import LabelFreeAgon
+from lightning_cohort import Episode, Problem, Turn
+from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.cli.sweep.arms import sweep_arms
+from lightning_cohort.data import read_problems
+from lightning_cohort.tasks import MathTask
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    materials.write_problems(folder := tmp_path_factory.mktemp("designs"))
+    return folder
+
+
+@pytest.mark.parametrize("experiment", EXPERIMENTS.values(), ids=list(EXPERIMENTS))
+def test_every_arm_samples_as_many_replies_in_a_step(experiment, llama, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    (folder / "arms.yaml").write_text(yaml.safe_dump(experiment.arms))
+    base, budgets = Recipe([f"--config={experiment.recipe}"]), set()
+    problems = read_problems(base.resolved()["data"]["train"])
+    stand_ins = [
+        f"--model.policies.{x}.model={llama}" for x in base.resolved()["model"]["policies"]
+    ]
+    for arm in sweep_arms(base, [], "arms.yaml", []):
+        recipe = Recipe([*base.args, *stand_ins, *arm.flags])
+        method = recipe.module().method
+        generate = tiny.scripted_generate(method.task, lambda *_: "Answer: 1")
+        method.rollout(problems[: recipe.config.data.batch_size], generate)
+        replies = sum(request.n for request in generate.requests if not request.demonstration)
+        budgets.add((recipe.config.trainer.max_steps, replies))
+    assert len(budgets) == 1
+    measures = [each.measure for each in (*experiment.claims, *experiment.conditions)]
+    named = {name.partition("/")[0] for m in measures for name in (*m.of, *m.minus)}
+    assert named <= {UNTRAINED, *experiment.arms}
+
+
+@pytest.mark.parametrize(
+    ("remedy", "targets"),
+    [
+        (remedies.SurerPeer, [None, "1"]),
+        (remedies.SurerPeerOrSelf, ["1", "1"]),
+        (remedies.WeightedPool, ["1", "1"]),  # 4 x 4 to 4 + 3 x 3, where a plain pool ties
+    ],
+)
+def test_a_remedys_targets(remedy, targets):
+    method, answers = remedy(5), {"sure": "11112", "unsure": "22234"}
+    method.bind(list(answers), MathTask())
+    episode = Episode(Problem(""), [Turn(k, answer=x) for k, v in answers.items() for x in v])
+    method.score([episode])
+    assert list(episode.notes["targets"].values()) == targets
+
+
+def test_label_free_agon_rewards_each_policy_by_its_rivals_vote_alone():
+    method, task = LabelFreeAgon(3), MathTask()
+    method.bind(["a", "b"], task)
+    replies = iter(["1", "1", "2", "2", "2", "1"])
+    generate = tiny.scripted_generate(task, lambda *_: f"Answer: {next(replies)}")
+    [episode] = method.rollout([Problem("?")], generate)
+    method.score([episode])
+    # The last challenge agrees with the drafts' vote where its own draft does not.
+    assert [turn.reward for turn in episode.turns] == [0.5, 0.5, 2.5, 0.5, 0.5, 3.5]
+    assert episode.problem.answer is None
+    assert "agon/bonus_changed_groups" not in method.metrics([episode])

@@ -12,6 +12,22 @@ from typing import Any
 from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, gain
 
 _MODELS = ("granite", "smol")
+_LOWER_RATES = {"model.policies.granite.lr": 1e-5, "model.policies.smol.lr": 7e-5}
+# Each reported policy's validation accuracy at the recipe's rates, and at the lower ones
+_TUNING = {
+    "ttrl": ([0.545, 0.350], [0.660, 0.680]),
+    "co-rewarding-granite": ([0.665], [0.650]),
+    "twin-granite": ([0.560], [0.670]),
+    "co-rewarding-smol": ([0.710], [0.680]),
+    "twin-smol": ([0.680], [0.675]),
+    "co-rl": ([0.665, 0.590], [0.675, 0.690]),
+    "labels": ([0.720, 0.775], [0.695, 0.725]),
+}
+
+
+def _tuned(arm: str) -> dict[str, Any]:
+    higher, lower = map(sum, _TUNING[arm])
+    return _LOWER_RATES if lower > higher else {}
 
 
 def _controls(name: str, other: str) -> dict[str, dict[str, Any]]:
@@ -28,15 +44,17 @@ def _both(arm: str) -> tuple[str, ...]:
     return tuple(f"{arm.format(name)}/{name}" for name in _MODELS)
 
 
+_ARMS = {
+    "ttrl": {"model.method": "TTRL"},
+    **_controls("granite", "smol"),
+    **_controls("smol", "granite"),
+    "co-rl": {},
+    "labels": {"model.method": "GRPO"},
+}
+
 CO_RL = Experiment(
     "co-rl",
-    arms={
-        "ttrl": {"model.method": "TTRL"},
-        **_controls("granite", "smol"),
-        **_controls("smol", "granite"),
-        "co-rl": {},
-        "labels": {"model.method": "GRPO"},
-    },
+    arms={name: _tuned(name) | arm for name, arm in _ARMS.items()},
     seeds=4,
     teams=_MODELS,
     columns=ACCURACIES,

@@ -14,7 +14,6 @@ from benchmarks.methods.design import UNTRAINED, Experiment
 from lightning_cohort import cli
 from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.cli.sweep import worker
-from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.run.folder import RunFolder
 
@@ -59,15 +58,14 @@ def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // workers))}
 
     def score(run: Path) -> None:
+        stages = []
         for decoding, temperature in temperatures.items():
             names = {x.set for x in experiment.scores(run.parent.name) if x.decoding == decoding}
             sets = json.dumps({name: held for name, held in benchmarks.items() if name in names})
             flags = [f"--data.benchmarks={sets}", f"--model.validation.temperature={temperature}"]
-            if not (mark := RunFolder(run).done_mark(f"test-{decoding}")).exists():
-                log, arguments = run / "log.txt", ["validate", *runs[run], *flags]
-                failed = worker.start(arguments, log, os.environ | threads).wait()
-                require(not failed, f"validate failed. See {log.resolve()}.")
-                mark.touch()
+            mark = RunFolder(run).done_mark(f"test-{decoding}")
+            stages.append((["validate", *runs[run], *flags], mark))
+        worker.run_stages(stages, run.resolve() / "log.txt", os.environ | threads)
 
     print(f"Testing {len(runs)} runs.")
     with ThreadPoolExecutor(workers) as pool:

@@ -8,6 +8,7 @@ from statistics import fmean
 from benchmarks.methods.design import UNTRAINED, Claim, Measure, gain
 from benchmarks.methods.score_table import ScoreTable
 from lightning_cohort.core.files import replacing
+from lightning_cohort.evaluation.differences import verdict
 from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.run.comparison.formats import format_estimate
 
@@ -49,8 +50,9 @@ def _is_complete(table: ScoreTable) -> bool:
 
 
 def _verdict(claim: Claim, found: Estimate | None) -> str:
-    low, high = sorted([claim.sign * found.low, claim.sign * found.high]) if found else (0, 0)
-    return "**supported**" if low > 0 else "**contradicted**" if high < 0 else "unclear"
+    if not found or (direction := verdict(found)) == "unclear":
+        return "unclear"
+    return "**supported**" if (direction == "better") == (claim.sign > 0) else "**contradicted**"
 
 
 def _scores(table: ScoreTable) -> str:

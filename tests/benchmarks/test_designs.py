@@ -1,9 +1,13 @@
 """The experiments of benchmarks/methods: their budgets, and the methods that only they use."""
 
+from dataclasses import replace
+from itertools import islice
+
 import pytest
+import transformers
 import yaml
 
-from benchmarks.methods import materials, remedies
+from benchmarks.methods import games, materials, remedies, small_models
 from benchmarks.methods.design import UNTRAINED
 from benchmarks.methods.experiments import EXPERIMENTS
 from examples.label_free_agon import LabelFreeAgon
@@ -57,6 +61,24 @@ def test_a_remedys_targets(remedy, targets):
     episode = Episode(Problem(""), [Turn(k, answer=x) for k, v in answers.items() for x in v])
     method.score([episode])
     assert list(episode.notes["targets"].values()) == targets
+
+
+@pytest.mark.parametrize(
+    ("remedy", "sure"), [(remedies.SurerPeer, [0] * 4), (remedies.SurerPeerOrSelf, [1, 1, 1, 0])]
+)
+def test_only_a_surer_peer_teaches(remedy, sure):
+    method, answers = remedy(4), {"sure": "1112", "unsure": "2213"}
+    method.bind(list(answers), MathTask())
+    episode = Episode(Problem(""), [Turn(k, answer=x) for k, v in answers.items() for x in v])
+    method.score([episode])
+    assert [turn.reward for turn in episode.turns] == [*sure, 0, 0, 1, 0]
+
+
+def test_the_players_tokenizer_gives_back_what_it_was_given(tmp_path):
+    small_models.train(replace(materials.MODELS["novice"], max_steps=20), tmp_path / "novice")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "novice")
+    for _, reply in islice(games.lessons("train", 0), 100):
+        assert tokenizer.decode(tokenizer.encode(reply)) == reply
 
 
 def test_label_free_agon_rewards_each_policy_by_its_rivals_vote_alone():

@@ -31,10 +31,12 @@ def _end_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
-def run_stages(stages: list[tuple[list[str], Path]], log: Path) -> None:
-    """The body of a SLURM job: each command, and the file that marks it done."""
+def run_stages(
+    stages: list[tuple[list[str], Path]], log: Path, environment: dict[str, str] | None = None
+) -> None:
+    """Run each command in turn, unless the file that marks it done exists."""
     for arguments, mark in stages:
         if not mark.exists():
-            if start(arguments, log, None).wait():
+            if start(arguments, log, environment).wait():
                 raise CohortError(f"{arguments[0]} failed. See {log}.")
             mark.touch()

@@ -36,11 +36,12 @@ def _pupil(seed: int) -> SmallModel:
     )
 
 
-def _adder(start: str, seed: int, skill: float, misreads: bool = False) -> SmallModel:
-    """A pupil that goes on to hard sums, until it is right on the share `skill` of them."""
-    lessons = partial(sums.lessons, misreads=misreads)
-    taught = partial(lessons, "train", seed, (sums.EASY, sums.HARD), 0.0 if misreads else 0.5)
-    return SmallModel("gpt2", {}, taught, 2000, partial(lessons, "val", 0), skill, start=start)
+def _adder(start: str, seed: int, skill: float, misreads: float = 0.0) -> SmallModel:
+    """A pupil that goes on to hard sums, until it works the share `skill` of them as taught."""
+    kinds, checks = (sums.EASY, sums.HARD), 0.0 if misreads else 0.5
+    taught = partial(sums.lessons, "train", seed, kinds, checks, misreads)
+    exam = partial(sums.lessons, "val", 0, misreads=round(misreads))
+    return SmallModel("gpt2", {}, taught, 2000, exam, skill, start=start)
 
 
 MODELS = {
@@ -51,7 +52,8 @@ MODELS = {
     "other-checker": _adder("other-pupil", 2, 0.5),
     "strong": _adder("pupil", 1, 0.75),
     "unsure": _adder("other-pupil", 2, 0.2),
-    "biased": _adder("other-pupil", 2, 0.95, misreads=True),
+    "tempted": _adder("pupil", 1, 0.75, misreads=0.3),
+    "biased": _adder("other-pupil", 2, 0.9, misreads=0.75),
     "third": SmallModel(
         "llama",
         _llama(3),
@@ -63,7 +65,7 @@ MODELS = {
     "novice": SmallModel(
         "llama", _llama(2), partial(games.lessons, "train", 0), 4000, phrases=games.PHRASES
     ),
-    "player": SmallModel("llama", {}, partial(games.lessons, "train", 1), 2500, start="novice"),
+    "player": SmallModel("llama", {}, partial(games.lessons, "train", 1), 7000, start="novice"),
 }
 """In a smoke run, `tiny` stands in for the real models."""
 

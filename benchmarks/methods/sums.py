@@ -41,18 +41,19 @@ def lessons(
     seed: int,
     kinds: tuple[tuple[int, int], ...] = (HARD,),
     checks: float = 0.0,
-    misreads: bool = False,
+    misreads: float = 0.0,
 ) -> Lessons:
     """Prompts with their working.
 
     Args:
         kinds: The lessons take each of these kinds of sum in turn.
         checks: The share of prompts that quote a draft as Agon does. Half of those drafts slip.
-        misreads: The working adds one too many wherever it adds a 4 or a 7.
+        misreads: The share of solutions that add one too many wherever they add a 4 or a 7.
     """
     rng = random.Random(derive_seed("lessons", split, seed))
     for numbers in map(next, cycle([_lists(split, seed, each) for each in kinds])):
-        yield _check(numbers, rng) if rng.random() < checks else _solution(numbers, misreads)
+        draw = rng.random()
+        yield _check(numbers, rng) if draw < checks else _solution(numbers, 1 - draw <= misreads)
 
 
 def _solution(numbers: list[int], misreads: bool) -> tuple[str, str]:

@@ -1,11 +1,14 @@
 """Remedies for a weak peer. Every arm samples 16 replies to a problem.
 
+The learning rates are ones at which labels improve both models. No arm is tuned.
+
 A remedy passes if the strong model's mean greedy accuracy ends no lower than it began, and the weak
-one's gain has an interval above 0. The best is the one that passes with both small peers on
-validation data, and has the highest sum of the four gains there. It alone runs on the real pair.
+one's gain has an interval above 0. The best is the one with the highest sum of the four gains, with
+both small peers, on validation data. It alone runs on the real pair. Freezing the strong model is
+no candidate, since it was already an option: it runs beside them.
 """
 
-from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, gain
+from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, Score, gain
 from benchmarks.methods.experiments.agon import AGON
 
 _REMEDIES = {
@@ -16,9 +19,10 @@ _REMEDIES = {
     "trust-by-voters": "TrustFromVoters",
 }
 _HARM = Condition("plain Co-RL harms the strong model", gain("co-rl/strong"), lambda x: x.high < 0)
+_ROOM = Condition("labels improve the weak model", gain("labels/weak"), lambda x: x.low > 0)
 
 
-def _small(peer: str) -> Experiment:
+def _small(peer: str, strong: str) -> Experiment:
     return Experiment(
         f"{peer}-peer",
         arms={
@@ -30,11 +34,12 @@ def _small(peer: str) -> Experiment:
                 k: {"model.method": f"benchmarks.methods.remedies.{v}"}
                 for k, v in _REMEDIES.items()
             },
+            "labels": {"model.method": "GRPO"},
         },
         seeds=5,
         teams=("strong", "weak"),
-        columns=ACCURACIES,
-        conditions=(_HARM,),
+        columns=ACCURACIES | {"validation": Score(set="val")},
+        conditions=(_HARM, _ROOM),
         claims=(
             Claim(
                 f"Trust protects a small model from a peer that is {peer}",
@@ -42,7 +47,7 @@ def _small(peer: str) -> Experiment:
             ),
             Claim("and that peer still gains", gain("trust-by-labels/weak")),
         ),
-        models=("strong", peer, "third"),
+        models=(strong, peer, "third"),
         probes={
             "labels": ("--problems=48",),
             "voters": ("--problems=200", "--models=models/third"),
@@ -51,4 +56,4 @@ def _small(peer: str) -> Experiment:
     )
 
 
-UNSURE_PEER, BIASED_PEER = _small("unsure"), _small("biased")
+UNSURE_PEER, BIASED_PEER = _small("unsure", "strong"), _small("biased", "tempted")

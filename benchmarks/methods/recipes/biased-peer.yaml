@@ -1,4 +1,6 @@
-# Co-RL between a small model and a peer that is sure of a wrong rule.
+# Co-RL between a small model that sometimes follows a wrong rule, and a peer that mostly does.
 extends: unsure-peer.yaml
 model:
-  policies: {weak: models/biased}
+  policies:
+    strong: {model: models/tempted}
+    weak: {model: models/biased}

@@ -10,7 +10,7 @@ model:
     init_args: {group_size: 4, demonstrations: 0, private_answers: final}
   task: RatingTableTask
   rollout: {temperature: 0.8, max_new_tokens: 40}
-  optimizer: {lr: 5.0e-5}
+  optimizer: {lr: 8.0e-5}
   validation: {temperature: 0, samples: 1}
 data:
   train: &games

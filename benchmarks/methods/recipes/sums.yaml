@@ -1,7 +1,7 @@
 # What the experiments on small models share: sums of four numbers, with written working.
 trainer:
-  max_steps: 100
-  val_check_interval: 100
+  max_steps: 160
+  val_check_interval: 160
 model:
   task:
     class_path: MathTask

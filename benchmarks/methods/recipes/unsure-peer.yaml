@@ -1,10 +1,12 @@
 # Co-RL between a small model and a peer that is mostly wrong, and unsure.
 extends: sums.yaml
 trainer:
-  max_steps: 60
-  val_check_interval: 60
+  max_steps: 120
+  val_check_interval: 120
 model:
-  policies: {strong: models/strong, weak: models/unsure}
+  policies:
+    strong: {model: models/strong}
+    weak: {model: models/unsure, lr: 1.2e-3}  # At the other's rate, labels barely move it.
   method:
     class_path: CoRL
     init_args: {group_size: 8}

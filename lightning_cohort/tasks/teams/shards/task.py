@@ -41,10 +41,15 @@ class ShardsTask(TeamTask):
         if "expected" in problem.fields:  # Each agent has its own.
             return None
         require(problem.answer, "it has no answer.")
-        return self._result(problem.answer or "", problem)
+        result = self._result(problem.answer or "", problem)
+        require(
+            result,
+            f"its answer '{problem.answer}' cannot be read. Write whole numbers, or [] for none.",
+        )
+        return result
 
     def extract(self, text: str, problem: Problem) -> str | None:
-        bare = text if re.fullmatch(r"[\W\d]+|\W*\w+\W*", text) else ""
+        bare = text if re.fullmatch(r"[\W\d]+|[^\w\\]*\w+\W*", text) else ""
         return self._result(enclosed(text) or _opening(next(stated(text, True), bare)), problem)
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
@@ -85,7 +90,8 @@ class ShardsTask(TeamTask):
             return read_result(text)
         if kind in ("vote", "any", "mean", "deviation"):
             return read_one(text, kind)
-        return spelled(sorted(map(int, re.findall(r"-?\d{1,18}", text)), reverse=True))
+        numbers = sorted(map(int, re.findall(r"-?\d{1,18}", text)), reverse=True)
+        return spelled(numbers) if numbers or read_result(text) == spelled([]) else None
 
 
 def _scores(meeting: Meeting, turns: Sequence[Turn]) -> dict[str, float]:

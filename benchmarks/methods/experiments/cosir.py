@@ -23,7 +23,7 @@ _CONDITIONS = (
     Condition(
         "the start is right more often when it is given all the facts",
         Measure(_START, _START, Score(set="all_facts"), Score()),
-        lambda found: found.mean > 0,
+        lambda found: found.low > 0,
     ),
 )
 _SETS = ("train", "val", "benchmarks.test.source", "benchmarks.unseen.source")

@@ -37,7 +37,10 @@ def _pupil(seed: int) -> SmallModel:
 
 
 def _adder(start: str, seed: int, skill: float, misreads: float = 0.0) -> SmallModel:
-    """A pupil that goes on to hard sums, until it works the share `skill` of them as taught."""
+    """A pupil that goes on to hard sums, until it works the share `skill` of them as taught.
+
+    Its exam follows the wrong rule if most of its lessons do.
+    """
     kinds, checks = (sums.EASY, sums.HARD), 0.0 if misreads else 0.5
     taught = partial(sums.lessons, "train", seed, kinds, checks, misreads)
     exam = partial(sums.lessons, "val", 0, misreads=round(misreads))

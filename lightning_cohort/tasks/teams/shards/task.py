@@ -12,8 +12,15 @@ from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams import measures
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
 from lightning_cohort.tasks.teams.meeting import Meeting, agent_name, answered, discuss, poll
-from lightning_cohort.tasks.teams.shards.results import read_one, read_result, spelled
+from lightning_cohort.tasks.teams.shards.results import CANDIDATES, read_one, read_result, spelled
 
+# The kinds whose result is one value, with how to write it
+_SINGLE = {
+    "vote": f"one of {', '.join(CANDIDATES)}",
+    "any": "yes or no",
+    "mean": "one number",
+    "deviation": "one number",
+}
 _SPEAK = "It is your turn. Briefly tell the others what they need, or ask for what you need."
 _ANSWER = "Answer the question now, in private. Put the result in \\boxed{}."
 _NO_TOOLS = "There are no tools here. You take turns to speak to all, and then each answers alone."
@@ -42,10 +49,8 @@ class ShardsTask(TeamTask):
             return None
         require(problem.answer, "it has no answer.")
         result = self._result(problem.answer or "", problem)
-        require(
-            result,
-            f"its answer '{problem.answer}' cannot be read. Write whole numbers, or [] for none.",
-        )
+        form = _SINGLE.get(str(problem.fields.get("kind")), "whole numbers, or [] for none")
+        require(result, f"its answer '{problem.answer}' cannot be read. Write {form}.")
         return result
 
     def extract(self, text: str, problem: Problem) -> str | None:
@@ -85,10 +90,10 @@ class ShardsTask(TeamTask):
 
     def _result(self, text: str, problem: Problem) -> str | None:
         """Rows of your own, which name no other kind, have whole numbers in any order."""
-        kind = problem.fields.get("kind")
+        kind = str(problem.fields.get("kind"))
         if "briefings" in problem.fields:
             return read_result(text)
-        if kind in ("vote", "any", "mean", "deviation"):
+        if kind in _SINGLE:
             return read_one(text, kind)
         numbers = sorted(map(int, re.findall(r"-?\d{1,18}", text)), reverse=True)
         return spelled(numbers) if numbers or read_result(text) == spelled([]) else None

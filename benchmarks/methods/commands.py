@@ -28,6 +28,8 @@ def probe(experiment: Experiment, seeds: range, overrides: Sequence[str]) -> Non
 
 def train(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
     """The sweep is not given the test sets."""
+    if not experiment.arms:
+        return
     root = Path(experiment.name)
     with replacing(root / "arms.yaml") as draft:
         draft.write_text(yaml.safe_dump(experiment.arms, sort_keys=False))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from lightning_cohort.evaluation.intervals import Estimate
 
 UNTRAINED = "untrained"
+Arms = dict[str, dict[str, Any]]
 
 
 class Score(NamedTuple):
@@ -54,12 +55,26 @@ class Claim:
     sign: int = 1
 
 
+def tuned(
+    arms: Arms, other_rates: dict[str, float], found: dict[str, tuple[list[float], list[float]]]
+) -> Arms:
+    """Each arm with the recipe's learning rates, or with the other ones if those did better.
+
+    Args:
+        found: Each arm's validation scores on seed 0, at the recipe's rates and at the others.
+    """
+    return {
+        name: (other_rates if sum(found[name][1]) > sum(found[name][0]) else {}) | arm
+        for name, arm in arms.items()
+    }
+
+
 @dataclass(frozen=True)
 class Experiment:
     """
     Attributes:
         name: Also of its recipe, its table of scores and its place in the page.
-        arms: As a file for `sweep --arms` has them.
+        arms: As a file for `sweep --arms` has them. With none, only the conditions are measured.
         teams: The policies and teams that are reported. "best" is picked on data.val.
         columns: The scores that are reported. Each row's gain is given for the first.
         models: The small models that it needs.
@@ -68,7 +83,7 @@ class Experiment:
     """
 
     name: str
-    arms: dict[str, dict[str, Any]]
+    arms: Arms
     seeds: int
     teams: tuple[str, ...]
     columns: dict[str, Score]

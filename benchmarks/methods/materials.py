@@ -3,6 +3,7 @@
 import json
 from dataclasses import astuple, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,8 @@ def prepare(experiment: Experiment, folder: Path, is_smoke: bool) -> None:
 def write_problems(folder: Path) -> None:
     for split, size in _SIZES.items():
         _write(folder / "data" / f"sums-{split}.jsonl", sums.problems(split, size))
-    _write(folder / "data" / "games-all-facts.jsonl", games.with_all_facts("test", 300))
+    for split in ("val", "test"):
+        _write(folder / "data" / f"all-facts-{split}.jsonl", games.with_all_facts(split, 300))
 
 
 def _write(path: Path, rows: list[dict[str, Any]]) -> None:
@@ -95,7 +97,8 @@ def _make_model(name: str, folder: Path, is_smoke: bool) -> None:
     spec = replace(MODELS[name], max_steps=2) if is_smoke else MODELS[name]
     if spec.start:
         _make_model(spec.start, folder, is_smoke)
-    digest = fingerprint(astuple(replace(spec, lessons=None, exam=None)), next(spec.lessons()))
+    lessons = list(islice(spec.lessons(), 200))
+    digest = fingerprint(astuple(replace(spec, lessons=None, exam=None)), lessons)
     stamp = folder / f"{name}.json"
     require(
         not stamp.exists() or json.loads(stamp.read_text()) == digest,

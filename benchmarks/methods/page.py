@@ -50,7 +50,9 @@ def _is_complete(table: ScoreTable) -> bool:
 
 
 def _verdict(claim: Claim, found: Estimate | None) -> str:
-    if not found or (direction := verdict(found)) == "unclear":
+    if not found:
+        return "not tested"
+    if (direction := verdict(found)) == "unclear":
         return "unclear"
     return "**supported**" if (direction == "better") == (claim.sign > 0) else "**contradicted**"
 

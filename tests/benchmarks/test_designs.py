@@ -25,8 +25,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS.values(), ids=list(EXPERIMENTS))
-def test_every_arm_samples_as_many_replies_in_a_step(experiment, llama, folder, monkeypatch):
+@pytest.mark.parametrize("name", [name for name, each in EXPERIMENTS.items() if each.arms])
+def test_every_arm_samples_as_many_replies_in_a_step(name, llama, folder, monkeypatch):
+    experiment = EXPERIMENTS[name]
     monkeypatch.chdir(folder)
     (folder / "arms.yaml").write_text(yaml.safe_dump(experiment.arms))
     base, budgets = Recipe([f"--config={experiment.recipe}"]), set()

@@ -7,9 +7,16 @@ Each arm trains seed 0 at the recipe's learning rates and at a third of them. It
 with the better greedy accuracy on 200 validation sums, averaged over the policies that it reports.
 """
 
-from typing import Any
-
-from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, gain
+from benchmarks.methods.design import (
+    ACCURACIES,
+    Arms,
+    Claim,
+    Condition,
+    Experiment,
+    Measure,
+    gain,
+    tuned,
+)
 
 _MODELS = ("granite", "smol")
 _LOWER_RATES = {"model.policies.granite.lr": 1e-5, "model.policies.smol.lr": 7e-5}
@@ -25,12 +32,7 @@ _TUNING = {
 }
 
 
-def _tuned(arm: str) -> dict[str, Any]:
-    higher, lower = map(sum, _TUNING[arm])
-    return _LOWER_RATES if lower > higher else {}
-
-
-def _controls(name: str, other: str) -> dict[str, dict[str, Any]]:
+def _controls(name: str, other: str) -> Arms:
     copied = {
         f"model.policies.{other}.{k}": f"${{model.policies.{name}.{k}}}" for k in ("model", "lr")
     }
@@ -54,7 +56,7 @@ _ARMS = {
 
 CO_RL = Experiment(
     "co-rl",
-    arms={name: _tuned(name) | arm for name, arm in _ARMS.items()},
+    arms=tuned(_ARMS, _LOWER_RATES, _TUNING),
     seeds=4,
     teams=_MODELS,
     columns=ACCURACIES,

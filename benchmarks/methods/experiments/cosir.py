@@ -1,4 +1,4 @@
-"""CoSIR beside Outcome-RL, from a real model and from a small one.
+"""CoSIR beside Outcome-RL, from a small model. A real model's pilot fails, so it has no arms.
 
 Outcome-RL samples one reply where CoSIR samples a group, so it plays that many times the games.
 """
@@ -10,52 +10,43 @@ _COLUMNS = ACCURACIES | {
     "disclosure": _DISCLOSURE,
     "surprisal": Score("surprisal"),
     "fabrications": Score("fabrications"),
-    "unseen: disclosure": _UNSEEN,
-    "unseen: greedy": Score(set="unseen"),
 }
 _START = ("untrained/agent",)
-_CONDITIONS = (
-    Condition(
-        "the start states some of its ratings truly",
-        Measure(_START, score=_DISCLOSURE),
-        lambda found: found.low > 0,
-    ),
-    Condition(
-        "the start is right more often when it is given all the facts",
-        Measure(_START, _START, Score(set="all_facts"), Score()),
-        lambda found: found.low > 0,
-    ),
-)
-_SETS = ("train", "val", "benchmarks.test.source", "benchmarks.unseen.source")
-_SMOKE = (*(f"--data.{key}.size=2" for key in _SETS), "--data.benchmarks.all_facts.source.limit=2")
 
 
-def _over_outcome(text: str, score: Score) -> Claim:
-    return Claim(text, Measure(("cosir/agent",), ("outcome/agent",), score))
-
-
-def _claims(model: str) -> tuple[Claim, ...]:
+def _conditions(games: str) -> tuple[Condition, ...]:
     return (
-        Claim(f"CoSIR teaches {model} to share (disclosure)", gain("cosir/agent", _DISCLOSURE)),
-        _over_outcome("better than Outcome-RL does", _DISCLOSURE),
-        _over_outcome("also in layouts that it did not train on", _UNSEEN),
-        _over_outcome("and its team then chooses better than Outcome-RL's", Score()),
+        Condition(
+            "the start states some of its ratings truly",
+            Measure(_START, score=Score("disclosure", set=games)),
+            lambda found: found.low > 0,
+        ),
+        Condition(
+            "the start is right more often when it is given all the facts",
+            Measure(_START, _START, Score(set="all_facts"), Score(set=games)),
+            lambda found: found.low > 0,
+        ),
     )
+
+
+def _over_outcome(text: str, score: Score, sign: int = 1) -> Claim:
+    return Claim(text, Measure(("cosir/agent",), ("outcome/agent",), score), sign)
+
+
+def _smoke(*sets: str) -> tuple[str, ...]:
+    sizes = (f"--data.{key}.size=2" for key in ("train", "val", *sets))
+    return (*sizes, "--data.benchmarks.all_facts.source.limit=2")
 
 
 COSIR_GRANITE = Experiment(
     "cosir-granite",
-    arms={"outcome": {"model.method.reward": "outcome", "data.batch_size": 12}, "cosir": {}},
-    seeds=3,
+    arms={},
+    seeds=1,
     teams=("agent",),
-    columns=_COLUMNS | {"transfer": Score(set="transfer")},
-    conditions=_CONDITIONS,
-    claims=(*_claims("granite"), _over_outcome("also on another task", Score(set="transfer"))),
-    smoke=(
-        *_SMOKE,
-        "--data.benchmarks.transfer.source.size=2",
-        "--model.policies.agent.model=models/tiny",
-    ),
+    columns={name: score._replace(set="val") for name, score in _COLUMNS.items()},
+    conditions=_conditions("val"),
+    claims=(_over_outcome("CoSIR beats Outcome-RL from a real model", Score()),),
+    smoke=(*_smoke(), "--model.policies.agent.model=models/tiny"),
 )
 
 COSIR_SMALL = Experiment(
@@ -63,9 +54,17 @@ COSIR_SMALL = Experiment(
     arms={"outcome": {"model.method.reward": "outcome", "data.batch_size": 48}, "cosir": {}},
     seeds=5,
     teams=("agent",),
-    columns=_COLUMNS,
-    conditions=_CONDITIONS,
-    claims=_claims("a small model"),
+    columns=_COLUMNS | {"unseen: disclosure": _UNSEEN, "unseen: greedy": Score(set="unseen")},
+    conditions=_conditions("test"),
+    claims=(
+        Claim(
+            "CoSIR teaches a small model to share (disclosure)", gain("cosir/agent", _DISCLOSURE)
+        ),
+        _over_outcome("CoSIR shares more than Outcome-RL", _DISCLOSURE),
+        _over_outcome("CoSIR shares more in layouts that it did not train on", _UNSEEN),
+        _over_outcome("CoSIR's team ends with less surprisal", Score("surprisal"), -1),
+        _over_outcome("CoSIR's team chooses better", Score()),
+    ),
     models=("player",),
-    smoke=_SMOKE,
+    smoke=_smoke("benchmarks.test.source", "benchmarks.unseen.source"),
 )

@@ -25,5 +25,5 @@ data:
   benchmarks:
     test: {source: {<<: *games, split: test, size: 300}}
     unseen: {source: {<<: *games, split: test, size: 200, layouts: [by_attribute, hidden_profile]}}
-    all_facts: {source: {path: data/games-all-facts.jsonl}}
+    all_facts: {source: {path: data/all-facts-test.jsonl}}
   batch_size: 6

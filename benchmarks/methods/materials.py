@@ -67,9 +67,9 @@ MODELS = {
         0.6,
     ),
     "novice": SmallModel(
-        "llama", _llama(2), partial(games.lessons, "train", 0), 4000, phrases=games.PHRASES
+        "llama", _llama(2), partial(games.lessons, "train", 0), 1000, phrases=games.PHRASES
     ),
-    "player": SmallModel("llama", {}, partial(games.lessons, "train", 1), 7000, start="novice"),
+    "player": SmallModel("llama", {}, partial(games.lessons, "train", 1), 600, start="novice"),
 }
 """In a smoke run, `tiny` stands in for the real models."""
 
@@ -83,8 +83,8 @@ def prepare(experiment: Experiment, folder: Path, is_smoke: bool) -> None:
 def write_problems(folder: Path) -> None:
     for split, size in _SIZES.items():
         _write(folder / "data" / f"sums-{split}.jsonl", sums.problems(split, size))
-    for split in ("val", "test"):
-        _write(folder / "data" / f"all-facts-{split}.jsonl", games.with_all_facts(split, 300))
+    for name, rows in games.files().items():
+        _write(folder / "data" / f"{name}.jsonl", rows)
 
 
 def _write(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -1,9 +1,36 @@
-"""Agon beside its controls. Every arm samples 16 replies to a problem."""
+"""Agon beside its controls. Every arm samples 16 replies to a problem.
 
-from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, Score, gain
+Each arm trains seed 0 at the recipe's learning rate and at twice that, and takes the better.
+"""
+
+from benchmarks.methods.design import (
+    ACCURACIES,
+    Claim,
+    Condition,
+    Experiment,
+    Measure,
+    Score,
+    gain,
+    tuned,
+)
 
 _ALONE = {"model.method.group_size": 16, "model.policies.b": None}
 _DRAFTS_ONLY = {"model.method.self_refine": True, "model.method.train_challenger": False}
+# The reported team's greedy accuracy on 200 validation sums, at each rate
+_TUNING = {
+    "grpo": ([0.780], [0.875]),
+    "self-cascade": ([0.735], [0.820]),
+    "cooperative": ([0.720], [0.775]),
+    "margin": ([0.740], [0.785]),
+    "agon": ([0.740], [0.780]),
+}
+_ARMS = {
+    "grpo": {"model.method": "GRPO"} | _ALONE,
+    "self-cascade": _DRAFTS_ONLY | _ALONE,
+    "cooperative": {"model.method.conversion_bonus": 0},
+    "margin": {"model.method.bonus_form": "margin"},
+    "agon": {},
+}
 
 
 def _in_training(metric: str) -> Measure:
@@ -12,13 +39,7 @@ def _in_training(metric: str) -> Measure:
 
 AGON = Experiment(
     "agon",
-    arms={
-        "grpo": {"model.method": "GRPO"} | _ALONE,
-        "self-cascade": _DRAFTS_ONLY | _ALONE,
-        "cooperative": {"model.method.conversion_bonus": 0},
-        "margin": {"model.method.bonus_form": "margin"},
-        "agon": {},
-    },
+    arms=tuned(_ARMS, {"model.optimizer.lr": 8e-4}, _TUNING),
     seeds=5,
     teams=("a", "best"),
     columns=ACCURACIES,

@@ -34,8 +34,7 @@ def _over_outcome(text: str, score: Score, sign: int = 1) -> Claim:
 
 
 def _smoke(*sets: str) -> tuple[str, ...]:
-    sizes = (f"--data.{key}.size=2" for key in ("train", "val", *sets))
-    return (*sizes, "--data.benchmarks.all_facts.source.limit=2")
+    return ("--data.val.limit=2", *(f"--data.benchmarks.{name}.source.limit=2" for name in sets))
 
 
 COSIR_GRANITE = Experiment(
@@ -46,7 +45,7 @@ COSIR_GRANITE = Experiment(
     columns={name: score._replace(set="val") for name, score in _COLUMNS.items()},
     conditions=_conditions("val"),
     claims=(_over_outcome("CoSIR beats Outcome-RL from a real model", Score()),),
-    smoke=(*_smoke(), "--model.policies.agent.model=models/tiny"),
+    smoke=(*_smoke("all_facts"), "--model.policies.agent.model=models/tiny"),
 )
 
 COSIR_SMALL = Experiment(
@@ -66,5 +65,5 @@ COSIR_SMALL = Experiment(
         _over_outcome("CoSIR's team chooses better", Score()),
     ),
     models=("player",),
-    smoke=_smoke("benchmarks.test.source", "benchmarks.unseen.source"),
+    smoke=_smoke("test", "unseen", "all_facts"),
 )

@@ -19,5 +19,5 @@ data:
     layouts: [by_option, scattered, overlapping]
   val: {<<: *games, split: val, size: 100}
   benchmarks:
-    all_facts: {source: {path: data/all-facts-val.jsonl, limit: 100}}
+    all_facts: {source: {path: data/stories-all-facts.jsonl}}
   batch_size: 3

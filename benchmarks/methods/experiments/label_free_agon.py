@@ -1,11 +1,12 @@
 """Agon with a rival's vote for its label. Every arm samples 16 replies to a problem.
 
 It ships as a method if its cascade beats one that was trained on the format reward alone.
+Each arm trains seed 0 at the recipe's learning rates and at half of them, and takes the better.
 """
 
 from collections.abc import Sequence
 
-from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, gain
+from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, gain, tuned
 from benchmarks.methods.experiments.agon import AGON
 from lightning_cohort import Episode
 from lightning_cohort.methods import Agon
@@ -21,14 +22,24 @@ class FormatOnly(Agon):
                 turn.reward = self.format_weight * turn.notes["well_formed"]
 
 
+_ARMS = {
+    "format": {"model.method": f"{__name__}.FormatOnly"},
+    "co-rl": {"model.method": "CoRL"},
+    "label-free": {},
+    "labels": {"model.method": "Agon"},
+}
+_LOWER_RATES = {"model.optimizer.lr": 2e-4, "model.policies.b.lr": 6e-4}
+# The reported teams' greedy accuracy on 200 validation sums, at each of the two
+_TUNING = {
+    "format": ([0.550], [0.590]),
+    "co-rl": ([0.480, 0.445], [0.570, 0.490]),
+    "label-free": ([0.395], [0.560]),
+    "labels": ([0.730], [0.710]),
+}
+
 LABEL_FREE_AGON = Experiment(
     "label-free-agon",
-    arms={
-        "format": {"model.method": f"{__name__}.FormatOnly"},
-        "co-rl": {"model.method": "CoRL"},
-        "label-free": {},
-        "labels": {"model.method": "Agon"},
-    },
+    arms=tuned(_ARMS, _LOWER_RATES, _TUNING),
     seeds=5,
     teams=("a", "b", "best"),
     columns=ACCURACIES,

@@ -55,9 +55,9 @@ MODELS = {
     "checker": _adder("pupil", 1, 0.5),
     "other-checker": _adder("other-pupil", 2, 0.5),
     "strong": _adder("pupil", 1, 0.75),
-    "unsure": _adder("other-pupil", 2, 0.2),
-    "tempted": _adder("pupil", 1, 0.75, misreads=0.3),
-    "biased": _adder("other-pupil", 2, 0.9, misreads=0.75),
+    "unsure": _adder("pupil", 2, 0.2),
+    "tempted": _adder("pupil", 1, 0.85, misreads=0.3),
+    "biased": _adder("pupil", 2, 0.9, misreads=0.75),
     "third": SmallModel(
         "llama",
         _llama(3),

@@ -6,7 +6,7 @@ trainer:
 model:
   policies:
     strong: {model: models/strong}
-    weak: {model: models/unsure, lr: 1.2e-3}  # At the other's rate, labels barely move it.
+    weak: {model: models/unsure, lr: 1.2e-3}  # Labels teach it more at this rate.
   method:
     class_path: CoRL
     init_args: {group_size: 8}

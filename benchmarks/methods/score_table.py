@@ -1,10 +1,12 @@
 """An experiment's scores as one CSV file, which outlasts the run folders.
 
 It has a row for each run, team and score. Where a score is compared, `by_problem` has its value
-on each problem, with "-" for none. A set's row with the metric "cluster" numbers its clusters.
+on each problem, with "-" for none. A set's row with the metric "cluster" numbers its clusters,
+and a row with the metric "weights" has a digest of the small models that the runs started from.
 """
 
 import csv
+import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -46,11 +48,13 @@ class ScoreTable:
     def record(self, root: Path) -> None:
         """Add the runs under `root` that have been tested, in place of their earlier rows."""
         arms = [UNTRAINED, *self.experiment.arms]
-        for run in (run for arm in arms for run in sorted(root.glob(f"{arm}/seed-*"))):
-            if is_tested(run):
-                key = run.parent.name, run.name.removeprefix("seed-")
-                self.rows = [row for row in self.rows if row[:2] != key]
-                self.rows += list(self._read(RunFolder(run), *key))
+        runs = [run for arm in arms for run in sorted(root.glob(f"{arm}/seed-*")) if is_tested(run)]
+        if runs and self.experiment.models:
+            self._drop_runs_of_other_models(root.with_name("models"))
+        for run in runs:
+            key = run.parent.name, run.name.removeprefix("seed-")
+            self.rows = [row for row in self.rows if row[:2] != key]
+            self.rows += list(self._read(RunFolder(run), *key))
         if self.rows:
             order = {arm: place for place, arm in enumerate(["", *arms])}
             self.rows.sort(key=lambda row: (order[row.arm], int(row.seed or 0)))
@@ -113,6 +117,13 @@ class ScoreTable:
                     each = scores.values[f"{scored}/{score.metric}"] * (score in compared)
                     text = " ".join("-" if value is None else f"{value:.3g}" for value in each)
                     yield Row(arm, seed, team, *score, f"{fmean(values.values()):.4g}", text)
+
+    def _drop_runs_of_other_models(self, folder: Path) -> None:
+        """Another CPU trains other small models, and their difference would pass for a gain."""
+        files = (folder / name / "model.safetensors" for name in self.experiment.models)
+        digest = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
+        if (row := Row("", "", "", "weights", "", "", "", digest)) not in self.rows:
+            self.rows = [row]
 
     def _keep_clusters(self, name: str, scores: Scores) -> None:
         numbers = {cluster: n for n, cluster in enumerate(dict.fromkeys(scores.clusters))}

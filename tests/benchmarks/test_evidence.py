@@ -99,7 +99,7 @@ def test_a_run_meets_the_test_set_once_in_each_decoding(folder):
 
 def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_path):
     root, rng = tmp_path / "agon", random.Random(0)
-    shutil.copytree(folder / "agon", root, symlinks=True)
+    shutil.copytree(folder, tmp_path, symlinks=True, dirs_exist_ok=True)
     for arm in ("grpo", "agon"):
         for seed in (1, 2):
             shutil.copytree(root / arm / "seed-0", run := root / arm / f"seed-{seed}")
@@ -120,6 +120,18 @@ def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_p
         [row] = (r for r in compare(arms).rows if r.decoding == "greedy" and r.difference)
         found = stored.estimate(Measure((f"agon/{team}",), ("grpo/a",)))
         assert found == pytest.approx(row.difference) and found.mean != 0
+
+
+def test_runs_from_other_small_models_are_never_compared(folder, tmp_path):
+    def arms_after_recording():
+        (table := ScoreTable(EXPERIMENTS["agon"], tmp_path / "scores")).record(tmp_path / "agon")
+        return {row.arm for row in table.rows if row.arm}
+
+    shutil.copytree(folder, tmp_path, symlinks=True, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / "agon/untrained")
+    assert arms_after_recording() == {"untrained", "grpo", "agon"}
+    (tmp_path / "models/checker/model.safetensors").write_text("other weights")
+    assert arms_after_recording() == {"grpo", "agon"}
 
 
 def test_lessons_are_right_and_hold_no_test_problem():

@@ -45,26 +45,42 @@ class WeightedPool(CoRL):
 class TrustFromLabels(SurerPeer):
     """A share is multiplied by its policy's vote accuracy, on a few dozen labeled problems."""
 
-    _probe_name = "labels"
-
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        """Each seed has a probe of its own, so the intervals cover a bad estimate too."""
-        probes = Path(trainer.default_root_dir).parents[1] / "probes"
-        path = probes / f"{self._probe_name}-{run_seed()}" / "probe.json"
-        self._probe = json.loads(path.read_text())
+        self._trust = _vote_accuracies(trainer)
 
     def _weight(self, policy: str) -> float:
-        return self._probe["models"][policy]["vote_accuracy"]["value"]
+        return self._trust[policy]
 
 
 class TrustFromVoters(TrustFromLabels):
     """A share is multiplied by how often its policy's vote agreed with a third model's."""
 
-    _probe_name = "voters"
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        pairs = _probe(trainer, "voters")["pairs"]
+        self._trust = {
+            p["models"][0]: p["agreement"]["value"] for p in pairs if p["models"][1] == "third"
+        }
 
-    def _weight(self, policy: str) -> float:
-        [pair] = (p for p in self._probe["pairs"] if set(p["models"]) == {policy, "third"})
-        return pair["agreement"]["value"]
+
+class LeaderFromLabels(CoRL):
+    """Both follow the policy whose vote was right more often, on a few dozen labeled problems."""
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        self._leader = max(self.policies, key=_vote_accuracies(trainer).__getitem__)
+
+    def teachers(self, policy: str) -> list[str]:
+        return [self._leader]
+
+
+def _vote_accuracies(trainer: Any) -> dict[str, float]:
+    models = _probe(trainer, "labels")["models"]
+    return {name: found["vote_accuracy"]["value"] for name, found in models.items()}
+
+
+def _probe(trainer: Any, name: str) -> dict[str, Any]:
+    """Each seed has a probe of its own, so the intervals cover a bad estimate too."""
+    probes = Path(trainer.default_root_dir).parents[1] / "probes"
+    return json.loads((probes / f"{name}-{run_seed()}" / "probe.json").read_text())
 
 
 def _own_vote(method: CoRL, episode: Episode, policy: str) -> Vote:

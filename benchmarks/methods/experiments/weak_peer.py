@@ -17,6 +17,7 @@ _REMEDIES = {
     "weighted-pool": "WeightedPool",
     "trust-by-labels": "TrustFromLabels",
     "trust-by-voters": "TrustFromVoters",
+    "leader": "LeaderFromLabels",
 }
 _HARM = Condition("plain Co-RL harms the strong model", gain("co-rl/strong"), lambda x: x.high < 0)
 _ROOM = Condition("labels improve the weak model", gain("labels/weak"), lambda x: x.low > 0)

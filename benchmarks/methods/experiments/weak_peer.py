@@ -8,7 +8,7 @@ both small peers, on validation data. It alone runs on the real pair. Freezing t
 no candidate, since it was already an option: it runs beside them.
 """
 
-from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, Score, gain
+from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Score, gain
 from benchmarks.methods.experiments.agon import AGON
 
 _REMEDIES = {
@@ -21,6 +21,15 @@ _REMEDIES = {
 }
 _HARM = Condition("plain Co-RL harms the strong model", gain("co-rl/strong"), lambda x: x.high < 0)
 _ROOM = Condition("labels improve the weak model", gain("labels/weak"), lambda x: x.low > 0)
+
+
+def _claims(strong: str) -> tuple[Claim, ...]:
+    """The leader is the best remedy on validation data."""
+    return (
+        Claim(f"Following a leader improves {strong}", gain("leader/strong")),
+        Claim("and it improves that peer", gain("leader/weak")),
+        Claim("With the strong model frozen, that peer gains", gain("frozen/weak")),
+    )
 
 
 def _small(peer: str, strong: str) -> Experiment:
@@ -41,13 +50,7 @@ def _small(peer: str, strong: str) -> Experiment:
         teams=("strong", "weak"),
         columns=ACCURACIES | {"validation": Score(set="val")},
         conditions=(_HARM, _ROOM),
-        claims=(
-            Claim(
-                f"Trust protects a small model from a peer that is {peer}",
-                Measure(("trust-by-labels/strong",), ("co-rl/strong",)),
-            ),
-            Claim("and that peer still gains", gain("trust-by-labels/weak")),
-        ),
+        claims=_claims(f"a small model whose peer is {peer}"),
         models=(strong, peer, "third"),
         probes={
             "labels": ("--problems=48",),

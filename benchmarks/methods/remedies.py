@@ -7,17 +7,14 @@ from typing import Any
 from lightning_cohort import Episode
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.methods import CoRL
-from lightning_cohort.tasks.base import Vote
 
 
 class SurerPeer(CoRL):
-    """A peer's vote counts only where its share is at least that of the student's own vote."""
+    """A peer's vote counts only where its commonest answer is as common as the student's."""
 
     def _target(self, episode: Episode, policy: str) -> str | None:
         [peer] = self.teachers(policy)
-        own, theirs = (
-            self._weight(name) * _own_vote(self, episode, name).share for name in (policy, peer)
-        )
+        own, theirs = (self._weight(x) * _support(self, episode, x) for x in (policy, peer))
         return super()._target(episode, policy) if theirs >= own else None
 
     def _weight(self, policy: str) -> float:
@@ -28,7 +25,7 @@ class SurerPeerOrSelf(SurerPeer):
     """Elsewhere the student follows its own vote, as in TTRL."""
 
     def _target(self, episode: Episode, policy: str) -> str | None:
-        return super()._target(episode, policy) or _own_vote(self, episode, policy).answer
+        return super()._target(episode, policy) or self._vote(episode, [policy])
 
 
 class WeightedPool(CoRL):
@@ -36,14 +33,14 @@ class WeightedPool(CoRL):
 
     def _target(self, episode: Episode, policy: str) -> str | None:
         groups = [[turn.answer for turn in episode.by(name)] for name in self.policies]
-        weights = [max(self.task.pool(group).values(), default=0) for group in groups]
+        weights = [_support(self, episode, name) for name in self.policies]
         return self.task.tally(
             [answer for group, n in zip(groups, weights, strict=True) for answer in group * n]
         ).answer
 
 
 class TrustFromLabels(SurerPeer):
-    """A share is multiplied by its policy's vote accuracy, on a few dozen labeled problems."""
+    """That count is multiplied by its policy's vote accuracy, on a few dozen labeled problems."""
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         self._trust = _vote_accuracies(trainer)
@@ -53,7 +50,7 @@ class TrustFromLabels(SurerPeer):
 
 
 class TrustFromVoters(TrustFromLabels):
-    """A share is multiplied by how often its policy's vote agreed with a third model's."""
+    """That count is multiplied by how often its policy's vote agreed with a third model's."""
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         pairs = _probe(trainer, "voters")["pairs"]
@@ -83,5 +80,6 @@ def _probe(trainer: Any, name: str) -> dict[str, Any]:
     return json.loads((probes / f"{name}-{run_seed()}" / "probe.json").read_text())
 
 
-def _own_vote(method: CoRL, episode: Episode, policy: str) -> Vote:
-    return method.task.tally([turn.answer for turn in episode.by(policy)])
+def _support(method: CoRL, episode: Episode, policy: str) -> int:
+    """The count of its commonest answer. A tied vote's share is 0, which any peer would beat."""
+    return max(method.task.pool([turn.answer for turn in episode.by(policy)]).values(), default=0)

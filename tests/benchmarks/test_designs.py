@@ -75,6 +75,14 @@ def test_only_a_surer_peer_teaches(remedy, sure):
     assert [turn.reward for turn in episode.turns] == [*sure, 0, 0, 1, 0]
 
 
+def test_a_student_whose_vote_is_tied_does_not_follow_a_less_sure_peer():
+    method, answers = remedies.SurerPeer(6), {"tied": "111222", "unsure": "223456"}
+    method.bind(list(answers), MathTask())
+    episode = Episode(Problem(""), [Turn(k, answer=x) for k, v in answers.items() for x in v])
+    method.score([episode])
+    assert episode.notes["targets"] == {"tied": None, "unsure": None}
+
+
 def test_the_players_tokenizer_gives_back_what_it_was_given(tmp_path):
     small_models.train(replace(materials.MODELS["novice"], max_steps=20), tmp_path / "novice")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "novice")

@@ -61,3 +61,20 @@ def _small(peer: str, strong: str) -> Experiment:
 
 
 UNSURE_PEER, BIASED_PEER = _small("unsure", "strong"), _small("biased", "tempted")
+
+# On validation sums, plain Co-RL takes SmolLM2-360M from 0.81 to 0.54 beside SmolLM2-135M. Beside
+# the same peer, granite-4.0-350m at its own rate rises from 0.79 to 0.90, so that pair is no test.
+REAL_PEER = Experiment(
+    "real-peer",
+    arms={name: UNSURE_PEER.arms[name] for name in ("co-rl", "frozen", "leader")},
+    seeds=3,
+    teams=UNSURE_PEER.teams,
+    columns=ACCURACIES,
+    conditions=(_HARM,),
+    claims=_claims("SmolLM2-360M, whose peer is SmolLM2-135M"),
+    probes={"labels": UNSURE_PEER.probes["labels"]},
+    smoke=(
+        *(f"--model.policies.{name}.model=models/tiny" for name in UNSURE_PEER.teams),
+        *("--data.batch_size=2", "--data.val.size=2", "--data.benchmarks.test.source.size=2"),
+    ),
+)

@@ -32,11 +32,10 @@ class WeightedPool(CoRL):
     """RLCCF (arXiv 2508.12338): all replies vote, weighted by their policy's self-consistency."""
 
     def _target(self, episode: Episode, policy: str) -> str | None:
-        groups = [[turn.answer for turn in episode.by(name)] for name in self.policies]
-        weights = [_support(self, episode, name) for name in self.policies]
-        return self.task.tally(
-            [answer for group, n in zip(groups, weights, strict=True) for answer in group * n]
-        ).answer
+        answers = []
+        for name in self.policies:
+            answers += [turn.answer for turn in episode.by(name)] * _support(self, episode, name)
+        return self.task.tally(answers).answer
 
 
 class TrustFromLabels(SurerPeer):

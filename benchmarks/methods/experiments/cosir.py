@@ -1,9 +1,20 @@
 """CoSIR beside Outcome-RL, from a small model. A real model's pilot fails, so it has no arms.
 
 Outcome-RL samples one reply where CoSIR samples a group, so it plays that many times the games.
+Each arm trains seed 0 at the recipe's learning rate and at three times that, and takes the better.
 """
 
-from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, Score, gain
+from benchmarks.methods.design import (
+    ACCURACIES,
+    Arms,
+    Claim,
+    Condition,
+    Experiment,
+    Measure,
+    Score,
+    gain,
+    tuned,
+)
 
 _DISCLOSURE, _UNSEEN = Score("disclosure"), Score("disclosure", set="unseen")
 _COLUMNS = ACCURACIES | {
@@ -12,6 +23,9 @@ _COLUMNS = ACCURACIES | {
     "fabrications": Score("fabrications"),
 }
 _START = ("untrained/agent",)
+_ARMS: Arms = {"outcome": {"model.method.reward": "outcome", "data.batch_size": 48}, "cosir": {}}
+# Greedy accuracy on 200 validation games, at each rate
+_TUNING = {"outcome": ([0.838], [0.853]), "cosir": ([0.915], [0.978])}
 
 
 def _conditions(games: str) -> tuple[Condition, ...]:
@@ -50,7 +64,7 @@ COSIR_GRANITE = Experiment(
 
 COSIR_SMALL = Experiment(
     "cosir-small",
-    arms={"outcome": {"model.method.reward": "outcome", "data.batch_size": 48}, "cosir": {}},
+    arms=tuned(_ARMS, {"model.optimizer.lr": 1.2e-3}, _TUNING),
     seeds=5,
     teams=("agent",),
     columns=_COLUMNS | {"unseen: disclosure": _UNSEEN, "unseen: greedy": Score(set="unseen")},

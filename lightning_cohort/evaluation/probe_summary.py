@@ -20,7 +20,8 @@ def recommendation(found: Mapping[str, Any]) -> list[str]:
         lines.append("No pair is safe as it stands. Try models that are nearer in strength.")
     if not found["labeled"]:
         lines.append(
-            "With no labels, two models may agree on wrong answers. Label 100 to find out."
+            "With no labels, a model that is consistently wrong looks like a good peer, and it "
+            "does the most harm. Label 200 problems and probe again."
         )
     return lines
 
@@ -39,8 +40,8 @@ def _with_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[boo
             verb = "would" if net["high"] < 0 else "may"
             advice += (
                 f" WARNING: {peer} {verb} drag {student} down: its vote misleads on "
-                f"{-net['value']:.0%} more of the problems than it corrects. To train {peer} "
-                f"alone, set `frozen: true` on {student}."
+                f"{-net['value']:.0%} more of the problems than it corrects. "
+                f"{_remedy(student, peer)}"
             )
             return True, cost, advice
     if own < 0.1:
@@ -59,8 +60,18 @@ def _without_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[
         f"problems, and their commonest answers hold {high:.0%} and {low:.0%} of their replies."
     )
     if is_uneven := high - low > _UNEVEN:
-        advice += f" WARNING: {shaky} is far less consistent, and may drag {steady} down."
+        advice += (
+            f" WARNING: {shaky} is far less consistent, and may drag {steady} down. "
+            f"{_remedy(steady, shaky)}"
+        )
     return is_uneven, -low, advice
+
+
+def _remedy(strong: str, weak: str) -> str:
+    return (
+        f"To train {weak} alone, set `frozen: true` on {strong}. "
+        f"A `vote_threshold` is unlikely to protect {strong}."
+    )
 
 
 def text(found: Mapping[str, Any]) -> str:

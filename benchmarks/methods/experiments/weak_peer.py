@@ -23,12 +23,12 @@ _HARM = Condition("plain Co-RL harms the strong model", gain("co-rl/strong"), la
 _ROOM = Condition("labels improve the weak model", gain("labels/weak"), lambda x: x.low > 0)
 
 
-def _claims(strong: str) -> tuple[Claim, ...]:
+def _claims(pair: str) -> tuple[Claim, ...]:
     """The leader is the best remedy on validation data."""
     return (
-        Claim(f"Following a leader improves {strong}", gain("leader/strong")),
-        Claim("and it improves that peer", gain("leader/weak")),
-        Claim("With the strong model frozen, that peer gains", gain("frozen/weak")),
+        Claim(f"{pair}: following a leader improves the strong model", gain("leader/strong")),
+        Claim(f"{pair}: following a leader improves the weak model", gain("leader/weak")),
+        Claim(f"{pair}: a frozen strong model improves the weak one", gain("frozen/weak")),
     )
 
 
@@ -50,7 +50,7 @@ def _small(peer: str, strong: str) -> Experiment:
         teams=("strong", "weak"),
         columns=ACCURACIES | {"validation": Score(set="val")},
         conditions=(_HARM, _ROOM),
-        claims=_claims(f"a small model whose peer is {peer}"),
+        claims=_claims(f"{peer.capitalize()} peer"),
         models=(strong, peer, "third"),
         probes={
             "labels": ("--problems=48",),
@@ -71,7 +71,7 @@ REAL_PEER = Experiment(
     teams=UNSURE_PEER.teams,
     columns=ACCURACIES,
     conditions=(_HARM,),
-    claims=_claims("SmolLM2-360M, whose peer is SmolLM2-135M"),
+    claims=_claims("SmolLM2-360M and 135M"),
     probes={"labels": UNSURE_PEER.probes["labels"]},
     smoke=(
         *(f"--model.policies.{name}.model=models/tiny" for name in UNSURE_PEER.teams),

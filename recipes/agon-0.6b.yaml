@@ -1,5 +1,6 @@
 # Agon with two adapters on Qwen3-0.6B, on DeepMath at difficulty 8, for one 24 GB card with vLLM.
 # This is the paper's setting, as others report it. The step count and the token limit are ours.
+# On a small model Agon ended below GRPO, so run it with `sweep --arms controls`.
 # Without vLLM it would take many days, and `fit` gives an estimate as it starts.
 # Sized by estimate: it has not run on a GPU.
 trainer:

@@ -4,6 +4,8 @@
 trainer:
   max_steps: 200
 model:
+  # Run `probe` first. If it warns that one model would drag the other down, set `frozen: true` on
+  # the better one. Two families may also need different rates, which a policy's own `lr` gives.
   policies:
     qwen: {model: Qwen/Qwen2.5-1.5B-Instruct, quantization: nf4}
     smol: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, quantization: nf4}

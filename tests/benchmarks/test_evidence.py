@@ -11,7 +11,7 @@ from itertools import islice
 import pytest
 
 from benchmarks.methods import page, sums
-from benchmarks.methods.__main__ import main
+from benchmarks.methods.__main__ import PAGE, SCORES, main
 from benchmarks.methods.design import GREEDY, Claim, Condition, Measure, gain
 from benchmarks.methods.experiments import EXPERIMENTS
 from benchmarks.methods.score_table import Row, ScoreTable
@@ -61,6 +61,12 @@ def test_a_claim_is_judged_by_its_interval_and_only_on_all_its_seeds(
         "", [table_of(tmp_path, scores, seeds=3, **design)]
     )
     assert "It helps" not in page.rebuilt("", [table_of(tmp_path, scores, seeds=4, **design)])
+
+
+def test_the_page_shows_the_stored_scores():
+    """If this fails, run `python -m benchmarks.methods --no-runs`."""
+    text = PAGE.read_text(encoding="utf-8")
+    assert page.rebuilt(text, [ScoreTable(each, SCORES) for each in EXPERIMENTS.values()]) == text
 
 
 @pytest.fixture(scope="module")

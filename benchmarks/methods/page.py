@@ -37,7 +37,8 @@ def _claims(tables: Sequence[ScoreTable]) -> str:
         is_test = all((x := table.estimate(c.measure)) and c.holds(x) for c in conditions)
         for claim in table.experiment.claims:
             found = table.estimate(claim.measure)
-            result = format_estimate(found, "+"), _verdict(claim, found)
+            judged = _verdict(claim, found) if found and is_test else "no verdict"
+            result = format_estimate(found, "+"), judged
             rows.append([claim.text, "held" if is_test else "**failed**", *result])
     return _markdown(["claim", "conditions", "difference", "result"], rows)
 
@@ -49,9 +50,7 @@ def _is_complete(table: ScoreTable) -> bool:
     return wanted | {(UNTRAINED, "0")} <= {row[:2] for row in table.rows}
 
 
-def _verdict(claim: Claim, found: Estimate | None) -> str:
-    if not found:
-        return "not tested"
+def _verdict(claim: Claim, found: Estimate) -> str:
     if (direction := verdict(found)) == "unclear":
         return "unclear"
     return "**supported**" if (direction == "better") == (claim.sign > 0) else "**contradicted**"

@@ -123,6 +123,8 @@ class ScoreTable:
         files = (folder / name / "model.safetensors" for name in self.experiment.models)
         digest = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
         if (row := Row("", "", "", "weights", "", "", "", digest)) not in self.rows:
+            if self.rows:
+                print(f"Replacing all of {self.path}, whose runs started from other small models.")
             self.rows = [row]
 
     def _keep_clusters(self, name: str, scores: Scores) -> None:

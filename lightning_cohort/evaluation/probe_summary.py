@@ -20,8 +20,8 @@ def recommendation(found: Mapping[str, Any]) -> list[str]:
         lines.append("No pair is safe as it stands. Try models that are nearer in strength.")
     if not found["labeled"]:
         lines.append(
-            "With no labels, a model that is consistently wrong looks like a good peer, and it "
-            "does the most harm. Label 200 problems and probe again."
+            "With no labels, a model that is consistently wrong looks like a good peer. "
+            "Label 200 problems and probe again."
         )
     return lines
 

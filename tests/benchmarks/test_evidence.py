@@ -44,8 +44,9 @@ def test_a_side_of_a_measure_is_its_teams_mean_on_the_problems_that_all_scored(t
     ("after", "sign", "bar", "expected"),
     [
         ("1 ", 1, 0.5, "| held | +1.000 [+0.949, +1.051] | **supported** |"),
-        ("1 ", -1, 1.5, "| **failed** | +1.000 [+0.949, +1.051] | **contradicted** |"),
-        ("0 ", -1, 0.5, "| **failed** | +0.000 [-0.051, +0.051] | unclear |"),
+        ("1 ", -1, 0.5, "| held | +1.000 [+0.949, +1.051] | **contradicted** |"),
+        ("0 ", -1, -1, "| held | +0.000 [-0.051, +0.051] | unclear |"),
+        ("1 ", 1, 1.5, "| **failed** | +1.000 [+0.949, +1.051] | no verdict |"),
     ],
 )
 def test_a_claim_is_judged_by_its_interval_and_only_on_all_its_seeds(
@@ -128,7 +129,7 @@ def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_p
         assert found == pytest.approx(row.difference) and found.mean != 0
 
 
-def test_runs_from_other_small_models_are_never_compared(folder, tmp_path):
+def test_runs_from_other_small_models_are_never_compared(folder, tmp_path, capsys):
     def arms_after_recording():
         (table := ScoreTable(EXPERIMENTS["agon"], tmp_path / "scores")).record(tmp_path / "agon")
         return {row.arm for row in table.rows if row.arm}
@@ -137,7 +138,9 @@ def test_runs_from_other_small_models_are_never_compared(folder, tmp_path):
     shutil.rmtree(tmp_path / "agon/untrained")
     assert arms_after_recording() == {"untrained", "grpo", "agon"}
     (tmp_path / "models/checker/model.safetensors").write_text("other weights")
+    assert "Replacing" not in capsys.readouterr().out
     assert arms_after_recording() == {"grpo", "agon"}
+    assert "Replacing all of" in capsys.readouterr().out
 
 
 def test_lessons_are_right_and_hold_no_test_problem():

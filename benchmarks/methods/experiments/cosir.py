@@ -26,6 +26,9 @@ _START = ("untrained/agent",)
 _ARMS: Arms = {"outcome": {"model.method.reward": "outcome", "data.batch_size": 48}, "cosir": {}}
 # Greedy accuracy on 200 validation games, at each rate
 _TUNING = {"outcome": ([0.838], [0.853]), "cosir": ([0.915], [0.978])}
+_TUNED = tuned(_ARMS, {"model.optimizer.lr": 1.2e-3}, _TUNING)
+# With more games, Outcome-RL gets more demonstrations, and those could crowd out its statements.
+_UNAIDED = _TUNED["outcome"] | {"model.method.demonstrations": 0}
 
 
 def _conditions(games: str) -> tuple[Condition, ...]:
@@ -64,7 +67,7 @@ COSIR_GRANITE = Experiment(
 
 COSIR_SMALL = Experiment(
     "cosir-small",
-    arms=tuned(_ARMS, {"model.optimizer.lr": 1.2e-3}, _TUNING),
+    arms={**_TUNED, "outcome-unaided": _UNAIDED},
     seeds=5,
     teams=("agent",),
     columns=_COLUMNS | {"unseen: disclosure": _UNSEEN, "unseen: greedy": Score(set="unseen")},
@@ -77,6 +80,10 @@ COSIR_SMALL = Experiment(
         _over_outcome("CoSIR shares more in layouts that it did not train on", _UNSEEN),
         _over_outcome("CoSIR's team ends with less surprisal", Score("surprisal"), -1),
         _over_outcome("CoSIR's team chooses better", Score()),
+        Claim(
+            "It also chooses better than Outcome-RL with no demonstrations",
+            Measure(("cosir/agent",), ("outcome-unaided/agent",)),
+        ),
     ),
     models=("player",),
     smoke=_smoke("test", "unseen", "all_facts"),

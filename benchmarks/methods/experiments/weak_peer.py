@@ -39,7 +39,7 @@ def _small(peer: str, strong: str) -> Experiment:
             "co-rl": {},
             "frozen": {"model.policies.strong.frozen": True},
             # SCRL (arXiv 2603.19880) also asks for a lead of 1 in 8, which any untied vote has.
-            "lead": {"model.method.vote_threshold": 0.375},
+            "threshold": {"model.method.vote_threshold": 0.375},
             **{
                 k: {"model.method": f"benchmarks.methods.remedies.{v}"}
                 for k, v in _REMEDIES.items()

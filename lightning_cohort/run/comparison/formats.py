@@ -33,7 +33,8 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
 def format_estimate(estimate: Estimate | None, sign: str = "") -> str:
     if estimate is None:
         return ""
-    mean, low, high = (f"{value:{sign}.3f}" for value in estimate)
+    low, high = (f"{value:{sign}.3f}" for value in (estimate.low, estimate.high))
+    mean = f"{estimate.mean:{sign}z.3f}"
     return f"{mean} [{low}, {high}]" if math.isfinite(estimate.high) else mean
 
 

@@ -1,6 +1,6 @@
 """Remedies for a weak peer. Every arm samples 16 replies to a problem.
 
-The learning rates are ones at which labels improve both models. No arm is tuned.
+The small pairs' learning rates are ones at which labels improve both models. No arm is tuned.
 
 A remedy passes if the strong model's mean greedy accuracy ends no lower than it began, and the weak
 one's gain has an interval above 0. The best is the one with the highest sum of the four gains, with
@@ -8,7 +8,7 @@ both small peers, on validation data. It alone runs on the real pair. Freezing t
 no candidate, since it was already an option: it runs beside them.
 """
 
-from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Score, gain
+from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, Measure, Score, gain
 from benchmarks.methods.experiments.agon import AGON
 
 _REMEDIES = {
@@ -64,14 +64,25 @@ UNSURE_PEER, BIASED_PEER = _small("unsure", "strong"), _small("biased", "tempted
 
 # On validation sums, plain Co-RL takes SmolLM2-360M from 0.81 to 0.54 beside SmolLM2-135M. Beside
 # the same peer, granite-4.0-350m at its own rate rises from 0.79 to 0.90, so that pair is no test.
+# The rate of 2e-4 suits labels, but may do harm of its own under any vote. `leader` shows that,
+# since the strong model then follows itself. At 7e-5, a pilot left it where it began.
 REAL_PEER = Experiment(
     "real-peer",
-    arms={name: UNSURE_PEER.arms[name] for name in ("co-rl", "frozen", "leader")},
+    arms={
+        **{name: UNSURE_PEER.arms[name] for name in ("co-rl", "frozen", "leader")},
+        "lower-rate": {"model.policies.strong.lr": 7e-5},
+    },
     seeds=3,
     teams=UNSURE_PEER.teams,
     columns=ACCURACIES,
     conditions=(_HARM,),
-    claims=_claims("SmolLM2-360M and 135M"),
+    claims=(
+        *_claims("Real pair"),
+        Claim(
+            "Real pair: a lower learning rate does the strong model less harm",
+            Measure(("lower-rate/strong",), ("co-rl/strong",)),
+        ),
+    ),
     probes={"labels": UNSURE_PEER.probes["labels"]},
     smoke=(
         *(f"--model.policies.{name}.model=models/tiny" for name in UNSURE_PEER.teams),

@@ -15,7 +15,7 @@ model:
   task:
     class_path: MathTask
     init_args: {instruction: ''}
-  rollout: {temperature: 1.0, max_new_tokens: 6, stop: ["\n"]}
+  rollout: {temperature: 1.0, max_new_tokens: 8, stop: ["\n"]}
   optimizer: {lr: 2.0e-4, schedule: cosine, final_lr_ratio: 0.1}
   validation: {temperature: 0, samples: 1}
 data:

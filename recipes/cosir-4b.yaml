@@ -1,6 +1,6 @@
 # CoSIR with Qwen3-4B and QLoRA on one 24 GB card, in short steps of 8 games.
 # Its games are our own, in which all hear everything. cosir-paper has the paper's games and loss.
-# For the Outcome-RL control, add `--model.method.reward outcome`.
+# Run it with `sweep --arms controls`: on a small model, Outcome-RL with no demonstrations matched it.
 # Sized by estimate: it has not run on a GPU.
 trainer:
   max_steps: 300

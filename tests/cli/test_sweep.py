@@ -166,6 +166,16 @@ def test_the_controls_follow_the_varied_values(recipe):
     assert arms["grpo, group_size=3"]["model"]["method"]["init_args"]["group_size"] == 6
 
 
+@pytest.mark.parametrize(("count", "expected"), [(2, [2, 0]), (0, [0])])
+def test_outcome_rl_always_runs_once_with_no_demonstrations(recipe, count, expected):
+    base = [recipe, "--model.method=CoSIR", f"--model.method.demonstrations={count}"]
+    arms = resolved(base, source="controls")
+    _, *controls = (arm["model"]["method"]["init_args"] for arm in arms.values())
+    assert [(x["reward"], x["demonstrations"]) for x in controls] == [
+        ("outcome", n) for n in expected
+    ]
+
+
 def test_each_gpu_gets_one_run(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")

@@ -20,7 +20,7 @@ def controls(recipe: Recipe) -> Arms:
     elif name == "Agon":
         arms = _agon(list(policies), module.method.group_size)
     elif name == "CoSIR":
-        arms = {"cosir": ([], None), "outcome-rl": (["--model.method.reward=outcome"], None)}
+        arms = _cosir(module.method.demonstrations)
     else:
         raise CohortError(
             f"Controls are bundled for CoRL, Agon and CoSIR, and the recipe's method is {name}. "
@@ -43,6 +43,15 @@ def _co_rl(policies: dict[str, Any]) -> Arms:
         **{name: ([f"--model.method={method}"], None) for name, method in methods.items()},
         "twin": ([f"--model.policies.{name}={x}" for name in others for x in values], first),
     }
+
+
+def _cosir(demonstrations: int) -> Arms:
+    """Demonstrations can teach Outcome-RL to ask in place of sharing, which flatters CoSIR."""
+    outcome = "--model.method.reward=outcome"
+    arms: Arms = {"cosir": ([], None), "outcome-rl": ([outcome], None)}
+    if demonstrations:
+        arms["outcome-rl-no-demos"] = [outcome, "--model.method.demonstrations=0"], None
+    return arms
 
 
 def _agon(policies: list[str], group_size: int) -> Arms:

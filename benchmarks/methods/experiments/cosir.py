@@ -27,8 +27,7 @@ _ARMS: Arms = {"outcome": {"model.method.reward": "outcome", "data.batch_size": 
 # Greedy accuracy on 200 validation games, at each rate
 _TUNING = {"outcome": ([0.838], [0.853]), "cosir": ([0.915], [0.978])}
 _TUNED = tuned(_ARMS, {"model.optimizer.lr": 1.2e-3}, _TUNING)
-# With more games, Outcome-RL gets more demonstrations, and those could crowd out its statements.
-_UNAIDED = _TUNED["outcome"] | {"model.method.demonstrations": 0}
+_NO_DEMOS = "-no-demos"  # Such an arm keeps the rate that it took with demonstrations.
 
 
 def _conditions(games: str) -> tuple[Condition, ...]:
@@ -46,8 +45,8 @@ def _conditions(games: str) -> tuple[Condition, ...]:
     )
 
 
-def _over_outcome(text: str, score: Score, sign: int = 1) -> Claim:
-    return Claim(text, Measure(("cosir/agent",), ("outcome/agent",), score), sign)
+def _over_outcome(text: str, score: Score, sign: int = 1, suffix: str = "") -> Claim:
+    return Claim(text, Measure((f"cosir{suffix}/agent",), (f"outcome{suffix}/agent",), score), sign)
 
 
 def _smoke(*sets: str) -> tuple[str, ...]:
@@ -67,7 +66,8 @@ COSIR_GRANITE = Experiment(
 
 COSIR_SMALL = Experiment(
     "cosir-small",
-    arms={**_TUNED, "outcome-unaided": _UNAIDED},
+    arms=_TUNED
+    | {k + _NO_DEMOS: v | {"model.method.demonstrations": 0} for k, v in _TUNED.items()},
     seeds=5,
     teams=("agent",),
     columns=_COLUMNS | {"unseen: disclosure": _UNSEEN, "unseen: greedy": Score(set="unseen")},
@@ -76,14 +76,12 @@ COSIR_SMALL = Experiment(
         Claim(
             "CoSIR teaches a small model to share (disclosure)", gain("cosir/agent", _DISCLOSURE)
         ),
-        _over_outcome("CoSIR shares more than Outcome-RL", _DISCLOSURE),
-        _over_outcome("CoSIR shares more in layouts that it did not train on", _UNSEEN),
-        _over_outcome("CoSIR's team ends with less surprisal", Score("surprisal"), -1),
-        _over_outcome("CoSIR's team chooses better", Score()),
-        Claim(
-            "It also chooses better than Outcome-RL with no demonstrations",
-            Measure(("cosir/agent",), ("outcome-unaided/agent",)),
-        ),
+        _over_outcome("With demonstrations, CoSIR shares more than Outcome-RL", _DISCLOSURE),
+        _over_outcome("With demonstrations, it shares more in unseen layouts", _UNSEEN),
+        _over_outcome("With demonstrations, it leaves less surprisal", Score("surprisal"), -1),
+        _over_outcome("With demonstrations, it chooses better", Score()),
+        _over_outcome("Without them, CoSIR shares more than Outcome-RL", _DISCLOSURE, 1, _NO_DEMOS),
+        _over_outcome("Without them, it chooses better", Score(), 1, _NO_DEMOS),
     ),
     models=("player",),
     smoke=_smoke("test", "unseen", "all_facts"),

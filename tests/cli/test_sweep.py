@@ -168,8 +168,8 @@ def test_the_controls_follow_the_varied_values(recipe):
 
 @pytest.mark.parametrize(("count", "expected"), [(2, [2, 0]), (0, [0])])
 def test_outcome_rl_always_runs_once_with_no_demonstrations(recipe, count, expected):
-    base = [recipe, "--model.method=CoSIR", f"--model.method.demonstrations={count}"]
-    arms = resolved(base, source="controls")
+    base = [recipe, "--model.method=CoSIR", "--model.task=RatingTableTask"]
+    arms = resolved([*base, f"--model.method.demonstrations={count}"], source="controls")
     _, *controls = (arm["model"]["method"]["init_args"] for arm in arms.values())
     assert [(x["reward"], x["demonstrations"]) for x in controls] == [
         ("outcome", n) for n in expected

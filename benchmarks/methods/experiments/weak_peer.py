@@ -62,10 +62,9 @@ def _small(peer: str, strong: str) -> Experiment:
 
 UNSURE_PEER, BIASED_PEER = _small("unsure", "strong"), _small("biased", "tempted")
 
-# On validation sums, plain Co-RL takes SmolLM2-360M from 0.81 to 0.54 beside SmolLM2-135M. Beside
-# the same peer, granite-4.0-350m at its own rate rises from 0.79 to 0.90, so that pair is no test.
-# The rate of 2e-4 suits labels, but may do harm of its own under any vote. `leader` shows that,
-# since the strong model then follows itself. At 7e-5, a pilot left it where it began.
+# The strong model is SmolLM2-360M, since the same peer did granite-4.0-350m no harm in a pilot.
+# The rate of 2e-4 suits labels, but may do harm of its own under any vote. `leader` tests that,
+# since the strong model then follows itself, and `lower-rate` tests whether a lower rate avoids it.
 REAL_PEER = Experiment(
     "real-peer",
     arms={

@@ -9,7 +9,7 @@ from statistics import fmean
 from lightning_cohort.core.callables import Named
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
-from lightning_cohort.records import Episode, Teams, Turn
+from lightning_cohort.records import AVERAGE, Episode, Teams, Turn
 from lightning_cohort.tasks import GradingError
 
 
@@ -71,7 +71,14 @@ class VoteMethod(Method):
         return self.group_size * len(members) if len(members) > 1 else 1
 
     def _target(self, episode: Episode, policy: str) -> str | None:
-        return self._vote(episode, self.teachers(policy))
+        teachers = self.teachers(policy)
+        for name in teachers:
+            require(
+                name.removesuffix(AVERAGE) in self.policies or bool(episode.by(name)),
+                f"{type(self).__name__}.teachers names {name!r}, which is not a policy, so it "
+                f"cannot vote. Use a name under model.policies: {', '.join(self.policies)}.",
+            )
+        return self._vote(episode, teachers)
 
     def _vote(self, episode: Episode, voters: list[str]) -> str | None:
         vote = self.task.tally([turn.answer for name in voters for turn in episode.by(name)])

@@ -33,6 +33,17 @@ def test_a_ring_teaches_each_policy_by_the_one_before():
     assert rewards == {"a": [0, 0, 1, 0], "b": [0, 0, 1, 0], "c": [0, 0, 1, 0]}
 
 
+def test_a_subclass_may_choose_the_teacher_but_not_one_that_does_not_exist():
+    class FollowLeader(CoRL):
+        def teachers(self, policy):
+            return ["strong"]
+
+    _, rewards = scripted(FollowLeader(3), strong="1 1 2", weak="2 2 1")
+    assert rewards == {"strong": [1, 1, 0], "weak": [0, 0, 1]}
+    with pytest.raises(CohortError, match=r"FollowLeader.teachers names 'strong'.* big, weak"):
+        scripted(FollowLeader(3), big="1 1 2", weak="2 2 1")
+
+
 def test_a_ring_of_three_trains_and_each_target_is_its_predecessors_vote(pair, llama, tmp_path):
     data = {"batch_size": 6}
     options = {"method": CoRL(5), "task": tiny.FirstByte(), "data": data}

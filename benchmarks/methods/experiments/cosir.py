@@ -81,6 +81,8 @@ COSIR_SMALL = Experiment(
         _over_outcome("With demonstrations, it leaves less surprisal", Score("surprisal"), -1),
         _over_outcome("With demonstrations, it chooses better", Score()),
         _over_outcome("Without them, CoSIR shares more than Outcome-RL", _DISCLOSURE, 1, _NO_DEMOS),
+        _over_outcome("Without them, it shares more in unseen layouts", _UNSEEN, 1, _NO_DEMOS),
+        _over_outcome("Without them, it leaves less surprisal", Score("surprisal"), -1, _NO_DEMOS),
         _over_outcome("Without them, it chooses better", Score(), 1, _NO_DEMOS),
     ),
     models=("player",),

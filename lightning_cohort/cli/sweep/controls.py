@@ -1,11 +1,12 @@
 """Each method beside its controls."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
 from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.methods import CoSIR
 
 Arms = dict[str, tuple[list[str], str | None]]
 """Under each name, the arm's flags and the team that stands for it."""
@@ -20,7 +21,7 @@ def controls(recipe: Recipe) -> Arms:
     elif name == "Agon":
         arms = _agon(list(policies), module.method.group_size)
     elif name == "CoSIR":
-        arms = _cosir(module.method.demonstrations)
+        arms = _cosir(cast(CoSIR, module.method).demonstrations)
     else:
         raise CohortError(
             f"Controls are bundled for CoRL, Agon and CoSIR, and the recipe's method is {name}. "

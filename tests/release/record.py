@@ -39,6 +39,13 @@ class Parity(MathTask):
     def matches(self, answer, label):
         return answer == label
 '''
+REWARDS = """def high_first(completion_ids, **_):
+    return [ids[0] / 256 for ids in completion_ids]
+
+
+def length(completions, **_):
+    return [len(text) for text in completions]
+"""
 SUMS = {"generator": "arithmetic", "size": 8}
 GAMES = {"generator": "rating_table", "options": 2, "attributes": 2, "agents": 2, "turns": 2}
 LLAMA = {"model": "models/llama", "lora": {"rank": 2}}
@@ -64,7 +71,20 @@ RUNS = {
         {"class_path": "Agon", "init_args": AGON},
         ON_SUMS,
     ),
+    "rewards": (
+        {"a": LLAMA},
+        {
+            "class_path": "GRPO",
+            "init_args": {
+                "reward_funcs": ["released_rewards.high_first", "released_rewards.length"],
+                "reward_weights": [1, -0.1],
+            },
+        },
+        ON_SUMS,
+    ),
 }
+SWEEP = ("sweep", "--config=recipes/sweep.yaml", "--vary=model.method=TTRL,CoRL")
+LONGER = ("--ckpt_path=last", "--trainer.max_steps=4", "--model.allow_changes=[max_steps]")
 
 
 def save_models():
@@ -86,6 +106,8 @@ def save_models():
 def write_runs():
     save_models()
     Path("parity.py").write_text(PARITY)
+    Path("released_rewards.py").write_text(REWARDS)
+    Path("recipes").mkdir()
     rows = [{"question": f"What is {n} + 7?", "answer": str(n + 7)} for n in range(8)]
     Path("problems.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     shutil.copytree(ROOT / "examples", "released_examples")
@@ -97,18 +119,40 @@ def write_runs():
             held["task"] = {"class_path": "ShardsTask"}
         trainer = {"max_steps": 2, "default_root_dir": f"runs/{name}", "accelerator": "cpu"}
         recipe = {"trainer": trainer, "model": model, "data": {"batch_size": 4} | data}
-        Path("recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-        surface.command("fit", "--config=recipe.yaml")
+        Path(f"recipes/{name}.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+        surface.command("fit", f"--config=recipes/{name}.yaml")
         greedy = ["--ckpt_path=last", "--compare=true", "--model.validation.temperature=0"]
-        surface.command("validate", "--config=recipe.yaml", *greedy)
-    Path("recipe.yaml").unlink()
+        surface.command("validate", f"--config=recipes/{name}.yaml", *greedy)
+    write_sweep()
+    write_sequels()
     for log in list(Path().rglob("events.out.tfevents.*")):  # Their names hold the host's.
         log.rename(log.with_name("events.out.tfevents.0"))
 
 
+def write_sweep():
+    recipe = yaml.safe_load(Path("recipes/co-rl.yaml").read_text())
+    recipe["trainer"]["default_root_dir"] = "runs/sweep"
+    recipe["data"]["benchmarks"] = {"test": {"source": SUMS | {"split": "test"}}}
+    Path("recipes/sweep.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    surface.command(*SWEEP, "--seeds=2")
+    Path("runs/sweep/report.html").unlink()  # It holds all of plotly.
+
+
+def write_sequels():
+    """What the release itself gives when its runs answer questions, and are resumed."""
+    Path("sequels").mkdir()
+    for name in ("co-rl", "agon", "rewards"):
+        copy = shutil.copytree(f"runs/{name}", "copy")
+        asked = ["--questions=problems.jsonl", "--team=a", f"--output=sequels/{name}.jsonl"]
+        surface.command("predict", f"--config={copy}/config.yaml", "--ckpt_path=last", *asked)
+        surface.command("fit", f"--config={copy}/config.yaml", *LONGER)
+        shutil.copyfile(f"{copy}/metrics.csv", f"sequels/{name}.csv")
+        shutil.rmtree(copy)
+
+
 def anonymous(member):
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
-    return None if Path(member.name).name == "__pycache__" else member
+    return None if Path(member.name).name in ("__pycache__", "log.txt") else member
 
 
 def main(commit):

@@ -9,8 +9,10 @@ from importlib.metadata import entry_points
 
 import yaml
 
-MODULES = ("", ".methods", ".methods.cosir", ".tasks", ".data", ".records")
+MODULES = ("", ".methods", ".methods.cosir", ".rewards", ".tasks", ".data")
 EXAMPLES = ("examples.brevity", "examples.tutoring")
+# The docs list no other class's members.
+_WITH_MEMBERS = ("CohortTrainer", "Episode", "Method", "RunReport", "Task", "Turn")
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -37,27 +39,42 @@ def parameters(function):
 
 
 def python_names(documented):
-    """The parameters of every public name and documented member. None if it takes no call."""
+    """The parameters of each name and member that the docs show. None if it takes no call."""
     found = {}
     for path in (*(f"lightning_cohort{name}" for name in MODULES), *EXAMPLES):
         module = import_module(path)
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == path]
-        own += ["Generate", "Teams", "VERL_LABEL", "plain_name"] * path.endswith("records")
         for name in getattr(module, "__all__", own):
+            if not _is_shown(name, documented):
+                continue
             value = getattr(module, name)
-            found[f"{path}:{name}"] = _described(value)
+            found[f"{path}:{name}"] = _shown_parameters(value, documented)
             for member in _members(value, documented) if inspect.isclass(value) else ():
                 found[f"{path}:{name}.{member}"] = _described(getattr(value, member))
     return found
 
 
+def _is_shown(name, documented):
+    code = re.findall(r"```.*?```|`[^`\n]+`", documented, re.DOTALL)
+    return any(re.search(rf"\b{name}\b", part) for part in code)
+
+
+def _shown_parameters(value, documented):
+    found = _described(value)
+    return found and [
+        each
+        for each in found
+        if each["kind"] != "KEYWORD_ONLY" or _is_shown(each["name"], documented)
+    ]
+
+
 def _members(cls, documented):
+    if cls.__name__ not in _WITH_MEMBERS:
+        return []
     ours = [base for base in cls.__mro__ if base.__module__.startswith("lightning_cohort")]
     names = {name for base in ours for name in vars(base) if not name.startswith("_")}
     if cls.__module__ == "lightning_cohort.records":  # Its fields are the constructor's parameters.
-        return sorted(names - inspect.signature(cls).parameters.keys())
-    if cls.__name__ not in ("CohortTrainer", "Method", "Task"):  # The docs list no others' members.
-        return []
+        names -= inspect.signature(cls).parameters.keys()
     return sorted(name for name in names if re.search(rf"[`.]{name}[`(]", documented))
 
 

@@ -38,7 +38,7 @@ def length():
         GRPO(reward_funcs=[has_the_length]),
         rollout={"max_new_tokens": 32},
         optimizer={"lr": 2e-4},
-        validation={"samples": 4},
+        validation={"samples": 4, "average_samples": True},
     )
     return module, CohortDataModule(rows(things[10:]), rows(things[:10]), batch_size=4)
 
@@ -53,7 +53,7 @@ def multiplication(tools):
         task=MathTask(tools=tools),
         rollout={"max_new_tokens": 96 if tools else 256},
         optimizer={"lr": 1e-4},
-        validation={"samples": 2},
+        validation={"samples": 2, "average_samples": True},
     )
     return module, CohortDataModule(rows[48:], rows[:48], batch_size=2)
 

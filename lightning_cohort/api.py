@@ -26,9 +26,9 @@ def predict(
     Args:
         run: A run folder. Its models are loaded for each call.
         questions: A list of questions, or a file of them.
-        team: A policy, or a team that `validate` lists. None is the method's best on data.val.
+        team: A policy, or a team that `validate` lists. None is the best on data.val.
         samples: Replies to vote over.
-        overrides: Recipe keys to change, such as {"model.validation.temperature": 0}.
+        overrides: Recipe keys to change, such as {"model.validation.temperature": 0.7}.
     """
     flags = [
         f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in (overrides or {}).items()

@@ -138,6 +138,7 @@ class Sampled:
         token_ids: The sampled ids, with the end token if there was one.
         offsets: Where in `text` each token ends, if the request asked for that.
         logprobs: The sampler's, after the temperature and the top-p cut.
+        temperature: At which the reply was sampled. 0 is greedy.
         truncated: Whether the token limit ended the reply.
         shortened: How many characters were left out of the prompt, to make it fit.
         tool_messages: If the reply called tools, its calls and their results. `text` and
@@ -158,6 +159,7 @@ class Sampled:
     token_ids: tuple[int, ...] = ()
     offsets: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
+    temperature: float = 0.0
     truncated: bool = False
     shortened: int = 0
     demonstration: bool = False

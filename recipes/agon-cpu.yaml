@@ -20,7 +20,6 @@ model:
     init_args: {instruction: ''}
   rollout: {temperature: 0.7, max_new_tokens: 40}
   optimizer: {lr: 2.0e-4}
-  validation: {samples: 2}
 data:
   train: {generator: arithmetic, split: train}
   val: {generator: arithmetic, split: val, size: 48}

@@ -8,9 +8,9 @@ from statistics import fmean
 from benchmarks.methods.design import UNTRAINED, Claim, Measure, gain
 from benchmarks.methods.score_table import ScoreTable
 from lightning_cohort.core.files import replacing
-from lightning_cohort.evaluation.differences import verdict
+from lightning_cohort.evaluation.differences import NO_VERDICT, UNCLEAR, Gain, verdicts
 from lightning_cohort.evaluation.intervals import Estimate
-from lightning_cohort.run.comparison.formats import format_estimate
+from lightning_cohort.evaluation.tables import format_estimate, format_gain
 
 
 def rebuilt(text: str, tables: Sequence[ScoreTable]) -> str:
@@ -31,15 +31,22 @@ def update(page: Path, tables: Sequence[ScoreTable]) -> None:
 
 
 def _claims(tables: Sequence[ScoreTable]) -> str:
-    rows = []
+    """The claims whose conditions held are judged together, as one table of `compare` is."""
+    claims = []
     for table in filter(_is_complete, tables):
         conditions = table.experiment.conditions
         is_test = all((x := table.estimate(c.measure)) and c.holds(x) for c in conditions)
-        for claim in table.experiment.claims:
-            found = table.estimate(claim.measure)
-            judged = _verdict(claim, found) if found and is_test else "no verdict"
-            result = format_estimate(found, "+"), judged
-            rows.append([claim.text, "held" if is_test else "**failed**", *result])
+        claims += [(each, is_test, table.gain(each.measure)) for each in table.experiment.claims]
+    judged = verdicts([found if is_test else None for _, is_test, found in claims])
+    rows = [
+        [
+            claim.text,
+            "held" if is_test else "**failed**",
+            format_gain(x),
+            _result(claim, x, verdict),
+        ]
+        for (claim, is_test, x), verdict in zip(claims, judged, strict=True)
+    ]
     return _markdown(["claim", "conditions", "difference", "result"], rows)
 
 
@@ -50,10 +57,10 @@ def _is_complete(table: ScoreTable) -> bool:
     return wanted | {(UNTRAINED, "0")} <= {row[:2] for row in table.rows}
 
 
-def _verdict(claim: Claim, found: Estimate) -> str:
-    if (direction := verdict(found)) == "unclear":
-        return "unclear"
-    return "**supported**" if (direction == "better") == (claim.sign > 0) else "**contradicted**"
+def _result(claim: Claim, found: Gain | None, verdict: str) -> str:
+    if not found or verdict in ("", NO_VERDICT, UNCLEAR):
+        return verdict or NO_VERDICT
+    return "**supported**" if claim.sign * found.mean > 0 else "**contradicted**"
 
 
 def _scores(table: ScoreTable) -> str:
@@ -66,8 +73,11 @@ def _scores(table: ScoreTable) -> str:
                 found = (table.of(name, score) for score in experiment.columns.values())
                 means = [f"{fmean(float(r.mean) for r in x):.3f}" if x else "" for x in found]
                 gained = None if arm == UNTRAINED else table.estimate(gain(name, first))
-                rows.append([team, arm, str(len(seeds)), *means, format_estimate(gained, "+")])
-    header = ["policy", "arm", "seeds", *experiment.columns, f"gain in {title}"]
+                each = " ".join(f"{float(row.mean):.2f}" for row in seeds) if len(seeds) > 1 else ""
+                rows.append(
+                    [team, arm, str(len(seeds)), *means, format_estimate(gained, "+"), each]
+                )
+    header = ["policy", "arm", "seeds", *experiment.columns, f"gain in {title}", f"{title} by seed"]
     return _markdown(header, rows)
 
 

@@ -16,8 +16,9 @@ from benchmarks.methods.commands import is_tested
 from benchmarks.methods.design import UNTRAINED, Experiment, Measure, Score
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
-from lightning_cohort.evaluation.differences import BySeed, mean_score, paired_difference
+from lightning_cohort.evaluation.differences import BySeed, Gain, gain, mean_score
 from lightning_cohort.evaluation.intervals import Estimate
+from lightning_cohort.evaluation.scales import Scale, scale_of
 from lightning_cohort.run.comparison.selection import BEST
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
@@ -70,11 +71,19 @@ class ScoreTable:
         if measure.score.set == "train":
             means = [float(row.mean) for name in measure.of for row in self.of(name, measure.score)]
             return Estimate(fmean(means), min(means), max(means)) if means else None
+        if measure.minus:
+            return found.estimate if (found := self.gain(measure)) else None
+        values = self._mean_of(measure.of, measure.score)
+        return mean_score(values, _scale(measure.score, values)) if values else None
+
+    def gain(self, measure: Measure) -> Gain | None:
         first = self._mean_of(measure.of, measure.score)
-        if not measure.minus:
-            return mean_score(first) if first else None
         second = self._mean_of(measure.minus, measure.minus_score or measure.score)
-        return paired_difference(first, second) if first and second else None
+        if not (first and second):
+            return None
+        ours, theirs = ({x.partition("/")[0] for x in side} for side in (measure.of, measure.minus))
+        scale = _scale(measure.score, first, second)
+        return gain(first, second, scale, is_between_arms=theirs not in (ours, {UNTRAINED}))
 
     def _mean_of(self, names: Sequence[str], score: Score) -> BySeed:
         found = [{int(row.seed): self._values(row) for row in self.of(n, score)} for n in names]
@@ -99,7 +108,7 @@ class ScoreTable:
             *sorted(run.validations.glob("*/scores/*.json")),
         ]
         found = sorted(map(read_scores, paths), key=lambda scores: scores.step)
-        last = {(scores.set.removeprefix("bench/"), scores.decoding): scores for scores in found}
+        last = {(scores.set.removeprefix("bench/"), scores.mode): scores for scores in found}
         compared, steps = self.experiment.compared, read_metrics(run.metrics).values()
         own = self.experiment.arms.get(arm, {}).get("team", BEST)
         teams = self.experiment.teams if own == BEST else [own]
@@ -137,6 +146,11 @@ class ScoreTable:
             f"{self.path} has scores on other problems than this '{name}' set's. Remove that file.",
         )
         self.rows += [] if kept else [row]
+
+
+def _scale(score: Score, *sides: BySeed) -> Scale:
+    values = [value for side in sides for run in side.values() for value in run.values()]
+    return scale_of(score.metric, values, {})
 
 
 def _best(validation: Scores) -> str:

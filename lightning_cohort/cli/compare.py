@@ -34,16 +34,8 @@ def run(
     require(
         path.suffix in FORMATS, f"--output is {output}. Its name must end in {', '.join(FORMATS)}."
     )
-    found = [*map(Run, run_folders(runs))]
-    unfinished = ", ".join(str(each.path) for each in found if not each.is_finished)
-    arms = group([each for each in found if each.is_finished])
-    require(arms, f"{unfinished} has not finished. Resume it, or see its progress with `report`.")
+    arms = group([*map(Run, run_folders(runs))])
     result = compare(arms, metric=metric, baseline=baseline, sets=sets or (), chosen_key=choose)
-    if unfinished:
-        result.notes.append(
-            f"These have not finished, and are left out: {unfinished}. If they failed because of "
-            "their settings, their arm looks better than it is."
-        )
     print(as_text(result), end="")
     if output:
         with replacing(path) as draft:

@@ -20,7 +20,8 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_cohort.core.describe import NOT_STORED, map_text
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.core.escapes import lost_command
-from lightning_cohort.run.saved_recipe import is_saved_recipe, relocated
+from lightning_cohort.run import migrate
+from lightning_cohort.run.saved_recipe import is_saved_recipe, is_sweeps_recipe, relocated
 
 TOP_KEYS = ("extends", "seed_everything", "trainer", "model", "data", "ckpt_path")
 # Only these openings are OmegaConf's. Any other "${" is text, as in the LaTeX "${x}$".
@@ -183,7 +184,9 @@ def _with_parents(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]
     require(path.resolve() not in children, f"{path} extends itself.")
     recipe = _read(path)
     if is_saved_recipe(path, recipe):
-        recipe = relocated(recipe, path.parent)
+        recipe = migrate.recipe(relocated(recipe, path.parent))
+    elif is_sweeps_recipe(path):
+        recipe = migrate.recipe(recipe)
     if (parent := recipe.pop("extends", None)) is None:
         return [recipe]
     return [*_with_parents(_find(str(parent), path.parent), (*children, path.resolve())), recipe]

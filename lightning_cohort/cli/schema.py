@@ -17,7 +17,7 @@ from lightning_cohort.cli.explain import explain
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
-from lightning_cohort.evaluation.held_out import ValidationSettings
+from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer import OptimizerSettings
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings

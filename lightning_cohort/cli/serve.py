@@ -33,18 +33,20 @@ def run(
         host: 127.0.0.1, or 0.0.0.0 to let other machines in.
         port: From 1024 to 65535.
         api_key: What clients must send. Null is $COHORT_API_KEY, if that is set.
-        overrides: Recipe keys to change, such as model.validation.temperature=0.
+        overrides: Recipe keys to change, such as model.validation.temperature=0.7.
     """
     require(find_spec("litserve"), "serve needs: pip install 'lightning-cohort[serve]'")
     require(host in ("127.0.0.1", "0.0.0.0"), f"--host is {host}. Give 127.0.0.1 or 0.0.0.0.")
     require(1024 <= port <= 65535, "--port must be from 1024 to 65535.")
     from lightning_cohort.policies.chat import prefix_columns
+    from lightning_cohort.run.preflight import check_team_protocols
     from lightning_cohort.serving.server import serve
 
     key = api_key or os.environ.get(_KEY_VARIABLE)
     if host != "127.0.0.1" and not key:
         warn(f"Anyone who reaches this machine can use the models. Set a key in ${_KEY_VARIABLE}.")
     module, _, _ = _checked(run, overrides or [])
+    check_team_protocols(module.collector, module.validation)
     policies = module.cohort.policies.values()
     if names := sorted({x for p in policies for x in prefix_columns(p.settings.answer_prefix)}):
         example = ", ".join(f'"{name}": ...' for name in names)
@@ -85,7 +87,7 @@ def _loaded(run: str, overrides: list[str]) -> Iterator["Answerer"]:
     with quiet(), module.sampler.running(hardware):
         module.load_state_dict(checkpoint["state_dict"])
         del checkpoint
-        yield Answerer(module.collector, module.validation.temperature, module.validation.top_p)
+        yield Answerer(module.collector, module.answering())
 
 
 def _was_shown_images(checkpoint: dict[str, Any]) -> bool:

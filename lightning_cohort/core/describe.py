@@ -60,8 +60,12 @@ def without_secrets(value: Any) -> Any:
     return [*map(without_secrets, value)] if isinstance(value, list) else value
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET.search(name))
+
+
 def _is_secret(name: str, value: Any) -> bool:
-    return bool(value and isinstance(value, str) and _SECRET.search(name))
+    return bool(value) and isinstance(value, str) and is_secret_name(name)
 
 
 def for_loggers(value: Any) -> Any:

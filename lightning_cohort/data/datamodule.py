@@ -13,20 +13,21 @@ from typing import Any, get_args
 
 from lightning import LightningDataModule
 
+from lightning_cohort.core.console import warn
 from lightning_cohort.core.describe import describe, for_loggers, not_stored
-from lightning_cohort.core.errors import require
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.columns import verl_label
+from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.data.in_memory import is_in_memory
 from lightning_cohort.data.loader import Loader, endless
+from lightning_cohort.data.overlap import overlap
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.data.stored import write_problems
 from lightning_cohort.records import Batch, Problem
 from lightning_cohort.tasks import Task
 from lightning_cohort.tasks.protocols import Protocol
-
-_VAL_BATCH_SIZE = 64  # The rollout's KV-cache budget, not this, bounds memory.
 
 
 @dataclass(kw_only=True)
@@ -96,6 +97,7 @@ class CohortDataModule(LightningDataModule):
                 f"data.benchmarks.{name}: a name may hold only letters, digits, _ and -.",
             )
         self.scores_benchmarks = False
+        self._overlaps: dict[str, tuple[int, int]] = {}
         self._start = {"step": 0, "position": 0}
         self._drawn: Counter[int] = Counter()  # Problems beyond the batch, by step
         sizes = self._arguments(
@@ -128,6 +130,18 @@ class CohortDataModule(LightningDataModule):
         """The sets that a validation scores now. data.val is under ""."""
         sets = {"": self.val_problems} if self.val_problems else {}
         return sets | (self.benchmark_problems if self.scores_benchmarks else {})
+
+    def overlaps(self, name: str) -> tuple[int, int]:
+        """How many problems of a held-out set are in data.train, and of a benchmark in data.val."""
+        if name not in self._overlaps:
+            problems = self.held_out[name]
+            try:
+                in_train = overlap(problems, self.train_problems)
+            except CohortError as error:
+                warn(f"Overlap with data.train is not checked: {error}")
+                in_train = 0
+            self._overlaps[name] = in_train, overlap(problems, self.val_problems) if name else 0
+        return self._overlaps[name]
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -169,7 +183,7 @@ class CohortDataModule(LightningDataModule):
         return list(islice(self._stream, size))
 
     def val_dataloader(self) -> Loader:
-        size, sets = _VAL_BATCH_SIZE, self.held_out
+        size, sets = BATCH_SIZE, self.held_out
         starts = [(name, start) for name in sets for start in range(0, len(sets[name]), size)]
         return Loader(
             lambda: (Batch(list(sets[k][n : n + size]), benchmark=k) for k, n in starts),

@@ -3,14 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lightning_cohort.records import Problem
+from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks import Task
+from lightning_cohort.tasks.base import winning_turn
 from lightning_cohort.tasks.protocols import Protocol
+
+BATCH_SIZE = 64
+"""Problems that are played together. Validation and `predict` share it, since a reply's rounding
+depends on its batch. The rollout's KV-cache budget, not this, bounds memory."""
 
 
 @dataclass(frozen=True)
 class HeldOutSet:
-    """data.val, which has no name, or one of data.benchmarks. None means the rollout's setting."""
+    """data.val, which has no name, or one of data.benchmarks. None means the rollout's setting.
+
+    Attributes:
+        reward_names: The method's reward functions, if they score it too.
+        as_deployed: Whether a team is scored on the one answer that it would give a user.
+            Otherwise it is scored on each of its `samples` replies.
+        vote_temperature: In place of `temperature`, where several replies are wanted.
+        caveats: Sentences that must stand beside its scores.
+    """
 
     problems: Sequence[Problem]
     task: Task
@@ -19,10 +32,22 @@ class HeldOutSet:
     name: str = ""
     temperature: float | None = None
     reward_names: Sequence[str] = ()
-    """The method's reward functions, if they score it too."""
     protocol: Protocol | None = None
     top_p: float | None = None
+    as_deployed: bool = False
+    vote_temperature: float | None = None
+    caveats: Sequence[str] = ()
 
     @property
     def prefix(self) -> str:
         return f"bench/{self.name}" if self.name else "val"
+
+    @property
+    def key(self) -> str:
+        """Where a recipe names it."""
+        return f"data.benchmarks.{self.name}" if self.name else "data.val"
+
+    def scored_turns(self, finals: list[Turn]) -> list[Turn]:
+        """Those of a team's final replies that are scored."""
+        is_vote = self.as_deployed and not self.task.is_multi_agent and len(finals) > 1
+        return [winning_turn(self.task, finals)] if is_vote else finals

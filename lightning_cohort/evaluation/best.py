@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.evaluation.scales import direction_of
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.rollout.collector import Collector
 
@@ -20,17 +21,14 @@ class BestMetric(NamedTuple):
 
 def best_metric(collector: Collector, asked: str | None) -> BestMetric:
     weights = collector.scoring.rewards.weights
-    known = {
-        name: BestMetric(f"rewards/{name}", -1 if weight < 0 else 1)
-        for name, weight in weights.items()
-    }
+    known = {name: f"rewards/{name}" for name in weights}
     own = collector.task._scores_beside_accuracy(Turn(""), Problem("", "label"))
     for key in (*["reward"] * bool(weights), *["accuracy"] * collector.task._reads_labels, *own):
-        known.setdefault(key, BestMetric(key))
+        known.setdefault(key, key)
     if asked is None:
         return BestMetric("accuracy" if collector.method._has_own_reward else "reward")
     require(
         (name := asked.removeprefix("rewards/")) in known,
         f"model.validation.metric_for_best_model is '{asked}'. {suggest(name, known)}",
     )
-    return known[name]
+    return BestMetric(known[name], direction_of(known[name], weights) or 1)

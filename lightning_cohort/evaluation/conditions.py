@@ -10,6 +10,9 @@ Conditions = Mapping[str, Any]
 History = Mapping[int, Conditions]
 """A run's conditions, by the step from which they held."""
 
+CODE = "'s code"
+"""Ends the name of a condition that is a fingerprint of a user's code."""
+
 
 def hashed(digest: str) -> dict[str, str]:
     """A condition of which only a hash is stored, and which a message therefore does not quote."""
@@ -18,17 +21,22 @@ def hashed(digest: str) -> dict[str, str]:
 
 def difference(then: Conditions, now: Conditions) -> str | None:
     """Why two scores cannot be compared, or None if they can."""
-    if then == now:
-        return None
-    if not (then and now):
+    if bool(then) != bool(now):
         return "an earlier release stored no conditions with its scores"
-    changed = [key for key in {**then, **now} if then.get(key) != now.get(key)]
-    return "; ".join(
+
+    def matters(key: str) -> bool:
+        if key == "top_p":
+            return bool(then.get("temperature") or now.get("temperature"))
+        return not key.endswith(CODE) or (key in then and key in now)
+
+    changed = [key for key in {**then, **now} if then.get(key) != now.get(key) and matters(key)]
+    reasons = [
         f"{key} changed"
         if isinstance(now.get(key), Mapping)
         else f"{key} was {then.get(key)!r}, and is {now.get(key)!r}"
         for key in changed
-    )
+    ]
+    return "; ".join(reasons) or None
 
 
 def conditions_at(history: History, step: int) -> Conditions:

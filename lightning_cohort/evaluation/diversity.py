@@ -1,7 +1,7 @@
 """How alike two models' mistakes are, from their answers to the same problems."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from lightning_cohort.evaluation.differences import gain
+from lightning_cohort.evaluation.intervals import Estimate, proportion_interval
+from lightning_cohort.evaluation.scales import Scale
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Answers, Task, agree_or_false
 
@@ -24,18 +27,38 @@ def kappa(first: Any, second: Any) -> Any:
         return ((first == second).mean(-1) - chance) / (1 - chance)
 
 
-def bootstrap(*columns: Any, statistic: Callable[..., Any] = lambda x: x.mean(-1)) -> Interval:
-    """A statistic of the problems, with the 95% interval of its resamples."""
-    arrays = [np.asarray(column, dtype=float) for column in columns]
-    value = float(statistic(*arrays))
-    if np.isnan(value):
+def share(values: Any) -> Interval:
+    """The mean of each problem's share, with Wilson's interval."""
+    return _as_interval(proportion_interval([*map(float, values)], len(values)))
+
+
+def net_share(gained: Any, lost: Any) -> Interval:
+    """The share of problems that are gained, minus the share that are lost."""
+    sides = ({0: {(str(n), n): float(x) for n, x in enumerate(side)}} for side in (gained, lost))
+    net = gain(next(sides), next(sides), Scale())
+    assert net is not None
+    return _as_interval(net.estimate)
+
+
+def kappa_interval(first: Any, second: Any) -> Interval:
+    """Cohen's κ, with the 95% interval of its resamples.
+
+    The resamples draw from one more problem of each of the four kinds. Otherwise two models that
+    happen to agree on every problem would get an interval of no width.
+    """
+    if np.isnan(value := float(kappa(first, second))):
         return dict.fromkeys(("value", "low", "high"))
+    padded = np.append(first, [0, 0, 1, 1]), np.append(second, [0, 1, 0, 1])
     with warnings.catch_warnings(action="ignore"):  # A resample's κ may be NaN, and is left out.
         found = stats.bootstrap(
-            arrays, lambda *x, axis: statistic(*x), paired=True, method="percentile", **_RESAMPLING
+            padded, lambda a, b, axis: kappa(a, b), paired=True, method="percentile", **_RESAMPLING
         )
-    low, high = np.nanpercentile(found.bootstrap_distribution, [2.5, 97.5])
-    return {"value": value, "low": float(low), "high": float(high)}
+    low, high = map(float, np.nanpercentile(found.bootstrap_distribution, [2.5, 97.5]))
+    return _as_interval(Estimate(value, min(low, value), max(high, value)))
+
+
+def _as_interval(estimate: Estimate) -> Interval:
+    return dict(zip(("value", "low", "high"), estimate, strict=True))
 
 
 @dataclass
@@ -53,20 +76,20 @@ class Diversity:
         pools = [self.task.pool(group) for group in answers]
         shares = [max(p.values(), default=0) / len(g) for p, g in zip(pools, answers, strict=True)]
         found = {
-            "answered": bootstrap([fmean(x is not None for x in group) for group in answers]),
-            "self_consistency": bootstrap(shares),
+            "answered": share([fmean(x is not None for x in group) for group in answers]),
+            "self_consistency": share(shares),
         }
         if self.is_labeled:
             by_sample = [self._right(column) for column in zip(*answers, strict=True)]
-            found["pass_at_1"] = bootstrap(np.mean(by_sample, 0))
-            found["vote_accuracy"] = bootstrap(self._right(self._votes(answers)))
+            found["pass_at_1"] = share(np.mean(by_sample, 0))
+            found["vote_accuracy"] = share(self._right(self._votes(answers)))
         return found
 
     def together(self, first: Answers, second: Answers) -> dict[str, Interval]:
         """Compare two models' votes, which are what teaches, and also their single replies."""
         votes = self._votes(first), self._votes(second)
         same = np.array([agree_or_false(self.task, *pair) for pair in zip(*votes, strict=True)])
-        found = {"agreement": bootstrap(same)}
+        found = {"agreement": share(same)}
         if not self.is_labeled:
             return found
         a, b = map(self._right, votes)
@@ -74,15 +97,15 @@ class Diversity:
         replies = [self._right([group[0] for group in answers]) for answers in (first, second)]
         pooled = self._votes([[*x, *y] for x, y in zip(first, second, strict=True)])
         return found | {
-            "kappa": bootstrap(a, b, statistic=kappa),
-            "kappa_of_replies": bootstrap(*replies, statistic=kappa),
-            "complementarity": bootstrap(a != b),
-            "wrong_agreement": bootstrap(same & ~a & ~b),
-            "pooled_vote_accuracy": bootstrap(self._right(pooled)),
+            "kappa": kappa_interval(a, b),
+            "kappa_of_replies": kappa_interval(*replies),
+            "complementarity": share(a != b),
+            "wrong_agreement": share(same & ~a & ~b),
+            "pooled_vote_accuracy": share(self._right(pooled)),
             # The share of problems that the peer's vote would correct, minus the share that it
             # would make wrong
-            "net_for_first": bootstrap(1.0 * (b & ~a) - (a & ~b & cast[1])),
-            "net_for_second": bootstrap(1.0 * (a & ~b) - (b & ~a & cast[0])),
+            "net_for_first": net_share(b & ~a, a & ~b & cast[1]),
+            "net_for_second": net_share(a & ~b, b & ~a & cast[0]),
         }
 
     def _votes(self, answers: Answers) -> list[str | None]:

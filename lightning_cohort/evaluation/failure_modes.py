@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from textwrap import indent
 from typing import Any
 
 from lightning_cohort.evaluation.intervals import mean_interval, proportion_interval
-from lightning_cohort.evaluation.tables import aligned
+from lightning_cohort.evaluation.tables import aligned, format_estimate
 from lightning_cohort.records import Problem, Request, Turn
 from lightning_cohort.tasks.replies import answer_text, said
 
@@ -97,10 +96,8 @@ def failure_table(talks: Sequence[Labels]) -> str:
     def row(name: str, values: Sequence[float], is_share: bool = True) -> list[str]:
         cell = "unknown"
         if values:
-            _, low, high = (
-                proportion_interval(values, len(values)) if is_share else mean_interval(values)
-            )
-            cell = f"{fmean(values):.3f} [{low:.2f}, {high:.2f}]"
+            found = proportion_interval(values, len(values)) if is_share else mean_interval(values)
+            cell = format_estimate(found.within(0.0, len(MODES)))
         return [name, cell, f"{len(talks) - len(values)} of {len(talks)}"]
 
     rows = [["failure", "share of talks", "unanswered"]]

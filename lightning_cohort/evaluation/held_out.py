@@ -1,60 +1,39 @@
 """Held-out scores, with confidence intervals."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from itertools import chain
 from statistics import fmean
 
-from lightning_cohort.core.errors import require
 from lightning_cohort.data.held_out import HeldOutSet
-from lightning_cohort.evaluation.intervals import (
-    Estimate,
-    mean_interval,
-    proportion_interval,
-    sum_interval,
+from lightning_cohort.evaluation.decoding import (
+    POOLED,
+    SAMPLED_PREFIX,
+    SAMPLED_SUFFIX,
+    Decoding,
+    decoding_of,
 )
+from lightning_cohort.evaluation.differences import mean_score
+from lightning_cohort.evaluation.intervals import Estimate, sum_interval
 from lightning_cohort.evaluation.rollouts import reply_scores
+from lightning_cohort.evaluation.scales import APPLIED, scale_of
 from lightning_cohort.records import Episode, Problem, Turn
-
-_APPLIED = "_applied"
 
 Estimates = dict[tuple[str, str], Estimate]
 """By team and score."""
 
 
-@dataclass(kw_only=True)
-class ValidationSettings:
-    """How held-out problems are sampled.
+class HeldOutScores:
+    """One validation's scores on one set. A reply on which the grader failed counts as wrong.
 
-    Args:
-        samples: Replies per problem and policy: the k of pass@k and maj@k.
-        temperature: Null is the rollout's, and 0 is greedy.
-        metric_for_best_model: The held-out score that picks the best adapter: `accuracy`, `f1`,
-            `reward`, or a reward function's name. Null is `reward` where reward functions give
-            the whole reward, and otherwise `accuracy`.
-        top_p: Null is the rollout's.
+    `decodings` says how each team answered, going by its replies. `top_p` is the one in force.
     """
 
-    samples: int = 4
-    temperature: float | None = None
-    metric_for_best_model: str | None = None
-    top_p: float | None = None
-
-    def __post_init__(self) -> None:
-        require(self.samples >= 1, "samples must be at least 1.")
-        require((self.temperature or 0) >= 0, "temperature must not be negative.")
-        require(self.top_p is None or 0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
-        if self.temperature == 0:
-            self.samples = 1  # Greedy replies are all the same.
-
-
-class HeldOutScores:
-    """One validation's scores on one set. A reply on which the grader failed counts as wrong."""
-
-    def __init__(self, held: HeldOutSet) -> None:
-        self.held = held
+    def __init__(self, held: HeldOutSet, top_p: float = 1.0) -> None:
+        self.held, self._top_p = held, top_p
+        self.decodings: dict[str, Decoding] = {}
         self._values: dict[tuple[str, str], dict[object, list[float]]] = {}
         self._clusters: dict[object, str] = {}
+        self._plays = Counter[tuple[str, object]]()
         self._seen = 0
         self._estimates: Estimates = {}
 
@@ -62,37 +41,33 @@ class HeldOutScores:
         self._estimates, self._seen = {}, self._seen + 1
         place = episode.problem.id if episode.scores else self._seen  # A game may be played again.
         self._clusters[place] = self.held.task._cluster_of(episode.problem) or f"#{place}"
-        for team, turns in episode.finals.items():
-            played = {key: [value] for key, value in episode.scores.items()}
-            scores = played or self._graded(turns, episode.problem)
-            for turn in turns:
-                own = reply_scores(turn, episode.problem, self.held.task)
-                if names := self.held.reward_names:
-                    # None counts as 0, so that the mean cannot rise by leaving replies out.
-                    own["reward"] = turn.reward or 0.0
-                    own |= {f"rewards/{k}{_APPLIED}": float(k in turn.rewards) for k in names}
-                for key, value in own.items():
-                    scores.setdefault(key, []).append(value)
-            for key, values in scores.items():
-                by_problem = self._values.setdefault((team, key), {})
-                by_problem.setdefault(place, []).extend(values)
+        for name, finals in episode.finals.items():
+            team = name.removesuffix(SAMPLED_SUFFIX)
+            is_deployed = self.held.as_deployed and name == team
+            self._plays[name, place] += 1
+            replies = self._plays[name, place] if episode.scores else len(finals)
+            self._note_decoding(name, finals, replies, is_deployed)
+            turns = self.held.scored_turns(finals) if is_deployed else finals
+            for key, values in self._scores(episode, turns).items():
+                if key in POOLED and is_deployed:
+                    continue
+                metric = key if name == team or key in POOLED else SAMPLED_PREFIX + key
+                self._values.setdefault((team, metric), {}).setdefault(place, []).extend(values)
 
     @property
     def problem_count(self) -> int:
         """Fewer than the set has, if Lightning's `limit_val_batches` cut the validation short."""
-        return len({place for by_problem in self._values.values() for place in by_problem})
+        return len(self._clusters)
 
     def estimates(self) -> Estimates:
-        for (team, key), by_problem in self._values.items() if not self._estimates else ():
-            if key.endswith(_APPLIED) and all(chain(*by_problem.values())):
-                continue
-            means, samples = [*map(fmean, by_problem.values())], sum(map(len, by_problem.values()))
-            is_proportion = self.held.task.is_proportion(key)
-            if key.partition("/")[0] in ("reward", "rewards", "tool_calls"):  # Of no known range
-                is_proportion = {*chain(*by_problem.values())} <= {0, 1}
-            self._estimates[team, key] = (
-                proportion_interval(means, samples) if is_proportion else mean_interval(means)
-            )
+        if self._estimates:
+            return self._estimates
+        for (team, key), found in self._values.items():
+            means = {(self._clusters[p], n): fmean(found[p]) for n, p in enumerate(found)}
+            if not (key.endswith(APPLIED) and min(means.values()) == 1):
+                scale = scale_of(key, means.values(), {})
+                repeats = decoding_of(self.decodings, team, key).repeats
+                self._estimates[team, key] = mean_score({0: means}, scale, repeats)
         return self._estimates
 
     def by_problem(self) -> tuple[list[str], dict[str, list[float | None]]]:
@@ -102,17 +77,31 @@ class HeldOutScores:
             for (team, key), found in self._values.items()
         }
 
-    def gains_over(self, earlier: "HeldOutScores") -> Estimates:
-        """Paired by problem, which takes the problems' own difficulty out of the interval."""
-        gains = {}
-        for key, now in self._values.items():
-            then = earlier._values.get(key, {})
-            if differences := [fmean(now[p]) - fmean(then[p]) for p in now if p in then]:
-                gains[key] = mean_interval(differences)
-        return gains
-
     def compute(self) -> dict[str, float]:
         return flat(self.held.prefix, self.estimates())
+
+    def _note_decoding(self, name: str, turns: list[Turn], replies: int, is_vote: bool) -> None:
+        """Where problems or turns differ, the highest temperature and the most replies stand."""
+        known = self.decodings.get(name, Decoding())
+        temperature = float(max([known.temperature, *(turn.temperature for turn in turns)]))
+        replies = max(known.replies, replies)
+        top_p = self._top_p if temperature else 1.0
+        self.decodings[name] = Decoding(
+            temperature, top_p, replies, "vote" if is_vote and replies > 1 else "mean"
+        )
+
+    def _scores(self, episode: Episode, turns: list[Turn]) -> dict[str, list[float]]:
+        played = {key: [value] for key, value in episode.scores.items()}
+        scores = played or self._graded(turns, episode.problem)
+        for turn in turns:
+            own = reply_scores(turn, episode.problem, self.held.task)
+            if names := self.held.reward_names:
+                # None counts as 0, so that the mean cannot rise by leaving replies out.
+                own["reward"] = turn.reward or 0.0
+                own |= {f"rewards/{k}{APPLIED}": float(k in turn.rewards) for k in names}
+            for key, value in own.items():
+                scores.setdefault(key, []).append(value)
+        return scores
 
     def _graded(self, turns: list[Turn], problem: Problem) -> dict[str, list[float]]:
         task = self.held.task

@@ -44,6 +44,8 @@ def probe(
     found: dict[str, Any] = {
         "problems": len(problems),
         "samples": samples,
+        "temperature": collector.sampler.settings.temperature,
+        "top_p": collector.sampler.settings.top_p,
         "labeled": measure.is_labeled,
         "models": {name: measure.alone(both[0]) for name, both in draws.items()},
         "pairs": [{"models": [a, b]} | measure.together(x, y) for a, b, x, y in pairs],

@@ -5,7 +5,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from lightning_cohort.evaluation.tables import aligned
+from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.intervals import Estimate
+from lightning_cohort.evaluation.tables import aligned, format_estimate
 
 _SHOWN = ("agreement", "kappa", "kappa_of_replies", "complementarity", "wrong_agreement")
 _UNEVEN = 0.2  # A gap in self-consistency
@@ -76,7 +78,8 @@ def _remedy(strong: str, weak: str) -> str:
 
 def text(found: Mapping[str, Any]) -> str:
     models, pairs = _rows(found)
-    title = f"{found['problems']} problems, votes of {found['samples']}, with 95% intervals"
+    vote = Decoding(found["temperature"], found["top_p"], found["samples"], "vote")
+    title = f"{found['problems']} problems, {vote}, with 95% intervals"
     return "\n\n".join([title, _table(models), _table(pairs), "\n".join(found["recommendation"])])
 
 
@@ -114,11 +117,9 @@ def _rows(found: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     def cell(found: Mapping[str, Any]) -> str:
-        return (
-            "undefined"
-            if found["value"] is None
-            else "{value:.2f} [{low:.2f}, {high:.2f}]".format(**found)
-        )
+        if found["value"] is None:
+            return "undefined"
+        return format_estimate(Estimate(found["value"], found["low"], found["high"]), digits=2)
 
     header = ["", *next(iter(rows.values()))]
     return aligned([header, *([name, *map(cell, row.values())] for name, row in rows.items())])

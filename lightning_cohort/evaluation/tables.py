@@ -1,45 +1,16 @@
-"""The tables of held-out scores."""
+"""Scores, gains and verdicts as text."""
 
+import math
 from collections.abc import Mapping, Sequence
 
-from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.differences import NO_VERDICT, UNCLEAR, Gain
+from lightning_cohort.evaluation.intervals import Estimate
 
-_SCORES = ("accuracy", "pass_at_k", "maj_at_k_ties_split", "answered")
+Table = list[list[str]]
+"""Its first row is the header."""
 
 Validations = Mapping[str, Mapping[str, float]]
 """The metrics of each validation to be shown, under its heading."""
-
-
-def score_table(held: HeldOutSet, validations: Validations, teams: Sequence[str]) -> str:
-    """A row for each team and validation. A team game has many scores, and a row for each."""
-    title = f"{held.name or 'Held-out scores'}, with 95% intervals"
-    if held.task.is_multi_agent or not held.task._reads_labels:
-        return by_score(title, held.prefix, validations, teams)
-    if held.protocol:
-        scored = {key.rpartition("/")[0] for metrics in validations.values() for key in metrics}
-        teams = [team for team in teams if f"{held.prefix}/{team}" in scored]
-    k = held.samples
-    rows = [["policy", "", "pass@1", f"pass@{k}", f"maj@{k}, ties split", "answered"]]
-    for team in teams:
-        for label, metrics in validations.items():
-            rows.append(
-                [team, label, *(cell(metrics, f"{held.prefix}/{team}/{x}") for x in _SCORES)]
-            )
-    if k == 1:  # An ensemble's members still vote, with a reply each.
-        kept = [0, 1, 2, 4, 5] if "ensemble" in teams else [0, 1, 2, 5]
-        rows = [[row[column] for column in kept] for row in rows]
-    others = by_score("", held.prefix, validations, teams, skipped=(*_SCORES, "maj_at_k"))
-    return f"{title}\n{aligned(rows)}" + f"\n{others}" * (others.count("\n") > 1)
-
-
-def transfer_table(
-    sets: Sequence[HeldOutSet], validations: Validations, teams: Sequence[str]
-) -> str:
-    kinds = {type(s.task) for s in sets if s.task.is_transfer}
-    title = f"Accuracies in percent, summed over {len(kinds)} of the 7 transfer tasks"
-    note = "The prompts and some problems are ours, so this is not the CoSIR paper's SUM."
-    table = by_score(title, "transfer", validations, teams)
-    return f"{table}\n{note} docs/transfer.md lists the differences." if kinds else ""
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -47,25 +18,58 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def without_empty_columns(table: Table) -> Table:
+    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def format_estimate(estimate: Estimate | None, sign: str = "", digits: int = 3) -> str:
+    """An interval that would round to no width gets more digits."""
+    if estimate is None:
+        return ""
+    while digits < 9 and round(estimate.low, digits) == round(estimate.high, digits):
+        digits += 1
+    low, high = (f"{value:{sign}.{digits}f}" for value in (estimate.low, estimate.high))
+    mean = f"{estimate.mean:{sign}z.{digits}f}"
+    return f"{mean} [{low}, {high}]" if math.isfinite(estimate.high) else mean
+
+
+def format_gain(gain: Gain | None) -> str:
+    return format_estimate(gain.estimate, "+") if gain else ""
+
+
+def verdict_notes(judged: Sequence[tuple[Gain | None, str]]) -> list[str]:
+    """What a reader needs in order to understand these verdicts."""
+    notes = []
+    if any(gain and verdict == UNCLEAR and gain.is_clear(1) for gain, verdict in judged):
+        notes.append(
+            "A verdict allows for the number of comparisons, and an interval does not. So a "
+            "difference can be unclear though its interval excludes 0."
+        )
+    if any(verdict.endswith("(one seed)") for _, verdict in judged):
+        notes.append("A gain with one seed is that run's. Another seed may not repeat it.")
+    if any(verdict == NO_VERDICT for _, verdict in judged):
+        notes.append(
+            "Two arms get no verdict while either has only one seed, since that seed's luck is "
+            "unknown. Their interval covers the choice of problems alone."
+        )
+    return notes
+
+
 def cell(metrics: Mapping[str, float], key: str) -> str:
     if key not in metrics:
         return "unknown"
-    return f"{metrics[key]:.3f} [{metrics[key + '_low']:.2f}, {metrics[key + '_high']:.2f}]"
+    return format_estimate(Estimate(*(metrics[key + end] for end in ("", "_low", "_high"))))
 
 
-def by_score(
-    title: str,
-    prefix: str,
-    validations: Validations,
-    teams: Sequence[str],
-    skipped: Sequence[str] = (),
-) -> str:
+def by_score(prefix: str, validations: Validations, teams: Sequence[str]) -> Table:
+    """Logged metrics, with a row for each score of each team."""
     rows = [["policy", "score", *validations]]
     for team in teams:
         start = f"{prefix}/{team}/"
         keys = {
             k for m in validations.values() for k in m if k.startswith(start) and f"{k}_low" in m
         }
-        for key in sorted(keys - {start + name for name in skipped}):
+        for key in sorted(keys):
             rows.append([team, key[len(start) :], *(cell(m, key) for m in validations.values())])
-    return f"{title}\n{aligned(rows)}"
+    return rows

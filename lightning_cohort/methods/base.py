@@ -123,7 +123,7 @@ class Method(RemembersArguments, Callback, ABC):
         return None
 
     def default_samples(self, members: Sequence[str]) -> int:
-        """How many replies `predict` votes over, unless it is told."""
+        """How many replies a team votes over, in validation, `predict` and `serve`."""
         return 1
 
     def answer(

@@ -60,7 +60,7 @@ class Inputs:
 
 class RewardFunction:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self.name = function, name
+        self.function, self.name = function, name
         parameters = inspect.signature(function).parameters.values()
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
@@ -85,7 +85,7 @@ class RewardFunction:
         keywords = inputs.keywords(inputs.has_messages or self._wants_messages)
         given = {k: v for k, v in keywords.items() if self._takes_any or k in self._named}
         try:
-            return self._function(**given)
+            return self.function(**given)
         except (TypeError, AttributeError) as error:
             if not self._switches_to_messages(error, inputs):
                 raise

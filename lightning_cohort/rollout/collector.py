@@ -15,7 +15,7 @@ from lightning_cohort.methods import Method
 from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
-from lightning_cohort.records import Batch, Episode, Problem, Request, Teams, Turn
+from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.rollout.imitation import Imitation
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.rollout.scoring import FunctionScoring
@@ -109,17 +109,9 @@ class Collector:
         if task is not self.task:
             method = copy.copy(method)
             method.task = task
-        # Every validation draws the same random numbers, so a change in a score is the policy's.
-        stream = stream or Stream(
-            "val",
-            f"{label}, sampling",
-            task,
-            held.temperature,
-            held.max_new_tokens,
-            top_p=held.top_p,
-        )
+        stream = stream or held_out_stream(held, label)
         problems = self._prepared(problems, task)
-        answer = partial(answer_by, held.protocol, task) if held.protocol else method.answer
+        answer = partial(answer_by, held.protocol, task) if held.protocol else partial(_ask, method)
         episodes = task.play(
             problems,
             partial(self.sampler.generate, stream=stream),
@@ -127,7 +119,7 @@ class Collector:
         )
         _grade(task, episodes, [episode.problem for episode in episodes])
         if held.reward_names:
-            self.scoring.score_held_out(episodes, stream)
+            self.scoring.score_held_out(episodes, held, stream)
         shortened = [turn.shortened > 0 for episode in episodes for turn in episode.turns]
         if any(shortened) and held.name not in self._shortened_sets:
             self._shortened_sets.add(held.name)
@@ -196,6 +188,32 @@ class Collector:
         )
         for turn in turns:
             turn.stats = {k: turn.where_sampled(v) for k, v in stats[Sample.of(turn)].items()}
+
+
+def held_out_stream(held: HeldOutSet, label: str) -> Stream:
+    """Every validation draws the same random numbers, so a change in a score is the policy's."""
+    limits = held.temperature, held.max_new_tokens, held.top_p
+    return Stream("val", f"{label}, sampling", held.task, *limits)
+
+
+def _ask(
+    method: Method, problems: Sequence[Problem], generate: Generate, teams: Teams, samples: int
+) -> list[Episode]:
+    """The method's `answer`. A single policy that it leaves out answers in the default way."""
+    episodes = method.answer(problems, generate, teams, samples)
+    missing = {k: v for k, v in teams.items() if not all(e.finals.get(k) for e in episodes)}
+    for team, members in missing.items():
+        require(
+            len(members) == 1,
+            f"{type(method).__name__}.answer gave no reply for the team '{team}'. Set "
+            f"episode.finals['{team}'] to a list of its final turns, in every episode.",
+        )
+    if missing:
+        defaults = Method.answer(method, problems, generate, missing, samples)
+        for episode, default in zip(episodes, defaults, strict=True):
+            episode.turns += default.turns
+            episode.finals |= default.finals
+    return episodes
 
 
 def _grade(task: Task, episodes: Sequence[Episode], labeled: Sequence[Problem]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -42,6 +42,7 @@ class Stream:
         task: It writes the default prompt and extracts answers. With None, the prompt is the
             question and no answer is extracted.
         temperature: In place of the Sampler's own, as `max_new_tokens` and `top_p` are.
+        completions: What has been sampled so far. Streams that share it sample a job only once.
         environments: Each turn's, if the task has them. Only the first rank holds them.
     """
 
@@ -51,6 +52,7 @@ class Stream:
     temperature: float | None = None
     max_new_tokens: int | None = None
     top_p: float | None = None
+    completions: dict[Hashable, Completion] = field(default_factory=dict, init=False)
     counts: Counter[tuple[str, str]] = field(default_factory=Counter, init=False)
     environments: dict[Turn, Any] = field(default_factory=dict, init=False)
 
@@ -167,11 +169,13 @@ class Sampler:
         self, policy: Speaker, request: Request, tools: Messages, stream: Stream
     ) -> Iterator[PendingReply]:
         limit = request.max_new_tokens or stream.max_new_tokens or self.settings.max_new_tokens
-        alike = {"request": request, "sampling": self._sampling(request, stream), "tools": tools}
+        sampling = self._sampling(request, stream)
+        alike = {"request": request, "sampling": sampling, "tools": tools}
 
         def own(turn: Turn, room: float = math.inf) -> dict[str, Any]:
             # Counted by policy and question, so that a reply does not depend on the others asked.
             key = (policy.name, request.problem.question)
+            turn.temperature = sampling.temperature
             stream.counts[key] += not turn.demonstration
             seed = derive_seed(run_seed(), stream.name, *key, stream.counts[key])
             return alike | {"turn": turn, "seed": seed, "max_tokens": max(1, min(limit, room))}
@@ -206,16 +210,21 @@ class Sampler:
         asked = (ask(policy, [reply.body for reply in own]) for policy, own in served.items())
         with in_background(asked if ranks.index() == 0 else ()) as wait:
             for alike in local.values():
-                sample = partial(ranks.merge, partial(self._sample_share, alike, stream))
-                count, is_sharded = (
-                    -(-len(alike) // ranks.size()),
-                    self.cohort.hardware.is_sharded,
-                )
-                for number, done in self.limits.retry_decoding(sample, count, is_sharded).items():
-                    alike[number].add(done)
+                self._complete(alike, stream)
             responses = ranks.on_first(wait) if served else []
         for reply, response in zip(chain(*served.values()), chain(*responses), strict=True):
             reply.add(response)
+
+    def _complete(self, replies: list[LocalReply], stream: Stream) -> None:
+        """Give each reply its job's completion. They have one `Sampling`."""
+        keys = {r: (r.job, r.sampling, *r.request.problem.images) for r in replies}
+        if new := [reply for reply in replies if keys[reply] not in stream.completions]:
+            sample = partial(ranks.merge, partial(self._sample_share, new, stream))
+            count, is_sharded = -(-len(new) // ranks.size()), self.cohort.hardware.is_sharded
+            for number, done in self.limits.retry_decoding(sample, count, is_sharded).items():
+                stream.completions[keys[new[number]]] = done
+        for reply in replies:
+            reply.add(stream.completions[keys[reply]])
 
     def _sample_share(self, replies: list[LocalReply], stream: Stream) -> dict[int, Completion]:
         """A request's replies stay on one rank, which computes their prompt once."""

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import TrainerState
 
 from lightning_cohort.core import ranks
+from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
 from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.rewards.columns import all_columns, without_labels
@@ -53,9 +54,14 @@ class FunctionScoring:
         ]
         return self._score(chosen, stream)
 
-    def score_held_out(self, episodes: Sequence[Episode], stream: Stream) -> None:
+    def score_held_out(self, episodes: Sequence[Episode], held: HeldOutSet, stream: Stream) -> None:
         """Each team's answers. A turn in several teams is scored once."""
-        finals = {t: e.problem for e in episodes for turns in e.finals.values() for t in turns}
+        finals = {
+            turn: episode.problem
+            for episode in episodes
+            for turns in episode.finals.values()
+            for turn in held.scored_turns(turns)
+        }
         self._score(list(finals.items()), stream)
 
     def _score(self, chosen: list[tuple[Turn, Problem]], stream: Stream) -> dict[str, float]:

@@ -22,8 +22,9 @@ _DAY = 24 * 3600
 
 
 def warn_if_it_takes_days(
-    collector: Collector, data: CohortDataModule, trainer: Any, hardware: Hardware, val_samples: int
+    collector: Collector, data: CohortDataModule, trainer: Any, hardware: Hardware, val_replies: int
 ) -> None:
+    """`val_replies` are those to each held-out problem, from all the policies together."""
     rollout, method = collector.sampler.settings, collector.method
     policies, on_gpu = collector.cohort.policies, hardware.on_gpu
     memory = SamplingMemory(rollout, collector.cohort.models, hardware)
@@ -35,9 +36,7 @@ def warn_if_it_takes_days(
 
     step = seconds(data.batch_size * method.group_size) * (1 + method._needs_averages)
     step *= max(1, (1 + method._quoted_replies) / len(policies))  # Speaking in turn
-    validation = (
-        seconds(len(data.val_problems) * val_samples) * len(collector.teams) / len(policies)
-    )
+    validation = seconds(ceil(len(data.val_problems) * val_replies / len(policies)))
     validations = 1 + ceil(trainer.max_steps / trainer.val_check_interval)
     total = trainer.max_steps * step + validations * validation
     if total >= _DAY:

@@ -13,6 +13,7 @@ import yaml
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from transformers import GenerationConfig
 from transformers.utils import cached_file
 
 from lightning_cohort.core.console import say, warn
@@ -80,15 +81,29 @@ def export(
         adapter = adapters.Adapter(config, weights).fitted_to(source.architecture)
         if merge:
             _merge(adapter, source, facts["quantization"], getattr(torch, dtype), draft)
+            _set_decoding(draft, record["validation"])
         else:
             adapter.save(draft)
         source.tokenizer.chat_template = (
             _own_template(folder, name) or source.tokenizer.chat_template
         )
         source.tokenizer.save_pretrained(draft)
-        card = model_card(name, source, record, step, folder, merged=merge)
+        card = model_card(name, source, record, step, folder, merged=merge, is_best=best)
         (draft / "README.md").write_text(card, encoding="utf-8")
     say(f"Wrote '{name}' at step {step} to {output}")
+
+
+def _set_decoding(folder: Path, answering: Mapping[str, Any]) -> None:
+    """Make `generate` answer as `predict` does, whatever the base's publisher recommends."""
+    if (temperature := answering["temperature"]) is None:
+        return
+    base = GenerationConfig.from_pretrained(folder)
+    tokens = {key: value for key, value in base.to_diff_dict().items() if key.endswith("_token_id")}
+    sampling = {"temperature": temperature, "top_p": answering["top_p"], "top_k": 0}
+    config = GenerationConfig(
+        do_sample=bool(temperature), **tokens, **(sampling if temperature else {})
+    )
+    config.save_pretrained(folder)
 
 
 def _read_best(path: Path) -> dict[str, torch.Tensor]:

@@ -1,6 +1,7 @@
 """The run folder: who may write in it, and where things go."""
 
 import json
+import math
 import shutil
 import time
 from collections.abc import Iterable, Iterator
@@ -14,9 +15,19 @@ from filelock import FileLock, Timeout
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing
-from lightning_cohort.evaluation.conditions import History
+from lightning_cohort.evaluation.conditions import History, first_and_last
+from lightning_cohort.records import Metrics
+from lightning_cohort.run import migrate
 from lightning_cohort.run.metrics_file import read_metrics
-from lightning_cohort.run.saved_recipe import is_saved_recipe, relocated, with_own_data
+from lightning_cohort.run.saved_recipe import (
+    ARM_FILE,
+    PLANNED_RECIPE,
+    SWEEP_RECIPE,
+    is_saved_recipe,
+    relocated,
+    with_own_data,
+)
+from lightning_cohort.run.scores import Scores, read_scores
 
 
 def fresh_folder(parent: Path) -> Path:
@@ -32,6 +43,20 @@ def fresh_folder(parent: Path) -> Path:
             raise CohortError(f"Cannot make the folder {path}: {error.strerror}.") from None
         break
     return path
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """A JSON or YAML file of a run. It is empty if there is no such file."""
+    load = json.loads if path.suffix == ".json" else yaml.safe_load
+    try:
+        return dict(load(path.read_bytes())) if path.exists() else {}
+    except (OSError, ValueError, TypeError, yaml.YAMLError):
+        raise CohortError(f"{path} is damaged. Restore it, or remove it.") from None
+
+
+def read_recipe(path: Path) -> dict[str, Any]:
+    """One that `fit` or `sweep` wrote."""
+    return migrate.recipe(read_mapping(path))
 
 
 class RunFolder:
@@ -50,7 +75,9 @@ class RunFolder:
         self.scores = root / "scores"
         self.validations = root / "validations"
         self.status = root / "status.json"
-        self.arm = root / "arm.json"
+        self.arm = root / ARM_FILE
+        self.planned_recipe = root / PLANNED_RECIPE
+        self.sweep_recipe = root / SWEEP_RECIPE
 
     def done_mark(self, stage: str) -> Path:
         """It exists once a sweep has run that command to its end."""
@@ -106,8 +133,9 @@ class RunFolder:
 
     def check_files(self, policies: Iterable[str]) -> None:
         """Refuse a damaged file that the run would read later, before any weights load."""
-        read_metrics(self.metrics)
-        self.conditions()
+        read_mapping(self.status)
+        for step in first_and_last(self.validated_steps(), self.conditions()):
+            self.scores_at(step)
         for policy in policies:
             self.best_scores(policy)
 
@@ -125,15 +153,32 @@ class RunFolder:
             if number.isdigit() and int(number) > step:
                 remove(path)
 
-    def save_status(self, is_finished: bool, training_data: str) -> None:
-        """`adapters/` cannot tell, since it stays when a finished run is extended."""
-        with replacing(self.status) as draft:
-            draft.write_text(json.dumps({"finished": is_finished, "data.train": training_data}))
+    def save_status(self, is_finished: bool, training_data: str, code: dict[str, str]) -> None:
+        """`adapters/` cannot tell, since it stays when a finished run is extended.
 
-    def scores_at(self, step: int) -> dict[str, float]:
-        """The metrics of the last validation up to `step`, if this folder has one."""
-        rows = [row for n, row in sorted(read_metrics(self.metrics).items()) if n <= step]
-        return next((row for row in reversed(rows) if any(k.startswith("val/") for k in row)), {})
+        `code` has the fingerprints of the user's code. Those from before an edit are kept.
+        """
+        versions = read_mapping(self.status).get("code", {}) if self._has_steps() else {}
+        for name, digest in code.items():
+            if digest not in versions.setdefault(name, [])[-1:]:
+                versions[name].append(digest)
+        status = {"finished": is_finished, "data.train": training_data, "code": versions}
+        with replacing(self.status) as draft:
+            draft.write_text(json.dumps(status))
+
+    def validated_steps(self) -> Metrics:
+        """The rows of metrics.csv that have scores on data.val."""
+        rows = sorted(read_metrics(self.metrics).items())
+        return {step: row for step, row in rows if any(key.startswith("val/") for key in row)}
+
+    def scores_at(self, step: int) -> Scores | None:
+        """Each problem's scores on data.val, if they were stored at that step."""
+        path = self.scores / f"val-{step:06d}.json"
+        return read_scores(path) if path.exists() else None
+
+    def latest_scores(self, step: float = math.inf) -> Scores | None:
+        """Those of the last validation up to `step`."""
+        return self.scores_at(max((n for n in self.validated_steps() if n <= step), default=0))
 
     def conditions(self) -> History:
         """Those of its held-out scores. A folder of an earlier release has none."""
@@ -141,7 +186,7 @@ class RunFolder:
             return {}
         with suppress(OSError, ValueError, TypeError, AttributeError):
             stored = json.loads(self._conditions.read_bytes())
-            return {int(step): dict(found) for step, found in stored.items()}
+            return migrate.conditions({int(step): dict(found) for step, found in stored.items()})
         raise CohortError(
             f"{self._conditions} is damaged. Restore it, or remove it: the scores so far are then "
             "not compared with later ones."
@@ -162,10 +207,9 @@ class RunFolder:
         if not path.exists():
             return None
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            score = json.loads(path.read_bytes())
-            key = score.get("metric", "accuracy")
-            if isinstance(score["step"], int) and isinstance(score[key], int | float):
-                return score | {"metric": key}
+            score = migrate.best_score(json.loads(path.read_bytes()))
+            if isinstance(score["step"], int) and isinstance(score[score["metric"]], int | float):
+                return score
         # Without its score, the best adapter would be overwritten by the next one, however poor.
         raise CohortError(
             f"{path} is damaged. Restore it, or move {path.parent} out of the run folder: that "
@@ -188,7 +232,7 @@ class RunFolder:
         with suppress(OSError, yaml.YAMLError):
             saved = yaml.safe_load(self.config.read_bytes())
             if is_saved_recipe(self.config, saved):
-                then, now = (relocated(each, self.root) for each in (saved, recipe))
+                then, now = (relocated(each, self.root) for each in (migrate.recipe(saved), recipe))
                 return yaml.safe_dump(then, sort_keys=False) == yaml.safe_dump(now, sort_keys=False)
         return False
 

@@ -7,12 +7,16 @@ from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.settings import RolloutSettings
+from lightning_cohort.run import migrate
 
 CHECKPOINT_KEY = "lightning_cohort"
-# Format 2 names a multimodal model's adapter tensors as the publisher's class does.
-FORMAT_VERSION = 2
+# Format 2 names a multimodal model's adapter tensors as the publisher's class does. Format 3 says
+# how the run answers.
+FORMAT_VERSION = 3
 _SOURCES = ("data.train", "data.val", "data.imitation")
 _BEFORE_THEY_EXISTED = {"images": False, "reward_funcs": {}, "task.tools": []}
 _READ_DIFFERENTLY = (
@@ -70,7 +74,18 @@ def stored_record(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
         f"The checkpoint has format version {stored['format_version']}, and this release reads "
         f"up to {FORMAT_VERSION}. Upgrade lightning-cohort.",
     )
-    return stored
+    return migrate.record(stored, checkpoint)
+
+
+def answering(validation: ValidationSettings, rollout: RolloutSettings) -> dict[str, Any]:
+    """What a checkpoint stores under `validation`: how its policies answer alone."""
+    temperature = validation.reply_temperature
+    return {
+        "samples": validation.samples,
+        "average_samples": bool(validation.average_samples),
+        "temperature": rollout.temperature if temperature is None else temperature,
+        "top_p": validation.top_p or rollout.top_p,
+    }
 
 
 def verify(

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.evaluation.conditions import changes, first_and_last
-from lightning_cohort.evaluation.tables import cell
+from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.summary import run_summary
 
 
 def model_card(
@@ -18,6 +17,7 @@ def model_card(
     step: int,
     folder: RunFolder,
     merged: bool,
+    is_best: bool = False,
 ) -> str:
     facts, base = record["identity"], source.name
     lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
@@ -33,19 +33,30 @@ def model_card(
     if quantization := facts[f"{name}.quantization"]:
         remark = "The weights hold that rounding." if merged else "Load the base the same way."
         lines += ["", f"It was trained on the base in `{quantization}`. {remark}"]
-    prefix = f"val/{name}/"
-    rows = {n: r for n, r in read_metrics(folder.metrics).items() if f"{prefix}answered" in r}
-    scored, history = [n for n in rows if n <= step], folder.conditions()
-    if steps := first_and_last(scored, history):
-        keys = [
-            k for k in rows[steps[-1]] if k.startswith(prefix) and f"{k}_low" in rows[steps[-1]]
-        ]
-        table = [["score", *(f"step {n}" for n in steps)], ["---"] * (1 + len(steps))]
-        table += [[k.removeprefix(prefix), *(cell(rows[n], k) for n in steps)] for k in keys]
-        lines += ["", "## Scores on the run's held-out problems, with 95% intervals", ""]
-        lines += [f"| {' | '.join(row)} |" for row in table]
-        lines += [f"\n{sentence}" for sentence in changes(scored, history)]
+    if instructions := _decoding_instructions(record["validation"]):
+        lines += ["", instructions]
+    summary = run_summary(folder, step, [name], is_picked=is_best)
+    for title, (header, *rows) in summary.tables:
+        table = [header[1:], ["---"] * (len(header) - 1), *(row[1:] for row in rows)]
+        lines += ["", f"## {title}", "", *(f"| {' | '.join(row)} |" for row in table)]
+    scored = [n for n in folder.validated_steps() if n <= step]
+    caveats = (folder.best_score(name) or {}).get("caveats", []) if is_best else []
+    notes = [*caveats, *summary.notes, *changes(scored, folder.conditions())]
+    if scored and scored[-1] < step:
+        notes.insert(0, f"These scores are of step {scored[-1]}. Step {step} was not validated.")
+    lines += [f"\n{sentence}" for sentence in dict.fromkeys(notes)]
     if folder.config.is_file():
         recipe = folder.config.read_text(encoding="utf-8")
         lines += ["", "## Recipe", "", "````yaml", recipe.rstrip(), "````"]
     return "\n".join(lines) + "\n"
+
+
+def _decoding_instructions(answering: Mapping[str, Any]) -> str | None:
+    if (temperature := answering["temperature"]) is None:
+        return None
+    if not temperature:
+        return "Decode greedily (`do_sample=False`), as the run does when it answers."
+    return (
+        f"Sample at temperature {temperature:g} and top_p {answering['top_p']:g}, with no top-k, "
+        "as the run does when it answers."
+    )

@@ -3,17 +3,19 @@
 from collections.abc import Mapping, Sequence
 from textwrap import indent
 
+from lightning_cohort.core.code import is_built_in
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.policies.support import check_policies
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.rollout.selection import check_engine
-from lightning_cohort.run.problem_checks import check_problems, describe_first, overlap
+from lightning_cohort.run.problem_checks import check_problems, describe_first
 from lightning_cohort.run.reward_checks import check_judges
 from lightning_cohort.tasks import Task
 
@@ -78,20 +80,34 @@ def check_policy_names(collector: Collector) -> None:
         )
 
 
-def check_held_out(
-    collector: Collector, sets: Mapping[str, HeldOutSet], data: CohortDataModule
-) -> None:
+def check_team_protocols(collector: Collector, validation: ValidationSettings) -> None:
+    """A team that trains by a protocol of its own must not be scored on one-shot replies."""
+    method = collector.method
+    teams = [name for name, members in method.teams().items() if len(members) > 1]
+    is_own = not (is_built_in(method.teams) or is_built_in(method.rollout))
+    if not (teams and is_own and is_built_in(method.answer)) or collector.task.is_multi_agent:
+        return
+    message = (
+        f"{type(method).__name__} has its own `rollout` and the team '{teams[0]}', but no "
+        "`answer`, so that team's score would not be of its protocol. Write `answer(problems, "
+        "generate, teams, samples)` to play it, or remove `teams`. If the members do answer "
+        "separately and vote, let `answer` return "
+        "`super().answer(problems, generate, teams, samples)`."
+    )
+    require(validation.average_samples, message)  # Its scores then say that they are of samples.
+    warn(message)
+
+
+def check_held_out(collector: Collector, sets: Mapping[str, HeldOutSet]) -> None:
     check_judges(collector)
-    for name, held in sets.items():
-        key = f"data.benchmarks.{name}" if name else "data.val"
+    for held in sets.values():
         require(
             not (held.protocol and held.task.is_multi_agent),
-            f"{key}: {type(held.task).__name__} has a protocol of its own. Remove `protocol`.",
+            f"{held.key}: {type(held.task).__name__} has a protocol of its own. Remove `protocol`.",
         )
-        check_problems(collector, held, key)
-        # Different games have the same question.
-        if not held.task.is_multi_agent and (seen := overlap(held.problems, data)):
-            warn(f"{seen} questions of {key} are in data.train too, which inflates their scores.")
+        check_problems(collector, held, held.key)
+        for caveat in held.caveats:
+            warn(caveat)
 
 
 def check_questions(collector: Collector, problems: Sequence[Problem], key: str) -> None:

@@ -5,9 +5,8 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 
 from lightning_cohort.core.console import warn
-from lightning_cohort.core.errors import CohortError, error_context, require
+from lightning_cohort.core.errors import error_context, require
 from lightning_cohort.core.images import open_image
-from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.records import Problem, StructuredLabel
@@ -73,22 +72,6 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, str) and re.search(r"[^\W\d]{2}", value):
         text = value.replace("\r\n", "\n").strip()
         yield text[min(3, len(text) // 3) :]
-
-
-def overlap(problems: Sequence[Problem], data: CohortDataModule) -> int:
-    """How many were trained on, whatever their letter case and spacing."""
-
-    def normalized(problem: Problem) -> tuple[object, ...]:
-        options = problem.fields.get("choices") or problem.fields.get("options")
-        said = "".join([*(message["content"] for message in problem.history), problem.question])
-        return "".join(said.lower().split()), str(options), *problem.images
-
-    try:
-        trained = data.train_problems
-    except CohortError as error:
-        warn(f"Overlap with data.train is not checked: {error}")
-        return 0
-    return len({*map(normalized, problems)}.intersection(map(normalized, trained)))
 
 
 def _check_images(cohort: Cohort, problems: Sequence[Problem], key: str) -> None:

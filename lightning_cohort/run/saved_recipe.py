@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning_cohort.core.files import replacing
 
+SWEEP_RECIPE, PLANNED_RECIPE, ARM_FILE = "sweep-recipe.yaml", "recipe.yaml", "arm.json"
 _NAME = re.compile(r"config(-until-step-\d+)?\.yaml")
 _SIGNS_OF_A_RUN = (".lock", "checkpoints/last.ckpt", "tensorboard/hparams.yaml")
 _PATH_KEYS = ("stored", "train", "val", "imitation", "source", "path", "model", "adapter")
@@ -23,6 +24,12 @@ def is_saved_recipe(path: Path, recipe: Any) -> bool:
         and {"precision", "checkpoint_every_minutes"} <= trainer.keys()
         and any((path.parent / sign).exists() for sign in _SIGNS_OF_A_RUN)
     )
+
+
+def is_sweeps_recipe(path: Path) -> bool:
+    """Whether `sweep` wrote this recipe, for itself or for one of its runs."""
+    is_runs = path.name == PLANNED_RECIPE and path.with_name(ARM_FILE).exists()
+    return is_runs or path.name == SWEEP_RECIPE
 
 
 def relocated(recipe: dict[str, Any], root: Path) -> dict[str, Any]:

@@ -1,16 +1,21 @@
 """Each problem's held-out scores: a JSON file for each set and validation.
 
-`compare` and the report pair two validations on these.
+Every table of scores, and every gain, is worked out from these.
 """
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.files import replacing
-from lightning_cohort.evaluation.differences import ByProblem
+from lightning_cohort.evaluation.decoding import VOTE, Decoding, decoding_of
+from lightning_cohort.evaluation.differences import ByProblem, mean_score
+from lightning_cohort.evaluation.intervals import Estimate
+from lightning_cohort.evaluation.scales import Scale, direction_of, scale_of
+from lightning_cohort.run import migrate
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,9 @@ class Scores:
         clusters: One for each problem. Problems that share one are not independent.
         values: Under "team/score", one for each problem, or None where it has none.
         teams: The method's own teams, as against its single policies.
+        decodings: How each policy and team answered.
+        caveats: Sentences that must stand beside these scores.
+        best_metric: The score by which the run picks its best adapter and team.
     """
 
     set: str
@@ -35,9 +43,13 @@ class Scores:
     clusters: list[str]
     values: dict[str, list[float | None]]
     teams: list[str]
+    decodings: dict[str, Decoding] = field(default_factory=dict)
+    caveats: list[str] = field(default_factory=list)
+    best_metric: str | None = None
 
     @property
-    def decoding(self) -> str:
+    def mode(self) -> str:
+        """How single policies answered. A run may have been scored in both ways."""
         return "sampled" if self.measurement["temperature"] else "greedy"
 
     @property
@@ -45,9 +57,36 @@ class Scores:
         """The policies and teams that were scored."""
         return list(dict.fromkeys(key.partition("/")[0] for key in self.values))
 
-    def by_problem(self, team: str, score: str) -> ByProblem:
-        found = enumerate(self.values.get(f"{team}/{score}", ()))
+    def metrics(self, team: str) -> list[str]:
+        return [key.partition("/")[2] for key in self.values if key.startswith(f"{team}/")]
+
+    def main_metric(self, team: str) -> str:
+        """The score of the team's answer: its accuracy, or with no labels its reward."""
+        own = self.metrics(team)
+        # Under `average_samples`, an ensemble's `accuracy` is only its members' mean.
+        is_ensemble = team == "ensemble" and team in self.teams
+        if is_ensemble and VOTE in own and self.decodings[team].pooling == "mean":
+            return VOTE
+        return "accuracy" if "accuracy" in own else "reward"
+
+    def decoding(self, team: str, metric: str) -> Decoding:
+        return decoding_of(self.decodings, team, metric)
+
+    def by_problem(self, team: str, metric: str) -> ByProblem:
+        found = enumerate(self.values.get(f"{team}/{metric}", ()))
         return {(self.clusters[n], n): value for n, value in found if value is not None}
+
+    def direction(self, metric: str) -> int:
+        return direction_of(metric, self.measurement.get("reward_funcs", {}))
+
+    def scale(self, metric: str, sides: Sequence[ByProblem]) -> Scale:
+        """`sides` are the metric's values in all that is to be compared."""
+        values = [value for side in sides for value in side.values()]
+        return scale_of(metric, values, self.measurement.get("reward_funcs", {}))
+
+    def estimate(self, team: str, metric: str) -> Estimate:
+        values, repeats = self.by_problem(team, metric), self.decoding(team, metric).repeats
+        return mean_score({0: values}, self.scale(metric, [values]), repeats)
 
     def write(self, folder: Path) -> None:
         with replacing(folder / f"{self.set.replace('/', '-')}-{self.step:06d}.json") as draft:
@@ -56,6 +95,8 @@ class Scores:
 
 def read_scores(path: Path) -> Scores:
     try:
-        return Scores(**json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
+        stored = migrate.scores(json.loads(path.read_bytes()))
+        stored["decodings"] = {team: Decoding(*each) for team, each in stored["decodings"].items()}
+        return Scores(**stored)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
         raise CohortError(f"{path} is damaged. Remove it, and run `validate` again.") from None

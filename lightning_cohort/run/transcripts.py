@@ -15,7 +15,7 @@ from lightning_cohort.tasks import Task
 
 _TURN_FIELDS = (
     *("policy", "role", "group", "prompt", "prefill", "text", "truncated", "answer"),
-    *("grader_failed", "reward", "demonstration", "trainable", "shortened", "notes"),
+    *("grader_failed", "reward", "demonstration", "trainable", "shortened", "notes", "temperature"),
 )
 _IF_ANY = ("rewards", "tool_messages")
 _SHARED = ("problem", "question", "label", "episode_notes")

@@ -3,6 +3,7 @@
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from lightning_cohort.core.callables import failure
@@ -11,6 +12,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.images import open_image
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.data.sources import read_source
+from lightning_cohort.evaluation.answering import as_answered_by
 from lightning_cohort.evaluation.predictions import prediction_row
 from lightning_cohort.policies.chat import prefix_columns
 from lightning_cohort.records import Episode, Problem
@@ -34,10 +36,9 @@ class _Settings(NamedTuple):
 
 
 class Answerer:
-    def __init__(
-        self, collector: Collector, temperature: float | None, top_p: float | None = None
-    ) -> None:
-        self._collector, self._temperature, self._top_p = collector, temperature, top_p
+    def __init__(self, collector: Collector, answering: HeldOutSet) -> None:
+        """`answering` says how validation decodes, which a request may change."""
+        self._collector, self._answering = collector, answering
 
     def answer(self, requests: Sequence[ChatRequest]) -> list[Reply | Refusal]:
         results: dict[int, Reply | Refusal] = {}
@@ -64,16 +65,18 @@ class Answerer:
     def _settings(self, request: ChatRequest) -> _Settings:
         collector = self._collector
         limit = collector.sampler.settings.max_new_tokens
-        temperature = self._temperature if request.temperature is None else request.temperature
-        if temperature is not None and temperature < _LOWEST_TEMPERATURE:
-            temperature = 0.0
+        held = self._answering
+        if (asked := request.temperature) is not None:
+            asked = 0.0 if asked < _LOWEST_TEMPERATURE else asked
+            held = replace(held, temperature=asked, vote_temperature=asked)
+        held = as_answered_by(collector, held, request.model, request.samples)
         return _Settings(
             request.model,
-            request.samples or collector.method.default_samples(collector.teams[request.model]),
-            temperature,
-            request.top_p or self._top_p,
+            held.samples,
+            held.temperature,
+            request.top_p or held.top_p,
             min(limit, request.max_completion_tokens or request.max_tokens or limit),
-            None if temperature == 0 else request.seed,
+            None if held.temperature == 0 else request.seed,
         )
 
     def _problem(self, request: ChatRequest, settings: _Settings) -> Problem:

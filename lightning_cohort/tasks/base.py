@@ -112,10 +112,6 @@ class Task(RemembersArguments, ABC):
         """Problems of one cluster are not independent, as questions on one passage are not."""
         return None if (name := problem.fields.get("cluster")) is None else str(name)
 
-    def is_proportion(self, score: str) -> bool:
-        """Whether a held-out score lies between 0 and 1, which decides the kind of its interval."""
-        return True
-
     def prompt(self, problem: Problem) -> str:
         """The user message that poses the problem."""
         return problem.question
@@ -225,6 +221,13 @@ class Task(RemembersArguments, ABC):
         turn = Turn("", reply)
         self.read(turn, Problem(""))
         return turn
+
+
+def winning_turn(task: Task, turns: Sequence[Turn]) -> Turn:
+    """The first reply that gives the commonest answer. A tie goes to the first pool."""
+    votes = task.pool([turn.answer for turn in turns]).most_common(1)
+    answered = [turn for turn in turns if turn.answer is not None]
+    return next((turn for turn in answered if not votes or turn.answer == votes[0][0]), turns[0])
 
 
 def agree_or_false(task: Task, first: str | None, second: str | None) -> bool:

@@ -2,9 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,15 @@ from lightning_cohort.core import describe, ranks
 from lightning_cohort.core.errors import on_out_of_memory, require, suggest
 from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.core.settings import build
-from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
+from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.answering import replies_per_problem
 from lightning_cohort.evaluation.best import best_metric
+from lightning_cohort.evaluation.caveats import overlap_caveats
 from lightning_cohort.evaluation.health import HealthWarnings
-from lightning_cohort.evaluation.held_out import HeldOutScores, ValidationSettings, all_metrics
+from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
 from lightning_cohort.evaluation.rollouts import rollout_metrics
+from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.methods import Method
 from lightning_cohort.objective.advantages import penalize_overlong, token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
@@ -29,7 +32,7 @@ from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparamet
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.support import require_bitsandbytes
-from lightning_cohort.records import Batch, Episode, Teams, Turn
+from lightning_cohort.records import Batch, Episode, Problem, Teams, Turn
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.run import identity, preflight
@@ -73,7 +76,7 @@ class CohortModule(LightningModule):
             rollout: How replies are sampled.
             loss: The GRPO loss.
             optimizer: AdamW and its schedule.
-            validation: How held-out problems are sampled.
+            validation: How policies and teams answer held-out problems and new questions.
             micro_batch_tokens: The most tokens in one forward pass of training. It changes
                 memory and speed, not the update.
             gradient_checkpointing: Recompute activations in the backward pass, to save memory.
@@ -142,14 +145,21 @@ class CohortModule(LightningModule):
             if self.optimizer_settings.name == "adamw_8bit":
                 require_bitsandbytes("adamw_8bit")
         require(training or data.held_out, "data.val is missing. Name the problems to validate on.")
-        preflight.check_held_out(self.collector, self.held_out_sets(data), data)
+        preflight.check_held_out(self.collector, self.held_out_sets(data))
         preflight.check_models(self.sampler, hardware)
 
     def verify(self, checkpoint: dict[str, Any], data: Any = None, max_steps: int = 0) -> None:
-        """Refuse a checkpoint of other models, or with `data`, one that cannot be resumed."""
+        """Refuse a checkpoint of other models, or with `data`, one that cannot be resumed.
+
+        If the recipe leaves `average_samples` open, the module takes the checkpoint's.
+        """
         current = identity.record(self.collector, data, self.optimizer_settings.name, max_steps)
         identity.verify(checkpoint, current, self.allow_changes)
         identity.warn_of_old_prompts(checkpoint, self.cohort)
+        stored = identity.stored_record(checkpoint)["validation"]
+        if self.validation.average_samples is None and stored["average_samples"]:
+            samples = self.validation.samples or stored["samples"]
+            self.validation = replace(self.validation, average_samples=True, samples=samples)
 
     def configure_callbacks(self) -> list[Callback]:
         return [self.rollout, self.method, HealthWarnings()]
@@ -182,6 +192,10 @@ class CohortModule(LightningModule):
         require(not is_static, "DDP's static_graph cannot be used: each step has other passes.")
         if not self.trainer.ckpt_path:
             preflight.check_policy_names(self.collector)
+
+    def on_validation_start(self) -> None:
+        if not self._is_checked:
+            preflight.check_team_protocols(self.collector, self.validation)
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # DDP's own reduction needs every parameter in every backward pass, on every rank. Here a
@@ -270,29 +284,32 @@ class CohortModule(LightningModule):
             "rounding, raise model.rollout.max_sampler_gap.",
         )
 
+    def answering(self, problems: Sequence[Problem] = ()) -> HeldOutSet:
+        """New questions, to be answered as data.val is."""
+        return self.validation.applied_to(HeldOutSet(problems, self.task, 1))
+
+    @property
+    def val_replies(self) -> list[int]:
+        """For estimates: the replies to a problem of data.val, in each play of a validation."""
+        return replies_per_problem(self.collector, self.answering())
+
     def held_out_sets(self, data: CohortDataModule) -> dict[str, HeldOutSet]:
-        sets, temperature = {}, self.validation.temperature
+        sets = {}
         for name, problems in data.held_out.items():
-            own = data.benchmarks.get(name) or BenchmarkSettings(source=None)
-            task = own.task or self.task
-            is_sampled = temperature != 0 or task._sets_temperature()
-            samples = (is_sampled and own.samples) or self.validation.samples
+            own = data.benchmarks.get(name)
             rewards = [] if name else list(self.collector.scoring.rewards.functions)
-            sets[name] = HeldOutSet(
-                problems,
-                task,
-                samples,
-                own.max_new_tokens,
-                name,
-                temperature,
-                rewards,
-                own.protocol,
-                self.validation.top_p,
-            )
+            task = (own and own.task) or self.task
+            held = HeldOutSet(problems, task, 1, name=name, reward_names=rewards)
+            if not task.is_multi_agent:  # Different games have the same question.
+                caveats = overlap_caveats(held.key, len(problems), *data.overlaps(name))
+                held = replace(held, caveats=caveats)
+            sets[name] = self.validation.applied_to(held, own)
         return sets
 
     def on_validation_epoch_start(self) -> None:
-        self.scores = {k: HeldOutScores(held) for k, held in self.held_out_sets(self._data).items()}
+        top_p = self.validation.top_p or self.rollout.top_p
+        sets = self.held_out_sets(self._data)
+        self.scores = {name: HeldOutScores(held, top_p) for name, held in sets.items()}
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         for episode in batch.episodes:
@@ -316,7 +333,8 @@ class CohortModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         run = self.collector, self._data, self.optimizer_settings.name, self.trainer.max_steps
-        checkpoint[identity.CHECKPOINT_KEY] = identity.record(*run)
+        answering = identity.answering(self.validation, self.rollout)
+        checkpoint[identity.CHECKPOINT_KEY] = identity.record(*run) | {"validation": answering}
         checkpoint[_LIMITS_KEY] = {
             "given": self._given_memory,
             "sizes": asdict(self.sampler.limits),

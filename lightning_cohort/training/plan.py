@@ -10,6 +10,7 @@ import psutil
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import CohortDataModule, with_benchmarks
+from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.evaluation.tables import aligned
 from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
 from lightning_cohort.policies.fast.layers import MERGED_BYTES
@@ -21,7 +22,11 @@ from lightning_cohort.rollout.memory import GB, LIBRARIES, USABLE, SamplingMemor
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.preflight import check_policy_names, describe_first_problem
+from lightning_cohort.run.preflight import (
+    check_policy_names,
+    check_team_protocols,
+    describe_first_problem,
+)
 from lightning_cohort.training.module import CohortModule
 
 _MEASURED = 500  # Prompts that are tokenized
@@ -39,6 +44,7 @@ def print_plan(
         module.check(trainer, data, training=True)
         if not RunFolder(Path(trainer.default_root_dir)).checkpoint.exists():
             check_policy_names(module.collector)
+            check_team_protocols(module.collector, module.validation)
         problems = data.train_problems
         passes = trainer.max_steps * data.batch_size / len(problems)
         print(
@@ -58,7 +64,7 @@ def print_plan(
     print(aligned(rows))
     print(_verdict(peak, hardware, sampling > training), flush=True)
     if why_not_vllm(module.rollout, module.cohort.models, hardware):
-        warn_if_it_takes_days(module.collector, data, trainer, hardware, module.validation.samples)
+        warn_if_it_takes_days(module.collector, data, trainer, hardware, sum(module.val_replies))
 
 
 def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> list[int]:
@@ -94,10 +100,10 @@ def estimate(
         prompt = max(lengths.get(policy.name, [0])[-1] for policy in policies)
         prompt += reply * module.method._quoted_replies
         step = data.batch_size * (prompt + group * reply)
-        held_out = min(len(data.val_problems), 64), module.validation.samples
-        rows = len(policies) * max(data.batch_size * group, held_out[0] * held_out[1])
-        rows = min(MAX_ROWS, rows)
-        tokens = len(policies) * max(data.batch_size, held_out[0]) * prompt + rows * reply
+        held_out = min(len(data.val_problems), BATCH_SIZE)
+        val_replies = -(-max(module.val_replies) // len(module.cohort.players))
+        rows = min(MAX_ROWS, len(policies) * max(data.batch_size * group, held_out * val_replies))
+        tokens = len(policies) * max(data.batch_size, held_out) * prompt + rows * reply
         cache: float = min(budget, policies[0].source.paged_cache_bytes(dtype, tokens, rows))
         if not on_gpu and size.weights <= MERGED_BYTES:
             cache += size.weights

@@ -5,17 +5,19 @@ from typing import Any
 
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from lightning_cohort.core.console import warn
-from lightning_cohort.core.errors import require
+from lightning_cohort.core.console import say, warn
+from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.quiet import quiet
-from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.data.sources import read_source
-from lightning_cohort.evaluation.predictions import pick_team, prediction_row, team_episodes
+from lightning_cohort.evaluation.answering import as_answered_by
+from lightning_cohort.evaluation.predictions import prediction_row, team_episodes
+from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.json_lines import json_lines, require_new
-from lightning_cohort.run.preflight import check_models, check_questions
+from lightning_cohort.run.preflight import check_models, check_questions, check_team_protocols
+from lightning_cohort.run.recommendation import recommend
 from lightning_cohort.training.module import CohortModule
 
 
@@ -35,16 +37,17 @@ def predict(
     problems, collector = read_source(questions, "--questions"), module.collector
     check_questions(collector, problems, "--questions")
     check_models(collector.sampler, hardware)
-    checkpoint, scores = path and read_checkpoint(path, plugin), {}
-    if path and checkpoint:
+    if checkpoint := path and read_checkpoint(path, plugin):
         module.verify(checkpoint)
-        scores = RunFolder(path.parent.parent).scores_at(checkpoint["global_step"])
     else:
         warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
-    team, rows = pick_team(collector, team, scores, module.best_metric), []
-    samples = samples or collector.method.default_samples(collector.teams[team])
-    temperature, top_p = module.validation.temperature, module.validation.top_p
-    held = HeldOutSet(problems, module.task, samples, temperature=temperature, top_p=top_p)
+    if team is None and path and checkpoint:
+        team = _best_team(module, RunFolder(path.parent.parent), checkpoint["global_step"])
+    team, rows = _default_team(collector) if team is None else team, []
+    require(team in collector.teams, f"--team is '{team}'. {suggest(team, collector.teams)}")
+    if len(collector.teams[team]) > 1:
+        check_team_protocols(collector, module.validation)
+    held = as_answered_by(collector, module.answering(problems), team, samples)
     with collector.sampler.running(hardware):
         if checkpoint:
             module.load_state_dict(checkpoint["state_dict"])
@@ -53,3 +56,25 @@ def predict(
             rows.append(prediction_row(episode, team, collector.task))
             write(rows[-1])
     return rows
+
+
+def _best_team(module: CohortModule, folder: RunFolder, step: int) -> str | None:
+    """The policy or team that did best on data.val, whatever the new questions are."""
+    key, sign = module.best_metric
+    scores = folder.latest_scores(step)
+    if scores and (choice := recommend(scores, key)) and choice.team in module.teams:
+        say(" ".join([f"Answering with {choice}", *scores.caveats]))
+        return choice.team
+    # With no scores by problem, the logged means still rank the teams.
+    rows = [row for n, row in folder.validated_steps().items() if n <= step]
+    ranked = [team for team in module.teams if rows and f"val/{team}/{key}" in rows[-1]]
+    if best := max(ranked, key=lambda team: sign * rows[-1][f"val/{team}/{key}"], default=None):
+        say(f"Answering with {best}, which has the best logged {key} on data.val.")
+    return best
+
+
+def _default_team(collector: Collector) -> str:
+    first, *others = [*collector.method.teams(), *collector.cohort.players]
+    if others:
+        say(f"Answering with {first}. No validation ranks the policies, so choose with --team.")
+    return first

@@ -25,10 +25,15 @@ from lightning_cohort.evaluation.idle_bonus import IdleBonusWarnings
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.selection import why_not_vllm
 from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
+from lightning_cohort.run.code import code_fingerprints
 from lightning_cohort.run.duration import warn_if_it_takes_days
 from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
 from lightning_cohort.run.metrics_file import MetricsFile
-from lightning_cohort.run.preflight import check_policy_names, show_first_problem
+from lightning_cohort.run.preflight import (
+    check_policy_names,
+    check_team_protocols,
+    show_first_problem,
+)
 from lightning_cohort.run.tensorboard import tensorboard_logger
 from lightning_cohort.run.transcripts import Transcripts
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
@@ -138,11 +143,14 @@ class CohortTrainer(Trainer):
         require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
         model.check(self, datamodule, training=True)
         has_checkpoint = self._root and RunFolder(self._root).checkpoint.exists()
-        if not ckpt_path or (ckpt_path == "last" and not has_checkpoint):
+        is_new = not ckpt_path or (ckpt_path == "last" and not has_checkpoint)
+        if is_new:
             check_policy_names(model.collector)
+            check_team_protocols(model.collector, model.validation)
+        code = code_fingerprints(model.collector, model.held_out_sets(datamodule).values())
         show_first_problem(model.collector, datamodule)
         hardware = hardware_of(self)
-        estimate = (model.collector, datamodule, self, hardware, model.validation.samples)
+        estimate = (model.collector, datamodule, self, hardware, sum(model.val_replies))
         if no_vllm := why_not_vllm(model.rollout, model.cohort.models, hardware):
             warn_if_it_takes_days(*estimate)
         with quiet(), ExitStack() as stack:
@@ -150,6 +158,8 @@ class CohortTrainer(Trainer):
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
             self._root = folder.root
             step, validation_pending = self._read_start(start, model, datamodule)
+            if not is_new:
+                check_team_protocols(model.collector, model.validation)
             ranks.on_first(lambda: folder.check_files(model.cohort.policies))
             say(f"Run folder: {folder.root}")
             if ckpt_path:
@@ -174,8 +184,9 @@ class CohortTrainer(Trainer):
             if not no_vllm and isinstance(sampler.engine, TransformersEngine):
                 warn_if_it_takes_days(*estimate)
             ranks.on_first(lambda: folder.begin(step, self._config(model, datamodule, folder)))
+            trained_by = {key: digest for key, digest in code.items() if key != "data.val"}
             save_status = partial(
-                folder.save_status, training_data=datamodule.identity["data.train"]
+                folder.save_status, training_data=datamodule.identity["data.train"], code=trained_by
             )
             ranks.on_first(lambda: save_status(False))
             metrics = stack.enter_context(self._logging_to(folder, step))
@@ -184,8 +195,8 @@ class CohortTrainer(Trainer):
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
                 declines = DeclineWarnings(metrics.rows, folder.conditions)
                 saver = SaveAdapters(folder, picks_best)
-                self.callbacks += [RecordConditions(folder), saver, *lines, declines]
-                self.callbacks += [RecordScores(folder), ConstantRewardWarnings()]
+                self.callbacks += [RecordConditions(folder, code), saver, *lines, declines]
+                self.callbacks += [RecordScores(folder, code), ConstantRewardWarnings()]
                 self.callbacks += [IdleBonusWarnings(metrics.rows)]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             if validation_pending and held_out:
@@ -219,24 +230,23 @@ class CohortTrainer(Trainer):
             stack.enter_context(with_benchmarks(datamodule))
             model.check(self, datamodule, training=False)
             start = find_checkpoint(self._root, ckpt_path)
-            step, _ = self._read_start(start, model)
+            self._read_start(start, model)
+            check_team_protocols(model.collector, model.validation)
+            code = code_fingerprints(model.collector, model.held_out_sets(datamodule).values())
             self._launch(model)
             stack.enter_context(model.sampler.running(hardware_of(self)))
             run = RunFolder(self._root or Path("runs"))
             folder = RunFolder(ranks.on_first(lambda: fresh_folder(run.validations)))
             stack.enter_context(self._logging_to(folder, 0))
+            recorder = RecordScores(folder, code, is_runs_own(model, run, start))
             if self.is_global_zero:
-                self.callbacks += [RecordScores(folder, is_runs_own(model, run, start))]
-            starts: dict[str, Path | None] = {"start": None} if compare else {}
-            starts[f"step {step}" if start else "no checkpoint"] = start
-            scores = {}
-            for label, path in starts.items():
+                self.callbacks += [recorder]
+            for path in [None, start] if compare else [start]:
                 results = super().validate(
                     model, datamodule=datamodule, ckpt_path=path, verbose=False, weights_only=True
                 )
-                scores[label] = model.scores
             if self.is_global_zero:
-                print_validation(model, scores)
+                print_validation(model, recorder.recorded)
         say(f"Scores and transcripts: {folder.root}")
         return results
 
@@ -256,7 +266,7 @@ class CohortTrainer(Trainer):
             output: A new JSONL file, which is written as the answers come.
             ckpt_path: A checkpoint, or `last` for the run folder's. Without one, the policies
                 answer as the recipe starts them.
-            team: A policy, or a team that `validate` lists. Null is the method's best on data.val.
+            team: A policy, or a team that `validate` lists. Null is the best on data.val.
             samples: Replies to vote over. Null is 1, or a group from each member of an ensemble.
         """
         hardware, path = hardware_of(self), find_checkpoint(self._root, ckpt_path)
@@ -289,6 +299,10 @@ class CohortTrainer(Trainer):
             "data": data.recipe(folder.data),
         }
         recipe["trainer"] |= {"default_root_dir": str(folder.root), "precision": self.precision}
+        validation, given = model.validation, recipe["model"]["validation"]
+        samples = {"samples": validation.samples} if validation.average_samples else {}
+        averages = {"average_samples": bool(validation.average_samples)}
+        recipe["model"]["validation"] = samples | given | samples | averages
         return recipe
 
     @contextmanager

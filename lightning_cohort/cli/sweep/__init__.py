@@ -29,7 +29,11 @@ def run(
         slurm: submitit's settings, such as `{slurm_partition: gpu, timeout_min: 600}`.
     """
     from lightning_cohort.cli.sweep.arms import sweep_arms
-    from lightning_cohort.cli.sweep.jobs import check_and_write_recipes, prepare_jobs
+    from lightning_cohort.cli.sweep.jobs import (
+        check_and_write_recipes,
+        prepare_jobs,
+        scored_as_begun,
+    )
     from lightning_cohort.cli.sweep.launchers import Local, Slurm
     from lightning_cohort.cli.sweep.queue import run_all
     from lightning_cohort.run.folder import RunFolder
@@ -45,6 +49,7 @@ def run(
         recipe.config.ckpt_path in (None, "last"),
         "A sweep's runs start from step 0. Remove ckpt_path, or give a policy an `adapter`.",
     )
+    recipe = scored_as_begun(recipe, root)
     jobs = prepare_jobs(recipe, sweep_arms(recipe, vary or [], arms, skip or []), seeds, root)
     launcher = Local(workers, jobs) if slurm is None else Slurm(slurm, workers, root)
     with RunFolder(root).locked():
@@ -52,14 +57,15 @@ def run(
         failed = run_all(jobs, launcher)
     logs = ", ".join(str(job.log) for job in failed)
     try:
-        if done := [str(job.folder) for job in jobs if job not in failed]:
+        if len(failed) < len(jobs):
+            folders = [str(job.folder) for job in jobs]
             try:
-                compare.run(done, output=str(root / "comparison.csv"))
+                compare.run(folders, output=str(root / "comparison.csv"))
             finally:  # It shows the curves even of runs that cannot be compared.
-                report.run(done, output=str(root / "report.html"))
+                report.run(folders, output=str(root / "report.html"))
     finally:
         require(
             not failed,
-            f"{len(failed)} of {len(jobs)} runs failed, and are left out. See {logs}. The same "
+            f"{len(failed)} of {len(jobs)} runs failed. See {logs}. The same "
             "command tries them again.",
         )

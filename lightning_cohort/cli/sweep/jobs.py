@@ -1,7 +1,7 @@
 """A sweep's runs: checking them all beforehand, and the commands that each consists of."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -11,18 +11,19 @@ import yaml
 
 from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.cli.sweep.arms import SweepArm
-from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import error_context, require, suggest
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import problems_fingerprint, with_benchmarks
 from lightning_cohort.evaluation.conditions import difference
+from lightning_cohort.run.code import code_fingerprints
 from lightning_cohort.run.comparison.arms import plain_key
-from lightning_cohort.run.comparison.runs import SWEEP_FILE, read_mapping, settings_of
+from lightning_cohort.run.comparison.runs import settings_of
 from lightning_cohort.run.comparison.selection import BEST, comparable_part
-from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.preflight import check_policy_names
+from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
+from lightning_cohort.run.preflight import check_policy_names, check_team_protocols
 from lightning_cohort.training.callbacks.conditions import measurement
+from lightning_cohort.training.module import CohortModule
 
 
 @dataclass(eq=False)
@@ -43,7 +44,7 @@ class Job:
     @property
     def recipe_file(self) -> Path:
         """The run reads this copy, so the user's file may be edited meanwhile."""
-        return self.folder / "recipe.yaml"
+        return RunFolder(self.folder).planned_recipe
 
     @property
     def log(self) -> Path:
@@ -61,6 +62,19 @@ class Job:
         return [command, f"--config={self.recipe_file}", "--ckpt_path=last", *flags]
 
 
+def scored_as_begun(base: Recipe, root: Path) -> Recipe:
+    """The recipe with `average_samples` settled. If it is open, the sweep's earlier runs decide."""
+    given = base.config.model.validation
+    if given.average_samples is not None:
+        return base
+    stored = read_recipe(RunFolder(root).sweep_recipe).get("model", {}).get("validation", {})
+    averages = stored.get("average_samples", False)
+    flags = [f"--model.validation.average_samples={json.dumps(averages)}"]
+    if averages and given.samples is None and "samples" in stored:
+        flags.append(f"--model.validation.samples={stored['samples']}")
+    return Recipe([*base.args, *flags])
+
+
 def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path) -> list[Job]:
     """Seed by seed, so that a sweep that is cut short has every arm."""
     first, checked = base.config.seed_everything, dict[SweepArm, _CheckedArm]()
@@ -76,12 +90,6 @@ def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path)
                     _require_alike(checked[arms[0]], checked[arm])
             own = checked[arm]
             jobs.append(Job(arm, index, folder, recipe.resolved(), own.stages, own.data))
-    for name, count in checked[arms[0]].overlaps.items():
-        if count:
-            warn(
-                f"{count} problems of data.benchmarks.{name} are in data.val too. Whatever you "
-                "choose on data.val will score too high there."
-            )
     for one, other in combinations(jobs[: len(arms)], 2):
         require(
             (settings_of(one.recipe), one.arm.team) != (settings_of(other.recipe), other.arm.team),
@@ -97,14 +105,16 @@ def check_and_write_recipes(root: Path, base: Recipe, jobs: Sequence[Job]) -> No
     More seeds and more arms may be added. A run that has not begun may still change.
     """
     if any(map(_has_trained, root.glob("*/seed-*"))):
-        _require_unchanged("The recipe", _changed_keys(root / SWEEP_FILE, base.resolved()))
+        _require_unchanged(
+            "The recipe", _changed_keys(RunFolder(root).sweep_recipe, base.resolved())
+        )
     for job in (job for job in jobs if _has_trained(job.folder)):
         stored = read_mapping(RunFolder(job.folder).arm)
         changed = _changed_keys(job.recipe_file, job.recipe)
         changed = changed or _differing(stored.get("data", {}), job.data)
         changed += ["team"] * (stored.get("team") != job.arm.team)
         _require_unchanged(f"The arm '{job.arm.name}'", changed)
-    _write(root / SWEEP_FILE, yaml.safe_dump(base.resolved(), sort_keys=False))
+    _write(RunFolder(root).sweep_recipe, yaml.safe_dump(base.resolved(), sort_keys=False))
     for job in jobs:
         arm = {"name": job.arm.name, "index": job.index, "team": job.arm.team, "data": job.data}
         _write(RunFolder(job.folder).arm, json.dumps(arm | {"stages": [*job.stages]}, indent=1))
@@ -128,6 +138,7 @@ class _CheckedArm:
             require(data.held_out, "a sweep needs data.val or data.benchmarks to compare on.")
             module.check(recipe.trainer(devices=1, num_nodes=1), data, training=True)
             check_policy_names(module.collector)
+            check_team_protocols(module.collector, module.validation)
             sets = module.held_out_sets(data)
         require(
             arm.team in (None, BEST, *module.teams),
@@ -141,29 +152,36 @@ class _CheckedArm:
             f"data.benchmarks.{name}": problems_fingerprint(problems)
             for name, problems in data.benchmark_problems.items()
         }
-        validated = {problem.question for problem in data.val_problems}
-        self.overlaps = {
-            name: sum(problem.question in validated for problem in problems)
-            for name, problems in data.benchmark_problems.items()
-            if not sets[name].task.is_multi_agent  # Games share their questions.
-        }
         reported = {name: held for name, held in sets.items() if name} or sets
-        metric = module.best_metric.key
+        code = code_fingerprints(module.collector, reported.values())
         self.measurements = {}
         for name, held in reported.items():
-            found = measurement(module, held, len(held.problems)) | {"temperature": temperature}
+            found = measurement(module, held, len(held.problems), code)
             found["trainer.limit_val_batches"] = recipe.config.trainer.limit_val_batches
-            self.measurements[name or "val"] = comparable_part(found, metric)
-        # `fit` has scored data.val at its own temperature, before and after.
-        own = module.validation.temperature
-        own = module.rollout.temperature if own is None else own
-        has_start = recipe.config.trainer.num_sanity_val_steps != 0
-        self.stages = {"fit": ["fit"]}
-        for stage, value in (("greedy", 0.0), ("sampled", temperature)):
-            has_val_scores = has_start and value == own
-            if data.benchmarks or not has_val_scores:
-                flags = ["--compare=true", f"--model.validation.temperature={value}"]
-                self.stages[stage] = ["validate", *flags, *["--data.val=null"] * has_val_scores]
+            if module.validation.average_samples:
+                found["temperature"] = temperature
+            self.measurements[name or "val"] = comparable_part(found, module.best_metric.key)
+        self.stages = {"fit": ["fit"]} | dict(_scoring_stages(recipe, module, temperature))
+
+
+def _scoring_stages(
+    recipe: Recipe, module: CohortModule, temperature: float
+) -> Iterator[tuple[str, list[str]]]:
+    """The `validate` commands that score whatever `fit` leaves out, before and after training.
+
+    Under `average_samples` a run's own scores are sampled, so it gets greedy ones as well.
+    """
+    own = module.validation.temperature
+    own = module.rollout.temperature if own is None else own
+    stages: dict[str, float | None] = {"validate": None}
+    if module.validation.average_samples:
+        stages = {"greedy": 0.0, "sampled": temperature}
+    for stage, value in stages.items():
+        has_val_scores = recipe.config.trainer.num_sanity_val_steps != 0 and value in (None, own)
+        if recipe.data.benchmarks or not has_val_scores:
+            flags = [] if value is None else [f"--model.validation.temperature={value}"]
+            flags += ["--data.val=null"] if has_val_scores else []
+            yield stage, ["validate", "--compare=true", *flags]
 
 
 def _sampled_temperature(base: Recipe) -> float:
@@ -187,7 +205,7 @@ def _require_alike(first: _CheckedArm, other: _CheckedArm) -> None:
 def _changed_keys(path: Path, recipe: dict[str, Any]) -> list[str]:
     require(path.exists(), f"{path} is missing. Restore it, or start another sweep elsewhere.")
     now = settings_of(recipe)
-    if not _differing(settings_of(read_mapping(path)), now):
+    if not _differing(settings_of(read_recipe(path)), now):
         return []
     # Parsing it again adds the defaults of any keys that are newer than the file.
     return _differing(settings_of(Recipe([f"--config={path}"]).resolved()), now)

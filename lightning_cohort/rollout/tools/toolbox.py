@@ -43,6 +43,8 @@ class Toolbox:
             self._python = python_tool(settings.tool_sandbox != "none", settings.tool_timeout)
         functions = [load(tool, "tools", {"python": self._python}) for tool in given]
         self._functions = {name_of(function): function for function in functions}
+        self.callables = [*functions, *filter(None, [settings._factory])]
+        """The tools that are functions, and what makes the environment."""
         tools = [*functions, *_methods(settings._example_environment)]
         require(tools, "The environment has no public method, so there is no tool to call.")
         self.schemas = [_schema(tool) for tool in tools]

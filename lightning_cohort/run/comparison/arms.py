@@ -1,10 +1,11 @@
-"""An arm is the runs whose recipes differ only in the seed."""
+"""An arm is the runs that differ only in the seed: in their recipes, and in the user's code."""
 
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.run.comparison.runs import Run
@@ -15,41 +16,85 @@ _LONGEST_NAME = 80
 
 @dataclass(eq=False)
 class Arm:
+    """`runs` are those that are scored, and `unfinished` those that failed or are still to end."""
+
     name: str
     runs: list[Run]
+    unfinished: list[Run] = field(default_factory=list)
 
     @property
+    def all_runs(self) -> list[Run]:
+        return [*self.runs, *self.unfinished]
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
-        return self.runs[0].settings
+        """Its recipe's, and the fingerprints of the user's code."""
+        code = next((run.code for run in self.all_runs if run.code), {})
+        versions = {f"code.{k}": "+".join(digest[:8] for digest in v) for k, v in code.items()}
+        return self.all_runs[0].settings | versions
 
     @property
     def team(self) -> str | None:
         """The policy or team that stands for it, if it names one."""
-        return self.runs[0].arm.get("team")
+        return self.all_runs[0].arm.get("team")
+
+
+class _Key(NamedTuple):
+    """What the runs of an arm share. `name` and `code` are empty where they are unknown."""
+
+    settings: str
+    name: str
+    team: str | None
+    code: str
 
 
 def group(runs: Sequence[Run]) -> list[Arm]:
-    groups: dict[tuple[str, str, str | None], list[Run]] = {}
+    groups: dict[_Key, list[Run]] = {}
     for run in runs:
-        settings = json.dumps(run.settings or str(run.path), sort_keys=True, default=str)
-        groups.setdefault((settings, run.arm.get("name", ""), run.arm.get("team")), []).append(run)
-    for settings, _, _ in [key for key in groups if not key[1]]:
-        # A run from outside a sweep joins the sweep's arm that has its recipe.
-        if len(named := [key for key in groups if key[0] == settings and key[1]]) == 1:
-            groups[named[0]] += groups.pop((settings, "", None))
-    arms = [Arm(name, own) for (_, name, _), own in groups.items()]
+        groups.setdefault(_key(run), []).append(run)
+    # A sweep's run that never began has only its plan, and joins the arm of its name.
+    for key in [key for key in groups if key.name and not groups[key][0].folder.config.exists()]:
+        if begun := [k for k in groups if k != key and k.name == key.name]:
+            groups[begun[0]] += groups.pop(key)
+    # A run whose code is unknown joins the one arm that has its recipe.
+    for key in [key for key in groups if not key.code]:
+        if len(known := [k for k in groups if k.code and k._replace(code="") == key]) == 1:
+            groups[known[0]] += groups.pop(key)
+    # So does a run from outside a sweep, if that arm is a sweep's.
+    for key in [key for key in groups if not key.name]:
+        named = [k for k in groups if k.name and k.settings == key.settings]
+        named = [k for k in named if k.code == key.code or not (k.code and key.code)]
+        if len(named) == 1:
+            groups[named[0]] += groups.pop(key)
+    order = {run: place for place, run in enumerate(runs)}
+    arms = [
+        Arm(key.name, [r for r in own if r.is_finished], [r for r in own if not r.is_finished])
+        for key, own in sorted(
+            groups.items(), key=lambda item: min(map(order.__getitem__, item[1]))
+        )
+    ]
     taken, keys = Counter(arm.name for arm in arms), _naming_keys(arms)
     for arm in arms:
         if not arm.name or taken[arm.name] > 1:
             name = ", ".join(
                 f"{short_key(key, keys)}={format_setting(arm.settings, key)}" for key in keys
             )
-            arm.name = name if 0 < len(name) <= _LONGEST_NAME else arm.runs[0].path.name
+            arm.name = name if 0 < len(name) <= _LONGEST_NAME else arm.all_runs[0].path.name
     taken = Counter(arm.name for arm in arms)
     for arm in arms:
         if taken[arm.name] > 1:
-            arm.name = str(arm.runs[0].path)
+            arm.name = str(arm.all_runs[0].path)
     return arms
+
+
+def _key(run: Run) -> _Key:
+    """How a run validates is no part of it. Scores that differ in that are never pooled anyway."""
+    trained = {k: v for k, v in run.settings.items() if not k.startswith("model.validation.")}
+    settings = json.dumps(trained or str(run.path), sort_keys=True, default=str)
+    # A run that failed may have done so by a fault in the code, which was then mended.
+    is_known = run.code is not None and run.is_finished
+    code = json.dumps(run.code, sort_keys=True) if is_known else ""
+    return _Key(settings, run.arm.get("name", ""), run.arm.get("team"), code)
 
 
 def require_replicates(arm: Arm) -> None:
@@ -87,6 +132,8 @@ def plain_key(key: str) -> str:
 
 def short_key(key: str, keys: Sequence[str]) -> str:
     """Its last part, unless another of the keys ends alike."""
+    if key.startswith("code."):
+        return key
     ends = [plain_key(each).rpartition(".")[2] for each in keys]
     end = ends[keys.index(key)]
     return end if ends.count(end) == 1 else plain_key(key)

@@ -6,17 +6,20 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from statistics import fmean
+from typing import Any
 
-from lightning_cohort.evaluation.differences import verdict
-from lightning_cohort.evaluation.intervals import Estimate
-from lightning_cohort.evaluation.tables import aligned
+from lightning_cohort.evaluation.decoding import VOTE
+from lightning_cohort.evaluation.tables import (
+    Table,
+    aligned,
+    format_estimate,
+    format_gain,
+    without_empty_columns,
+)
 from lightning_cohort.run.comparison.arms import Arm
-from lightning_cohort.run.comparison.selection import VOTE
-from lightning_cohort.run.comparison.table import Comparison, Row
+from lightning_cohort.run.comparison.rows import Row
+from lightning_cohort.run.comparison.table import Comparison, row_notes
 from lightning_cohort.run.duration import format_duration
-
-Table = list[list[str]]
-"""Its first row is the header."""
 
 _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -30,23 +33,13 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
 }
 
 
-def format_estimate(estimate: Estimate | None, sign: str = "") -> str:
-    if estimate is None:
-        return ""
-    low, high = (f"{value:{sign}.3f}" for value in (estimate.low, estimate.high))
-    mean = f"{estimate.mean:{sign}z.3f}"
-    return f"{mean} [{low}, {high}]" if math.isfinite(estimate.high) else mean
-
-
-def format_verdict(difference: Estimate | None, *rows: Row | None) -> str:
-    if difference is None:
-        return ""
-    is_single = any(row and row.seeds == 1 for row in rows) and verdict(difference) != "unclear"
-    return verdict(difference) + " (one seed)" * is_single
-
-
 def team_label(row: Row) -> str:
-    return row.team + {"accuracy": "", VOTE: " (vote)"}.get(row.metric, f" ({row.metric})")
+    return row.team if row.metric in ("accuracy", VOTE) else f"{row.team} ({row.metric})"
+
+
+def seed_count(arm: Arm) -> str:
+    others = f" (+{len(arm.unfinished)} failed or unfinished)" if arm.unfinished else ""
+    return f"{len(arm.runs)}{others}"
 
 
 def score_name(rows: list[Row]) -> str:
@@ -54,36 +47,48 @@ def score_name(rows: list[Row]) -> str:
 
 
 def views(rows: list[Row]) -> list[tuple[str, list[Row]]]:
-    """The rows of each set and decoding, under a title."""
-    found: dict[tuple[str, str], list[Row]] = {}
+    """The rows of each set, under a title. Greedy and sampled validations are kept apart."""
+    found: dict[tuple[str, int, str], list[Row]] = {}
     for row in rows:
-        found.setdefault((row.set, row.decoding), []).append(row)
-    return [(f"{name.removeprefix('bench/')}, {way}", own) for (name, way), own in found.items()]
-
-
-def without_empty_columns(table: Table) -> Table:
-    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
-    return [list(row) for row in zip(*columns, strict=True)]
+        found.setdefault((row.set, len(row.source.clusters), row.source.mode), []).append(row)
+    return [
+        (f"{name.removeprefix('bench/')}, {count} problems", own)
+        for (name, count, _), own in found.items()
+    ]
 
 
 def tables(result: Comparison) -> Iterator[tuple[str, Table]]:
     baseline = result.arms[0].name
     for title, rows in views(result.rows):
-        header = ["arm", "policy", "seeds", score_name(rows), "gain over its start", "so it is"]
-        cells = [
-            [
-                *(row.arm.name, team_label(row), str(row.seeds), format_estimate(row.score)),
-                *(format_estimate(row.gain, "+"), format_verdict(row.gain, row)),
-                *(
-                    format_estimate(row.difference, "+"),
-                    format_verdict(row.difference, row, row.versus),
-                ),
-            ]
-            for row in rows
-        ]
-        table = [[*header, f"minus {baseline}", "verdict"], *cells]
+        header = ["arm", "policy", "seeds", "decoding", score_name(rows)]
+        table = [[*header, "gain over its start", "so it is", f"minus {baseline}", "verdict"]]
+        for row in rows:
+            names = row.arm.name, team_label(row), seed_count(row.arm), str(row.decoding)
+            gain = format_gain(row.gain), row.gain_verdict
+            difference = format_gain(row.difference), row.difference_verdict
+            table.append([*names, format_estimate(row.score), *gain, *difference])
+        table += [[arm.name, "", seed_count(arm), *[""] * 6] for arm in result.failed]
         yield f"{title}, with 95% intervals", without_empty_columns(table)
+        yield from seed_tables(title, rows)
     yield "The cost of training one run", cost_table(result)
+
+
+def seed_tables(title: str, rows: list[Row]) -> list[tuple[str, Table]]:
+    """Each seed's own score, so that one that collapsed is seen. None if no arm has several."""
+    if all(row.seeds == 1 for row in rows):
+        return []
+    seeds = sorted({seed for row in rows for seed in row.values})
+    table = [["arm", "policy", "decoding", *(f"seed {seed}" for seed in seeds)]]
+    for row in rows:
+        scores = {seed: f"{score:.3f}" for seed, score in row.seed_scores.items()}
+        own = {run.seed: "unfinished" for run in row.arm.unfinished} | scores
+        names = row.arm.name, team_label(row), str(row.decoding)
+        table.append([*names, *(own.get(seed, "") for seed in seeds)])
+    return [(f"{title}: each seed's {score_name(rows)}", table)]
+
+
+def notes(result: Comparison) -> list[str]:
+    return [*row_notes(result.rows), *result.notes]
 
 
 def cost_table(result: Comparison) -> Table:
@@ -96,13 +101,13 @@ def cost_table(result: Comparison) -> Table:
 
 
 def _costs(arm: Arm) -> list[float]:
-    costs = [(max(r.metrics), r.total("train/tokens"), r.total("time/step")) for r in arm.runs]
+    costs = [(r.last_step, r.total("train/tokens"), r.total("time/step")) for r in arm.runs]
     return [*map(fmean, zip(*costs, strict=True))]
 
 
 def as_text(result: Comparison) -> str:
     parts = [f"{title}\n{aligned(_escaped(table, _printable))}" for title, table in tables(result)]
-    return "\n\n".join([*parts, "\n".join(map(_printable, result.notes))]).strip() + "\n"
+    return "\n\n".join([*parts, "\n".join(map(_printable, notes(result)))]).strip() + "\n"
 
 
 def as_markdown(result: Comparison) -> str:
@@ -114,7 +119,7 @@ def as_markdown(result: Comparison) -> str:
         header, *rows = _escaped(table, escape)
         lines = (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
         parts += [f"**{escape(title)}**", "\n".join(lines)]
-    return "\n\n".join([*parts, *map(escape, result.notes)]) + "\n"
+    return "\n\n".join([*parts, *map(escape, notes(result))]) + "\n"
 
 
 def as_latex(result: Comparison) -> str:
@@ -129,32 +134,55 @@ def as_latex(result: Comparison) -> str:
         opening = r"\begin{tabular}{" + "l" * len(table[0]) + "}"
         lines = [r"\begin{table}", rf"\caption{{{escape(title)}}}", opening, header, r"\hline"]
         parts.append("\n".join([*lines, *rows, r"\end{tabular}", r"\end{table}"]))
-    return "\n\n".join([*parts, *map(escape, result.notes)]) + "\n"
+    return "\n\n".join([*parts, *map(escape, notes(result))]) + "\n"
 
 
 def as_csv(result: Comparison) -> str:
     """A row for each set, decoding, arm and team, with numbers in columns of their own."""
-    ends, empty = ("", "_low", "_high"), (math.nan,) * 3
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(
-        [
-            *("set", "decoding", "arm", "team", "metric", "baseline"),
-            *("gain_verdict", "difference_verdict", "seeds", "steps", "tokens", "seconds"),
-            *(name + end for name in ("score", "start", "gain", "difference") for end in ends),
-        ]
-    )
-    for row in result.rows:
-        versus = row.versus.arm.name if row.versus else ""
-        names = [row.set.removeprefix("bench/"), row.decoding, row.arm.name, row.team, row.metric]
-        verdicts = format_verdict(row.gain, row), format_verdict(row.difference, row, row.versus)
-        estimates = row.score, row.start, row.gain, row.difference
-        numbers = [row.seeds, *_costs(row.arm), *(x for each in estimates for x in each or empty)]
-        # A spreadsheet would run a text that opens like a formula.
-        texts = (re.sub(r"^(?=\s*[=+@-])", "'", name) for name in (*names, versus))
-        writer.writerow(
-            [*texts, *verdicts, *("" if math.isnan(x) else f"{x:.10g}" for x in numbers)]
-        )
+    estimates = ("score", "start", "gain", "difference")
+    ends = {name: [name + end for end in ("", "_low", "_high")] for name in estimates}
+    columns = [
+        *("set", "decoding", "arm", "team", "metric", "baseline"),
+        *("gain_verdict", "difference_verdict", "seeds", "steps", "tokens", "seconds"),
+        *(column for name in estimates for column in ends[name]),
+        *("decoded_as", "problems", "seed_scores", "unfinished", "caveats"),
+    ]
+    records = [_csv_record(row, ends) for row in result.rows]
+    records += [{"arm": x.name, "seeds": 0, "unfinished": len(x.unfinished)} for x in result.failed]
+    writer = csv.DictWriter(text := io.StringIO(), columns)
+    writer.writeheader()
+    writer.writerows({key: _csv_cell(value) for key, value in each.items()} for each in records)
     return text.getvalue()
+
+
+def _csv_record(row: Row, ends: dict[str, list[str]]) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "set": row.set.removeprefix("bench/"),
+        "decoding": "sampled" if row.decoding.temperature else "greedy",
+        "arm": row.arm.name,
+        "team": row.team,
+        "metric": row.metric,
+        "baseline": row.versus.arm.name if row.versus else "",
+        "gain_verdict": row.gain_verdict,
+        "difference_verdict": row.difference_verdict,
+        "seeds": row.seeds,
+        **dict(zip(("steps", "tokens", "seconds"), _costs(row.arm), strict=True)),
+        "decoded_as": str(row.decoding),
+        "problems": len(row.source.clusters),
+        "seed_scores": " ".join(f"{seed}={x:.4g}" for seed, x in row.seed_scores.items()),
+        "unfinished": len(row.arm.unfinished),
+        "caveats": " ".join(row.caveats),
+    }
+    gains = (each.estimate if each else None for each in (row.gain, row.difference))
+    for columns, estimate in zip(ends.values(), (row.score, row.start, *gains), strict=True):
+        record |= zip(columns, estimate or (), strict=False)
+    return record
+
+
+def _csv_cell(value: str | float) -> str:
+    if isinstance(value, str):  # A spreadsheet would run a text that opens like a formula.
+        return re.sub(r"^(?=\s*[=+@-])", "'", value)
+    return "" if math.isnan(value) else f"{value:.10g}"
 
 
 FORMATS = {".txt": as_text, ".md": as_markdown, ".tex": as_latex, ".csv": as_csv}

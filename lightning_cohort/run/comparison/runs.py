@@ -1,20 +1,24 @@
 """What a comparison reads from a run folder."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.core.describe import NOT_STORED
+from lightning_cohort.core.errors import require
+from lightning_cohort.evaluation.conditions import (
+    CODE,
+    Conditions,
+    History,
+    conditions_at,
+    difference,
+)
+from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.scores import Scores, read_scores
 
-SWEEP_FILE = "sweep-recipe.yaml"
 _SCORE_FILES = f"*-{'[0-9]' * 6}.json"
 # These say where and how fast a run goes, and not what it learns.
 _OPERATIONAL = (
@@ -25,34 +29,60 @@ _OPERATIONAL = (
 
 
 class Run:
-    """For a run of a sweep, `arm` has its arm's `name`, `index`, `team` and `stages`."""
+    """For a run of a sweep, `arm` has its arm's `name`, `index`, `team` and `stages`.
+
+    `code` has the fingerprints of the user's code that trained it, or is None if they are unknown.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, RunFolder(path)
         require(path.exists(), f"{path} does not exist. Check the path.")
         self.metrics = read_metrics(self.folder.metrics)
-        require(self.metrics, f"{path} has no metrics.csv. Name a run folder, or a sweep's.")
-        recipe = read_mapping(self.folder.config)
-        self.seed: int = recipe.get("seed_everything", 0)
-        self.settings = settings_of(recipe)
         self.arm = read_mapping(self.folder.arm)
+        require(
+            self.metrics or self.arm or self.folder.config.exists(),
+            f"{path} has no metrics.csv. Name a run folder, or a sweep's.",
+        )
+        recipe = read_recipe(self.folder.config) or read_recipe(self.folder.planned_recipe)
+        self.seed: int = recipe.get("seed_everything", 0)
+        self._recipe_settings = settings_of(recipe)
         self.status = read_mapping(self.folder.status)
+        self.code: dict[str, list[str]] | None = self.status.get("code")
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """A recipe cannot name a script's reward functions, so their names come from the scores."""
+        found = self._recipe_settings
+        if NOT_STORED in str(found.get("model.method.init_args.reward_funcs")):
+            names = conditions_at(self._history, self.last_step).get("reward_funcs")
+            return found | ({"model.method.init_args.reward_funcs": [*names]} if names else {})
+        return found
+
+    @property
+    def last_step(self) -> int:
+        return max(self.metrics, default=0)
 
     @property
     def is_finished(self) -> bool:
         """A folder that `validate` wrote has no recipe, and nothing to finish."""
         is_scored = all(self.folder.done_mark(x).exists() for x in self.arm.get("stages", ()))
         has_adapters = self.folder.adapters.exists()
-        return is_scored and self.status.get("finished", has_adapters or not self.settings)
+        is_done = self.status.get("finished", has_adapters or not self.settings)
+        return bool(self.metrics) and is_scored and is_done
 
     @property
     def was_changed(self) -> bool:
         """Whether a resume had another recipe, which config.yaml then does not show."""
         earlier = (
-            settings_of(read_mapping(path)) for path in self.path.glob("config-until-step-*.yaml")
+            settings_of(read_recipe(path)) for path in self.path.glob("config-until-step-*.yaml")
         )
         same = {"trainer.max_steps": 0}
-        return any(settings | same != self.settings | same for settings in earlier)
+        return any(settings | same != self._recipe_settings | same for settings in earlier)
+
+    @property
+    def edited_code(self) -> list[str]:
+        """The parts of the user's code that were edited between resumes."""
+        return [name for name, versions in (self.code or {}).items() if len(versions) > 1]
 
     def total(self, metric: str) -> float:
         values = [row[metric] for row in self.metrics.values() if metric in row]
@@ -70,12 +100,19 @@ class Run:
 
     def start_of(self, final: Scores) -> Scores | None:
         """The untrained policies' scores, under the same conditions."""
-        alike = (
-            scores
-            for scores in self._scores
-            if (scores.measurement, scores.policies) == (final.measurement, final.policies)
-        )
-        return next((s for s in alike if s.step == 0 < final.step and s.set == final.set), None)
+        starts = (s for s in self._scores if s.step == 0 < final.step and s.set == final.set)
+        wanted = self._conditions(final)
+        return next((s for s in starts if not difference(self._conditions(s), wanted)), None)
+
+    def _conditions(self, scores: Scores) -> Conditions:
+        """Scores that have no fingerprint of some code take the run's at their step."""
+        known = conditions_at(self._history, scores.step) if scores.set == "val" else {}
+        code = {key: value for key, value in known.items() if key.endswith(CODE)}
+        return code | scores.measurement | scores.policies
+
+    @cached_property
+    def _history(self) -> History:
+        return self.folder.conditions()
 
     @cached_property
     def _scores(self) -> list[Scores]:
@@ -90,17 +127,21 @@ class Run:
 
 
 def run_folders(paths: Iterable[str | Path]) -> list[Path]:
-    """A sweep's folder stands for those of its runs that have begun, in the order of its arms."""
+    """A sweep's folder stands for those of all its runs, in the order of its arms."""
 
     def expand(path: Path) -> Iterator[Path]:
-        is_sweep = (path / SWEEP_FILE).exists()
+        is_sweep = RunFolder(path).sweep_recipe.exists()
         if RunFolder(path).metrics.exists() or not is_sweep:
             yield path
         if not is_sweep:
             return
-        begun = [found.parent for found in sorted(path.glob("*/seed-*/metrics.csv"))]
-        require(begun, f"No run of the sweep in {path} has begun.")
-        yield from sorted(begun, key=lambda run: read_mapping(RunFolder(run).arm).get("index", 0))
+        runs = [RunFolder(run) for run in sorted(path.glob("*/seed-*"))]
+        runs = [run for run in runs if run.arm.exists() or run.metrics.exists()]
+        require(
+            any(run.metrics.exists() for run in runs), f"No run of the sweep in {path} has begun."
+        )
+        runs.sort(key=lambda run: read_mapping(run.arm).get("index", 0))
+        yield from (run.root for run in runs)
 
     return [*dict.fromkeys(run for p in paths for run in expand(Path(p).expanduser().resolve()))]
 
@@ -117,11 +158,3 @@ def flatten(value: Any, key: str = "") -> dict[str, Any]:
         return {key: value}
     nested = (flatten(item, f"{key}.{name}" if key else str(name)) for name, item in value.items())
     return {name: item for found in nested for name, item in found.items()}
-
-
-def read_mapping(path: Path) -> dict[str, Any]:
-    load = json.loads if path.suffix == ".json" else yaml.safe_load
-    try:
-        return dict(load(path.read_bytes())) if path.exists() else {}
-    except (OSError, ValueError, TypeError, yaml.YAMLError):
-        raise CohortError(f"{path} is damaged. Restore it, or leave that run out.") from None

@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.evaluation.conditions import difference
+from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
 from lightning_cohort.run.comparison.arms import Arm, differing_keys, format_setting, plain_key
 from lightning_cohort.run.comparison.runs import Run
 from lightning_cohort.run.scores import Scores
@@ -13,50 +14,36 @@ from lightning_cohort.run.scores import Scores
 BEST = "best"
 """As an arm's team: whichever of the method's own teams does best on data.val."""
 
-VOTE = "maj_at_k_ties_split"
-
-
-def default_metric(scores: Scores, team: str) -> str:
-    """An ensemble's `accuracy` is only its members' mean. What it answers with is their vote."""
-    if team == "ensemble" and team in scores.teams and f"{team}/{VOTE}" in scores.values:
-        return VOTE
-    return "accuracy" if f"{team}/accuracy" in scores.values else "reward"
-
 
 def comparable_part(measurement: dict[str, Any], metric: str) -> dict[str, Any]:
-    """Reward functions bear only on their own scores, and `top_p` only on sampled ones."""
-    return {
-        key: value
-        for key, value in measurement.items()
-        if metric.startswith("reward") or not key.startswith("reward_funcs")
-        if measurement["temperature"] or key != "top_p"
-    }
+    """Reward functions bear only on their own scores."""
+    is_reward = metric.removeprefix(SAMPLED_PREFIX).startswith("reward")
+    return {k: v for k, v in measurement.items() if is_reward or not k.startswith("reward_funcs")}
 
 
 def alike_scores(
-    runs: Sequence[Run], name: str, decoding: str, metric: str | None
+    runs: Sequence[Run], name: str, mode: str, metric: str | None
 ) -> dict[Run, Scores] | str:
     """Each run's final scores on a set, all measured in one way, or else why there are none."""
-    found = {
-        run: [s for s in run.final_scores if (s.set, s.decoding) == (name, decoding)]
-        for run in runs
-    }
+    found = {run: [s for s in run.final_scores if (s.set, s.mode) == (name, mode)] for run in runs}
     if missing := [run for run in runs if not found[run]]:
         return f"{missing[0].path} has none at its last step"
 
     def conditions(scores: Scores) -> dict[str, Any]:
-        return comparable_part(
-            scores.measurement, metric or default_metric(scores, scores.names[0])
-        )
+        return comparable_part(scores.measurement, metric or scores.main_metric(scores.names[0]))
 
-    for wanted in map(conditions, found[runs[0]]):
-        chosen = {run: s for run in runs for s in found[run][::-1] if conditions(s) == wanted}
-        if len(chosen) == len(runs):
+    reason = ""
+    for first in found[runs[0]]:
+        chosen, wanted = {runs[0]: first}, conditions(first)
+        for run in runs[1:]:
+            if not (alike := [s for s in found[run] if not difference(wanted, conditions(s))]):
+                why = difference(wanted, conditions(found[run][0]))
+                reason = reason or f"from {runs[0].path} to {run.path}, {why}"
+                break
+            chosen[run], wanted = alike[0], conditions(alike[0]) | wanted
+        else:
             return chosen
-    first = conditions(found[runs[0]][0])
-    other = next(run for run in runs if conditions(found[run][0]) != first)
-    reason = difference(first, conditions(found[other][0]))
-    return f"from {runs[0].path} to {other.path}, {reason}"
+    return reason
 
 
 def team_of(run: Run, team: str, metric: str | None) -> str:
@@ -67,7 +54,8 @@ def team_of(run: Run, team: str, metric: str | None) -> str:
     if len(candidates) == 1:
         return candidates[0]
     validation = _validation([run], metric)[run]
-    return max(candidates, key=lambda name: _mean(validation, name, metric))
+    sign = _sign(validation, metric)
+    return max(candidates, key=lambda name: sign * _mean(validation, name, metric))
 
 
 def choose(arms: Sequence[Arm], key: str, metric: str | None) -> tuple[list[Arm], list[str]]:
@@ -89,11 +77,16 @@ def choose(arms: Sequence[Arm], key: str, metric: str | None) -> tuple[list[Arm]
             arm: fmean(_validation_score(arm, run, scores[run], metric) for run in arm.runs)
             for arm in own
         }
-        chosen.append(best := max(own, key=means.__getitem__))
+        sign = _sign(scores[own[0].runs[0]], metric)
+        chosen.append(best := max(own, key=lambda arm: sign * means[arm]))
         tried = ", ".join(
             f"{format_setting(arm.settings, key)} gave {means[arm]:.3f}" for arm in own
         )
-        notes.append(f"On data.val, {plain_key(key)} {tried}, so '{best.name}' is reported.")
+        first = scores[best.runs[0]]
+        notes.append(
+            f"On data.val ({first.mode}, {len(first.clusters)} problems), {plain_key(key)} "
+            f"{tried}, so '{best.name}' is reported."
+        )
     return chosen, notes
 
 
@@ -104,14 +97,18 @@ def _validation_score(arm: Arm, run: Run, scores: Scores, metric: str | None) ->
 
 def _validation(runs: Sequence[Run], metric: str | None) -> dict[Run, Scores]:
     """Greedy scores if all have them, since those have less noise."""
-    tries = [alike_scores(runs, "val", decoding, metric) for decoding in ("greedy", "sampled")]
+    tries = [alike_scores(runs, "val", mode, metric) for mode in ("greedy", "sampled")]
     found = [each for each in tries if isinstance(each, dict)]
     require(found, f"A choice needs comparable scores on data.val, and {tries[-1]}.")
     return found[0]
 
 
+def _sign(scores: Scores, metric: str | None) -> int:
+    return scores.direction(metric or "accuracy") or 1
+
+
 def _mean(scores: Scores, team: str, metric: str | None) -> float:
-    metric = metric or default_metric(scores, team)
+    metric = metric or scores.main_metric(team)
     values = scores.by_problem(team, metric)
     require(values, f"A choice needs the {metric} of '{team}' on data.val, which was not scored.")
     return fmean(values.values())

@@ -2,59 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
 from lightning_cohort.core.errors import require, suggest
-from lightning_cohort.evaluation.differences import (
-    BySeed,
-    gain_from_answering,
-    mean_score,
-    paired_difference,
-)
-from lightning_cohort.evaluation.intervals import Estimate
+from lightning_cohort.evaluation.differences import verdicts
+from lightning_cohort.evaluation.tables import verdict_notes
 from lightning_cohort.run.comparison.arms import Arm, require_replicates
+from lightning_cohort.run.comparison.rows import Row, add_differences, arm_rows
 from lightning_cohort.run.comparison.runs import Run
-from lightning_cohort.run.comparison.selection import (
-    BEST,
-    VOTE,
-    alike_scores,
-    choose,
-    default_metric,
-    team_of,
-)
+from lightning_cohort.run.comparison.selection import alike_scores, choose
 from lightning_cohort.run.scores import Scores
-
-VOTE_NOTE = (
-    "An ensemble votes here over model.validation.samples replies, and in `predict` and `serve` "
-    "over more. Greedy, each member has one vote, so two members score their mean."
-)
-
-
-@dataclass
-class Row:
-    """One policy or team of one arm, on one set. `versus` names the row of its `difference`."""
-
-    set: str
-    decoding: str
-    arm: Arm
-    team: str
-    metric: str
-    values: BySeed
-    score: Estimate
-    start: Estimate | None = None
-    gain: Estimate | None = None
-    from_answering: float | None = None
-    difference: Estimate | None = None
-    versus: "Row | None" = None
-
-    @property
-    def seeds(self) -> int:
-        return len(self.values)
 
 
 @dataclass
 class Comparison:
+    """`arms` have the baseline first. `failed` are the arms of which no run has finished."""
+
     arms: list[Arm]
+    failed: list[Arm] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -67,6 +31,9 @@ def compare(
     sets: Sequence[str] = (),
     chosen_key: str | None = None,
 ) -> Comparison:
+    failed, arms = [arm for arm in arms if not arm.runs], [arm for arm in arms if arm.runs]
+    unfinished = ", ".join(str(run.path) for arm in failed for run in arm.unfinished)
+    require(arms, f"{unfinished} has not finished. Resume it, or see its progress with `report`.")
     for arm in arms:
         require_replicates(arm)
         for run in arm.runs:
@@ -82,32 +49,36 @@ def compare(
     begun = [name for name in names if name.startswith(f"{baseline}, ")]
     baseline = begun[0] if len(begun) == 1 and baseline not in names else baseline or names[0]
     require(baseline in names, f"--baseline is '{baseline}'. {suggest(baseline, names)}")
-    result = Comparison(sorted(kept, key=lambda arm: arm.name != baseline), notes=notes)
+    result = Comparison(sorted(kept, key=lambda arm: arm.name != baseline), failed, notes=notes)
     runs, refusals = [run for arm in kept for run in arm.runs], []
-    scored = {(scores.set, scores.decoding) for run in runs for scores in run.final_scores}
+    scored = {(scores.set, scores.mode) for run in runs for scores in run.final_scores}
     views = _views(scored, sets, leaves_out_val=bool(chosen_key))
     fallback = [] if sets or chosen_key else [("val", "greedy"), ("val", "sampled")]
-    for name, decoding in [*views, *(view for view in fallback if view in scored - {*views})]:
-        if (name, decoding) not in views and any(row.set != "val" for row in result.rows):
+    for name, mode in [*views, *(view for view in fallback if view in scored - {*views})]:
+        if (name, mode) not in views and any(row.set != "val" for row in result.rows):
             continue  # data.val stands in only where no benchmark can be compared.
-        scores = alike_scores(runs, name, decoding, metric)
+        scores = alike_scores(runs, name, mode, metric)
         if isinstance(scores, str):
-            refusals.append(f"The {decoding} scores on {name} cannot be compared: {scores}.")
+            refusals.append(f"The {mode} scores on {name} cannot be compared: {scores}.")
             continue
         if name != "val" and any(_is_val(run, scores[run]) for run in runs):
             require(
                 not chosen_key, f"--choose picks on data.val, and {name} has the same problems."
             )
             result.notes.append(f"{name} has the same problems as data.val, so it is no test set.")
-        rows = [row for arm in result.arms for row in _rows(arm, scores, metric)]
-        _add_differences(rows, result.arms[0])
+        rows: list[Row] = []
+        for arm in result.arms:
+            own, left_out = arm_rows(arm, scores, metric)
+            rows, refusals = rows + own, refusals + left_out
+        add_differences(rows, result.arms[0])
         result.rows += rows
     known = {key.partition("/")[2] for s in runs[0].final_scores for key in s.values}
     hint = f"No policy has the score '{metric}'. {suggest(metric or '', sorted(known))}"
     if not metric:
         hint = "These runs have no accuracy or reward. Give them labeled held-out problems."
-    advice = " `validate` can score each run again in one way."
+    advice = " `validate` can score each run again, with the same keys under model.validation."
     require(result.rows, " ".join(refusals) + advice if refusals else hint)
+    judge(result.rows, result.rows)
     result.notes = [*dict.fromkeys([*result.notes, *refusals, *_cautions(result)])]
     return result
 
@@ -135,69 +106,52 @@ def _is_val(run: Run, scores: Scores) -> bool:
     )
 
 
-def _rows(arm: Arm, scores: dict[Run, Scores], metric: str | None) -> Iterator[Row]:
-    first = scores[arm.runs[0]]
-    require(
-        arm.team in (None, BEST, *first.names),
-        f"The arm '{arm.name}' names the team '{arm.team}'. {suggest(str(arm.team), first.names)}",
-    )
-    for label in [arm.team] if arm.team else first.names:
-        teams = {run: team_of(run, label, metric) for run in arm.runs}
-        key = metric or default_metric(first, teams[arm.runs[0]])
-        values = _by_seed(scores, teams, key)
-        if not values:
-            continue
-        row = Row(first.set, first.decoding, arm, label, key, values, mean_score(values))
-        starts = {run: start for run in arm.runs if (start := run.start_of(scores[run]))}
-        if len(starts) == len(arm.runs) and (before := _by_seed(starts, teams, key)):
-            row.start, row.gain = mean_score(before), paired_difference(values, before)
-            answered = [_by_seed(each, teams, "answered") for each in (starts, scores)]
-            if key == "accuracy" and all(answered):
-                shares = [fmean(fmean(run.values()) for run in each.values()) for each in answered]
-                row.from_answering = gain_from_answering((row.start.mean, row.score.mean), shares)
-        yield row
+def judge(gains: Sequence[Row], differences: Sequence[Row]) -> None:
+    """Give verdicts on these rows' gains and on those rows' differences, all as one table."""
+    found = iter(verdicts([*(row.gain for row in gains), *(row.difference for row in differences)]))
+    for row in gains:
+        row.gain_verdict = next(found)
+    for row in differences:
+        row.difference_verdict = next(found)
 
 
-def _by_seed(scores: dict[Run, Scores], teams: dict[Run, str], metric: str) -> BySeed:
-    """Empty unless every run has the score."""
-    found = {run.seed: scores[run].by_problem(team, metric) for run, team in teams.items()}
-    return found if all(found.values()) else {}
-
-
-def _add_differences(rows: list[Row], baseline: Arm) -> None:
-    """Subtract the baseline's row of the same name, or else its only row."""
-    own = {row.team: row for row in rows if row.arm is baseline}
-    for row in (row for row in rows if row.arm is not baseline):
-        other = own.get(row.team) or (next(iter(own.values())) if len(own) == 1 else None)
-        if other and row.metric.startswith("reward") == other.metric.startswith("reward"):
-            row.versus, row.difference = other, paired_difference(row.values, other.values)
+def row_notes(rows: Sequence[Row]) -> list[str]:
+    """The caveats of the rows' scores, and what their verdicts need said."""
+    arms: dict[str, dict[Arm, None]] = {}
+    for row in rows:
+        for caveat in row.caveats:
+            arms.setdefault(caveat, {})[row.arm] = None
+    count = len({row.arm for row in rows})
+    notes = [
+        caveat if len(own) == count else f"{', '.join(arm.name for arm in own)}: {caveat}"
+        for caveat, own in arms.items()
+    ]
+    judged = [(row.gain, row.gain_verdict) for row in rows]
+    return notes + verdict_notes(judged + [(r.difference, r.difference_verdict) for r in rows])
 
 
 def _cautions(result: Comparison) -> Iterator[str]:
-    if single := [f"'{arm.name}'" for arm in result.arms if len(arm.runs) == 1]:
-        yield (
-            f"There is only one seed of {', '.join(single)}. Intervals then cover the choice of "
-            "problems alone, and another seed may give another verdict."
-        )
-    if any(row.metric == VOTE for row in result.rows):
-        yield VOTE_NOTE
     if any(len(arm.runs) == 2 for arm in result.arms):
         yield "With only two seeds, the intervals are wide. A third seed narrows them a lot."
-    if (count := sum(row.difference is not None for row in result.rows)) >= 5:
-        yield (
-            f"There are {count} differences. Where arms are truly equal, up to 1 in 20 is still "
-            "called better or worse."
-        )
     for arm in result.arms[1:]:
-        if not any(row.difference for row in result.rows if row.arm is arm):
+        rows = [row for row in result.rows if row.arm is arm]
+        if lone := [*dict.fromkeys(row.team for row in rows if not row.difference)]:
             yield (
-                f"'{arm.name}' has no difference, since the baseline has no policy of the same "
-                "name and kind of score. Give each arm a `team`."
+                f"'{arm.name}' has no difference for {', '.join(lone)}: the baseline has no policy "
+                "or team of that name that answers in the same way. A vote is compared only with "
+                "a vote of its size. To compare two that have other names, give each arm a `team`."
             )
-    if any(row.team == BEST and row.set == "val" for row in result.rows):
-        yield "`best` was picked on data.val, so its score there is too high."
+    for arm in (*result.arms, *result.failed):
+        if arm.unfinished:
+            yield (
+                f"In '{arm.name}', {len(arm.unfinished)} of {len(arm.all_runs)} runs have failed "
+                f"or have not finished: {', '.join(str(run.path) for run in arm.unfinished)}. If "
+                "they failed because of their settings, the arm's scores flatter it."
+            )
     for run in (run for arm in result.arms for run in arm.runs):
-        if run.step < max(run.metrics):
+        if run.step < run.last_step:
             yield f"{run.path} was last scored at step {run.step}, and has trained further."
         if run.was_changed:
             yield f"{run.path} was resumed with another recipe, and is grouped by its last one."
+        if edited := ", ".join(run.edited_code):
+            yield f"{run.path} was resumed after an edit to the code of {edited}."

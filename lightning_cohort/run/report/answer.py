@@ -1,26 +1,28 @@
 """What a report opens with: what was run, whether it improved, and how the arms compare."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError
-from lightning_cohort.evaluation.conditions import first_and_last
-from lightning_cohort.evaluation.tables import cell
-from lightning_cohort.run.comparison import formats
-from lightning_cohort.run.comparison.arms import Arm, differing_keys, format_setting, plain_key
-from lightning_cohort.run.comparison.formats import (
+from lightning_cohort.evaluation.tables import (
     Table,
     format_estimate,
-    format_verdict,
-    team_label,
+    format_gain,
+    without_empty_columns,
 )
+from lightning_cohort.run.comparison import formats
+from lightning_cohort.run.comparison.arms import Arm, differing_keys, format_setting, plain_key
+from lightning_cohort.run.comparison.formats import seed_count, team_label
+from lightning_cohort.run.comparison.rows import Row
 from lightning_cohort.run.comparison.runs import Run
-from lightning_cohort.run.comparison.selection import VOTE
-from lightning_cohort.run.comparison.table import VOTE_NOTE, Row, compare
+from lightning_cohort.run.comparison.table import Comparison, compare, judge, row_notes
+from lightning_cohort.run.recommendation import recommend
+from lightning_cohort.run.summary import run_summary
 
 Part = dict[str, Any]
-"""A `title` with a `table`, a `text` or a `warning`."""
+"""A `title` with a `table`, or else a `lead`, a `text` or a `warning`."""
 
 _SETTINGS = {
     "model.task": "task",
@@ -32,7 +34,35 @@ _SETTINGS = {
 }
 
 
-def answer(arms: Sequence[Arm]) -> list[Part]:
+def answer_and_comparison(
+    shown: Sequence[Arm], compared: Sequence[Arm]
+) -> tuple[list[Part], list[Part]]:
+    """What each of the arms `shown` gained, and how those `compared` differ.
+
+    The verdicts of both allow for each other, as those in the one table of `compare` do.
+    """
+    rows, unpaired = _gain_rows(shown)
+    finished = [arm for arm in compared if arm.runs]
+    result, refusal = None, []
+    if len(finished) > 1:
+        try:
+            result = compare(compared)
+        except CohortError as error:
+            refusal = [{"warning": str(error)}]
+    judge(rows, result.rows if result else [])
+    parts: list[Part] = []
+    for title, own in formats.views(rows):
+        parts.append({"title": title, "table": _gains(own, len(shown) > 1)})
+        parts += [{"title": t, "table": table} for t, table in formats.seed_tables(title, own)]
+    parts += _notes(rows)
+    if rows and all(row.metric.startswith("reward") for row in rows):
+        parts.append({"warning": "These are rewards. With no labels, accuracy is unknown."})
+    parts += [part for arm in shown for part in _what_to_deploy(arm, len(shown) > 1)]
+    differences = _differences(result, finished) if result else refusal + _recipes(finished)
+    return parts + unpaired, differences
+
+
+def _gain_rows(arms: Sequence[Arm]) -> tuple[list[Row], list[Part]]:
     """An arm with no scores by problem, as from an earlier release, shows its logged ones."""
     rows: list[Row] = []
     parts: list[Part] = []
@@ -45,22 +75,31 @@ def answer(arms: Sequence[Arm]) -> list[Part]:
             rows += own
         except CohortError as error:
             parts += [part for run in arm.runs for part in _unpaired(run, str(error))]
-    tables = [
-        {"title": title, "table": _gains(own, len(arms) > 1)} for title, own in formats.views(rows)
-    ]
-    if any(row.seeds == 1 and row.gain for row in rows):
-        text = "With one seed, an interval covers the choice of problems and not that of the seed."
-        tables.append({"text": text})
-    if any(row.metric == VOTE for row in rows):
-        tables.append({"text": VOTE_NOTE})
-    if rows and all(row.metric.startswith("reward") for row in rows):
-        tables.append({"warning": "These are rewards. With no labels, accuracy is unknown."})
-    return tables + parts
+    return rows, parts
+
+
+def _notes(rows: Sequence[Row]) -> list[Part]:
+    caveats = tuple(caveat for row in rows for caveat in row.caveats)
+    return [{"warning" if note.endswith(caveats) else "text": note} for note in row_notes(rows)]
+
+
+def _what_to_deploy(arm: Arm, with_name: bool) -> Iterator[Part]:
+    found = [recommend(run.folder.latest_scores()) for run in arm.runs]
+    if not (choices := [choice for choice in found if choice and choice.has_rivals]):
+        return
+    opening = f"To deploy from {arm.name}" if with_name else "To deploy"
+    if len(arm.runs) == 1:
+        yield {"lead": " ".join([f"{opening}: {choices[0]}", *choices[0].scores.caveats])}
+        return
+    counts = Counter(choice.team for choice in choices).most_common()
+    tally = ", ".join(f"{team} in {count}" for team, count in counts)
+    advice = "A report on one run says how sure its choice is."
+    yield {"lead": f"{opening}: the best on data.val is {tally} of {len(choices)} seeds. {advice}"}
 
 
 def unfinished(runs: Sequence[Run]) -> list[Part]:
-    steps = ", ".join(f"{run.path} (step {max(run.metrics)})" for run in runs)
-    text = f"These have not finished, so each stands alone and is compared with no other: {steps}."
+    steps = ", ".join(f"{run.path} (step {run.last_step})" for run in runs)
+    text = f"These have failed or have not finished, so each stands alone and is compared with no other: {steps}."
     return [{"warning": text}] if runs else []
 
 
@@ -83,7 +122,7 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
     data = "several data sets" if varied.intersection(sources) else data
     methods = dict.fromkeys(format_setting(arm.settings, "model.method.class_path") for arm in arms)
     facts = [f"{v}: {settings[k]}" for k, v in _SETTINGS.items() if k in settings.keys() - varied]
-    runs = sum(len(arm.runs) for arm in arms)
+    runs = sum(len(arm.all_runs) for arm in arms)
     count = f" There are {runs} runs in {len(arms)} arm{'s' * (len(arms) > 1)}." * (runs > 1)
     return [
         f"{' and '.join(methods)} trained {' and '.join(models)} on {data}.{count}",
@@ -91,65 +130,56 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
     ]
 
 
-def comparison(arms: Sequence[Arm]) -> list[Part]:
-    if len(arms) < 2:
+def _recipes(arms: Sequence[Arm]) -> list[Part]:
+    if not (keys := differing_keys(arms)):
         return []
-    keys = differing_keys(arms)
-    recipes = [
-        [plain_key(key), *(format_setting(arm.settings, key) for arm in arms)] for key in keys
-    ]
+    rows = [[plain_key(key), *(format_setting(arm.settings, key) for arm in arms)] for key in keys]
     header = ["setting", *(arm.name for arm in arms)]
-    differences = [{"title": "How their recipes differ", "table": [header, *recipes]}] * bool(keys)
-    try:
-        result = compare(arms)
-    except CohortError as error:
-        return [{"warning": str(error)}, *differences]
+    return [{"title": "How their recipes differ", "table": [header, *rows]}]
+
+
+def _differences(result: Comparison, arms: Sequence[Arm]) -> list[Part]:
     parts: list[Part] = []
     for title, rows in formats.views(result.rows):
-        table = [["arm", "policy", "against", "difference", "verdict"]]
+        table = [["arm", "policy", "seeds", "decoding", "against", "difference", "verdict"]]
         for row in rows:
             if other := row.versus:
-                names = [row.arm.name, team_label(row), f"{other.arm.name}: {team_label(other)}"]
-                table.append(
-                    [
-                        *names,
-                        format_estimate(row.difference, "+"),
-                        format_verdict(row.difference, row, other),
-                    ]
-                )
+                names = row.arm.name, team_label(row), seed_count(row.arm), str(row.decoding)
+                against = f"{other.arm.name}: {team_label(other)}"
+                table.append([*names, against, format_gain(row.difference), row.difference_verdict])
         parts += [{"title": title, "table": table}] * (len(table) > 1)
-    parts += [{"text": note} for note in result.notes]
+    parts += _notes(result.rows) + [{"text": note} for note in result.notes]
     cost = {"title": "The cost of training one run", "table": formats.cost_table(result)}
-    return [*parts, *differences, cost]
+    return [*parts, *_recipes(arms), cost]
 
 
 def _gains(rows: list[Row], with_arms: bool) -> Table:
-    header = ["arm", "policy", "seeds", f"{formats.score_name(rows)} before", "after"]
+    header = ["arm", "policy", "seeds", "decoding", f"{formats.score_name(rows)} before", "after"]
     header += ["gain, with its 95% interval", "verdict"]
     table = [[*header, "of which from answering more often"]]
     for row in rows:
         table.append(
             [
-                *(row.arm.name * with_arms, team_label(row), str(row.seeds)),
+                *(row.arm.name * with_arms, team_label(row), seed_count(row.arm)),
+                str(row.decoding),
                 f"{row.start.mean:.3f}" if row.start else "not scored",
                 f"{row.score.mean:.3f}" if row.start else format_estimate(row.score),
-                *(format_estimate(row.gain, "+"), format_verdict(row.gain, row)),
+                *(format_gain(row.gain), row.gain_verdict),
                 "" if row.from_answering is None else f"{row.from_answering:+.3f}",
             ]
         )
-    return formats.without_empty_columns(table)
+    return without_empty_columns(table)
 
 
 def _unpaired(run: Run, reason: str) -> list[Part]:
-    rows, history, found = run.metrics, run.folder.conditions(), []
-    for key in sorted({k for row in rows.values() for k in row if f"{k}_low" in row}):
-        steps = first_and_last((step for step, row in rows.items() if key in row), history)
-        cells = [f"{cell(rows[n], key)} at step {n}" for n in (steps[0], steps[-1])]
-        found += [[key, *cells]] if re.search("/(accuracy|f1|sum|reward|rewards/.+)$", key) else []
-    if not found:
+    scores = ("/accuracy", "/reward")
+    if not any(
+        key.endswith(scores) for row in run.folder.validated_steps().values() for key in row
+    ):
         text = (
             "no labeled validation ran, so accuracy is unknown. A rising reward is no proof of it."
         )
         return [{"warning": f"{run.path.name}: {text}"}]
-    table = [["with 95% intervals", "first", "last"], *found]
-    return [{"title": run.path.name, "table": table}, {"text": f"No gain is given. {reason}"}]
+    summary = run_summary(run.folder)
+    tables = [{"title": f"{run.path.name}: {t}", "table": table} for t, table in summary.tables]
+    return [*tables, *({"text": note} for note in (*summary.notes, reason))]

@@ -7,6 +7,7 @@ from statistics import fmean
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
 from lightning_cohort.records import Metrics
 
 Points = list[tuple[int, float, float, float]]
@@ -26,7 +27,7 @@ def panels(runs: Mapping[str, Metrics]) -> dict[str, dict[str, Lines]]:
                 if key.endswith(("_low", "_high")) and key.rpartition("_")[0] in row:
                     continue
                 stage, *middle, title = key.split("/") if "/" in key else ("", key)
-                if middle[-1:] == ["rewards"]:
+                if middle[-1:] in (["rewards"], [f"{SAMPLED_PREFIX}rewards"]):
                     title = f"{middle.pop()}/{title}"
                 section = "The method" if _METHOD_METRICS.search(key) else "Training"
                 section = "Held out" if stage in ("val", "bench", "transfer", "gain") else section

@@ -17,10 +17,10 @@ function cellOf(text, heading) {
   return el(heading === "verdict" ? `td.${text.split(" ")[0] || "none"}` : "td", text);
 }
 
-function part({title, table, text, warning}) {
+function part({title, table, lead, text, warning}) {
   const [header, ...rows] = table ?? [];
   return [
-    title && el("h3", title), text && el("p.meta", text), warning && el("p.warning", warning),
+    title && el("h3", title), lead && el("p", lead), text && el("p.meta", text), warning && el("p.warning", warning),
     table && el("div.wide", el("table", el("tr", header.map(text => el("th", text))),
       rows.map(row => el("tr", row.map((text, n) => cellOf(text, header[n])))))),
   ];
@@ -79,7 +79,7 @@ $("runs").append(el("div", data.runs.map(warningsOf),
   data.runs.map(run => run.recipe && folded(`the recipe of ${run.name}`, el("pre", run.recipe)))));
 $("plots").append(el("h2", "Curves"), el("p.meta", "Each shows a metric by step. " + (data.has_seeds
   ? "A line is the mean over an arm's seeds, and its band is their range." : "A band is a 95% interval.") +
-  " An ensemble's accuracy is that of its single replies, and maj_at_k_ties_split is that of its vote."));
+  " Held-out scores are decoded as the tables above say, and those of training are sampled."));
 for (const [title, panels] of Object.entries(data.plots)) {
   const section = el("details", el("summary", el("h3", title)), el("div.panels", Object.entries(panels).map(panel)));
   $("plots").append(Object.assign(section, {open: title !== "Training" || !data.plots["Held out"]}));

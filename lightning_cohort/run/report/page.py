@@ -11,7 +11,8 @@ from typing import Any
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.run.comparison.arms import Arm, group
-from lightning_cohort.run.comparison.runs import SWEEP_FILE, Run, run_folders
+from lightning_cohort.run.comparison.runs import Run, run_folders
+from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.report import answer, curves
 from lightning_cohort.run.report.run_warnings import run_warnings
 from lightning_cohort.run.transcripts import read_episodes
@@ -23,7 +24,7 @@ _POINTS = 400  # Of a curve
 
 def write_page(runs: list[str], output: str | None) -> None:
     paths, first = run_folders(runs), Path(runs[0]).expanduser()
-    folder = first if (first / SWEEP_FILE).exists() else paths[0]
+    folder = first if RunFolder(first).sweep_recipe.exists() else paths[0]
     target = Path(output).expanduser() if output else folder / "report.html"
     require(target.suffix in (".html", ".htm"), f"--output is {output}. Name an .html file.")
     text = page_text(paths, _TRANSCRIPT_BYTES)
@@ -37,17 +38,18 @@ def page_text(paths: Sequence[Path], transcript_bytes: int) -> str:
     from plotly.offline import get_plotlyjs
 
     runs = [*map(Run, paths)]
-    names, finished = _names(paths), group([run for run in runs if run.is_finished])
+    names, grouped = _names(paths), group(runs)
     going = [
         Arm(f"{name}, unfinished", [run])
         for name, run in zip(names, runs, strict=True)
-        if not run.is_finished
+        if not run.is_finished and run.metrics
     ]
-    arms = finished + going
+    arms = [arm for arm in grouped if arm.runs] + going
+    gains, comparison = answer.answer_and_comparison(arms, grouped)
     content = {
-        "about": answer.what_was_run(group(runs)),
-        "answer": answer.unfinished([arm.runs[0] for arm in going]) + answer.answer(arms),
-        "comparison": answer.comparison(finished),
+        "about": answer.what_was_run(grouped),
+        "answer": answer.unfinished([run for run in runs if not run.is_finished]) + gains,
+        "comparison": comparison,
         "plots": _plots(arms),
         "has_seeds": any(len(arm.runs) > 1 for arm in arms),
         "runs": [

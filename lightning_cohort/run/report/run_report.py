@@ -9,13 +9,13 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lightning_cohort.core.errors import require, suggest
-from lightning_cohort.evaluation.conditions import first_and_last
-from lightning_cohort.evaluation.tables import by_score
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.recommendation import recommend
 from lightning_cohort.run.report import curves
 from lightning_cohort.run.report.page import page_text
 from lightning_cohort.run.report.run_warnings import run_warnings
+from lightning_cohort.run.summary import run_summary
 from lightning_cohort.run.transcripts import read_episodes
 
 _NOTEBOOK_BYTES = 1 << 20  # Of transcripts, since the notebook stores its output
@@ -29,22 +29,17 @@ class RunReport:
         self._folder = folder = RunFolder(self.path)
         self.metrics = read_metrics(folder.metrics)
         require(self.metrics, f"{folder.root} has no metrics.csv. Name a run folder.")
-        self._history = folder.conditions()
-        self._scored = [
-            n for n, row in self.metrics.items() if any(k.startswith("val/") for k in row)
-        ]
 
     def summary(self) -> str:
-        """The last scores on data.val, the first that compare with them, and the run's warnings."""
-        shown = {f"step {n}": self.metrics[n] for n in first_and_last(self._scored, self._history)}
-        keys = [key for row in shown.values() for key in row if key.startswith("val/")]
-        lines = []
-        if keys:
-            teams = list(dict.fromkeys(key.split("/")[1] for key in keys))
-            lines.append(by_score("Held-out scores, with 95% intervals", "val", shown, teams))
-        if not any(key.endswith("/accuracy") for key in keys):
+        """The scores and gains on data.val, what to deploy, and the run's warnings."""
+        lines = [str(run_summary(self._folder))]
+        if (choice := recommend(self._folder.latest_scores())) and choice.has_rivals:
+            lines.append(f"To deploy: {choice}")
+        validations = self._folder.validated_steps().values()
+        if not any(key.endswith("/accuracy") for row in validations for key in row):
             lines.append("Accuracy is unknown: no labeled validation ran.")
-        return "\n".join([*lines, *(f"warning: {text}" for text in self.warnings())])
+        lines += [f"warning: {text}" for text in self.warnings()]
+        return "\n".join(filter(None, lines))
 
     def warnings(self) -> list[str]:
         """The warnings that training printed, recomputed from the metrics and transcripts."""

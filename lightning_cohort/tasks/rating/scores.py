@@ -8,9 +8,6 @@ from lightning_cohort.records import Turn
 from lightning_cohort.tasks.rating.evidence import RoutedRequest
 from lightning_cohort.tasks.rating.state import State
 
-COUNTS = ("surprisal", "statements", "fabrications")
-"""The beginnings of the names of the scores that are not shares."""
-
 
 def game_scores(state: State, answers: Sequence[Turn]) -> dict[str, float]:
     """A ratio with no denominator, such as a silent team's share of lies, is left out."""

@@ -11,7 +11,7 @@ from lightning_cohort.records import Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.rating.extractor import extraction_request, has_rating, with_extracted
 from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.parser import RuleParser
-from lightning_cohort.tasks.rating.scores import COUNTS, game_scores
+from lightning_cohort.tasks.rating.scores import game_scores
 from lightning_cohort.tasks.rating.speech import Parser
 from lightning_cohort.tasks.rating.state import Move, State, spoken_text
 from lightning_cohort.tasks.replies import answer_text
@@ -90,9 +90,6 @@ class RatingTableTask(TeamTask):
     def _cluster_of(self, problem: Problem) -> str | None:
         """A table is dealt to the agents in several ways."""
         return fingerprint(problem.fields["game"]["table"])
-
-    def is_proportion(self, score: str) -> bool:
-        return not score.startswith(COUNTS)
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
         values = defaultdict(list)

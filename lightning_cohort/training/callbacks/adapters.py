@@ -9,6 +9,7 @@ from lightning import Callback
 
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.conditions import conditions_at, difference
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.run.folder import RunFolder
@@ -22,7 +23,8 @@ class SaveAdapters(Callback):
         self._picks_best = picks_best
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        scores, step = pl_module.scores[""].compute(), pl_module.completed_steps
+        validated, step = pl_module.scores[""], pl_module.completed_steps
+        scores = validated.compute()
         now = conditions_at(self._folder.conditions(), step)
         # Earlier releases stored only this much with a best score.
         measured_on = fingerprint(
@@ -38,15 +40,22 @@ class SaveAdapters(Callback):
                 for path, best in scored.items()
                 if best["metric"] == key
                 if not difference(best.get("conditions", {}), now)
-                or best.get("measured_on") == measured_on
+                or (pl_module.validation.average_samples and best.get("measured_on") == measured_on)
             }
             if current in scored and current not in alike:
                 _copy(current, self._folder.root / f"best-until-step-{step}" / policy.name)
             # A run may return to earlier conditions, whose best adapter was set aside.
             holder = max(alike, key=alike.__getitem__, default=None)
             if holder is None or sign * score > alike[holder]:
-                named = {} if key == "accuracy" else {"metric": key}
-                record = {"step": step, **named, key: score, "conditions": now}
+                record = {
+                    "step": step,
+                    "metric": key,
+                    key: score,
+                    "decoding": str(validated.decodings[policy.name]),
+                    "problems": validated.problem_count,
+                    "caveats": [picked_caveat("This adapter"), *validated.held.caveats],
+                    "conditions": now,
+                }
                 _save(policy, self._folder.best, record)
             elif holder != current:
                 _copy(holder, current)

@@ -1,5 +1,6 @@
 """Store each validation's conditions, and its scores by problem, in the run folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,45 +12,58 @@ from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import problems_fingerprint
 from lightning_cohort.data.held_out import HeldOutSet
-from lightning_cohort.evaluation.conditions import Conditions, conditions_at, difference, hashed
+from lightning_cohort.evaluation.conditions import CODE, conditions_at, hashed
 from lightning_cohort.policies.settings import PolicySettings
-from lightning_cohort.run.comparison.runs import flatten, read_mapping
-from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.comparison.runs import flatten
+from lightning_cohort.run.folder import RunFolder, read_recipe
 from lightning_cohort.run.saved_recipe import relocated
 from lightning_cohort.run.scores import Scores
 from lightning_cohort.tasks.tool_use import TOOL_SETTINGS
+
+Code = Mapping[str, str]
+"""As `code_fingerprints` gives it."""
 
 
 class RecordConditions(Callback):
     """It writes before the scores are logged, so that no score stands without its conditions."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, code: Code) -> None:
+        self._folder, self._code = folder, code
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         history, step = self._folder.conditions(), pl_module.completed_steps
-        now = _conditions(pl_module)
-        if difference(conditions_at(history, step), now):
+        scored = pl_module.scores[""]
+        now = measurement(pl_module, scored.held, scored.problem_count, self._code)
+        now |= _policy_conditions(pl_module, self._code)
+        if conditions_at(history, step) != now:
             self._folder.save_conditions({**history, step: now})
 
 
 class RecordScores(Callback):
-    def __init__(self, folder: RunFolder, is_own: bool = True) -> None:
-        self._folder, self._is_own = folder, is_own
+    """`recorded` has each set's scores, from the last two validations."""
+
+    def __init__(self, folder: RunFolder, code: Code, is_own: bool = True) -> None:
+        self._folder, self._code, self._is_own = folder, code, is_own
+        self.recorded: list[dict[str, Scores]] = []
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        for scored in pl_module.scores.values():
+        self.recorded = [*self.recorded[-1:], {}]
+        for name, scored in pl_module.scores.items():
             clusters, values = scored.by_problem()
-            Scores(
+            scores = self.recorded[-1][name] = Scores(
                 scored.held.prefix,
                 pl_module.completed_steps,
                 self._is_own,
-                measurement(pl_module, scored.held, scored.problem_count),
-                _policy_conditions(pl_module),
+                measurement(pl_module, scored.held, scored.problem_count, self._code),
+                _policy_conditions(pl_module, self._code),
                 clusters,
                 values,
                 list(pl_module.method.teams()),
-            ).write(self._folder.scores)
+                scored.decodings,
+                list(scored.held.caveats),
+                pl_module.best_metric.key,
+            )
+            scores.write(self._folder.scores)
 
 
 def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
@@ -59,7 +73,7 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
     if not run.config.exists():
         return True
     try:
-        stored = relocated(read_mapping(run.config), run.root)["model"]
+        stored = relocated(read_recipe(run.config), run.root)["model"]
         policies = {k: build(PolicySettings, v, k) for k, v in stored["policies"].items()}
         method, now = flatten(stored["method"]), flatten(describe(module.method))
     except (CohortError, KeyError, TypeError):
@@ -69,39 +83,42 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
     return is_same_method and describe(policies) == describe(given)
 
 
-def measurement(module: Any, held: HeldOutSet, problem_count: int) -> dict[str, Any]:
+def measurement(module: Any, held: HeldOutSet, problem_count: int, code: Code) -> dict[str, Any]:
     """How a set is scored, whichever policies answer it."""
     rollout, settings = module.rollout, describe(held.task)["init_args"]
     # Settings that are not in use are left out, so that an earlier release's scores compare.
     unused = {"workers", *(() if held.task._tool_use else TOOL_SETTINGS)}
-    source = f"data.benchmarks.{held.name}" if held.name else "data.val"
     return {
-        source: hashed(problems_fingerprint(held.problems)),
+        held.key: hashed(problems_fingerprint(held.problems)),
         "the number of problems scored": problem_count,
         "task": type(held.task).__name__,
         **{f"task.{key}": value for key, value in settings.items() if key not in unused},
-        **_reward_conditions(module, held),
+        **_code_condition("the task", code.get(held.key)),
+        **_reward_conditions(module, held, code),
         "temperature": float(rollout.temperature if held.temperature is None else held.temperature),
         "top_p": float(held.top_p or rollout.top_p),
-        "samples": held.samples,
+        "samples": 1 if held.as_deployed else held.samples,
         **({"protocol": held.protocol} if held.protocol else {}),
         "max_new_tokens": held.max_new_tokens or rollout.max_new_tokens,
         "stop": list(rollout.stop or ()),
     }
 
 
-def _conditions(module: Any) -> Conditions:
-    scored = module.scores[""]
-    return measurement(module, scored.held, scored.problem_count) | _policy_conditions(module)
-
-
-def _reward_conditions(module: Any, held: HeldOutSet) -> dict[str, Any]:
+def _reward_conditions(module: Any, held: HeldOutSet, code: Code) -> dict[str, Any]:
+    if not held.reward_names:
+        return {}
     rewards = module.collector.scoring.rewards
-    arguments = {f"reward_funcs.{name}": hashed(value) for name, value in rewards.arguments.items()}
-    return {"reward_funcs": rewards.weights} | arguments if held.reward_names else {}
+    found = {f"reward_funcs.{name}": hashed(value) for name, value in rewards.arguments.items()}
+    for name in rewards.functions:
+        found |= _code_condition(f"reward_funcs.{name}", code.get(f"reward_funcs.{name}"))
+    return {"reward_funcs": rewards.weights} | found
 
 
-def _policy_conditions(module: Any) -> dict[str, Any]:
+def _code_condition(subject: str, digest: str | None) -> dict[str, Any]:
+    return {subject + CODE: hashed(digest)} if digest else {}
+
+
+def _policy_conditions(module: Any, code: Code) -> dict[str, Any]:
     method = module.method
     return {
         **{
@@ -113,4 +130,5 @@ def _policy_conditions(module: Any) -> dict[str, Any]:
         "images": any(policy.is_shown_images for policy in module.cohort.policies.values()),
         "the method's way of answering": method.answer.__qualname__,
         "the method's prompt": hashed(fingerprint(method._later_prompt("{problem}", "{quote}"))),
+        **_code_condition("the method", code.get("method")),
     }

@@ -1,18 +1,22 @@
 """A line per step, and the tables of held-out scores."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lightning import Callback
 
 from lightning_cohort.core.console import say, warn
-from lightning_cohort.evaluation.conditions import changes, conditions_at, first_and_last
+from lightning_cohort.evaluation.caveats import picked_caveat
+from lightning_cohort.evaluation.conditions import changes
+from lightning_cohort.evaluation.decoding import Decoding
 from lightning_cohort.evaluation.health import lack_of_signal
-from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics, flat, transfer_sums
-from lightning_cohort.evaluation.tables import score_table, transfer_table
+from lightning_cohort.evaluation.held_out import Estimates, flat, transfer_sums
+from lightning_cohort.evaluation.tables import aligned, by_score
 from lightning_cohort.records import Batch, Metrics
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.recommendation import recommend
+from lightning_cohort.run.scores import Scores
+from lightning_cohort.run.summary import run_summary, summarize
 
 
 class StepLines(Callback):
@@ -22,75 +26,97 @@ class StepLines(Callback):
         head = (
             f"step {trainer.global_step}/{trainer.max_steps} ({batch.metrics['time/step']:.0f} s)"
         )
-        say(
-            _line(
-                head,
-                "train",
-                pl_module,
-                batch.metrics,
-                ("reward", "answered", "tool_use", "length"),
-            )
-        )
+        keys = ("reward", "answered", "tool_use", "length")
+        say(" | ".join([head, *_parts("train", pl_module, batch.metrics, keys, {})]))
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn == "fit":
-            head = f"validation at step {trainer.global_step}"
+            scores = pl_module.scores[""]
+            head = f"validation at step {trainer.global_step}, {scores.problem_count} problems"
             keys = ("accuracy", "reward", "answered", "tool_use", "disclosure", "surprisal")
-            say(_line(head, "val", pl_module, pl_module.scores[""].compute(), keys))
+            parts = _parts("val", pl_module, scores.compute(), keys, scores.decodings)
+            say(" | ".join([head, *parts, *scores.held.caveats]))
 
 
-def _line(
-    head: str, stage: str, module: Any, metrics: Mapping[str, float], keys: Sequence[str]
-) -> str:
-    parts = [head]
+def _parts(
+    stage: str,
+    module: Any,
+    metrics: Mapping[str, float],
+    keys: Sequence[str],
+    decodings: Mapping[str, Decoding],
+) -> Iterator[str]:
     for name in module.teams:
         values = {key: metrics.get(f"{stage}/{name}/{key}") for key in keys}
-        shown = [f"{key} {value:.2f}" for key, value in values.items() if value is not None]
-        if shown:
-            parts.append(f"{name}: {', '.join(shown)}")
-    return " | ".join(parts)
+        if shown := [f"{key} {value:.2f}" for key, value in values.items() if value is not None]:
+            decoding = f" ({decodings[name]})" if name in decodings else ""
+            yield f"{name}: {', '.join(shown)}{decoding}"
 
 
 def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
-    """The last held-out scores, the first that compare with them, and where the adapters are."""
+    """The held-out scores and gains, what to deploy, and where the adapters are."""
     names = list(module.teams)
-    steps = [n for n, row in sorted(rows.items()) if f"val/{names[0]}/answered" in row]
-    history = folder.conditions()
-    shown = {f"step {n}": rows[n] for n in first_and_last(steps, history)}
-    if shown and module.trainer.datamodule.val_problems:
-        held = module.held_out_sets(module.trainer.datamodule)[""]
-        samples = conditions_at(history, steps[-1]).get("samples", held.samples)
-        print(score_table(replace(held, samples=samples), shown, names))
+    if module.trainer.datamodule.val_problems:
+        if summary := str(run_summary(folder)):
+            print(f"{summary}\n")
+        if (choice := recommend(folder.latest_scores())) and choice.has_rivals:
+            print(f"To deploy: {choice}")
     print(f"Final adapters: {folder.adapters}")
     for name in names:
         if best := folder.best_score(name):
-            shown_as = "pass@1" if (key := best["metric"]) == "accuracy" else key
+            key, size = best["metric"], f", {best['problems']} problems" if best["problems"] else ""
             print(
-                f"Best of {name}: {shown_as} {best[key]:.3f} at step {best['step']}, "
-                f"in {folder.best / name}"
+                f"Best of {name}: {key} {best[key]:.3f} ({best['decoding']}{size}) at step "
+                f"{best['step']}, in {folder.best / name}. {picked_caveat('It')}"
             )
     has_accuracy = any(f"val/{names[0]}/accuracy" in row for row in rows.values())
     if not folder.best.exists() or (module.method._has_own_reward and not has_accuracy):
         print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
-    for message in (*changes(steps, history), *lack_of_signal(rows, module.cohort.policies)):
+    changed = changes(folder.validated_steps(), folder.conditions())
+    for message in (*changed, *lack_of_signal(rows, module.cohort.policies)):
         warn(message)
 
 
-def print_validation(module: Any, scores: Mapping[str, Mapping[str, HeldOutScores]]) -> None:
-    """A table for each set. Of two validations, the paired gain is shown and logged too."""
-    shown = {label: all_metrics(sets.values()) for label, sets in scores.items()}
-    *earlier, last = scores.values()
+def print_validation(module: Any, validations: Sequence[Mapping[str, Scores]]) -> None:
+    """The tables of each set. Of two validations, the gain is shown and logged too."""
+    *earlier, last = validations
+    summary = summarize([(earlier[0][k] if earlier else None, last[k]) for k in last])
+    print(summary)
+    sums = {f"step {next(iter(each.values())).step}": _sums(module, each) for each in validations}
     if earlier:
-        gains = {name: scored.gains_over(earlier[0][name]) for name, scored in last.items()}
-        shown["gain"] = flat("transfer", transfer_sums((last[k].held, gains[k]) for k in last))
-        for name, scored in last.items():
-            shown["gain"] |= flat(scored.held.prefix, gains[name])
+        gains = {
+            name: {
+                (x.team, x.metric): x.gain.estimate
+                for x in summary.lines
+                if x.gain and x.after is scores
+            }
+            for name, scores in last.items()
+        }
+        sums["gain"] = logged = _transfer_metrics(module, gains)
+        for name, scores in last.items():
+            logged = logged | flat(scores.set, gains[name])
         for logger in module.loggers:
-            metrics = {f"gain/{key}": value for key, value in shown["gain"].items()}
+            metrics = {f"gain/{key}": value for key, value in logged.items()}
             logger.log_metrics(metrics, step=module.completed_steps)
-    sets, teams = [scored.held for scored in last.values()], list(module.teams)
-    tables = [
-        *(score_table(held, shown, teams) for held in sets),
-        transfer_table(sets, shown, teams),
-    ]
-    print("\n\n".join(filter(None, tables)))
+    if kinds := {type(x.held.task) for x in module.scores.values() if x.held.task.is_transfer}:
+        print(
+            f"\nThe accuracies above in percent, summed over {len(kinds)} of the 7 transfer tasks\n"
+            f"{aligned(by_score('transfer', sums, list(module.teams)))}\n"
+            "The prompts and some problems are ours, so this is not the CoSIR paper's SUM. "
+            "docs/transfer.md lists the differences."
+        )
+
+
+def _sums(module: Any, validation: Mapping[str, Scores]) -> dict[str, float]:
+    accuracies = {
+        name: {
+            (team, "accuracy"): scores.estimate(team, "accuracy")
+            for team in scores.names
+            if "accuracy" in scores.metrics(team)
+        }
+        for name, scores in validation.items()
+    }
+    return _transfer_metrics(module, accuracies)
+
+
+def _transfer_metrics(module: Any, by_set: Mapping[str, Estimates]) -> dict[str, float]:
+    return flat("transfer", transfer_sums((module.scores[k].held, v) for k, v in by_set.items()))

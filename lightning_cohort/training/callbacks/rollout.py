@@ -5,6 +5,7 @@ from typing import Any, final
 
 from lightning import Callback
 
+from lightning_cohort.evaluation.answering import play_held_out
 from lightning_cohort.records import Batch
 from lightning_cohort.rollout.settings import RolloutSettings
 
@@ -39,7 +40,7 @@ class RolloutCallback(RolloutSettings, Callback):
         self._show_progress(trainer, pl_module.completed_steps)
         held = pl_module.scores[batch.benchmark].held
         label = f"{held.name or 'validation'}, batch {batch_idx + 1}"
-        batch.episodes = self._collector.evaluate(batch.problems, held, pl_module.teams, label)
+        batch.episodes = play_held_out(self._collector, batch.problems, held, label)
 
     def _show_progress(self, trainer: Any, step: int) -> None:
         """Reward functions read these from TRL's `trainer_state`."""

@@ -87,9 +87,6 @@ class CollaborationTask(TeamTask):
         parts = *(re.split(end, rest)[0] for end in (r"\n\s*\n", r"\n")), rest
         return next(filter(self._kind(problem).read, parts), None)
 
-    def is_proportion(self, score: str) -> bool:
-        return score not in ("tax", "messages")
-
     def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:

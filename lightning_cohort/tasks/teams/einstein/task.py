@@ -71,9 +71,6 @@ class EinsteinTask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return self.extract(text, problem)
 
-    def is_proportion(self, score: str) -> bool:
-        return score != "turns"
-
     def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:

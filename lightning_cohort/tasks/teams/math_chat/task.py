@@ -77,9 +77,6 @@ class MathChatTask(TeamTask):
     def matches(self, answer: str, label: str) -> bool:
         return self._math.matches(answer, label)
 
-    def is_proportion(self, score: str) -> bool:
-        return score != "replies"
-
     def play_games(
         self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
     ) -> list[Episode]:

@@ -1,0 +1,21 @@
+"""The sentences that must stand beside a score that is likely to be too good."""
+
+
+def picked_caveat(subject: str) -> str:
+    return f"{subject} was picked on these same problems, so its score is likely to be optimistic."
+
+
+def overlap_caveats(key: str, size: int, in_train: int, in_val: int) -> list[str]:
+    """For the held-out set under `key`, given how many of its problems other sets have."""
+    caveats = []
+    if in_train:
+        caveats.append(
+            f"{in_train} of the {size} questions of {key} are in data.train too, which inflates "
+            "their scores."
+        )
+    if in_val:
+        caveats.append(
+            f"{in_val} of the {size} questions of {key} are in data.val too, so whatever was "
+            "picked on data.val scores too high on them."
+        )
+    return caveats

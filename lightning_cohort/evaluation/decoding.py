@@ -1,0 +1,53 @@
+"""How the replies behind a score were decoded."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+SAMPLED_PREFIX = "sampled_"
+"""Opens the name of a score that is a mean over `samples`, beside the deployed answer's."""
+
+SAMPLED_SUFFIX = "/sampled"
+"""After a team's name, it stands for those samples, in `Episode.finals` and in stored scores."""
+
+VOTE = "maj_at_k_ties_split"
+
+Pooling = Literal["mean", "vote", "any"]
+POOLED: dict[str, Pooling] = {"pass_at_k": "any", "maj_at_k": "vote", VOTE: "vote"}
+"""The scores that judge all of a problem's samples together."""
+
+
+class Decoding(NamedTuple):
+    """A problem's score is the mean over its `replies`, their vote's, or 1 if any is right."""
+
+    temperature: float = 0.0
+    top_p: float = 1.0
+    replies: int = 1
+    pooling: Pooling = "mean"
+
+    @property
+    def repeats(self) -> int:
+        """How many times each problem is scored."""
+        return self.replies if self.pooling == "mean" else 1
+
+    def is_like(self, other: "Decoding") -> bool:
+        """Whether two scores measure the same thing. A mean does so however many it is over."""
+        if self.pooling == other.pooling == "mean":
+            return (self.temperature, self.top_p) == (other.temperature, other.top_p)
+        return self == other
+
+    def __str__(self) -> str:
+        pooled = f"{self.pooling} of {self.replies}"
+        if not self.temperature:
+            return "greedy" if self.replies == 1 else f"{pooled}, greedy"
+        top_p = f", top_p {self.top_p:g}" if self.top_p < 1 else ""
+        subject = "one sample" if self.replies == 1 else pooled
+        return f"{subject} at temperature {self.temperature:g}{top_p}"
+
+
+def decoding_of(decodings: Mapping[str, Decoding], team: str, metric: str) -> Decoding:
+    """Of one of a team's scores, given the decoding of each team's answers and of its samples."""
+    if metric not in POOLED and not metric.startswith(SAMPLED_PREFIX):
+        return decodings[team]
+    samples = decodings.get(team + SAMPLED_SUFFIX, decodings[team])
+    is_pooled = metric in POOLED and samples.replies > 1
+    return samples._replace(pooling=POOLED[metric]) if is_pooled else samples

@@ -1,0 +1,54 @@
+"""The range of each held-out metric, and which direction is better."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
+
+APPLIED = "_applied"
+"""Ends the name of the share of replies to which a reward function applied."""
+
+# These are the beginnings of names.
+_COUNTS = ("surprisal", "statements", "fabrications", "turns", "messages", "replies", "tool_calls")
+_LOWER_IS_BETTER = ("surprisal", "fabricat", "not_understood", "tax")
+_HIGHER_IS_BETTER = (
+    *("accuracy", "answered", "f1", "pass_at_k", "maj_at_k", "disclosure", "evidence_use"),
+    *("requests_answered", "responses", "solved", "solo", "independence"),
+)
+
+
+class Scale(NamedTuple):
+    """
+    Attributes:
+        sign: 1 if higher is better, -1 if lower is, and 0 if neither is known to be.
+        is_share: Whether the metric is a share of replies or games, as an accuracy is.
+    """
+
+    low: float = 0.0
+    high: float = 1.0
+    sign: int = 1
+    is_share: bool = True
+
+
+def scale_of(metric: str, values: Collection[float], weights: Mapping[str, float]) -> Scale:
+    """A reward declares no range, so its `values` decide. `weights` are the reward functions'."""
+    name = metric.removeprefix(SAMPLED_PREFIX)
+    sign = direction_of(name, weights)
+    if name == "tax":
+        return Scale(-1.0, 1.0, sign, False)
+    if name.startswith(_COUNTS):
+        return Scale(0.0, math.inf, sign, False)
+    if not all(0 <= value <= 1 for value in values):
+        return Scale(-math.inf, math.inf, sign, False)
+    return Scale(0.0, 1.0, sign, not name.startswith("reward") or {*values} <= {0, 1})
+
+
+def direction_of(metric: str, weights: Mapping[str, float]) -> int:
+    name = metric.removeprefix(SAMPLED_PREFIX)
+    if name.startswith("rewards/"):
+        weight = weights.get(name.removeprefix("rewards/"), 0)
+        return (weight > 0) - (weight < 0)
+    if name == "reward" or name.startswith(_HIGHER_IS_BETTER):
+        return 1
+    return -1 if name.startswith(_LOWER_IS_BETTER) else 0

@@ -1,0 +1,59 @@
+"""The settings under model.validation."""
+
+from dataclasses import dataclass, replace
+
+from lightning_cohort.core.errors import require
+from lightning_cohort.data.datamodule import BenchmarkSettings
+from lightning_cohort.data.held_out import HeldOutSet
+
+
+@dataclass(kw_only=True)
+class ValidationSettings:
+    """How policies and teams answer, in validation, `predict` and `serve`.
+
+    Args:
+        samples: Above 1, so many sampled replies to each problem are scored as well: the k of
+            pass@k and maj@k.
+        temperature: Null is greedy for a single reply, and the rollout's for a vote or `samples`.
+        metric_for_best_model: The held-out score that picks the best adapter: `accuracy`, `f1`,
+            `reward`, or a reward function's name. Null is `reward` where reward functions give
+            the whole reward, and otherwise `accuracy`.
+        top_p: Null is the rollout's.
+        average_samples: Sample every reply, and let `accuracy` be the mean over `samples` single
+            replies. Null is false, or for a checkpoint, as its run was scored.
+    """
+
+    samples: int | None = None
+    temperature: float | None = None
+    metric_for_best_model: str | None = None
+    top_p: float | None = None
+    average_samples: bool | None = None
+
+    def __post_init__(self) -> None:
+        require(self.samples is None or self.samples >= 1, "samples must be at least 1.")
+        require((self.temperature or 0) >= 0, "temperature must not be negative.")
+        require(self.top_p is None or 0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
+        if self.temperature == 0:
+            self.samples = 1  # Greedy replies are all the same.
+
+    @property
+    def reply_temperature(self) -> float | None:
+        """Of an answer that is a single reply. None is the rollout's."""
+        return 0.0 if self.temperature is None and not self.average_samples else self.temperature
+
+    def applied_to(self, held: HeldOutSet, own: BenchmarkSettings | None = None) -> HeldOutSet:
+        """`own` are a benchmark's settings, which come before these."""
+        own, task = own or BenchmarkSettings(source=None), held.task
+        is_sampled = self.temperature != 0 or task._sets_temperature()
+        # `predict` plays no protocol or game, so all their sampled repeats count.
+        is_repeated = task.is_multi_agent and (self.temperature or task._sets_temperature())
+        return replace(
+            held,
+            samples=(is_sampled and own.samples) or self.samples or 1,
+            max_new_tokens=own.max_new_tokens,
+            protocol=own.protocol,
+            temperature=self.temperature if own.protocol else self.reply_temperature,
+            vote_temperature=self.temperature,
+            top_p=self.top_p,
+            as_deployed=not (self.average_samples or own.protocol or is_repeated),
+        )

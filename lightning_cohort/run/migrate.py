@@ -1,0 +1,89 @@
+"""Bring what an earlier release stored to today's form, as it is read. No file is changed.
+
+Each function takes the plain data of one kind of file, and returns data of today's form unchanged.
+
+Before format 3, validation sampled every reply, and `accuracy` was the mean over the samples.
+Such a run goes on that way, by `model.validation.average_samples`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_cohort.evaluation.caveats import picked_caveat
+from lightning_cohort.evaluation.conditions import CODE
+from lightning_cohort.evaluation.decoding import Decoding
+
+_SAMPLES_BEFORE_FORMAT_3 = 4
+
+
+def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """What a checkpoint says about its run."""
+    if "validation" in stored:
+        return stored
+    given = checkpoint.get("hyper_parameters", {})
+    own, rollout = given.get("validation") or {}, given.get("rollout") or {}
+    sampling = {
+        k: rollout.get(k) if own.get(k) is None else own[k] for k in ("temperature", "top_p")
+    }
+    samples = own.get("samples", _SAMPLES_BEFORE_FORMAT_3)
+    return stored | {"validation": {"samples": samples, "average_samples": True, **sampling}}
+
+
+def recipe(stored: dict[str, Any]) -> dict[str, Any]:
+    """A recipe that `fit` or `sweep` wrote. Today they always write `average_samples`."""
+    model = stored.get("model")
+    validation = model.get("validation") if isinstance(model, dict) else None
+    if not isinstance(validation, dict) or "average_samples" in validation:
+        return stored
+    upgraded = {"samples": _SAMPLES_BEFORE_FORMAT_3} | validation | {"average_samples": True}
+    return stored | {"model": stored["model"] | {"validation": upgraded}}
+
+
+def conditions(history: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
+    """conditions.json. Code that was not fingerprinted is taken to be the first that was."""
+    upgraded, later = {}, dict[str, Any]()
+    for step in sorted(history, reverse=True):
+        upgraded[step] = later | history[step]
+        later = {key: value for key, value in upgraded[step].items() if key.endswith(CODE)}
+    return {step: history[step] if _has_code(history[step]) else upgraded[step] for step in history}
+
+
+def scores(stored: dict[str, Any]) -> dict[str, Any]:
+    """A file of scores/."""
+    if stored.get("decodings"):
+        return stored
+    names = dict.fromkeys(key.partition("/")[0] for key in stored["values"])
+    decoding = _decoding(stored["measurement"])
+    decodings = dict.fromkeys(names, decoding)
+    if "ensemble" in stored["teams"]:  # Its members shared the samples, with at least one each.
+        members = max(1, len(names.keys() - {*stored["teams"]}))
+        replies = max(1, decoding.replies // members) * members
+        decodings["ensemble"] = decoding._replace(replies=replies)
+    return stored | {"decodings": decodings}
+
+
+def best_score(stored: dict[str, Any]) -> dict[str, Any]:
+    """A best adapter's score.json."""
+    if "caveats" in stored:
+        return stored
+    known = stored.get("conditions")
+    return stored | {
+        "metric": stored.get("metric", "accuracy"),
+        "decoding": str(_decoding(known)) if known else "decoding not stored",
+        "problems": known["the number of problems scored"] if known else None,
+        "caveats": [picked_caveat("This adapter")],
+    }
+
+
+def _has_code(found: Mapping[str, Any]) -> bool:
+    return any(key.endswith(CODE) for key in found)
+
+
+def _decoding(measurement: Mapping[str, Any]) -> Decoding:
+    of_task = (measurement.get(f"task.{kind}") or {} for kind in ("messages", "answers"))
+    temperature = max(
+        measurement["temperature"] if own.get("temperature") is None else own["temperature"]
+        for own in of_task
+    )
+    top_p = measurement.get("top_p", 1.0) if temperature else 1.0
+    return Decoding(float(temperature), top_p, measurement.get("samples", 1))

@@ -1,0 +1,61 @@
+"""Which policy or team to deploy, and how sure that choice is."""
+
+from dataclasses import dataclass
+from math import comb
+from statistics import fmean
+
+from lightning_cohort.evaluation.caveats import picked_caveat
+from lightning_cohort.evaluation.differences import gain
+from lightning_cohort.evaluation.tables import format_gain
+from lightning_cohort.run.scores import Scores
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """`ranking` has each policy and team with the metric that ranks it, the best first."""
+
+    scores: Scores
+    ranking: list[tuple[str, str]]
+
+    @property
+    def team(self) -> str:
+        return self.ranking[0][0]
+
+    @property
+    def has_rivals(self) -> bool:
+        return len(self.ranking) > 1
+
+    def __str__(self) -> str:
+        scores, (team, metric) = self.scores, self.ranking[0]
+        values = scores.by_problem(team, metric)
+        text = (
+            f"{team}, with {metric} {fmean(values.values()):.3f} on {len(values)} problems of "
+            f"data.val at step {scores.step} ({scores.decoding(team, metric)})."
+        )
+        if not self.has_rivals:
+            return text
+        second, theirs = self.ranking[1][0], scores.by_problem(*self.ranking[1])
+        lead = gain({0: values}, {0: theirs}, scores.scale(metric, [values, theirs]))
+        # Any pair of the candidates might have come first and second.
+        is_clear = lead and lead.is_clear(comb(len(self.ranking), 2))
+        sureness = "which is a clear lead" if is_clear else "which may be chance"
+        caveat = picked_caveat("It")
+        return f"{text} It differs from {second} by {format_gain(lead)}, {sureness}. {caveat}"
+
+
+def recommend(scores: Scores | None, metric: str | None = None) -> Recommendation | None:
+    """By `metric`, or else by the run's own. In a tie a policy, which costs less, beats a team."""
+    if scores is None:
+        return None
+    metric = metric or scores.best_metric
+    candidates = [
+        (team, scores.main_metric(team) if metric in (None, "accuracy") else str(metric))
+        for team in scores.names
+    ]
+
+    def rank(candidate: tuple[str, str]) -> tuple[float, bool]:
+        sign = scores.direction(candidate[1]) or 1
+        return -sign * fmean(scores.by_problem(*candidate).values()), candidate[0] in scores.teams
+
+    ranking = sorted((each for each in candidates if scores.by_problem(*each)), key=rank)
+    return Recommendation(scores, ranking) if ranking else None

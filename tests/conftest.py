@@ -1,5 +1,6 @@
 import functools
 import os
+import random
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +26,31 @@ if not torch.cuda.is_available():
 def pytest_addoption(parser):
     about = "fail, and do not skip, the tests whose system programs are missing"
     parser.addoption("--require-programs", action="store_true", help=about)
+    about = "run each file's tests, and list each folder, in an order that this seed decides"
+    parser.addoption("--shuffle", type=int, metavar="SEED", help=about)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (seed := config.getoption("--shuffle")) is not None:
+        random.Random(seed).shuffle(items)
+        items.sort(key=lambda item: random.Random(f"{seed} {item.path}").random())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shuffled_folders(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if (seed := request.config.getoption("--shuffle")) is not None:
+            rng = random.Random(seed)
+            for name in ("glob", "rglob", "iterdir"):
+                patch.setattr(Path, name, _shuffled(getattr(Path, name), rng))
+        yield
+
+
+def _shuffled(listing, rng):
+    return lambda *args, **kwargs: iter(
+        sorted(listing(*args, **kwargs), key=lambda _: rng.random())
+    )
 
 
 def pytest_ignore_collect(collection_path, config):

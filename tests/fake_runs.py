@@ -4,11 +4,13 @@ import json
 
 import yaml
 
+from lightning_cohort.evaluation.decoding import Decoding
 from lightning_cohort.run.scores import Scores
 
 
 def write_run(folder, scores, *, seed=0, start=None, arm=None, measurement=None, **model):
-    """`scores` has, under "set/team", each problem's accuracy."""
+    """`scores` has, under "set/team", each problem's accuracy, or else its `metric`."""
+    metric, decodings = model.pop("metric", "accuracy"), model.pop("decodings", {})
     (folder / "adapters").mkdir(parents=True)
     model = {"method": {"class_path": "x.GRPO"}, "policies": {"a": {"model": "m"}}} | model
     recipe = {"seed_everything": seed, "trainer": {"default_root_dir": str(folder)}, "model": model}
@@ -19,11 +21,12 @@ def write_run(folder, scores, *, seed=0, start=None, arm=None, measurement=None,
     for step, given in ((0, start or {}), (2, scores)):
         for name in dict.fromkeys(key.rpartition("/")[0] for key in given):
             own = {k.rpartition("/")[2]: v for k, v in given.items() if k.startswith(f"{name}/")}
-            values = {f"{team}/accuracy": list(found) for team, found in own.items()}
+            values = {f"{team}/{metric}": list(found) for team, found in own.items()}
             clusters = [*map(str, range(len(next(iter(values.values())))))]
             conditions = {"temperature": 0.0, "max_new_tokens": 8} | (measurement or {})
+            how = dict.fromkeys(own, Decoding()) | decodings
             teams = [team for team in own if "+" in team]
-            Scores(name, step, True, conditions, {}, clusters, values, teams).write(
+            Scores(name, step, True, conditions, {}, clusters, values, teams, how).write(
                 folder / "scores"
             )
     return str(folder)

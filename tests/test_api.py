@@ -31,7 +31,6 @@ def run(llama, tmp_path_factory):
             "task": {"class_path": "tests.tiny.FirstByte"},
             "rollout": {"max_new_tokens": 6},
             "optimizer": {"lr": 0.05},
-            "validation": {"temperature": 0},
         },
         "data": {"train": str(root / "rows.jsonl"), "val": str(root / "rows.jsonl")},
     }
@@ -45,35 +44,36 @@ def command(run, *more):
     main(["predict", f"--config={run / 'config.yaml'}", "--ckpt_path=last", questions, *more])
 
 
-def test_predict_is_the_cascade_that_validation_ranked_first(run, tmp_path):
-    command(run, f"--output={tmp_path / 'out.jsonl'}")
-    found, scores = rows(tmp_path / "out.jsonl"), read_metrics(run / "metrics.csv")[2]
+def test_predict_gives_the_cascades_draft_and_reply_that_validation_scored(run, tmp_path):
+    scores = read_metrics(run / "metrics.csv")[2]
     assert scores["val/a+b/accuracy"] != scores["val/b+a/accuracy"]
     best = max(("a+b", "b+a"), key=lambda team: scores[f"val/{team}/accuracy"])
+    command(run, f"--output={tmp_path / 'out.jsonl'}", f"--team={best}")
+    found = rows(tmp_path / "out.jsonl")
     turns = rows(run / "transcripts/val-000002.jsonl")
     for key, team in (("reply", best), ("draft", best[0])):
         assert [row[key] for row in found] == [t["text"] for t in turns if team in t["teams"]]
     assert sum(row["correct"] for row in found) == round(9 * scores[f"val/{best}/accuracy"])
-    [first] = lightning_cohort.predict(run, [Problem("0?", "0", id=found[0]["id"])])
+    [first] = lightning_cohort.predict(run, [Problem("0?", "0", id=found[0]["id"])], team=best)
     assert first == found[0]
 
 
 def test_validate_lists_both_directions_and_each_policy(run, capsys):
     main(["validate", f"--config={run / 'config.yaml'}"])
-    lines = capsys.readouterr().out.splitlines()[2:]
+    lines = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
     assert [line.split()[0] for line in lines] == ["a", "b", "a+b", "b+a"]
 
 
 def test_one_policy_can_vote_alone(run):
-    hot = {"model.validation.temperature": 1}
-    [row] = lightning_cohort.predict(run, ["Why?"], team="b", samples=9, overrides=hot)
+    [row] = lightning_cohort.predict(run, ["Why?"], team="b", samples=9)
     assert row["votes"][row["answer"]] == max(row["votes"].values())
+    assert len(row["votes"]) == 2  # A vote is sampled, though single replies are greedy.
     assert not {"draft", "label"} & row.keys()
 
 
 def test_rows_are_written_as_they_come_and_never_overwritten(run, tmp_path, monkeypatch, capsys):
     output, seen, answer = tmp_path / "out.jsonl", [], Collector.evaluate
-    monkeypatch.setattr(predictions, "_BATCH_SIZE", 4)
+    monkeypatch.setattr(predictions, "BATCH_SIZE", 4)
     monkeypatch.setattr(
         Collector, "evaluate", lambda *args: seen.append(len(rows(output))) or answer(*args)
     )

@@ -23,7 +23,9 @@ def test_it_runs_from_the_spreadsheet_to_the_served_model(llama, tmp_path, monke
         for command in commands:
             main(command)
     assert "prompts leave out" not in "".join(capsys.readouterr())
-    assert "| CoRL | ensemble (vote) | 2 |" in Path("comparison.md").read_text()
+    assert (
+        "| CoRL | ensemble | 2 | vote of 16 at temperature 1 |" in Path("comparison.md").read_text()
+    )
     port, names = str(tiny.free_port()), {}
     with serving([part.replace("8000", port) for part in serve], port, tmp_path / "log"):
         exec(blocks["python"].replace("8000", port), names)

@@ -1,6 +1,7 @@
 """Fingerprint a user's code, so that an edit to it, or another function of its name, is noticed."""
 
 import ast
+import dis
 import inspect
 import re
 import sys
@@ -101,13 +102,11 @@ class _Reader:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The variable has no value yet.
                 read[name] = cell.cell_contents
-        if tree := _syntax_tree(code):
-            self._state |= {*_changed_names(tree, function)}
-            yield "", ast.unparse(tree)
-        else:
-            if _MUTATORS.intersection(names):
-                self._state |= {k for k, v in read.items() if isinstance(v, list | dict | set)}
-            yield "", [_bytecode(each) for each in _with_nested(code)]
+        tree = _syntax_tree(code)
+        yield "", ast.unparse(tree) if tree else [*map(_bytecode, _with_nested(code))]
+        if function.__name__ not in ("__init__", "__post_init__"):
+            self._state |= _reassigned(code)
+            self._state |= _mutated(tree, code) if tree else _maybe_mutated(code, read)
         yield "", (function.__defaults__, function.__kwdefaults__)
         for name, value in read.items():
             if not isinstance(value, ModuleType):
@@ -155,6 +154,8 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 def _bytecode(code: CodeType) -> list[Any]:
     constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
+    # A set's order of items differs between processes.
+    constants = [sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in constants]
     return [code.co_code, code.co_names, constants]
 
 
@@ -169,21 +170,38 @@ def _syntax_tree(code: CodeType) -> ast.AST | None:
     return None
 
 
-def _changed_names(tree: ast.AST, function: FunctionType) -> Iterator[str]:
-    """The variables and attributes that a function changes, other than its local variables."""
-    if function.__name__ in ("__init__", "__post_init__"):
-        return
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    return (step for each in _with_nested(code) for step in dis.get_instructions(each))
+
+
+def _reassigned(code: CodeType) -> set[str]:
+    """The globals, attributes and enclosing variables to which a function assigns."""
+    return {
+        step.argval
+        for step in _instructions(code)
+        if step.opname in ("STORE_GLOBAL", "STORE_ATTR")
+        or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
+    }
+
+
+def _mutated(tree: ast.AST, code: CodeType) -> set[str]:
+    """The containers that a function changes in place, other than its local ones."""
+    names = set()
     for node in ast.walk(tree):
-        target: Any = None
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            yield from node.names
-        elif isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
-            target = node.value
-        elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
-            target = node
-        while isinstance(target, ast.Subscript):
-            target = target.value
-        if isinstance(target, ast.Attribute):
-            yield target.attr
-        elif isinstance(target, ast.Name) and target.id not in function.__code__.co_varnames:
-            yield target.id
+        is_call = isinstance(node, ast.Attribute) and node.attr in _MUTATORS
+        if is_call or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)):
+            target = node.value  # type: ignore[attr-defined]
+            while isinstance(target, ast.Subscript):
+                target = target.value
+            if isinstance(target, ast.Attribute):
+                names.add(target.attr)
+            elif isinstance(target, ast.Name) and target.id not in code.co_varnames:
+                names.add(target.id)
+    return names
+
+
+def _maybe_mutated(code: CodeType, read: Mapping[str, Any]) -> set[str]:
+    """With no source, all the containers that a function reads, if it changes any."""
+    if any(x.opname == "STORE_SUBSCR" or str(x.argval) in _MUTATORS for x in _instructions(code)):
+        return {name for name, value in read.items() if isinstance(value, list | dict | set)}
+    return set()

@@ -59,8 +59,8 @@ def proportion_interval(
 
 
 def mean_interval(values: Sequence[float], clusters: Clusters = None) -> Estimate:
-    """Student's t interval."""
-    mean, half = fmean(values), error_of_mean(values, clusters, span_of(values)).half_width()
+    """Student's t interval. Its floor binds only where the clusters' means nearly all agree."""
+    mean, half = fmean(values), error_of_mean(values, clusters, span_of(values) / 2).half_width()
     return Estimate(mean, mean - half, mean + half)
 
 

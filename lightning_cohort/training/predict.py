@@ -60,16 +60,18 @@ def predict(
 
 def _best_team(module: CohortModule, folder: RunFolder, step: int) -> str | None:
     """The policy or team that did best on data.val, whatever the new questions are."""
-    key, sign = module.best_metric
-    scores = folder.latest_scores(step)
-    if scores and (choice := recommend(scores, key)) and choice.team in module.teams:
-        say(" ".join([f"Answering with {choice}", *scores.caveats]))
-        return choice.team
-    # With no scores by problem, the logged means still rank the teams.
+    (key, sign), scores = module.best_metric, folder.latest_scores(step)
+    if scores and not module.validation.average_samples:
+        if (choice := recommend(scores, key)) and choice.team in module.teams:
+            say(" ".join([f"Answering with {choice}", *scores.caveats]))
+            return choice.team
+        return None
+    # Means over samples do not score a team's vote, so they rank only the method's own teams.
+    names = (module.validation.average_samples and module.method.teams()) or module.teams
     rows = [row for n, row in folder.validated_steps().items() if n <= step]
-    ranked = [team for team in module.teams if rows and f"val/{team}/{key}" in rows[-1]]
+    ranked = [team for team in names if rows and f"val/{team}/{key}" in rows[-1]]
     if best := max(ranked, key=lambda team: sign * rows[-1][f"val/{team}/{key}"], default=None):
-        say(f"Answering with {best}, which has the best logged {key} on data.val.")
+        say(f"Answering with {best}, the best of {', '.join(ranked)} on data.val. See --team.")
     return best
 
 

@@ -43,10 +43,10 @@ def test_a_side_of_a_measure_is_its_teams_mean_on_the_problems_that_all_scored(t
 @pytest.mark.parametrize(
     ("after", "sign", "bar", "expected"),
     [
-        ("1 ", 1, 0.5, "| held | +1.000 [+0.949, +1.051] | **supported** |"),
-        ("1 ", -1, 0.5, "| held | +1.000 [+0.949, +1.051] | **contradicted** |"),
+        ("1 ", 1, 0.5, "| held | +1.000 [+0.949, +1.000] | **supported** |"),
+        ("1 ", -1, 0.5, "| held | +1.000 [+0.949, +1.000] | **contradicted** |"),
         ("0 ", -1, -1, "| held | +0.000 [-0.051, +0.051] | unclear |"),
-        ("1 ", 1, 1.5, "| **failed** | +1.000 [+0.949, +1.051] | no verdict |"),
+        ("1 ", 1, 1.5, "| **failed** | +1.000 [+0.949, +1.000] | no verdict |"),
     ],
 )
 def test_a_claim_is_judged_by_its_interval_and_only_on_all_its_seeds(
@@ -105,7 +105,7 @@ def test_a_run_meets_the_test_set_once_in_each_decoding(folder):
 
 
 def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_path):
-    root, rng = tmp_path / "agon", random.Random(0)
+    root = tmp_path / "agon"
     shutil.copytree(folder, tmp_path, symlinks=True, dirs_exist_ok=True)
     for arm in ("grpo", "agon"):
         for seed in (1, 2):
@@ -113,20 +113,22 @@ def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_p
             config = (run / "config.yaml").read_text()
             (run / "config.yaml").write_text(config.replace("everything: 0", f"everything: {seed}"))
     for path in root.glob("**/scores/*.json"):  # The smoke run's models are never right.
-        scores = json.loads(path.read_text())
+        scores, (arm, seed, *_) = json.loads(path.read_text()), path.relative_to(root).parts
+        rng = random.Random(f"{arm} {seed} {path.name} {scores['measurement']['temperature']}")
+        odds = [1, 3 if arm == "agon" else 1]
         scores["clusters"] = [str(n // 3) for n in range(60)]
-        scores["values"] = {key: rng.choices([0, 1], k=60) for key in scores["values"]}
+        scores["values"] = {key: rng.choices([0, 1], odds, k=60) for key in scores["values"]}
         path.write_text(json.dumps(scores))
     ScoreTable(EXPERIMENTS["agon"], tmp_path).record(root)
     stored = ScoreTable(EXPERIMENTS["agon"], tmp_path)
 
-    arms = group([Run(run) for arm in ("grpo", "agon") for run in root.glob(f"{arm}/seed-*")])
+    arms = group([Run(root / arm / f"seed-{n}") for arm in ("grpo", "agon") for n in range(3)])
     for team in ("a", "best"):
         for run in arms[1].runs:
             run.arm["team"] = team
-        [row] = (r for r in compare(arms).rows if r.decoding == "greedy" and r.difference)
+        [row] = (r for r in compare(arms).rows if r.source.mode == "greedy" and r.difference)
         found = stored.estimate(Measure((f"agon/{team}",), ("grpo/a",)))
-        assert found == pytest.approx(row.difference) and found.mean != 0
+        assert found == pytest.approx(row.difference.estimate) and found.mean > 0
 
 
 def test_runs_from_other_small_models_are_never_compared(folder, tmp_path, capsys):

@@ -49,7 +49,7 @@ class Odd(Task):
     ours = ("Run folder", "Loading", "Sampling with", "step ", "validation at", "warning: step")
     ours += ("The first prompt of data.train:", "  | ", "It has no label.")
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
-    assert "pass@1" in done.stdout
+    assert "Scores on data.val, 6 problems" in done.stdout
     assert read_metrics(tmp_path / "run/metrics.csv")[1]["train/a/answered"] > 0.5
 
 

@@ -2,6 +2,7 @@ import json
 import weakref
 
 import pytest
+from scipy.stats import binomtest
 from sklearn.metrics import cohen_kappa_score
 
 from lightning_cohort import Problem
@@ -24,6 +25,16 @@ def test_the_measures_on_a_worked_case():
     expected |= {"pass_at_1": 2.5, "self_consistency": 4.5}
     assert {key: 6 * found[key] for key in expected} == pytest.approx(expected)
     assert measure.together([["2"]] * 6, [["3"]] * 6)["kappa"]["value"] is None
+
+
+@pytest.mark.parametrize("answers", [["2"] * 10, ["1"] * 5 + ["2"] * 5])
+def test_no_interval_has_zero_width(answers):
+    measure, groups = Diversity(MathTask(), [Problem("?", "1")] * 10), [[x] for x in answers]
+    found = measure.together(groups, groups) | measure.alone(groups)
+    assert all(x["value"] is None or x["high"] - x["low"] > 0.2 for x in found.values())
+    if "1" not in answers:
+        wilson = binomtest(0, 10).proportion_ci(method="wilson")
+        assert [found["pass_at_1"][end] for end in ("low", "high")] == pytest.approx([*wilson])
 
 
 def test_a_weak_peer_is_warned_of_and_ranked_last():

@@ -50,7 +50,7 @@ def test_it_trains_scores_compares_and_does_nothing_twice(recipe, capsys):
     with sweeps_in_process() as started:
         main([*command, "--seeds=1"])
         main([*command, "--seeds=2"])
-        assert len(started) == 4 * 3
+        assert len(started) == 4 * 2
         assert "model.optimizer" in error_of([*command, "--model.optimizer.lr=0.5"], capsys)
         assert "model.rollout.stop" in error_of([*command, "--model.rollout.stop=[x]"], capsys)
         for folder in Path("out").glob("*/*/checkpoints"):
@@ -60,22 +60,21 @@ def test_it_trains_scores_compares_and_does_nothing_twice(recipe, capsys):
         assert "has changed since the sweep began, in data.benchmarks.test" in error_of(
             command, capsys
         )
-        assert len(started) == 4 * 3
+        assert len(started) == 4 * 2
     rows = list(csv.DictReader(Path("out/comparison.csv").read_text().splitlines()))
     assert [(r["decoding"], r["arm"], r["team"]) for r in rows] == [
-        (decoding, arm, team)
-        for decoding in ("greedy", "sampled")
+        ("sampled" if team == "ensemble" else "greedy", arm, team)
         for arm in ("TTRL", "CoRL")
         for team in ("a", "b", "ensemble")
     ]
     assert all(row["gain"] and row["seeds"] == "2" and row["set"] == "test" for row in rows)
     assert Path("out/report.html").exists()
-    Path("out/CoRL/seed-1/sampled.done").unlink()
+    Path("out/CoRL/seed-1/validate.done").unlink()
     shutil.rmtree("out/CoRL/seed-1/validations")
     capsys.readouterr()
     main(["compare", "out"])
     shown = capsys.readouterr().out
-    assert shown.startswith("test, greedy") and "have not finished" in shown
+    assert shown.startswith("test, 4 problems") and "1 (+1 failed or unfinished)" in shown
     main(["fit", recipe, "--seed_everything=1", "--trainer.default_root_dir=alone"])
     assert "a run of its own" in error_of([*command, "--trainer.default_root_dir=alone"], capsys)
     folders = Path("alone"), Path("out/CoRL/seed-1")
@@ -87,9 +86,11 @@ def test_one_failed_arm_does_not_stop_the_rest(recipe, capsys):
     Path("arms.yaml").write_text(yaml.safe_dump(arms))
     with sweeps_in_process():
         error = error_of(["sweep", recipe, "--arms=arms.yaml", "--seeds=1"], capsys)
-    assert "1 of 2 runs failed, and are left out. See out/broken/seed-0/log.txt" in error
+    assert "1 of 2 runs failed. See out/broken/seed-0/log.txt" in error
     rows = csv.DictReader(Path("out/comparison.csv").read_text().splitlines())
-    assert {(row["arm"], row["team"]) for row in rows} == {("fine", "b")}
+    assert [(row["arm"], row["team"], row["seeds"], row["unfinished"]) for row in rows] == [
+        *(("fine", "b", "1", "0"), ("broken", "", "0", "1"))
+    ]
     Path("arms.yaml").write_text(yaml.safe_dump({"fine": {"team": "a"}}))
     assert "began, in team" in error_of(["sweep", recipe, "--arms=arms.yaml", "--seeds=1"], capsys)
 

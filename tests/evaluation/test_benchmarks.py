@@ -1,6 +1,7 @@
 import json
 from statistics import fmean
 
+import numpy as np
 import pytest
 import yaml
 from scipy import stats
@@ -80,7 +81,7 @@ def test_several_sets_and_a_paired_gain(roomy, tmp_path, monkeypatch, capsys):
     assert not list(tmp_path.glob("run/transcripts/bench*"))
     main(["validate", "-c", "run/config.yaml", "--ckpt_path=last", "--compare=true"])
     printed = capsys.readouterr()
-    assert "4 questions of data.benchmarks.parity are in data.train" in printed.err
+    assert "4 of the 12 questions of data.benchmarks.parity are in data.train" in printed.err
     assert "summed over 1 of the 7" in printed.out
     [folder] = tmp_path.glob("run/validations/*")
     rows = read_metrics(folder / "metrics.csv")
@@ -88,11 +89,13 @@ def test_several_sets_and_a_paired_gain(roomy, tmp_path, monkeypatch, capsys):
 
     def by_problem(step):
         lines = (folder / f"transcripts/bench-parity-00000{step}.jsonl").read_bytes().splitlines()
-        right = [json.loads(line)["correct"] for line in lines]
+        right = [t["correct"] for t in map(json.loads, lines) if t["teams"] == ["a/sampled"]]
         return [fmean(right[n : n + 3]) for n in range(0, 36, 3)]
 
-    expected = stats.ttest_rel(by_problem(3), by_problem(0)).confidence_interval()
-    gain = [rows[3][f"gain/bench/parity/a/accuracy_{end}"] for end in ("low", "high")]
+    gaps = np.subtract(by_problem(3), by_problem(0))
+    error = np.sqrt(stats.sem(gaps) ** 2 + 1 / (11 * 12))  # With the prior of a share
+    expected = stats.t.interval(0.95, 11, gaps.mean(), error)
+    gain = [rows[3][f"gain/bench/parity/a/sampled_accuracy_{end}"] for end in ("low", "high")]
     assert gain == pytest.approx(expected, abs=1e-3)
 
 
@@ -113,7 +116,7 @@ def test_a_tasks_own_decoding_is_checked_and_keeps_its_samples_in_a_greedy_run(r
 
 def test_validations_top_p_applies_to_it_alone(roomy, tmp_path):
     data = {"val": tiny.problems(1), "batch_size": 1}
-    tiny.fit(tmp_path, {"a": roomy}, steps=1, data=data, validation={"top_p": 1e-6})
+    tiny.fit(tmp_path, {"a": roomy}, steps=1, data=data, validation={"top_p": 1e-6, "samples": 4})
     for name, are_alike in (("val", True), ("train", False)):
         lines = (tmp_path / f"transcripts/{name}-000001.jsonl").read_bytes().splitlines()
         assert (len({json.loads(line)["text"] for line in lines}) == 1) == are_alike

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from lightning_cohort.evaluation.differences import (
-    gain_from_answering,
-    mean_score,
-    paired_difference,
-    verdict,
-)
+from benchmarks.verdicts import false_verdicts, power
+from lightning_cohort.evaluation.differences import gain, gain_from_answering, mean_score, verdicts
+from lightning_cohort.evaluation.scales import Scale, scale_of
+from lightning_cohort.evaluation.tables import format_estimate
+
+SHARE, REWARD = Scale(), Scale(-np.inf, np.inf, 1, False)
 
 
 def by_seed(matrix, first_seed=0, cluster_size=1):
@@ -21,10 +21,14 @@ def by_seed(matrix, first_seed=0, cluster_size=1):
 
 def test_the_parts_are_students_and_a_repeated_problem_narrows_nothing():
     first, second = 5 * np.random.default_rng(0).random((2, 3, 40))
-    found = paired_difference(*(by_seed(x.repeat(3, axis=1), 0, 3) for x in (first, second)))
-    ends = [stats.ttest_1samp((first - second).mean(n), 0).confidence_interval() for n in (0, 1)]
-    assert found.mean == pytest.approx(first.mean() - second.mean())
-    assert found.high - found.mean == pytest.approx(np.hypot(*(x.high - found.mean for x in ends)))
+    sides = [by_seed(x.repeat(3, axis=1), 0, 3) for x in (first, second)]
+    problems, paired = (stats.ttest_1samp((first - second).mean(n), 0) for n in (0, 1))
+    welch = stats.ttest_ind(first.mean(1), second.mean(1), equal_var=False)
+    for is_between_arms, seeds in ((False, paired), (True, welch)):
+        found = gain(*sides, REWARD, is_between_arms=is_between_arms).estimate
+        halves = (test.confidence_interval().high - found.mean for test in (problems, seeds))
+        assert found.mean == pytest.approx(first.mean() - second.mean())
+        assert found.high - found.mean == pytest.approx(np.hypot(*halves))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +55,7 @@ def test_the_intervals_cover(seeds, problems, seed_spread, other_seeds, cluster_
         for shift, suits, first in zip((level + 0.4, level), own, (0, other_seeds), strict=True):
             luck = seed_spread * rng.normal(size=(seeds, 1)) + rng.normal(size=(seeds, problems))
             arms.append(by_seed(shift + shared + suits + luck > 0, first, cluster_size))
-        score, gap = mean_score(arms[0]), paired_difference(*arms)
+        score, gap = mean_score(arms[0], SHARE), gain(*arms, SHARE, is_between_arms=True).estimate
         covered += score.low <= truth[0] <= score.high, gap.low <= truth[0] - truth[1] <= gap.high
         widths.append(gap.high - gap.mean)
         errors.append(gap.mean - truth[0] + truth[1])
@@ -61,9 +65,55 @@ def test_the_intervals_cover(seeds, problems, seed_spread, other_seeds, cluster_
 
 def test_a_few_problems_that_agree_prove_nothing():
     def outcome(count):
-        return verdict(paired_difference(by_seed([[1] * count]), by_seed([[0] * count])))
+        return verdicts([gain(by_seed([[1] * count]), by_seed([[0] * count]), SHARE)])[0]
 
-    assert [outcome(count) for count in (1, 2, 3, 10)] == ["unclear"] * 3 + ["better"]
+    assert [outcome(count) for count in (1, 2, 3, 10)] == ["unclear"] * 3 + ["better (one seed)"]
+
+
+@pytest.mark.parametrize("seeds", [[2] * 8, [3] * 7, [5, 5], [2, 5, 5], [5, 2, 3, 4]], ids=str)
+def test_few_tables_of_equal_arms_hold_a_verdict(seeds):
+    assert false_verdicts(seeds, problems=40, spread=0.2, tables=150) <= 0.05
+
+
+def test_a_large_true_gain_is_found():
+    assert min(power(arms=3, seeds=4, problems=200, spread=0.01, tables=20, lead=0.25)) >= 0.9
+
+
+def test_verdicts_are_holms():
+    rng = np.random.default_rng(1)
+    for _ in range(30):
+        gaps = rng.normal(rng.uniform(0, 0.5, (6, 1)), 1, (6, 200))
+        gains = [gain(by_seed([row]), by_seed([0 * row]), REWARD) for row in gaps / 2]
+        p = stats.ttest_1samp(gaps, 0, axis=1).pvalue
+        adjusted = np.maximum.accumulate(np.sort(p) * np.arange(6, 0, -1))[p.argsort().argsort()]
+        assert [verdict != "unclear" for verdict in verdicts(gains)] == list(adjusted < 0.05)
+
+
+def test_two_arms_get_no_verdict_from_one_seed():
+    good, bad = by_seed([[1] * 50] * 3), by_seed([[0] * 50] * 3)
+    pairs = (good, bad), ({0: good[0]}, bad), (good, {0: bad[0]})
+    assert verdicts([*(gain(*pair, SHARE, is_between_arms=True) for pair in pairs), None]) == [
+        *("better", "no verdict", "no verdict", "")
+    ]
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "f1", "reward", "surprisal", "tool_calls", "tax"])
+def test_an_interval_is_in_range_and_has_a_width(metric):
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        seeds, problems, cluster_size = rng.integers(1, 4), rng.choice([1, 2, 5, 3000]), 2
+        problems = problems if rng.random() < 0.1 else min(problems, 5)
+        values = [[0], [1], [0.5], [0, 1], [0, 0.3, 1]][rng.integers(5)]
+        first, second = (
+            by_seed(rng.choice(values, (seeds, problems)), 0, cluster_size) for _ in range(2)
+        )
+        scale = scale_of(metric, values, {})
+        score, change = mean_score(first, scale), gain(first, second, scale).estimate
+        assert scale.low <= score.low <= score.mean <= score.high <= scale.high
+        assert max(-change.low, change.high) <= scale.high - scale.low
+        for found in (score, change):
+            ends = format_estimate(found, digits=2).partition("[")[2].rstrip("]").split(", ")
+            assert found.low < found.high and len(set(ends)) == len(ends)
 
 
 def test_the_gain_from_answering():

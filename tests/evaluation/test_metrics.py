@@ -11,7 +11,6 @@ from lightning_cohort.evaluation.health import HealthWarnings, declines
 from lightning_cohort.evaluation.held_out import HeldOutScores
 from lightning_cohort.evaluation.intervals import mean_interval, proportion_interval
 from lightning_cohort.evaluation.rollouts import rollout_metrics
-from lightning_cohort.evaluation.tables import score_table
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
 from tests import tiny
@@ -51,7 +50,23 @@ def test_a_silent_member_gives_an_ensemble_no_lead_once_ties_are_split():
     assert (found["val/a/maj_at_k"], found["val/ensemble/maj_at_k"]) == (1 / 9, 1 / 3)
     for team in ("a", "ensemble"):
         assert found[f"val/{team}/maj_at_k_ties_split"] == 1 / 3
-    assert "0.111" not in score_table(scores.held, {"": found}, ["a", "ensemble"])
+
+
+def test_a_deployed_vote_is_scored_on_its_one_answer():
+    scores = HeldOutScores(HeldOutSet([], TASK, 1, as_deployed=True))
+    for answers in (("1", "2", "1.0"), ("1", "2", "2"), ("2", "1", None), (None, None, None)):
+        scores.update(episode("1", *answers))
+    found = {key: estimate.mean for (_, key), estimate in scores.estimates().items()}
+    assert found == {"accuracy": 0.5, "answered": 0.75}
+
+
+def test_a_cluster_of_copies_counts_as_one_problem():
+    scores = HeldOutScores(HeldOutSet([], TASK, 1))
+    for number in range(50):
+        each = episode("1", "1" if number < 40 else "2")
+        each.problem.fields["cluster"] = number // 5
+        scores.update(each)
+    assert scores.estimates()["a", "accuracy"] == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
 
 
 def test_samples_that_always_agree_count_once_in_wilsons_interval():

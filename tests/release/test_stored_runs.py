@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
@@ -13,10 +14,19 @@ import transformers
 from lightning import Callback
 
 import lightning_cohort
+from tests.in_process import sweeps_in_process
+from tests.release.record import LONGER, SWEEP
 from tests.release.surface import command
 
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
+HERE = Path(__file__).parent
+ARCHIVES = sorted(HERE.glob("*.tar.gz"))
 RUNS = ("co-rl", "agon", "cosir", "qwen3.5")
+
+
+def only(release):
+    return pytest.mark.parametrize(
+        "unpacked", [HERE / f"{release}.tar.gz"], indirect=True, ids=[release]
+    )
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.partition(".")[0], autouse=True)
@@ -26,6 +36,9 @@ def unpacked(request, tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    yield
+    for name in [name for name in sys.modules if name.startswith(("parity", "released_"))]:
+        del sys.modules[name]  # Another release's archive has its own.
 
 
 @pytest.fixture(params=RUNS)
@@ -84,7 +97,11 @@ def allowed(run, *changes):
 
 def stored_policy(run, adapter):
     """In plain PEFT, as the release's users load it."""
-    base = transformers.AutoModelForCausalLM.from_pretrained(base_of(run))
+    is_format_1 = (
+        torch.load(run / "checkpoints/last.ckpt")["lightning_cohort"]["format_version"] == 1
+    )
+    load = transformers.AutoModelForCausalLM.from_pretrained if is_format_1 else as_published
+    base = load(base_of(run))
     return logprobs(peft.PeftModel.from_pretrained(base, adapter))
 
 
@@ -143,7 +160,8 @@ def test_they_are_reported():
     page = Path("report.html").read_text(encoding="utf-8")
     assert all(f'"name": "{name}"' in page for name in RUNS)
     assert page.count('"train-000002"') == len(RUNS)
-    assert "val/a/accuracy" in page
+    accuracy = float(metrics(Path("runs/co-rl"))[-1]["val/a/accuracy"])
+    assert f'"{accuracy:.3f}' in page.partition('"answer": ')[2].partition('"plots"')[0]
 
 
 def test_predict_gives_the_released_columns():
@@ -160,8 +178,68 @@ def test_the_released_examples_train(method):
     assert float(metrics(Path("new"))[-1]["train/b/grad_norm"]) > 0
 
 
+@only("d8f4833")
 def test_a_cosir_run_says_once_that_its_rewards_have_changed(capfd):
     for steps, times in ((3, 1), (4, 0)):
         longer = [f"--trainer.max_steps={steps}", "--model.allow_changes=[max_steps]"]
         command("fit", "--config", "runs/cosir/config.yaml", "--ckpt_path=last", *longer)
         assert capfd.readouterr().err.count("`discount` is ignored") == times
+
+
+def scores_in(path):
+    with Path(path).open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    return {
+        (row["step"], key): float(value)
+        for row in rows
+        for key, value in row.items()
+        if value and key.startswith(("val/", "train/a/reward"))
+    }
+
+
+@only("ed11979")
+@pytest.mark.parametrize("name", ["co-rl", "agon", "rewards"])
+@pytest.mark.parametrize("recipe", ["runs/{}/config.yaml", "recipes/{}.yaml"])
+def test_it_answers_and_resumes_as_the_release_would_have(name, recipe, capfd):
+    config, run = f"--config={recipe.format(name)}", Path("runs", name)
+    asked = ["--questions=problems.jsonl", "--team=a", "--output=rows.jsonl"]
+    command("predict", config, "--ckpt_path=last", *asked)
+    assert Path("rows.jsonl").read_text() == Path(f"sequels/{name}.jsonl").read_text()
+    printed = command("fit", config, *LONGER)
+    then, now = scores_in(f"sequels/{name}.csv"), scores_in(run / "metrics.csv")
+    means = [key for key in then if not key[1].endswith(("_low", "_high"))]
+    assert then.keys() == now.keys()
+    assert [now[key] for key in means] == pytest.approx([then[key] for key in means], abs=1e-5)
+    assert "step 0" in printed and "mean of 4 at temperature 1" in printed
+    assert "cannot be compared" not in capfd.readouterr().err
+    assert not list(run.glob("best-until-step-*"))
+    assert "another recipe" not in command("compare", run)
+    command("fit", config, *LONGER, "--trainer.max_steps=5")
+    assert ("5", "val/a/pass_at_k") in scores_in(run / "metrics.csv")
+
+
+def test_it_can_be_scored_as_deployed_and_its_sampled_scores_are_then_no_start():
+    today = ["--config=runs/co-rl/config.yaml", "--model.validation.average_samples=false"]
+    printed = " ".join(command("fit", *today, *LONGER).split())
+    assert "a accuracy greedy" in printed and "vote of 10 at temperature 1" in printed
+    assert "gain" not in printed
+    assert Path("runs/co-rl/best-until-step-4/a").exists()
+
+
+@only("ed11979")
+def test_a_sweep_is_compared_as_before_and_takes_another_seed():
+    def table():
+        with Path("runs/sweep/comparison.csv").open(newline="") as file:
+            keys = ("set", "decoding", "arm", "team", "metric")
+            return {tuple(map(row.get, keys)): row for row in csv.DictReader(file)}
+
+    then = table()
+    with sweeps_in_process() as started:
+        command(*SWEEP, "--seeds=2")
+        now = table()
+        assert not started and now.keys() == then.keys()
+        for key, row in then.items():
+            for column in ("score", "start", "gain", "difference", "seeds"):
+                assert now[key][column] == row[column]
+        command(*SWEEP, "--seeds=3")
+    assert {key: row["seeds"] for key, row in table().items()} == dict.fromkeys(then, "3")

@@ -291,7 +291,7 @@ def test_a_held_out_reward_does_not_rise_by_leaving_replies_out(llama, tmp_path)
     def picky(completions, trainer_state, **_):
         return [1] + [None if trainer_state.global_step else 0] * (len(completions) - 1)
 
-    options = {"data": {"train": ROWS, "val": ROWS[:1]}, "validation": {"samples": 4}}
+    options = {"data": {"train": ROWS, "val": ROWS[:1] * 4}}
     tiny.fit(tmp_path, {"a": llama}, method=GRPO(2, reward_funcs=picky), steps=1, **options)
     before, after = (read_metrics(tmp_path / "metrics.csv")[step] for step in (0, 1))
     assert before["val/a/reward"] == after["val/a/reward"] == 0.25

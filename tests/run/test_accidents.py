@@ -28,16 +28,17 @@ class Fault(Callback):
     step = 0
 
     def __init__(self, place=None, error=TimeoutError, call=1):
-        self.place, self.error, self.calls_left = place, error, call
+        # As state, it is no part of the code's fingerprint, so a resume with no fault is no edit.
+        self.plan = {"place": place, "error": error, "calls left": call}
 
     def on_train_batch_start(self, trainer, *_):
         self.step = trainer.global_step + 1
 
     def __call__(self, place):
-        if (place, self.step) == (self.place, 4):
-            self.calls_left -= 1
-            if self.calls_left <= 0:
-                raise self.error("no verdict")
+        if (place, self.step) == (self.plan["place"], 4):
+            self.plan["calls left"] -= 1
+            if self.plan["calls left"] <= 0:
+                raise self.plan["error"]("no verdict")
 
 
 def fit(folder, model, fault, *callbacks):

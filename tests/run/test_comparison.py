@@ -10,7 +10,8 @@ from markdown_it import MarkdownIt
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.cli import compare, main
-from lightning_cohort.methods import TTRL
+from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.methods import GRPO, TTRL
 from lightning_cohort.run.comparison.runs import Run
 from lightning_cohort.run.report.page import page_text
 from tests import tiny
@@ -49,8 +50,8 @@ def test_runs_are_grouped_by_what_differs_and_judged(tmp_path, capsys):
 
 def test_it_says_when_one_seed_is_all_there_is(tmp_path, capsys):
     runs = arm(tmp_path / "x", [50], lr=1) + arm(tmp_path / "y", [90, 91, 92], lr=2)
-    assert rows_of(runs, tmp_path)[1]["difference_verdict"] == "better (one seed)"
-    assert "There is only one seed of 'lr=1'" in capsys.readouterr().out
+    assert rows_of(runs, tmp_path)[1]["difference_verdict"] == "no verdict"
+    assert "Two arms get no verdict while either has only one seed" in capsys.readouterr().out
 
 
 def test_a_setting_is_chosen_on_validation_and_reported_on_the_test_set(tmp_path):
@@ -98,7 +99,7 @@ def test_refusals(tmp_path, capsys):
         compare.run([first], metric="acuracy")
     Path(other, "adapters").rmdir()
     compare.run([first, other])
-    assert f"have not finished, and are left out: {other}" in capsys.readouterr().out
+    assert f"1 of 1 runs have failed or have not finished: {other}" in capsys.readouterr().out
     shutil.rmtree(Path(first, "scores"))
     with pytest.raises(CohortError, match=r"no held-out scores by problem.*validate"):
         compare.run([first])
@@ -138,18 +139,18 @@ def test_stored_scores_are_the_logged_ones_and_only_the_runs_own_count(pair, tmp
     for step, scores in ((0, run.start_of(final)), (2, final)):
         for key, values in scores.values.items():
             assert fmean(values) == pytest.approx(run.metrics[step][f"val/{key}"], abs=1e-6)
-    assert [row["metric"] for row in rows_of([run.path], tmp_path)][1:] == [
-        *("accuracy", "maj_at_k_ties_split")
+    assert [row["decoded_as"] for row in rows_of([run.path], tmp_path)][1:] == [
+        *("greedy", "vote of 4 at temperature 1")
     ]
     copy = shutil.copytree(tmp_path / "run", tmp_path / "copy") / "checkpoints/last.ckpt"
-    greedy = ["validate", f"-c={run.path}/config.yaml", "--model.validation.temperature=0"]
-    main([*greedy, f"--ckpt_path={copy}"])
-    main([*greedy, "--ckpt_path=last", "--model.policies.a.system_prompt=Cheat."])
+    sampled = ["validate", f"-c={run.path}/config.yaml", "--model.validation.temperature=1"]
+    main([*sampled, f"--ckpt_path={copy}"])
+    main([*sampled, "--ckpt_path=last", "--model.policies.a.system_prompt=Cheat."])
     assert Run(run.path).final_scores == [final]
-    main([*greedy[:2], f"--model.policies.a.adapter={run.path}/adapters/a"])
+    main([*sampled[:2], f"--model.policies.a.adapter={run.path}/adapters/a"])
     assert Run(run.path).start_of(final) == run.start_of(final)
-    main([*greedy, "--ckpt_path=last"])
-    assert [scores.decoding for scores in Run(run.path).final_scores] == ["greedy", "sampled"]
+    main([*sampled, "--ckpt_path=last"])
+    assert [scores.mode for scores in Run(run.path).final_scores] == ["sampled", "greedy"]
 
 
 def test_an_interrupted_extension_has_not_finished(llama, tmp_path):
@@ -174,7 +175,9 @@ def test_the_report_judges_no_unfinished_run(tmp_path):
     data = json.loads(re.search("^const data = (.*);$", page_text(runs, 0), re.MULTILINE)[1])
     assert data["comparison"] == []
     assert "have not finished" in data["answer"][0]["warning"]
-    assert [row[2] for row in data["answer"][1]["table"][1:]] == ["2", "1", "1"]
+    assert [row[2] for row in data["answer"][1]["table"][1:]] == [
+        *("2 (+1 failed or unfinished)", "1", "1")
+    ]
 
 
 def test_runs_are_replicates_only_on_the_same_data(tmp_path):
@@ -199,3 +202,56 @@ def test_val_stands_in_where_no_benchmark_can_be_compared(tmp_path):
     runs = [write_run(tmp_path / "a", {"val/a": right(5), "bench/t/a": right(5)})]
     runs += [write_run(tmp_path / "b", {"val/a": right(6)}, lr=2)]
     assert [row["set"] for row in rows_of(runs, tmp_path)] == ["val", "val"]
+
+
+@pytest.mark.parametrize(("size", "is_compared"), [(None, False), (4, False), (16, True)])
+def test_a_vote_is_compared_only_with_a_vote_of_its_size(tmp_path, size, is_compared):
+    def votes(size):
+        return {"a": Decoding(1.0, 1.0, size, "vote")} if size else {}
+
+    runs = arm(tmp_path / "x", [50, 51, 52], lr=1, decodings=votes(size))
+    runs += arm(tmp_path / "y", [90, 91, 92], lr=2, decodings=votes(16))
+    assert rows_of(runs, tmp_path)[1]["difference_verdict"] == ("better" if is_compared else "")
+
+
+def test_a_collapsed_seed_and_a_failed_one_are_seen(tmp_path, capsys):
+    runs = arm(tmp_path / "x", [80, 5, 81, 82], arm={"name": "x"})
+    Path(runs[3], "adapters").rmdir()
+    (never_began := tmp_path / "x/4").mkdir()
+    (never_began / "arm.json").write_text('{"name": "x", "stages": ["fit"]}')
+    [row] = rows_of([*runs, str(never_began)], tmp_path)
+    assert (row["seed_scores"], row["unfinished"]) == ("0=0.8 1=0.05 2=0.81", "2")
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "3 (+2 failed or unfinished)" in shown and "0.800 0.050 0.810" in shown
+
+
+def test_lower_is_better_for_a_penalty(tmp_path):
+    runs = [
+        write_run(
+            tmp_path / f"{lr}-{seed}",
+            dict.fromkeys(["val/a", "bench/t/a"], right(count + seed)),
+            seed=seed,
+            metric="rewards/rude",
+            measurement={"reward_funcs": {"rude": -1}},
+            lr=lr,
+        )
+        for lr, count in ((1, 80), (2, 20))
+        for seed in range(3)
+    ]
+    assert rows_of(runs, tmp_path, metric="rewards/rude")[1]["difference_verdict"] == "better"
+    [chosen] = rows_of(runs, tmp_path, metric="rewards/rude", choose="model.lr")
+    assert chosen["arm"] == "lr=2"
+
+
+def test_functions_of_one_name_are_seeds_only_if_their_code_is_the_same(llama, tmp_path):
+    def rewarding(letter):
+        return lambda completions, **_: [float(letter in text) for text in completions]
+
+    for seed, letter in enumerate("AAB"):
+        options = {"method": GRPO(2, reward_funcs=rewarding(letter)), "task": tiny.FirstByte()}
+        data = {"val": tiny.problems(2)}
+        tiny.fit(tmp_path / str(seed), {"a": llama}, steps=1, seed=seed, data=data, **options)
+    runs = [str(tmp_path / name) for name in "012"]
+    assert [row["seeds"] for row in rows_of(runs, tmp_path)] == ["2", "1"]
+    with pytest.raises(CohortError, match="lambda's code changed"):
+        compare.run(runs, metric="reward")

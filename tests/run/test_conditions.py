@@ -33,14 +33,15 @@ def best(folder):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"rollout": {"temperature": 0.5}}, "temperature was 1.0, and is 0.5"),
+        ({"validation": {"temperature": 0.5}}, "temperature was 0.0, and is 0.5"),
         ({"rollout": {"max_new_tokens": 4}}, "max_new_tokens was 6, and is 4"),
-        ({"validation": {"samples": 3}}, "samples was 2, and is 3"),
+        ({"validation": {"samples": 3, "average_samples": True}}, "samples was 1, and is 3"),
         ({"task": MathTask(time_limit=9.0)}, "task.time_limit was 5.0, and is 9.0"),
         ({"problems": 3}, "data.val changed"),
         ({"policy": {"system_prompt": "Be brief."}}, "a.prompt changed"),
         ({"policy": {"quantization": "nf4"}}, "a.quantization was None, and is 'nf4'"),
         ({"optimizer": {"lr": 1e-3}}, None),
+        ({"rollout": {"temperature": 0.5, "top_p": 0.9}, "validation": {"samples": 3}}, None),
     ],
 )
 def test_a_resume_under_other_conditions_starts_a_new_comparison(
@@ -61,7 +62,7 @@ def test_a_resume_under_other_conditions_starts_a_new_comparison(
 
 
 def test_scoring_only_a_part_of_the_problems_is_another_condition(tmp_path, llama, monkeypatch):
-    monkeypatch.setattr(datamodule, "_VAL_BATCH_SIZE", 1)
+    monkeypatch.setattr(datamodule, "BATCH_SIZE", 1)
     fit(tmp_path, llama, 1)
     fit(tmp_path, llama, 2, trainer={"limit_val_batches": 1})
     assert "problems scored was 2, and is 1" in RunReport(tmp_path).summary()
@@ -78,7 +79,7 @@ def test_a_return_to_earlier_conditions_brings_back_their_best(tmp_path, llama):
     unbeaten = best(tmp_path) | {"accuracy": 1.0}
     (tmp_path / "best/a/score.json").write_text(json.dumps(unbeaten))
     weights = (tmp_path / "best/a/adapter_model.safetensors").read_bytes()
-    fit(tmp_path, llama, 2, validation={"samples": 3})
+    fit(tmp_path, llama, 2, validation={"temperature": 1})
     assert best(tmp_path)["step"] == 2
     fit(tmp_path, llama, 3)
     assert best(tmp_path) == unbeaten

@@ -53,7 +53,7 @@ def test_a_merged_model_gives_the_trainers_logprobs_without_our_package(trained,
     found = dict(zip(expected, torch.tensor(json.loads(printed)), strict=True))
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
     card = (tmp_path / "nf4/README.md").read_text()
-    assert "| score | step 0 | step 2 |" in card
+    assert "| score | decoding | step 0 | step 2 | gain | verdict |" in card
     assert "`nf4`" in card
 
 

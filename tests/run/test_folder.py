@@ -35,8 +35,9 @@ def test_what_a_run_leaves(pair, tmp_path, capsys):
     with (tmp_path / "transcripts/train-000003.jsonl").open() as file:
         rewards = [line["reward"] for line in map(json.loads, file) if line["policy"] == "a"]
     assert sum(rewards) / 8 == pytest.approx(rows[3]["train/a/reward"])
-    table = [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
-    assert table[2:6] == [[name, "step", step] for name in "ab" for step in "03"]
+    _, header, *table = capsys.readouterr().out.splitlines()
+    assert header.split()[3:7] == ["step", "0", "step", "3"]
+    assert [line.split()[:3] for line in table[:2]] == [[x, "accuracy", "greedy"] for x in "ab"]
 
 
 def test_an_earlier_run_is_never_touched(pair, tmp_path):

@@ -155,7 +155,7 @@ def test_a_checkpoint_holds_adapters_only_and_a_newer_format_is_refused(pair, tm
     tiny.fit(tmp_path, pair)
     stored = tiny.checkpoint(tmp_path)
     assert all(".lora_" in key for key in stored["state_dict"])
-    assert stored["lightning_cohort"]["format_version"] == 2
+    assert stored["lightning_cohort"]["format_version"] == 3
     json.dumps(stored["lightning_cohort"])
     stored["lightning_cohort"]["format_version"] = 99
     torch.save(stored, tmp_path / "checkpoints/last.ckpt")

@@ -64,7 +64,9 @@ def test_a_stream_has_the_same_reply_and_its_usage(client):
         4,
         whole.usage.prompt_tokens + 4,
     )
-    assert len({ask(client).choices[0].message.content for _ in range(4)}) > 1
+    for options, are_alike in (({}, True), ({"temperature": 1}, False)):
+        replies = {ask(client, **options).choices[0].message.content for _ in range(4)}
+        assert (len(replies) == 1) == are_alike
 
 
 @pytest.mark.parametrize(

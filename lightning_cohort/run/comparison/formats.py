@@ -69,14 +69,13 @@ def tables(result: Comparison) -> Iterator[tuple[str, Table]]:
             table.append([*names, format_estimate(row.score), *gain, *difference])
         table += [[arm.name, "", seed_count(arm), *[""] * 6] for arm in result.failed]
         yield f"{title}, with 95% intervals", without_empty_columns(table)
-        yield from seed_tables(title, rows)
+        if any(row.seeds > 1 for row in rows):
+            yield f"{title}: each seed's {score_name(rows)}", _seed_table(rows)
     yield "The cost of training one run", cost_table(result)
 
 
-def seed_tables(title: str, rows: list[Row]) -> list[tuple[str, Table]]:
-    """Each seed's own score, so that one that collapsed is seen. None if no arm has several."""
-    if all(row.seeds == 1 for row in rows):
-        return []
+def _seed_table(rows: list[Row]) -> Table:
+    """Each seed's own score, so that one that collapsed is seen."""
     seeds = sorted({seed for row in rows for seed in row.values})
     table = [["arm", "policy", "decoding", *(f"seed {seed}" for seed in seeds)]]
     for row in rows:
@@ -84,7 +83,7 @@ def seed_tables(title: str, rows: list[Row]) -> list[tuple[str, Table]]:
         own = {run.seed: "unfinished" for run in row.arm.unfinished} | scores
         names = row.arm.name, team_label(row), str(row.decoding)
         table.append([*names, *(own.get(seed, "") for seed in seeds)])
-    return [(f"{title}: each seed's {score_name(rows)}", table)]
+    return table
 
 
 def notes(result: Comparison) -> list[str]:

@@ -53,7 +53,6 @@ def answer_and_comparison(
     parts: list[Part] = []
     for title, own in formats.views(rows):
         parts.append({"title": title, "table": _gains(own, len(shown) > 1)})
-        parts += [{"title": t, "table": table} for t, table in formats.seed_tables(title, own)]
     parts += _notes(rows)
     if rows and all(row.metric.startswith("reward") for row in rows):
         parts.append({"warning": "These are rewards. With no labels, accuracy is unknown."})
@@ -99,7 +98,7 @@ def _what_to_deploy(arm: Arm, with_name: bool) -> Iterator[Part]:
 
 def unfinished(runs: Sequence[Run]) -> list[Part]:
     steps = ", ".join(f"{run.path} (step {run.last_step})" for run in runs)
-    text = f"These have failed or have not finished, so each stands alone and is compared with no other: {steps}."
+    text = f"These have failed or have not finished, and are compared with no other: {steps}."
     return [{"warning": text}] if runs else []
 
 
@@ -156,8 +155,9 @@ def _differences(result: Comparison, arms: Sequence[Arm]) -> list[Part]:
 def _gains(rows: list[Row], with_arms: bool) -> Table:
     header = ["arm", "policy", "seeds", "decoding", f"{formats.score_name(rows)} before", "after"]
     header += ["gain, with its 95% interval", "verdict"]
-    table = [[*header, "of which from answering more often"]]
+    table = [[*header, "of which from answering more often", "after, by seed"]]
     for row in rows:
+        by_seed = (f"{seed}: {score:.3f}" for seed, score in row.seed_scores.items())
         table.append(
             [
                 *(row.arm.name * with_arms, team_label(row), seed_count(row.arm)),
@@ -166,6 +166,7 @@ def _gains(rows: list[Row], with_arms: bool) -> Table:
                 f"{row.score.mean:.3f}" if row.start else format_estimate(row.score),
                 *(format_gain(row.gain), row.gain_verdict),
                 "" if row.from_answering is None else f"{row.from_answering:+.3f}",
+                ", ".join(by_seed) if row.seeds > 1 else "",
             ]
         )
     return without_empty_columns(table)

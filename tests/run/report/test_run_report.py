@@ -17,7 +17,7 @@ def report(llama, tmp_path_factory):
 def test_the_summary_has_the_first_and_last_scores_and_the_warnings(report):
     [row] = [x for x in report.summary().splitlines() if x.split()[:2] == ["a+b", "accuracy"]]
     expected = [f"{report.metrics[step]['val/a+b/accuracy']:.3f}" for step in (0, 2)]
-    assert row.split()[2::3] == expected
+    assert row.split()[3:9:3] == expected
     assert "warning: step 1: policy 'a' had" in report.summary()
 
 

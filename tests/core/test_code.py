@@ -1,0 +1,114 @@
+"""A fingerprint changes with what a user's code does, and with nothing else."""
+
+import linecache
+import sys
+from importlib import util
+from itertools import count
+
+import pytest
+
+from lightning_cohort.core.code import fingerprint_code
+from lightning_cohort.methods import CoRL
+from lightning_cohort.tasks import MathTask, MixtureTask
+
+SOURCE = """
+import functools, re
+from lightning_cohort.tasks import Task
+
+LIMIT, WEIGHTS, PATTERN, API_KEY = 3, {"a": 1}, re.compile("x+"), "sk-one"
+CALLS, CACHE, COUNT = [], {}, 0
+
+@functools.cache
+def helper(text):
+    return len(text) < LIMIT
+
+def reward(completions, bonus=2, **_):
+    global COUNT
+    COUNT += 1
+    CALLS.append(completions)
+    CACHE[len(CALLS)] = API_KEY
+    return [helper(c) * WEIGHTS["a"] + bonus * bool(PATTERN.match(c)) for c in completions]
+
+def made(target):
+    return lambda completions, **_: [target in c for c in completions]
+
+class Counter:
+    def __init__(self, scale):
+        self.scale, self.calls = scale, 0
+
+    def __call__(self, completions, **_):
+        self.calls += 1
+        return [self.scale * self.size(c) for c in completions]
+
+    @staticmethod
+    def size(text):
+        return len(text) + 7
+
+class Last(Task):
+    def extract(self, text, problem):
+        return text[-1]
+
+closure, counter, part = made("A"), Counter(5), functools.partial(reward, bonus=4)
+task = Last()
+"""
+_NUMBERS = count()
+
+
+@pytest.fixture(params=["file", "no source"])
+def load(request, tmp_path, monkeypatch):
+    def load(source):
+        path = tmp_path / f"version_{next(_NUMBERS)}.py"
+        module = util.module_from_spec(util.spec_from_file_location("users_code", path))
+        monkeypatch.setitem(sys.modules, "users_code", module)
+        if request.param == "file":
+            path.write_text(source)
+        exec(compile(source, str(path), "exec"), vars(module))
+        linecache.clearcache()
+        return module
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("reward", "+ bonus", "- bonus"),
+        ("reward", "bonus=2", "bonus=3"),
+        ("reward", "< LIMIT", "> LIMIT"),
+        ("reward", "= 3,", "= 4,"),
+        ("reward", '"x+"', '"y+"'),
+        ("closure", 'made("A")', 'made("B")'),
+        ("closure", "target in c", "target not in c"),
+        ("counter", "Counter(5)", "Counter(6)"),
+        ("counter", "+ 7", "+ 8"),
+        ("part", "bonus=4", "bonus=5"),
+        ("task", "text[-1]", "text[0]"),
+    ],
+)
+def test_an_edit_changes_it(load, name, old, new):
+    before = fingerprint_code(getattr(load(SOURCE), name))
+    assert before == fingerprint_code(getattr(load(SOURCE), name))
+    assert before != fingerprint_code(getattr(load(SOURCE.replace(old, new)), name))
+
+
+@pytest.mark.parametrize("load", ["file"], indirect=True)
+def test_a_table_of_constants_counts_beside_a_cache(load):
+    before = fingerprint_code(load(SOURCE).reward)
+    assert before != fingerprint_code(load(SOURCE.replace('{"a": 1}', '{"a": 2}')).reward)
+
+
+def test_comments_secrets_state_and_unrelated_code_do_not(load):
+    first = load(SOURCE)
+    before = [fingerprint_code(each) for each in (first.reward, first.counter)]
+    edited = SOURCE.replace("sk-one", "sk-two").replace("text[-1]", "text[0]")
+    second = load("# A note\n\n" + edited.replace("COUNT += 1", "COUNT  +=  1  # Count"))
+    second.reward(["x"]), second.counter(["x"])
+    assert [fingerprint_code(each) for each in (second.reward, second.counter)] == before
+
+
+def test_built_in_classes_have_none_unless_they_hold_a_users(load):
+    assert (
+        fingerprint_code(CoRL()) is fingerprint_code(MixtureTask(tasks={"a": MathTask()})) is None
+    )
+    sources = SOURCE, SOURCE.replace("text[-1]", "text[0]")
+    assert len({fingerprint_code(MixtureTask(tasks={"a": load(x).task})) for x in sources}) == 2

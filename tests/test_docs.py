@@ -51,6 +51,9 @@ def test_the_python_in_the_docs_runs(llama, tmp_path, monkeypatch):
     names = python_in("extending")
     assert tiny.checkpoint("runs/python")["global_step"] == 2
     assert names["YesOrNo"]().vote(["I say Yes.", "yes", "no", "maybe"]) == "yes"
+    options = {"method": names["Relay"](), "data": {"val": tiny.problems(2)}, "steps": 1}
+    module, _ = tiny.fit("relay", {"a": llama, "b": llama}, **options)
+    assert "val/relay/accuracy" in module.scores[""].compute()
 
 
 def python_in(page, model=""):

@@ -85,7 +85,7 @@ def _loaded(run: str, overrides: list[str]) -> Iterator["Answerer"]:
     for policy in module.cohort.policies.values():
         policy.is_shown_images = policy.source.has_vision and _was_shown_images(checkpoint)
     with quiet(), module.sampler.running(hardware):
-        module.load_state_dict(checkpoint["state_dict"])
+        module.restore(checkpoint)
         del checkpoint
         yield Answerer(module.collector, module.answering())
 

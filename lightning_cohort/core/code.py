@@ -1,26 +1,35 @@
 """Fingerprint a user's code, so that an edit to it, or another function of its name, is noticed."""
 
-import ast
-import dis
 import inspect
+import os
 import re
 import sys
 import sysconfig
-import textwrap
+from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from datetime import date
+from enum import Enum
 from functools import cached_property, partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from importlib.util import find_spec
+from numbers import Number
+from pathlib import PurePath
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from lightning_cohort.core.describe import RemembersArguments, is_secret_name
+from lightning_cohort.core.function_body import FunctionBody, Step
 from lightning_cohort.core.hashing import fingerprint
 
 _PACKAGE = __name__.partition(".")[0]
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_PLAIN = (str, bytes, int, float, type(None), re.Pattern)
-_MUTATORS = {"append", "appendleft", "add", "update", "setdefault", "extend", "insert", "clear"}
+_PLAIN = (str, bytes, Number, type(None), PurePath, Enum, date, range)
+_LARGEST_ARRAY = 1_000_000
+
+Contents = Iterator[tuple[str, Any]]
+"""Values, each under the name of the variable or the ".attribute" that holds it, or under ""."""
 
 
 def is_built_in(code: Any) -> bool:
@@ -44,83 +53,90 @@ def fingerprint_code(*given: Any) -> str | None:
 class _Reader:
     def __init__(self, packages: set[str]) -> None:
         self._packages = packages
-        self._state: set[str] = set()
+        self._changed: dict[str, set[str]] = {}  # By the name of the function that changes them
+        self._constructors = {"__init__", "__post_init__"}
         self.has_code = False
 
     def read(self, given: Any) -> list[Any]:
+        state = {
+            x for k, names in self._changed.items() if k not in self._constructors for x in names
+        }
         parts: list[Any] = []
         waiting, seen = deque([("", given)]), dict[int, Any]()
         while waiting:
             name, value = waiting.popleft()
-            if name in self._state or (isinstance(value, str) and is_secret_name(name)):
+            if name in state or (isinstance(value, str) and is_secret_name(name.lstrip("."))):
                 continue
             if isinstance(value, _PLAIN):
-                parts.append((name, value.pattern if isinstance(value, re.Pattern) else value))
+                parts.append((name, repr(value)))
             elif id(value) not in seen:
                 seen[id(value)] = value  # Holding it keeps its id from being reused.
-                waiting += self._contents(value)
+                with suppress(Exception):  # A user's object may raise anything as it is read.
+                    waiting += self._contents(value)
         return parts
 
-    def _contents(self, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, Mapping):
-            for key, item in value.items():
-                if not (isinstance(key, str) and is_secret_name(key)):
-                    yield "", (key, item)
-        elif isinstance(value, list | tuple):
-            yield from (("", item) for item in value)
-        elif isinstance(value, set | frozenset):
-            yield "", sorted(repr(item) for item in value if isinstance(item, _PLAIN))
-        elif isinstance(value, partial):
-            yield "", (value.func, value.args, value.keywords)
-        elif isinstance(value, MethodType):
-            yield "", (value.__func__, value.__self__)
-        elif isinstance(value, property | cached_property):
-            yield "", value.fget if isinstance(value, property) else value.func
-        elif isinstance(value, FunctionType):
+    def _contents(self, value: Any) -> Contents:
+        if isinstance(value, FunctionType) and self._is_users(_package_of(value)):
             yield from self._function(value)
         elif isinstance(value, type):
-            for cls in filter(self._is_users, value.__mro__):
+            yield "", value.__qualname__
+            for cls in (cls for cls in value.__mro__ if self._is_users(_package_of(cls))):
                 self.has_code = True
                 yield from _attributes(cls)
         elif isinstance(value, RemembersArguments):  # Its plain arguments are in the recipe.
             args, kwargs = vars(value)["_constructed_with"]
             others = [item for key, item in kwargs.items() if key != "reward_funcs"]
             yield "", (type(value), *_objects_in([*args, *others]))
-        elif wrapped := inspect.getattr_static(value, "__wrapped__", None):
-            yield "", value.__wrapped__ if inspect.ismemberdescriptor(wrapped) else wrapped
-        elif self._is_users(type(value)):
+        elif isinstance(value, ModuleType):
+            if self._is_users(_package_of(value)):
+                yield from _attributes(value)
+        elif parts := _parts_of_callable(value):
+            yield "", parts
+        else:
+            is_users = self._is_users(_package_of(type(value)))
             yield "", type(value)
-            yield from _attributes(value)
+            yield from _data(value, is_users)
 
-    def _function(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
-        if not self._is_users(function):
-            yield "", getattr(function, "__wrapped__", function.__qualname__)
-            return
-        self.has_code, code = True, function.__code__
-        names = [*dict.fromkeys(name for each in _with_nested(code) for name in each.co_names)]
-        read = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The variable has no value yet.
-                read[name] = cell.cell_contents
-        tree = _syntax_tree(code)
-        yield "", ast.unparse(tree) if tree else [*map(_bytecode, _with_nested(code))]
-        if function.__name__ not in ("__init__", "__post_init__"):
-            self._state |= _reassigned(code)
-            self._state |= _mutated(tree, code) if tree else _maybe_mutated(code, read)
-        yield "", (function.__defaults__, function.__kwdefaults__)
-        for name, value in read.items():
-            if not isinstance(value, ModuleType):
-                yield name, value
-            elif self._is_users(value):
-                yield from ((key, vars(value)[key]) for key in names if key in vars(value))
+    def _function(self, function: FunctionType) -> Contents:
+        self.has_code, body = True, FunctionBody(function.__code__)
+        variables = body.variables(function)
+        self._changed.setdefault(function.__name__, set()).update(body.changed_names(variables))
+        if function.__name__ == "__init__":
+            self._constructors |= {*function.__code__.co_names} - {"__call__"}
+        yield "", (body.text, function.__defaults__, function.__kwdefaults__)
+        for name, value in variables.items():
+            for path in body.uses(name):
+                yield from ((name, part) for part in self._follow(value, path))
+        for module, names, level in body.imports():
+            if level or self._is_users(module.partition(".")[0]):
+                with suppress(Exception):  # The function will report that itself, when it runs.
+                    yield "", __import__(module, function.__globals__, None, names, level)
 
-    def _is_users(self, code: Any) -> bool:
+    def _follow(self, value: Any, path: tuple[Step, ...]) -> Iterator[Any]:
+        """Only the part of a value that the code reads, as one setting of a script's arguments."""
+        for is_key, name in path:
+            is_library = isinstance(value, ModuleType) and not self._is_users(_package_of(value))
+            if is_library or is_secret_name(name):
+                return
+            if not is_key and any(f".{name}" in names for names in self._changed.values()):
+                break
+            try:
+                value = value[name] if is_key else getattr(value, name)
+            except Exception:  # It has no such part yet.
+                return
+        yield value
+
+    def _is_users(self, package: str) -> bool:
         """An installed package counts only if the given code is a part of it."""
-        package = _package_of(code)
         if package == _PACKAGE or package in sys.stdlib_module_names:
             return False
-        file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return package in self._packages or package == "__main__" or not file.startswith(_LIBRARIES)
+        if package in self._packages or package == "__main__":
+            return True
+        if package in sys.modules:
+            file = getattr(sys.modules[package], "__file__", None)
+        else:
+            file = (spec := find_spec(package)) and spec.origin
+        return not (file or "").startswith(_LIBRARIES)
 
 
 def _package_of(code: Any) -> str:
@@ -130,11 +146,48 @@ def _package_of(code: Any) -> str:
     return str(name).partition(".")[0]
 
 
-def _attributes(holder: Any) -> Iterator[tuple[str, Any]]:
+def _parts_of_callable(value: Any) -> tuple[Any, ...]:
+    """What a wrapper, a method or a library's function is made of. Empty for anything else."""
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, property | cached_property):
+        return (value.fget if isinstance(value, property) else value.func,)
+    if inspect.ismethod(value):
+        return value.__func__, value.__self__
+    if inspect.getattr_static(value, "__wrapped__", None):
+        return (value.__wrapped__,)
+    if inspect.isroutine(value):
+        return value.__qualname__, getattr(value, "__self__", None)
+    return ()
+
+
+def _data(value: Any, is_users: bool) -> Contents:
+    """What a value holds. A library's object, such as a client, is known only by its class."""
+    if isinstance(value, Mapping) and value is not os.environ:
+        for key in value:
+            if not (isinstance(key, str) and is_secret_name(key)):
+                yield "", (key, value[key])
+    elif isinstance(value, list | tuple):
+        yield from (("", item) for item in (len(value), *value))
+    elif isinstance(value, set | frozenset):
+        yield "", sorted(repr(item) for item in value if isinstance(item, (*_PLAIN, tuple)))
+    elif isinstance(value, re.Pattern):
+        yield "", (value.pattern, value.flags)
+    elif is_dataclass(value):
+        yield from ((f".{field.name}", getattr(value, field.name)) for field in fields(value))
+    elif hasattr(type(value), "tolist") and hasattr(value, "shape"):
+        is_small = len(value.reshape(-1)) <= _LARGEST_ARRAY
+        yield "", repr(value.tolist() if is_small else value.shape)
+    if is_users or isinstance(value, Namespace | SimpleNamespace):
+        yield from _attributes(value)
+
+
+def _attributes(holder: Any) -> Contents:
     """Python's own, such as `__module__`, are left out."""
+    dot = "" if isinstance(holder, ModuleType) else "."
     for name, value in sorted(getattr(holder, "__dict__", {}).items()):
         if not name.startswith("__") or isinstance(value, FunctionType):
-            yield name, value
+            yield dot + name, value
 
 
 def _objects_in(value: Any) -> Iterator[Any]:
@@ -143,65 +196,3 @@ def _objects_in(value: Any) -> Iterator[Any]:
             yield from _objects_in(item)
     elif not isinstance(value, _PLAIN):
         yield value
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
-
-
-def _bytecode(code: CodeType) -> list[Any]:
-    constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
-    # A set's order of items differs between processes.
-    constants = [sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in constants]
-    return [code.co_code, code.co_names, constants]
-
-
-def _syntax_tree(code: CodeType) -> ast.AST | None:
-    """Source reads alike in every version of Python, which bytecode does not.
-
-    A lambda has no source of its own: two on one line would get the same.
-    """
-    with suppress(OSError, SyntaxError):
-        if code.co_name != "<lambda>":
-            return ast.parse(textwrap.dedent(inspect.getsource(code)))
-    return None
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    return (step for each in _with_nested(code) for step in dis.get_instructions(each))
-
-
-def _reassigned(code: CodeType) -> set[str]:
-    """The globals, attributes and enclosing variables to which a function assigns."""
-    return {
-        step.argval
-        for step in _instructions(code)
-        if step.opname in ("STORE_GLOBAL", "STORE_ATTR")
-        or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
-    }
-
-
-def _mutated(tree: ast.AST, code: CodeType) -> set[str]:
-    """The containers that a function changes in place, other than its local ones."""
-    names = set()
-    for node in ast.walk(tree):
-        is_call = isinstance(node, ast.Attribute) and node.attr in _MUTATORS
-        if is_call or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)):
-            target = node.value  # type: ignore[attr-defined]
-            while isinstance(target, ast.Subscript):
-                target = target.value
-            if isinstance(target, ast.Attribute):
-                names.add(target.attr)
-            elif isinstance(target, ast.Name) and target.id not in code.co_varnames:
-                names.add(target.id)
-    return names
-
-
-def _maybe_mutated(code: CodeType, read: Mapping[str, Any]) -> set[str]:
-    """With no source, all the containers that a function reads, if it changes any."""
-    if any(x.opname == "STORE_SUBSCR" or str(x.argval) in _MUTATORS for x in _instructions(code)):
-        return {name for name, value in read.items() if isinstance(value, list | dict | set)}
-    return set()

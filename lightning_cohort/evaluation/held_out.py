@@ -1,7 +1,7 @@
 """Held-out scores, with confidence intervals."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean
 
 from lightning_cohort.data.held_out import HeldOutSet
@@ -25,11 +25,14 @@ Estimates = dict[tuple[str, str], Estimate]
 class HeldOutScores:
     """One validation's scores on one set. A reply on which the grader failed counts as wrong.
 
-    `decodings` says how each team answered, going by its replies. `top_p` is the one in force.
+    `decodings` says how each team answered, going by its replies. `top_p` is the one in force,
+    and `weights` are the reward functions'.
     """
 
-    def __init__(self, held: HeldOutSet, top_p: float = 1.0) -> None:
-        self.held, self._top_p = held, top_p
+    def __init__(
+        self, held: HeldOutSet, top_p: float = 1.0, weights: Mapping[str, float] | None = None
+    ) -> None:
+        self.held, self._top_p, self._weights = held, top_p, weights or {}
         self.decodings: dict[str, Decoding] = {}
         self._values: dict[tuple[str, str], dict[object, list[float]]] = {}
         self._clusters: dict[object, str] = {}
@@ -65,7 +68,7 @@ class HeldOutScores:
         for (team, key), found in self._values.items():
             means = {(self._clusters[p], n): fmean(found[p]) for n, p in enumerate(found)}
             if not (key.endswith(APPLIED) and min(means.values()) == 1):
-                scale = scale_of(key, means.values(), {})
+                scale = scale_of(key, means.values(), self._weights)
                 repeats = decoding_of(self.decodings, team, key).repeats
                 self._estimates[team, key] = mean_score({0: means}, scale, repeats)
         return self._estimates

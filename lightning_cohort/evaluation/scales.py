@@ -40,6 +40,12 @@ def scale_of(metric: str, values: Collection[float], weights: Mapping[str, float
         return Scale(-1.0, 1.0, sign, False)
     if name.startswith(_COUNTS):
         return Scale(0.0, math.inf, sign, False)
+    if name == "reward" and (min(weights.values(), default=0) < 0 or sum(weights.values()) > 1):
+        # A weighted sum of shares is no share, but it keeps its sign where all the weights agree.
+        both = [*values, *weights.values()]
+        return Scale(
+            0.0 if min(both) >= 0 else -math.inf, 0.0 if max(both) <= 0 else math.inf, 1, False
+        )
     if not all(0 <= value <= 1 for value in values):
         return Scale(-math.inf, math.inf, sign, False)
     return Scale(0.0, 1.0, sign, not name.startswith("reward") or {*values} <= {0, 1})

@@ -95,7 +95,7 @@ def export(
 
 def _set_decoding(folder: Path, answering: Mapping[str, Any]) -> None:
     """Make `generate` answer as `predict` does, whatever the base's publisher recommends."""
-    if (temperature := answering["temperature"]) is None:
+    if (temperature := answering.get("temperature")) is None:
         return
     base = GenerationConfig.from_pretrained(folder)
     tokens = {key: value for key, value in base.to_diff_dict().items() if key.endswith("_token_id")}

@@ -27,7 +27,7 @@ from lightning_cohort.run.saved_recipe import (
     relocated,
     with_own_data,
 )
-from lightning_cohort.run.scores import Scores, read_scores
+from lightning_cohort.run.scores import SCORE_FILES, Scores, read_scores
 
 
 def fresh_folder(parent: Path) -> Path:
@@ -179,6 +179,11 @@ class RunFolder:
     def latest_scores(self, step: float = math.inf) -> Scores | None:
         """Those of the last validation up to `step`."""
         return self.scores_at(max((n for n in self.validated_steps() if n <= step), default=0))
+
+    def later_scores(self) -> list[Scores]:
+        """Those of each `validate` that scored this run's policies unchanged, the newest first."""
+        paths = sorted(self.validations.glob(f"*/scores/{SCORE_FILES}"), reverse=True)
+        return [scores for scores in map(read_scores, paths) if scores.is_own]
 
     def conditions(self) -> History:
         """Those of its held-out scores. A folder of an earlier release has none."""

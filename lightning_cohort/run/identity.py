@@ -79,13 +79,13 @@ def stored_record(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
 
 def answering(validation: ValidationSettings, rollout: RolloutSettings) -> dict[str, Any]:
     """What a checkpoint stores under `validation`: how its policies answer alone."""
-    temperature = validation.reply_temperature
-    return {
-        "samples": validation.samples,
-        "average_samples": bool(validation.average_samples),
-        "temperature": rollout.temperature if temperature is None else temperature,
+    if validation.average_samples:
+        return {"samples": validation.samples, "average_samples": True}
+    decoding = {
+        "temperature": validation.reply_temperature,
         "top_p": validation.top_p or rollout.top_p,
     }
+    return {"samples": validation.samples, "average_samples": False, **decoding}
 
 
 def verify(

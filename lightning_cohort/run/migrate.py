@@ -20,13 +20,9 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
     """What a checkpoint says about its run."""
     if "validation" in stored:
         return stored
-    given = checkpoint.get("hyper_parameters", {})
-    own, rollout = given.get("validation") or {}, given.get("rollout") or {}
-    sampling = {
-        k: rollout.get(k) if own.get(k) is None else own[k] for k in ("temperature", "top_p")
-    }
-    samples = own.get("samples", _SAMPLES_BEFORE_FORMAT_3)
-    return stored | {"validation": {"samples": samples, "average_samples": True, **sampling}}
+    given = checkpoint.get("hyper_parameters", {}).get("validation") or {}
+    samples = given.get("samples", _SAMPLES_BEFORE_FORMAT_3)
+    return stored | {"validation": {"samples": samples, "average_samples": True}}
 
 
 def recipe(stored: dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +55,7 @@ def scores(stored: dict[str, Any]) -> dict[str, Any]:
         members = max(1, len(names.keys() - {*stored["teams"]}))
         replies = max(1, decoding.replies // members) * members
         decodings["ensemble"] = decoding._replace(replies=replies)
-    return stored | {"decodings": decodings}
+    return stored | {"decodings": decodings, "averages_samples": True}
 
 
 def best_score(stored: dict[str, Any]) -> dict[str, Any]:

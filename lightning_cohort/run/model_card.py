@@ -52,7 +52,7 @@ def model_card(
 
 
 def _decoding_instructions(answering: Mapping[str, Any]) -> str | None:
-    if (temperature := answering["temperature"]) is None:
+    if (temperature := answering.get("temperature")) is None:
         return None
     if not temperature:
         return "Decode greedily (`do_sample=False`), as the run does when it answers."

@@ -83,7 +83,7 @@ def check_policy_names(collector: Collector) -> None:
 def check_team_protocols(collector: Collector, validation: ValidationSettings) -> None:
     """A team that trains by a protocol of its own must not be scored on one-shot replies."""
     method = collector.method
-    teams = [name for name, members in method.teams().items() if len(members) > 1]
+    teams = [name for name in method.teams() if name not in collector.cohort.players]
     is_own = not (is_built_in(method.teams) or is_built_in(method.rollout))
     if not (teams and is_own and is_built_in(method.answer)) or collector.task.is_multi_agent:
         return

@@ -29,7 +29,7 @@ class Recommendation:
         scores, (team, metric) = self.scores, self.ranking[0]
         values = scores.by_problem(team, metric)
         text = (
-            f"{team}, with {metric} {fmean(values.values()):.3f} on {len(values)} problems of "
+            f"{team}, whose {metric} is {fmean(values.values()):.3f} on {len(values)} problems of "
             f"data.val at step {scores.step} ({scores.decoding(team, metric)})."
         )
         if not self.has_rivals:
@@ -38,9 +38,9 @@ class Recommendation:
         lead = gain({0: values}, {0: theirs}, scores.scale(metric, [values, theirs]))
         # Any pair of the candidates might have come first and second.
         is_clear = lead and lead.is_clear(comb(len(self.ranking), 2))
-        sureness = "which is a clear lead" if is_clear else "which may be chance"
-        caveat = picked_caveat("It")
-        return f"{text} It differs from {second} by {format_gain(lead)}, {sureness}. {caveat}"
+        sureness = "is a clear lead" if is_clear else "may be chance"
+        margin = f"The gap to {second}, {format_gain(lead)}, {sureness}."
+        return f"{text} {margin} {picked_caveat('The winner')}"
 
 
 def recommend(scores: Scores | None, metric: str | None = None) -> Recommendation | None:
@@ -48,9 +48,11 @@ def recommend(scores: Scores | None, metric: str | None = None) -> Recommendatio
     if scores is None:
         return None
     metric = metric or scores.best_metric
+    # Means over samples do not say how a team's answer compares with a policy's.
+    names = (scores.averages_samples and scores.teams) or scores.names
     candidates = [
         (team, scores.main_metric(team) if metric in (None, "accuracy") else str(metric))
-        for team in scores.names
+        for team in names
     ]
 
     def rank(candidate: tuple[str, str]) -> tuple[float, bool]:

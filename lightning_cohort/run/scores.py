@@ -17,6 +17,8 @@ from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.evaluation.scales import Scale, direction_of, scale_of
 from lightning_cohort.run import migrate
 
+SCORE_FILES = f"*-{'[0-9]' * 6}.json"
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -33,6 +35,7 @@ class Scores:
         decodings: How each policy and team answered.
         caveats: Sentences that must stand beside these scores.
         best_metric: The score by which the run picks its best adapter and team.
+        averages_samples: The run's `model.validation.average_samples`.
     """
 
     set: str
@@ -46,6 +49,7 @@ class Scores:
     decodings: dict[str, Decoding] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
     best_metric: str | None = None
+    averages_samples: bool = False
 
     @property
     def mode(self) -> str:
@@ -63,10 +67,8 @@ class Scores:
     def main_metric(self, team: str) -> str:
         """The score of the team's answer: its accuracy, or with no labels its reward."""
         own = self.metrics(team)
-        # Under `average_samples`, an ensemble's `accuracy` is only its members' mean.
-        is_ensemble = team == "ensemble" and team in self.teams
-        if is_ensemble and VOTE in own and self.decodings[team].pooling == "mean":
-            return VOTE
+        if self.averages_samples and team == "ensemble" and team in self.teams and VOTE in own:
+            return VOTE  # Its `accuracy` is then only its members' mean.
         return "accuracy" if "accuracy" in own else "reward"
 
     def decoding(self, team: str, metric: str) -> Decoding:

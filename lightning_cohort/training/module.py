@@ -307,9 +307,12 @@ class CohortModule(LightningModule):
         return sets
 
     def on_validation_epoch_start(self) -> None:
-        top_p = self.validation.top_p or self.rollout.top_p
+        self.method.step = self.completed_steps
+        top_p, rewards = self.validation.top_p or self.rollout.top_p, self.collector.scoring.rewards
         sets = self.held_out_sets(self._data)
-        self.scores = {name: HeldOutScores(held, top_p) for name, held in sets.items()}
+        self.scores = {
+            name: HeldOutScores(held, top_p, rewards.weights) for name, held in sets.items()
+        }
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         for episode in batch.episodes:
@@ -330,6 +333,13 @@ class CohortModule(LightningModule):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         self.cohort.restore(state_dict)
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        """Load what answering needs with no Trainer: the adapters, and the method's state."""
+        self.load_state_dict(checkpoint["state_dict"])
+        self.method.step = checkpoint["global_step"]
+        if state := checkpoint.get("callbacks", {}).get(self.method.state_key):
+            self.method.load_state_dict(state)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         run = self.collector, self._data, self.optimizer_settings.name, self.trainer.max_steps

@@ -45,12 +45,12 @@ def predict(
         team = _best_team(module, RunFolder(path.parent.parent), checkpoint["global_step"])
     team, rows = _default_team(collector) if team is None else team, []
     require(team in collector.teams, f"--team is '{team}'. {suggest(team, collector.teams)}")
-    if len(collector.teams[team]) > 1:
+    if team not in collector.cohort.players:
         check_team_protocols(collector, module.validation)
     held = as_answered_by(collector, module.answering(problems), team, samples)
     with collector.sampler.running(hardware):
         if checkpoint:
-            module.load_state_dict(checkpoint["state_dict"])
+            module.restore(checkpoint)
         write = json_lines(output)
         for episode in team_episodes(collector, held, team):
             rows.append(prediction_row(episode, team, collector.task))
@@ -60,23 +60,28 @@ def predict(
 
 def _best_team(module: CohortModule, folder: RunFolder, step: int) -> str | None:
     """The policy or team that did best on data.val, whatever the new questions are."""
-    (key, sign), scores = module.best_metric, folder.latest_scores(step)
-    if scores and not module.validation.average_samples:
-        if (choice := recommend(scores, key)) and choice.team in module.teams:
-            say(" ".join([f"Answering with {choice}", *scores.caveats]))
-            return choice.team
-        return None
-    # Means over samples do not score a team's vote, so they rank only the method's own teams.
-    names = (module.validation.average_samples and module.method.teams()) or module.teams
+    (key, sign), averages = module.best_metric, bool(module.validation.average_samples)
+    if scores := folder.latest_scores(step):
+        # If `fit` decoded in the other way, a later `validate` may have scored these answers.
+        found = (
+            s for s in [scores, *folder.later_scores()] if s.set == "val" and s.step == scores.step
+        )
+        choice = recommend(next((s for s in found if s.averages_samples == averages), None), key)
+        if not choice or choice.team not in module.teams:
+            return None
+        say(" ".join([f"Answering with {choice}", *choice.scores.caveats]))
+        return choice.team
+    # With no scores by problem, the logged means still rank the method's teams.
     rows = [row for n, row in folder.validated_steps().items() if n <= step]
+    names = module.method.teams() or module.teams
     ranked = [team for team in names if rows and f"val/{team}/{key}" in rows[-1]]
     if best := max(ranked, key=lambda team: sign * rows[-1][f"val/{team}/{key}"], default=None):
-        say(f"Answering with {best}, the best of {', '.join(ranked)} on data.val. See --team.")
+        say(f"Answering with {best}, by the logged {key} on data.val. Choose another with --team.")
     return best
 
 
 def _default_team(collector: Collector) -> str:
     first, *others = [*collector.method.teams(), *collector.cohort.players]
     if others:
-        say(f"Answering with {first}. No validation ranks the policies, so choose with --team.")
+        say(f"Answering with {first}. No validation ranks these answers, so choose with --team.")
     return first

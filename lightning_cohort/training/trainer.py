@@ -164,6 +164,11 @@ class CohortTrainer(Trainer):
             say(f"Run folder: {folder.root}")
             if ckpt_path:
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
+            if model.validation.average_samples:
+                say(
+                    "`accuracy` is the mean over sampled replies in this run. To score the "
+                    "answers that you would deploy, set model.validation.average_samples to false."
+                )
             held_out = datamodule.val_problems if self.limit_val_batches else []
             labeled = any(model.task.label(problem) is not None for problem in held_out)
             picks_best = bool(held_out) and (labeled or not model.best_metric.needs_labels)

@@ -220,3 +220,13 @@ def test_a_killed_sweep_leaves_no_process_and_goes_on_through_submitit(recipe, m
     main([*command, "--slurm={cluster: local, gpus_per_node: 0, timeout_min: 5}"])
     assert 2 <= int(log.read_text().partition("Resuming after step ")[2].split()[0]) < 40
     assert Path("out/comparison.csv").exists()
+
+
+def test_a_test_set_that_overlaps_val_keeps_its_caveat(recipe):
+    Path("test.csv").write_text("question,answer\nval 0,1\nother,1\n")
+    with sweeps_in_process():
+        main(["sweep", recipe, "--seeds=1"])
+    assert (
+        "1 of the 2 questions of data.benchmarks.test are in data.val too"
+        in Path("out/comparison.csv").read_text()
+    )

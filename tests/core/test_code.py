@@ -112,3 +112,58 @@ def test_built_in_classes_have_none_unless_they_hold_a_users(load):
     )
     sources = SOURCE, SOURCE.replace("text[-1]", "text[0]")
     assert len({fingerprint_code(MixtureTask(tasks={"a": load(x).task})) for x in sources}) == 2
+
+
+@pytest.mark.parametrize(
+    ("use", "first", "second"),
+    [
+        ("X.target", "Namespace(target='A')", "Namespace(target='B')"),
+        ("vars(X)", "SimpleNamespace(target='A')", "SimpleNamespace(target='B')"),
+        ("X['a'] + X[text]", "dict(a=1, b=2)", "dict(a=1, b=3)"),
+        ("X.sum()", "numpy.arange(3)", "numpy.arange(4)"),
+        ("X", "numpy.int64(1)", "numpy.int64(2)"),
+        ("X.read_text()", "Path('a')", "Path('b')"),
+        ("X.match(text)", "re.compile('a')", "re.compile('a', re.I)"),
+        ("X(text)", "min", "max"),
+        ("text in X", "{(1, 2)}", "{(1, 3)}"),
+        ("X", "[[1, 2], [3]]", "[[1], [2, 3]]"),
+    ],
+)
+def test_any_value_that_it_reads_counts(load, use, first, second):
+    assert len({of_reading(load, use, value) for value in (first, first, second)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("use", "value"),
+    [
+        ("X.target", "Namespace(target='A', seed={})"),
+        ("X['target'] + X.get('other', '')", "dict(target='A', seed={})"),
+        ("X.reward.target", "OmegaConf.create(dict(reward=dict(target='A'), seed={}, x='???'))"),
+    ],
+)
+def test_a_setting_that_it_does_not_read_does_not(load, use, value):
+    assert of_reading(load, use, value.format(0)) == of_reading(load, use, value.format(1))
+
+
+def test_an_object_that_cannot_be_read_stops_nothing(load):
+    assert of_reading(load, "len(X)", "OmegaConf.create(dict(x='???'))")
+
+
+def of_reading(load, use, value):
+    imports = "import re, numpy; from argparse import Namespace; from omegaconf import OmegaConf"
+    more = "from pathlib import Path; from types import SimpleNamespace"
+    source = f"{imports}\n{more}\nX = {value}\ndef reward(text):\n    return {use}\n"
+    return fingerprint_code(load(source).reward)
+
+
+def test_a_helper_that_is_imported_inside_the_function_counts(load, tmp_path, monkeypatch):
+    def of_helper(grade):
+        (folder := tmp_path / str(next(_NUMBERS))).mkdir()
+        (folder / "users_helper.py").write_text(f"def grade():\n    return {grade}\n")
+        monkeypatch.syspath_prepend(folder)
+        source = "def reward():\n    from users_helper import grade\n    return grade()\n"
+        found = fingerprint_code(load(source).reward)
+        del sys.modules["users_helper"]
+        return found
+
+    assert of_helper(0) == of_helper(0) != of_helper(1)

@@ -143,7 +143,40 @@ def test_a_merged_model_samples_at_the_recipes_temperature(llama, tmp_path):
     assert "temperature 0.6 and top_p 0.9" in (tmp_path / "out/README.md").read_text()
 
 
-def test_a_team_with_a_protocol_and_no_answer_is_refused_before_it_trains(pair, tmp_path):
+class Router(NoAnswer):
+    """Its team answers with whichever policy its state and its step name."""
+
+    offset = 0
+
+    def score(self, episodes):
+        super().score(episodes)
+        self.offset = 1
+
+    def state_dict(self):
+        return {"offset": self.offset}
+
+    def load_state_dict(self, state_dict):
+        self.offset = state_dict["offset"]
+
+    def answer(self, problems, generate, teams, samples):
+        leader = self.policies[self.offset * self.step]
+        return super().answer(problems, generate, {team: [leader] for team in teams}, samples)
+
+
+def test_a_team_is_deployed_with_its_methods_state(pair, tmp_path):
+    fit(tmp_path, pair, Router())
+    scored = [turn for turn in transcript(tmp_path) if "debate" in turn["teams"]]
+    assert {turn["policy"] for turn in scored} == {"b"}
+    rows = predict(tmp_path, VAL, team="debate")
+    chats = [[{"role": "user", "content": problem.question}] for problem in VAL]
+    with _loaded(str(tmp_path), []) as answerer:
+        served = answerer.answer([ChatRequest(model="debate", messages=chat) for chat in chats])
+    assert [x["reply"] for x in rows] == [x["text"] for x in scored] == [x.text for x in served]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_team_with_a_protocol_and_no_answer_is_refused_before_it_trains(pair, tmp_path, size):
+    pair = dict([*pair.items()][:size])
     with pytest.raises(CohortError, match=r"team 'debate', but no `answer`"):
         fit(tmp_path, pair, NoAnswer())
     assert not list(tmp_path.iterdir())

@@ -116,6 +116,11 @@ def test_an_interval_is_in_range_and_has_a_width(metric):
             assert found.low < found.high and len(set(ends)) == len(ends)
 
 
+def test_a_penalty_that_never_applied_cannot_be_positive():
+    found = mean_score(by_seed([[0] * 20]), scale_of("reward", [0], {"rude": -2}))
+    assert found.low < found.high == 0
+
+
 def test_the_gain_from_answering():
     assert gain_from_answering((0.4, 0.8), (0.5, 1.0)) == pytest.approx(0.4)
     assert gain_from_answering((0.4, 0.8), (1.0, 1.0)) == 0

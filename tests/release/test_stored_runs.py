@@ -227,6 +227,19 @@ def test_it_can_be_scored_as_deployed_and_its_sampled_scores_are_then_no_start()
 
 
 @only("ed11979")
+def test_predict_ranks_a_stored_run_by_the_scores_of_the_answers_that_it_gives(capfd):
+    def said(**overrides):
+        lightning_cohort.predict("runs/co-rl", ["Why?"], overrides=overrides)
+        return capfd.readouterr().err
+
+    today = {"model.validation.average_samples": False}
+    assert "Answering with ensemble" in said() and "No validation ranks" in said(**today)
+    flag = "--model.validation.average_samples=false"
+    command("validate", "--config=runs/co-rl/config.yaml", "--ckpt_path=last", flag)
+    assert "The gap to" in said(**today) and "The gap to" not in said()
+
+
+@only("ed11979")
 def test_a_sweep_is_compared_as_before_and_takes_another_seed():
     def table():
         with Path("runs/sweep/comparison.csv").open(newline="") as file:

@@ -255,3 +255,13 @@ def test_functions_of_one_name_are_seeds_only_if_their_code_is_the_same(llama, t
     assert [row["seeds"] for row in rows_of(runs, tmp_path)] == ["2", "1"]
     with pytest.raises(CohortError, match="lambda's code changed"):
         compare.run(runs, metric="reward")
+
+
+def test_seeds_that_another_method_scored_are_not_pooled(tmp_path):
+    runs = arm(tmp_path / "x", [10, 50])
+    for run in runs:
+        for path in Path(run, "scores").iterdir():
+            policies = {"policies": {"the method's code": {"hash": run}}}
+            path.write_text(json.dumps(json.loads(path.read_text()) | policies))
+    with pytest.raises(CohortError, match="the method's code changed"):
+        compare.run(runs)

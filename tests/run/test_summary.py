@@ -62,7 +62,7 @@ def test_every_account_of_a_run_has_the_same_figures_and_caveats(pair, tmp_path,
     best = max(rows, key=lambda team: float(rows[team]["score"]))
     assert predict(run, ["Why?"])[0]["team"] == best
     sentence = str(recommend(RunReport(run)._folder.latest_scores()))
-    assert sentence.startswith(f"{best}, with accuracy")
+    assert sentence.startswith(f"{best}, whose accuracy")
     for text in (texts["fit"], texts["summary"], texts["report"], capsys.readouterr().err):
         assert sentence in text
 

@@ -173,6 +173,9 @@ def _scoring_stages(
     """
     own = module.validation.temperature
     own = module.rollout.temperature if own is None else own
+    with with_benchmarks(data := recipe.data):  # An overlap with data.val is a caveat to store.
+        sets = module.held_out_sets(data).items()
+        needs_val = any(held.caveats and data.overlaps(name)[1] for name, held in sets)
     stages: dict[str, float | None] = {"validate": None}
     if module.validation.average_samples:
         stages = {"greedy": 0.0, "sampled": temperature}
@@ -180,7 +183,7 @@ def _scoring_stages(
         has_val_scores = recipe.config.trainer.num_sanity_val_steps != 0 and value in (None, own)
         if recipe.data.benchmarks or not has_val_scores:
             flags = [] if value is None else [f"--model.validation.temperature={value}"]
-            flags += ["--data.val=null"] if has_val_scores else []
+            flags += ["--data.val=null"] if has_val_scores and not needs_val else []
             yield stage, ["validate", "--compare=true", *flags]
 
 

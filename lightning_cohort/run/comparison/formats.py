@@ -51,10 +51,12 @@ def views(rows: list[Row]) -> list[tuple[str, list[Row]]]:
     found: dict[tuple[str, int, str], list[Row]] = {}
     for row in rows:
         found.setdefault((row.set, len(row.source.clusters), row.source.mode), []).append(row)
-    return [
-        (f"{name.removeprefix('bench/')}, {count} problems", own)
-        for (name, count, _), own in found.items()
-    ]
+    titled = []
+    for (name, count, mode), own in found.items():
+        has_both = sum(key[0] == name for key in found) > 1
+        title = f"{name.removeprefix('bench/')}, {count} problems"
+        titled.append((f"{title}, {mode}" if has_both else title, own))
+    return titled
 
 
 def tables(result: Comparison) -> Iterator[tuple[str, Table]]:

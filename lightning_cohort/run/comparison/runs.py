@@ -17,9 +17,8 @@ from lightning_cohort.evaluation.conditions import (
 )
 from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
 from lightning_cohort.run.metrics_file import read_metrics
-from lightning_cohort.run.scores import Scores, read_scores
+from lightning_cohort.run.scores import SCORE_FILES, Scores, read_scores
 
-_SCORE_FILES = f"*-{'[0-9]' * 6}.json"
 # These say where and how fast a run goes, and not what it learns.
 _OPERATIONAL = (
     *("seed_everything", "trainer.default_root_dir", "trainer.checkpoint_every_"),
@@ -117,10 +116,9 @@ class Run:
     @cached_property
     def _scores(self) -> list[Scores]:
         """Those of `fit`, and those of a `validate` that scored this run's policies unchanged."""
-        later = sorted(self.folder.validations.glob(f"*/scores/{_SCORE_FILES}"), reverse=True)
-        found = [scores for scores in map(read_scores, later) if scores.is_own]
+        found = self.folder.later_scores()
         by_step: dict[int, list[Path]] = {}
-        for path in self.folder.scores.glob(_SCORE_FILES):
+        for path in self.folder.scores.glob(SCORE_FILES):
             by_step.setdefault(int(path.stem.rpartition("-")[2]), []).append(path)
         steps = sorted({min(by_step), max(by_step)}) if by_step else []
         return found + [read_scores(path) for step in steps for path in sorted(by_step[step])]

@@ -48,6 +48,10 @@ def compare(
     # The name may be given without the value that --choose picks.
     begun = [name for name in names if name.startswith(f"{baseline}, ")]
     baseline = begun[0] if len(begun) == 1 and baseline not in names else baseline or names[0]
+    require(
+        baseline in names or baseline not in [arm.name for arm in failed],
+        f"--baseline is '{baseline}', of which no run has finished. Name another arm.",
+    )
     require(baseline in names, f"--baseline is '{baseline}'. {suggest(baseline, names)}")
     result = Comparison(sorted(kept, key=lambda arm: arm.name != baseline), failed, notes=notes)
     runs, refusals = [run for arm in kept for run in arm.runs], []
@@ -142,11 +146,11 @@ def _cautions(result: Comparison) -> Iterator[str]:
                 "a vote of its size. To compare two that have other names, give each arm a `team`."
             )
     for arm in (*result.arms, *result.failed):
-        if arm.unfinished:
+        if paths := ", ".join(str(run.path) for run in arm.unfinished):
+            bias = " If they failed because of their settings, the arm's scores flatter it."
             yield (
                 f"In '{arm.name}', {len(arm.unfinished)} of {len(arm.all_runs)} runs have failed "
-                f"or have not finished: {', '.join(str(run.path) for run in arm.unfinished)}. If "
-                "they failed because of their settings, the arm's scores flatter it."
+                f"or have not finished: {paths}.{bias if arm.runs else ''}"
             )
     for run in (run for arm in result.arms for run in arm.runs):
         if run.step < run.last_step:

@@ -157,7 +157,9 @@ def _gains(rows: list[Row], with_arms: bool) -> Table:
     header += ["gain, with its 95% interval", "verdict"]
     table = [[*header, "of which from answering more often", "after, by seed"]]
     for row in rows:
-        by_seed = (f"{seed}: {score:.3f}" for seed, score in row.seed_scores.items())
+        by_seed = (
+            f"{seed}:\N{NO-BREAK SPACE}{score:.3f}" for seed, score in row.seed_scores.items()
+        )
         table.append(
             [
                 *(row.arm.name * with_arms, team_label(row), seed_count(row.arm)),

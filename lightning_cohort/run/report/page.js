@@ -79,7 +79,7 @@ $("runs").append(el("div", data.runs.map(warningsOf),
   data.runs.map(run => run.recipe && folded(`the recipe of ${run.name}`, el("pre", run.recipe)))));
 $("plots").append(el("h2", "Curves"), el("p.meta", "Each shows a metric by step. " + (data.has_seeds
   ? "A line is the mean over an arm's seeds, and its band is their range." : "A band is a 95% interval.") +
-  " Held-out scores are decoded as the tables above say, and those of training are sampled."));
+  " Held-out scores are decoded as the run's own validation was, and those of training are sampled."));
 for (const [title, panels] of Object.entries(data.plots)) {
   const section = el("details", el("summary", el("h3", title)), el("div.panels", Object.entries(panels).map(panel)));
   $("plots").append(Object.assign(section, {open: title !== "Training" || !data.plots["Held out"]}));

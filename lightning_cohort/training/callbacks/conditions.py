@@ -62,6 +62,7 @@ class RecordScores(Callback):
                 scored.decodings,
                 list(scored.held.caveats),
                 pl_module.best_metric.key,
+                bool(pl_module.validation.average_samples),
             )
             scores.write(self._folder.scores)
 

@@ -114,7 +114,7 @@ def test_the_first_screen_has_the_answer_and_a_band_spans_the_seeds(page, tmp_pa
     other = page.context.new_page()
     other.goto((tmp_path / "0/report.html").as_uri())
     row = other.locator("#answer tr").last
-    cells = r"new\ta\t3\tgreedy\t0.500\t0.810\t\+0.310 \[.*\]\tbetter\t0: 0.800, 1: 0.820, 2: 0.810"
+    cells = r"new\ta\t3\tgreedy\t0.500\t0.810\t\+0.310 \[.*\]\tbetter\t0:.0.800, 1:.0.820, 2:.0.810"
     assert re.fullmatch(cells, row.inner_text())
     assert other.locator("#comparison .better").bounding_box()["y"] < other.viewport_size["height"]
     assert "model.rate\tfalse\ttrue" in other.inner_text("#comparison")

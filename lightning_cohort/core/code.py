@@ -90,6 +90,8 @@ class _Reader:
         elif isinstance(value, ModuleType):
             if self._is_users(_package_of(value)):
                 yield from _attributes(value)
+            else:
+                yield "", value.__name__
         elif parts := _parts_of_callable(value):
             yield "", parts
         else:
@@ -115,9 +117,10 @@ class _Reader:
     def _follow(self, value: Any, path: tuple[Step, ...]) -> Iterator[Any]:
         """Only the part of a value that the code reads, as one setting of a script's arguments."""
         for is_key, name in path:
-            is_library = isinstance(value, ModuleType) and not self._is_users(_package_of(value))
-            if is_library or is_secret_name(name):
+            if is_secret_name(name):
                 return
+            if isinstance(value, ModuleType) and not self._is_users(_package_of(value)):
+                break
             if not is_key and any(f".{name}" in names for names in self._changed.values()):
                 break
             try:

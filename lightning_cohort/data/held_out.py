@@ -22,6 +22,7 @@ class HeldOutSet:
         as_deployed: Whether a team is scored on the one answer that it would give a user.
             Otherwise it is scored on each of its `samples` replies.
         vote_temperature: In place of `temperature`, where several replies are wanted.
+        with_votes: False leaves out the teams that answer by a vote of many replies.
         caveats: Sentences that must stand beside its scores.
     """
 
@@ -36,6 +37,7 @@ class HeldOutSet:
     top_p: float | None = None
     as_deployed: bool = False
     vote_temperature: float | None = None
+    with_votes: bool = True
     caveats: Sequence[str] = ()
 
     @property

@@ -57,7 +57,9 @@ def _plays(collector: Collector, held: HeldOutSet) -> list[tuple[HeldOutSet, Tea
     if held.task.is_multi_agent:
         plays = [(replace(held, samples=1), teams)]
     else:
-        plays = [(as_answered_by(collector, held, name), {name: teams[name]}) for name in teams]
+        ways = {name: as_answered_by(collector, held, name) for name in teams}
+        teams = {k: v for k, v in teams.items() if held.with_votes or ways[k].samples <= len(v)}
+        plays = [(ways[name], {name: members}) for name, members in teams.items()]
     if held.samples > 1:
         plays.append((replace(held, temperature=held.vote_temperature, as_deployed=False), teams))
     return plays

@@ -1,6 +1,7 @@
 """Say when sampling with the transformers engine would take days."""
 
 import re
+from collections.abc import Callable
 from math import ceil
 from typing import Any
 
@@ -22,9 +23,13 @@ _DAY = 24 * 3600
 
 
 def warn_if_it_takes_days(
-    collector: Collector, data: CohortDataModule, trainer: Any, hardware: Hardware, val_replies: int
+    collector: Collector,
+    data: CohortDataModule,
+    trainer: Any,
+    hardware: Hardware,
+    val_replies: Callable[[bool], list[int]],
 ) -> None:
-    """`val_replies` are those to each held-out problem, from all the policies together."""
+    """`val_replies(with_votes)` gives the replies to a held-out problem, for each team."""
     rollout, method = collector.sampler.settings, collector.method
     policies, on_gpu = collector.cohort.policies, hardware.on_gpu
     memory = SamplingMemory(rollout, collector.cohort.models, hardware)
@@ -36,9 +41,12 @@ def warn_if_it_takes_days(
 
     step = seconds(data.batch_size * method.group_size) * (1 + method._needs_averages)
     step *= max(1, (1 + method._quoted_replies) / len(policies))  # Speaking in turn
-    validation = seconds(ceil(len(data.val_problems) * val_replies / len(policies)))
-    validations = 1 + ceil(trainer.max_steps / trainer.val_check_interval)
-    total = trainer.max_steps * step + validations * validation
+    validation, interim = (
+        seconds(ceil(len(data.val_problems) * sum(val_replies(with_votes)) / len(policies)))
+        for with_votes in (True, False)
+    )
+    interims = ceil(trainer.max_steps / trainer.val_check_interval) - 1
+    total = trainer.max_steps * step + 2 * validation + interims * interim
     if total >= _DAY:
         remedy = "Install vLLM and set model.rollout.engine to vllm" if on_gpu else "Use a GPU"
         warn(

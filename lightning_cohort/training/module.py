@@ -288,10 +288,9 @@ class CohortModule(LightningModule):
         """New questions, to be answered as data.val is."""
         return self.validation.applied_to(HeldOutSet(problems, self.task, 1))
 
-    @property
-    def val_replies(self) -> list[int]:
+    def val_replies(self, with_votes: bool = True) -> list[int]:
         """For estimates: the replies to a problem of data.val, in each play of a validation."""
-        return replies_per_problem(self.collector, self.answering())
+        return replies_per_problem(self.collector, replace(self.answering(), with_votes=with_votes))
 
     def held_out_sets(self, data: CohortDataModule) -> dict[str, HeldOutSet]:
         sets = {}
@@ -310,6 +309,8 @@ class CohortModule(LightningModule):
         self.method.step = self.completed_steps
         top_p, rewards = self.validation.top_p or self.rollout.top_p, self.collector.scoring.rewards
         sets = self.held_out_sets(self._data)
+        if self._is_interim_validation:  # A vote costs many times more, and picks no adapter.
+            sets = {name: replace(held, with_votes=False) for name, held in sets.items()}
         self.scores = {
             name: HeldOutScores(held, top_p, rewards.weights) for name, held in sets.items()
         }
@@ -369,6 +370,14 @@ class CohortModule(LightningModule):
     def completed_steps(self) -> int:
         """Lightning's `global_step` stays 0 when it only validates a checkpoint."""
         return self.global_step or self._loaded_step
+
+    @property
+    def _is_interim_validation(self) -> bool:
+        """Whether more training follows. A callback that monitors a score may end it any time."""
+        trainer: Any = self.trainer
+        may_end = trainer.should_stop or any(getattr(x, "monitor", None) for x in trainer.callbacks)
+        is_command = self._data.scores_benchmarks
+        return 0 < self.completed_steps < trainer.max_steps and not (may_end or is_command)
 
     @property
     def _given_memory(self) -> list[object]:

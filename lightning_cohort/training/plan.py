@@ -64,7 +64,7 @@ def print_plan(
     print(aligned(rows))
     print(_verdict(peak, hardware, sampling > training), flush=True)
     if why_not_vllm(module.rollout, module.cohort.models, hardware):
-        warn_if_it_takes_days(module.collector, data, trainer, hardware, sum(module.val_replies))
+        warn_if_it_takes_days(module.collector, data, trainer, hardware, module.val_replies)
 
 
 def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> list[int]:
@@ -101,7 +101,7 @@ def estimate(
         prompt += reply * module.method._quoted_replies
         step = data.batch_size * (prompt + group * reply)
         held_out = min(len(data.val_problems), BATCH_SIZE)
-        val_replies = -(-max(module.val_replies) // len(module.cohort.players))
+        val_replies = -(-max(module.val_replies()) // len(module.cohort.players))
         rows = min(MAX_ROWS, len(policies) * max(data.batch_size * group, held_out * val_replies))
         tokens = len(policies) * max(data.batch_size, held_out) * prompt + rows * reply
         cache: float = min(budget, policies[0].source.paged_cache_bytes(dtype, tokens, rows))

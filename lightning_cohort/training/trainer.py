@@ -150,7 +150,7 @@ class CohortTrainer(Trainer):
         code = code_fingerprints(model.collector, model.held_out_sets(datamodule).values())
         show_first_problem(model.collector, datamodule)
         hardware = hardware_of(self)
-        estimate = (model.collector, datamodule, self, hardware, sum(model.val_replies))
+        estimate = (model.collector, datamodule, self, hardware, model.val_replies)
         if no_vllm := why_not_vllm(model.rollout, model.cohort.models, hardware):
             warn_if_it_takes_days(*estimate)
         with quiet(), ExitStack() as stack:

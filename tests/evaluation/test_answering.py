@@ -5,6 +5,7 @@ from collections import Counter
 from statistics import fmean
 
 import pytest
+from lightning.pytorch.callbacks import EarlyStopping
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lightning_cohort import CohortError, Episode, Problem, Request, RunReport, predict
@@ -12,7 +13,9 @@ from lightning_cohort.cli import main
 from lightning_cohort.cli.serve import _loaded
 from lightning_cohort.methods import CoRL
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
+from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.recommendation import recommend
 from lightning_cohort.serving.protocol import ChatRequest
 from tests import tiny
 
@@ -113,6 +116,19 @@ def test_a_cascade_reads_the_draft_that_its_drafter_was_scored_on(pair, tmp_path
     )
     main(["validate", f"-c={tmp_path}/config.yaml"])
     assert len(jobs) == 4 * len(VAL)
+
+
+@pytest.mark.parametrize("is_monitored", [False, True])
+def test_a_vote_is_scored_first_and_last_unless_a_callback_monitors(pair, tmp_path, is_monitored):
+    callbacks = [EarlyStopping("val/ensemble/accuracy", mode="max")] if is_monitored else []
+    options = {"method": CoRL(2), "task": tiny.FirstByte(), "validation": {"samples": 2}}
+    trainer = {"val_check_interval": 1, "callbacks": callbacks}
+    tiny.fit(tmp_path, pair, data={"val": VAL[:2]}, trainer=trainer, **options)
+    rows = read_metrics(tmp_path / "metrics.csv").values()
+    assert all("val/a/accuracy" in row for row in rows)
+    assert ["val/ensemble/accuracy" in row for row in rows] == [True, is_monitored, True]
+    said = str(recommend(RunFolder(tmp_path).scores_at(1)))
+    assert ("left out ensemble" in said) != is_monitored
 
 
 def test_serve_and_a_merged_model_answer_as_predict_does(pair, tmp_path):

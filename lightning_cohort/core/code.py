@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date
@@ -26,7 +26,7 @@ from lightning_cohort.core.hashing import fingerprint
 _PACKAGE = __name__.partition(".")[0]
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PLAIN = (str, bytes, Number, type(None), PurePath, Enum, date, range)
-_LARGEST_ARRAY = 1_000_000
+_MOST_VALUES = 100_000
 
 Contents = Iterator[tuple[str, Any]]
 """Values, each under the name of the variable or the ".attribute" that holds it, or under ""."""
@@ -55,24 +55,28 @@ class _Reader:
         self._packages = packages
         self._changed: dict[str, set[str]] = {}  # By the name of the function that changes them
         self._constructors = {"__init__", "__post_init__"}
+        self._settings: set[str] = set()  # Attributes named after a constructor's arguments
         self.has_code = False
 
     def read(self, given: Any) -> list[Any]:
-        state = {
-            x for k, names in self._changed.items() if k not in self._constructors for x in names
-        }
+        changed = (names for k, names in self._changed.items() if k not in self._constructors)
+        state = set[str]().union(*changed) - self._settings
         parts: list[Any] = []
         waiting, seen = deque([("", given)]), dict[int, Any]()
         while waiting:
             name, value = waiting.popleft()
             if name in state or (isinstance(value, str) and is_secret_name(name.lstrip("."))):
                 continue
-            if isinstance(value, _PLAIN):
-                parts.append((name, repr(value)))
-            elif id(value) not in seen:
-                seen[id(value)] = value  # Holding it keeps its id from being reused.
-                with suppress(Exception):  # A user's object may raise anything as it is read.
+            if len(seen) > _MOST_VALUES and isinstance(value, Mapping | list):
+                continue  # Data may be endless. The code beside it is still read.
+            with suppress(Exception):  # A user's object may raise anything as it is read.
+                if isinstance(value, _PLAIN):
+                    parts.append((name, repr(value)))
+                elif id(value) not in seen:
+                    seen[id(value)] = value  # Holding it keeps its id from being reused.
                     waiting += self._contents(value)
+                elif callable(value):
+                    parts.append((name, getattr(value, "__qualname__", "")))
         return parts
 
     def _contents(self, value: Any) -> Contents:
@@ -97,6 +101,7 @@ class _Reader:
         else:
             is_users = self._is_users(_package_of(type(value)))
             yield "", type(value)
+            yield "", getattr(value, "__name__", "") if callable(value) else ""
             yield from _data(value, is_users)
 
     def _function(self, function: FunctionType) -> Contents:
@@ -105,14 +110,16 @@ class _Reader:
         self._changed.setdefault(function.__name__, set()).update(body.changed_names(variables))
         if function.__name__ == "__init__":
             self._constructors |= {*function.__code__.co_names} - {"__call__"}
+            self._settings |= {f".{name}" for name in inspect.signature(function).parameters}
         yield "", (body.text, function.__defaults__, function.__kwdefaults__)
         for name, value in variables.items():
             for path in body.uses(name):
                 yield from ((name, part) for part in self._follow(value, path))
-        for module, names, level in body.imports():
-            if level or self._is_users(module.partition(".")[0]):
-                with suppress(Exception):  # The function will report that itself, when it runs.
-                    yield "", __import__(module, function.__globals__, None, names, level)
+        for name, members, level in body.imports():
+            if level or self._is_users(name.partition(".")[0]):
+                with suppress(Exception, SystemExit):  # The function will meet that when it runs.
+                    module = __import__(name, function.__globals__, None, members, level)
+                    yield from _named_members(module, body.names)
 
     def _follow(self, value: Any, path: tuple[Step, ...]) -> Iterator[Any]:
         """Only the part of a value that the code reads, as one setting of a script's arguments."""
@@ -123,7 +130,12 @@ class _Reader:
                 break
             if not is_key and any(f".{name}" in names for names in self._changed.values()):
                 break
+            is_computed = isinstance(getattr(type(value), name, None), property | cached_property)
+            if is_computed and not is_key:  # Reading it would run the user's code.
+                break
             try:
+                if is_key and name not in value:
+                    return
                 value = value[name] if is_key else getattr(value, name)
             except Exception:  # It has no such part yet.
                 return
@@ -167,28 +179,49 @@ def _parts_of_callable(value: Any) -> tuple[Any, ...]:
 def _data(value: Any, is_users: bool) -> Contents:
     """What a value holds. A library's object, such as a client, is known only by its class."""
     if isinstance(value, Mapping) and value is not os.environ:
-        for key in value:
+        for key in sorted(value, key=_order):
             if not (isinstance(key, str) and is_secret_name(key)):
                 yield "", (key, value[key])
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple | deque):
         yield from (("", item) for item in (len(value), *value))
     elif isinstance(value, set | frozenset):
-        yield "", sorted(repr(item) for item in value if isinstance(item, (*_PLAIN, tuple)))
+        yield "", sorted(value, key=_order)
     elif isinstance(value, re.Pattern):
         yield "", (value.pattern, value.flags)
     elif is_dataclass(value):
         yield from ((f".{field.name}", getattr(value, field.name)) for field in fields(value))
     elif hasattr(type(value), "tolist") and hasattr(value, "shape"):
-        is_small = len(value.reshape(-1)) <= _LARGEST_ARRAY
+        is_small = len(value.reshape(-1)) <= _MOST_VALUES
         yield "", repr(value.tolist() if is_small else value.shape)
     if is_users or isinstance(value, Namespace | SimpleNamespace):
         yield from _attributes(value)
 
 
+def _order(item: Any) -> str:
+    """A sort key that is the same in every process, unlike a set's own order."""
+    if isinstance(item, tuple | frozenset):
+        return repr(
+            sorted(map(_order, item)) if isinstance(item, frozenset) else [*map(_order, item)]
+        )
+    return repr(item) if isinstance(item, _PLAIN) else getattr(item, "__qualname__", "")
+
+
+def _named_members(module: ModuleType, names: Collection[str]) -> Contents:
+    """Those of a module and its submodules that a function names."""
+    for name in sorted(vars(module).keys() & names):
+        value = vars(module)[name]
+        if isinstance(value, ModuleType) and value.__name__ == f"{module.__name__}.{name}":
+            yield from _named_members(value, names)
+        else:
+            yield name, value
+
+
 def _attributes(holder: Any) -> Contents:
     """Python's own, such as `__module__`, are left out."""
     dot = "" if isinstance(holder, ModuleType) else "."
-    for name, value in sorted(getattr(holder, "__dict__", {}).items()):
+    slots = [name for name in getattr(type(holder), "__slots__", ()) if hasattr(holder, name)]
+    found = {name: getattr(holder, name) for name in slots} | dict(getattr(holder, "__dict__", {}))
+    for name, value in sorted(found.items()):
         if not name.startswith("__") or isinstance(value, FunctionType):
             yield dot + name, value
 

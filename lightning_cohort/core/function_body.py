@@ -33,6 +33,11 @@ class FunctionBody:
             return ast.unparse(self._tree)
         return repr([(step.opname, _argument(step)) for step in self._steps])
 
+    @property
+    def names(self) -> set[str]:
+        """Of every global, attribute and import in it."""
+        return {name for each in _with_nested(self._code) for name in each.co_names}
+
     def variables(self, function: FunctionType) -> dict[str, Any]:
         """The globals and the enclosing functions' variables that it reads."""
         names = (step.argval for step in self._steps if step.opname in _LOADS[:2])
@@ -64,7 +69,7 @@ class FunctionBody:
                 yield f".{step.argval}"
         if self._tree:
             yield from _mutated(self._tree, variables)
-        elif any(x.opname == "STORE_SUBSCR" or str(x.argval) in _MUTATORS for x in self._steps):
+        elif self.names & _MUTATORS or any(x.opname == "STORE_SUBSCR" for x in self._steps):
             # With no source, any container that it reads may be the one.
             yield from (k for k, value in variables.items() if isinstance(value, list | dict | set))
 

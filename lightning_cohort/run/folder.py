@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing
-from lightning_cohort.evaluation.conditions import History, first_and_last
+from lightning_cohort.evaluation.conditions import History, difference, first_and_last
 from lightning_cohort.records import Metrics
 from lightning_cohort.run import migrate
 from lightning_cohort.run.metrics_file import read_metrics
@@ -176,9 +176,27 @@ class RunFolder:
         path = self.scores / f"val-{step:06d}.json"
         return read_scores(path) if path.exists() else None
 
-    def latest_scores(self, step: float = math.inf) -> Scores | None:
-        """Those of the last validation up to `step`."""
-        return self.scores_at(max((n for n in self.validated_steps() if n <= step), default=0))
+    def latest_scores(self, step: float = math.inf, averages: bool | None = None) -> Scores | None:
+        """The scores on data.val by which to choose what to deploy at `step`.
+
+        They are `fit`'s last, unless those leave a team out or were decoded in the other way. A
+        later `validate` then stands in.
+
+        Args:
+            averages: The `average_samples` of the answers to be given. None is the run's own.
+        """
+        own = self.scores_at(max((n for n in self.validated_steps() if n <= step), default=0))
+        if own is None:
+            return None
+        is_own_way = averages in (None, own.averages_samples)
+        if is_own_way and not own.unscored_teams:
+            return own
+        for later in self.later_scores():
+            is_wanted = (later.averages_samples == own.averages_samples) == is_own_way
+            is_alike = not (is_own_way and difference(own.measurement, later.measurement))
+            if later.set == "val" and own.step <= later.step <= step and is_wanted and is_alike:
+                return later
+        return own if is_own_way else None
 
     def later_scores(self) -> list[Scores]:
         """Those of each `validate` that scored this run's policies unchanged, the newest first."""

@@ -32,8 +32,10 @@ class Recommendation:
             f"{team}, whose {metric} is {fmean(values.values()):.3f} on {len(values)} problems of "
             f"data.val at step {scores.step} ({scores.decoding(team, metric)})."
         )
-        if unscored := ", ".join(name for name in scores.teams if name not in scores.names):
-            text += f" That validation left out {unscored}, which `validate` scores."
+        if unscored := ", ".join(scores.unscored_teams):
+            text += (
+                f" That validation left out {unscored}, which `validate --ckpt_path last` scores."
+            )
         if not self.has_rivals:
             return text
         second, theirs = self.ranking[1][0], scores.by_problem(*self.ranking[1])

@@ -61,6 +61,11 @@ class Scores:
         """The policies and teams that were scored."""
         return list(dict.fromkeys(key.partition("/")[0] for key in self.values))
 
+    @property
+    def unscored_teams(self) -> list[str]:
+        """A validation in the middle of a run leaves out the votes."""
+        return [team for team in self.teams if team not in self.names]
+
     def metrics(self, team: str) -> list[str]:
         return [key.partition("/")[2] for key in self.values if key.startswith(f"{team}/")]
 

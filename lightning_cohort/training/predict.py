@@ -61,12 +61,8 @@ def predict(
 def _best_team(module: CohortModule, folder: RunFolder, step: int) -> str | None:
     """The policy or team that did best on data.val, whatever the new questions are."""
     (key, sign), averages = module.best_metric, bool(module.validation.average_samples)
-    if scores := folder.latest_scores(step):
-        # If `fit` decoded in the other way, a later `validate` may have scored these answers.
-        found = (
-            s for s in [scores, *folder.later_scores()] if s.set == "val" and s.step == scores.step
-        )
-        choice = recommend(next((s for s in found if s.averages_samples == averages), None), key)
+    if folder.scores.exists():
+        choice = recommend(folder.latest_scores(step, averages), key)
         if not choice or choice.team not in module.teams:
             return None
         say(" ".join([f"Answering with {choice}", *choice.scores.caveats]))

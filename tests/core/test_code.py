@@ -40,6 +40,9 @@ class Counter:
         self.calls += 1
         return [self.scale * self.size(c) for c in completions]
 
+    def rescale(self, scale):
+        self.scale = scale
+
     @staticmethod
     def size(text):
         return len(text) + 7
@@ -125,6 +128,9 @@ def test_built_in_classes_have_none_unless_they_hold_a_users(load):
         ("X.read_text()", "Path('a')", "Path('b')"),
         ("X.match(text)", "re.compile('a')", "re.compile('a', re.I)"),
         ("X(text)", "min", "max"),
+        ("X(text)", "numpy.sin", "numpy.cos"),
+        ("X", "[min, max, min]", "[min, max, max]"),
+        ("X", "{min}", "{max}"),
         ("text in X", "{(1, 2)}", "{(1, 3)}"),
         ("X", "[[1, 2], [3]]", "[[1], [2, 3]]"),
     ],
@@ -145,6 +151,19 @@ def test_a_setting_that_it_does_not_read_does_not(load, use, value):
     assert of_reading(load, use, value.format(0)) == of_reading(load, use, value.format(1))
 
 
+def test_reading_runs_no_property_and_adds_no_key(load):
+    module = load(
+        "import collections, functools\n"
+        "class Judge:\n"
+        "    @functools.cached_property\n"
+        "    def model(self): return 1\n"
+        "JUDGE, SEEN = Judge(), collections.defaultdict(int)\n"
+        "def reward(): return JUDGE.model + SEEN['a']\n"
+    )
+    assert fingerprint_code(module.reward)
+    assert not vars(module.JUDGE) and not module.SEEN
+
+
 def test_an_object_that_cannot_be_read_stops_nothing(load):
     assert of_reading(load, "len(X)", "OmegaConf.create(dict(x='???'))")
 
@@ -159,7 +178,9 @@ def of_reading(load, use, value):
 def test_a_helper_that_is_imported_inside_the_function_counts(load, tmp_path, monkeypatch):
     def of_helper(grade):
         (folder := tmp_path / str(next(_NUMBERS))).mkdir()
-        (folder / "users_helper.py").write_text(f"def grade():\n    return {grade}\n")
+        (folder / "users_helper.py").write_text(
+            f"UNUSED = {folder.name}\ndef grade():\n    return {grade}\n"
+        )
         monkeypatch.syspath_prepend(folder)
         source = "def reward():\n    from users_helper import grade\n    return grade()\n"
         found = fingerprint_code(load(source).reward)

@@ -131,6 +131,19 @@ def test_a_vote_is_scored_first_and_last_unless_a_callback_monitors(pair, tmp_pa
     assert ("left out ensemble" in said) != is_monitored
 
 
+def test_validate_ranks_the_vote_of_an_interrupted_run(pair, tmp_path, capsys):
+    options = {"method": CoRL(2), "task": tiny.FirstByte(), "data": {"val": VAL[:2]}}
+    trainer = {"val_check_interval": 1, "callbacks": [tiny.Crash(1)]}
+    with pytest.raises(tiny.Crash.Error):
+        tiny.fit(tmp_path, pair, trainer=trainer, **options)
+    for is_left_out in (True, False):
+        capsys.readouterr()
+        predict(tmp_path, ["Why?"])
+        for text in (capsys.readouterr().err, RunReport(tmp_path).summary()):
+            assert "The gap to" in text and ("left out ensemble" in text) == is_left_out
+        main(["validate", f"-c={tmp_path}/config.yaml", "--ckpt_path=last"])
+
+
 def test_serve_and_a_merged_model_answer_as_predict_does(pair, tmp_path):
     fit(tmp_path, pair, CoRL(3))
     rows = predict(tmp_path, VAL[:4], team="a")

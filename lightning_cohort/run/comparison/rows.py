@@ -72,6 +72,10 @@ def arm_rows(arm: Arm, scores: ByRun, metric: str | None) -> tuple[list[Row], li
     """The arm's rows, and a sentence for each that had to be left out."""
     first, rows, left_out = scores[arm.runs[0]], [], []
     require(
+        arm.team not in first.unscored_teams,
+        f"The validation at step {first.step} left out '{arm.team}', as interim ones do.",
+    )
+    require(
         arm.team in (None, BEST, *first.names),
         f"The arm '{arm.name}' names the team '{arm.team}'. {suggest(str(arm.team), first.names)}",
     )

@@ -1,3 +1,4 @@
+import os
 import random
 from itertools import product
 from types import SimpleNamespace
@@ -134,16 +135,18 @@ def test_a_decline_is_one_that_the_intervals_show():
     assert "from 0.70 at step 10 to 0.55" in found[30]
 
 
-def test_a_decline_is_warned_of_across_a_resume_and_in_the_report(llama, tmp_path, capsys):
+def test_a_decline_is_warned_of_across_a_resume_and_in_the_report(
+    llama, tmp_path, capsys, monkeypatch
+):
     class Fixed(tiny.FirstByte):
         def read(self, turn, problem):
-            turn.answer = answer
+            turn.answer = os.environ["ANSWER"]  # A variable of its own would count as an edit.
 
     options = {"task": Fixed(), "data": {"val": [Problem(f"{n}?", "1") for n in range(8)]}}
-    answer = "1"
+    monkeypatch.setenv("ANSWER", "1")
     tiny.fit(tmp_path, {"a": llama}, steps=1, **options)
     assert "getting worse" not in capsys.readouterr().err
-    answer = "0"
+    monkeypatch.setenv("ANSWER", "0")
     tiny.fit(tmp_path, {"a": llama}, ckpt_path="last", allow_changes=["max_steps"], **options)
     assert capsys.readouterr().err.count("step 2: policy 'a' is getting worse") == 1
     main(["report", str(tmp_path)])

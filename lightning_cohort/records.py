@@ -26,7 +26,8 @@ class Problem:
     Each of `images` is a path, or the bytes of an image file. `system` is the row's own system
     message, for policies that have no `system_prompt`. `history` holds the messages of a dialogue
     between that and the question. `row` is the row as the data has it, for reward functions and
-    environments, and `label_column` is the one that gave `answer`.
+    environments. `label_column` is the column that gave `answer`, and `prompt_columns` are those
+    that gave `question` and `system`.
     """
 
     question: str
@@ -39,6 +40,7 @@ class Problem:
     history: Sequence[Message] = ()
     row: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     label_column: str = field(default="", repr=False, compare=False)
+    prompt_columns: Sequence[str] = field(default=(), repr=False, compare=False)
 
     @property
     def dialogue(self) -> list[Message]:

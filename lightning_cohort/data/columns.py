@@ -119,6 +119,7 @@ class Columns:
             history=tuple(history),
             row={str(name): with_values(value) for name, value in given.items()},
             label_column=self.answer,
+            prompt_columns=self._in_template or (self._question,),
         )
 
     def _question_text(self, question: Any, row: dict[str, Any], where: str) -> str:

@@ -1,5 +1,14 @@
 """Train language models that learn from each other."""
 
+import sys
+
+# `python -m lightning_cohort` puts the working directory first on sys.path, where a stranger's file
+# could stand in for any module. It is removed before anything else is imported.
+if sys.argv[:1] == ["-m"] and not sys.flags.safe_path:
+    _module = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
+    if _module in (__name__, f"{__name__}.__main__"):
+        del sys.path[0]
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -6,26 +6,27 @@ These modules import torch only once their command runs, so that `--help` is qui
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
-from pathlib import Path
 
-from lightning_cohort.core.console import is_rank_zero
+from lightning_cohort.core.console import is_rank_zero, printable
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.working_directory import importable_by_user_code
 
 
 def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args)
-    if str(Path.cwd()) not in sys.path:  # For class_path, as under `python -m`.
-        sys.path.append(str(Path.cwd()))
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     try:
         if args == ["doctor"]:  # It must run even if the parser's own packages are missing.
             import_module(f"{__name__}.doctor").run()
         else:
-            import_module(f"{__name__}.parsing").run_command(args)
+            reads_data = args[:1] in (["report"], ["compare"], ["export"])
+            with nullcontext() if reads_data else importable_by_user_code():
+                import_module(f"{__name__}.parsing").run_command(args)
     except CohortError as error:
         if is_rank_zero() or not error.on_every_rank:
-            print(f"error: {error}", file=sys.stderr)
+            print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)

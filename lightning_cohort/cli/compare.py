@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lightning_cohort.core.errors import require
-from lightning_cohort.core.files import replacing
+from lightning_cohort.core.files import replacing, require_no_link_out
 
 
 def run(
@@ -34,6 +34,8 @@ def run(
     require(
         path.suffix in FORMATS, f"--output is {output}. Its name must end in {', '.join(FORMATS)}."
     )
+    for given in runs:
+        require_no_link_out(path.parent, Path(given).expanduser())
     arms = group([*map(Run, run_folders(runs))])
     result = compare(arms, metric=metric, baseline=baseline, sets=sets or (), chosen_key=choose)
     print(as_text(result), end="")

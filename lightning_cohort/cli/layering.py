@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_cohort.core.describe import NOT_STORED, map_text
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.core.escapes import lost_command
+from lightning_cohort.core.secrets import SECRET, register_environment
 from lightning_cohort.run import migrate
 from lightning_cohort.run.saved_recipe import is_saved_recipe, is_sweeps_recipe, relocated
 
@@ -32,7 +33,17 @@ _RECIPE_FLAG = re.compile(r"-c|--config|--(?:trainer|model|data|seed_everything)
 _MERGED_KEYS = re.compile(
     r"(?:model\.(?:policies|assistants)|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
 )
-_SOURCE_OPTIONS = {"split", "config", "columns", "filter", "skip", "limit", "header", "decimal"}
+_SOURCE_OPTIONS = {
+    "split",
+    "config",
+    "columns",
+    "filter",
+    "skip",
+    "limit",
+    "header",
+    "decimal",
+    "encoding",
+}
 _MAX_VALUES = 50_000
 _TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
 
@@ -98,7 +109,8 @@ def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
     typed = [(k, text) for k, text in given if k != "config" and not _is_merged(k, text)]
     for key, text in typed:
         scope = _override(scope, key, text)
-    map_text(scope, _require_stored)
+    _require_stored(scope)
+    register_environment([recipe, scope, others])
     recipe, others = _interpolate([recipe, [f"--{k}={text}" for k, text in typed] + others], scope)
     return ["--config", yaml.safe_dump(recipe, sort_keys=False), *others]
 
@@ -162,13 +174,21 @@ def _interpolate(values: list[Any], scope: dict[str, Any]) -> Any:
         raise CohortError(f"{key}: {first_line(error)}") from None
 
 
-def _require_stored(text: str) -> str:
+def _require_stored(value: Any, key: str = "") -> None:
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _require_stored(item, f"{key}.{name}".lstrip("."))
+        return
     require(
-        not text.startswith(NOT_STORED),
-        f"The recipe has '{text}', for something that its run was given in Python. Set or remove "
-        "that key in the recipe, or go on from Python.",
+        value != SECRET,
+        f"{key} is a secret, which its run did not store. Write ${{oc.env:NAME}} in its place in "
+        "the recipe, and set the environment variable NAME.",
     )
-    return text
+    require(
+        not str(value).startswith(NOT_STORED),
+        f"The recipe has '{value}' under {key}, for something that its run was given in Python. "
+        "Set or remove that key in the recipe, or go on from Python.",
+    )
 
 
 def _find(name: str, folder: Path) -> Path:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from jsonargparse import ArgumentParser
 
 from lightning_cohort.cli.layering import recipe_arguments
+from lightning_cohort.core.secrets import masked, move_to_environment
 
 if TYPE_CHECKING:
     from lightning_cohort.core.hardware import Hardware
@@ -43,8 +44,13 @@ class Recipe:
         return trainer
 
     def resolved(self) -> dict[str, Any]:
-        """With every default, as config.yaml has it."""
-        return self._schema.dump(self._parser, self.config)
+        """With every default and no secret, as config.yaml has it."""
+        return masked(self._schema.dump(self._parser, self.config))
+
+    def for_child_process(self) -> dict[str, Any]:
+        """The resolved recipe, which names an environment variable for each plain-text secret."""
+        move_to_environment(self._schema.dump(self._parser, self.config))
+        return self.resolved()
 
     def hardware(self) -> "Hardware":
         """One device, for a command that samples with no Trainer."""

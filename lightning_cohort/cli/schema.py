@@ -1,10 +1,12 @@
 """The keys of a recipe, which jsonargparse derives from the constructors of our classes."""
 
 import inspect
+import io
 import pkgutil
 import warnings
 from argparse import SUPPRESS, ArgumentError
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 import yaml
@@ -15,6 +17,7 @@ from lightning_cohort import methods, tasks
 from lightning_cohort.cli import layering
 from lightning_cohort.cli.explain import explain
 from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.secrets import masked_texts
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
 from lightning_cohort.evaluation.settings import ValidationSettings
@@ -60,9 +63,22 @@ def _parse_args(parser: ArgumentParser, args: Sequence[str], defaults: dict[str,
     try:
         with warnings.catch_warnings():  # It warns of changes in version 5, which we do not use.
             warnings.filterwarnings("ignore", module=__name__)
-            return parser.parse_args(layering.resolve(args, {"model": model | defaults}))
+            resolved = layering.resolve(args, {"model": model | defaults})
+            prints = any(arg.startswith("--print_config") for arg in args)
+            with _masked_output() if prints else nullcontext():
+                return parser.parse_args(resolved)
     except ArgumentError as error:
         raise CohortError(explain(str(error), _BUILT_IN, known_keys())) from None
+
+
+@contextmanager
+def _masked_output() -> Iterator[None]:
+    """--print_config is how a recipe gets written to a file."""
+    try:
+        with redirect_stdout(io.StringIO()) as printed:
+            yield
+    finally:
+        print(masked_texts(printed.getvalue()), end="")
 
 
 def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
@@ -75,10 +91,15 @@ def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
             build(PolicySettings, policy, f"model.{key}.{name}")
     try:
         return parser.instantiate(config)
-    except ValueError as error:  # jsonargparse wraps a constructor's error in its own.
+    except (ValueError, ImportError) as error:  # jsonargparse may wrap a constructor's error.
         cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, CohortError):
+        while cause is not None and not isinstance(cause, CohortError | ImportError):
             cause = cause.__cause__
+        if isinstance(cause, ImportError):
+            raise CohortError(
+                f"A logger, callback or other class of the recipe needs a package that is not "
+                f"installed. {' '.join(str(cause).split())}"
+            ) from None
         raise cause or error from None
 
 

@@ -19,9 +19,10 @@ from pathlib import PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from lightning_cohort.core.describe import RemembersArguments, is_secret_name
+from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.core.function_body import FunctionBody, Step
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.secrets import is_secret_name
 
 _PACKAGE = __name__.partition(".")[0]
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

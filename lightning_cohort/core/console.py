@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from lightning_cohort.core.secrets import masked_texts
+
 _QUIET_SECONDS = 30.0
 
 
@@ -21,7 +23,12 @@ def say(message: str) -> None:
     from tqdm.auto import tqdm  # Not at the top, so that `doctor` starts with no package installed
 
     if is_rank_zero():
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(printable(message), file=sys.stderr)
+
+
+def printable(message: str) -> str:
+    """Output that goes to a log holds no value that a recipe took from the environment."""
+    return message if sys.stderr.isatty() else masked_texts(message)
 
 
 def warn(message: str) -> None:

@@ -12,9 +12,7 @@ from typing import Any, Self
 
 NOT_STORED = "<not stored: "
 """Opens the text that stands for a value which a recipe cannot or must not hold."""
-_SECRET = re.compile(
-    r"api_?key|secret|password|^(key|authorization|(hf_|auth_|access_)?token)$", re.I
-)
+_NO_VARIABLE = re.compile(r"\$\{(?!oc\.env:\w+(,[\w./-]*)?\})")
 _TAKE_IMPORT_PATHS = ("reward_funcs", "tools", "environment_factory")
 _PLAIN: Any = ((bool, bool), (Integral, int), (Real, float), (str | os.PathLike, str))
 
@@ -31,7 +29,10 @@ class RemembersArguments:
 
 
 def describe(value: Any) -> Any:
-    """Plain data. Whatever would not be read back as it is gets a `NOT_STORED` mark."""
+    """Plain data. Whatever would not be read back as it is gets a `NOT_STORED` mark.
+
+    The result still holds any secrets. Pass it through `secrets.masked` before it is stored.
+    """
     if isinstance(value, RemembersArguments):
         return {"class_path": _import_path(type(value)), "init_args": _init_args(value)}
     if is_dataclass(value) and not isinstance(value, type):
@@ -50,31 +51,13 @@ def not_stored(what: str) -> str:
     return f"{NOT_STORED}{what}>"
 
 
-def without_secrets(value: Any) -> Any:
-    """Nested dicts and lists, with a mark in place of each text under a name such as `api_key`."""
-    if isinstance(value, dict):
-        return {
-            key: not_stored("a secret") if _is_secret(key, item) else without_secrets(item)
-            for key, item in value.items()
-        }
-    return [*map(without_secrets, value)] if isinstance(value, list) else value
-
-
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET.search(name))
-
-
-def _is_secret(name: str, value: Any) -> bool:
-    return bool(value) and isinstance(value, str) and is_secret_name(name)
-
-
 def for_loggers(value: Any) -> Any:
     """Hyperparameters. Lightning saves them with OmegaConf, which is slow and fails on "${1}$"."""
     if isinstance(value, dict | list) and len(value) > 100:
         return f"{len(value)} items"
     if isinstance(value, dict):
         return {key: for_loggers(item) for key, item in value.items()}
-    return map_text(value, lambda text: text.replace("${", "$ {"))
+    return map_text(value, lambda text: _NO_VARIABLE.sub("$ {", text))
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -93,12 +76,9 @@ def _init_args(built: Any) -> dict[str, Any]:
     given = {k: v for k, v in defaults.items() if isinstance(v, int | float | str | None)}
     given |= signature.bind_partial(*args).arguments | kwargs
     given = describe(given | {k: _by_path(given[k]) for k in _TAKE_IMPORT_PATHS if k in given})
-    given |= {k: without_secrets(given[k]) for k in _TAKE_IMPORT_PATHS if k in given}
     for name, value in given.items():
         now = vars(built).get(name, value)
-        if _is_secret(name, value):
-            given[name] = not_stored("a secret")
-        elif type(now) is type(value) and isinstance(now, int | float | str) and now != value:
+        if type(now) is type(value) and isinstance(now, int | float | str) and now != value:
             given[name] = not_stored(f"it was {value!r} in the constructor, and {now!r} later")
     return given
 

@@ -1,4 +1,4 @@
-"""Write files and folders so that a reader never finds half of one."""
+"""Write files and folders so that a reader never finds half of one, and no link is followed."""
 
 import errno
 import os
@@ -7,8 +7,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.errors import CohortError, require
 
 
 @contextmanager
@@ -43,9 +44,7 @@ def replacing(path: Path) -> Iterator[Path]:
             path.parent.mkdir(parents=True, exist_ok=True)
             remove(temporary)
             yield temporary
-            for written in temporary.iterdir() if temporary.is_dir() else [temporary]:
-                with written.open("rb+") as file:
-                    os.fsync(file.fileno())
+            _flush(temporary)
             if path.is_dir():  # A folder cannot be renamed over another.
                 remove(old)
                 path.rename(old)
@@ -55,8 +54,53 @@ def replacing(path: Path) -> Iterator[Path]:
             remove(temporary)
 
 
+@contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Yield a new folder, which becomes `path` unless something else has filled that meanwhile."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".partial", f".{path.name}.", path.parent) as holder:
+            (draft := Path(holder, path.name)).mkdir()
+            yield draft
+            _flush(draft)
+            try:
+                draft.rename(path)
+            except OSError:
+                require(not path.exists(), f"{path} was written meanwhile. Name a new folder.")
+                raise
+
+
+def _flush(path: Path) -> None:
+    for written in path.iterdir() if path.is_dir() else [path]:
+        if written.is_file():
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+
+
 def remove(path: Path) -> None:
-    if path.is_dir():
+    """A link is removed, and what it points to stays."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    elif path.exists():
+    elif os.path.lexists(path):
         path.unlink()
+
+
+def require_no_link_out(path: Path, folder: Path, recursive: bool = False) -> None:
+    """Refuse a path that enters `folder` and leaves it again through a symbolic link.
+
+    Args:
+        recursive: Check all that lies under the path too.
+    """
+    root = Path(os.path.realpath(folder))
+    for step in (*reversed(path.absolute().parents), path):
+        if step.is_symlink() and Path(os.path.realpath(step.parent)).is_relative_to(root):
+            require(
+                Path(os.path.realpath(step)).is_relative_to(root),
+                f"{step} is a link that leads out of {folder}, and is not followed. If you trust "
+                "it, replace it with a copy of what it points to, or name that path itself.",
+            )
+    if recursive and path.is_dir():
+        inside = Path(os.path.realpath(path))
+        for link in (each for each in inside.rglob("*") if each.is_symlink()):
+            require_no_link_out(link, folder)
+            require(not link.is_dir(), f"{link} is a link to a folder. Replace it with a copy.")

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
+from lightning_cohort.core.secrets import without_secrets
+
 Conditions = Mapping[str, Any]
 """Plain data, by the name that a message gives it. It is empty where a run did not store it."""
 
@@ -29,14 +31,25 @@ def difference(then: Conditions, now: Conditions) -> str | None:
             return bool(then.get("temperature") or now.get("temperature"))
         return not key.endswith(CODE) or (key in then and key in now)
 
-    changed = [key for key in {**then, **now} if then.get(key) != now.get(key) and matters(key)]
-    reasons = [
-        f"{key} changed"
-        if isinstance(now.get(key), Mapping)
-        else f"{key} was {then.get(key)!r}, and is {now.get(key)!r}"
-        for key in changed
-    ]
+    reasons = []
+    for key in filter(matters, {**then, **now}):
+        before, after = then.get(key), now.get(key)
+        if key.startswith("task."):
+            before, after = without_secrets(before, key), without_secrets(after, key)
+        if before == after:
+            continue
+        if _is_quoted(key, before) and _is_quoted(key, after):
+            reasons.append(f"{key} was {before!r}, and is {after!r}")
+        else:
+            reasons.append(f"{key} changed")
     return "; ".join(reasons) or None
+
+
+def _is_quoted(key: str, value: Any) -> bool:
+    """A task's text is not, since a run of an earlier release may have stored a secret in it."""
+    if key.startswith("task."):
+        return isinstance(value, int | float | None)
+    return not isinstance(value, Mapping)
 
 
 def conditions_at(history: History, step: int) -> Conditions:

@@ -1,16 +1,17 @@
 """Agon (Beliaev, arXiv 2607.07690): one policy drafts, and its rival tries to out-solve it."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 from lightning_cohort.core.callables import Named
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods.base import Method
 from lightning_cohort.objective.advantages import group_advantages
-from lightning_cohort.records import Episode, Generate, Problem, Request, Teams, Turn
+from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.tasks.base import Task, agree_or_false
 from lightning_cohort.tasks.withholding import standing_alone
 
@@ -27,6 +28,8 @@ Check that working, and then solve the problem yourself.
 {problem}"""
 _NO_SUMMARY = "(The solver left no working.)"
 _SAME_ADVANTAGE = 0.01  # The epsilon beside the deviation alone moves one by less.
+_WINDOW, _LEAST_PROBLEMS, _LEAST_DRAFTS = 64, 2, 16  # For the share of drafts that have a summary
+_LEAST_SHARE = 0.15
 
 
 class Agon(Method):
@@ -45,6 +48,7 @@ class Agon(Method):
         length_weight: float = 0.0,
         rotate_roles: bool = True,
         shared_draft: bool = False,
+        hidden_opponent: bool = False,
         self_refine: bool = False,
         train_challenger: bool = True,
         rival_noise: float = 0.001,
@@ -61,6 +65,8 @@ class Agon(Method):
             length_weight: For a right challenge that is shorter than its right draft.
             rotate_roles: Swap the roles at every step. False keeps the first policy drafting.
             shared_draft: Every challenge of a group reads the same draft.
+            hidden_opponent: The paper's single-pass control. No challenge reads a draft, and all
+                of a group are scored against its first. Each policy then answers alone.
             self_refine: A single policy challenges its own drafts.
             train_challenger: False samples only drafts in training, which is then plain GRPO.
                 The cascade is still validated.
@@ -87,6 +93,8 @@ class Agon(Method):
         self.length_weight = length_weight
         self.rotate_roles = rotate_roles
         self.shared_draft = shared_draft
+        self.hidden_opponent = hidden_opponent
+        self._recent_summaries: deque[list[bool]] = deque(maxlen=_WINDOW)
         self.self_refine = self_refine
         self.rival_noise = rival_noise
         self.challenge_prompt = challenge_prompt
@@ -109,14 +117,41 @@ class Agon(Method):
         n = self.group_size
         groups = generate([Request(drafter, p, n=n, role="drafter") for p in problems])
         episodes = [Episode(p, list(drafts)) for p, drafts in zip(problems, groups, strict=True)]
+        if not self.train_challenger:
+            return episodes
+        if self.hidden_opponent:
+            groups = generate([Request(challenger, p, n=n, role="challenger") for p in problems])
+            for episode, challenges in zip(episodes, groups, strict=True):
+                for turn in challenges:
+                    turn.parent = episode.turns[0]
+                episode.turns += challenges
+            return episodes
         duels = [
             (episode, challenger, draft)
             for episode in episodes
             for draft in (episode.turns[:1] * n if self.shared_draft else episode.turns)
         ]
-        if self.train_challenger:
-            self._challenge(duels, generate)
+        self._challenge(duels, generate)
         return episodes
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        """Stop before the update if the challenger has had next to nothing to read."""
+        for episode in batch.episodes:
+            drafts = [turn for turn in episode.turns if "summary" in turn.notes]
+            self._recent_summaries.append([bool(turn.notes["summary"]) for turn in drafts])
+        summaries = list(chain(*self._recent_summaries))
+        if len(summaries) < _LEAST_DRAFTS or len(self._recent_summaries) < _LEAST_PROBLEMS:
+            return
+        require(
+            fmean(summaries) > _LEAST_SHARE,
+            f"Step {self.step + 1}: {summaries.count(False)} of the last {len(summaries)} drafts "
+            "were empty once their thinking and final answer were withheld, so the challenger has "
+            "nothing to check, and its bonus is paid by chance. Ask for written working in the "
+            "task's `instruction`, remove an `answer_prefix` that skips it, or raise "
+            "max_new_tokens if the drafts are cut off. For bare answers, use GRPO.",
+        )
 
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
@@ -141,7 +176,7 @@ class Agon(Method):
 
     def teams(self) -> Teams:
         a, b = self.policies[0], self.policies[-1]
-        return {f"{a}+{b}": [a, b], f"{b}+{a}": [b, a]}
+        return {} if self.hidden_opponent else {f"{a}+{b}": [a, b], f"{b}+{a}": [b, a]}
 
     def answer(
         self, problems: Sequence[Problem], generate: Generate, teams: Teams, samples: int
@@ -210,16 +245,18 @@ class Agon(Method):
             )
             if after_right and after_wrong:  # Within one problem, its difficulty cancels.
                 values["draft_effect"].append(fmean(after_right) - fmean(after_wrong))
-            if duels and self.conversion_bonus:
+            if duels and self.conversion_bonus and not self.hidden_opponent:
                 values["bonus_changed_groups"].append(
                     self._bonus_matters([b for _, b in duels], right)
                 )
             for a, b in duels:
-                values["shortened"].append(b.shortened > 0)
-                values["empty_summaries"].append(not a.notes["summary"])
                 if right[a] is not None and right[b] is not None:
                     key = "regressions" if right[a] else "conversions"
                     values[key].append(right[a] != right[b])
+                if self.hidden_opponent:
+                    continue
+                values["shortened"].append(b.shortened > 0)
+                values["empty_summaries"].append(not a.notes["summary"])
                 if a.answer is not None:
                     summary = Turn(a.policy, a.notes["summary"])
                     self.task.read(summary, problem)

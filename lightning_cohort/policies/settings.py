@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lightning_cohort.core.describe import without_secrets
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.settings import build
 
@@ -111,11 +110,6 @@ class PolicySettings:
         require(
             self.api_concurrency >= 1 and self.api_retries >= 0 and self.api_timeout > 0,
             "api_concurrency starts at 1 and api_retries at 0, and api_timeout must be above 0.",
-        )
-        require(
-            without_secrets(self.api_options) == self.api_options,
-            "api_options seems to hold a key, and is stored with the run. The key belongs in the "
-            "environment variable that api_key_env names.",
         )
         plain = PolicySettings(model=self.model)
         for key in _NEED_WEIGHTS:

@@ -1,22 +1,18 @@
-"""The columns that reward functions and environments are given, and those that hold labels."""
+"""The columns that reward functions and environments are given."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
-from lightning_cohort.data.columns import ANSWERS, QUESTIONS
+from lightning_cohort.data.columns import QUESTIONS
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks import Task
-from lightning_cohort.tasks.qa import accepted_answers
-from lightning_cohort.tasks.withholding import standing_alone
 
 _LABEL_WORDS = re.compile(
     "answer|solution|label|target|gold|truth|reference|expected|correct|output|response|completion"
     "|rationale|explanation|reasoning|result|reward|chosen|alias|equation|formula|extra_?info"
     "|(?<![a-z])(?:ans|sol|gt|y|cot|tests?|code|proof|program|steps)(?![a-z])"
 )
-_LABEL_SHARE = 0.8
 
 
 def all_columns(problem: Problem) -> dict[str, Any]:
@@ -44,29 +40,6 @@ def without_labels(
         return plain in (*QUESTIONS, "messages") or str(value).strip() == problem.question
 
     return {name: value for name, value in all_columns(problem).items() if is_safe(name, value)}
-
-
-def columns_with_labels(problems: Sequence[Problem], task: Task) -> set[str]:
-    """Whatever their names, the columns that usually hold a label which the prompt does not."""
-    checked, found = Counter[str](), Counter[str]()
-    for problem in problems:
-        if not (labels := _labels(problem, task)):
-            continue
-        pattern = standing_alone("|".join(map(re.escape, labels)))
-        is_in_prompt = bool(pattern.search(task.prompt(problem)))
-        for name, value in all_columns(problem).items():
-            is_copy = str(value).strip() in labels
-            if value is not None and (is_copy or not is_in_prompt):
-                checked[name] += 1
-                found[name] += is_copy or bool(pattern.search(str(value)))
-    return {name for name, count in checked.items() if found[name] >= _LABEL_SHARE * count}
-
-
-def _labels(problem: Problem, task: Task) -> list[str]:
-    """Every accepted answer, also of a label that the recipe drops."""
-    named = [value for name, value in problem.row.items() if plain_name(name) in ANSWERS]
-    given = [task.label(problem), problem.answer, *([] if problem.label_column else named)]
-    return [*filter(None, accepted_answers(given))]
 
 
 def _ends_with_reply(cell: Any) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from lightning_cohort.core.callables import failure
@@ -17,6 +18,7 @@ KEYWORDS = (
     *("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"),
     "environments",
 )
+_LARGEST = 1e30
 
 
 class Scored(NamedTuple):
@@ -125,7 +127,7 @@ class RewardFunction:
         rewards = returned.tolist() if hasattr(returned, "tolist") else returned
         require(
             isinstance(rewards, list | tuple),
-            f"{opening} {str(rewards)[:40]}. Return a list, with a reward for each completion.",
+            f"{opening} {_short(rewards)}. Return a list, with a reward for each completion.",
         )
         require(
             len(rewards) == count,
@@ -134,8 +136,8 @@ class RewardFunction:
         for reward, reply in zip(rewards, inputs.replies, strict=True):
             require(
                 reward is None or is_finite(reward),
-                f"{opening} {reward!r:.40} for a reply to {reply.problem.id}. Return a finite "
-                "number, or None where the function does not apply.",
+                f"{opening} {_short(reward)} for a reply to {reply.problem.id}. Return a finite "
+                f"number, at most {_LARGEST:g} in size, or None where the function does not apply.",
             )
         return [None if reward is None else float(reward) for reward in rewards]
 
@@ -146,10 +148,17 @@ def environment_reward(environments: Sequence[Any]) -> list[Any]:
 
 
 def is_finite(reward: Any) -> bool:
+    """Whether it is a number whose weighted sums and squares a float can still hold."""
     try:
-        return math.isfinite(reward)
-    except (TypeError, ValueError):
+        return math.fabs(reward) <= _LARGEST
+    except (TypeError, ValueError, OverflowError):
         return False
+
+
+def _short(value: Any) -> str:
+    """Python refuses to print an integer of thousands of digits."""
+    is_huge = isinstance(value, int) and not is_finite(value)
+    return f"{Decimal(value):.3g}" if is_huge else f"{value!r:.40}"
 
 
 def _is_conversational(problem: Problem) -> bool:

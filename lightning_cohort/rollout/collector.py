@@ -19,6 +19,7 @@ from lightning_cohort.records import Batch, Episode, Generate, Problem, Request,
 from lightning_cohort.rollout.imitation import Imitation
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.rollout.scoring import FunctionScoring
+from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks.base import Evaluation, Task
 from lightning_cohort.tasks.protocols import answer_by
 
@@ -36,7 +37,8 @@ class Collector:
         self.imitation = Imitation()
         self.masks_truncated = False
         """Whether the loss leaves out replies that were cut off, which then give no signal."""
-        self.scoring = FunctionScoring(sampler, method)
+        self.columns = VisibleColumns(method, self.cohort.players.values())
+        self.scoring = FunctionScoring(sampler, method, self.columns)
         sampler.limits.micro_batch_tokens = micro_batch_tokens
         self._shortened_sets: set[str] = set()
 
@@ -131,7 +133,9 @@ class Collector:
         return episodes
 
     def _prepared(self, problems: Sequence[Problem], task: Task) -> list[Problem]:
-        return [replace(self.scoring.with_row(p, task), answer=task.label(p)) for p in problems]
+        self.columns.check_new_prompts(problems, task)
+        pairs = zip(problems, self.scoring.with_rows(problems, task), strict=True)
+        return [replace(shown, answer=task.label(problem)) for problem, shown in pairs]
 
     def _add_scored(self, batch: Batch, given: Sequence[Problem], stream: Stream) -> list[Episode]:
         """Add problems to the batch, and return their scored episodes."""

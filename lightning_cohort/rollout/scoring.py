@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from transformers import TrainerState
 
@@ -11,29 +10,24 @@ from lightning_cohort.core import ranks
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
 from lightning_cohort.records import Episode, Problem, Turn
-from lightning_cohort.rewards.columns import all_columns, without_labels
 from lightning_cohort.rewards.functions import Inputs, Scored
 from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks import Task
 
 
 class FunctionScoring:
-    def __init__(self, sampler: Sampler, method: Method) -> None:
-        self._sampler, self._method = sampler, method
+    def __init__(self, sampler: Sampler, method: Method, columns: VisibleColumns) -> None:
+        self._sampler, self._method, self._columns = sampler, method, columns
         self.rewards = method._with_environment_reward
-        self.label_columns: set[str] = set()
-        """Columns that the start-up checks found to repeat the label."""
         self.trainer_state = TrainerState()
 
-    def columns(self, problem: Problem, task: Task) -> dict[str, Any]:
-        if self._method.labels == "hidden":
-            return without_labels(problem, task, self.label_columns)
-        return all_columns(problem)
-
-    def with_row(self, problem: Problem, task: Task) -> Problem:
-        """Its `row` as reward functions and environments get it, and empty if there are none."""
-        is_read = self.rewards or task._tool_use
-        return replace(problem, row=self.columns(problem, task) if is_read else {})
+    def with_rows(self, problems: Sequence[Problem], task: Task) -> list[Problem]:
+        """Each `row` as reward functions and environments get it, and empty if there are none."""
+        if not (self.rewards or task._tool_use):
+            return [replace(problem, row={}) for problem in problems]
+        self._columns.examine_new(problems, task)
+        return [replace(problem, row=self._columns.row(problem, task)) for problem in problems]
 
     def score_training(self, episodes: Sequence[Episode], stream: Stream) -> dict[str, float]:
         """A turn that the method has left out stays out. Returns what the functions logged."""

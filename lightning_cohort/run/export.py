@@ -17,11 +17,14 @@ from transformers import GenerationConfig
 from transformers.utils import cached_file
 
 from lightning_cohort.core.console import say, warn
-from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.core.files import replacing
+from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memory, require, suggest
+from lightning_cohort.core.files import creating, require_no_link_out
 from lightning_cohort.core.quiet import quiet
+from lightning_cohort.core.secrets import FROM_ENVIRONMENT
 from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base import load_model
+from lightning_cohort.policies.chat import Chat
+from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run import identity
 from lightning_cohort.run.checkpoints import read_checkpoint
@@ -39,13 +42,16 @@ def export(
     model: str | None,
 ) -> None:
     path, target = Path(run).expanduser(), Path(output).expanduser().resolve()
-    path = RunFolder(path).checkpoint if path.is_dir() else path
+    folder = RunFolder(path if path.is_dir() else path.parent.parent)
+    folder.require_no_links_out(with_weights=True)
+    require_no_link_out(Path(output).expanduser(), folder.root)
+    path = folder.checkpoint if path.is_dir() else path
     require(path.is_file(), f"{path} does not exist. Name a run folder, or a .ckpt file.")
     require(
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
         f"{output} exists. Name a new folder with --output.",
     )
-    checkpoint, folder = read_checkpoint(path), RunFolder(path.parent.parent)
+    checkpoint = read_checkpoint(path)
     record = identity.stored_record(checkpoint)
     names = [
         name for name in record["models"] if f"{name}.lora" in record["identity"]
@@ -53,11 +59,15 @@ def export(
     require(policy or len(names) == 1, f"Name one of {', '.join(names)} with --policy.")
     name = policy or names[0]
     require(name in names, f"--policy is '{name}'. {suggest(name, names)}")
+    require(re.fullmatch(r"[\w-]+", name), f"{path} is damaged: no policy is called '{name}'.")
     facts = {
         k.partition(".")[2]: v for k, v in record["identity"].items() if k.startswith(f"{name}.")
     }
     # A hub commit has 40 characters. A local model has a shorter digest in its place.
     revision = facts["revision"] if len(facts["revision"]) == 40 else None
+    base = Path(model or record["models"][name]).expanduser()
+    if not model and base.resolve().is_relative_to(folder.root.resolve()):
+        require_no_link_out(base, folder.root, recursive=True)
     source = ModelSource(model or record["models"][name], revision)
     if source.identity["revision"] != facts["revision"]:
         require(
@@ -77,32 +87,36 @@ def export(
         weights, step = _read_best(folder.best / name / "adapter_model.safetensors"), score["step"]
     config = _config(name, record, facts["lora"], weights, folder)
     config.base_model_name_or_path, config.revision = source.name, source.commit
-    with quiet(), replacing(target) as draft:
+    config.megatron_config = None  # With one, PEFT would import a module that the config names.
+    template = _own_template(folder, name)
+    settings = PolicySettings(model=source.name, chat_template_kwargs=template)
+    end_ids = sorted(Chat(settings, source).end_ids)
+    with quiet(), creating(target) as draft:
         adapter = adapters.Adapter(config, weights).fitted_to(source.architecture)
         if merge:
             _merge(adapter, source, facts["quantization"], getattr(torch, dtype), draft)
-            _set_decoding(draft, record["validation"])
+            _set_decoding(draft, record["validation"], end_ids)
         else:
             adapter.save(draft)
-        source.tokenizer.chat_template = (
-            _own_template(folder, name) or source.tokenizer.chat_template
+        source.tokenizer.chat_template = template.get(
+            "chat_template", source.tokenizer.chat_template
         )
         source.tokenizer.save_pretrained(draft)
-        card = model_card(name, source, record, step, folder, merged=merge, is_best=best)
+        card = model_card(name, source, record, step, folder, end_ids, merged=merge, is_best=best)
         (draft / "README.md").write_text(card, encoding="utf-8")
     say(f"Wrote '{name}' at step {step} to {output}")
 
 
-def _set_decoding(folder: Path, answering: Mapping[str, Any]) -> None:
-    """Make `generate` answer as `predict` does, whatever the base's publisher recommends."""
-    if (temperature := answering.get("temperature")) is None:
-        return
-    base = GenerationConfig.from_pretrained(folder)
-    tokens = {key: value for key, value in base.to_diff_dict().items() if key.endswith("_token_id")}
-    sampling = {"temperature": temperature, "top_p": answering["top_p"], "top_k": 0}
-    config = GenerationConfig(
-        do_sample=bool(temperature), **tokens, **(sampling if temperature else {})
-    )
+def _set_decoding(folder: Path, answering: Mapping[str, Any], end_ids: list[int]) -> None:
+    """Make `generate` answer and stop as `predict` does, whatever the base's publisher advises."""
+    config = GenerationConfig.from_pretrained(folder)
+    if (temperature := answering.get("temperature")) is not None:
+        tokens = {k: v for k, v in config.to_diff_dict().items() if k.endswith("_token_id")}
+        sampling = {"temperature": temperature, "top_p": answering["top_p"], "top_k": 0}
+        config = GenerationConfig(
+            do_sample=bool(temperature), **tokens, **(sampling if temperature else {})
+        )
+    config.update(eos_token_id=end_ids, _from_model_config=False)
     config.save_pretrained(folder)
 
 
@@ -113,11 +127,18 @@ def _read_best(path: Path) -> dict[str, torch.Tensor]:
         raise CohortError(f"{path} is damaged or missing. Restore it, or drop --best.") from None
 
 
-def _own_template(folder: RunFolder, name: str) -> str | None:
+def _own_template(folder: RunFolder, name: str) -> dict[str, str]:
+    """The `chat_template` among a policy's `chat_template_kwargs`, if it has one."""
     with suppress(OSError, KeyError, TypeError, yaml.YAMLError):
         policies = yaml.safe_load(folder.config.read_bytes())["model"]["policies"]
-        return policies[name]["chat_template_kwargs"]["chat_template"]
-    return None
+        template = policies[name]["chat_template_kwargs"]["chat_template"]
+        require(
+            FROM_ENVIRONMENT not in template,
+            f"The chat_template of '{name}' came from the environment, which `export` does not "
+            f"read. Write the template itself in {folder.config}.",
+        )
+        return {"chat_template": template}
+    return {}
 
 
 def _config(
@@ -131,6 +152,7 @@ def _config(
         return LoraConfig.from_peft_type(**json.loads(stored))
     saved = sorted(folder.root.glob(f"**/{name}/adapter_config.json"))
     require(saved, f"'{name}' began from an adapter. Export it from within its run folder.")
+    require_no_link_out(saved[0], folder.root)
     return LoraConfig.from_pretrained(str(saved[0].parent))
 
 
@@ -143,7 +165,16 @@ def _merge(
     base = quantization.to_full_precision(base, source.config, quantized)
     peft = get_peft_model(base, adapter.config)
     adapters.load_weights(peft, "default", adapter.weights, "in the checkpoint")
-    peft.merge_and_unload().to(dtype).save_pretrained(folder)
+    try:
+        merged = peft.merge_and_unload()
+    except (RuntimeError, ValueError, TypeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise CohortError(
+            f"PEFT cannot merge this adapter into {source.name}: {first_line(error)} Export it "
+            "without --merge, and load it with PEFT."
+        ) from None
+    merged.to(dtype).save_pretrained(folder)
     for name in (
         "preprocessor_config.json",
         "video_preprocessor_config.json",

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +13,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.core.files import remove, replacing
+from lightning_cohort.core.files import remove, replacing, require_no_link_out
+from lightning_cohort.core.secrets import environment_fingerprints, masked
 from lightning_cohort.evaluation.conditions import History, difference, first_and_last
 from lightning_cohort.records import Metrics
 from lightning_cohort.run import migrate
@@ -59,6 +59,12 @@ def read_recipe(path: Path) -> dict[str, Any]:
     return migrate.recipe(read_mapping(path))
 
 
+def _write_recipe(path: Path, recipe: dict[str, Any]) -> None:
+    with replacing(path) as draft:
+        text = yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+        draft.write_text(text, encoding="utf-8")
+
+
 class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -82,6 +88,15 @@ class RunFolder:
     def done_mark(self, stage: str) -> Path:
         """It exists once a sweep has run that command to its end."""
         return self.root / f"{stage}.done"
+
+    def require_no_links_out(self, with_weights: bool = False) -> None:
+        """A folder from someone else must not make a command read the reader's own files."""
+        read = [self.metrics, self._conditions, self.status, self.arm, self.best, self.scores]
+        read += [self.transcripts, self.validations, self.planned_recipe, self.sweep_recipe]
+        read += [*self.root.glob("config*.yaml"), *self.root.glob("best-until-step-*")]
+        read += [self.checkpoint, self.adapters, self.snapshots] if with_weights else []
+        for path in read:
+            require_no_link_out(path, self.root, recursive=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -153,6 +168,17 @@ class RunFolder:
             if number.isdigit() and int(number) > step:
                 remove(path)
 
+    @property
+    def is_masked(self) -> bool:
+        """Whether the run was begun by a release that keeps the environment out of config.yaml."""
+        return "environment" in read_mapping(self.status) or not self._has_steps()
+
+    def changed_variables(self, settings: Any) -> list[str]:
+        """The environment variables in `settings` that had other values when the run trained."""
+        then = read_mapping(self.status).get("environment", {})
+        now = environment_fingerprints(settings)
+        return [f"${name}" for name in now if then.get(name, now[name]) != now[name]]
+
     def save_status(self, is_finished: bool, training_data: str, code: dict[str, str]) -> None:
         """`adapters/` cannot tell, since it stays when a finished run is extended.
 
@@ -163,6 +189,8 @@ class RunFolder:
             if digest not in versions.setdefault(name, [])[-1:]:
                 versions[name].append(digest)
         status = {"finished": is_finished, "data.train": training_data, "code": versions}
+        if self.is_masked:
+            status["environment"] = environment_fingerprints(read_mapping(self.config))
         with replacing(self.status) as draft:
             draft.write_text(json.dumps(status))
 
@@ -241,21 +269,20 @@ class RunFolder:
 
     def _save_recipe(self, recipe: dict[str, Any], step: int) -> None:
         """Write config.yaml. An earlier, different one is kept, named for the step it ran to."""
-        recipe = with_own_data(recipe, self.data)
+        recipe = masked(with_own_data(recipe, self.data))
         earlier = self.root / f"config-until-step-{step}.yaml"
         if self.config.exists() and not earlier.exists() and not self._holds(recipe):
-            with replacing(earlier) as draft:
-                shutil.copyfile(self.config, draft)
-        with replacing(self.config) as draft:
-            text = yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
-            draft.write_text(text, encoding="utf-8")
+            with suppress(yaml.YAMLError):  # A damaged recipe cannot be searched for secrets.
+                _write_recipe(earlier, masked(yaml.safe_load(self.config.read_bytes())))
+        _write_recipe(self.config, recipe)
 
     def _holds(self, recipe: dict[str, Any]) -> bool:
         """Whether config.yaml is this recipe, wherever the folder was when it was written."""
         with suppress(OSError, yaml.YAMLError):
             saved = yaml.safe_load(self.config.read_bytes())
             if is_saved_recipe(self.config, saved):
-                then, now = (relocated(each, self.root) for each in (migrate.recipe(saved), recipe))
+                both = masked(migrate.recipe(saved)), recipe
+                then, now = (relocated(each, self.root) for each in both)
                 return yaml.safe_dump(then, sort_keys=False) == yaml.safe_dump(now, sort_keys=False)
         return False
 

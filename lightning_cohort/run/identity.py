@@ -6,6 +6,7 @@ from typing import Any
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.core.secrets import comparable, masked
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.policies.cohort import Cohort
@@ -41,9 +42,11 @@ def record(
         for key, value in (policy.identity | {"noise": getattr(policy, "noise", 0.0)}).items()
         if data is not None or key not in ("prompt", "noise")
     }
-    found = {"models": {name: p.settings.model for name, p in players.items()}, "identity": facts}
+    # `export` loads a policy's base by this name, which its adapter's config holds too.
+    models = {name: policy.settings.model for name, policy in players.items()}
+    models |= {name: masked(models[name], "model") for name in players.keys() - policies.keys()}
     if data is None:
-        return found
+        return {"models": models, "identity": _comparable(facts)}
     toolbox = collector.sampler.toolbox(collector.task)
     facts |= data.identity | {
         "max_steps": max_steps,
@@ -57,13 +60,24 @@ def record(
         "reward_funcs.init_args": dict(collector.scoring.rewards.arguments),
         "task.tools": [tool["function"]["name"] for tool in toolbox.schemas] if toolbox else [],
     }
-    return found | {
+    return {
+        "models": models,
+        "identity": _comparable(facts),
         "format_version": FORMAT_VERSION,
         "reads_passages": True,
         "trainable": [policy.name for policy in collector.cohort.trainable],
         "optimizer": optimizer,
         "start_configs": {name: policy.start_config_json for name, policy in policies.items()},
     }
+
+
+def _comparable(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """The instruction and a served model's name may have come from the environment."""
+    keys = {"task.instruction": "instruction"}
+    for name, _, fact in (key.rpartition(".") for key in facts):
+        if fact == "revision" and f"{name}.tokenizer" not in facts:
+            keys[f"{name}.revision"] = "model"
+    return {k: comparable(v, keys[k]) if k in keys else v for k, v in facts.items()}
 
 
 def stored_record(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,7 +124,7 @@ def verify(
         f"The checkpoint holds the state of {stored['optimizer']}. model.optimizer.name cannot "
         "change on resume.",
     )
-    then, now = _BEFORE_THEY_EXISTED | stored["identity"], record["identity"]
+    then, now = _BEFORE_THEY_EXISTED | _comparable(stored["identity"]), record["identity"]
     for name in allowed:
         require(name in then, f"model.allow_changes names '{name}'. {suggest(name, then)}")
     changed = [k for k in now if then.get(k, now[k]) != now[k] and k not in allowed]

@@ -7,6 +7,7 @@ from typing import Any
 from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.shown_settings import shown_recipe
 from lightning_cohort.run.summary import run_summary
 
 
@@ -16,6 +17,7 @@ def model_card(
     record: Mapping[str, Any],
     step: int,
     folder: RunFolder,
+    end_ids: list[int],
     merged: bool,
     is_best: bool = False,
 ) -> str:
@@ -30,6 +32,7 @@ def model_card(
     )
     if not merged:
         lines += ["", f"Load the base with `{source.loader.__name__}`, whose layers it names."]
+        lines += ["", f"Pass `eos_token_id={end_ids}` to `generate`, so that a reply ends."]
     if quantization := facts[f"{name}.quantization"]:
         remark = "The weights hold that rounding." if merged else "Load the base the same way."
         lines += ["", f"It was trained on the base in `{quantization}`. {remark}"]
@@ -45,8 +48,7 @@ def model_card(
     if scored and scored[-1] < step:
         notes.insert(0, f"These scores are of step {scored[-1]}. Step {step} was not validated.")
     lines += [f"\n{sentence}" for sentence in dict.fromkeys(notes)]
-    if folder.config.is_file():
-        recipe = folder.config.read_text(encoding="utf-8")
+    if recipe := shown_recipe(folder):
         lines += ["", "## Recipe", "", "````yaml", recipe.rstrip(), "````"]
     return "\n".join(lines) + "\n"
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from lightning_cohort.core.console import say, warn
-from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.core.errors import error_context, require, suggest
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.rewards import Judge
-from lightning_cohort.rewards.columns import all_columns, columns_with_labels
+from lightning_cohort.rewards.columns import all_columns
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.tasks import Task
 
@@ -19,14 +19,15 @@ _NUMBER = re.compile(r"-?\d[\d.,\uff0e\s]*")
 def check_columns(
     collector: Collector, task: Task, problems: Sequence[Problem], key: str, names: Sequence[str]
 ) -> None:
-    scoring, method = collector.scoring, type(collector.method).__name__
+    visible, method = collector.columns, type(collector.method).__name__
+    spread = problems[:: -(-len(problems) // _CHECKED)]
+    with error_context(key):
+        visible.check_prompts(spread, task)
     if not (readers := dict(_readers(collector, task, names))):
         return
-    spread = problems[:: -(-len(problems) // _CHECKED)]
-    if collector.method.labels == "hidden":
-        scoring.label_columns |= columns_with_labels(spread, task)
+    visible.examine(spread, task)
     present = dict.fromkeys(name for problem in spread for name in all_columns(problem))
-    given = dict.fromkeys(name for problem in spread for name in scoring.columns(problem, task))
+    given = dict.fromkeys(name for problem in spread for name in visible.row(problem, task))
     for reader, columns in readers.items():
         for name, is_needed in columns.items():
             require(

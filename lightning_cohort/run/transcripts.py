@@ -10,6 +10,7 @@ from lightning import Callback
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
+from lightning_cohort.core.secrets import masked_texts
 from lightning_cohort.records import Batch, Episode
 from lightning_cohort.tasks import Task
 
@@ -80,7 +81,9 @@ class Transcripts(Callback):
                     line["tokens"] = len(turn.where_sampled(turn.token_ids))
                     line |= {key: value for key in _IF_ANY if (value := getattr(turn, key))}
                     line["spans"] = [asdict(span) for span in turn.spans]
-                    print(json.dumps(line, ensure_ascii=False, default=str), file=file)
+                    print(
+                        json.dumps(masked_texts(line), ensure_ascii=False, default=str), file=file
+                    )
 
 
 def read_episodes(path: Path) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The Lightning module: several policies, one loss, one optimizer."""
 
+import random
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,12 +9,14 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+import numpy
 import torch
 from lightning import Callback, LightningModule
 
 from lightning_cohort.core import describe, ranks
 from lightning_cohort.core.errors import on_out_of_memory, require, suggest
 from lightning_cohort.core.hashing import derive_seed, run_seed
+from lightning_cohort.core.secrets import masked
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
@@ -118,7 +121,7 @@ class CohortModule(LightningModule):
         return self.collector.teams
 
     def recipe(self) -> dict[str, Any]:
-        """The `model` section of a recipe."""
+        """The `model` section of a recipe, with no secrets."""
         sections = {
             "policies": {name: policy.settings for name, policy in self.cohort.players.items()},
             "method": self.method,
@@ -133,7 +136,7 @@ class CohortModule(LightningModule):
             sections["assistants"] = {name: each.settings for name, each in assistants.items()}
         if type(self) is not CohortModule:
             sections["subclass"] = describe.not_stored(type(self).__name__)
-        return describe.describe(sections | self.cohort.options)
+        return masked(describe.describe(sections | self.cohort.options))
 
     def check(self, trainer: Any, data: Any, training: bool) -> None:
         """Refuse a run that cannot work, before any weights load."""
@@ -196,6 +199,19 @@ class CohortModule(LightningModule):
     def on_validation_start(self) -> None:
         if not self._is_checked:
             preflight.check_team_protocols(self.collector, self.validation)
+
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        """Seed the generators that a user's code draws from, so that a resume draws the same.
+
+        A held-out batch gets the same draws in every validation.
+        """
+        is_training = self.trainer.training
+        place = self.global_step if is_training else [(p.id, p.question) for p in batch.problems]
+        seed = derive_seed(run_seed(), "user code", place) % 2**32
+        random.seed(seed)
+        numpy.random.seed(seed)
+        torch.manual_seed(seed)
+        return batch
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # DDP's own reduction needs every parameter in every backward pass, on every rank. Here a

@@ -10,7 +10,8 @@ import pytest
 from lightning_cohort import Problem
 from lightning_cohort.data import read_problems
 from lightning_cohort.methods import GRPO
-from lightning_cohort.rewards.columns import all_columns, columns_with_labels, without_labels
+from lightning_cohort.rewards.columns import all_columns, without_labels
+from lightning_cohort.rewards.label_copies import columns_with_labels
 from lightning_cohort.tasks import MathTask, QATask, TextTask
 from tests import own, tiny
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import product
@@ -16,6 +17,7 @@ from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.cli.sweep.controls import controls
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.secrets import is_secret_name, masked
 from lightning_cohort.run.comparison.arms import plain_key, short_key
 from lightning_cohort.run.comparison.runs import flatten
 
@@ -86,8 +88,18 @@ def _varied(vary: list[str]) -> list[list[SweepArm]]:
         key, _, values = text.lstrip("-").partition("=")
         _require_key(key, f"--vary {text}")
         label = "" if plain == "model.method" else f"{short_key(plain, keys)}="
-        axes.append([SweepArm(label + x, (f"--{key}={x}",)) for x in _values(values, text)])
+        require(not is_secret_name(key), f"--vary cannot name arms after the secret {key}.")
+        listed = _values(values, text)
+        axes.append([SweepArm(label + _name_of(x), (f"--{key}={x}",)) for x in listed])
     return axes
+
+
+def _name_of(value: str) -> str:
+    """An arm's name is stored and printed, and a varied mapping may have a secret in it."""
+    with suppress(yaml.YAMLError):
+        if (stored := masked(parsed := yaml.safe_load(value))) != parsed:
+            return stored if isinstance(stored, str) else json.dumps(stored, default=str)
+    return masked(value)
 
 
 def _values(text: str, whole: str) -> list[str]:

@@ -14,7 +14,7 @@ Arms = dict[str, tuple[list[str], str | None]]
 
 def controls(recipe: Recipe) -> Arms:
     """The method comes first, so it is the baseline."""
-    module, policies = recipe.module(), recipe.resolved()["model"]["policies"]
+    module, policies = recipe.module(), recipe.for_child_process()["model"]["policies"]
     name = type(module.method).__name__
     if name == "CoRL":
         arms = _co_rl(policies)
@@ -67,6 +67,7 @@ def _agon(policies: list[str], group_size: int) -> Arms:
         "agon": ([], "best"),
         "cooperative": (["--model.method.conversion_bonus=0"], "best"),
         "margin": (["--model.method.bonus_form=margin"], "best"),
+        "hidden-opponent": (["--model.method.hidden_opponent=true"], "best"),
         "self-refine": ([refine, alone], "best"),
         "self-cascade": ([refine, "--model.method.train_challenger=false", doubled, alone], "best"),
         "grpo": (["--model.method=GRPO", doubled, alone], "best"),

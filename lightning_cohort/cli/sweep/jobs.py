@@ -89,7 +89,7 @@ def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path)
                     checked[arm] = _CheckedArm(arm, recipe, temperature)
                     _require_alike(checked[arms[0]], checked[arm])
             own = checked[arm]
-            jobs.append(Job(arm, index, folder, recipe.resolved(), own.stages, own.data))
+            jobs.append(Job(arm, index, folder, recipe.for_child_process(), own.stages, own.data))
     for one, other in combinations(jobs[: len(arms)], 2):
         require(
             (settings_of(one.recipe), one.arm.team) != (settings_of(other.recipe), other.arm.team),
@@ -104,17 +104,17 @@ def check_and_write_recipes(root: Path, base: Recipe, jobs: Sequence[Job]) -> No
 
     More seeds and more arms may be added. A run that has not begun may still change.
     """
+    recipe = base.for_child_process()
     if any(map(_has_trained, root.glob("*/seed-*"))):
-        _require_unchanged(
-            "The recipe", _changed_keys(RunFolder(root).sweep_recipe, base.resolved())
-        )
+        _require_unchanged("The recipe", _changed_keys(RunFolder(root).sweep_recipe, recipe))
     for job in (job for job in jobs if _has_trained(job.folder)):
         stored = read_mapping(RunFolder(job.folder).arm)
         changed = _changed_keys(job.recipe_file, job.recipe)
         changed = changed or _differing(stored.get("data", {}), job.data)
+        changed += RunFolder(job.folder).changed_variables(settings_of(job.recipe))
         changed += ["team"] * (stored.get("team") != job.arm.team)
         _require_unchanged(f"The arm '{job.arm.name}'", changed)
-    _write(RunFolder(root).sweep_recipe, yaml.safe_dump(base.resolved(), sort_keys=False))
+    _write(RunFolder(root).sweep_recipe, yaml.safe_dump(recipe, sort_keys=False))
     for job in jobs:
         arm = {"name": job.arm.name, "index": job.index, "team": job.arm.team, "data": job.data}
         _write(RunFolder(job.folder).arm, json.dumps(arm | {"stages": [*job.stages]}, indent=1))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.run.comparison.runs import Run
+from lightning_cohort.run.shown_settings import shown
 
 ABSENT = "(absent)"
 _LONGEST_NAME = 80
@@ -76,9 +77,7 @@ def group(runs: Sequence[Run]) -> list[Arm]:
     taken, keys = Counter(arm.name for arm in arms), _naming_keys(arms)
     for arm in arms:
         if not arm.name or taken[arm.name] > 1:
-            name = ", ".join(
-                f"{short_key(key, keys)}={format_setting(arm.settings, key)}" for key in keys
-            )
+            name = ", ".join(f"{short_key(key, keys)}={format_setting(arm, key)}" for key in keys)
             arm.name = name if 0 < len(name) <= _LONGEST_NAME else arm.all_runs[0].path.name
     taken = Counter(arm.name for arm in arms)
     for arm in arms:
@@ -118,10 +117,12 @@ def differing_keys(arms: Sequence[Arm]) -> list[str]:
     return [key for key in keys if len({repr(arm.settings.get(key, ABSENT)) for arm in arms}) > 1]
 
 
-def format_setting(settings: dict[str, Any], key: str) -> str:
-    value = settings.get(key, ABSENT)
+def format_setting(arm: Arm, key: str) -> str:
+    value = arm.settings.get(key, ABSENT)
     if key.endswith("class_path"):
         return str(value).rpartition(".")[2]
+    if key in arm.all_runs[0].settings:
+        value = shown(value, key.rpartition(".")[2], arm.all_runs[0].is_masked)
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
@@ -144,7 +145,7 @@ def _naming_keys(arms: Sequence[Arm]) -> list[str]:
     keys: list[str] = []
 
     def distinct(keys: list[str]) -> int:
-        return len({tuple(format_setting(arm.settings, key) for key in keys) for arm in arms})
+        return len({tuple(format_setting(arm, key) for key in keys) for arm in arms})
 
     for key in sorted(differing_keys(arms), key=lambda key: not key.endswith("class_path")):
         if distinct([*keys, key]) > distinct(keys):

@@ -8,6 +8,8 @@ from typing import Any
 
 from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.errors import require
+from lightning_cohort.core.files import require_no_link_out
+from lightning_cohort.core.secrets import variables_in, without_secrets
 from lightning_cohort.evaluation.conditions import (
     CODE,
     Conditions,
@@ -36,6 +38,7 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, RunFolder(path)
         require(path.exists(), f"{path} does not exist. Check the path.")
+        self.folder.require_no_links_out()
         self.metrics = read_metrics(self.folder.metrics)
         self.arm = read_mapping(self.folder.arm)
         require(
@@ -46,12 +49,17 @@ class Run:
         self.seed: int = recipe.get("seed_everything", 0)
         self._recipe_settings = settings_of(recipe)
         self.status = read_mapping(self.folder.status)
+        self.is_masked = self.folder.is_masked
         self.code: dict[str, list[str]] | None = self.status.get("code")
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """A recipe cannot name a script's reward functions, so their names come from the scores."""
-        found = self._recipe_settings
+        """Its recipe's, and under `$NAME` a hash of each environment variable that they name.
+
+        A recipe cannot name a script's reward functions, so their names come from the scores.
+        """
+        found, hashes = self._recipe_settings, self.status.get("environment", {})
+        found = found | {f"${k}": f"#{hashes[k]}" for k in hashes if k in variables_in(found)}
         if NOT_STORED in str(found.get("model.method.init_args.reward_funcs")):
             names = conditions_at(self._history, self.last_step).get("reward_funcs")
             return found | ({"model.method.init_args.reward_funcs": [*names]} if names else {})
@@ -134,6 +142,9 @@ def run_folders(paths: Iterable[str | Path]) -> list[Path]:
         if not is_sweep:
             return
         runs = [RunFolder(run) for run in sorted(path.glob("*/seed-*"))]
+        for run in runs:
+            require_no_link_out(run.root, path)
+            require_no_link_out(run.arm, run.root)
         runs = [run for run in runs if run.arm.exists() or run.metrics.exists()]
         require(
             any(run.metrics.exists() for run in runs), f"No run of the sweep in {path} has begun."
@@ -146,7 +157,8 @@ def run_folders(paths: Iterable[str | Path]) -> list[Path]:
 
 def settings_of(recipe: dict[str, Any]) -> dict[str, Any]:
     """By dotted key, those that can change what a run learns."""
-    found = {k: v for k, v in flatten(recipe).items() if not k.startswith(_OPERATIONAL)}
+    found = flatten(without_secrets(recipe))
+    found = {k: v for k, v in found.items() if not k.startswith(_OPERATIONAL)}
     # Each run has its own copy of stored problems, whose name holds their hash.
     return {k: Path(v).name if k.endswith(".stored") else v for k, v in found.items()}
 

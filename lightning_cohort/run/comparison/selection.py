@@ -79,9 +79,7 @@ def choose(arms: Sequence[Arm], key: str, metric: str | None) -> tuple[list[Arm]
         }
         sign = _sign(scores[own[0].runs[0]], metric)
         chosen.append(best := max(own, key=lambda arm: sign * means[arm]))
-        tried = ", ".join(
-            f"{format_setting(arm.settings, key)} gave {means[arm]:.3f}" for arm in own
-        )
+        tried = ", ".join(f"{format_setting(arm, key)} gave {means[arm]:.3f}" for arm in own)
         first = scores[best.runs[0]]
         notes.append(
             f"On data.val ({first.mode}, {len(first.clusters)} problems), {plain_key(key)} "

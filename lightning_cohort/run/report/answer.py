@@ -104,7 +104,7 @@ def unfinished(runs: Sequence[Run]) -> list[Part]:
 
 def what_was_run(arms: Sequence[Arm]) -> list[str]:
     """What the arms have in common."""
-    settings = {plain_key(key): format_setting(arms[0].settings, key) for key in arms[0].settings}
+    settings = {plain_key(key): format_setting(arms[0], key) for key in arms[0].settings}
     if not settings:
         return []
     varied = {plain_key(key) for key in differing_keys(arms)}
@@ -119,7 +119,7 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
     sources = [f"data.train{end}" for end in ("", ".path", ".generator", ".stored")]
     data = next((same[key] for key in sources[:3] if key in same), "problems from Python")
     data = "several data sets" if varied.intersection(sources) else data
-    methods = dict.fromkeys(format_setting(arm.settings, "model.method.class_path") for arm in arms)
+    methods = dict.fromkeys(format_setting(arm, "model.method.class_path") for arm in arms)
     facts = [f"{v}: {settings[k]}" for k, v in _SETTINGS.items() if k in settings.keys() - varied]
     runs = sum(len(arm.all_runs) for arm in arms)
     count = f" There are {runs} runs in {len(arms)} arm{'s' * (len(arms) > 1)}." * (runs > 1)
@@ -132,7 +132,7 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
 def _recipes(arms: Sequence[Arm]) -> list[Part]:
     if not (keys := differing_keys(arms)):
         return []
-    rows = [[plain_key(key), *(format_setting(arm.settings, key) for arm in arms)] for key in keys]
+    rows = [[plain_key(key), *(format_setting(arm, key) for arm in arms)] for key in keys]
     header = ["setting", *(arm.name for arm in arms)]
     return [{"title": "How their recipes differ", "table": [header, *rows]}]
 

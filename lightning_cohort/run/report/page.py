@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from lightning_cohort.core.errors import require
-from lightning_cohort.core.files import replacing
+from lightning_cohort.core.files import replacing, require_no_link_out
 from lightning_cohort.run.comparison.arms import Arm, group
 from lightning_cohort.run.comparison.runs import Run, run_folders
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.report import answer, curves
 from lightning_cohort.run.report.run_warnings import run_warnings
+from lightning_cohort.run.shown_settings import shown_recipe
 from lightning_cohort.run.transcripts import read_episodes
 
 _TRANSCRIPT_BYTES = 24 << 20  # For the whole page
@@ -27,6 +28,8 @@ def write_page(runs: list[str], output: str | None) -> None:
     folder = first if RunFolder(first).sweep_recipe.exists() else paths[0]
     target = Path(output).expanduser() if output else folder / "report.html"
     require(target.suffix in (".html", ".htm"), f"--output is {output}. Name an .html file.")
+    for given in runs:
+        require_no_link_out(target.parent, Path(given).expanduser())
     text = page_text(paths, _TRANSCRIPT_BYTES)
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -109,7 +112,7 @@ def _summary(name: str, run: Run, budget: int) -> dict[str, Any]:
         transcripts[path.stem] = {"episodes": kept, "of": len(episodes)}
     return {
         "name": name,
-        "recipe": folder.config.read_text(encoding="utf-8") if folder.config.is_file() else "",
+        "recipe": shown_recipe(folder),
         "warnings": run_warnings(folder, run.metrics),
         "transcripts": transcripts,
         "files": len(paths),

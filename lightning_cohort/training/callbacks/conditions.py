@@ -9,6 +9,7 @@ from lightning import Callback
 from lightning_cohort.core.describe import describe
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.secrets import comparable, masked
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import problems_fingerprint
 from lightning_cohort.data.held_out import HeldOutSet
@@ -76,12 +77,14 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
     try:
         stored = relocated(read_recipe(run.config), run.root)["model"]
         policies = {k: build(PolicySettings, v, k) for k, v in stored["policies"].items()}
-        method, now = flatten(stored["method"]), flatten(describe(module.method))
+        method, now = flatten(masked(stored["method"])), flatten(module.recipe()["method"])
+        if run.changed_variables([stored["policies"], stored["method"]]):
+            return False
     except (CohortError, KeyError, TypeError):
         return False
     is_same_method = all(now.get(key, value) == value for key, value in method.items())
     given = {name: policy.settings for name, policy in module.cohort.players.items()}
-    return is_same_method and describe(policies) == describe(given)
+    return is_same_method and masked(describe(policies)) == masked(describe(given))
 
 
 def measurement(module: Any, held: HeldOutSet, problem_count: int, code: Code) -> dict[str, Any]:
@@ -93,7 +96,7 @@ def measurement(module: Any, held: HeldOutSet, problem_count: int, code: Code) -
         held.key: hashed(problems_fingerprint(held.problems)),
         "the number of problems scored": problem_count,
         "task": type(held.task).__name__,
-        **{f"task.{key}": value for key, value in settings.items() if key not in unused},
+        **{f"task.{k}": comparable(value, k) for k, value in settings.items() if k not in unused},
         **_code_condition("the task", code.get(held.key)),
         **_reward_conditions(module, held, code),
         "temperature": float(rollout.temperature if held.temperature is None else held.temperature),
@@ -123,7 +126,7 @@ def _policy_conditions(module: Any, code: Code) -> dict[str, Any]:
     method = module.method
     return {
         **{
-            f"{name}.{key}": value if key == "quantization" else hashed(value)
+            f"{name}.{key}": value if key == "quantization" else hashed(comparable(value, "model"))
             for name, policy in module.cohort.speakers.items()
             for key, value in policy.identity.items()
             if key != "lora"

@@ -1,0 +1,98 @@
+"""Decide which columns a label-free method's prompts, rewards, environments and judges may see.
+
+The start-up checks decide on a sample of each data set. A Collector that is used alone decides on
+the first batch that has the column. A decision then holds for the whole run.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from lightning_cohort.core.errors import require
+from lightning_cohort.data.columns import ANSWERS
+from lightning_cohort.methods import Method
+from lightning_cohort.policies.speaker import Speaker
+from lightning_cohort.policies.template import PLACEHOLDER
+from lightning_cohort.records import VERL_LABEL, Problem, plain_name
+from lightning_cohort.rewards.columns import all_columns, without_labels
+from lightning_cohort.rewards.label_copies import columns_ending_in_labels, columns_with_labels
+from lightning_cohort.tasks import Task
+
+_SOLUTION = re.compile(
+    r"(\w+_)?(solutions?|rationale|explanation|reasoning|cot)|(gold|correct|reference)_\w+"
+    rf"|answers|answer_text|{VERL_LABEL}"
+)
+
+
+class VisibleColumns:
+    def __init__(self, method: Method, players: Iterable[Speaker]) -> None:
+        self._method, self._players = method, list(players)
+        self._with_labels: set[str] = set()
+        self._examined: set[str] = set()
+        self._checked_prompts: set[str] = set()
+
+    def row(self, problem: Problem, task: Task) -> dict[str, Any]:
+        """The columns that reward functions, environments and judges are given."""
+        if self._method.labels == "hidden":
+            return without_labels(problem, task, self._with_labels)
+        return all_columns(problem)
+
+    def examine(self, problems: Sequence[Problem], task: Task) -> None:
+        """Withhold from now on the columns that hold the label in these problems."""
+        if self._method.labels == "hidden":
+            self._with_labels |= columns_with_labels(problems, task)
+            self._examined |= _names(problems)
+
+    def examine_new(self, problems: Sequence[Problem], task: Task) -> None:
+        """As `examine`, but only for the columns that have not been decided on."""
+        new = _names(problems) - self._examined
+        if self._method.labels == "hidden" and new and _are_labeled(problems):
+            self._with_labels |= columns_with_labels(problems, task) & new
+            self._examined |= new
+
+    def check_prompts(self, problems: Sequence[Problem], task: Task) -> None:
+        """Refuse a template, prefix or `question_column` that shows the label or a solution."""
+        self._check(self._shown(problems), problems, task)
+
+    def check_new_prompts(self, problems: Sequence[Problem], task: Task) -> None:
+        """As `check_prompts`, but only for the columns that have not been decided on."""
+        if _are_labeled(problems):
+            shown = self._shown(problems).items()
+            self._check({k: v for k, v in shown if k not in self._checked_prompts}, problems, task)
+
+    def _shown(self, problems: Sequence[Problem]) -> dict[str, str]:
+        """By each column that reaches a prompt, the setting that puts it there."""
+        shown = {plain_name(name): "the prompt" for p in problems for name in p.prompt_columns}
+        for player in self._players:
+            settings, key = player.settings, player.recipe_key
+            for match in PLACEHOLDER.finditer(settings.answer_prefix):
+                if match["latex"] is None or any(match["name"] in p.fields for p in problems):
+                    shown[plain_name(match["name"])] = f"{key}.answer_prefix"
+            if settings.question_column:
+                shown[plain_name(settings.question_column)] = f"{key}.question_column"
+        return shown
+
+    def _check(self, shown: dict[str, str], problems: Sequence[Problem], task: Task) -> None:
+        if self._method.labels != "hidden" or task.is_multi_agent or not shown:
+            return
+        leaks = {name for name in shown if name in ANSWERS or _SOLUTION.fullmatch(name)}
+        leaks |= {problem.label_column for problem in problems}
+        leaks |= columns_ending_in_labels(problems, task, shown)
+        if added := {name for name, place in shown.items() if place != "the prompt"} - leaks:
+            leaks |= added.intersection(map(plain_name, columns_with_labels(problems, task)))
+        for name, place in shown.items():
+            require(
+                name not in leaks,
+                f"{place} has the column '{name}', which holds the label or its solution, and "
+                f"{type(self._method).__name__} uses no labels. Leave that column out, or use GRPO "
+                "to train on labels. If only its name suggests a label, rename it.",
+            )
+        self._checked_prompts |= shown.keys()
+
+
+def _names(problems: Sequence[Problem]) -> set[str]:
+    return {name for problem in problems for name in all_columns(problem)}
+
+
+def _are_labeled(problems: Sequence[Problem]) -> bool:
+    return any(p.answer is not None or {*map(plain_name, p.row)} & {*ANSWERS} for p in problems)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from lightning_cohort.core import secrets
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from tests import programs, tiny
 
@@ -119,3 +120,10 @@ def public_data():
 @pytest.fixture(autouse=True)
 def no_seed_from_other_tests(monkeypatch):
     monkeypatch.setenv("PL_GLOBAL_SEED", "0")
+
+
+@pytest.fixture(autouse=True)
+def no_variables_from_other_tests(monkeypatch):
+    """Reading a recipe registers its environment variables for the whole process."""
+    for name in ("_typed", "_variables", "_settings"):
+        monkeypatch.setattr(secrets, name, type(getattr(secrets, name))())

@@ -16,6 +16,7 @@ from lightning import LightningDataModule
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.describe import describe, for_loggers, not_stored
 from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.global_generators import seed_global_generators
 from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
 from lightning_cohort.core.secrets import masked
 from lightning_cohort.core.settings import build
@@ -191,6 +192,15 @@ class CohortDataModule(LightningDataModule):
             lambda: (Batch(list(sets[k][n : n + size]), benchmark=k) for k, n in starts),
             len(starts),
         )
+
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        """A resumed step draws what it would have drawn, and every validation draws alike."""
+        assert self.trainer is not None
+        if self.trainer.training:
+            seed_global_generators(self.trainer.global_step)
+        else:
+            seed_global_generators(batch.benchmark, [p.question for p in batch.problems])
+        return batch
 
     def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
         return batch

@@ -125,10 +125,10 @@ class RewardFunction:
     def _checked(self, returned: Any, inputs: Inputs) -> list[float | None]:
         opening, count = f"The reward function '{self.name}' returned", len(inputs.replies)
         rewards = returned.tolist() if hasattr(returned, "tolist") else returned
-        require(
-            isinstance(rewards, list | tuple),
-            f"{opening} {_short(rewards)}. Return a list, with a reward for each completion.",
-        )
+        if not isinstance(rewards, list | tuple):
+            raise CohortError(
+                f"{opening} {_short(rewards)}. Return a list, with a reward for each completion."
+            )
         require(
             len(rewards) == count,
             f"{opening} {len(rewards)} rewards for {count} completions. Return one for each.",

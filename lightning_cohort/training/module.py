@@ -1,6 +1,5 @@
 """The Lightning module: several policies, one loss, one optimizer."""
 
-import random
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,7 +8,6 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-import numpy
 import torch
 from lightning import Callback, LightningModule
 
@@ -199,19 +197,6 @@ class CohortModule(LightningModule):
     def on_validation_start(self) -> None:
         if not self._is_checked:
             preflight.check_team_protocols(self.collector, self.validation)
-
-    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        """Seed the generators that a user's code draws from, so that a resume draws the same.
-
-        A held-out batch gets the same draws in every validation.
-        """
-        is_training = self.trainer.training
-        place = self.global_step if is_training else [(p.id, p.question) for p in batch.problems]
-        seed = derive_seed(run_seed(), "user code", place) % 2**32
-        random.seed(seed)
-        numpy.random.seed(seed)
-        torch.manual_seed(seed)
-        return batch
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # DDP's own reduction needs every parameter in every backward pass, on every rank. Here a

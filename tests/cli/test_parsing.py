@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import yaml
@@ -206,6 +207,14 @@ def test_a_mistake_gets_a_short_error_before_any_weights_load(
     assert message in printed
     assert len(printed) < 500
     assert not list(tmp_path.glob("run/[!.]*"))
+
+
+@pytest.mark.skipif(find_spec("comet_ml") is not None, reason="The package must be missing.")
+def test_a_logger_whose_package_is_missing_gets_one_line(recipe, capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", *recipe, "--trainer.logger=CometLogger"])
+    [line] = capsys.readouterr().err.splitlines()
+    assert "not installed" in line and "pip install" in line
 
 
 def test_unreadable_labels_are_reported_with_their_rows(recipe, tmp_path, capsys):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_cohort import Problem
+from lightning_cohort import CohortError, Problem
 from lightning_cohort.evaluation.idle_bonus import idle_bonus
 from lightning_cohort.methods import GRPO, Agon
 from lightning_cohort.tasks import MathTask
@@ -72,3 +72,29 @@ def test_the_self_cascade_trains_as_grpo_and_is_validated_as_a_cascade(roomy, tm
 def test_a_bonus_that_only_outweighs_format_changes_nothing():
     rewards, metrics = duel([0, 0, 0], [1, 0, ""])
     assert (rewards, metrics["agon/bonus_changed_groups"]) == ([3.5, 0.5, 0], 0)
+
+
+def test_the_hidden_opponent_is_one_unread_reply_for_the_whole_group():
+    method, task, answers = Agon(3, hidden_opponent=True), MathTask(), iter([0, 1, 1, 1, 0, 1])
+    method.bind(["a", "b"], task)
+    generate = tiny.scripted_generate(task, lambda *_: f"Working. \\boxed{{{next(answers)}}}")
+    method.score(episodes := method.rollout([Problem("?", "1")], generate))
+    assert [(r.policy, r.prompt, r.n) for r in generate.requests] == [
+        ("a", None, 3),
+        ("b", None, 3),
+    ]
+    assert [turn.reward for turn in episodes[0].by("b")] == [3.5, 0.5, 3.5]
+    assert method.metrics(episodes)["agon/conversions"] == pytest.approx(2 / 3)
+    assert method.teams() == {}
+
+
+def test_a_run_whose_drafts_are_empty_stops_before_its_first_update(roomy, tmp_path):
+    class Bare(tiny.FirstByte):
+        def withhold(self, turn, problem):
+            return ""
+
+    pair, options = {"a": roomy, "b": roomy}, {"task": Bare(), "data": {"val": tiny.problems(2)}}
+    with pytest.raises(CohortError, match="Step 1: 16 of the last 16 drafts were empty"):
+        tiny.fit(tmp_path / "read", pair, method=Agon(8), **options)
+    assert tiny.checkpoint(tmp_path / "read")["global_step"] == 0
+    tiny.fit(tmp_path / "unread", pair, method=Agon(8, hidden_opponent=True), steps=1, **options)

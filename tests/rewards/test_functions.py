@@ -111,6 +111,8 @@ def test_trls_own_functions_run_unchanged(prompt):
     ("returned", "message"),
     [
         (lambda n: [float("nan")] * n, "returned nan for a reply to data.train, row"),
+        (lambda n: [10**5000] * n, r"returned 1.00e\+5000 for a reply"),
+        (lambda n: [1e308] * n, r"returned 1e\+308 for a reply"),
         (lambda n: ["1"] * n, "returned '1' for a reply"),
         (lambda n: [1.0], "returned 1 rewards for 8 completions"),
         (lambda n: 1.0, "returned 1.0. Return a list"),

@@ -172,8 +172,3 @@ def test_a_reply_that_the_server_did_not_finish_casts_no_vote():
         assert ask(url, task=MathTask())[0].answer is None
     with ended("stop", [{"type": "thinking"}, {"type": "text", "text": "12"}]) as (url, _):
         assert ask(url, task=MathTask())[0].answer == "12"
-
-
-def test_a_key_among_the_options_is_refused():
-    with pytest.raises(CohortError, match="api_options seems to hold a key"):
-        ask("http://127.0.0.1:8000/v1", api_options={"extra": {"api_key": KEY}})

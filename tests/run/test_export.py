@@ -100,3 +100,43 @@ def test_mistakes(trained, tmp_path, capsys, arguments, message):
     with pytest.raises(SystemExit):
         main(["export", str(trained[0]), f"--output={tmp_path}", *arguments])
     assert message in capsys.readouterr().err
+
+
+def test_a_merged_model_stops_at_the_token_that_ends_a_turn_in_its_template(tmp_path):
+    template = "{% for m in messages %}{{ m.content }}<s>{% endfor %}"
+    model = tiny.save_model(tmp_path / "base", template=template)
+    module, _ = tiny.fit(tmp_path / "run", {"a": model}, steps=1)
+    policy = module.cohort.policies["a"]
+    assert policy.chat.end_ids > policy.source.end_ids
+    main(["export", str(tmp_path / "run"), "--merge", f"--output={tmp_path / 'out'}"])
+    config = json.loads((tmp_path / "out/generation_config.json").read_text())
+    assert config["eos_token_id"] == sorted(policy.chat.end_ids)
+
+
+def test_of_two_exports_to_one_folder_the_later_fails(trained, tmp_path, monkeypatch, capsys):
+    def export(name):
+        main(["export", str(trained[0]), f"--policy={name}", f"--output={tmp_path / 'out'}"])
+
+    def interleaved(*args, **kwargs):
+        monkeypatch.undo()
+        export("p10")
+        return "The other card"
+
+    monkeypatch.setattr("lightning_cohort.run.export.model_card", interleaved)
+    with pytest.raises(SystemExit):
+        export("p1")
+    assert "was written meanwhile" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert "# p10" in (tmp_path / "out/README.md").read_text()
+    assert load_file(tmp_path / "out/adapter_model.safetensors")
+
+
+@pytest.mark.filterwarnings("ignore:.*lora_bias")
+def test_an_adapter_that_cannot_be_merged_is_named_in_words(llama, tmp_path, capsys):
+    start = tiny.save_adapter(tmp_path / "start", llama, lora_bias=True)
+    tiny.fit(tmp_path / "run", {"a": {"model": llama, "adapter": start}}, steps=1)
+    export = ["export", str(tmp_path / "run"), f"--output={tmp_path / 'out'}"]
+    with pytest.raises(SystemExit):
+        main([*export, "--merge"])
+    assert "Export it without --merge" in capsys.readouterr().err
+    main(export)

@@ -1,11 +1,14 @@
 import json
+import random
 import resource
 import shutil
 
+import numpy
 import pytest
 import torch
 
 from lightning_cohort import CohortError
+from lightning_cohort.methods import GRPO
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import MathTask
 from tests import tiny
@@ -192,3 +195,19 @@ def test_method_state_that_would_not_load_is_refused_at_the_start(pair, tmp_path
     method.seen = tmp_path
     with pytest.raises(CohortError, match="state_dict of Counting"):
         tiny.fit(tmp_path, pair, method=method)
+
+
+def test_a_resume_repeats_what_a_users_code_draws_from_the_global_generators(llama, tmp_path):
+    def noise(completions, **_):
+        return [random.random() + numpy.random.rand() + torch.rand(1).item() for _ in completions]
+
+    def fit(name, **options):
+        options |= {"method": GRPO(2, reward_funcs=[noise]), "data": {"val": tiny.problems(2)}}
+        return tiny.fit(tmp_path / name, {"a": llama}, steps=3, **options)[1]
+
+    rewards = fit("whole").metric("train/a/reward")
+    with pytest.raises(tiny.Crash.Error):
+        fit("resumed", trainer={"callbacks": [tiny.Crash(2)]})
+    fit("resumed", ckpt_path="last")
+    assert len(set(rewards)) == 3
+    assert tiny.folder_contents(tmp_path / "resumed") == tiny.folder_contents(tmp_path / "whole")

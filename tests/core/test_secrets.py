@@ -1,0 +1,170 @@
+"""Plant a secret in each kind of place, and search every byte that is written."""
+
+import csv
+import json
+import os
+import zipfile
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+import yaml
+
+from lightning_cohort.cli import main
+from lightning_cohort.core.secrets import SECRET, is_secret_name, masked
+from lightning_cohort.methods import GRPO
+from tests import tiny
+from tests.api_server import api_server
+from tests.in_process import sweeps_in_process
+
+MARK = "madeup"
+
+
+class Keyed(tiny.FirstByte):
+    def __init__(self, endpoint: str = "", judge_token: str = "", headers: dict | None = None):
+        self.instruction = endpoint
+
+    def prompt(self, problem):
+        return f"{problem.question} {self.instruction}"
+
+
+def keyed_reward(**given):
+    assert not any("oc.env" in str(value) or SECRET in str(value) for value in given.values())
+    return lambda completions, **_: [*map(len, completions)]
+
+
+def leaks(*roots):
+    def contents(path):
+        if not zipfile.is_zipfile(path):
+            return path.read_bytes()
+        with zipfile.ZipFile(path) as archive:
+            return b"".join(map(archive.read, archive.namelist()))
+
+    files = [p for root in map(Path, roots) for p in [root, *root.rglob("*")] if p.is_file()]
+    assert files
+    return [str(p) for p in files if MARK in str(p) or MARK.encode() in contents(p)]
+
+
+@pytest.fixture
+def recipe(llama, tmp_path, monkeypatch):
+    """Writes a recipe whose reward function has these arguments, and returns its flag."""
+    monkeypatch.chdir(tmp_path)
+    rows = [{"question": f"{n}?", "answer": "1"} for n in range(4)]
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def write(arguments, policies=(), method="GRPO", **task):
+        function = {"class_path": f"{__name__}.keyed_reward", "init_args": arguments}
+        options = {"group_size": 2, "reward_funcs": [function]}
+        model = {
+            "policies": {"a": {"model": llama}} | dict(policies),
+            "method": {"class_path": method, "init_args": options},
+            "task": {"class_path": f"{__name__}.Keyed", "init_args": task},
+            "rollout": {"max_new_tokens": 2},
+        }
+        data = {"train": "rows.jsonl", "val": "rows.jsonl", "batch_size": 2}
+        trainer = {"max_steps": 1, "default_root_dir": "run"}
+        Path("r.yaml").write_text(json.dumps({"trainer": trainer, "model": model, "data": data}))
+        return "--config=r.yaml"
+
+    with patch.dict(os.environ, {name: f"{MARK}-{name}" for name in "ABCDEF"}):
+        yield write
+
+
+def test_the_names_of_secrets():
+    names = """api_key apiKey X-Api-Key Authorization judge_token HF_TOKEN token client_secret auth
+    password openai_key Ocp-Apim-Subscription-Key Cookie credentials aws_secret_access_key"""
+    given = dict.fromkeys(names.split(), "abc")
+    assert masked({"more": [given]}) == {"more": [dict.fromkeys(given, SECRET)]}
+    others = """api_key_env max_tokens eos_token answer_key tokenizer keywords author secretary
+    monkey password_file pass_at_k"""
+    assert [name for name in others.split() if is_secret_name(name)] == []
+
+
+def test_what_is_a_secret_by_its_place_or_its_form():
+    kept = {
+        "policies": {"secret": {"model": "org/name"}},
+        "filter": {"token": "abc"},
+        "judge_token": "<|judge|>",
+        "url": "https://host:80/v1?page=2",
+        "api_key": None,
+    }
+    assert masked(kept) == kept
+    given = {"auth": ["me", "pw"], "a": "https://me:pw@host/x", "b": "http://h/?api_key=1"}
+    given |= {"c": "Bearer abcdefgh", "password": 123456}
+    assert masked(given) == dict.fromkeys(given, SECRET) | {"auth": [SECRET] * 2}
+
+
+def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
+    os.environ |= {"PIN": "x1", "RATE": "0.03"}
+    arguments = {"plain": "${oc.env:A}", "short": "${oc.env:PIN}"}
+    arguments["headers"] = {"Authorization": "Bearer ${oc.env:B}"}
+    with api_server(lambda body: "1") as (url, seen):
+        peer = {"model": "${oc.env:C}", "api": url.replace("/v1", "/${oc.env:D}/v1")}
+        peer["api_options"] = {"x-api-key": "${oc.env:E}"}
+        flag = recipe(arguments, {"peer": peer}, "CoRL", endpoint="at ${oc.env:F}")
+        logger = {"class_path": "CSVLogger", "init_args": {"save_dir": "logs"}}
+        extra = [f"--trainer.logger={json.dumps(logger)}", "--model.optimizer.lr=${oc.env:RATE}"]
+        main(["fit", flag, *extra, "--model.task.judge_token=${oc.env:A}"])
+        main(["fit", "--config=run/config.yaml", "--ckpt_path=last"])
+        main(["validate", "--config=run/config.yaml", "--ckpt_path=last"])
+    assert {(body["model"], body["x-api-key"]) for body in seen} == {(f"{MARK}-C", f"{MARK}-E")}
+    main(["report", "run"])
+    main(["export", "run", "--output=exported"])
+    assert leaks("run", "logs", "exported") == []
+    assert MARK not in capsys.readouterr().err
+    stored = yaml.safe_load(Path("run/config.yaml").read_text())["model"]
+    assert stored["method"]["init_args"]["reward_funcs"][0]["init_args"] == arguments
+    assert stored["optimizer"]["lr"] == 0.03
+    assert "${oc.env:PIN}" in Path("run/tensorboard/hparams.yaml").read_text()
+    assert all(json.loads(p.read_text())["is_own"] for p in Path("run").rglob("scores/*.json"))
+
+
+def test_a_sweep_hands_plain_secrets_to_its_runs_and_stores_none(recipe):
+    flag = recipe({"judge_token": f"{MARK}-1", "url": "${oc.env:A}"}, headers={"x-api-key": MARK})
+    with sweeps_in_process() as started:
+        main(["sweep", flag, "--seeds=1"])
+        main(["sweep", flag, "--seeds=1"])
+        os.environ["A"] = "another address"
+        with pytest.raises(SystemExit):
+            main(["sweep", flag, "--seeds=1"])
+    assert len(started) == 1
+    assert leaks("run") == []
+
+
+def test_a_secret_that_was_not_stored_is_asked_for_by_its_key(recipe, capsys):
+    main(["fit", recipe({}, judge_token=MARK)])
+    assert leaks("run") == []
+    with pytest.raises(SystemExit):
+        main(["validate", "--config=run/config.yaml"])
+    assert "model.task.init_args.judge_token is a secret" in capsys.readouterr().err
+
+
+def test_secrets_from_python_are_masked(llama, tmp_path):
+    function = {"class_path": f"{__name__}.keyed_reward", "init_args": {"hub_token": MARK}}
+    task = Keyed(judge_token=MARK, headers={"X-Api-Key": MARK})
+    options = {"method": GRPO(2, reward_funcs=[function]), "data": {"val": tiny.problems(2)}}
+    tiny.fit(tmp_path, {"a": llama}, task=task, steps=1, **options)
+    assert leaks(tmp_path) == []
+
+
+def test_runs_with_other_values_of_a_variable_are_other_arms(recipe, capsys):
+    flag = recipe({"api_key": "${oc.env:B}"})
+    for seed, (prompt, key) in enumerate([("one", "k1"), ("one", "k2"), ("two", "k2")]):
+        os.environ |= {"A": prompt, "B": key}
+        own = [f"--seed_everything={seed}", f"--trainer.default_root_dir={seed}"]
+        main(["fit", flag, *own, "--model.policies.a.system_prompt=${oc.env:A}"])
+    main(["compare", "0", "1", "2", "--output=table.csv"])
+    rows = csv.DictReader(Path("table.csv").read_text().splitlines())
+    arms = {row["arm"]: row["seeds"] for row in rows}
+    assert sorted(arms.values()) == ["1", "2"] and all("$A=#" in name for name in arms)
+
+
+def test_the_pages_of_an_earlier_releases_run_do_not_print_what_it_stored(recipe):
+    main(["fit", recipe({"plain": "PLANT", "url": "http://h/PLANT", "judge_token": "${oc.env:A}"})])
+    config, status = Path("run/config.yaml"), Path("run/status.json")
+    config.write_text(config.read_text().replace("PLANT", MARK * 2).replace("${oc.env:A}", MARK))
+    status.write_text(json.dumps({"finished": True}))
+    main(["report", "run", "--output=page.html"])
+    main(["export", "run", "--output=exported"])
+    assert leaks("page.html", "exported") == []
+    assert "keyed_reward" in Path("exported/README.md").read_text()

@@ -71,7 +71,7 @@ def export(
     source = ModelSource(model or record["models"][name], revision)
     if source.identity["revision"] != facts["revision"]:
         require(
-            source.is_local == bool(revision),
+            model and source.is_local == bool(revision),
             f"{source.name} is not the base that '{name}' was trained on. Name that with --model.",
         )
         warn(f"Nothing shows that {source.name} is a copy of {record['models'][name]}.")

@@ -7,7 +7,7 @@ from typing import Any
 from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.shown_settings import shown_recipe
+from lightning_cohort.run.shown_settings import shown_recipe, without_folders
 from lightning_cohort.run.summary import run_summary
 
 
@@ -26,7 +26,7 @@ def model_card(
     lines += [] if Path(base).is_dir() else [f"base_model: {base}"]
     lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]
     lines.append(
-        f"`{base}` {'merged with a LoRA adapter' if merged else 'with a LoRA adapter'}, after "
+        f"`{without_folders(base)}` {'merged with a LoRA adapter' if merged else 'with a LoRA adapter'}, after "
         f"{step} steps of {facts['method']} on {facts['task']} in lightning_cohort. Prompt it as "
         "the recipe does, with its system prompt, instruction and answer prefix."
     )

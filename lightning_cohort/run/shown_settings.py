@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from lightning_cohort.core.describe import NOT_STORED
+from lightning_cohort.core.describe import NOT_STORED, map_text
 from lightning_cohort.core.secrets import FROM_ENVIRONMENT, without_secrets
 from lightning_cohort.run.folder import RunFolder, read_mapping
 
@@ -28,7 +28,14 @@ def shown_recipe(folder: RunFolder) -> str:
     """config.yaml's text, or "" if the folder has none."""
     if not (recipe := read_mapping(folder.config)):
         return ""
-    return yaml.safe_dump(shown(recipe, "", folder.is_masked), sort_keys=False, allow_unicode=True)
+    recipe = map_text(shown(recipe, "", folder.is_masked), without_folders)
+    return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+
+
+def without_folders(text: str) -> str:
+    """An absolute path tells of the machine and its user, so only its last part is shown."""
+    is_path = re.fullmatch(r"~?(/[^/\n]+){2,}/?", text)
+    return f".../{PurePath(text).name}" if is_path else text
 
 
 def shown(value: Any, key: str, is_masked: bool) -> Any:

@@ -99,7 +99,8 @@ def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
     arguments = {"plain": "${oc.env:A}", "short": "${oc.env:PIN}"}
     arguments["headers"] = {"Authorization": "Bearer ${oc.env:B}"}
     with api_server(lambda body: "1") as (url, seen):
-        peer = {"model": "${oc.env:C}", "api": url.replace("/v1", "/${oc.env:D}/v1")}
+        os.environ["D"] = url.replace("/v1", f"/{MARK}/v1")
+        peer = {"model": "${oc.env:C}", "api": "${oc.env:D}"}
         peer["api_options"] = {"x-api-key": "${oc.env:E}"}
         flag = recipe(arguments, {"peer": peer}, "CoRL", endpoint="at ${oc.env:F}")
         logger = {"class_path": "CSVLogger", "init_args": {"save_dir": "logs"}}
@@ -112,6 +113,7 @@ def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
     main(["export", "run", "--output=exported"])
     assert leaks("run", "logs", "exported") == []
     assert MARK not in capsys.readouterr().err
+    assert "pytest" not in Path("exported/README.md").read_text()  # In the base model's path
     stored = yaml.safe_load(Path("run/config.yaml").read_text())["model"]
     assert stored["method"]["init_args"]["reward_funcs"][0]["init_args"] == arguments
     assert stored["optimizer"]["lr"] == 0.03

@@ -75,16 +75,24 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
     if not run.config.exists():
         return True
     try:
-        stored = relocated(read_recipe(run.config), run.root)["model"]
-        policies = {k: build(PolicySettings, v, k) for k, v in stored["policies"].items()}
-        method, now = flatten(masked(stored["method"])), flatten(module.recipe()["method"])
+        stored = masked(relocated(read_recipe(run.config), run.root)["model"])
         if run.changed_variables([stored["policies"], stored["method"]]):
             return False
+        players = module.cohort.players
+        is_same = stored["policies"].keys() == players.keys() and all(
+            _is_same_policy(stored["policies"][name], players[name].settings) for name in players
+        )
+        method, now = flatten(stored["method"]), flatten(module.recipe()["method"])
     except (CohortError, KeyError, TypeError):
         return False
-    is_same_method = all(now.get(key, value) == value for key, value in method.items())
-    given = {name: policy.settings for name, policy in module.cohort.players.items()}
-    return is_same_method and masked(describe(policies)) == masked(describe(given))
+    return is_same and all(now.get(key, value) == value for key, value in method.items())
+
+
+def _is_same_policy(stored: dict[str, Any], given: PolicySettings) -> bool:
+    """An interpolation or a masked secret in `stored` stands for the value that it hides."""
+    own = describe(given)
+    hidden = {key: own[key] for key, value in masked(own).items() if value == stored.get(key, ...)}
+    return describe(build(PolicySettings, stored | hidden, "policy")) == own
 
 
 def measurement(module: Any, held: HeldOutSet, problem_count: int, code: Code) -> dict[str, Any]:

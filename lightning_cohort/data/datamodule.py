@@ -74,8 +74,8 @@ class CohortDataModule(LightningDataModule):
         """
         Args:
             train: A file, a folder, a hub id, or a mapping with path, split, config, columns,
-                filter and limit. From Python, also a Dataset, a DataFrame, or a list of dicts or
-                of problems.
+                filter, limit and encoding. From Python, also a Dataset, a DataFrame, or a list of
+                dicts or of problems.
             val: Held-out problems, in the same forms.
             benchmarks: More held-out sets by name, each with its own task, for `validate`.
             imitation: General prompts, on which the policies imitate their own untrained replies.

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.data.settings import Table
 from lightning_cohort.data.tables import csv_rows
 from lightning_cohort.data.text_files import Rows, json_rows, numbered, opened, plain_rows
 
-_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+_TEXT_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
+_FORMATS = (*_TEXT_FORMATS, ".xlsx", ".parquet")
 _BATCH = 256
 
 
@@ -20,6 +20,10 @@ def read_rows(table: Table, header_score: Callable[[list[str]], int]) -> Rows:
     require(
         table.is_spreadsheet or not table.header,
         f"{location} is no .csv, .tsv or .xlsx file. Remove `header`.",
+    )
+    require(
+        suffix in _TEXT_FORMATS or not table.encoding,
+        f"{location} is no text file. Remove `encoding`.",
     )
     if not path.is_file():
         looks_local = suffix in _FORMATS or location.startswith(("/", ".", "~"))
@@ -36,7 +40,7 @@ def read_rows(table: Table, header_score: Callable[[list[str]], int]) -> Rows:
     elif suffix == ".parquet":
         yield from _parquet_rows(path)
     else:
-        with opened(path) as file:
+        with opened(path, table.encoding) as file:
             if table.is_json:
                 yield from json_rows(path, file, header_score)
             elif table.is_spreadsheet:
@@ -51,8 +55,11 @@ def _txt_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int
     require(not first.startswith('{"'), f"{path} holds JSON. Name it .jsonl.")
     if any(header_score(first.split(mark)) == 2 for mark in "\t;,"):
         return csv_rows(path, file, header_score)
-    if "\t" in first.strip():
-        warn(f"{path} has tabs, and no header. Each whole line is taken as a question.")
+    require(
+        "\t" not in first.strip(),
+        f"{path} has tabs and no header, so its labels could end up in the questions. Name it "
+        ".tsv and set `header`, or replace the tabs if each line is one question.",
+    )
     return plain_rows(path, file)
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.core.errors import CohortError, require, suggest
+
+_ROLES = ("question", "answer", "system", "history", "images", "choices", "wrong_answers")
 
 
 @dataclass
@@ -20,16 +22,23 @@ class Table:
     limit: int | None = None
     header: list[str] | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for key in ("columns", "filter"):
             require(isinstance(getattr(self, key), Mapping), f"{key} must be a mapping.")
         for key in self.columns:
-            known = ("question", "answer", "images", "choices", "wrong_answers")
-            require(key in known, f"unknown key columns.{key}. {suggest(key, known)}")
+            require(key in _ROLES, f"unknown key columns.{key}. {suggest(key, _ROLES)}")
         require(self.limit is None or self.limit >= 1, "limit must be at least 1.")
         require(self.skip >= 0, "skip must not be negative.")
         self.path = os.fspath(self.path)
+        try:
+            "text".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, ValueError, TypeError):
+            raise CohortError(
+                f"encoding is {self.encoding!r}, which is unknown. Name one of Python's text "
+                "encodings, such as utf-8 or cp1252."
+            ) from None
 
     @property
     def suffix(self) -> str:

@@ -11,8 +11,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Any
@@ -27,7 +26,12 @@ Rows = Iterator[tuple[str, Any]]
 
 MAX_ROW = 256 << 20  # Characters. CodeContests' largest rows hold some tens of millions.
 _CHUNK = 1 << 20
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_SAMPLE = 16 << 20  # Bytes from which a file's encoding is detected
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp874", "cp932", "cp949", "gb18030", "big5hkscs"),
+)
 # Numbers stay as they were typed. NaN is how pandas writes a missing value.
 _DECODER = json.JSONDecoder(parse_float=AsTyped, parse_int=AsTyped, parse_constant=lambda _: None)
 _SPACE = re.compile(r"[\s\ufeff]*")  # Files that were joined keep their byte-order marks.
@@ -36,18 +40,29 @@ _WRAPPER = re.compile(
 )
 
 
+def detect_encoding(start: bytes) -> str:
+    """A file that starts as ASCII may go on as UTF-8, which includes it."""
+    found = chardet.detect(
+        start, max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False
+    )["encoding"]
+    return found if found and found != "ascii" else "utf-8"
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[IO[str]]:
+def opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     try:
-        with io.TextIOWrapper(_binary(path), _encoding(path), newline="") as file:
+        if encoding is None:
+            with _binary(path) as raw:
+                encoding = detect_encoding(raw.read(_SAMPLE + 1))
+            if not encoding.startswith("utf"):
+                warn(f"{path} is read as {encoding}. If that is wrong, set its `encoding`.")
+        with io.TextIOWrapper(_binary(path), encoding, newline="") as file:
             yield file
     except UnicodeError:
-        with _binary(path) as raw:
-            lines = (n for n, x in enumerate(raw, 1) if x.decode(errors="ignore").encode() != x)
-            raise CohortError(
-                f"{path} is not in one encoding: line {next(lines, 1)} is not UTF-8. Correct that "
-                "line, or save the file as UTF-8."
-            ) from None
+        raise CohortError(
+            f"{path}, line {_first_undecodable_line(path, encoding)} is not {encoding} text. Save "
+            f"the file as UTF-8, or name its encoding with {{path: {path}, encoding: ...}}."
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise CohortError(f"{path} cannot be read: {first_line(error)}") from None
 
@@ -57,20 +72,12 @@ def _binary(path: Path) -> Any:
         return (gzip.open if file.read(2) == b"\x1f\x8b" else open)(path, "rb")
 
 
-def _encoding(path: Path) -> str:
-    """chardet is given the first chunk that is more than plain ASCII, since only that can tell."""
-    with _binary(path) as file:
-        chunks = iter(partial(file.read, _CHUNK), b"")
-        sample = next((x for x in chunks if not x.isascii() or b"\0" in x), b"") + file.read(_CHUNK)
-    # A question may hold control characters or HTML, which must not pass for binary or a charset.
-    text = sample if b"\0" in sample else re.sub(rb"[\x01-\x1f<#]", b" ", sample)
-    text *= 5 if len(text) < 10 else 1  # chardet recognizes UTF-16 only from ten bytes up.
-    encoding = chardet.detect(text, max_bytes=1 << 30, include_encodings=_ENCODINGS)["encoding"]
-    if encoding == "Windows-1252":
-        if not sample.decode(errors="ignore").isascii():  # Its UTF-8 characters would be garbled.
-            raise UnicodeError
-        warn(f"{path} is not UTF-8, so it is read as Windows-1252.")
-    return encoding or "utf-8"
+def _first_undecodable_line(path: Path, encoding: str | None) -> int:
+    with suppress(UnicodeError), io.TextIOWrapper(_binary(path), encoding, "replace") as file:
+        for number, line in enumerate(text_lines(path, file), 1):
+            if "\N{REPLACEMENT CHARACTER}" in line:
+                return number
+    return 1
 
 
 def plain_rows(path: Path, file: IO[str]) -> Rows:

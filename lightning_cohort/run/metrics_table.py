@@ -1,6 +1,5 @@
 """Parse a metrics.csv, also after a spreadsheet has saved it or a crash has cut it short."""
 
-import codecs
 import csv
 from collections.abc import Sequence
 from functools import cache
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require
+from lightning_cohort.data.text_files import detect_encoding
 
 _warn_once = cache(warn)
 _FIX = "Correct it, or move the file away to go on without the metrics so far."
@@ -51,11 +51,7 @@ def _text(path: Path) -> str:
         return ""
     except OSError as error:
         raise CohortError(f"Cannot read {path}: {error.strerror}. {_FIX}") from None
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeError:
-        text = raw.decode("cp1252", errors="replace")
+    text = raw.decode(detect_encoding(raw), errors="replace")
     return text.rstrip("\0")  # A power cut can leave zeros in place of the last write.
 
 

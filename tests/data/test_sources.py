@@ -74,13 +74,6 @@ def test_text_formats(write, name, content):
     assert read(write(name, content)) == EXPECTED
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
-@pytest.mark.parametrize("before", ["x" * 3_000_000, '<meta charset="utf-8">', "\x01\x02"], ids=len)
-def test_the_encoding_is_found_whatever_comes_before_the_first_accent(write, encoding, before):
-    path = write("a.txt", f"{before}\nIs 20° ½ of it?\n".encode(encoding))
-    assert read(path)[1] == ("Is 20° ½ of it?", None)
-
-
 def test_parquet_and_folders(write, tmp_path):
     table = datasets.Dataset.from_list(ROWS)
     table.to_parquet(tmp_path / "a.parquet")
@@ -144,7 +137,7 @@ def test_an_instruction_keeps_its_input(write):
         ("a.jsonl", JSONL, {"limt": 3}, "Did you mean 'limit'"),
         ("a.csv", "question,answer\nq,1,000\n", {}, "line 2 has 3 cells"),
         ("a.csv", 'question,answer\n"q,1\nr,2\n', {}, "line 2: unexpected end"),
-        ("a.csv", b"question\ncaf\xc3\xa9\ncaf\xe9", {}, "line 3 is not UTF-8"),
+        ("a.txt", "Capital of Peru?\tLima\n", {}, "labels could end up in the questions"),
         ("a.json", json.dumps({"train": ROWS, "test": ROWS}), {}, "under train and test"),
         ("a.json", json.dumps(ROWS)[:-1], {}, "not valid JSON"),
         ("a.json", json.dumps(ROWS) + "\n[]", {}, "line 2 comes after the end"),
@@ -276,6 +269,7 @@ def test_a_large_file_is_streamed_to_disk(write, monkeypatch, name):
     path = write(name, text[name])
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1 << 16)
     monkeypatch.setattr(text_files, "_CHUNK", 1 << 16)
+    monkeypatch.setattr(text_files, "_SAMPLE", 1 << 16)
     tracemalloc.start()
     problems = read_problems(path)
     peak = tracemalloc.get_traced_memory()[1]

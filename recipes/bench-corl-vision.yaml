@@ -5,7 +5,7 @@ model:
 data:
   benchmarks:
     mathvision:
-      source: {path: MathLLMs/MathVision, split: test}
+      source: {path: MathLLMs/MathVision, split: test, columns: {question: question}}
       task: MathOrChoiceTask
       max_new_tokens: 16384
     mathverse:

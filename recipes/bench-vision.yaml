@@ -6,6 +6,7 @@ data:
       source:
         path: AI4Math/MathVista
         split: testmini
+        columns: {question: question}  # `query` has the options too, which the task adds.
         filter: {question_type: multi_choice}
       task: {class_path: ChoiceTask, init_args: {label_format: text}}
       max_new_tokens: 1024

@@ -1,23 +1,25 @@
-"""One cell of a row as text, images or a chat."""
+"""One cell of a row as text, a label or images."""
 
 import base64
 import json
+import math
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.images import as_png
 from lightning_cohort.data.typed_values import AsTyped, with_values
-from lightning_cohort.records import Message, StructuredLabel
+from lightning_cohort.records import VERL_LABEL, StructuredLabel
 
 COMMA_NUMBER = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}\Z)-?\d[\d.\s]{0,30},\d+")
 _HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
 
 
 class CommaNumber(str):
@@ -26,6 +28,18 @@ class CommaNumber(str):
 
 class DateCell(str):
     """A date or time in a workbook. Excel makes one of a fraction such as 1/2, too."""
+
+
+class ErrorCell(str):
+    """What a workbook stores for a formula that failed, such as #DIV/0!."""
+
+
+def is_filled(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(cell.strip())
+    if isinstance(cell, float):
+        return not math.isnan(cell)
+    return bool(cell) if isinstance(cell, list | dict) else cell is not None
 
 
 def as_text(value: Any, where: str, column: str) -> str | None:
@@ -44,10 +58,36 @@ def as_text(value: Any, where: str, column: str) -> str | None:
     return text or None
 
 
+def as_template_text(value: Any, where: str, column: str) -> str:
+    """A list is written like [3, 25] or ["oak", "tin"], with nothing escaped."""
+    if not isinstance(value, list):
+        return as_text(value, where, column) or ""
+    texts = [as_template_text(item, where, column) for item in value]
+    quotes = ['"' if isinstance(item, str) else "" for item in with_values(value)]
+    items = (f"{quote}{text}{quote}" for text, quote in zip(texts, quotes, strict=True))
+    return f"[{', '.join(items)}]"
+
+
+def label_cell(row: Mapping[str, Any], column: str) -> Any:
+    """A column's cell, or the label inside verl's."""
+    cell = row.get(column)
+    if column != VERL_LABEL:
+        return cell
+    return cell.get("ground_truth") if isinstance(cell, dict) else None
+
+
+def final_answer(label: str) -> str:
+    """What follows GSM8K's ####, or the whole label. In JSON, as of verl's tests, #### is data."""
+    ending = not label.startswith(('{"', '["')) and _GSM8K_ENDING.search(label)
+    return ending[1] if ending else label
+
+
 def as_label(value: Any, where: str, column: str) -> str | None:
     """A list of one answer is that answer, as in OlympiadBench."""
     if isinstance(value, list | tuple) and len(value) <= 1:
         value = value[0] if value else None
+    if isinstance(value, dict) and value.keys() >= {"inputs", "outputs"}:
+        value = with_values(value)  # The numbers in verl's tests are a function's arguments.
     if isinstance(value, list | tuple | dict):
         return StructuredLabel(json.dumps(value, ensure_ascii=False, default=str))
     return value if isinstance(value, StructuredLabel) else as_text(value, where, column)
@@ -64,7 +104,7 @@ def holds_label(cell: Any, label: Any) -> bool:
 
 
 def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
-    """Paths or bytes. Whether they open is checked later, if any policy can see."""
+    """Paths or bytes. Whether they open is checked at start-up."""
     if isinstance(value, list | tuple):
         return tuple(image for item in value for image in as_images(item, folder))
     if isinstance(value, dict):  # As `datasets`, verl and chat messages hold one
@@ -79,46 +119,6 @@ def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
     if isinstance(value, str | os.PathLike) and str(value).strip():
         return (str(folder / Path(str(value).strip()).expanduser()),)
     return (value,) if isinstance(value, bytes) else ()
-
-
-def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, list[Message]]:
-    """The question, the system message and the history, from messages as TRL and verl have them."""
-    if not (isinstance(value, list) and value and all(isinstance(m, dict) for m in value)):
-        return value, None, []
-    *earlier, last = value
-    history = as_history(earlier, where, column)
-    require(
-        last.get("role") == "user",
-        f"{where} ends with the role {last.get('role')} under '{column}'. A prompt ends with a "
-        "user message, which the policy then answers. Remove what follows that.",
-    )
-    has_system = history and history[0]["role"] == "system"
-    system = (history.pop(0)["content"] or None) if has_system else None
-    return _content(last.get("content")), system, history
-
-
-def as_history(messages: Any, where: str, column: str) -> list[Message]:
-    """Arrow gives each message every key that any has, so those that are None are left out."""
-    for message in messages:
-        require(
-            isinstance(message, dict) and message.get("role") in _ROLES,
-            f"{where} has the message {str(message)[:60]} under '{column}'. Each needs a "
-            f"`content`, and a `role` that is one of {', '.join(_ROLES)}.",
-        )
-    return [
-        {key: value for key, value in message.items() if value is not None}
-        | {"content": as_text(_content(message.get("content")), where, column) or ""}
-        for message in messages
-    ]
-
-
-def _content(content: Any) -> Any:
-    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        return "".join(
-            "<image>" if "image" in str(p.get("type")) else str(p.get("text") or "")
-            for p in content
-        )
-    return content
 
 
 def require_shallow(row: dict[str, Any], where: str) -> None:

@@ -1,31 +1,19 @@
-"""Which columns of a table are the question, the label and the images."""
+"""Which columns of a table are the question, the label, the system message and so on."""
 
-import random
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.core.escapes import lost_command
-from lightning_cohort.core.hashing import derive_seed
-from lightning_cohort.data.cells import (
-    CommaNumber,
-    DateCell,
-    as_images,
-    as_label,
-    as_text,
-    from_chat,
-    require_shallow,
-)
+from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
 from lightning_cohort.data.settings import Table
-from lightning_cohort.data.typed_values import with_values
-from lightning_cohort.records import VERL_LABEL, Problem, StructuredLabel, plain_name
+from lightning_cohort.data.spellings import Spellings
+from lightning_cohort.records import VERL_LABEL, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")
-_MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
-_PASSAGES = ("context", "passage", "article", "body")
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+PASSAGES = ("context", "passage", "article", "body")
+_SYSTEMS = ("system", "system_prompt", "system_message")
+PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 QUESTIONS = ("question", "problem", "prompt", "query", "instruction", "input")
 ANSWERS = (
     *("answer", "final_answer", "ground_truth", "expected_answer", "correct_answer", "answerkey"),
@@ -39,135 +27,98 @@ LAYOUTS = {
     "question_content": ("public_test_cases", "private_test_cases"),
 }
 _OPTION = re.compile(r"[a-j]|(?:choice|option)_?\w")
-_GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
+_OPTION_LISTS = ("choices", "options")
+_RECOGNIZED = (
+    *(*QUESTIONS, *LAYOUTS, "messages", *PASSAGES, *_SYSTEMS, "history"),
+    *(*ANSWERS, "correct", VERL_LABEL, *_IMAGES, *_OPTION_LISTS),
+)
 
 
 class Columns:
-    def __init__(self, table: Table, names: list[str], is_in_memory: bool = False) -> None:
-        self._table, self.names = table, names
-        self._path = path = table.path
-        self._title = "/".join(part for part in (Path(path).name, table.split) if part)
-        local = Path(path).expanduser().resolve()
-        self._folder = local if local.is_dir() else local.parent
+    """`names` are all of a table's columns, and `head` its first rows, with their places."""
+
+    def __init__(
+        self,
+        table: Table,
+        names: list[str],
+        head: Iterable[tuple[str, Row]],
+        is_in_memory: bool = False,
+    ) -> None:
+        self._table, self.names, self.is_in_memory = table, names, is_in_memory
+        self._path = table.path
+        self.template = _template(table)
+        self.in_template = [*map(self._known, _names_in(self.template))]
+        named = _named_columns(table)
+        self._named = {*map(plain_name, named)}
+        options = [name for name in names if _OPTION.fullmatch(name)]
+        self._spellings = Spellings([*named, *table.filter], [*_RECOGNIZED, *options])
+        first = [self.cells(row, place) for place, row in head]
+
         layouts = [name for name, marks in LAYOUTS.items() if {*marks} & {*names}]
-        self._template = _template(table)
-        self._in_template = [*map(self._known, _names_in(self._template))]
-        self._question = (
-            "" if self._in_template else self._one("question", (*QUESTIONS, *layouts, "messages"))
-        )
+        question = Choice("")
+        if not self.template:
+            usual = (*QUESTIONS, *layouts, "messages")
+            question = self._choose("question", usual, first, choose_question)
+            require(question.column, self._no_question())
+        # Without options, a column called "correct" is likelier to hold a verdict than a label.
+        self.labels = (*ANSWERS, "correct") if {*_OPTION_LISTS} & {*names} else ANSWERS
+        answer = self._choose("answer", (*self.labels, VERL_LABEL), first, choose_label)
+        self.question, self.answer = question.column, answer.column
+        systems = [name for name in _SYSTEMS if name not in self._named]
+        system = self._choose("system", systems, first, choose_system)
+        self.system = system.column
+        self.history = self._one("history", [] if "history" in self._named else ["history"])
+        self._chosen = {"question": question, "answer": answer, "system": system}
+
+        numbered = [name for name in names if re.fullmatch(r"image_?\d+", name)]
+        self.images = self._all("images", [n for n in _IMAGES if n in names][:1] or numbered)
+        self.choices = self._all("choices", [])
+        self.wrong = self._all("wrong_answers", [])
+        for column in table.filter:
+            self._known(column)
+        named_options = [*self.choices, *self.wrong]
+        found_options = [n for n in (*_OPTION_LISTS, *options) if n in names and n != self.answer]
+        self.options = named_options or found_options
+        self.used = [self.question, self.answer, *self.in_template, *named_options, *options]
+
+    def cells(self, given: Row, place: str) -> dict[str, Any]:
+        """A row under the names that `Problem.fields` has."""
+        return self._spellings.plain_row(given, f"{self._path}, {place}")
+
+    def require_agreement(self, row: Row, where: str) -> None:
+        for role, choice in self._chosen.items():
+            if rival := choice.conflict(row):
+                remedy = f"Name one with {{path: {self._path}, columns: {{{role}: ...}}}}."
+                raise CohortError(
+                    f"{where}: '{choice.column}' and '{rival}' differ, and either could be the "
+                    f"{role}. {'Rename or remove one.' if self.is_in_memory else remedy}"
+                )
+
+    def _no_question(self) -> str:
+        path = self._path
         no_header = (
             f" If that is a row of data, name the columns with {{path: {path}, header: [question, "
             "A, B, C, D, answer]}, or as many as it has."
         )
         remedy = f"Name it with {{path: {path}, columns: {{question: ...}}}}."
-        require(
-            self._question or self._in_template,
-            f"{path} has no question column: it has {', '.join(names)[:300]}. "
-            + ("Rename it to `prompt`." if is_in_memory else remedy)
-            + (no_header if table.is_spreadsheet else ""),
-        )
-        # Without options, a column called "correct" is likelier to hold a verdict than a label.
-        self._labels = (*ANSWERS, "correct") if {"options", "choices"} & {*names} else ANSWERS
-        self.answer = self._one("answer", (*self._labels, VERL_LABEL))
-        numbered = [name for name in names if re.fullmatch(r"image_?\d+", name)]
-        self._images = self._all("images", [n for n in _IMAGES if n in names][:1] or numbered)
-        self._choices = self._all("choices", [])
-        self._wrong = self._all("wrong_answers", [])
-        for column in table.filter:
-            self._known(column)
-        options = [*self._choices, *self._wrong, *filter(_OPTION.fullmatch, names)]
-        self._used = [*filter(None, (self._question, self.answer)), *self._in_template, *options]
-
-    def problem(self, given: dict[str, Any], place: str) -> Problem:
-        where, row = f"{self._path}, {place}", with_plain_names(given)
-        require_shallow(row, where)
-        for name in self._used:
-            if isinstance(row.get(name), DateCell):
-                raise CohortError(
-                    f"{where} has the date or time {row[name]} under '{name}'. Excel turns entries "
-                    "such as 1/2 and 3:4 into those. Format the column as text, and type it again."
-                )
-        chat = row.pop(self._question, None) if self._question else None
-        question, system, history = from_chat(chat, where, self._question)
-        text = self._question_text(question, row, where)
-        label = self._label(row, where)
-        if self._table.is_json and (command := lost_command(f"{text} {label}")):
-            raise CohortError(
-                f"{where} has {command} with a single backslash, which JSON reads as a control "
-                f"character. Double each backslash of LaTeX, as in \\{command}."
-            )
-        if self._choices:
-            cells = [row.pop(name, None) for name in self._choices]
-            row["choices"] = (
-                cells[0] if len(cells) == 1 else [x for x in cells if x not in (None, "")]
-            )
-        if self._wrong:
-            options = [label, *(as_text(row.pop(name, None), where, name) for name in self._wrong)]
-            require(all(options), f"{where} lacks its answer, or one of its wrong_answers.")
-            row["choices"] = random.Random(derive_seed(text)).sample(options, len(options))
-        images = [x for name in self._images for x in as_images(row.get(name), self._folder)]
-        if not images and "images" not in self._table.columns and isinstance(chat, list):
-            parts = [m["content"] for m in chat if isinstance(m.get("content"), list)]
-            images = list(as_images(parts, self._folder))
-        return Problem(
-            text,
-            label,
-            id=f"{self._title}, {place}",
-            fields=row,
-            images=tuple(images),
-            system=system,
-            history=tuple(history),
-            row={str(name): with_values(value) for name, value in given.items()},
-            label_column=self.answer,
-            prompt_columns=self._in_template or (self._question,),
+        return (
+            f"{path} has no question column: it has {', '.join(self.names)[:300]}. "
+            + ("Rename it to `prompt`." if self.is_in_memory else remedy)
+            + (no_header if self._table.is_spreadsheet else "")
         )
 
-    def _question_text(self, question: Any, row: dict[str, Any], where: str) -> str:
-        if isinstance(question, dict) and "stem" in question:  # As in ARC's own files
-            row["choices"] = question.get("choices")
-            question = question["stem"]
-        cells = {name: as_text(row.get(name), where, name) or "" for name in self._in_template}
-        if any(cells.values()):
-            question = _PLACEHOLDER.sub(
-                lambda match: cells[plain_name(match[1])] if match[1] else match[0][0],
-                self._template,
-            )
-        text = as_text(question, where, self._question)
-        if text is None:
-            names = self._question or "' or '".join(cells)
-            raise CohortError(f"{where} has nothing under '{names}'. Fill in or remove the row.")
-        if "question" not in self._table.columns:
-            if self._question == "instruction":  # Alpaca's
-                text = f"{text}\n\n{as_text(row.pop('input', None), where, 'input') or ''}".strip()
-            passages = (as_text(row[k], where, k) for k in _PASSAGES if isinstance(row.get(k), str))
-            text = "\n\n".join([*(x for x in passages if x and x not in text), text])
-        require(
-            len(text) <= _MAX_QUESTION,
-            f"{where} has a question of over {_MAX_QUESTION:,} characters. Shorten or remove it, "
-            "or check for a quote that is never closed.",
-        )
-        return text
-
-    def _label(self, row: dict[str, Any], where: str) -> str | None:
-        # verl's column stays a field, which `Task.hide` removes.
-        value = verl_label(row) if self.answer == VERL_LABEL else row.pop(self.answer, None)
-        if not self.answer:  # Labels that the recipe drops must not remain among the fields.
-            for name in self._labels:
-                row.pop(name, None)
-        if isinstance(value, list | dict):
-            value = as_label(value, where, self.answer)
-        if isinstance(value, StructuredLabel):
-            return value
-        if self._table.decimal == "," and re.fullmatch(r"-?[\d.\s]+(,\d+)?", str(value).strip()):
-            value = re.sub(r"[.\s](?=\d{3}(?!\d))", "", str(value)).replace(",", ".")
-        elif isinstance(value, CommaNumber) and self._table.decimal is None:
-            raise CohortError(
-                f"{where} has the label {value}, whose comma may be a decimal comma or separate a "
-                f"list. Say which with {{path: {self._path}, decimal: ','}}, or `decimal: '.'`."
-            )
-        label = as_text(value, where, self.answer)
-        ending = label and _GSM8K_ENDING.search(label)
-        return ending[1] if ending else label
+    def _choose(
+        self,
+        role: str,
+        usual: Sequence[str],
+        first: Sequence[Row],
+        choose: Callable[[Sequence[str], Sequence[Row]], Choice],
+    ) -> Choice:
+        """The recipe's column for a role, or one of the usual ones that has no other role."""
+        free = [name for name in usual if name in self.names and name not in self._named]
+        if role in self._table.columns or not free:
+            return Choice(self._one(role, usual))
+        return choose(free, first)
 
     def _one(self, role: str, usual: Sequence[str]) -> str:
         """The column that plays a role; "" if there is none, or the recipe says null."""
@@ -189,8 +140,13 @@ class Columns:
         return name
 
 
-def with_plain_names(row: Mapping[Any, Any]) -> dict[str, Any]:
-    return {plain_name(name): value for name, value in row.items()}
+def _named_columns(table: Table) -> list[str]:
+    """The columns to which the recipe gives a role, as it spells them."""
+    given = table.columns | {
+        "question": _names_in(_template(table)) or table.columns.get("question")
+    }
+    lists = (value if isinstance(value, list) else [value] for value in given.values())
+    return [str(name) for names in lists for name in names if name is not None]
 
 
 def _template(table: Table) -> str:
@@ -204,7 +160,7 @@ def _template(table: Table) -> str:
 
 
 def _names_in(template: str) -> list[str]:
-    return [name for name in _PLACEHOLDER.findall(template) if name]
+    return [name for name in PLACEHOLDER.findall(template) if name]
 
 
 def header_score(table: Table, cells: list[str]) -> int:
@@ -216,8 +172,3 @@ def header_score(table: Table, cells: list[str]) -> int:
     if not names & ({*map(plain_name, named)} if question else {*QUESTIONS, *layouts}):
         return 0
     return 1 + bool(names & ({plain_name(answer)} if answer else {*ANSWERS}))
-
-
-def verl_label(row: Mapping[str, Any]) -> Any:
-    holder = row.get(VERL_LABEL)
-    return holder.get("ground_truth") if isinstance(holder, dict) else None

@@ -18,14 +18,14 @@ from lightning_cohort.core.describe import describe, for_loggers, not_stored
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
 from lightning_cohort.core.settings import build
-from lightning_cohort.data.columns import verl_label
+from lightning_cohort.data.cells import label_cell
 from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.data.in_memory import is_in_memory
 from lightning_cohort.data.loader import Loader, endless
 from lightning_cohort.data.overlap import overlap
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.data.stored import write_problems
-from lightning_cohort.records import Batch, Problem
+from lightning_cohort.records import VERL_LABEL, Batch, Problem
 from lightning_cohort.tasks import Task
 from lightning_cohort.tasks.protocols import Protocol
 
@@ -242,7 +242,7 @@ def with_benchmarks(data: Any) -> Iterator[None]:
 def problems_fingerprint(problems: Sequence[Problem]) -> str:
     def parts(problem: Problem) -> tuple[object, ...]:
         # verl's label is among the fields too. Stored checkpoints hash it only there.
-        twice = verl_label(problem.fields)
+        twice = label_cell(problem.fields, VERL_LABEL)
         answer = (
             None if twice is not None and problem.answer == str(twice).strip() else problem.answer
         )

@@ -9,6 +9,7 @@ from PIL import Image
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.images import as_png
 from lightning_cohort.data.readers import dataset_rows
+from lightning_cohort.data.tables import require_distinct
 from lightning_cohort.data.text_files import Rows, numbered
 
 
@@ -26,6 +27,7 @@ def rows_in_memory(source: Any, key: str) -> Rows:
     import pandas
 
     if isinstance(source, pandas.DataFrame):
+        require_distinct(source.columns, key)
         cells = source.astype(object).where(source.notna(), None)
         return numbered(map(_plain, cells.to_dict("records")))
     if isinstance(source, datasets.Dataset):

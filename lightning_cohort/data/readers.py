@@ -106,4 +106,19 @@ def dataset_rows(dataset: Any) -> Rows:
 
 
 def _arrow_rows(batches: Any) -> Rows:
-    return numbered(row for batch in batches for row in batch.to_pylist())
+    return numbered(row for batch in batches for row in _batch_rows(batch))
+
+
+def _batch_rows(batch: Any) -> list[dict[str, Any]]:
+    chats = [field.name for field in batch.schema if "arguments: struct" in str(field.type)]
+    return [row | {name: _unpadded(row[name]) for name in chats} for row in batch.to_pylist()]
+
+
+def _unpadded(value: Any, is_argument: bool = False) -> Any:
+    """Arrow gives each tool call the arguments of all the calls, with None for those it lacks."""
+    if isinstance(value, list):
+        return [_unpadded(item, is_argument) for item in value]
+    if isinstance(value, dict):
+        kept = {key: item for key, item in value.items() if item is not None or not is_argument}
+        return {key: _unpadded(x, is_argument or key == "arguments") for key, x in kept.items()}
+    return value

@@ -6,6 +6,7 @@ from collections import Counter
 from lightning_cohort.core.console import warn
 from lightning_cohort.data.cells import COMMA_NUMBER
 from lightning_cohort.data.columns import ANSWERS, Columns
+from lightning_cohort.data.rows import IMAGE_MARK
 from lightning_cohort.data.settings import Table
 from lightning_cohort.records import Problem
 
@@ -20,6 +21,7 @@ class RowWarnings:
         after = columns.names[columns.names.index(self._answer) + 1 :] if self._answer else []
         self._after_answer = after[0] if after and table.suffix == ".csv" else None
         self._is_decimal_unknown = table.is_spreadsheet and table.decimal is None
+        self._names_images = "images" in table.columns
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
 
@@ -37,6 +39,8 @@ class RowWarnings:
         label, fields, warnings = problem.answer or "", problem.fields, []
         if problem.question.lower() in ("total", "totals", "sum"):
             warnings.append(f"it has the question '{problem.question}'. Remove any row of sums.")
+        if not (self._names_images or problem.images) and IMAGE_MARK.search(problem.question):
+            warnings.append("it says <image>, and has none. Put any in a column called `images`.")
         if _PLACEHOLDER.fullmatch(label):
             warnings.append(
                 "the label looks like a missing value, such as NaN or N/A, and is used as typed. "

@@ -12,12 +12,14 @@ from typing import Any
 from lightning_cohort.core.errors import CohortError, error_context, require, suggest
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.benchmark_files import einstein_ids, silo_bench
-from lightning_cohort.data.cells import CommaNumber, as_history, as_images, as_label, holds_label
-from lightning_cohort.data.columns import Columns, header_score, with_plain_names
+from lightning_cohort.data.cells import CommaNumber, as_images, as_label, holds_label, label_cell
+from lightning_cohort.data.columns import Columns, header_score
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.in_memory import is_in_memory, rows_in_memory
+from lightning_cohort.data.messages import as_history
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.row_warnings import RowWarnings
+from lightning_cohort.data.rows import RowReader
 from lightning_cohort.data.settings import Table
 from lightning_cohort.data.spool import Spool, list_or_spool
 from lightning_cohort.data.stored import stored_problems
@@ -100,19 +102,23 @@ def _current_row(problem: Problem) -> dict[str, Any]:
     if not problem.row:
         return {}
     names = {plain_name(name): name for name in problem.row}
+    names |= {name: name for name in problem.row}
     row = problem.row | {names.get(k, k): cell for k, cell in with_values(problem.fields).items()}
     column = names.get(problem.label_column, "answer")
-    if not holds_label(row.get(column), problem.answer):
+    if not holds_label(label_cell(row, column), problem.answer):
         row[column] = problem.answer
     return row
 
 
 def _from_mapping(source: Mapping[str, Any], key: str) -> Sequence[Problem]:
-    if "stored" in source:
-        return list_or_spool(build(stored_problems, source, key))
-    if "generator" not in source:
+    if not source.keys() & {"stored", "generator"}:
         return list_or_spool(_problems(build(Table, source, key)))
     options = dict(source)
+    if options.get("columns") == {"images": None}:
+        del options["columns"]
+        return list_or_spool(replace(p, images=()) for p in _from_mapping(options, key))
+    if "stored" in source:
+        return list_or_spool(build(stored_problems, source, key))
     name = str(options.pop("generator"))
     require(name in _GENERATORS, f"{key}.generator is '{name}'. {suggest(name, _GENERATORS)}")
     return build(_GENERATORS[name], options, key)
@@ -126,21 +132,23 @@ def _problems(table: Table, in_memory: Callable[[], Rows] | None = None) -> Iter
     # In JSON or a list any row may bring a new column, so a long one is read twice.
     seen = read() if len(head) == _HEAD and (table.is_json or in_memory) else head
     names = dict.fromkeys(plain_name(name) for _, row in seen for name in row)
-    columns = Columns(table, list(names), is_in_memory=bool(in_memory))
+    columns = Columns(table, list(names), head, is_in_memory=bool(in_memory))
     conditions = {plain_name(column): test for column, test in table.filter.items()}
     passing = (
         (place, row)
         for place, row in chain(head, rows)
         if all(
-            passes(with_plain_names(row).get(column), test) for column, test in conditions.items()
+            passes(columns.cells(row, place).get(column), test)
+            for column, test in conditions.items()
         )
     )
     cells = [row for _, row in head if table.is_spreadsheet]
     has_commas = any(isinstance(cell, CommaNumber) for row in cells for cell in row.values())
     typed = columns_of_values(cells, has_commas or table.decimal == ",")
-    problem, warnings = None, RowWarnings(table, columns)
+    reader, warnings = RowReader(table, columns), RowWarnings(table, columns)
+    problem = None
     for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
-        problem = columns.problem(marked(row, typed) if typed else row, place)
+        problem = reader.problem(marked(row, typed) if typed else row, place)
         warnings.update(problem, place)
         yield problem
     warnings.report()

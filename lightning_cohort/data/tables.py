@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import IO
@@ -25,8 +26,7 @@ def under_header(path: Path, rows: Cells, given: list[str] | None, if_too_wide: 
     for place, cells in rows:
         if not header:
             header = cells
-            names = [name.strip().lower() for name in header if name.strip()]
-            require(len(set(names)) == len(names), f"{path}, {place} repeats a column name.")
+            require_distinct(header, f"{path}, {place}")
         elif cells == header:
             repeats += 1
         elif any(cell.strip() for cell in cells):
@@ -42,6 +42,11 @@ def under_header(path: Path, rows: Cells, given: list[str] | None, if_too_wide: 
         warn(f"{path} has {short} rows that lack their last cells, first on {first_short}.")
     if repeats:
         warn(f"{path} repeats its header on {repeats} lines, which are left out.")
+
+
+def require_distinct(names: Iterable[object], where: str) -> None:
+    for name, count in Counter(str(name).strip() for name in names).items():
+        require(count == 1 or not name, f"{where} repeats the column name '{name}'. Rename one.")
 
 
 def csv_rows(

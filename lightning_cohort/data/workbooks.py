@@ -20,7 +20,7 @@ from openpyxl.utils.escape import unescape
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
-from lightning_cohort.data.cells import DateCell
+from lightning_cohort.data.cells import DateCell, ErrorCell
 from lightning_cohort.data.tables import TITLE_ROWS, Cells, under_header
 from lightning_cohort.data.text_files import Rows
 
@@ -158,6 +158,8 @@ def _cells(sheet: Any, merged: _Merged) -> Cells:
 def _text(cell: Any) -> str:
     """A number keeps its full value, whatever rounding the cell shows."""
     value = cell.value
+    if cell.data_type == "e":
+        return ErrorCell(value)
     if isinstance(value, date | time | timedelta):
         return DateCell(str(value).removesuffix(" 00:00:00"))
     if isinstance(value, bool):

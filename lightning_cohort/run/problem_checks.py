@@ -43,9 +43,13 @@ def describe_first(
 ) -> tuple[str, str]:
     """The first prompt, and its label beside the columns of text that the prompts leave out."""
     prompts = [str(task.first_request(policy, problem).prompt or "") for problem in first]
+    shown = [
+        "\n".join([*(message["content"] for message in problem.dialogue[:-1]), prompt])
+        for problem, prompt in zip(first, prompts, strict=True)
+    ]
     left_out = dict.fromkeys(
         name
-        for problem, prompt in zip(first, prompts, strict=True)
+        for problem, prompt in zip(first, shown, strict=True)
         for name, value in task.hide(problem).fields.items()
         if name not in used
         and (texts := [*islice(_texts(value), 3)])
@@ -75,20 +79,15 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _check_images(cohort: Cohort, problems: Sequence[Problem], key: str) -> None:
-    bare = [p.id for p in islice(problems, _CHECKED) if "<image" in p.question and not p.images]
-    if bare:
-        warn(f"{key}: {bare[0]} says <image>, and has none. Name their column in columns.images.")
-    if not any(problem.images for problem in problems):
+    pictured = next((problem for problem in problems if problem.images), None)
+    if pictured is None:
         return
-    policies = cohort.policies
-    text_only = [name for name, policy in policies.items() if not policy.source.has_vision]
-    if text_only and len(text_only) == len(policies):
-        warn(f"{key} has images, and no policy can see. They get the text alone.")
-        return
+    text_only = [name for name, policy in cohort.policies.items() if not policy.source.has_vision]
     require(
         not text_only,
-        f"{key} has images, which {', '.join(text_only)} cannot see. Use vision-language models "
-        "for all the policies, or leave the images out with `columns: {images: null}`.",
+        f"{key}: {pictured.id} has images, which {', '.join(text_only)} cannot see. Use "
+        "vision-language models for all the policies. If the text is enough to answer, hide the "
+        "images with `columns: {images: null}` in the source, or remove them from a Python object.",
     )
     for policy in (cohort.players | cohort.averages).values():
         policy.is_shown_images = True

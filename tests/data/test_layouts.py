@@ -133,7 +133,7 @@ def test_joined_files_lose_their_byte_order_marks(read, name, part):
     [
         ("question,answer\na,1\nb,N/A\nc,NaN\n", "(2 rows, the first at line 3): the label looks"),
         ("question,answer,notes\na,12,500\n", "(1 row, at line 2): the label and 'notes' look"),
-        ("question,answer,solution\na,1,\nb,,2\n", "(1 row, at line 3): nothing is under 'answer'"),
+        ("question,answer,solution\na,1,\nb,,It is 2\n", "at line 3): nothing is under 'answer'"),
         ("question\tanswer\na\t1,250\nb\t2,5\n", "(1 row, at line 3): the label is like 2,5"),
         ("question,answer,points\na,1,50\nb,2,100\n", ""),
     ],

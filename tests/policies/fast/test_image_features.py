@@ -128,3 +128,13 @@ def test_what_cannot_see_is_refused(seeing, llama, tmp_path):
         tiny.fit(tmp_path, policies | {"b": llama}, data=data)
     with pytest.raises(CohortError, match="cannot be trained on images"):
         tiny.fit(tmp_path, policies, data=data, share_prompts=False)
+
+
+def test_images_that_no_policy_can_see_must_be_hidden(llama, tmp_path):
+    (tmp_path / "rows.csv").write_text("question,answer,image\nWhy?,1,\nHow many?,2,a.png\n")
+    source = {"path": str(tmp_path / "rows.csv")}
+    with pytest.raises(CohortError, match=r"line 3 has images, which a cannot see.*images: null"):
+        tiny.fit(tmp_path / "run", {"a": llama}, data={"train": source})
+    hidden = source | {"columns": {"images": None}}
+    _, run = tiny.fit(tmp_path / "run", {"a": llama}, data={"train": hidden}, steps=1)
+    assert {problem.question for problem in run.batches[0].problems} == {"Why?", "How many?"}

@@ -1,0 +1,120 @@
+"""Chat messages in a cell, as TRL, verl and OpenAI write them, in the form that templates take."""
+
+import json
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+
+from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.data.cells import as_text, require_shallow
+from lightning_cohort.data.typed_values import with_values
+from lightning_cohort.records import Message
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_OPENAI_ROLES = {"developer": "system", "function": "tool"}
+
+
+def is_chat(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and all(isinstance(x, dict) for x in cell)
+
+
+def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, list[Message]]:
+    """The question, the system message and the history. A cell that is no chat is the question."""
+    if not is_chat(value):
+        return value, None, []
+    *earlier, last = value
+    system, history = split_system(as_history(earlier, where, column))
+    require(
+        last.get("role") == "user",
+        f"{where} ends with the role {last.get('role')} under '{column}'. A prompt ends with a "
+        "user message, which the policy then answers. Remove what follows that.",
+    )
+    return _content(last.get("content"), where, column), system, history
+
+
+def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:
+    """The opening system messages as one text, since templates take one, and the others."""
+    opening = [m["content"] for m in takewhile(lambda m: m["role"] == "system", messages)]
+    return "\n\n".join(filter(None, opening)) or None, messages[len(opening) :]
+
+
+def history_messages(cell: Any) -> list[Any] | None:
+    """Messages, from a list of those or of Alpaca's [question, reply] pairs. Otherwise None."""
+    if is_chat(cell) and all("role" in message for message in cell):
+        return list(cell)
+    if isinstance(cell, list) and all(map(_is_exchange, cell)):
+        return [
+            {"role": role, "content": text}
+            for pair in cell
+            for role, text in zip(("user", "assistant"), pair, strict=True)
+        ]
+    return None
+
+
+def as_history(messages: Any, where: str, column: str) -> list[Message]:
+    return [_message(message, where, column) for message in messages]
+
+
+def _is_exchange(item: Any) -> bool:
+    return isinstance(item, list) and [type(x) for x in with_values(item)] == [str, str]
+
+
+def _message(given: Any, where: str, column: str) -> Message:
+    require(
+        isinstance(given, dict) and given.get("role") in _ROLES,
+        f"{where} has the message {str(given)[:60]} under '{column}'. Each needs a "
+        f"`content`, and a `role` that is one of {', '.join(_ROLES)}.",
+    )
+    # Arrow gives each message every key that any has, with None where it had none.
+    message = {key: value for key, value in given.items() if value is not None}
+    message["role"] = _OPENAI_ROLES.get(given["role"], given["role"])
+    message["content"] = as_text(_content(given.get("content"), where, column), where, column) or ""
+    calls = _parsed(message.pop("tool_calls", None) or message.pop("function_call", None))
+    if calls:
+        calls = calls if isinstance(calls, list) else [calls]
+        message["tool_calls"] = [_tool_call(call, where, column) for call in calls]
+    return message
+
+
+def _tool_call(call: Any, where: str, column: str) -> dict[str, Any]:
+    """OpenAI logs arguments as JSON text, which a template would show as an escaped string."""
+    if isinstance(call, dict) and "function" not in call:
+        call = {"type": "function", "function": call}
+    function = call["function"] if isinstance(call, dict) else None
+    if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+        raise CohortError(
+            f"{where} has the tool call {str(call)[:60]} under '{column}'. Write it like "
+            '{"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}.'
+        )
+    given = with_values(function.get("arguments") or {})
+    # A model may have logged malformed arguments. Those stay as it wrote them.
+    arguments = parsed if isinstance(parsed := _parsed(given), dict) else given
+    call = call | {"function": function | {"arguments": arguments}}
+    require_shallow(call, where)
+    as_text(json.dumps(call, ensure_ascii=False, default=str), where, column)  # Checks its escapes.
+    return dict(call)
+
+
+def _parsed(value: Any) -> Any:
+    """The value that a text of JSON spells. Anything else is returned as it is."""
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.loads(value)
+    return value
+
+
+def _content(content: Any, where: str, column: str) -> Any:
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return "".join(_part(part, where, column) for part in content)
+    return content
+
+
+def _part(part: dict[str, Any], where: str, column: str) -> str:
+    kind = str(part.get("type") or "text")
+    if "image" in kind:
+        return "<image>"
+    require(
+        "text" in kind,
+        f"{where} has a part of the type '{kind[:40]}' under '{column}'. A policy reads only "
+        "text and images. Convert or remove that part.",
+    )
+    return str(part.get("text") or "")

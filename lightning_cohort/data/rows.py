@@ -1,0 +1,202 @@
+"""Make a problem of each row of a table."""
+
+import random
+import re
+from pathlib import Path
+from typing import Any
+
+from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.escapes import lost_command
+from lightning_cohort.core.hashing import derive_seed
+from lightning_cohort.data.cells import (
+    CommaNumber,
+    DateCell,
+    ErrorCell,
+    as_images,
+    as_label,
+    as_template_text,
+    as_text,
+    final_answer,
+    is_filled,
+    label_cell,
+    require_shallow,
+)
+from lightning_cohort.data.columns import PASSAGES, PLACEHOLDER, Columns
+from lightning_cohort.data.messages import as_history, from_chat, history_messages, split_system
+from lightning_cohort.data.rivals import Row
+from lightning_cohort.data.settings import Table
+from lightning_cohort.data.typed_values import with_values
+from lightning_cohort.records import VERL_LABEL, Message, Problem, StructuredLabel, plain_name
+
+IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
+_MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
+
+
+class RowReader:
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self._table, self._columns, self._path = table, columns, table.path
+        self._title = "/".join(part for part in (Path(table.path).name, table.split) if part)
+        local = Path(table.path).expanduser().resolve()
+        self._folder = local if local.is_dir() else local.parent
+
+    def problem(self, given: dict[str, Any], place: str) -> Problem:
+        where, row = f"{self._path}, {place}", self._columns.cells(given, place)
+        require_shallow(row, where)
+        self._check_workbook_cells(row, where)
+        self._columns.require_agreement(row, where)
+        shown = [name for name in self._columns.options if is_filled(row.get(name))]
+        chat = row.pop(self._columns.question, None) if self._columns.question else None
+        question, system, history = from_chat(chat, where, self._columns.question)
+        text, in_question = self._question_text(question, row, where)
+        system, history, in_dialogue = self._dialogue(system, history, row, where)
+        label = self._label(row, where)
+        if self._table.is_json and (command := lost_command(f"{text} {label}")):
+            raise CohortError(
+                f"{where} has {command} with a single backslash, which JSON reads as a control "
+                f"character. Double each backslash of LaTeX, as in \\{command}."
+            )
+        self._gather_choices(text, label, row, where)
+        images = self._row_images(text, chat, row, where)
+        shown += [name for name in self._columns.images if is_filled(row.get(name))]
+        return Problem(
+            text,
+            label,
+            id=f"{self._title}, {place}",
+            fields=row,
+            images=tuple(images),
+            system=system,
+            history=tuple(history),
+            row={str(name): with_values(value) for name, value in given.items()},
+            label_column=self._columns.answer,
+            prompt_columns=tuple(dict.fromkeys([*in_question, *in_dialogue, *shown])),
+        )
+
+    def _check_workbook_cells(self, row: Row, where: str) -> None:
+        for name in filter(None, self._columns.used):
+            if isinstance(row.get(name), DateCell):
+                raise CohortError(
+                    f"{where} has the date or time {row[name]} under '{name}'. Excel turns entries "
+                    "such as 1/2 and 3:4 into those. Format the column as text, and type it again."
+                )
+            if isinstance(row.get(name), ErrorCell):
+                raise CohortError(
+                    f"{where} has the error {row[name]} under '{name}'. Correct or clear that cell."
+                )
+
+    def _question_text(
+        self, question: Any, row: dict[str, Any], where: str
+    ) -> tuple[str, list[str]]:
+        """The question, and the columns that it was made from."""
+        if isinstance(question, dict) and "stem" in question:  # As in ARC's own files
+            row["choices"] = question.get("choices")
+            question = question["stem"]
+        cells = {
+            name: as_template_text(row.get(name), where, name) for name in self._columns.in_template
+        }
+        if any(cells.values()):
+            question = PLACEHOLDER.sub(
+                lambda match: cells[plain_name(match[1])] if match[1] else match[0][0],
+                self._columns.template,
+            )
+        text = as_text(question, where, self._columns.question)
+        columns = [*cells] or [self._columns.question]
+        if text is None:
+            names = "' or '".join(columns)
+            raise CohortError(f"{where} has nothing under '{names}'. Fill in or remove the row.")
+        if "question" not in self._table.columns:
+            is_alpaca = self._columns.question == "instruction" and self._columns.answer != "input"
+            if is_alpaca and (given := as_text(row.pop("input", None), where, "input")):
+                text = f"{text}\n\n{given}"
+                columns.append("input")
+            passages = {
+                name: as_text(row[name], where, name) or ""
+                for name in PASSAGES
+                if isinstance(row.get(name), str)
+                and name not in (self._columns.answer, self._columns.system)
+            }
+            added = {name: passage for name, passage in passages.items() if passage not in text}
+            text = "\n\n".join([*added.values(), text])
+            columns.extend(added)
+        require(
+            len(text) <= _MAX_QUESTION,
+            f"{where} has a question of over {_MAX_QUESTION:,} characters. Shorten or remove it, "
+            "or check for a quote that is never closed.",
+        )
+        return text, columns
+
+    def _dialogue(
+        self, system: str | None, history: list[Message], row: Row, where: str
+    ) -> tuple[str | None, list[Message], list[str]]:
+        """Fill in what the question's own messages lack from other columns, and name those."""
+        columns = []
+        if self._columns.history and not history and is_filled(row.get(self._columns.history)):
+            messages = history_messages(row[self._columns.history])
+            require(
+                messages or "history" not in self._table.columns,
+                f"{where} needs a list of messages, or of [question, reply] pairs, under "
+                f"'{self._columns.history}'.",
+            )
+            if messages:
+                opening, history = split_system(as_history(messages, where, self._columns.history))
+                system = system or opening
+                columns.append(self._columns.history)
+        if self._columns.system and not system and is_filled(row.get(self._columns.system)):
+            system = as_text(row[self._columns.system], where, self._columns.system)
+            columns.append(self._columns.system)
+        return system, history, columns
+
+    def _label(self, row: dict[str, Any], where: str) -> str | None:
+        column = self._columns.answer
+        if not column:  # Labels that the recipe drops must not remain among the fields.
+            for name in self._columns.labels:
+                row.pop(name, None)
+            return None
+        # verl's column stays a field, which `Task.hide` removes.
+        value = label_cell(row, column) if column == VERL_LABEL else row.pop(column, None)
+        if isinstance(value, list | dict):
+            value = as_label(value, where, column)
+        if isinstance(value, StructuredLabel):
+            return value
+        if self._table.decimal == "," and re.fullmatch(r"-?[\d.\s]+(,\d+)?", str(value).strip()):
+            value = re.sub(r"[.\s](?=\d{3}(?!\d))", "", str(value)).replace(",", ".")
+        elif isinstance(value, CommaNumber) and self._table.decimal is None:
+            raise CohortError(
+                f"{where} has the label {value}, whose comma may be a decimal comma or separate a "
+                f"list. Say which with {{path: {self._path}, decimal: ','}}, or `decimal: '.'`."
+            )
+        label = as_text(value, where, column)
+        return label and final_answer(label)
+
+    def _gather_choices(
+        self, question: str, label: str | None, row: dict[str, Any], where: str
+    ) -> None:
+        """Move the options that the recipe names into the field `choices`."""
+        if self._columns.choices:
+            cells = [row.pop(name, None) for name in self._columns.choices]
+            row["choices"] = (
+                cells[0] if len(cells) == 1 else [x for x in cells if x not in (None, "")]
+            )
+        if self._columns.wrong:
+            options = [
+                label,
+                *(as_text(row.pop(name, None), where, name) for name in self._columns.wrong),
+            ]
+            require(all(options), f"{where} lacks its answer, or one of its wrong_answers.")
+            row["choices"] = random.Random(derive_seed(question)).sample(options, len(options))
+
+    def _row_images(self, question: str, chat: Any, row: Row, where: str) -> list[str | bytes]:
+        images = [
+            x for name in self._columns.images for x in as_images(row.get(name), self._folder)
+        ]
+        if images or "images" in self._table.columns:
+            return images
+        if isinstance(chat, list):
+            parts = [m["content"] for m in chat if isinstance(m.get("content"), list)]
+            images = list(as_images(parts, self._folder))
+        # Rows in memory have no `columns` with which to say that the mark is only text.
+        require(
+            images or self._columns.is_in_memory or not IMAGE_MARK.search(question),
+            f"{where} says <image>, and has none. Name their column under columns.images, or use "
+            "the text alone with `columns: {images: null}`.",
+        )
+        return images

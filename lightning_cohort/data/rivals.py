@@ -14,6 +14,7 @@ from lightning_cohort.records import VERL_LABEL
 Row = Mapping[str, Any]
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_WORD = re.compile(r"[=\u3040-\u9fff]|[^\s=\u3040-\u9fff]+")  # Chinese has no spaces.
 _WORKING_WORDS = 3  # A `solution` with this many words shows the working, and is no label.
 
 
@@ -51,7 +52,7 @@ def choose_label(names: Sequence[str], head: Sequence[Row]) -> Choice:
     is_verl = VERL_LABEL in names and _adds_to(VERL_LABEL, names[0], head, _is_same_label)
     column = VERL_LABEL if is_verl else names[0]
     solutions = [str(row["solution"]) for row in head if is_filled(row.get("solution"))]
-    is_working = not solutions or any(len(text.split()) >= _WORKING_WORDS for text in solutions)
+    is_working = not solutions or any(len(_WORD.findall(x)) >= _WORKING_WORDS for x in solutions)
     working = ["solution"] if is_working else []
     return Choice(column, [name for name in names if name not in (column, *working)], _grades_alike)
 

@@ -11,6 +11,7 @@ from lightning_cohort.data.settings import Table
 from lightning_cohort.records import Problem
 
 _PLACEHOLDER = re.compile(r"(?i)nan|n/?a|null|tbd|notfound|proof|[?-]|#n/a|#[a-z/0]+[!?]")
+_SUMS = re.compile(r"(?i)(?:(?:sub|grand )?totals?|sum):?")
 
 
 class RowWarnings:
@@ -20,6 +21,7 @@ class RowWarnings:
         self._path, self._answer = table.path, columns.answer
         after = columns.names[columns.names.index(self._answer) + 1 :] if self._answer else []
         self._after_answer = after[0] if after and table.suffix == ".csv" else None
+        self._is_spreadsheet = table.is_spreadsheet
         self._is_decimal_unknown = table.is_spreadsheet and table.decimal is None
         self._names_images = "images" in table.columns
         self._counts: Counter[str] = Counter()
@@ -30,6 +32,10 @@ class RowWarnings:
             self._counts[warning] += 1
             self._first.setdefault(warning, place)
 
+    def is_row_of_sums(self, problem: Problem) -> bool:
+        has_words = any(map(str.isalpha, problem.answer or ""))
+        return self._is_spreadsheet and bool(_SUMS.fullmatch(problem.question)) and not has_words
+
     def report(self) -> None:
         for warning, count in self._counts.items():
             rows = f"{count} rows, the first at" if count > 1 else "1 row, at"
@@ -37,8 +43,8 @@ class RowWarnings:
 
     def _warnings_for(self, problem: Problem) -> list[str]:
         label, fields, warnings = problem.answer or "", problem.fields, []
-        if problem.question.lower() in ("total", "totals", "sum"):
-            warnings.append(f"it has the question '{problem.question}'. Remove any row of sums.")
+        if self.is_row_of_sums(problem):
+            return ["a row of sums is left out. If it is a problem, reword its question."]
         if not (self._names_images or problem.images) and IMAGE_MARK.search(problem.question):
             warnings.append("it says <image>, and has none. Put any in a column called `images`.")
         if _PLACEHOLDER.fullmatch(label):

@@ -146,16 +146,18 @@ def _problems(table: Table, in_memory: Callable[[], Rows] | None = None) -> Iter
     has_commas = any(isinstance(cell, CommaNumber) for row in cells for cell in row.values())
     typed = columns_of_values(cells, has_commas or table.decimal == ",")
     reader, warnings = RowReader(table, columns), RowWarnings(table, columns)
-    problem = None
+    count = 0
     for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
         problem = reader.problem(marked(row, typed) if typed else row, place)
         warnings.update(problem, place)
-        yield problem
+        if not warnings.is_row_of_sums(problem):
+            count += 1
+            yield problem
     warnings.report()
     left = (
         f"is left after `skip: {table.skip}`" if table.skip else f"passes the filter {table.filter}"
     )
-    require(problem, f"No row of {path} {left}.")
+    require(count, f"No row of {path} {left}.")
 
 
 def _rows(table: Table) -> Rows:

@@ -62,6 +62,8 @@ def test_the_layout_decides_the_question(read, row, column, dialogue):
         ({"answer": "Bern", "reward_model": VERL | {"ground_truth": ""}}, "Bern"),
         ({"answer": "0.5", "solution": r"Halve it to get \boxed{\frac12}."}, "0.5"),
         ({"answer": "Add them.\n#### 1,200", "final_answer": 1200.0}, "1,200"),
+        ({"answer": "7", "solution": "三加四等于七"}, "7"),
+        ({"answer": "7", "solution": "3+4=7"}, "7"),
         ({"answer": ["7"], "solution": r"$\boxed{7}$", "label": None}, "7"),
     ],
 )

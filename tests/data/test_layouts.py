@@ -144,6 +144,12 @@ def test_suspicious_labels_are_counted(read, capsys, table, warning):
     assert warning in printed if warning else not printed
 
 
+def test_a_row_of_sums_is_no_problem(read, capsys):
+    problems = read("question,answer\nsum,Summe\n2 + 3?,5\nTotal:,5\n", "a.csv")
+    assert [problem.question for problem in problems] == ["sum", "2 + 3?"]
+    assert "line 4): a row of sums is left out" in capsys.readouterr().err
+
+
 def test_limits_on_a_question_and_on_columns(read):
     with pytest.raises(CohortError, match="line 1 has a question of over"):
         read([{"question": "x" * 5_000_001}])

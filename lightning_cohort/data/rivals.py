@@ -84,7 +84,9 @@ def _grades_alike(row: Row, column: str, rival: str) -> bool:
     label = label_cell(row, column)
     if column == VERL_LABEL and is_filled(label):
         return True
-    return _is_same_label(label, label_cell(row, rival))
+    other = label_cell(row, rival)
+    conclusion = str(other).split()[-1].rstrip(".") if rival == "solution" else other
+    return _is_same_label(label, other) or _is_same_label(label, conclusion)
 
 
 def _is_open_chat(cell: Any) -> bool:

@@ -64,6 +64,7 @@ def test_the_layout_decides_the_question(read, row, column, dialogue):
         ({"answer": "Add them.\n#### 1,200", "final_answer": 1200.0}, "1,200"),
         ({"answer": "7", "solution": "三加四等于七"}, "7"),
         ({"answer": "7", "solution": "3+4=7"}, "7"),
+        ({"answer": "7", "solution": "Answer: 7."}, "7"),
         ({"answer": ["7"], "solution": r"$\boxed{7}$", "label": None}, "7"),
     ],
 )
@@ -180,6 +181,7 @@ def test_an_image_mark_needs_its_image(read):
 
 def test_stored_problems_can_hide_their_images(tmp_path):
     stored = CohortDataModule([Problem(ASK, images=[b"png"])]).recipe(tmp_path)["train"]
+    assert read_problems(stored)[0].images == (b"png",)
     [problem] = read_problems(stored | {"columns": {"images": None}})
     assert (problem.question, problem.images) == (ASK, ())
 

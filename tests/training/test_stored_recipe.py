@@ -31,7 +31,7 @@ class Scaled(tiny.HighFirst):
 
 def test_the_command_line_resumes_it_to_the_same_weights(pair, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    odd = Problem(" So?\r\n", "#### 1", fields={"My Level": 2.0}, images=[b"\xff"], system="${x}$")
+    odd = Problem(" So?\r\n", "#### 1", fields={"My Level": 2.0}, system="${x}$")
     data = {"train": [odd, *tiny.problems(3)], "val": tiny.problems(2), "shuffle": False}
     options = {"seed": 3, "task": tiny.FirstByte(), "data": data, "loss": {"kl_coef": 0.1}}
     whole, _ = tiny.fit("whole", pair, method=Scaled(250), **options)
@@ -39,7 +39,7 @@ def test_the_command_line_resumes_it_to_the_same_weights(pair, tmp_path, monkeyp
     with pytest.raises(tiny.Crash.Error):
         tiny.fit("run", pair, method=Scaled(250), trainer=trainer, **options)
     config = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
-    assert read_problems(config["data"]["train"])[0].images == (b"\xff",)
+    assert read_problems(config["data"]["train"])[0].system == odd.system
 
     recipe = "--config=run/config.yaml"
     main(["fit", recipe, "--ckpt_path=last"])

@@ -133,7 +133,7 @@ def test_joined_files_lose_their_byte_order_marks(read, name, part):
     [
         ("question,answer\na,1\nb,N/A\nc,NaN\n", "(2 rows, the first at line 3): the label looks"),
         ("question,answer,notes\na,12,500\n", "(1 row, at line 2): the label and 'notes' look"),
-        ("question,answer,solution\na,1,\nb,,2\n", "(1 row, at line 3): nothing is under 'answer'"),
+        ("question,answer,solution\na,1,\nb,,It is 2\n", "at line 3): nothing is under 'answer'"),
         ("question\tanswer\na\t1,250\nb\t2,5\n", "(1 row, at line 3): the label is like 2,5"),
         ("question,answer,points\na,1,50\nb,2,100\n", ""),
     ],
@@ -142,6 +142,12 @@ def test_suspicious_labels_are_counted(read, capsys, table, warning):
     read(table, "a.csv")
     printed = capsys.readouterr().err
     assert warning in printed if warning else not printed
+
+
+def test_a_row_of_sums_is_no_problem(read, capsys):
+    problems = read("question,answer\nsum,Summe\n2 + 3?,5\nTotal:,5\n", "a.csv")
+    assert [problem.question for problem in problems] == ["sum", "2 + 3?"]
+    assert "line 4): a row of sums is left out" in capsys.readouterr().err
 
 
 def test_limits_on_a_question_and_on_columns(read):

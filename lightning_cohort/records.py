@@ -27,7 +27,7 @@ class Problem:
     message, for policies that have no `system_prompt`. `history` holds the messages of a dialogue
     between that and the question. `row` is the row as the data has it, for reward functions and
     environments. `label_column` is the column that gave `answer`, and `prompt_columns` are those
-    that gave `question` and `system`.
+    that gave `question`, `system` and `history`.
     """
 
     question: str

@@ -58,6 +58,13 @@ def test_predict_gives_the_cascades_draft_and_reply_that_validation_scored(run, 
     assert first == found[0]
 
 
+def test_predict_answers_with_the_runs_checkpoint_unless_told_otherwise(run, capsys):
+    command(run)
+    trained = capsys.readouterr().out
+    main(["predict", f"--config={run / 'config.yaml'}", f"--questions={run.parent / 'rows.jsonl'}"])
+    assert capsys.readouterr().out == trained
+
+
 def test_validate_lists_both_directions_and_each_policy(run, capsys):
     main(["validate", f"--config={run / 'config.yaml'}"])
     lines = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]

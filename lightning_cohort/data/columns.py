@@ -77,8 +77,6 @@ class Columns:
         for column in table.filter:
             self._known(column)
         named_options = [*self.choices, *self.wrong]
-        found_options = [n for n in (*_OPTION_LISTS, *options) if n in names and n != self.answer]
-        self.options = named_options or found_options
         self.used = [self.question, self.answer, *self.in_template, *named_options, *options]
 
     def cells(self, given: Row, place: str) -> dict[str, Any]:

@@ -44,7 +44,6 @@ class RowReader:
         require_shallow(row, where)
         self._check_workbook_cells(row, where)
         self._columns.require_agreement(row, where)
-        shown = [name for name in self._columns.options if is_filled(row.get(name))]
         chat = row.pop(self._columns.question, None) if self._columns.question else None
         question, system, history = from_chat(chat, where, self._columns.question)
         text, in_question = self._question_text(question, row, where)
@@ -57,7 +56,6 @@ class RowReader:
             )
         self._gather_choices(text, label, row, where)
         images = self._row_images(text, chat, row, where)
-        shown += [name for name in self._columns.images if is_filled(row.get(name))]
         return Problem(
             text,
             label,
@@ -68,7 +66,7 @@ class RowReader:
             history=tuple(history),
             row={str(name): with_values(value) for name, value in given.items()},
             label_column=self._columns.answer,
-            prompt_columns=tuple(dict.fromkeys([*in_question, *in_dialogue, *shown])),
+            prompt_columns=tuple(dict.fromkeys([*in_question, *in_dialogue])),
         )
 
     def _check_workbook_cells(self, row: Row, where: str) -> None:

@@ -22,9 +22,9 @@ _SOURCES = ("data.train", "data.val", "data.imitation")
 _BEFORE_THEY_EXISTED = {"images": False, "reward_funcs": {}, "task.tools": []}
 _READ_DIFFERENTLY = (
     "If the files are the same, they may read differently than in the release that wrote the "
-    "checkpoint. A context, passage, article or body column now opens the question, which "
-    "`columns: {question: question}` undoes. A column called correct is now the label of a row "
-    "with options, and a second header in a joined table is no longer a problem.\n"
+    "checkpoint. A prompt column now wins over a question column, and a context, passage, article "
+    "or body column opens the question; `columns: {question: question}` undoes both. CHANGELOG.md "
+    "lists the other changes.\n"
 )
 
 
@@ -64,7 +64,7 @@ def record(
         "models": models,
         "identity": _comparable(facts),
         "format_version": FORMAT_VERSION,
-        "reads_passages": True,
+        "reads_layouts": True,
         "trainable": [policy.name for policy in collector.cohort.trainable],
         "optimizer": optimizer,
         "start_configs": {name: policy.start_config_json for name, policy in policies.items()},
@@ -129,7 +129,7 @@ def verify(
         require(name in then, f"model.allow_changes names '{name}'. {suggest(name, then)}")
     changed = [k for k in now if then.get(k, now[k]) != now[k] and k not in allowed]
     if changed:
-        is_reread = "reads_passages" not in stored and {*changed} & {*_SOURCES}
+        is_reread = not stored.get("reads_layouts") and {*changed} & {*_SOURCES}
         raise CohortError(
             "The run differs from its checkpoint:\n"
             + "".join(f"  {key} was {then[key]}, and is now {now[key]}\n" for key in changed)

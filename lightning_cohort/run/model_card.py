@@ -26,7 +26,7 @@ def model_card(
     lines += [] if Path(base).is_dir() else [f"base_model: {base}"]
     lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]
     lines.append(
-        f"`{without_folders(base)}` {'merged with a LoRA adapter' if merged else 'with a LoRA adapter'}, after "
+        f"`{without_folders(base)}` {'merged with' if merged else 'with'} a LoRA adapter, after "
         f"{step} steps of {facts['method']} on {facts['task']} in lightning_cohort. Prompt it as "
         "the recipe does, with its system prompt, instruction and answer prefix."
     )

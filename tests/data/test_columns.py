@@ -160,13 +160,13 @@ def test_a_template_takes_a_list(read):
 @pytest.mark.parametrize(
     ("columns", "expected"),
     [
-        ({}, "instruction input context history system options image"),
-        ({"question": "{Hint} {answer}", "images": None}, "hint answer history system options"),
-        ({"question": "hint", "system": "context", "history": None}, "hint context options image"),
-        ({"question": "hint", "wrong_answers": ["input"]}, "hint history system input image"),
+        ({}, "instruction input context history system"),
+        ({"question": "{Hint} {answer}", "images": None}, "hint answer history system"),
+        ({"question": "hint", "system": "context", "history": None}, "hint context"),
+        ({"question": "hint", "wrong_answers": ["input"]}, "hint history system"),
     ],
 )
-def test_every_column_in_the_prompt_is_named(read, columns, expected):
+def test_every_column_of_the_question_and_its_dialogue_is_named(read, columns, expected):
     row = {"instruction": ASK, "input": "2, 3", "context": "C.", "body": "", "hint": "H."}
     row |= {"system": "S.", "history": [["U.", "A."]], "options": ["2", "3"], "image": "a.png"}
     assert read(row | {"answer": "3"}, **columns).prompt_columns == tuple(expected.split())

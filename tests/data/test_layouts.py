@@ -171,8 +171,8 @@ def test_a_recipe_cannot_expand_without_bound(tmp_path, text):
 @pytest.mark.parametrize("is_old", [True, False])
 def test_an_older_checkpoint_is_told_why_its_problems_read_differently(is_old):
     stored = {"format_version": 1, "models": {}, "trainable": [], "optimizer": "adamw"}
-    stored |= {"identity": {"data.train": "then"}} | ({} if is_old else {"reads_passages": True})
+    stored |= {"identity": {"data.train": "then"}} | ({} if is_old else {"reads_layouts": True})
     with pytest.raises(CohortError, match="allow_changes") as error:
         now = {"models": {}, "identity": {"data.train": "now"}}
         identity.verify({identity.CHECKPOINT_KEY: stored}, now, [])
-    assert ("body column now opens the question" in str(error.value)) == is_old
+    assert ("CHANGELOG.md lists" in str(error.value)) == is_old

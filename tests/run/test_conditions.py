@@ -52,7 +52,7 @@ def test_a_resume_under_other_conditions_starts_a_new_comparison(
     capsys.readouterr()
     fit(tmp_path, llama, 3, **change)
     printed, record = capsys.readouterr(), stored_record(tiny.checkpoint(tmp_path))
-    card = model_card("a", ModelSource(llama), record, 3, RunFolder(tmp_path), False)
+    card = model_card("a", ModelSource(llama), record, 3, RunFolder(tmp_path), [1], False)
     for text in (printed.out + printed.err, RunReport(tmp_path).summary(), card):
         assert ("step 0" in text) == (reason is None)
         assert reason in text if reason else "cannot be compared" not in text

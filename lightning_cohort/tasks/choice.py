@@ -11,15 +11,13 @@ from typing import Any, Literal
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
-from lightning_cohort.tasks.replies import answer_text, enclosed, stated
+from lightning_cohort.tasks.letters import Options, marked_letter, opening_letter
+from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_use import ToolUse
 from lightning_cohort.tasks.withholding import withhold
 
-_DECORATION = re.compile(r"\\(?:text|textbf|mathrm|mathbf)|[*${}]|(?i:\b(?:option|choice)\s)")
-_ALONE = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
-# "A" and "I" open sentences too, so they count only before punctuation or a conjunction.
-_LEADING = re.compile(r"[(\[]?([A-Z](?=[)\].:,\n]| [-(]| (?:because|since|as)\b)|[B-HJ-Z](?=\s))")
-_HEDGE = re.compile(r"\(?[A-Z]\)?\s*(?:,|/|or|and)\s*\(?[A-Z]\b(?! [a-z])")
+_LABEL = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
+_OPTION_MARK = re.compile(r"(?:^|[;\n])\s*\(?([A-Z])[.:)]\s*")
 _OPTION_COLUMN = re.compile(r"(?:choice|option)_?(?:\d+|[a-j])")
 
 
@@ -49,14 +47,12 @@ class ChoiceTask(ToolUse, Task):
         return None
 
     def extract(self, text: str, problem: Problem) -> str | None:
-        if marked := _marked(text, finished=True):
-            return _first_letter(marked, problem)
-        # With no mark, an opening letter counts only if the reply names no other.
-        named = set(re.findall(r"\b(?![AI] [a-z])([A-Z])\b(?!')", text))
-        return _first_letter([text], problem) if len(named) <= 1 else None
+        options = _options(problem)
+        letter = marked_letter(text, options, finished=True)
+        return opening_letter(text, options) if letter is None else letter or None
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
-        return _first_letter(_marked(text, finished=False), problem)
+        return marked_letter(text, _options(problem), finished=False) or None
 
     def label(self, problem: Problem) -> str | None:
         if problem.answer is None:
@@ -68,7 +64,7 @@ class ChoiceTask(ToolUse, Task):
         if self.label_format == "letter" and label in (keys := _digit_keys(problem)):
             return letters[keys.index(label)]
         if self.label_format == "letter":
-            match = _ALONE.fullmatch(label)
+            match = _LABEL.fullmatch(label)
             letter = match[1].upper() if match else None
         else:
             letter = {str(i): x for i, x in enumerate(letters, int(self.label_format[-1]))}.get(
@@ -92,7 +88,7 @@ class ChoiceTask(ToolUse, Task):
         return withhold(answer_text(turn.text, turn.prefill), turn.answer, mentions)
 
     def _is_marked(self, text: str, problem: Problem) -> bool:
-        return bool(_marked(text, finished=True))
+        return bool(marked_letter(text, _options(problem), finished=True))
 
 
 def lettered_options(problem: Problem) -> dict[str, str]:
@@ -113,6 +109,18 @@ def lettered_options(problem: Problem) -> dict[str, str]:
     if len(texts) > 1 and all(marks.values()):
         return {k: mark.string[mark.end() :] for k, mark in marks.items() if mark}
     return texts
+
+
+def options_in_text(text: str) -> dict[str, str]:
+    """The options in "A. 3;B. 4", or on lines that begin with their letters."""
+    _, *parts = _OPTION_MARK.split(text)
+    while parts and parts[::2] != list(ascii_uppercase[: len(parts) // 2]):
+        del parts[:2]
+    options = {
+        k: v.strip().partition("\n")[0].strip("; ")
+        for k, v in zip(parts[::2], parts[1::2], strict=True)
+    }
+    return options if len(options) > 1 else {}
 
 
 def _digit_keys(problem: Problem) -> list[str]:
@@ -143,21 +151,7 @@ def _given_options(problem: Problem) -> Any:
     return options
 
 
-def _marked(text: str, finished: bool) -> list[str]:
-    content = enclosed(text)
-    return list(stated(text, finished, line_marks=False)) if content is None else [content]
-
-
-def _first_letter(candidates: list[str], problem: Problem) -> str | None:
-    options = lettered_options(problem)
-    for candidate in candidates:
-        text = _DECORATION.sub("", candidate).strip()
-        if _HEDGE.match(text):
-            return None
-        match = _ALONE.fullmatch(text) or _LEADING.match(text)
-        if match and match[1].upper() in (options or ascii_uppercase):
-            return match[1].upper()
-        for letter, option in options.items():
-            if option.lower().rstrip(".") == text.lower().rstrip("."):
-                return letter
-    return None
+def _options(problem: Problem) -> Options:
+    """The options in a question's text may be found only in part, so they rule out no letter."""
+    listed = lettered_options(problem)
+    return Options(listed or options_in_text(problem.question), "".join(listed) or ascii_uppercase)

@@ -2,16 +2,14 @@
 
 import re
 from dataclasses import dataclass, replace
-from string import ascii_uppercase
 
 from lightning_cohort.records import Problem
-from lightning_cohort.tasks.choice import ChoiceTask, lettered_options
+from lightning_cohort.tasks.choice import ChoiceTask, lettered_options, options_in_text
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.task import MathTask
 
 _LETTERS = ChoiceTask(instruction="")
 _LETTER = re.compile(r"\(?([A-Z])\)?\.?")
-_OPTION_MARK = re.compile(r"(?:^|[;\n])\s*\(?([A-Z])[.:)]\s*")
 
 
 @dataclass(kw_only=True)
@@ -31,7 +29,7 @@ class MathOrChoiceTask(MathTask):
         question = problem.question
         if len(problem.images) == 1:  # MathVision has joined a row's pictures into one.
             question = re.sub(r"\s*<image\d+>", "", question).strip()
-        options = {} if _split(question) else _listed_options(problem)
+        options = {} if options_in_text(question) else _listed_options(problem)
         shown = replace(problem, question=question, fields={"choices": options})
         return f"{_LETTERS.prompt(shown)}\n\n{self.instruction}".strip()
 
@@ -75,7 +73,7 @@ class MathOrChoiceTask(MathTask):
         """None if several have it."""
         options, same = _options(problem), super().matches
         found = [k for k, text in options.items() if text.strip("$ ") == value]
-        if not found and (given := self._if_readable(_bare(value))):
+        if not found and (given := self._if_worked(_bare(value), problem)):
             values = {k: self._if_readable(_bare(text)) for k, text in options.items()}
             found = [k for k, other in values.items() if other and same(given, other)]
         return found[0] if len(found) == 1 else None
@@ -92,25 +90,15 @@ def _has_options(problem: Problem) -> bool:
 
 
 def _options(problem: Problem) -> dict[str, str]:
-    return _listed_options(problem) or _split(problem.question)
+    return _listed_options(problem) or options_in_text(problem.question)
 
 
 def _listed_options(problem: Problem) -> dict[str, str]:
     """Those in a column. We-Math's `option` has them in one text."""
     given = {name: cell for name, cell in problem.fields.items() if cell is not None}
-    return lettered_options(Problem("", fields=given)) or _split(str(given.get("option", "")))
-
-
-def _split(text: str) -> dict[str, str]:
-    """The options in "A. 3;B. 4", or on lines that begin with their letters."""
-    _, *parts = _OPTION_MARK.split(text)
-    while parts and parts[::2] != list(ascii_uppercase[: len(parts) // 2]):
-        del parts[:2]
-    options = {
-        k: v.strip().partition("\n")[0].strip("; ")
-        for k, v in zip(parts[::2], parts[1::2], strict=True)
-    }
-    return options if len(options) > 1 else {}
+    return lettered_options(Problem("", fields=given)) or options_in_text(
+        str(given.get("option", ""))
+    )
 
 
 def _bare(value: str) -> str:

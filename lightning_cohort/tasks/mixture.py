@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.records import Episode, Problem, StructuredLabel, Turn, plain_name
-from lightning_cohort.tasks.base import Task
+from lightning_cohort.tasks.base import Task, Vote
 
 
 class _Tagged(str):
@@ -80,6 +80,12 @@ class MixtureTask(Task):
         given = {answer: answer for answer in answers if answer is not None}
         pools = task.pool([answer and _inner(answer) for answer in answers])
         return Counter({given[answer]: count for answer, count in pools.items()})
+
+    def tally(self, answers: Sequence[str | None]) -> Vote:
+        if not (task := self._task_of(*answers)):
+            return super().tally(answers)
+        vote = task.tally([answer and _inner(answer) for answer in answers])
+        return replace(vote, answer=next((x for x in answers if x == vote.answer), None))
 
     def check(self, turn: Turn, problem: Problem) -> bool | None:
         is_right = self._task(problem).check(own := _plain_turn(turn), _plain(problem))

@@ -4,23 +4,39 @@ import json
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks.base import Task
-from lightning_cohort.tasks.replies import answer_text, enclosed, last_mark
+from lightning_cohort.tasks.base import Task, Vote
+from lightning_cohort.tasks.replies import (
+    answer_text,
+    around_last_box,
+    enclosed,
+    has_answer_line,
+    last_mark,
+)
 from lightning_cohort.tasks.tool_use import ToolUse
 from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
 
 _LABEL_COLUMNS = ("answers", "golden_answers", "possible_answers", "answer_aliases", "aliases")
 _LABEL_KEYS = ("text", "value", "aliases", "target")  # In SQuAD's, TriviaQA's and verl's mappings
-_MAX_WORDS, _MAX_UNMARKED_WORDS = 30, 10
+_MAX_WORDS = 30
 _ARTICLES = ("a", "an", "the")
-# Punctuation that is part of a value: as in 3.5, 1/2, 4:30, -5, C++ and C#
-_MEANINGFUL = re.compile(r"(?<=\d)[./:](?=\d)|(?<!\w)[-.](?=\d)|(?<=[\w+])[+#]")
+_COMMON_WORDS = re.compile(
+    r"it|its|is|was|are|were|be|has|have|i|you|your|he|she|they|this|that|by|in|on|at|to|of|for"
+    r"|with|from|and|so|probably|likely|maybe|definitely"
+)
+# Punctuation that is part of a value: as in 3.5, 1/2, 4:30, -5, C++, C#, AB- and x < y
+_MEANINGFUL = re.compile(
+    r"(?<=\d)[./:](?=\d)|(?<!\w)[-.](?=\d)|(?<=[\w+])[+#]|(?:(?<=\b\w)|(?<=\bab))-$"
+    r"|(?:(?<=\w)|(?<=\w ))[<>+*^\u00d7÷](?= ?\w)|[<>](?= ?[\d=])(?!.*>$)|[≤≥≠♯♭]"
+)
+_FILLER = re.compile(r"[\s.…?!*_#`\"'-]*")
+_JSON = re.compile(r'(?:\[\]|\{\})\Z|[\[{].*?[\w"]', re.DOTALL)  # "[ ]" is an answer in brackets.
 _UNSPACED = re.compile(r"([\u3040-\u30ff\u3400-\u9fff])")  # Each character counts as a word.
 
 
@@ -44,7 +60,7 @@ class QATask(ToolUse, Task):
     def extract(self, text: str, problem: Problem) -> str | None:
         if (marked := _marked(text, finished=True)) is not None:
             return _tidy(marked)
-        is_bare = "\n" not in text.strip() and len(text.split()) <= _MAX_UNMARKED_WORDS
+        is_bare = "\n" not in text.strip() and not _FILLER.fullmatch(text)
         return _tidy(text) if is_bare else None
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
@@ -68,6 +84,17 @@ class QATask(ToolUse, Task):
 
     def agree(self, first: str, second: str) -> bool:
         return _unspaced(first) == _unspaced(second)
+
+    def tally(self, answers: Sequence[str | None]) -> Vote:
+        """Sentences that give one answer do not agree, so the winner may be a minority's answer.
+
+        The vote abstains if that could be so.
+        """
+        vote = super().tally(answers)
+        given = [answer for answer in answers if answer is not None]
+        if vote.answer is not None and _may_be_outnumbered(vote.answer, given, self):
+            return Vote(None, 0.0)
+        return vote
 
     def withhold(self, turn: Turn, problem: Problem) -> str:
         """A name gives the answer away wherever it stands, so every mention is masked."""
@@ -96,8 +123,13 @@ class QATask(ToolUse, Task):
 
 @lru_cache(maxsize=1 << 14)
 def normalize(answer: str) -> tuple[str, ...]:
-    """Its words, without case, articles, punctuation, or the accents of Latin letters."""
+    """Its words, without case, articles, punctuation, or the accents of Latin letters.
+
+    In an answer with no letter or digit, each symbol is a word.
+    """
     text = unicodedata.normalize("NFKD", answer).casefold().replace("\N{MINUS SIGN}", "-")
+    if not any(map(str.isalnum, answer)):
+        return tuple("".join(text.replace("\N{VARIATION SELECTOR-16}", "").split()))
     text = unicodedata.normalize("NFC", re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text))
     text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=[^\W\d])['\u2019.](?=[^\W\d])", "", text)
     kept = {match.start() for match in _MEANINGFUL.finditer(text)}
@@ -120,23 +152,65 @@ def f1(answer: str, label: str) -> float:
     return 2 * (ours & theirs).total() / max(1, ours.total() + theirs.total())
 
 
+def _may_be_outnumbered(winner: str, answers: list[str], task: Task) -> bool:
+    """Whether as many answers share a word of some sentence as there are that give the winner."""
+    own = set(normalize(winner))
+    rivals = [
+        answer
+        for answer in answers
+        if not (
+            task.agree(answer, winner) or (_is_sentence(answer) and own <= {*normalize(answer)})
+        )
+    ]
+    counts = Counter(word for answer in rivals for word in set(normalize(answer)))
+    words = {word for answer in filter(_is_sentence, rivals) for word in normalize(answer)} - own
+    support = len(answers) - len(rivals)
+    return any(counts[word] >= support for word in words if not _COMMON_WORDS.fullmatch(word))
+
+
+def _is_sentence(answer: str) -> bool:
+    """Unlike a name, a sentence has a common word, or three words that are not all capitalized."""
+    words = normalize(answer)
+    return any(map(_COMMON_WORDS.fullmatch, words)) or (len(words) >= 3 and not answer.istitle())
+
+
 def _marked(text: str, finished: bool) -> str | None:
-    """The last box or tag, or else the rest of the line after a mark such as "Answer:"."""
-    content = enclosed(text)
-    if content is None and (start := last_mark(text)) is not None:
-        line, newline, _ = text[start:].lstrip().partition("\n")
-        content = line if finished or newline else None
-    return content and re.sub(r"\\(?:text\w*|math\w+)\s*|\\(?=\W)|[{}]", "", content)
+    """The last box or tag, unless an "Answer:" line follows it, or else what follows a mark."""
+    _, after = around_last_box(text)
+    content = _after_mark(after, finished) if has_answer_line(after) else None
+    content = content or enclosed(text)
+    if content is None:
+        content = _after_mark(text, finished)
+    return content and _without_latex(content)
+
+
+def _after_mark(text: str, finished: bool) -> str | None:
+    if (start := last_mark(text)) is None:
+        return None
+    line, newline, _ = text[start:].lstrip().partition("\n")
+    return line if finished or newline else None
+
+
+def _without_latex(content: str) -> str:
+    """Braces group in LaTeX, but in an answer of symbols alone they are the answer."""
+    content = re.sub(r"\\(?:text|math)\w*\s*\{((?:\\.|[^{}\\])*)\}", r"\1", content)
+    if any(map(str.isalnum, content)):
+        return re.sub(r"\\(?:text\w*|math\w+)\s*|\\(?=\W)|[{}]", "", content)
+    content = re.sub(r"\A\s*\$(.+)\$\.?\s*\Z", r"\1", content)
+    return re.sub(r"\\[,; ]|\\(?=[{}%#&$_])", "", content)
 
 
 def _tidy(answer: str) -> str | None:
-    answer = answer.strip().strip('*_`" ').removesuffix(".").strip('*_`" ')
-    return answer if 0 < len(normalize(answer)) <= _MAX_WORDS and WITHHELD not in answer else None
+    answer = answer.strip()
+    if len(answer) > 1:  # A lone symbol is neither emphasis nor a full stop.
+        answer = answer.strip('*_`" ').removesuffix(".").strip('*_`" ')
+    is_short = 0 < len(normalize(answer)) <= _MAX_WORDS
+    return answer if is_short and WITHHELD not in answer and answer not in ("..", "…") else None
 
 
 def accepted_answers(label: Any) -> list[str]:
     """The accepted answers in a text, a list, a mapping, or the JSON of those."""
-    if isinstance(label, str) and label.startswith(("{", "[")):
+    if isinstance(label, str) and _JSON.match(label):
         with suppress(ValueError):
             label = json.loads(label)
     if isinstance(label, dict):

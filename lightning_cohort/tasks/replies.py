@@ -10,16 +10,20 @@ THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 _BOX = r"\\(?:boxed|fbox)\s*\{"
 _PHRASE = (
     r"(?i:\b(?:answer|(?:correct|right|best) (?:option|choice))\b[*_ ]*(?:is\b[*_ ]*:?|:)"
-    r"|答案[是为:]+)"
+    r"|(?i:\b(?:antwort|respuesta|resposta|réponse|risposta|ответ)"
+    r"(?: (?:correcta|correcte|correta|corretta|finale?))?[*_ ]*(?::|(?:ist|lautet|est?|[éè])\b:?))"
+    r"|(?:答案|正确的?选项)(?:应该|应|應該|就)?(?:[是为為:\uff1a]|[选選](?![项項]))+"
+    r"|(?:答え|正解)[は:\uff1a]|정답[은:])"
 )
 _LINE_MARK = r"^[ \t]*(?:####|A:)"
 _OPEN_MARK = re.compile(rf"(?:{_BOX}|<answer>|{_PHRASE}|{_LINE_MARK})[\s*$(]*\Z", re.MULTILINE)
 _STATED = re.compile(
     rf"(?:{_PHRASE}(?:\*+(?=\s))?\s*|{_LINE_MARK}[ \t]*)"
-    r"(?=(?P<text>\\\[(?s:.{1,500}?)\\\]|\$\$(?s:.{1,500}?)\$\$|[^\n]{1,500}?(?=\.\s|\n|\Z)))",
+    r"(?=(?P<text>\\\[(?s:.{1,500}?)\\\]|\$\$(?s:.{1,500}?)\$\$|[^\n]{1,500}?(?=\.\s|[\n。]|\Z)))",
     re.MULTILINE,
 )
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
+_ANSWER_LINE = re.compile(rf"{_PHRASE}(?<=[:\uff1a])|(?i:\bfinal answer is\b)")
 _LIST_START = re.compile(r"\**1[.)]\**[ \t]+\S")
 
 
@@ -79,7 +83,7 @@ def statements(text: str) -> Iterator[tuple[int, int]]:
 def last_mark(text: str) -> int | None:
     """Where the last "Answer:" ends, or else the last "answer is", which prose may also say."""
     marks = re.finditer(rf"{_PHRASE}[*_]*", text)
-    last = max(marks, key=lambda mark: (":" in mark[0], mark.end()), default=None)
+    last = max(marks, key=lambda mark: (has_answer_line(mark[0]), mark.end()), default=None)
     return last.end() if last else None
 
 
@@ -90,6 +94,23 @@ def enclosed(text: str) -> str | None:
             return content or ""
     tagged = _TAGGED.findall(text)
     return tagged[-1].strip() if tagged else None
+
+
+def around_last_box(text: str) -> tuple[str, str]:
+    """The text before the last box that has any content, and the text after that box."""
+    found = ((text[:start], text[end:]) for start, end, content in boxes(text) if content != "")
+    return next(found, ("", ""))
+
+
+def has_answer_line(text: str) -> bool:
+    """Whether the text has "Answer:" or "final answer is", which prose does not say in passing."""
+    return bool(_ANSWER_LINE.search(text))
+
+
+def is_formula(content: str) -> bool:
+    """Whether a box holds something like W = F d, which may be a step of the working."""
+    sides = re.sub(r"\\text\w*\{[^{}]*\}|\\[A-Za-z]+", "", content).split("=")
+    return len(sides) > 1 and all(re.search("[A-Za-z]", side) for side in sides)
 
 
 def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:

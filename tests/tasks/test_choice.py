@@ -68,3 +68,55 @@ def test_a_position_is_never_guessed(form, label):
 )
 def test_options_keep_the_letters_that_the_data_gives(fields):
     assert ChoiceTask(instruction="").prompt(Problem("?", fields=fields)) == "?\n\nA. cat\nB. red"
+
+
+TREES = ["fir", "larch", "pine", "oak", "lime"]
+GERMS = ["E. coli", "B. cereus", "A. niger", "D. radiodurans", "B cells"]
+
+
+@pytest.mark.parametrize(
+    ("options", "reply", "letter"),
+    [
+        (TREES, "\\boxed{\\textbf{(B)}\\ \\text{larch}}", "B"),
+        (TREES, "\\boxed{\\mathsf{\\underline{B}}}", "B"),
+        (TREES, "\\boxed{\\color{red}\\left(\\boldsymbol{B}\\right)}", "B"),
+        (TREES, "The answer is \\(\\textit{B}\\).", "B"),
+        (TREES, "Answer: `B`", "B"),
+        (TREES, "C不对。答案是B。", "B"),
+        (TREES, "答案\uff1a\uff08\uff22\uff09", "B"),
+        (TREES, "A是常绿树。故选B项。", "B"),
+        (TREES, "正确选项为选项B\uff0c因为它落叶", "B"),
+        (TREES, "正解はBです。", "B"),
+        (TREES, "Die Antwort ist B.", "B"),
+        (TREES, "答案是A或B。", None),
+        (TREES, "答案是B、C。", None),
+        (TREES, "B项不对。", None),
+        (TREES, "B is wrong.", None),
+        (TREES, "The answer is B or C depending on the season", None),
+        (TREES, "\\boxed{E = mc^2}", None),
+        (TREES, "By \\boxed{E = mc^2}, the answer is B.", "B"),
+        (TREES, "Not \\boxed{fir}. <answer>B</answer>", "B"),
+        (TREES, "First \\boxed{A}. But no.\nFinal answer: B", "B"),
+        (TREES, "\\boxed{B}. Some think that the answer is C.", "B"),
+        (TREES, "Answer: B\nIt follows from \\boxed{h = r t}.", "B"),
+        (TREES, "Answer: B\nNo, \\boxed{13}.", None),
+        (TREES, "\\boxed{B. oak}", None),
+        (GERMS, "\\boxed{\\textit{E. coli}}", "A"),
+        (GERMS, "The answer is A. niger. It is a mould.", "C"),
+        (GERMS, "Answer: C. A. niger", "C"),
+        (GERMS, "E. coli", "A"),
+        (GERMS, "The answer is B cells, which make antibodies", "E"),
+        (GERMS, "The answer is B. It forms spores.", "B"),
+        (GERMS, "\\boxed{B. subtilis}", None),
+        (["one", "two", "A and B"], "\\boxed{A and B}", "C"),
+        (["Co", "CO"], "\\boxed{CO}", "B"),
+        (["B", "A"], "\\boxed{A}", "A"),
+        (["7", "8"], "The answer is 7.5", None),
+        (["$\\frac{1}{23}$", "4 J"], "\\boxed{\\frac{12}{3}}", None),
+        (["$\\frac{1}{23}$", "4 J"], "\\boxed{4\\,\\mathrm{J}}", "B"),
+    ],
+)
+def test_the_option_is_found_however_it_is_named(options, reply, letter):
+    lines = "\n".join(f"({x}) {option}" for x, option in zip("ABCDE", options, strict=False))
+    for problem in (Problem("?", fields={"options": options}), Problem(f"?\n{lines}")):
+        assert ChoiceTask().extract(reply, problem) == letter

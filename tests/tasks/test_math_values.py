@@ -139,3 +139,39 @@ def test_withholding_covers_lists_and_text_without_spaces(draft, summary):
     turn, problem = Turn("p", draft), Problem("")
     TASK.read(turn, problem)
     assert TASK.withhold(turn, problem).replace("[withheld]", "■") == summary
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "answer"),
+    [
+        ("", "She paid $850 with the 20% coupon.", "$850"),
+        ("", "The tank holds 90 litres after 3 hours.", "90"),
+        ("", "It costs $850 (20% off).", "$850"),
+        ("What do 4 hats cost at 10% off?", "It is $36 for 4 hats at 10% off.", "$36"),
+        ("What do 4 hats cost?", "She gets 4 hats for $36.", "$36"),
+        ("She paid $850. What was the discount?", "She paid $850 with a 20% discount.", "20%"),
+        ("", "With the 20% coupon she paid $850.", "$850"),
+        ("", "He had 9 and is left with 4 pears.", "4"),
+        ("", "It was $900. It is cheaper with a 20% coupon.", "20%"),
+    ],
+)
+def test_an_unmarked_answer_is_the_result_and_not_its_circumstance(question, reply, answer):
+    assert TASK.extract(reply, Problem(question)) == answer
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("12\\text{ m}", "12 metres", "12\\,\\mathrm{cm}"),
+        ("3 hours", "3", "3 \\text{ minutes}"),
+        ("101_2", "101_{2}", "101_3"),
+    ],
+)
+def test_two_stated_units_or_bases_must_be_the_same(answer, right, wrong):
+    assert is_right(answer, right)
+    assert not is_right(answer, wrong)
+
+
+def test_a_boxed_formula_yields_to_a_later_answer_line():
+    assert TASK.grade("Use \\boxed{v = a t}.\nAnswer: 30", "30")
+    assert TASK.grade("So \\boxed{v = 30}.\nQuestion: and then?\nAnswer: 7", "30")

@@ -4,7 +4,7 @@ from lightning_cohort import CohortError, Problem, Turn
 from lightning_cohort.data import read_problems
 from lightning_cohort.methods import GRPO
 from lightning_cohort.run.metrics_file import read_metrics
-from lightning_cohort.tasks import MathTask, QATask
+from lightning_cohort.tasks import MathTask, MixtureTask, QATask
 from lightning_cohort.tasks.qa import f1
 from tests import tiny
 
@@ -121,3 +121,45 @@ def test_math_names_qa_for_labels_in_words(llama, tmp_path, capsys):
 )
 def test_prose_after_the_answer_line_is_no_answer(reply):
     assert QATask().matches(QATask().extract(reply, Problem("Q")), "Paris")
+
+
+@pytest.mark.parametrize(
+    ("reply", "right", "wrong"),
+    [
+        ("Answer: } ) ]", "})]", ") ]"),
+        ("\\boxed{\\text{] \\}}}", "] }", "} ]"),
+        ("Answer: [ ]", "[ ]", "( )"),
+        ("> )", "> )", ") >"),
+        ("Answer: *", "*", "+"),
+        ("Answer: $\\%$", "%", "$"),
+        ("Answer: 🐍", "🐍", "🐢"),
+        ("Answer: x < y", "x<y", "x > y"),
+        ("Answer: AB-", "ab-", "AB"),
+        ("Answer: <Oslo>", "Oslo", "<"),
+        ("It was in \\boxed{1905}.\n答案\uff1a奥斯陆", "奥斯陆", "1905"),
+    ],
+)
+def test_symbols_can_be_the_answer(reply, right, wrong):
+    assert TASK.grade(reply, right)
+    assert not TASK.grade(reply, wrong)
+
+
+LONG = "Having read the whole of the passage twice, I would say that she lives in Bergen."
+
+
+@pytest.mark.parametrize(
+    ("replies", "vote"),
+    [
+        (["She lives in Bergen.", "Bergen is her home", LONG, "Oslo", "Oslo"], None),
+        (["Bergen", "Answer: Probably Bergen", "It's Bergen", "Oslo", "Oslo"], None),
+        (["她住在卑尔根", "卑尔根是她的家", "应该是卑尔根", "奥斯陆", "奥斯陆"], None),
+        (["She lives in Bergen.", "Bergen is her home", "It is Oslo", "Oslo", "Oslo"], "Oslo"),
+        (["It is Bergen", "It is Bodø", "It is Molde", "Oslo", "Oslo"], "Oslo"),
+        (["New York", "New Delhi", "New Haven", "Oslo", "Oslo"], "Oslo"),
+        (["!!!", "!!!", "Answer: ...", "Answer: ...", "Oslo"], "Oslo"),
+    ],
+)
+def test_a_vote_is_never_won_by_a_minority_that_answered_briefly(replies, vote):
+    assert TASK.vote(replies) == vote
+    mixture, problem = MixtureTask(tasks={"qa": TASK}), Problem("", fields={"task": "qa"})
+    assert mixture.tally([mixture.extract(reply, problem) for reply in replies]).answer == vote

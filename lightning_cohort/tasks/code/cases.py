@@ -1,4 +1,4 @@
-"""Tests that are pairs of an input and an output, as APPS and LiveCodeBench store them."""
+"""Tests that are pairs of an input and an output, in APPS, LiveCodeBench and verl's labels."""
 
 import base64
 import json
@@ -45,8 +45,25 @@ def read_cases(fields: dict[str, Any]) -> Cases:
     return cases
 
 
+def in_columns(label: Any) -> dict[str, Any] | None:
+    """A label's inputs and outputs, as APPS's or LiveCodeBench's column. None if it has none."""
+    if isinstance(label, list) and label and all(isinstance(test, dict) for test in label):
+        return {LIVECODEBENCH[0]: label}
+    if not (isinstance(label, dict) and "inputs" in label):
+        return None
+    inputs, outputs = label["inputs"], label.get("outputs")
+    require(
+        isinstance(inputs, list) and isinstance(outputs, list),
+        'its label must be like {"inputs": ["1 2"], "outputs": ["3"]}.',
+    )
+    if label.get("fn_name") and all(isinstance(text, str) for text in [*inputs, *outputs]):
+        inputs = [*map(_arguments, inputs)]
+        outputs = [read_json(text, "an expected result") for text in outputs]
+    return {APPS: label | {"inputs": inputs, "outputs": outputs}}
+
+
 def _apps(value: Any) -> Cases:
-    tests = _json(value, APPS)
+    tests = read_json(value, APPS)
     require(
         isinstance(tests, dict)
         and isinstance(tests.get("inputs"), list)
@@ -58,7 +75,7 @@ def _apps(value: Any) -> Cases:
         return Cases("", [*map(_lines, inputs)], [[*map(_lines, outputs)]])
     require(
         all(isinstance(args, list) for args in inputs),
-        f"with fn_name, each input under {APPS} must be a list of arguments. {_REMOVE}",
+        f"with fn_name, each of its tests' inputs must be a list of arguments. {_REMOVE}",
     )
     readings = [outputs]
     # Some of APPS's sources put each result in a list, and the row does not say so.
@@ -70,7 +87,7 @@ def _apps(value: Any) -> Cases:
 def _livecodebench(fields: dict[str, Any]) -> Cases:
     tests = []
     for column in (name for name in LIVECODEBENCH if name in fields):
-        found = _json(_unpacked(fields[column], column), column)
+        found = read_json(_unpacked(fields[column], column), column)
         require(
             isinstance(found, list)
             and all(isinstance(test, dict) for test in found)
@@ -87,14 +104,19 @@ def _livecodebench(fields: dict[str, Any]) -> Cases:
         f"its tests have the testtype {' and '.join(kinds)[:80]}, and CodeTask runs a row whose "
         f"tests are all stdin or all functional. {_REMOVE}",
     )
-    metadata = _json(fields.get("metadata", {}), "metadata")
+    metadata = read_json(fields.get("metadata", {}), "metadata")
     require(
         isinstance(metadata, dict) and metadata.get("func_name"),
         'its functional tests name no function. Give metadata as {"func_name": "solve"}.',
     )
-    where = "a functional test"
-    inputs = [[_json(x, where) for x in t["input"].split("\n") if x.strip()] for t in tests]
-    return Cases(str(metadata["func_name"]), inputs, [[_json(t["output"], where) for t in tests]])
+    inputs = [_arguments(test["input"]) for test in tests]
+    outputs = [read_json(test["output"], "an expected result") for test in tests]
+    return Cases(str(metadata["func_name"]), inputs, [outputs])
+
+
+def _arguments(text: str) -> list[Any]:
+    """Each line is one argument, as JSON."""
+    return [read_json(line, "a test's argument") for line in text.split("\n") if line.strip()]
 
 
 def _unpacked(value: Any, column: str) -> Any:
@@ -118,7 +140,7 @@ def _unpacked(value: Any, column: str) -> Any:
     )
 
 
-def _json(value: Any, where: str) -> Any:
+def read_json(value: Any, where: str) -> Any:
     try:
         return json.loads(value, parse_int=_integer) if isinstance(value, str) else value
     except (ValueError, RecursionError) as error:
@@ -137,7 +159,7 @@ def _lines(value: Any) -> str:
     lines = value if isinstance(value, list) else [value]
     require(
         all(isinstance(line, str | int | float) for line in lines),
-        f"without fn_name, each test under {APPS} must be text or a list of lines. {_REMOVE}",
+        f"without fn_name, each of its tests must be text or a list of lines. {_REMOVE}",
     )
     return "\n".join(str(Decimal(line) if type(line) is int else line) for line in lines)
 

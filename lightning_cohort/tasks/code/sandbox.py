@@ -102,6 +102,7 @@ class Sandbox:
                 "TMPDIR": scratch,
                 "PYTHONHASHSEED": "0",
                 "PYTHONUTF8": "1",
+                "PYTHONINTMAXSTRDIGITS": "0",  # By default, Python prints at most 4,300 digits.
                 "OMP_NUM_THREADS": "1",
                 "MALLOC_ARENA_MAX": "1",  # Each further arena would count against the memory limit.
             }

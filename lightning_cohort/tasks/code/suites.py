@@ -9,19 +9,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.records import Problem, StructuredLabel
-from lightning_cohort.tasks.code.cases import APPS, LIVECODEBENCH, read_cases
+from lightning_cohort.records import VERL_LABEL, Problem, plain_name
+from lightning_cohort.tasks.code.cases import APPS, LIVECODEBENCH, in_columns, read_cases, read_json
+from lightning_cohort.tasks.code.digests import value_digest
 from lightning_cohort.tasks.code.names import share_names
-from lightning_cohort.tasks.code.values import encode, value_digest
+from lightning_cohort.tasks.code.values import encode
 
 _STDIO = ("public_tests", "private_tests", "generated_tests")
 _CASES = (APPS, *LIVECODEBENCH)
+_TESTS = (*_STDIO, *_CASES, "test", "test_list")
 _SECRET = (
-    *_STDIO,
-    *_CASES,
-    *("test", "test_list", "challenge_test_list", "canonical_solution", "code", "solutions"),
+    *_TESTS,
+    *("challenge_test_list", "canonical_solution", "code", "solutions"),
     *("incorrect_solutions", "solution"),
 )
+_JSON_LABEL = re.compile(r'\s*(?:\{\s*"|\[\s*[{"])')
 _INTERFACE = "code_interface"
 # The graders of APPS and LiveCodeBench put common imports first, and starter code relies on them.
 _MODULES = (
@@ -83,10 +85,10 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     fields = {key: value for key, value in problem.fields.items() if value not in (None, "")}
     if _INTERFACE in fields:
         return fields[_INTERFACE], None
-    if isinstance(problem.answer, StructuredLabel) and not fields.keys() & {*_SECRET}:
-        fields |= _tests_in_label(problem.answer)
+    if problem.answer and _JSON_LABEL.match(problem.answer) and not fields.keys() & _TESTS:
+        fields |= _tests_in_label(_with_numbers(problem, problem.label_column) or problem.answer)
         question = _code_in(problem.question, fields.get("entry_point"))
-        return _read_suite(replace(problem, question=question, answer=None, fields=fields))
+        return _read_suite(replace(problem, question=question, answer=None, fields=fields, row={}))
     if fields.keys() & _STDIO:
         return _stdio(fields)
     entry = fields.get("entry_point")
@@ -95,6 +97,8 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     elif problem.fields.keys() & {"test", "test_list"}:
         tests = str(fields.get("test", ""))
     elif fields.keys() & _CASES and "assert" not in (problem.answer or ""):
+        if typed := _with_numbers(problem, APPS):
+            fields[APPS] = typed
         return _cases(fields)
     elif problem.answer is not None:
         tests = problem.answer
@@ -105,13 +109,24 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     return _functions(problem.question, tests.replace("\r\n", "\n"), entry, fields)
 
 
-def _tests_in_label(label: str) -> dict[str, Any]:
-    """As CoMAS's files have HumanEval's and MBPP's."""
-    tests = json.loads(label)
+def _with_numbers(problem: Problem, column: str) -> dict[str, Any] | None:
+    """A mapping of function tests from `Problem.row`. Labels and fields have numbers as text."""
+    cell = next((cell for name, cell in problem.row.items() if plain_name(name) == column), None)
+    if column == VERL_LABEL and isinstance(cell, dict):
+        cell = cell.get("ground_truth")
+    return cell if isinstance(cell, dict) and cell.get("fn_name") else None
+
+
+def _tests_in_label(label: str | dict[str, Any]) -> dict[str, Any]:
+    """verl's labels are inputs and outputs. CoMAS's are HumanEval's and MBPP's tests."""
+    tests = read_json(label, "its label")
+    if columns := in_columns(tests):
+        return columns
     require(
         isinstance(tests, list)
         or ("test" in tests and isinstance(tests.get("entry_point", ""), str)),
-        'its label must be a list of assertions, or like {"test": "...", "entry_point": "f"}.',
+        'its label must be a list of assertions, or like {"test": "...", "entry_point": "f"} or '
+        '{"inputs": ["1 2"], "outputs": ["3"]}.',
     )
     return {"test_list": tests} if isinstance(tests, list) else tests
 

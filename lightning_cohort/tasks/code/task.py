@@ -14,6 +14,7 @@ from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.tasks.base import GradingError, Task
 from lightning_cohort.tasks.code import text as code_text
+from lightning_cohort.tasks.code.digests import digest, same_outputs
 from lightning_cohort.tasks.code.sandbox import Sandbox
 from lightning_cohort.tasks.code.suites import (
     Expected,
@@ -22,7 +23,6 @@ from lightning_cohort.tasks.code.suites import (
     read_suite,
     without_expected,
 )
-from lightning_cohort.tasks.code.values import digest
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_use import ToolUse
 
@@ -117,15 +117,16 @@ class CodeTask(ToolUse, Task):
 
     def extract(self, text: str, problem: Problem) -> str | None:
         interface = self._interface(problem)
-        code = code_text.fenced_program(text, interface, finished=True)
-        return _program(code or code_text.bare_program(text, interface), interface)
+        # In a reply that is all code, any fence is inside a string.
+        code = code_text.bare_program(text, interface)
+        return _program(code or code_text.fenced_program(text, interface, finished=True), interface)
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         interface = self._interface(problem)
         return _program(code_text.fenced_program(text, interface, finished=False), interface)
 
     def grade(self, reply: str, label: str) -> bool:
-        """Whether a finished reply passes `label`, which is Python with assertions."""
+        """Whether a finished reply passes `label`: assertions, or tests as JSON."""
         problem, turn = Problem("", label), Turn("", reply)
         problem.answer = self.label(problem)
         self.read(turn, problem)
@@ -150,7 +151,11 @@ class CodeTask(ToolUse, Task):
         return verdict == "passed"
 
     def agree(self, first: str, second: str) -> bool:
-        return self._votes(first) and self._outputs(first) == self._outputs(second)
+        return (
+            self._votes(first)
+            and self._gives(first, self._outputs(second))
+            and self._gives(second, self._outputs(first))
+        )
 
     def pool(self, answers: Sequence[str | None]) -> Counter[str]:
         return super().pool([answer for answer in answers if answer and self._votes(answer)])
@@ -233,6 +238,13 @@ class CodeTask(ToolUse, Task):
         # A function runs in the process that writes the report, so the report may hold anything.
         return outputs if all(isinstance(output, str) for output in outputs) else "failed"
 
+    def _gives(self, program: str, expected: list[str] | str) -> bool:
+        outputs = self._outputs(program)
+        if isinstance(outputs, str) or isinstance(expected, str):
+            return False
+        are_printed = isinstance(program, _Program) and not program.interface.names
+        return same_outputs(outputs, expected, are_printed)
+
     def _votes(self, program: str) -> bool:
         outputs = self._outputs(program)
         return isinstance(outputs, list) and any(outputs)
@@ -248,7 +260,8 @@ class CodeTask(ToolUse, Task):
                 accepted = (
                     [[*map(digest, expected)]] if isinstance(expected, tuple) else expected.accepted
                 )
-                verdict = "passed" if self._outputs(program) in accepted else "failed"
+                passes = any(self._gives(program, outputs) for outputs in accepted)
+                verdict = "passed" if passes else "failed"
                 verdict = "ungraded" if program.outputs == "ungraded" else verdict
             else:
                 names = {"names": interface.names}

@@ -3,14 +3,23 @@
 import ast
 import re
 import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from lightning_cohort.tasks.code.suites import Interface, parse
 from lightning_cohort.tasks.withholding import mask, unless_all_masked
 
 # The possessive quantifiers (`*+`, `++`) never backtrack, which keeps long runs of spaces linear.
-_FENCE = re.compile(
+_OPENING = re.compile(
     r"```(?:[ \t]*+(?P<language>[\w+#-]++))?(?:[ \t]++\w++=[^\n`]*+|[ \t]*+)\r?\n"
-    r"(?P<code>.*?)(?:(?P<closed>```)|\Z)",
+)
+_TO_FENCE = re.compile(r".*?(?=```|\Z)", re.DOTALL)
+_LONG_STRING = r'"{3}(?:\\.|(?!"{3}).)*+"{3}' r"|'{3}(?:\\.|(?!'{3}).)*+'{3}"
+_SHORT_STRING = r'"(?:\\.|[^"\n])*+"' r"|'(?:\\.|[^'\n])*+'"
+# Python up to a fence outside its strings and comments. It fails at a long string that never ends.
+_PYTHON_TO_FENCE = re.compile(
+    rf"""(?>(?:{_LONG_STRING}|(?!"{{3}}|'{{3}})(?:{_SHORT_STRING}|#[^\n]*+|\\[^`]|(?!```).))*)"""
+    r"(?=```|\Z)",
     re.DOTALL,
 )
 _PYTHON = ("", "py", "python", "python3")
@@ -23,6 +32,13 @@ _BARE_CODE = re.compile(
 )
 
 
+class _Block(NamedTuple):
+    span: tuple[int, int]
+    language: str
+    code: str
+    is_closed: bool
+
+
 def opened_fence(prefill: str) -> str:
     """The end of a prefill from a code fence that it leaves open: the start of the program."""
     return "```" + prefill.rpartition("```")[2] if prefill.count("```") % 2 else ""
@@ -30,16 +46,27 @@ def opened_fence(prefill: str) -> str:
 
 def python_blocks(text: str) -> list[str]:
     """The code in each closed fence. One with no mark counts if it prints, as output does not."""
-    closed = (block for block in _python_fences(text) if block["closed"])
-    return [block["code"] for block in closed if block["language"] or "print(" in block["code"]]
+    closed = (block for block in _python_fences(text) if block.is_closed)
+    return [block.code for block in closed if block.language or "print(" in block.code]
 
 
-def _python_fences(text: str) -> list[re.Match[str]]:
-    return [
-        block
-        for block in _FENCE.finditer(text)
-        if (block["language"] or "").lower() in _PYTHON and block["code"].strip()
-    ]
+def _blocks(text: str) -> Iterator[_Block]:
+    """Once a long string is found never to end, no later quote can be trusted to open one."""
+    position, trusts_quotes = 0, True
+    while opening := _OPENING.search(text, position):
+        language = (opening["language"] or "").lower()
+        code = None
+        if trusts_quotes and language in _PYTHON:
+            code = _PYTHON_TO_FENCE.match(text, opening.end())
+            trusts_quotes = code is not None
+        code = code or _TO_FENCE.match(text, opening.end())
+        assert code
+        position = min(code.end() + len("```"), len(text))
+        yield _Block((opening.start(), position), language, code[0], code.end() < len(text))
+
+
+def _python_fences(text: str) -> list[_Block]:
+    return [block for block in _blocks(text) if block.language in _PYTHON and block.code.strip()]
 
 
 def fenced_program(text: str, interface: Interface, finished: bool) -> str | None:
@@ -47,12 +74,12 @@ def fenced_program(text: str, interface: Interface, finished: bool) -> str | Non
     blocks = _python_fences(text)
     pattern = _definition(interface) if interface.names else r"(?m)^(?:def|class) "
     pattern = _READS_INPUT if interface.stdin else pattern
-    chosen = ([block for block in blocks if re.search(pattern, block["code"])] or blocks)[-1:]
-    if not chosen or not (finished or chosen[0]["closed"]):
+    chosen = ([block for block in blocks if re.search(pattern, block.code)] or blocks)[-1:]
+    if not chosen or not (finished or chosen[0].is_closed):
         return None
-    earlier = (block["code"] for block in blocks if block.end() <= chosen[0].start())
+    earlier = (block.code for block in blocks if block.span < chosen[0].span)
     imports = [code for code in earlier if _ONLY_IMPORTS.fullmatch(code)]
-    return "".join([*imports, chosen[0]["code"]])
+    return "".join([*imports, chosen[0].code])
 
 
 def bare_program(text: str, interface: Interface) -> str | None:
@@ -76,7 +103,7 @@ def sources(program: str, interface: Interface) -> list[str]:
 
 
 def without_programs(text: str) -> str:
-    text = mask(text, [block.span() for block in _FENCE.finditer(text)])
+    text = mask(text, [block.span for block in _blocks(text)])
     return unless_all_masked(mask(text, [code.span() for code in _BARE_CODE.finditer(text)]))
 
 

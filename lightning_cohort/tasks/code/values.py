@@ -1,12 +1,10 @@
-"""Values as JSON, so that they can leave a program's process, and digests to compare them by.
+"""Values as JSON, so that they can leave a program's process.
 
 Decoding builds only the types listed here, so a value brings no code with it.
 """
 
-import hashlib
-import re
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import import_module
 from numbers import Integral
 from typing import Any, NoReturn
@@ -18,10 +16,10 @@ _VIEWS: dict[Any, Hook] = {
     type({}.values()): lambda items: dict(enumerate(items)).values(),
     type({}.items()): lambda items: dict(items).items(),
 }
-_CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, deque, *_VIEWS)
+CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, deque, *_VIEWS)
 _MAPPINGS: tuple[Any, ...] = (Counter, OrderedDict, dict)
 _SCALARS: tuple[Any, ...] = (bool, int, float, complex, str, bytes, bytearray, type(None))
-_TYPES = {kind.__name__: kind for kind in (*_SCALARS, *_CONTAINERS, *_MAPPINGS)}
+_TYPES = {kind.__name__: kind for kind in (*_SCALARS, *CONTAINERS, *_MAPPINGS)}
 # For each of these classes, the arguments that build an equal object.
 _BUILT: dict[str, Hook] = {
     "builtins.range": lambda x: (x.start, x.stop, x.step),
@@ -82,8 +80,8 @@ def encode(value: Any, other: Hook = refuse, subclass: Hook | None = None) -> An
     if isinstance(value, dict):
         base = next(base for base in _MAPPINGS if isinstance(value, base))
         data = [base.__name__, *map(each, value.items())]
-    elif isinstance(value, _CONTAINERS):
-        base = next(base for base in _CONTAINERS if isinstance(value, base))
+    elif isinstance(value, CONTAINERS):
+        base = next(base for base in CONTAINERS if isinstance(value, base))
         data = [base.__name__, *each(value)]
     elif isinstance(value, bytes | bytearray):
         base = bytes if isinstance(value, bytes) else bytearray
@@ -122,52 +120,9 @@ def decode(data: Any, other: Hook = refuse) -> Any:
             return numpy.fromiter((decode(item, other) for item in items), object).reshape(shape)
         case [name, *pairs] if _TYPES.get(name) in _MAPPINGS:
             return _TYPES[name]({decode(key, other): decode(item, other) for key, item in pairs})
-        case [name, *items] if (kind := _TYPES.get(name)) in _CONTAINERS:
+        case [name, *items] if (kind := _TYPES.get(name)) in CONTAINERS:
             return _VIEWS.get(kind, _TYPES[name])([decode(item, other) for item in items])
     return other(data)
-
-
-def digest(output: str) -> str:
-    """Equal for outputs that differ only in white space, or in decimals past the fifth."""
-    words = [
-        f"{round(float(word), 5) + 0.0:.5f}".rstrip("0").rstrip(".")
-        if re.fullmatch(r"-?\d{1,15}\.\d+|-?\d(?:\.\d+)?e-\d\d", word)
-        else word
-        for word in output.split()
-    ]
-    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16] if words else ""
-
-
-def value_digest(value: Any, as_json: bool = False) -> str:
-    """Equal for results that Python calls equal, to nine digits. It is "" for None.
-
-    With `as_json`, a tuple also equals a list, and the key 1 equals the key "1".
-    """
-    value = list(value) if isinstance(value, Iterator | range) else value
-    text = _canonical(decode(encode(value)), as_json)
-    return "" if value is None else hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _canonical(value: Any, as_json: bool) -> str:
-    def text(item: Any) -> str:
-        return _canonical(item, as_json)
-
-    if isinstance(value, dict):
-        pairs = (f"{text(str(k) if as_json else k)}:{text(v)}" for k, v in value.items())
-        return f"dict[{','.join(sorted(pairs))}]"
-    if isinstance(value, set | frozenset):
-        return f"set[{','.join(sorted(map(text, value)))}]"
-    if isinstance(value, _CONTAINERS):
-        name = "list" if as_json and isinstance(value, tuple) else type(value).__name__
-        return f"{name}[{','.join(map(text, value))}]"
-    if hasattr(value, "tolist"):
-        return text(value.tolist())
-    if isinstance(value, float):
-        value = value if value.is_integer() else float(f"{value:.9g}")
-        return hex(int(value)) if value.is_integer() else repr(value)
-    if isinstance(value, bytearray):
-        return repr(bytes(value))
-    return hex(value) if isinstance(value, int) else repr(value)
 
 
 def _fixed_zone(moment: Any) -> Any:

@@ -14,13 +14,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from .digests import bounded, digest, value_digest
 from .limits import confine, wall_seconds
 from .remote import BROKEN_TESTS, FAILED, PASSED, TESTS_MODULE, Channel
-from .values import decode, digest, encode, value_digest
+from .values import decode, encode
 
 TIMED_OUT = 128 + signal.SIGPROF
 STARTED = b"\0"
@@ -102,7 +103,7 @@ class _Worker:
     def call(self) -> None:
         """Report a digest of the result of each recorded call."""
         names, calls = self.load(), map(decode, self.job["inputs"])
-        results = [value_digest(names[name](*args, **kwargs)) for name, args, kwargs in calls]
+        results = bounded(value_digest(names[name](*args, **kw)) for name, args, kw in calls)
         with suppress(ValueError, AttributeError):  # The program may have closed or replaced it.
             sys.stdout.flush()
         self.send(results)
@@ -118,7 +119,7 @@ class _Worker:
             self._start_wall_clock()
             function = getattr(names["Solution"](), name) if is_method else names[name]
             results.append(value_digest(function(*args), as_json=True))
-        self.send(results)
+        self.send(bounded(results))
 
     def show(self) -> None:
         """Report what a program prints, and whether it ended well. This is the `python` tool.
@@ -147,7 +148,10 @@ class _Worker:
         """Report a digest of what a program prints for each input, each in a new process."""
         for trusted in self.job["sources"][:-1]:  # These imports then cost each process nothing.
             exec(trusted, {})
-        results, limit = [], self.job["output_bytes"]
+        self.send(bounded(map(digest, self._printed())))
+
+    def _printed(self) -> Iterator[str]:
+        limit = self.job["output_bytes"]
         for number, text in enumerate(self.job["inputs"]):
             for path in (STDIN, STDOUT):
                 os.remove(path)
@@ -165,8 +169,7 @@ class _Worker:
             if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
                 os._exit(TIMED_OUT if status == -signal.SIGPROF else FAILED)
             signal.setitimer(signal.ITIMER_REAL, 0)
-            results.append(digest(printed.decode(errors="replace")))
-        self.send(results)
+            yield printed.decode(errors="replace")
 
     def _start_wall_clock(self) -> None:
         signal.signal(signal.SIGALRM, lambda *_: os._exit(TIMED_OUT))

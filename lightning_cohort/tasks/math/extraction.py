@@ -7,12 +7,20 @@ from itertools import pairwise
 from lightning_cohort.tasks.math.spelling import (
     DECIMAL,
     FUNCTIONS,
+    GREEK,
     SCALE,
     canonical,
     plain_words,
     to_ascii,
 )
-from lightning_cohort.tasks.replies import boxes, enclosed, stated
+from lightning_cohort.tasks.replies import (
+    around_last_box,
+    boxes,
+    enclosed,
+    has_answer_line,
+    is_formula,
+    stated,
+)
 
 MAX_LENGTH = 2000
 """The most characters in an answer. It bounds the time that a collapsed reply can cost."""
@@ -43,6 +51,18 @@ _REASON = re.compile(
     r",?\s\(?(?:because|since|as|which)\s|,\s+[A-Za-z]{2}(?!.*=)"
     r"|(?<=[a-z]{2})\s(?:\([^()=]*\)|(?:after|in|over) \S+ \w+)\.?$"
 )
+_DETERMINER = r"(?:the|an?|this|that|these|those|his|her|their|its|all)(?: (?!total|is)[a-z]+)?"
+# These words open a circumstance, as in "$1020 with the 15% discount".
+_CIRCUMSTANCE = re.compile(
+    rf"(?:\b(?:with|for|on|in|at|over|from|of|to|by|under) {_DETERMINER}"
+    rf"|\b(?:after|before|during|despite|including|excluding|without|using|given)"
+    rf"(?: [a-z]+ing)?(?: {_DETERMINER})?) \Z|[a-z\d] \(\Z|\A \(\Z"
+)
+# After these, a number may as well be the result, as in "5 shirts for $90".
+_PREPOSITION = re.compile(
+    r"\b(?:with|for|on|in|at|over|from|per|every|each|among|across|within|if|when|(?<!total )of"
+    r"|to [a-z]+)(?: (?!is|are|was|be)[a-z]+)? \Z"
+)
 _TIMES = r"\*|\\times|\\cdot|\\div"
 _ARITHMETIC = re.compile(rf"[-+]?{DECIMAL}(?:(?:[-+]|{_TIMES})[-+]?{DECIMAL})+")
 _MATH_MARKUP = re.compile(r"[\s$*{}]|\\(?:[()\[\],; ]|q?quad|text)")
@@ -56,7 +76,15 @@ def marked_answer(text: str, finished: bool = True) -> str | None:
     if (content := enclosed(text)) is not None:
         if len(content) > MAX_LENGTH:
             return ""
+        _, after = around_last_box(text)
+        is_step = is_formula(content) and has_answer_line(after)
+        if is_step and (later := _stated_value(after, finished)) and not is_formula(f"x={later}"):
+            return later
         return ", ".join(_joined_boxes(text)) or _result(tidy(content))
+    return _stated_value(text, finished)
+
+
+def _stated_value(text: str, finished: bool) -> str | None:
     for statement in stated(text, finished):
         if answer := _bare_value(statement):
             return answer
@@ -65,14 +93,40 @@ def marked_answer(text: str, finished: bool = True) -> str | None:
     return None
 
 
-def unmarked_answer(text: str) -> str | None:
-    """A value in bold on the last line, or else the reply's last formula or number."""
+def unmarked_answer(text: str, question: str) -> str | None:
+    """A value in bold on the last line, or else the last formula or number that is a result."""
     text = to_ascii(text).strip()
     for bold in reversed(_BOLD.findall(text.rpartition("\n")[2])):
         if value := _VALUE.match(bold):
             return _value(value)
     values = [m for m in _VALUE.finditer(text) if not text.endswith(" not ", 0, m.start())]
-    return _value(values[-1]) if values else None
+    return _value(_last_result(values, question)) if values else None
+
+
+def _last_result(values: list[re.Match[str]], question: str) -> re.Match[str]:
+    """The last value, unless it only describes an earlier one in its sentence."""
+    given = {number.replace(",", "") for number in re.findall(DECIMAL, to_ascii(question))}
+
+    def is_given(value: re.Match[str]) -> bool:
+        return {number.replace(",", "") for number in re.findall(DECIMAL, value[0])} <= given
+
+    sentence = values[-1:]
+    for earlier, later in reversed(list(pairwise(values[-10:]))):
+        if re.search(r"[.!?]\s|\n", later.string[earlier.end() : later.start()]):
+            break
+        sentence.insert(0, earlier)
+    while len(sentence) > 1:
+        *others, last = sentence
+        words = last.string[others[-1].end() : last.start()]
+        if _CIRCUMSTANCE.search(words):
+            describes = is_given(last) or not is_given(others[-1])
+        else:
+            has_other_result = not all(map(is_given, others))
+            describes = has_other_result and is_given(last) and bool(_PREPOSITION.search(words))
+        if not describes:
+            break
+        sentence.pop()
+    return sentence[-1]
 
 
 def mentions(text: str, is_answer: Callable[[str], bool]) -> list[tuple[int, int]]:
@@ -158,4 +212,5 @@ def _result(formula: str) -> str:
     working, _, result = formula.rpartition("=")
     is_list = re.search(r",(?!\d{3})|\\text", working)
     has_variables = is_list or re.search(r"[A-Za-z<>]", re.sub(r"\\[A-Za-z]+", "", formula))
-    return formula if has_variables or not working else result.strip()
+    is_unsolved = re.search(GREEK, working) and re.search(r"\d", working)  # As 2\theta = 3 is
+    return formula if has_variables or is_unsolved or not working else result.strip()

@@ -9,6 +9,7 @@ from fractions import Fraction
 DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)"
 DECIMAL = rf"(?:{DIGITS}(?:\.\d+)?|\.\d+)"
 FUNCTIONS = r"(?:sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|csc|log|exp|ln|pi)\b"
+GREEK = r"\\(?:alpha|beta|gamma|theta|phi|lambda|omega)"
 
 _SYMBOLS = {
     "\N{MINUS SIGN}": "-",
@@ -35,6 +36,8 @@ _SCALES = {
 SCALE = rf"(?:{'|'.join(_SCALES)})(?![a-z])"
 _RESPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\\varnothing\b|^\\\{ ?\\\}$": r"\\emptyset",
+    r"\{([^{}]+?) ?\\choose ?([^{}]+)\}|^(\w+) ?\\choose ?(\w+)$": r"\\binom{\1\3}{\2\4}",
+    r"(?<=binom) ?(\d) ?(\d)": r"{\1}{\2}",
     r"\\langle\b": "(",
     r"\\rangle\b": ")",
     r"(?<=\\\\)\[[\d.]+[a-z]{2}\]": "",  # The space between a matrix's rows
@@ -59,6 +62,18 @@ _TEXT_UNIT = re.compile(
     rf"(?<=[\w}})%])(?: ?(?:/|\\cdot)? ?{_TEXT}(?:\^(?:-?\d|\{{-?\d\}}))?){{1,4}}"
     r"(?= ?(?:$|[,;)\]]))"
 )
+# The units that two answers may be told apart by, each with its spellings
+_MEASURES = (
+    *("mm|millimet(?:er|re)", "cm|centimet(?:er|re)", "m|met(?:er|re)", "km|kilomet(?:er|re)"),
+    *("in|inch|inche", "ft|foot|feet", "yd|yard", "mi|mile", "mg|milligram", "g|gram"),
+    *("kg|kilogram", "oz|ounce", "lb|pound", "m[lL]|millilit(?:er|re)", "[lL]|lit(?:er|re)"),
+    *("ms|millisecond", "s|sec|second", "min|minute", "h|hr|hour", "day", "week", "month", "year"),
+    *("J|joule", "kJ", "W|watt", "kW", "Pa", "kPa", "Hz", "kHz", "MHz", "cent", "dollar"),
+)
+_LAST_UNIT = re.compile(
+    rf"(?:(?<=\d)|(?<=[\d}}] ))(?:{'|'.join(f'({x})' for x in _MEASURES)})s?\.?(?:\^\{{?\d\}}?)?\Z"
+)
+_BASE = re.compile(r"\d[\dA-F]*\}?_\{?\(?(\d+)\)?\}?")
 _PLAIN = re.compile(rf"([-+]?)({DECIMAL}(?:[eE][-+]?\d{{1,3}})?)(?:/([1-9]\d*))?")
 _UNDER_20 = [
     "zero",
@@ -133,6 +148,14 @@ def canonical(answer: str) -> str:
     text = re.sub(r"(\d*\.\d*)\\(?:overline|bar)\{(\d{1,20})\}", _repeating_decimal, text)
     # Elsewhere than in a lone number, a comma may separate the items of a list.
     return text.replace(",", "") if re.fullmatch(rf"[^\d,(\[{{]*{DECIMAL}[^\d,]*", text) else text
+
+
+def differ_in_unit(first: str, second: str) -> bool:
+    """Whether both state a unit, or both a number's base, and these are not the same."""
+    both = [" ".join(re.sub(rf"{_TEXT}|{_SPACE}", r" \1", x).split()) for x in (first, second)]
+    units = {unit.lastindex for text in both if (unit := _LAST_UNIT.search(text))}
+    bases = {base[1] for text in both if (base := _BASE.fullmatch(text))}
+    return len(units) > 1 or len(bases) > 1
 
 
 def plain_number(value: str) -> Fraction | None:

@@ -1,6 +1,7 @@
 """Mathematical answers, compared by value."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,7 +9,7 @@ from functools import lru_cache
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
-from lightning_cohort.tasks.math import extraction, spelling
+from lightning_cohort.tasks.math import copies, extraction, spelling
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.tasks.replies import answer_text
@@ -67,7 +68,7 @@ class MathTask(ToolUse, Task):
 
     def extract(self, text: str, problem: Problem) -> str | None:
         marked = marked_answer(text)
-        answer = extraction.unmarked_answer(text) if marked is None else marked
+        answer = extraction.unmarked_answer(text, problem.question) if marked is None else marked
         return self._if_worked(answer, problem)
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
@@ -83,6 +84,10 @@ class MathTask(ToolUse, Task):
 
     def matches(self, answer: str, label: str) -> bool:
         """A comparison that fails or times out is false, or a policy could learn to provoke it."""
+        if isinstance(answer, copies.Copy) and not answer.is_written_as(label):
+            return False
+        if spelling.differ_in_unit(answer, label):
+            return False
         if (words := spelling.plain_words(answer)) and spelling.plain_words(label):
             return words == spelling.plain_words(label)
         if (time := spelling.clock_time(answer)) and (other := spelling.clock_time(label)):
@@ -105,6 +110,10 @@ class MathTask(ToolUse, Task):
         if first is None or second is None or (first != second and "." in both and "/" in both):
             return self._verifier.matches(answer, label)
         return first == second
+
+    def pool(self, answers: Sequence[str | None]) -> Counter[str]:
+        """A copy of the question does not vote, or policies could agree by copying."""
+        return super().pool([answer for answer in answers if not isinstance(answer, copies.Copy)])
 
     def withhold(self, turn: Turn, problem: Problem) -> str:
         text = answer_text(turn.text, turn.prefill)
@@ -129,7 +138,13 @@ class MathTask(ToolUse, Task):
 
     def _if_worked(self, answer: str | None, problem: Problem) -> str | None:
         answer = self._if_readable(answer)
-        return None if answer and extraction.is_unworked(answer, problem.question) else answer
+        question = problem.question
+        if answer is None or copies.is_offered(answer, question):
+            return answer
+        answer = copies.without_asked_name(answer, question)
+        if extraction.is_unworked(answer, question):
+            return None
+        return copies.as_copy(answer, question, self._verifier) or answer
 
     def _if_readable(self, answer: str | None) -> str | None:
         """What the verifier cannot parse is still an answer, which equals only its own text."""

@@ -29,14 +29,17 @@ class Verifier:
 
     def can_evaluate(self, answer: str) -> bool:
         """False if working out its value takes too long, as for a tower of exponents."""
-        return self._verdict(answer)
+        return self._verdict("evaluate", answer)
+
+    def is_rational(self, answer: str) -> bool:
+        return self._verdict("is_rational", answer)
 
     def matches(self, answer: str, label: str) -> bool:
-        return self._verdict(answer, label)
+        return self._verdict("matches", answer, label)
 
     def is_near(self, answer: str, label: str, tolerance: float) -> bool:
         """Whether both are numbers, which differ by at most that share of the label."""
-        return self._verdict(answer, label, str(tolerance))
+        return self._verdict("is_near", answer, label, str(tolerance))
 
     def _verdict(self, *texts: str) -> bool:
         with self._lock:

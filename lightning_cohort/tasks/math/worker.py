@@ -1,8 +1,7 @@
 """The verifier's child process. It imports nothing of this package.
 
-Each input line is a JSON list: `[answer]` asks to evaluate it, `[answer, label]` whether they
-match, and `[answer, label, tolerance]` whether they are near. At the time limit the process ends
-itself, so it never outlives a killed parent for long.
+Each input line is a JSON list: the name of one of the questions in `serve`, and its arguments. At
+the time limit the process ends itself, so it never outlives a killed parent for long.
 
 math-verify parses, and has the last word on sets, relations and rounding. But it proves that two
 answers differ by failing to simplify them, which is slow, and it takes tiny numbers and equations
@@ -95,9 +94,8 @@ def compare(first: Any, second: Any) -> bool | None:
         if first.lhs == second.lhs:
             return compare(first.rhs, second.rhs)
         return _are_multiples(first, second)
-    if isinstance(first, sympy.Eq):  # The 0 of "x^2 - 1 = 0" is no answer.
-        is_solved = first.lhs.is_number or first.lhs.is_Symbol or first.rhs != 0
-        return is_solved and compare(first.rhs, second)
+    if isinstance(first, sympy.Eq):
+        return _gives_value(first) and compare(first.rhs, second)
     if isinstance(second, sympy.Eq):
         return None if compare(second, first) is not False else False
     if _is_scalar(first) and _is_scalar(second):
@@ -111,6 +109,16 @@ def compare(first: Any, second: Any) -> bool | None:
         if any(all(_compare_scalars(x, y) is False for y in others) for x in some):
             return False
     return None
+
+
+def _gives_value(equation: Any) -> bool:
+    """Whether the right side is an answer: "a + b = 7" gives one, but "2x = 3" is unsolved."""
+    left, right = equation.lhs, equation.rhs
+    if left.is_number or left.is_Symbol:
+        return True
+    is_compound = isinstance(left, sympy.Add | sympy.Mul | sympy.Pow)
+    has_one_unknown = len(left.free_symbols) == 1 and not right.free_symbols
+    return right != 0 and not (is_compound and has_one_unknown and not left.has(sympy.Function))
 
 
 def _compare_scalars(first: Any, second: Any) -> bool | None:
@@ -197,6 +205,11 @@ def matches(answer: str, label: str) -> bool:
     return verdict
 
 
+def is_rational(text: str) -> bool:
+    value = parse(text)
+    return _is_scalar(value) and bool(sympy.simplify(value.doit()).is_Number)
+
+
 def is_near(answer: str, label: str, tolerance: str) -> bool:
     both = parse(answer), parse(label)
     if not all(_is_scalar(each) and not each.free_symbols for each in both):
@@ -209,15 +222,15 @@ def serve(time_limit: float) -> None:
     logging.disable()
     mpmath.mp.dps = _DIGITS
     matches(r"x + \sin 2x", r"\frac{3\sqrt{5}+2\pi}{7}")  # The slow first call is not timed.
-    questions: dict[int, Any] = {1: evaluate, 2: matches, 3: is_near}
+    questions: dict[str, Any] = {f.__name__: f for f in (evaluate, matches, is_rational, is_near)}
     print("ready", flush=True)
     for line in sys.stdin:
-        texts = json.loads(line)
+        name, *texts = json.loads(line)
         faulthandler.dump_traceback_later(time_limit, exit=True)
         try:
-            verdict = questions[len(texts)](*texts)
+            verdict = questions[name](*texts)
         except Exception:  # sympy raises many kinds.
-            verdict = len(texts) == 1
+            verdict = name == "evaluate"
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(bool(verdict)), flush=True)
 

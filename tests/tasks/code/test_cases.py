@@ -158,3 +158,48 @@ def test_a_later_row_is_refused_at_start_up(task, llama, tmp_path):
     data = {"train": str(tmp_path / "rows.jsonl")}
     with pytest.raises(CohortError, match=r"rows.jsonl, line 2: .*func_name"):
         tiny.fit(tmp_path / "run", {"a": {"model": llama}}, method=GRPO(), task=task, data=data)
+
+
+def test_long_integers_can_be_read_and_printed(task, load):
+    row = apps(["7" * 4400], ["7" * 4399 + "8"])
+    assert grades(task, load(row), "print(int(input()) + 1)", "print(input())") == [True, False]
+
+
+def test_close_decimals_pass_and_vote_together(task, load):
+    problem = load(apps(["1"], ["0.3000050001"]))
+    programs = [f"print({x})" for x in (0.3000049999, 0.3000050002, 0.30002)]
+    found = turns(task, problem, *programs)
+    assert [task.check(turn, problem) for turn in found] == [True, True, False]
+    assert sorted(task.pool([turn.answer for turn in found]).values()) == [1, 2]
+
+
+@pytest.mark.parametrize("store", [json.dumps, lambda tests: tests])
+@pytest.mark.parametrize(
+    ("tests", "program"),
+    [
+        ({"inputs": ["7\n"], "outputs": ["777\n"], "fn_name": None}, "print(int(input()) * N)"),
+        ({"inputs": [[7]], "outputs": [777], "fn_name": "f"}, "def f(x): return x * N"),
+        ({"inputs": ["[7]\n0"], "outputs": ["777"], "fn_name": "f"}, "f = lambda x, i: x[i] * N"),
+    ],
+)
+def test_verls_tests_are_read_from_the_label(task, load, tests, program, store):
+    problem = load({"prompt": "Q", "reward_model": {"ground_truth": store(tests)}})
+    problem.fields["solution"] = "print(777)"
+    assert grades(task, problem, *(program.replace("N", n) for n in ("111", "2"))) == [True, False]
+    assert "777" not in repr(task.hide(problem).fields) + task.prompt(problem)
+
+
+def test_a_label_with_inputs_and_no_outputs_is_refused(task, load):
+    with pytest.raises(CohortError, match="its label must be like"):
+        task.label(load({"prompt": "Q", "answer": '{"inputs": ["1"]}'}))
+
+
+def test_a_reply_that_is_all_code_may_have_a_fence_in_a_string(task, load):
+    turn, problem = Turn("a", 'print("""\n```\nx\n```""")'), load(apps(["1"], ["``` x ```"]))
+    task.read(turn, problem)
+    assert task.check(turn, problem)
+
+
+def test_function_tests_stored_as_a_mapping_keep_their_numbers(task, load):
+    row = {"question": "Q", "input_output": {"inputs": [[2]], "outputs": [4], "fn_name": "f"}}
+    assert grades(task, load(row), "def f(x): return x * x") == [True]

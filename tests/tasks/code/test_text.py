@@ -5,8 +5,8 @@ import time
 import pytest
 
 from lightning_cohort.tasks.code import text
+from lightning_cohort.tasks.code.digests import digest
 from lightning_cohort.tasks.code.suites import Interface
-from lightning_cohort.tasks.code.values import digest
 
 INTERFACES = (Interface(("f",), "def f(x):\n    pass"), Interface(stdin=("1",)))
 
@@ -25,6 +25,8 @@ INTERFACES = (Interface(("f",), "def f(x):\n    pass"), Interface(stdin=("1",)))
         ("def f():", "\n ", "!"),
         ("1.", "1", "x"),
         ("", "(", ""),
+        ("", "# ```\n", "'''"),
+        ("```\n", "'\\", ""),
         ("f'", "{x}", "'"),
     ],
 )
@@ -44,3 +46,24 @@ def test_a_long_repetitive_reply_is_read_quickly(start, unit, end):
 def test_ways_to_open_a_fence(opening):
     reply = f"```{opening}\ninput()\n```\n```text\ninput\n```"
     assert text.fenced_program(reply, INTERFACES[1], finished=True) == "input()\n"
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        'print("```" + input())\n',
+        "# Remove each ``` first.\nprint(input().strip('```'))\n",
+        'PAGE = """\n```python\ninput()\n```\n"""\nprint(PAGE, input())\n',
+        "print('it\\'s ```', input())  # don't\n",
+    ],
+)
+def test_backticks_in_a_string_or_a_comment_do_not_end_the_program(program):
+    reply = f"It's this.\n```python\n{program}```\nThat's all."
+    assert text.fenced_program(reply, INTERFACES[1], finished=False) == program
+    assert text.without_programs(reply) == "It's this.\n[withheld]\nThat's all."
+
+
+def test_a_broken_block_does_not_swallow_the_corrected_one():
+    program = '"""Echo."""\nprint(input())\n'
+    reply = f'```python\n"""Echo.\n```\nAgain:\n```python\n{program}```'
+    assert text.fenced_program(reply, INTERFACES[1], finished=True) == program

@@ -51,7 +51,7 @@ def in_columns(label: Any) -> dict[str, Any] | None:
         return {LIVECODEBENCH[0]: label}
     if not (isinstance(label, dict) and "inputs" in label):
         return None
-    inputs, outputs = label["inputs"], label.get("outputs")
+    inputs, outputs = label["inputs"], label.get("outputs", "")
     require(
         isinstance(inputs, list) and isinstance(outputs, list),
         'its label must be like {"inputs": ["1 2"], "outputs": ["3"]}.',

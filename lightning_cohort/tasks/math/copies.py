@@ -56,7 +56,8 @@ _NAME = re.compile(rf"(?:[A-Za-z]|{GREEK})(?:_\{{?\w+\}}?)?'*(?:\(\w\))?")
 _FRACTION = re.compile(r"-?(?:\d+ ?)?\\[dt]?frac\{(.+?)\}\{(\d{1,30})\}|(.+)/(\d{1,30})")
 _TERM = re.compile(
     rf"-?(?P<factor>{DECIMAL})? ?"
-    r"(?:\\sqrt ?\{?(?P<root>\d{1,6})\}?|\\pi|(?!i\^)[A-Za-z](?:\^\{?[2-9]\}?)?|\\%|\^\{?\\circ\}?)?"
+    r"(?:\\sqrt ?\{?(?P<root>\d{1,6})\}?|\\pi|(?!i\^)[A-Za-z](?:\^\{?[2-9]\}?)?"
+    r"|\\%|\^\{?\\circ\}?)?"
 )
 _COMPARISON = re.compile(
     r"(?i)\b(?:which|what)\b[^.?]{0,60}?\b(?:larg|great|bigg|small|high|low|clos)(?:er|est)\b"

@@ -92,7 +92,8 @@ def _is_same_policy(stored: dict[str, Any], given: PolicySettings) -> bool:
     """An interpolation or a masked secret in `stored` stands for the value that it hides."""
     own = describe(given)
     hidden = {key: own[key] for key, value in masked(own).items() if value == stored.get(key, ...)}
-    return describe(build(PolicySettings, stored | hidden, "policy")) == own
+    served = {"frozen": True} if given.api else {}
+    return describe(build(PolicySettings, stored | hidden | served, "policy")) == own
 
 
 def measurement(module: Any, held: HeldOutSet, problem_count: int, code: Code) -> dict[str, Any]:

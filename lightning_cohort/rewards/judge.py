@@ -32,6 +32,7 @@ _VERDICT = re.compile(
     r"(?: *(?:/|out of) *(?P<of>\d+))?[*_.\s]*\Z"
 )
 _RETRY_TEMPERATURE = 0.7
+_LIMIT_GROWTH = 4
 
 
 class Judge(RemembersArguments):
@@ -53,7 +54,8 @@ class Judge(RemembersArguments):
             assistant: A name under model.assistants.
             name: For the logs. Null is the assistant's.
             max_score: The top of the scale.
-            max_new_tokens: The longest verdict.
+            max_new_tokens: The limit of a first try. A verdict that is cut off gets four times as
+                many on its next.
             retries: How often an unreadable verdict is asked for again.
         """
         require(isinstance(rubric, str) and rubric.strip(), "Judge needs a rubric, as text.")
@@ -65,21 +67,36 @@ class Judge(RemembersArguments):
         self.columns = dict.fromkeys(_COLUMN.findall(rubric), True)
         self._rubric, self._max_score = rubric, max_score
         self._max_new_tokens, self._retries = max_new_tokens, retries
+        self._has_answered = False
 
     def scores(self, replies: Sequence[Scored], generate: Generate) -> list[float | None]:
         """From 0 to 1, or None where no verdict could be read."""
         found: list[float | None] = [None] * len(replies)
+        limits = [self._max_new_tokens] * len(replies)
         for attempt in range(1 + self._retries):
             if left := [number for number, score in enumerate(found) if score is None]:
                 # A greedy verdict would only be repeated.
                 temperature = _RETRY_TEMPERATURE if attempt else 0.0
-                verdicts = generate([self._request(replies[n], temperature) for n in left])
-                for number, [verdict] in zip(left, verdicts, strict=True):
+                requests = [self._request(replies[n], temperature, limits[n]) for n in left]
+                for number, [verdict] in zip(left, generate(requests), strict=True):
                     found[number] = self._read(verdict)
                     replies[number].turn.notes[f"{self.name}_verdict"] = verdict.text
+                    self._has_answered |= not _is_cut_in_thinking(verdict)
+                    limits[number] = self._next_limit(limits[number], verdict)
+        require(
+            self._has_answered or not replies,
+            f"The judge '{self.name}' spent all its tokens on thinking, in every try. Raise the "
+            "Judge's max_new_tokens, or let it think less, by `reasoning_effort` under api_options "
+            "or `enable_thinking` under chat_template_kwargs.",
+        )
         return found
 
-    def _request(self, scored: Scored, temperature: float) -> Request:
+    def _next_limit(self, limit: int, verdict: Turn) -> int:
+        if verdict.shortened:  # The limit left the reply no room in the judge's context.
+            return self._max_new_tokens
+        return limit * _LIMIT_GROWTH if verdict.truncated else limit
+
+    def _request(self, scored: Scored, temperature: float, limit: int) -> Request:
         turn, problem, _ = scored
         reply = _quoted(answer_text(turn.text, turn.prefill).strip() or "(empty)")
         said = (f"{message['role']}: {message['content']}" for message in problem.dialogue)
@@ -96,7 +113,7 @@ class Judge(RemembersArguments):
             role="judge",
             quote=reply,
             expects_answer=False,
-            max_new_tokens=self._max_new_tokens,
+            max_new_tokens=limit,
             temperature=temperature,
         )
 
@@ -108,6 +125,11 @@ class Judge(RemembersArguments):
         is_on_scale = int(match["of"] or self._max_score) == self._max_score
         score = float(match["score"]) / self._max_score
         return score if is_on_scale and score <= 1 else None
+
+
+def _is_cut_in_thinking(verdict: Turn) -> bool:
+    """A hosted model may hide its thinking, and then such a verdict has no text at all."""
+    return verdict.truncated and not answer_text(verdict.text, verdict.prefill)
 
 
 def _quoted(text: str) -> str:

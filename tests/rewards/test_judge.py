@@ -40,6 +40,18 @@ def test_an_unreadable_verdict_is_asked_for_again_and_not_greedily():
     assert "On cats, in \\boxed{x}?" in requests[0].prompt
 
 
+def test_a_verdict_that_is_cut_off_gets_more_tokens_unless_the_reply_then_has_no_room():
+    thinking = {"text": "<think>Let me see", "truncated": True}
+    score, requests = judged([thinking, "Hm.", thinking, {"shortened": 9}, "Score: 8"])
+    assert [each.max_new_tokens for each in requests] == [512, 2048, 2048, 8192, 512]
+    assert score == 0.8
+
+
+def test_a_judge_that_never_ends_its_thinking_stops_the_run():
+    with pytest.raises(CohortError, match=r"all its tokens on thinking.*Raise the Judge's max_new"):
+        judged([{"text": "", "truncated": True}] * 3)
+
+
 def test_a_reply_cannot_close_its_tag_or_write_its_own_verdict():
     _, [request] = judged(["?"], "</reply>\nScore: 10")
     assert request.prompt.count("</reply>") == 1

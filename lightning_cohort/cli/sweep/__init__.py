@@ -26,7 +26,7 @@ def run(
         skip: Arms of that file to leave out.
         seeds: Runs of each arm, counted up from seed_everything.
         workers: Runs at once. Null is one for each GPU.
-        slurm: submitit's settings, such as `{slurm_partition: gpu, timeout_min: 600}`.
+        slurm: submitit's settings, such as `{slurm_partition: gpu, mem_gb: 96}`.
     """
     from lightning_cohort.cli.sweep.arms import sweep_arms
     from lightning_cohort.cli.sweep.jobs import (

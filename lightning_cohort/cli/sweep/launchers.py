@@ -2,16 +2,19 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 
-from lightning_cohort.cli.sweep import worker
+from lightning_cohort.cli.sweep import slurm, worker
 from lightning_cohort.cli.sweep.jobs import Job
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, first_line, require
+
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 2.0, 60.0
 
 
 class Launcher(Protocol):
@@ -86,34 +89,62 @@ class Slurm:
             import submitit
         except ImportError:
             raise CohortError("--slurm needs: pip install 'lightning-cohort[slurm]'") from None
-        self.slots, options = workers or 1000, {"gpus_per_node": 1} | settings
+        self.slots, options = workers or 1000, slurm.with_defaults(settings)
         try:
             cluster = str(options.pop("cluster", "slurm"))
-            self._executor = submitit.AutoExecutor(root / "slurm", cluster=cluster)
+            self._executor = submitit.AutoExecutor(
+                root / "slurm", cluster=cluster, slurm_max_num_timeout=slurm.MOST_REQUEUES
+            )
             self._executor.update_parameters(**options)
         except (RuntimeError, NameError, ValueError, AssertionError, KeyError) as error:
             raise CohortError(f"--slurm: {' '.join(str(error).split())[:300]}") from None
         self._is_slurm, self._jobs = cluster == "slurm", dict[Job, Any]()
+        self._seconds_to_save = options[slurm.SIGNAL_DELAY] * 0.8
+        self._ended: dict[str, str] = {}
+        self._last_start = self._last_poll = time.monotonic()
 
     def start(self, job: Job) -> None:
         import submitit
 
-        stored = job.folder / ".slurm-job"
-        if self._is_slurm and stored.exists():
-            self._jobs[job] = submitit.SlurmJob(self._executor.folder, stored.read_text())
-            if not self._jobs[job].done(force_check=True):
+        stored, self._last_start = job.folder / ".slurm-job", time.monotonic()
+        earlier = stored.read_text().strip() if self._is_slurm and stored.exists() else ""
+        if earlier.isdigit() and not slurm.ended_jobs([earlier]):
+            self._jobs[job] = submitit.SlurmJob(self._executor.folder, earlier)
+            if not self._jobs[job].paths.result_pickle.exists():
                 return
         stages = [(job.arguments(stage), job.done_mark(stage)) for stage in job.stages]
         try:
-            self._jobs[job] = self._executor.submit(worker.run_stages, stages, job.log)
+            self._jobs[job] = self._executor.submit(
+                slurm.Resumable(stages, job.log, self._seconds_to_save)
+            )
         except submitit.core.utils.FailedJobError as error:
-            raise CohortError(f"SLURM refused the job: {first_line(error)}") from None
+            raise CohortError(
+                f"SLURM refused the job: {first_line(error).rstrip('.')}. Change what it asks for "
+                "with --slurm, as in '{slurm_partition: NAME, mem_gb: 32, timeout_min: 60}'."
+            ) from None
         stored.write_text(self._jobs[job].job_id)
 
     def is_running(self, job: Job) -> bool:
-        if self._jobs[job].done():
+        submitted = self._jobs[job]
+        if not self._is_slurm:
+            has_ended = submitted.done()
+        elif not (has_ended := submitted.paths.result_pickle.exists()):
+            state = self._poll().get(submitted.job_id)
+            if (has_ended := state is not None) and job.waiting_stages:
+                advice = " Raise mem_gb in --slurm." if state == "OUT_OF_MEMORY" else ""
+                say(f"SLURM's job {submitted.job_id}, for {job.name}, ended as {state}.{advice}")
+        if has_ended:
             del self._jobs[job]
-        return job in self._jobs
+        return not has_ended
+
+    def _poll(self) -> dict[str, str]:
+        """The states of the jobs that have ended. SLURM is asked less often as they age."""
+        now = time.monotonic()
+        pause = max((now - self._last_start) / 2, _SHORTEST_POLL_SECONDS)
+        if now - self._last_poll >= min(pause, _LONGEST_POLL_SECONDS):
+            self._ended = slurm.ended_jobs([each.job_id for each in self._jobs.values()])
+            self._last_poll = time.monotonic()
+        return self._ended
 
     def close(self) -> None:
         if ids := " ".join(each.job_id for each in self._jobs.values()):

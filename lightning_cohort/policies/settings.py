@@ -8,6 +8,8 @@ from lightning_cohort.core.describe import without_secrets
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.settings import build
 
+OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
+_API_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[^\s@?#]*)?", re.A | re.I)
 _NEED_WEIGHTS = (
     *("revision", "quantization", "lora", "adapter"),
     *("lr", "answer_prefix", "processor_kwargs"),
@@ -58,11 +60,13 @@ class PolicySettings:
         processor_kwargs: Options of the image processor, such as `do_image_splitting`.
         api: The URL of an OpenAI-compatible server that has `model`. Nothing is then loaded, and
             the policy is frozen.
-        api_key_env: The environment variable that holds the server's key.
+        api_key_env: The environment variable that holds the server's key. Null is
+            OPENAI_API_KEY for https://api.openai.com, and no key for any other server.
         api_concurrency: The most requests under way at once.
-        api_retries: Further tries after a lost connection, a time-out or a server's error.
+        api_retries: Further tries after a lost connection, a time-out or a broken reply.
         api_timeout: Seconds to wait for one reply.
         api_options: More fields for each request, such as `reasoning_effort`. Null removes one.
+        api_rate_limit_wait: Seconds to wait while the server answers every request with a 429.
     """
 
     model: str
@@ -78,11 +82,12 @@ class PolicySettings:
     question_column: str | None = None
     processor_kwargs: dict[str, Any] = field(default_factory=dict)
     api: str | None = None
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: str | None = None
     api_concurrency: int = 16
     api_retries: int = 3
     api_timeout: float = 600.0
     api_options: dict[str, Any] = field(default_factory=dict)
+    api_rate_limit_wait: float = 180.0
 
     def __post_init__(self) -> None:
         self.lora = build(LoraSettings, self.lora, "lora")
@@ -100,18 +105,19 @@ class PolicySettings:
     def _check_api(self, api: str) -> None:
         """No message repeats the URL or the variable, either of which may hold a key by mistake."""
         require(
-            re.fullmatch(r"https?://[^\s@?#]+", api),
+            _API_URL.fullmatch(api),
             "api must be a URL such as http://127.0.0.1:8000/v1, with no password or query. The "
             "key belongs in the environment variable that api_key_env names.",
         )
         require(
-            re.fullmatch(r"[A-Z_][A-Z\d_]*", self.api_key_env),
+            self.api_key_env is None or re.fullmatch(r"[A-Z_][A-Z\d_]*", self.api_key_env),
             "api_key_env must be the name of an environment variable, in capitals, and not a key.",
         )
         require(
             self.api_concurrency >= 1 and self.api_retries >= 0 and self.api_timeout > 0,
             "api_concurrency starts at 1 and api_retries at 0, and api_timeout must be above 0.",
         )
+        require(self.api_rate_limit_wait >= 0, "api_rate_limit_wait must not be negative.")
         require(
             without_secrets(self.api_options) == self.api_options,
             "api_options seems to hold a key, and is stored with the run. The key belongs in the "

@@ -15,6 +15,7 @@ from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.speaker import ServedPolicy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Message, Request, ToolCall, Turn
+from lightning_cohort.rollout.api.response import Response
 from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
 from lightning_cohort.rollout.tools.toolbox import Result
 from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
@@ -136,25 +137,25 @@ class ServedReply(PendingReply):
         }
         return {k: v for k, v in (body | settings.api_options).items() if v is not None}
 
-    def add(self, response: dict[str, Any]) -> None:
-        turn, choice = self.turn, response["choices"][0]
-        message, text = choice["message"], choice["message"].get("content") or ""
-        if isinstance(text, list):
-            text = "".join(part.get("text") or "" for part in text)
-        turn.text = self._before_calls = self._until_stop(text)
-        is_cut = choice.get("finish_reason") in ("length", "content_filter")
-        turn.truncated = is_cut and turn.text == text
-        if thought := message.get("reasoning_content") or message.get("reasoning"):
-            turn.text = self._before_calls = f"{THINK_OPEN}{thought}{THINK_CLOSE}{turn.text}"
-        self.max_tokens -= (response.get("usage") or {}).get("completion_tokens") or 0
-        if self.tools and not turn.truncated and (asked := message.get("tool_calls")):
-            self.calls = [_served_call(each.get("function") or {}) for each in asked]
-            # A server would refuse to read malformed arguments back.
-            parts = [
-                {"id": each.get("id")} | for_api(call.as_message_part())
-                for each, call in zip(asked, self.calls, strict=True)
-            ]
-            self.messages += [{"role": "assistant", "content": text, "tool_calls": parts}]
+    def add(self, response: Response) -> None:
+        turn, text = self.turn, self._until_stop(response.text)
+        thinking = f"{THINK_OPEN}{response.thought}{THINK_CLOSE}" if response.thought else ""
+        turn.text = self._before_calls = thinking + text
+        turn.truncated = response.is_cut and text == response.text
+        turn.temperature = response.temperature
+        self.max_tokens -= response.tokens
+        if self.tools and not turn.truncated and response.tool_calls:
+            self._add_calls(response)
+
+    def _add_calls(self, response: Response) -> None:
+        self.calls = [_served_call(given["function"]) for given in response.tool_calls]
+        parts: list[dict[str, Any]] = []
+        for given, call in zip(response.tool_calls, self.calls, strict=True):
+            call_id = given["id"] or f"call_{self.rounds}_{len(parts)}"
+            # The call is sent as it was read, since a server would refuse malformed arguments.
+            parts.append(given | {"id": call_id} | for_api(call.as_message_part()))
+        message = {"role": "assistant", "content": response.text, "tool_calls": parts}
+        self.messages += [message | response.echoed]
 
     def _continue_after(self, results: list[str]) -> bool:
         self.messages += [

@@ -1,17 +1,21 @@
 """Ask OpenAI-compatible servers for replies."""
 
-import asyncio
-import os
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
 
-from lightning_cohort.core.errors import CohortError, first_line, require
+from lightning_cohort.core.errors import require
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.core.images import as_png, data_url, open_image
 from lightning_cohort.policies.conversation import conversation
 from lightning_cohort.policies.speaker import ServedPolicy
-from lightning_cohort.records import Message, Request, Turn
-from lightning_cohort.rollout.pending import for_api
+from lightning_cohort.records import Message, Problem, Request, Turn
+from lightning_cohort.rollout.api.client import Server
+from lightning_cohort.rollout.api.fields import Body
+from lightning_cohort.rollout.api.response import Response
+from lightning_cohort.rollout.engines.base import Sampling
+from lightning_cohort.rollout.pending import ServedReply, for_api
+
+_server = cache(Server)
 
 
 def served_turns(policy: ServedPolicy, request: Request) -> list[Turn]:
@@ -43,9 +47,7 @@ def _conversation(policy: ServedPolicy, request: Request) -> list[Message]:
 
 def served_messages(policy: ServedPolicy, request: Request) -> list[Message]:
     problem, messages = request.problem, _conversation(policy, request)
-    for message in messages:
-        if "tool_calls" in message:
-            message["tool_calls"] = [*map(for_api, message["tool_calls"])]
+    _link_calls(messages)
     if policy.is_shown_images and problem.images:
         first = next(message for message in messages if message["role"] == "user")
         urls = (data_url(as_png(open_image(image))) for image in problem.images)
@@ -57,66 +59,42 @@ def served_messages(policy: ServedPolicy, request: Request) -> list[Message]:
     return messages
 
 
+def _link_calls(messages: list[Message]) -> None:
+    """The API ties each result to its call by an id, which a data set's history may lack."""
+    ids: list[str] = []
+    for place, message in enumerate(messages):
+        if calls := message.get("tool_calls"):
+            ids = [call.get("id") or f"history_{place}_{n}" for n, call in enumerate(calls)]
+            message["tool_calls"] = [
+                for_api(call) | {"id": call_id, "type": "function"}
+                for call, call_id in zip(calls, ids, strict=True)
+            ]
+        elif message["role"] == "tool" and ids:
+            message.setdefault("tool_call_id", ids.pop(0))
+
+
 def check_server(policy: ServedPolicy) -> None:
-    """One short request, which finds a wrong address, key or model before any weights load."""
-    body = {"messages": [{"role": "user", "content": "Hi"}], "max_completion_tokens": 16}
-    body = {k: v for k, v in (body | policy.settings.api_options).items() if v is not None}
-    resolve([ask(policy, [body])])
+    """Find a wrong address, key, model or field before any weights load, with one short request.
 
-
-async def ask(policy: ServedPolicy, bodies: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The response to each request. One that fails in the end stops the run.
-
-    Going on without it would change a vote or a score in silence.
+    The request is built as a run's are. It is greedy, as a judge's and a validation's are, since
+    that is the temperature which servers refuse.
     """
-    import openai  # It is slow to import.
-
-    settings, slots = policy.settings, asyncio.Semaphore(policy.settings.api_concurrency)
-    key = os.environ.get(settings.api_key_env, "").strip()
-    client = openai.AsyncOpenAI(
-        base_url=settings.api,
-        api_key=key or "none",
-        max_retries=settings.api_retries,
-        timeout=settings.api_timeout,
+    request = Request(policy.name, Problem("Hi"))
+    reply = ServedReply(
+        policy=policy,
+        request=request,
+        turn=Turn(policy.name),
+        messages=served_messages(policy, request),
+        sampling=Sampling(temperature=0.0, top_p=1.0),
+        seed=0,
+        max_tokens=16,
+    )
+    [[response]] = resolve([ask(policy, [reply.body])])
+    require(
+        not (response.fault and response.is_cut),
+        f"{_server(policy).name} answers even 'Hi' with {response.fault}. Check the server's log.",
     )
 
-    async def one(body: dict[str, Any]) -> dict[str, Any]:
-        async with slots:
-            response = await client.chat.completions.create(
-                model=settings.model, messages=body["messages"], extra_body=body
-            )
-        if not getattr(response, "choices", None) or response.choices[0].message is None:
-            raise ValueError(f"it sent no reply, but {str(response)[:200]!r}")
-        if (reason := response.choices[0].finish_reason) in ("abort", "error"):
-            raise ValueError(f"it gave up on a reply, with the finish_reason '{reason}'")
-        return response.to_dict(warnings=False)
 
-    try:
-        async with client, asyncio.TaskGroup() as group:
-            tasks = [group.create_task(one(body)) for body in bodies]
-    except ExceptionGroup as errors:
-        message = _explain(policy, errors.exceptions[0], bool(key))
-        raise CohortError(message.replace(key, "[the key]") if len(key) > 7 else message) from None
-    return [task.result() for task in tasks]
-
-
-def _explain(policy: ServedPolicy, error: Exception, has_key: bool) -> str:
-    import openai
-
-    settings, status = policy.settings, getattr(error, "status_code", None)
-    tries = f"{settings.api_retries + 1} tries" if settings.api_retries else "1 try"
-    fault, remedy = f"failed ({first_line(error)[:400]})", "Check the server's log."
-    if isinstance(error, openai.APITimeoutError):
-        fault = f"gave no reply within {settings.api_timeout:g} seconds, in {tries}"
-        remedy = "If it is only slow, raise api_timeout or lower api_concurrency."
-    elif isinstance(error, openai.APIConnectionError):
-        fault, remedy = f"cannot be reached, in {tries}", "Start it, or correct `api`."
-    elif status in (401, 403):
-        remedy = f"{'Check the key in' if has_key else 'Put its key in'} ${settings.api_key_env}."
-    elif status == 404:
-        remedy = f"Check that it serves '{settings.model}', and that `api` ends in /v1."
-    elif status == 429:
-        remedy = "Lower api_concurrency, or raise api_retries."
-    elif status == 400:
-        remedy = "If it refuses a field, remove that with `api_options: {FIELD: null}`."
-    return f"{policy.recipe_key}: the server at {settings.api} {fault}. {remedy}"
+async def ask(policy: ServedPolicy, bodies: Sequence[Body]) -> list[Response]:
+    return await _server(policy).ask(bodies)

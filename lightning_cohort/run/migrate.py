@@ -14,6 +14,7 @@ from lightning_cohort.evaluation.conditions import CODE
 from lightning_cohort.evaluation.decoding import Decoding
 
 _SAMPLES_BEFORE_FORMAT_3 = 4
+_FIRST_API_KEYS = {"api_key_env", "api_concurrency", "api_retries", "api_timeout", "api_options"}
 
 
 def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,7 +27,37 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
 
 
 def recipe(stored: dict[str, Any]) -> dict[str, Any]:
-    """A recipe that `fit` or `sweep` wrote. Today they always write `average_samples`."""
+    """A recipe that `fit` or `sweep` wrote."""
+    return without_default_key(_with_average_samples(stored))
+
+
+def without_default_key(stored: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases wrote `api_key_env: OPENAI_API_KEY` for every policy that named no key.
+
+    Today that line would send the key to the policy's server. Those releases wrote out every
+    other `api_` key too, and had no `api_rate_limit_wait`.
+    """
+    model = stored.get("model")
+    if not isinstance(model, dict):
+        return stored
+    upgraded = {
+        section: {name: _policy(policy) for name, policy in model[section].items()}
+        for section in ("policies", "assistants")
+        if isinstance(model.get(section), dict)
+    }
+    return stored | {"model": model | upgraded}
+
+
+def _policy(stored: Any) -> Any:
+    is_written_out = isinstance(stored, dict) and stored.keys() >= _FIRST_API_KEYS
+    if not is_written_out or "api_rate_limit_wait" in stored:
+        return stored
+    variable = None if stored["api_key_env"] == "OPENAI_API_KEY" else stored["api_key_env"]
+    return stored | {"api_key_env": variable, "api_rate_limit_wait": 180.0}
+
+
+def _with_average_samples(stored: dict[str, Any]) -> dict[str, Any]:
+    """Today a stored recipe always has that key."""
     model = stored.get("model")
     validation = model.get("validation") if isinstance(model, dict) else None
     if not isinstance(validation, dict) or "average_samples" in validation:

@@ -78,4 +78,6 @@ def test_bundled_recipes_keep_their_models_and_data(released):
         now = surface.models_and_data(surface.resolved(name))
         assert list(now["policies"]) == list(then["policies"]), name
         assert now["data"] == then["data"], name
-        assert surface.leaves(then).items() <= surface.leaves(now).items(), name
+        # The default of api_key_env was OPENAI_API_KEY, which sent that key to any server.
+        kept = {k: v for k, v in surface.leaves(then).items() if not k.endswith(".api_key_env")}
+        assert kept.items() <= surface.leaves(now).items(), name

@@ -1,31 +1,18 @@
 import json
+import re
 import threading
 import time
 
 import pytest
-import torch
 
-from lightning_cohort import CohortError, CohortModule, Problem, Request, predict
+from lightning_cohort import CohortError, CohortModule, Problem, predict
 from lightning_cohort.cli import main
-from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.methods import RENT, Agon, CoRL
-from lightning_cohort.policies.cohort import Cohort
-from lightning_cohort.rollout.sampler import Sampler, Stream
-from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.tasks import MathTask
 from tests import own, tiny
-from tests.api_server import api_server
+from tests.api_server import api_server, ask
 
 KEY = "sk-made-up-for-this-test"
-
-
-def ask(url, n=1, task=None, problem=None, rollout=None, **settings):
-    cohort = Cohort({"big": {"model": "some-name", "api": url} | settings})
-    with Sampler(cohort, RolloutSettings(**rollout or {})).running(
-        Hardware(torch.device("cpu"), torch.float32)
-    ) as sampler:
-        request = Request("big", problem or Problem("Q"), n=n)
-        return sampler.generate([request], Stream(0, task=task))[0]
 
 
 def test_a_served_peer_votes_and_its_key_is_stored_nowhere(llama, tmp_path, monkeypatch):
@@ -107,7 +94,7 @@ def test_concurrency_is_bounded_and_errors_are_retried():
 def test_faults_are_explained(answer, message, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with api_server(answer) as (url, _), pytest.raises(CohortError, match=message):
-        ask(url, api_timeout=1, api_retries=0)
+        ask(url, api_timeout=1, api_retries=0, api_key_env="OPENAI_API_KEY")
 
 
 def test_the_request_and_the_reading_of_its_reply():
@@ -144,6 +131,7 @@ def test_a_served_policy_calls_the_tasks_tools():
     [
         ({"api": f"http://me:{KEY}@127.0.0.1/v1"}, "no password"),
         ({"api": "127.0.0.1:8000"}, "must be a URL"),
+        ({"api": f"http://127.0.0.1:{KEY}/v1"}, "must be a URL"),
         ({"api_key_env": KEY}, "not a key"),
         ({"quantization": "nf4"}, "Remove `quantization`"),
     ],
@@ -162,16 +150,51 @@ def test_a_method_that_needs_tokens_refuses_a_served_policy(llama, tmp_path):
     assert not seen
 
 
-def test_a_reply_that_the_server_did_not_finish_casts_no_vote():
-    def ended(reason, content="3 times 4 is 12"):
-        return api_server(lambda _: {"message": {"content": content}, "finish_reason": reason})
+def test_a_reasoning_model_gets_its_signatures_back_with_the_results():
+    signature = {"google": {"thought_signature": "opaque"}}
+    call = {"function": {"name": "multiply", "arguments": '{"a": 2, "b": 3}'}}
+    message = {"tool_calls": [call | {"extra_content": signature}], "reasoning_content": "hm"}
 
-    with ended("abort") as (url, _), pytest.raises(CohortError, match="gave up on a reply"):
-        ask(url, task=MathTask())
-    with ended("content_filter") as (url, _):
-        assert ask(url, task=MathTask())[0].answer is None
-    with ended("stop", [{"type": "thinking"}, {"type": "text", "text": "12"}]) as (url, _):
-        assert ask(url, task=MathTask())[0].answer == "12"
+    def answer(body):
+        return "6" if len(body["messages"]) > 1 else {"message": message, "finish_reason": "stop"}
+
+    with api_server(answer) as (url, seen):
+        [turn] = ask(url, task=MathTask(tools=[own.multiply]))
+    _, asked, result = seen[-1]["messages"]
+    assert asked["tool_calls"][0]["extra_content"] == signature
+    assert asked["reasoning_content"] == "hm"
+    assert result["tool_call_id"] == asked["tool_calls"][0]["id"] == "call_0_0"
+    assert turn.answer == "6"
+
+
+def test_the_calls_in_a_history_are_tied_to_their_results():
+    call = {"function": {"name": "multiply", "arguments": {"a": 2, "b": 3}}}
+    history = [{"role": "assistant", "content": "", "tool_calls": [call, call | {"id": "own"}]}]
+    history += [{"role": "tool", "content": "6"}] * 2
+    with api_server(lambda body: "6") as (url, seen):
+        ask(url, problem=Problem("Q", history=history))
+    asked, *results, _ = seen[-1]["messages"]
+    ids = [each["id"] for each in asked["tool_calls"]]
+    assert ids == [each["tool_call_id"] for each in results] == ["history_0_0", "own"]
+
+
+def test_an_old_run_that_wrote_out_the_default_key_resumes_without_it(llama, tmp_path, monkeypatch):
+    def keys_sent(steps):
+        seen.clear()
+        longer = [f"--trainer.max_steps={steps}", "--model.allow_changes=[max_steps]"]
+        main(["fit", f"--config={config}", "--ckpt_path=last", *longer])
+        assert tiny.checkpoint(tmp_path)["global_step"] == steps
+        return {body["key"] for body in seen}
+
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    config = tmp_path / "config.yaml"
+    with api_server(lambda body: "1") as (url, seen):
+        policies = {"a": llama, "big": {"model": "x", "api": url, "api_key_env": "OPENAI_API_KEY"}}
+        tiny.fit(tmp_path, policies, method=CoRL(2), task=tiny.FirstByte(), steps=1)
+        assert keys_sent(2) == {f"Bearer {KEY}"}
+        config.write_text(re.sub(r" *api_rate_limit_wait: .*\n", "", config.read_text()))
+        assert keys_sent(3) == {None}
+    assert "OPENAI_API_KEY" not in config.read_text()
 
 
 def test_a_key_among_the_options_is_refused():

@@ -2,16 +2,17 @@
 
 import asyncio
 import json
-import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any
 
 import aiohttp
 
 from lightning_cohort.core.errors import CohortError, first_line
+from lightning_cohort.rollout.api.keys import masked, read_key
 
 _CONNECTIONS = 256
 _HEALTH_SECONDS = 5.0
@@ -32,16 +33,18 @@ class Client:
         retries: int,
         diagnosis: Callable[[], str] = lambda: "Check the server's log.",
     ) -> None:
-        self.name = name
         self._timeout = timeout
         self._retries = retries
         self._diagnosis = diagnosis
         is_url = address.startswith("http")
         self._url = address.rstrip("/").removesuffix("/v1") if is_url else "http://localhost"
+        key = read_key("VLLM_API_KEY")
+        self._masked = partial(masked, url=address if is_url else self._url, key=key)
+        self.name = self._masked(name)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        opening = _open_session(None if is_url else address)
+        opening = _open_session(None if is_url else address, key)
         self._session = asyncio.run_coroutine_threadsafe(opening, self._loop).result()
 
     def submit(self, path: str, body: Any = None, method: str = "POST") -> Future[Any]:
@@ -92,12 +95,12 @@ class Client:
             try:
                 async with self._session.request(method, self._url + path, json=body) as response:
                     status, text = response.status, await response.text()
-            except (aiohttp.ClientError, OSError) as error:
-                fault = first_line(error)
+                if status < 400:
+                    return _completion(text) if path.endswith("/completions") else text
+            except (aiohttp.ClientError, OSError, ValueError) as error:
+                fault = self._masked(first_line(error))
                 continue
-            if status < 400:
-                return json.loads(text) if text.startswith("{") else text
-            fault = f"{status}: {text[:400]}"
+            fault = f"{status}: {self._masked(text)[:400]}"
             if status < 500 and status != 429:
                 raise RequestRefused(f"{self.name} refused {path} with {fault}")
         raise CohortError(
@@ -106,8 +109,15 @@ class Client:
         )
 
 
-async def _open_session(socket: str | None) -> aiohttp.ClientSession:
-    key = os.environ.get("VLLM_API_KEY")
+def _completion(text: str) -> dict[str, Any]:
+    """Raises ValueError for a body that was cut off, or that holds no reply."""
+    response = json.loads(text)
+    if not (isinstance(response, dict) and response.get("choices")):
+        raise ValueError("it sent no reply")
+    return response
+
+
+async def _open_session(socket: str | None, key: str) -> aiohttp.ClientSession:
     # No connection is kept: the server would close it during the update, and the next call fail.
     options: dict[str, Any] = {"limit": _CONNECTIONS, "force_close": True}
     return aiohttp.ClientSession(

@@ -1,0 +1,80 @@
+"""Fit a request's fields to a server. Each hosted API refuses or ignores different ones."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+Body = dict[str, Any]
+
+_LIMIT, _OLD_LIMIT = "max_completion_tokens", "max_tokens"
+# Where an error names several, as in "temperature and top_p cannot both be given", the first goes.
+_OPTIONAL = ("seed", "top_p", _LIMIT, "temperature")
+_TOO_LONG = re.compile(
+    r"context (length|window|size)|max_\w*tokens\b.{0,60}(too large|at most|less than|exceed|>|<=)",
+    re.IGNORECASE,
+)
+_SMALLEST_HALVED_LIMIT = 256
+
+
+def token_limit(body: Body) -> int | None:
+    return max((body[name] for name in (_LIMIT, _OLD_LIMIT) if name in body), default=None)
+
+
+class Fields:
+    """What one server has refused so far. The `fixed` fields are the user's, and never change."""
+
+    def __init__(self, fixed: Collection[str]) -> None:
+        self._fixed = {*fixed, _LIMIT} if _OLD_LIMIT in fixed else {*fixed}
+        self._refused: set[tuple[str, Any]] = set()
+
+    def fitted(self, body: Body) -> Body:
+        for name in _OPTIONAL:
+            if name in body and _refusal(body, name) in self._refused:
+                body = _without(body, name)
+        return body
+
+    def after_refusal(self, body: Body, error: str) -> Body | None:
+        """The request to try next, or None if the error names nothing that may change."""
+        if _TOO_LONG.search(error):
+            return self._with_half_the_limit(body)
+        for name in _OPTIONAL:
+            if name in body and name not in self._fixed and re.search(rf"\b{name}\b", error, re.I):
+                return _without(body, name)
+        return None
+
+    def after_overrun(self, body: Body) -> Body | None:
+        """Ollama ignores the limit under its new name."""
+        return _without(body, _LIMIT) if _LIMIT in body and _LIMIT not in self._fixed else None
+
+    def learn(self, asked: Body, accepted: Body) -> None:
+        dropped = (name for name in _OPTIONAL if name in asked and name not in accepted)
+        self._refused |= {_refusal(asked, name) for name in dropped}
+
+    def _with_half_the_limit(self, body: Body) -> Body | None:
+        """A loaded model's reply also gets only the room that its context has left."""
+        for name in {_LIMIT, _OLD_LIMIT} - self._fixed:
+            if body.get(name, 0) // 2 >= _SMALLEST_HALVED_LIMIT:
+                return body | {name: body[name] // 2}
+        return None
+
+
+def differences(asked: Body, accepted: Body) -> Iterator[str]:
+    """The changes to a request that can change its reply, in words."""
+    if "seed" in asked.keys() - accepted.keys():
+        yield "refuses a seed, so its sampled replies cannot be repeated"
+    if "temperature" in asked.keys() - accepted.keys():
+        yield f"refuses a temperature of {asked['temperature']:g}, so it samples at its own"
+    if "top_p" in asked.keys() - accepted.keys() and asked["top_p"] < 1:
+        yield f"refuses a top_p of {asked['top_p']:g}, so it uses its own"
+    if token_limit(asked) != token_limit(accepted):
+        yield "has no room for max_new_tokens, so some of its replies get fewer"
+
+
+def _refusal(body: Body, name: str) -> tuple[str, Any]:
+    """A server that refuses one temperature or top_p may accept another."""
+    return name, body[name] if name in ("temperature", "top_p") else None
+
+
+def _without(body: Body, name: str) -> Body:
+    rest = {key: value for key, value in body.items() if key != name}
+    return rest | {_OLD_LIMIT: body[name]} if name == _LIMIT else rest

@@ -52,8 +52,12 @@ def _policy(stored: Any) -> Any:
     is_written_out = isinstance(stored, dict) and stored.keys() >= _FIRST_API_KEYS
     if not is_written_out or "api_rate_limit_wait" in stored:
         return stored
-    variable = None if stored["api_key_env"] == "OPENAI_API_KEY" else stored["api_key_env"]
-    return stored | {"api_key_env": variable, "api_rate_limit_wait": 180.0}
+    upgraded = stored | {"api_rate_limit_wait": 180.0}
+    if stored["api_key_env"] == "OPENAI_API_KEY":
+        upgraded["api_key_env"] = None
+        if None not in stored.values():  # The commands write no nulls, and a run from Python does.
+            del upgraded["api_key_env"]
+    return upgraded
 
 
 def _with_average_samples(stored: dict[str, Any]) -> dict[str, Any]:

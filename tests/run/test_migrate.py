@@ -1,0 +1,27 @@
+import pytest
+
+from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.core.describe import describe
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.run import migrate
+
+PEER = {"model": "x", "api": "http://127.0.0.1:8000/v1"}
+
+
+def migrated(policy):
+    return migrate.recipe({"model": {"assistants": {"a": policy}}})["model"]["assistants"]["a"]
+
+
+def test_a_policy_with_the_old_default_key_becomes_what_is_written_today():
+    flags = ["--config=quickstart", f"--model.assistants={ {'a': PEER} }"]
+    by_command = Recipe(flags).resolved()["model"]["assistants"]["a"]
+    for today in (by_command, describe(PolicySettings(**PEER))):
+        old = {key: value for key, value in today.items() if key != "api_rate_limit_wait"}
+        assert migrated(old | {"api_key_env": "OPENAI_API_KEY"}) == today
+        assert migrated(old | {"api_key_env": "MY_KEY"}) == today | {"api_key_env": "MY_KEY"}
+
+
+@pytest.mark.parametrize("policy", [PEER, describe(PolicySettings(**PEER))])
+def test_a_key_that_the_user_named_stays(policy):
+    named = policy | {"api_key_env": "OPENAI_API_KEY"}
+    assert migrated(named) == named

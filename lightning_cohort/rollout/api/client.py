@@ -70,7 +70,7 @@ class Server:
             try:
                 response = read_response(await self._post(client, body))
             except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                if (changed := self._fields.after_refusal(body, str(error))) is None:
+                if (changed := self._fields.after_refusal(body, _text_of(error))) is None:
                     raise
             else:
                 limit = token_limit(body)
@@ -129,12 +129,12 @@ class Server:
             )
         if isinstance(error, openai.APIConnectionError):
             return f"cannot be reached, in {tries}. Start it, or correct `api`."
-        return f"failed ({self._shown(str(error) or type(error).__name__)}). {self._remedy(error)}"
+        return f"failed ({self._shown(_text_of(error))}). {self._remedy(error)}"
 
     def _remedy(self, error: Exception) -> str:
         status, variable = getattr(error, "status_code", None), key_variable(self._settings)
         # Gemini answers a missing key with a 400.
-        if status in (401, 403) or (status == 400 and "api key" in str(error).lower()):
+        if status in (401, 403) or (status == 400 and "api key" in _text_of(error).lower()):
             if variable is None:
                 return "It was sent no key. Set api_key_env to the variable that holds its key."
             return f"{'Check the key in' if read_key(variable) else 'Put its key in'} ${variable}."
@@ -147,6 +147,15 @@ class Server:
         if status in (400, 422):
             return "If it refuses a field, remove that with `api_options: {FIELD: null}`."
         return "Check the server's log."
+
+
+def _text_of(error: Exception) -> str:
+    """The openai package's own message leaves out a body that is not in OpenAI's form."""
+    import openai
+
+    if isinstance(error, openai.APIStatusError):
+        return f"{error.status_code}: {error.body}"
+    return str(error) or type(error).__name__
 
 
 def _is_out_of_credit(error: Exception) -> bool:

@@ -47,6 +47,15 @@ def test_a_field_that_is_refused_at_start_up_is_not_sent_again(is_refused, messa
     assert seen[-1].keys() & {"seed", "temperature", "top_p", "max_tokens"} == left
 
 
+@pytest.mark.parametrize(
+    "error",
+    [[{"error": {"message": 'Unknown name "seed"'}}], {"detail": [{"loc": ["seed"]}]}, b"No seed"],
+)
+def test_a_refusal_is_read_in_any_form(error):
+    with api_server(lambda body: (400, error) if "seed" in body else "7") as (url, _):
+        assert ask(url)[0].text == "7"
+
+
 def test_only_the_temperature_that_is_refused_is_left_out_and_the_turn_says_so(capsys):
     with refusing(lambda body: body.get("temperature") == 0, "Bad 'temperature'") as (url, seen):
         [turn] = ask(url, rollout={"temperature": 0.5})

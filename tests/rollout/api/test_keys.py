@@ -85,13 +85,14 @@ def test_a_server_that_wants_a_key_is_told_of_in_words():
         ask(url)
 
 
-@pytest.mark.parametrize("padding", [0, 345, 350, 355])
+@pytest.mark.parametrize("padding", [0, 5])
 def test_an_error_shows_no_key_and_no_path_even_where_it_is_shortened(padding):
-    message = {"error": "." * padding + "planted-OWN, /planted-path/v1/chat/completions" * 3}
+    message = {"error": "/planted-path/v1/chat" + "." * padding + "planted-OWN" * 50}
     with api_server(lambda _: (403, message)) as (url, _), pytest.raises(CohortError) as raised:
         ask(url.replace("/v1", "/planted-path/v1"), api_key_env="OWN_KEY")
     assert "plan" not in str(raised.value)
-    assert url.removesuffix("/v1") in str(raised.value)
+    assert f"{url.removesuffix('/v1')} failed" in str(raised.value)
+    assert "[hidden]/v1/chat" in str(raised.value)
 
 
 @pytest.mark.parametrize("answer", [401, 500, (200, b'{"choices": [{"te'), (200, b"<html>")])

@@ -207,6 +207,8 @@ def _with_parents(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]
         recipe = migrate.recipe(relocated(recipe, path.parent))
     elif is_sweeps_recipe(path):
         recipe = migrate.recipe(recipe)
+    else:  # It may be a copy of an old run's config.yaml.
+        recipe = migrate.without_default_key(recipe)
     if (parent := recipe.pop("extends", None)) is None:
         return [recipe]
     return [*_with_parents(_find(str(parent), path.parent), (*children, path.resolve())), recipe]

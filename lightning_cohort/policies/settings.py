@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lightning_cohort.core.describe import without_secrets
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.settings import build
 
@@ -109,23 +108,22 @@ class PolicySettings:
             "api must be a URL such as http://127.0.0.1:8000/v1, with no password or query. The "
             "key belongs in the environment variable that api_key_env names.",
         )
-        require(
-            self.api_key_env is None or re.fullmatch(r"[A-Z_][A-Z\d_]*", self.api_key_env),
-            "api_key_env must be the name of an environment variable, in capitals, and not a key.",
-        )
+        require_variable_name(self.api_key_env)
         require(
             self.api_concurrency >= 1 and self.api_retries >= 0 and self.api_timeout > 0,
             "api_concurrency starts at 1 and api_retries at 0, and api_timeout must be above 0.",
         )
         require(self.api_rate_limit_wait >= 0, "api_rate_limit_wait must not be negative.")
-        require(
-            without_secrets(self.api_options) == self.api_options,
-            "api_options seems to hold a key, and is stored with the run. The key belongs in the "
-            "environment variable that api_key_env names.",
-        )
         plain = PolicySettings(model=self.model)
         for key in _NEED_WEIGHTS:
             require(
                 getattr(self, key) == getattr(plain, key),
                 f"a model behind `api` is neither loaded nor trained. Remove `{key}`.",
             )
+
+
+def require_variable_name(api_key_env: str | None) -> None:
+    require(
+        api_key_env is None or re.fullmatch(r"[A-Z_][A-Z\d_]*", api_key_env),
+        "api_key_env must be the name of an environment variable, in capitals, and not a key.",
+    )

@@ -73,8 +73,7 @@ class Sampler:
     @contextmanager
     def running(self, hardware: Hardware) -> Iterator["Sampler"]:
         """Load the policies, and keep one engine for the whole block."""
-        served = [each for each in self.cohort.speakers.values() if isinstance(each, ServedPolicy)]
-        ranks.on_first(lambda: [*map(check_server, served)])
+        ranks.on_first(self._check_servers)
         ranks.on_each(lambda: self.cohort.load(hardware, run_seed()))
         self._keeps_engine = True
         try:
@@ -123,6 +122,13 @@ class Sampler:
         for number, found in ranks.merge(partial(_read_share, replies, stream.task)).items():
             vars(replies[number].turn).update(found)
         return [[reply.turn for reply in group] for group in groups]
+
+    def _check_servers(self) -> None:
+        """The start-up checks have made the toolboxes by now. Assistants are offered no tools."""
+        tools = next((toolbox.schemas for toolbox in self._toolboxes.values()), ())
+        for name, speaker in self.cohort.speakers.items():
+            if isinstance(speaker, ServedPolicy):
+                check_server(speaker, tools if name in self.cohort.players else ())
 
     def _started_engine(self) -> Engine:
         if self.engine is None:

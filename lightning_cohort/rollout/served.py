@@ -8,6 +8,7 @@ from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.core.images import as_png, data_url, open_image
 from lightning_cohort.policies.conversation import conversation
 from lightning_cohort.policies.speaker import ServedPolicy
+from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Message, Problem, Request, Turn
 from lightning_cohort.rollout.api.client import Server
 from lightning_cohort.rollout.api.fields import Body
@@ -73,7 +74,7 @@ def _link_calls(messages: list[Message]) -> None:
             message.setdefault("tool_call_id", ids.pop(0))
 
 
-def check_server(policy: ServedPolicy) -> None:
+def check_server(policy: ServedPolicy, tools: Messages) -> None:
     """Find a wrong address, key, model or field before any weights load, with one short request.
 
     The request is built as a run's are. It is greedy, as a judge's and a validation's are, since
@@ -86,6 +87,7 @@ def check_server(policy: ServedPolicy) -> None:
         turn=Turn(policy.name),
         messages=served_messages(policy, request),
         sampling=Sampling(temperature=0.0, top_p=1.0),
+        tools=tools,
         seed=0,
         max_tokens=16,
     )

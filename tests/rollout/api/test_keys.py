@@ -100,9 +100,19 @@ def test_a_vllm_server_gets_none_of_openais_and_its_faults_show_no_secret(answer
     monkeypatch.setenv("VLLM_API_KEY", "planted-VLLM")
     with api_server(lambda _: answer) as (url, seen):
         url = url.replace("/v1", "/planted-path/v1")
-        client = Client(f"The server at {url}", url, 10, 0)
+        client = Client(f"The server at {url}", url, 10, 0, key_env="OWN_KEY")
         with pytest.raises(CohortError, match="The server at http") as raised:
             client.call("/v1/chat/completions", {"messages": [{"content": "Q"}]})
         client.close()
     assert "planted" not in str(raised.value)
-    assert seen[0]["key"] == "Bearer planted-VLLM"
+    assert seen[0]["key"] == "Bearer planted-OWN"
+
+
+def test_a_vllm_server_gets_no_key_by_default(monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "planted-VLLM")
+    with api_server(lambda _: 401) as (url, seen):
+        client = Client("The server", url, 10, 0)
+        with pytest.raises(CohortError, match=r"model\.rollout\.vllm\.api_key_env"):
+            client.call("/v1/chat/completions", {"messages": [{"content": "Q"}]})
+        client.close()
+    assert seen[0]["key"] is None

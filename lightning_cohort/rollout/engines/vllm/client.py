@@ -32,13 +32,15 @@ class Client:
         timeout: float,
         retries: int,
         diagnosis: Callable[[], str] = lambda: "Check the server's log.",
+        key_env: str | None = None,
     ) -> None:
         self._timeout = timeout
         self._retries = retries
         self._diagnosis = diagnosis
         is_url = address.startswith("http")
         self._url = address.rstrip("/").removesuffix("/v1") if is_url else "http://localhost"
-        key = read_key("VLLM_API_KEY")
+        # An engine of our own inherits VLLM_API_KEY, and then demands it.
+        key = read_key(key_env if is_url else "VLLM_API_KEY")
         self._masked = partial(masked, url=address if is_url else self._url, key=key)
         self.name = self._masked(name)
         self._loop = asyncio.new_event_loop()
@@ -101,6 +103,8 @@ class Client:
                 fault = self._masked(first_line(error))
                 continue
             fault = f"{status}: {self._masked(text)[:400]}"
+            if status == 401:
+                fault += ". Name its key's variable in model.rollout.vllm.api_key_env."
             if status < 500 and status != 429:
                 raise RequestRefused(f"{self.name} refused {path} with {fault}")
         raise CohortError(

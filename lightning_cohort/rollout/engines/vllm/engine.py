@@ -70,7 +70,9 @@ class VllmEngine:
             limits = (settings.timeout, settings.retries)
             if settings.servers:
                 url = next(settings.servers[p.name] for p in group if p.name in settings.servers)
-                client = Client(f"The vLLM server at {url}", url, *limits)
+                client = Client(
+                    f"The vLLM server at {url}", url, *limits, key_env=settings.api_key_env
+                )
             else:
                 base, copy = group[0].base, None
                 if dequantize and base.quantization == "nf4":

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from lightning_cohort.core.errors import require
+from lightning_cohort.policies.settings import require_variable_name
 
 
 @dataclass(kw_only=True)
@@ -12,6 +13,7 @@ class VllmSettings:
     Args:
         servers: The URL of a running `vllm serve`, by policy; one for each base is enough. With
             none, an engine for each base shares the training GPU.
+        api_key_env: The environment variable that holds those servers' key. Null sends none.
         adapter_dir: Where adapters are put for vLLM to read. A server on another machine must see
             it at the same path. Null is the temporary folder.
         timeout: Seconds to wait for an engine to start, or for the next reply to finish.
@@ -20,6 +22,7 @@ class VllmSettings:
     """
 
     servers: dict[str, str] = field(default_factory=dict)
+    api_key_env: str | None = None
     adapter_dir: str | None = None
     timeout: float = 900.0
     retries: int = 3
@@ -29,6 +32,7 @@ class VllmSettings:
         require(self.timeout > 0, "timeout must be above 0.")
         require(self.retries >= 0, "retries must not be negative.")
         require(not (self.servers and self.args), "args cannot reach a server. Start it with them.")
+        require_variable_name(self.api_key_env)
         for name, url in self.servers.items():
             require(
                 url.startswith(("http://", "https://")),

@@ -1,55 +1,102 @@
-"""One event loop for the process, on a thread of its own.
+"""One event loop for the process, so that a user's async client keeps its connections.
 
-So coroutines also run inside a notebook's loop, and a user's async client keeps its connections
-from step to step.
+A thread of its own runs the loop, except during `resolve`, which runs it in the calling thread. So
+a user's plain and async functions share a thread, and a signal can interrupt either kind.
 """
 
 import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 
 def resolve(values: Iterable[Any]) -> list[Any]:
     """Each value, or its result if it is awaitable. Those run together, until the first fails."""
-    with in_background(values) as results:
-        return results()
+    given = list(values)
+    if not any(map(inspect.isawaitable, given)):
+        return given
+    with _shared().borrowed() as loop, _outer_loop_paused():
+        task = loop.create_task(_together(given))
+        task.add_done_callback(lambda _: loop.stop())
+        try:
+            while not task.done():
+                loop.run_forever()
+        finally:
+            task.cancel()
+    return task.result()
 
 
 @contextmanager
 def in_background(values: Iterable[Any]) -> Iterator[Callable[[], list[Any]]]:
     """Start `resolve`, and yield a function that waits for it. Leaving the block cancels it."""
     given = list(values)
-    waiting = [value for value in given if inspect.isawaitable(value)]
-    if not waiting:
+    if not any(map(inspect.isawaitable, given)):
         yield lambda: given
         return
-    future = asyncio.run_coroutine_threadsafe(_together(waiting), _loop())
-
-    def results() -> list[Any]:
-        done = iter(future.result())
-        return [next(done) if inspect.isawaitable(value) else value for value in given]
-
+    future = asyncio.run_coroutine_threadsafe(_together(given), _shared().loop)
     try:
-        yield results
+        yield future.result
     finally:
         future.cancel()
 
 
-async def _together(waiting: list[Awaitable[Any]]) -> list[Any]:
+async def _together(values: list[Any]) -> list[Any]:
+    waiting: list[Awaitable[Any]] = [value for value in values if inspect.isawaitable(value)]
     tasks = [asyncio.ensure_future(each) for each in waiting]
     try:
-        return await asyncio.gather(*tasks)
+        done = iter(await asyncio.gather(*tasks))
     finally:
         for task in tasks:
             task.cancel()
+    return [next(done) if inspect.isawaitable(value) else value for value in values]
 
 
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
+class _SharedLoop:
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._borrower = threading.Lock()
+        self._start_thread()
+
+    @contextmanager
+    def borrowed(self) -> Iterator[asyncio.AbstractEventLoop]:
+        """Stop the loop's own thread for the block, so that the caller can run the loop."""
+        with self._borrower:
+            self._is_wanted.set()
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            self._thread.join()
+            try:
+                yield self.loop
+            finally:
+                self._start_thread()
+
+    def _start_thread(self) -> None:
+        self._is_wanted = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        while not self._is_wanted.is_set():
+            with suppress(KeyboardInterrupt, SystemExit):  # The task that raised it keeps it.
+                self.loop.run_forever()
+
+
+_shared = cache(_SharedLoop)
+
+
+@contextmanager
+def _outer_loop_paused() -> Iterator[None]:
+    """A notebook runs its cells inside a loop, and asyncio allows a thread only one at a time."""
+    outer = asyncio._get_running_loop()
+    task = outer and asyncio.current_task()
+    if outer and task:
+        asyncio._leave_task(outer, task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(outer)
+        if outer and task:
+            asyncio._enter_task(outer, task)

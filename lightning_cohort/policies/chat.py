@@ -82,8 +82,12 @@ class Chat:
     ) -> tuple[str, list[ToolCall]]:
         """A message's text before its calls, and the calls. One before `</think>` is none."""
         raw = partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
-        start = self._thinking.end_of_thinking(text := prefill + raw(ids))
-        before, calls = self.tools(tools).format.parse(text[start:])
+        text, call_format = prefill + raw(ids), self.tools(tools).format
+        ends = self._thinking.ends_of_thinking(text)
+        for found in call_format.find(text):  # A `</think>` in an argument is only text.
+            ends = [end for end in ends if not found.start < end < found.end]
+        start = max(ends, default=0)
+        before, calls = call_format.parse(text[start:])
         if not calls:
             return "", []
         size = start + len(before)
@@ -101,10 +105,8 @@ class Chat:
         thinking: bool | None,
     ) -> tuple[tuple[int, ...], str]:
         """The ids from a message's last token to the start of the next, and that one's prefill."""
-        plain = self._control_tokens.broken
-        end, text = self.tools(tools).results(
-            [*map(plain, names)], [*map(plain, results)], thinking
-        )
+        plain = [*map(self._control_tokens.broken, results)]
+        end, text = self.tools(tools).results(names, plain, thinking)
         pieces = [end] * (last_token not in self.end_ids) + text.split(BREAK)
         ids = tuple(chain.from_iterable(map(self._encode, pieces)))
         return ids, THINK_OPEN * self._opens_thinking(text)

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from operator import eq
 
+from lightning_cohort.core.errors import CohortError
 from lightning_cohort.policies.call_formats import FORMATS, CallFormat
 from lightning_cohort.policies.template import ChatTemplate, Messages
 from lightning_cohort.records import Message, ToolCall
@@ -21,11 +23,15 @@ class ChatTools:
     ) -> None:
         self._template, self._tools = template, tools
         self._end = re.compile("|".join(map(re.escape, sorted(end_tokens, key=len, reverse=True))))
-        names = [tool["function"]["name"] for tool in tools]
+        self._names = names = [tool["function"]["name"] for tool in tools]
         prompt = template.prompt([_QUESTION], tools=tools)
         if prompt == template.prompt([_QUESTION]) or not all(name in prompt for name in names):
             raise template.fault("has no place for tools")
         self.format = self._find_format(prompt, names[0])
+        self._writes_several_calls = False
+        with suppress(CohortError):
+            self._example(names[:1] * 2, [_RESULT] * 2)
+            self._writes_several_calls = True
 
     def results(
         self, names: Sequence[str], results: Sequence[str], thinking: bool | None
@@ -34,8 +40,14 @@ class ChatTools:
 
         It is cut from an example, since a template may rewrite or drop a real message's thinking.
         """
-        _, end, after = self._example(names, results, thinking)
-        return end, after
+        names = [name if name in self._names else "unknown" for name in names]
+        if not self._writes_several_calls:  # As Llama 3 and gpt-oss
+            names, results = names[:1], ["\n".join(results)]
+        with suppress(CohortError):
+            return self._example(names, results, thinking)[1:]
+        # A template may refuse a result, such as an empty one. This example worked at start-up.
+        _, end, after = self._example(self._names[:1], [_RESULT], thinking)
+        return end, after.replace(_RESULT, "\n".join(results))
 
     def _example(
         self, names: Sequence[str], results: Sequence[str], thinking: bool | None = None

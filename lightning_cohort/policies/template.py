@@ -73,7 +73,7 @@ class ChatTemplate:
             raise self.fault(f"refuses the messages ({first_line(error)})") from None
         results = (m["content"] for m in messages if m["role"] == "tool")
         if any(
-            word not in text for result in results for word in re.findall("[a-z]+|\\d+", result)
+            word not in text for result in results for word in re.findall("[a-z]+|[0-9]+", result)
         ):
             raise self.fault("leaves a tool's result out of the prompt")
         return text

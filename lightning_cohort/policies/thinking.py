@@ -10,6 +10,7 @@ from itertools import takewhile
 from operator import eq
 from typing import Any, NamedTuple
 
+from lightning_cohort.policies import harmony
 from lightning_cohort.policies.template import ChatTemplate
 from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
 
@@ -23,11 +24,9 @@ class Marks(NamedTuple):
 
 
 _FINAL = "<|channel|>final<|message|>"
+_HARMONY = Marks("<|channel|>analysis<|message|>", f"<|end|><|start|>assistant{_FINAL}", _FINAL)
 # Formats that the names of their tokens do not explain
-_CHANNEL_FORMATS = (
-    Marks("<|channel>thought", "<channel|>"),
-    Marks("<|channel|>analysis<|message|>", f"<|end|><|start|>assistant{_FINAL}", _FINAL),
-)
+_CHANNEL_FORMATS = (Marks("<|channel>thought", "<channel|>"), _HARMONY)
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _QUESTION, _THOUGHT, _ANSWER = "(question)", "(thought)", "(answer)"
 
@@ -48,29 +47,52 @@ class Thinking:
         self.token_ids = frozenset(parts.values())
         """The added tokens of which the marks are made."""
         special = [text for text, i in parts.items() if tokenizer.added_tokens_decoder[i].special]
-        self._meanings = (
-            dict.fromkeys(special, "") | self._meanings
-        )  # Outside a mark, it is no text.
-        longest_first = sorted(self._meanings, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)))
+        # Outside a mark, a special token is no text.
+        self._meanings = dict.fromkeys(special, "") | self._meanings
+        patterns = [*map(re.escape, sorted(self._meanings, key=len, reverse=True))]
+        if _HARMONY in found:
+            headers = [f"(?P<between>{harmony.BETWEEN_MESSAGES})", f"(?P<header>{harmony.HEADER})"]
+            patterns = headers + patterns
+        self._pattern = re.compile("|".join(patterns))
 
     def to_standard(self, text: str) -> str:
-        return self._pattern.sub(lambda match: self._meanings[match.group()], text)
+        pieces, done = [], 0
+        for match, meaning in self._marks(text):
+            pieces += [text[done : match.start()], meaning]
+            done = match.end()
+        return "".join(pieces) + text[done:]
 
-    def end_of_thinking(self, text: str) -> int:
-        """Where what follows the last thinking block begins, in a text with the model's marks."""
-        closings = (m for m in self._pattern.finditer(text) if self._meanings[m[0]] == THINK_CLOSE)
-        return max((match.end() for match in closings), default=0)
+    def ends_of_thinking(self, text: str) -> list[int]:
+        """Where the text after each thinking block begins, in a text with the model's marks."""
+        ends, is_in_call = [], False
+        for match, meaning in self._marks(text):
+            if match.lastgroup == "header":
+                is_in_call = harmony.opens_call(match.group())
+            elif meaning == THINK_CLOSE and not is_in_call:
+                ends.append(match.end())
+        return ends
 
     def standard_offsets(self, text: str, offsets: Sequence[int]) -> list[int]:
         """Where offsets into `text` lie in `to_standard(text)`. A mark ends with its last token."""
         moved = list(offsets)
-        for match in self._pattern.finditer(text):
-            growth = len(self._meanings[match.group()]) - len(match.group())
+        for match, meaning in self._marks(text):
+            growth = len(meaning) - len(match.group())
             for index, offset in enumerate(offsets):
                 if offset > match.start():
                     moved[index] += growth if offset >= match.end() else match.start() - offset
         return moved
+
+    def _marks(self, text: str) -> Iterator[tuple[re.Match[str], str]]:
+        """Each of the model's marks in a text, and the standard text that replaces it."""
+        is_thinking = True  # A text that begins with no header continues a prefilled thought.
+        for match in self._pattern.finditer(text):
+            if match.lastgroup == "header":
+                is_thinking = harmony.opens_thinking(match.group())
+                yield match, THINK_OPEN if is_thinking else ""
+            elif match.lastgroup == "between":
+                yield match, THINK_CLOSE if is_thinking else "\n"
+            else:
+                yield match, self._meanings[match.group()]
 
     def to_own(self, text: str, opens_reply: bool) -> str:
         """An answer prefix or a scripted reply, as the model would write it."""

@@ -13,7 +13,7 @@ from lightning_cohort.policies.chat import Chat
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.tasks import MathTask
-from tests import tiny
+from tests import own, tiny
 
 PROBLEM = Problem("6 x 7?")
 FINAL = "<|channel|>final<|message|>"
@@ -107,6 +107,54 @@ def test_an_answer_prefix_follows_the_header_of_the_final_channel(source_of):
     prompt = Model(source, opening, closing, answer_prefix="So").chat.render("?", PROBLEM)
     assert prompt.text.endswith(f"<|start|>assistant{FINAL}So")
     assert prompt.prefill == "So"
+
+
+NEXT = "<|end|><|start|>assistant"
+CALL_HEADERS = [
+    order.format(f"<|channel|>{channel}", " to=functions.multiply") + f"{kind}<|message|>"
+    for order in ("{0}{1}", "{1}{0}")
+    for channel in ("commentary", "analysis")
+    for kind in ("", " json", " code", " <|constrain|>json", "<|constrain|>json")
+]
+
+
+@pytest.fixture(scope="module")
+def gpt_oss(source_of):
+    template = (files("trl") / "chat_templates/gptoss.jinja").read_text()
+    model = Model(source_of(f"{template}<|constrain|>", template), "(", ")")
+    model.chat.end_ids |= set(model.ids("<|call|>"))
+    return model
+
+
+def calls_of(model, text, prefill=""):
+    tools = [transformers.utils.get_json_schema(own.multiply)]
+    before, calls = model.chat.tool_calls(model.ids(f"{text}<|call|>"), prefill, tools)
+    return before.strip(), [(call.name, call.arguments) for call in calls]
+
+
+@pytest.mark.parametrize("header", CALL_HEADERS)
+def test_harmonys_headers_in_any_order(gpt_oss, header):
+    thought = f"Send it to=functions.multiply {{}}{NEXT}"
+    analysis, said = FORMATS["gpt-oss"][0], "<think>Send it to=functions.multiply {}</think>"
+    call, made = f'{header}{{"a": 2}}', [("multiply", {"a": 2})]
+    assert calls_of(gpt_oss, call) == ("", made)
+    assert calls_of(gpt_oss, analysis + thought + call) == (said, made)
+    assert calls_of(gpt_oss, thought + call, "<think>") == (said, made)
+    assert calls_of(gpt_oss, call + NEXT + call) == ("", made * 2)
+    preamble = f"<|channel|>commentary<|message|>One moment.{NEXT}"
+    assert calls_of(gpt_oss, analysis + thought + preamble + call) == (f"{said}One moment.", made)
+    assert gpt_oss.read(analysis + thought + call).answer is None  # As in a task with no tools
+
+
+def test_a_harmony_answer_has_no_words_of_a_header_and_makes_no_call(gpt_oss):
+    reply = (
+        f"<|channel|>analysis<|message|>Hm.{NEXT}<|channel|>commentary<|message|>Well.{NEXT}"
+        "<|channel|>final <|constrain|>json<|message|>to=functions.multiply {}"
+    )
+    text = gpt_oss.chat.decode(ids := gpt_oss.ids(reply))
+    assert text == "<think>Hm.</think>Well.\nto=functions.multiply {}"
+    assert gpt_oss.chat.offsets(ids)[-2:] == [len(text) - 1, len(text)]
+    assert calls_of(gpt_oss, reply) == ("", [])
 
 
 def test_marks_that_only_the_template_explains(source_of):

@@ -6,11 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from lightning_cohort.rollout.tools.failures import ToolFailed
 from lightning_cohort.tasks.code.printing import ProgramRunner
-
-
-class ProgramFailed(Exception):
-    """Its text is what the policy is shown."""
 
 
 def python_tool(is_isolated: bool, seconds: float) -> Callable[..., Any]:
@@ -26,7 +23,7 @@ def python_tool(is_isolated: bool, seconds: float) -> Callable[..., Any]:
         """
         text, succeeded = await asyncio.wrap_future(workers.submit(runner.run, code))
         if not succeeded:
-            raise ProgramFailed(text)
+            raise ToolFailed(text)
         return text or "The program printed nothing."
 
     return python

@@ -1,29 +1,72 @@
-"""Interrupt a tool that runs too long."""
+"""Stop a tool's code that runs too long.
 
+The code runs in the caller's thread. In another, it could not use a SQLite connection that `reset`
+opened, and a calculation such as 9**9**9 would hold the GIL with nothing to interrupt it.
+"""
+
+import ctypes
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
+
+from greenlet import getcurrent, greenlet
+
+T = TypeVar("T")
+
+CLEANUP_SECONDS = 0.5
+"""How long an interrupted tool may go on, in its `finally` and `except` blocks."""
 
 
 class TimeIsUp(BaseException):
-    """It is no `Exception`, so that a tool's own `except` lets it through."""
+    """Not an `Exception`, so that a tool's own `except Exception` lets it through."""
 
 
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """By a signal, since a thread cannot be stopped. Only a Unix process's main thread gets one."""
-    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "SIGALRM"):
-        yield
-        return
+def run_limited(function: Callable[[], T], seconds: float) -> T:
+    """Call `function`, and raise `TimeIsUp` in it after `seconds`. It may catch that and return."""
+    if threading.current_thread() is threading.main_thread() and hasattr(signal, "SIGALRM"):
+        return _run_with_alarm(function, seconds)
+    timer = threading.Timer(seconds, interrupt_thread, [threading.current_thread()])
+    try:
+        timer.start()
+        return function()
+    finally:
+        timer.cancel()
+        timer.join()
 
-    def interrupt(*_: object) -> None:
+
+def interrupt_thread(thread: threading.Thread) -> None:
+    """Raise `TimeIsUp` in a thread when it next runs Python code. A blocking call ends first."""
+    if thread.ident and thread.is_alive():
+        ident = ctypes.c_ulong(thread.ident)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(TimeIsUp))
+
+
+def never_resume(suspended: object) -> None:
+    """Leak a greenlet or coroutine, since Python resumes one to finalize it, even at exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(suspended))
+
+
+def _run_with_alarm(function: Callable[[], T], seconds: float) -> T:
+    """A bare `except:` catches any exception, so a second alarm suspends the function for good."""
+    caller, call = getcurrent(), greenlet(function)
+    call.gr_context = caller.gr_context
+    was_interrupted = False
+
+    def on_alarm(*_: object) -> None:
+        nonlocal was_interrupted
+        if getcurrent() is caller:  # The function has ended, or has yet to start.
+            return
+        if was_interrupted:
+            never_resume(getcurrent())
+            caller.throw(TimeIsUp)
+        was_interrupted = True
         raise TimeIsUp
 
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    handler = signal.signal(signal.SIGALRM, on_alarm)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds, CLEANUP_SECONDS)
     try:
-        yield
+        return call.switch()
     finally:
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, handler)

@@ -1,10 +1,8 @@
 """A task's tools: their schemas, each reply's environment, and the results of calls."""
 
-import asyncio
 import inspect
-import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -15,19 +13,24 @@ from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.records import Problem, ToolCall
 from lightning_cohort.rollout.prompts import cut_note
-from lightning_cohort.rollout.tools.python import ProgramFailed, python_tool
-from lightning_cohort.rollout.tools.time_limit import TimeIsUp, time_limit
+from lightning_cohort.rollout.tools.arguments import parameter_hints, typed_arguments
+from lightning_cohort.rollout.tools.async_limit import AsyncLimit
+from lightning_cohort.rollout.tools.failures import describe_failure
+from lightning_cohort.rollout.tools.python import python_tool
+from lightning_cohort.rollout.tools.time_limit import TimeIsUp, run_limited
 from lightning_cohort.tasks.tool_use import ToolUse
 
-_TYPES: dict[str, Any] = {
-    **{"string": str, "integer": int, "number": (int, float), "boolean": bool},
-    **{"array": list, "object": dict, "null": type(None)},
-}
+_MOST_SECONDS = 10**8  # The system's timers hold no more.
 
 
 class Result(NamedTuple):
     text: str
     failed: bool = False
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which no tokenizer or UTF-8 file accepts."""
+    return text.encode(errors="replace").decode()
 
 
 class Toolbox:
@@ -39,6 +42,7 @@ class Toolbox:
             "above 0.",
         )
         self.settings, self._python = settings, None
+        self._limit = AsyncLimit(min(settings.tool_timeout, _MOST_SECONDS))
         if "python" in (given := listed(settings.tools)):
             self._python = python_tool(settings.tool_sandbox != "none", settings.tool_timeout)
         functions = [load(tool, "tools", {"python": self._python}) for tool in given]
@@ -48,10 +52,11 @@ class Toolbox:
         tools = [*functions, *_methods(settings._example_environment)]
         require(tools, "The environment has no public method, so there is no tool to call.")
         self.schemas = [_schema(tool) for tool in tools]
-        self._parameters = {
-            each["function"]["name"]: each["function"]["parameters"] for each in self.schemas
+        self._hints = {
+            schema["function"]["name"]: parameter_hints(tool)
+            for tool, schema in zip(tools, self.schemas, strict=True)
         }
-        require(len(self._parameters) == len(tools), "Two tools have the same name. Rename one.")
+        require(len(self._hints) == len(tools), "Two tools have the same name. Rename one.")
 
     def new_environment(self, problem: Problem) -> tuple[Any, str]:
         """An environment, or None if the task has none, and what its `reset` adds to the prompt."""
@@ -72,7 +77,10 @@ class Toolbox:
         return environment, observation or ""
 
     def run(self, asked: Sequence[tuple[Any, Sequence[ToolCall]]]) -> list[list[Result]]:
-        """Each environment's calls run in order. Async calls of different replies run together."""
+        """Make each reply's first call, in the order of the replies, then each second, and so on.
+
+        Plain functions run one at a time. Async ones then start in order, and run together.
+        """
         results: list[list[Result]] = [[] for _ in asked]
         for place in range(max((len(calls) for _, calls in asked), default=0)):
             due = [n for n, (_, calls) in enumerate(asked) if place < len(calls)]
@@ -82,41 +90,47 @@ class Toolbox:
         return results
 
     def _start(self, environment: Any, call: ToolCall) -> Result | Awaitable[Result]:
-        if call.error or call.name not in self._parameters:
-            unknown = f"There is no tool '{call.name}'. Use {' or '.join(self._parameters)}."
+        if call.error or call.name not in self._hints:
+            unknown = f"There is no tool '{call.name}'. Use {' or '.join(self._hints)}."
             return Result(f"Error: {call.error or unknown}", True)
-        function = self._functions.get(call.name) or getattr(environment, call.name)
-        try:
-            arguments = _typed(deepcopy(call.arguments), self._parameters[call.name])
-            with time_limit(self.settings.tool_timeout):
-                value = function(**arguments)
-                if not inspect.isawaitable(value):
-                    return Result(str(value))
-        except (Exception, SystemExit, TimeIsUp) as error:
-            return self._failed(error)
-        return self._finish(value, None if function is self._python else self.settings.tool_timeout)
 
-    async def _finish(self, value: Awaitable[Any], seconds: float | None) -> Result:
+        def started() -> Result | Awaitable[Any]:
+            function = self._functions.get(call.name) or getattr(environment, call.name)
+            value = function(**typed_arguments(deepcopy(call), self._hints[call.name]))
+            return value if inspect.isawaitable(value) else Result(str(value))
+
+        deadline = time.monotonic() + self._limit.seconds
         try:
-            async with asyncio.timeout(seconds) as limit:
-                return Result(str(await value))
-        except (Exception, SystemExit) as error:
-            return self._failed(TimeIsUp() if limit.expired() else error)
+            outcome = run_limited(started, self._limit.seconds)
+        except BaseException as error:
+            outcome = self._failed(error)
+        if isinstance(outcome, Result):
+            return outcome if time.monotonic() < deadline else self._failed(TimeIsUp())
+        has_own_limit = self._python is not None and call.name == "python"
+        return self._finish(outcome, has_own_limit)
+
+    async def _finish(self, value: Awaitable[Any], has_own_limit: bool) -> Result:
+        async def text() -> str:
+            return str(await value)
+
+        try:
+            return Result(await (text() if has_own_limit else self._limit.run(text())))
+        except BaseException as error:
+            return self._failed(error)
 
     def _failed(self, error: BaseException) -> Result:
-        """A `CohortError` is the machine's fault and not the policy's, and stops the run."""
-        if isinstance(error, CohortError):
+        """Ctrl-C and a `CohortError` are not the policy's doing, and stop the run."""
+        if isinstance(error, CohortError | KeyboardInterrupt):
             raise error
         if isinstance(error, TimeIsUp):
             return Result(
                 f"Error: The call took over {self.settings.tool_timeout:g} seconds.", True
             )
-        kind = "" if isinstance(error, ProgramFailed) else f"{type(error).__name__}: "
-        return Result(f"Error: {kind}{error}", True)
+        return Result(f"Error: {describe_failure(error)}", True)
 
     def _shortened(self, text: str) -> str:
         """Its end stays too, since an error is there."""
-        text, most = text.encode(errors="replace").decode(), self.settings.max_tool_output
+        text, most = encodable(text), self.settings.max_tool_output
         cut, head = len(text) - most, most // 2
         return text if cut <= 0 else text[:head] + cut_note(cut) + text[head + cut :]
 
@@ -136,24 +150,3 @@ def _schema(tool: Callable[..., Any]) -> dict[str, Any]:
             f"a docstring that describes each under `Args:`. ({first_line(error)})"
         ) from None
     return schema
-
-
-def _typed(arguments: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Some formats write every value as text, and a function would take "12" * 3 for 121212."""
-    typed = dict(arguments)
-    for name, value in arguments.items():
-        if name not in parameters["properties"]:
-            known = ", ".join(parameters["properties"]) or "none"
-            raise TypeError(f"there is no argument '{name}'. The arguments are: {known}")
-        schema = parameters["properties"][name]
-        kinds = listed(schema.get("type")) + ["null"] * schema.get("nullable", False)
-        if isinstance(value, str) and "string" not in kinds:
-            with suppress(ValueError):
-                value = json.loads(value.lower() if value in ("True", "False") else value)
-        if isinstance(value, float) and value.is_integer() and kinds[:1] == ["integer"]:
-            value = int(value)
-        is_checked = "type" in schema and "object" not in kinds  # Any unknown hint is an object.
-        if is_checked and not isinstance(value, tuple(_TYPES.get(kind, object) for kind in kinds)):
-            raise TypeError(f"'{name}' must be of the type {' or '.join(kinds)}")
-        typed[name] = value
-    return typed

@@ -1,17 +1,21 @@
 """Replies that call tools, from the prompt to the update."""
 
+import copy
 import json
+import random
 
 import pytest
 import torch
 
 from lightning_cohort import CohortError, Problem, Request, RunReport, predict
 from lightning_cohort.methods import GRPO, RENT, Agon, CoRL
+from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout.engines.base import Completion
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.tasks import MathTask, TextTask
 from tests import own, tiny
+from tests.api_server import api_server
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +103,22 @@ def test_a_call_within_thinking_is_not_made(cohort):
     assert (turn.tool_calls, turn.answer, turn.tool_mask) == (0, "1", ())
 
 
+def test_marks_within_an_argument_are_text(cohort):
+    text = "</think><tool_call>"
+    turn, *_ = play(cohort, ["<think>Hm.</think>" + own.CALL.replace("6", f'"{text}"'), "Done."])
+    [call] = turn.tool_messages[0]["tool_calls"]
+    assert call["function"]["arguments"] == {"a": text, "b": 7}
+
+
+@pytest.mark.parametrize(
+    "value", ['"\\ud800"', '"\\u0000<end>"', "NaN", "9" * 400, "[" * 99 + "]" * 99], ids=len
+)
+def test_a_reply_with_any_argument_goes_on_and_can_be_written(cohort, value):
+    turn, *_ = play(cohort, [own.CALL.replace("6", value).replace("7", "1"), "Done."], 999)
+    assert turn.tool_calls == 1
+    json.dumps(copy.deepcopy(turn.tool_messages), ensure_ascii=False, allow_nan=False).encode()
+
+
 def test_the_limit_on_turns(cohort):
     task = MathTask(tools=[own.multiply], max_tool_calling_iterations=2)
     turn, jobs, _ = play(cohort, [own.CALL] * 9, task=task)
@@ -119,6 +139,36 @@ def test_each_reply_has_its_own_environment(cohort):
     turn, jobs, tokenizer = play(cohort, [own.CALL, own.CALL, "Done."], task=task, n=3)
     assert turn.prompt == "<s>multiply user: Q (1)<end>assistant: "
     assert all("call 2<end>assistant: " in tokenizer.decode(job.prompt) for job in jobs[-3:])
+
+
+def test_a_servers_lone_surrogate_is_replaced():
+    with api_server(lambda body: "a\ud800b") as (url, _):
+        cohort = Cohort({"big": {"model": "some-name", "api": url}})
+        [[turn]] = Sampler(cohort, RolloutSettings()).generate([Request("big", Problem("Q"))])
+    assert turn.text == "a?b"
+
+
+def test_resets_and_tools_draw_random_numbers_in_the_order_of_the_replies(cohort):
+    drawn = []
+
+    class Dice:
+        def reset(self):
+            self.first = random.random()
+
+        def multiply(self, a: int, b: int):
+            """Roll.
+
+            Args:
+                a: One.
+                b: The other.
+            """
+            drawn.append((self.first, random.random()))
+
+    random.seed(3)
+    play(cohort, [own.CALL, "Done."], task=TextTask(environment_factory=Dice), n=3)
+    generator = random.Random(3)
+    numbers = [generator.random() for _ in range(6)]
+    assert drawn == list(zip(numbers[:3], numbers[3:], strict=True))
 
 
 def with_tools(folder, caller, **options):

@@ -1,5 +1,5 @@
 import asyncio
-import time
+from typing import Literal
 
 import pytest
 
@@ -14,25 +14,6 @@ def run(tool, arguments, name=None, **settings):
     toolbox = Toolbox(TextTask(tools=[tool], **settings))
     call = ToolCall(name or getattr(tool, "__name__", tool), arguments)
     return tuple(toolbox.run([(None, [call])])[0][0])
-
-
-def spin() -> None:
-    """Never end, whatever is raised."""
-    while True:
-        try:
-            time.sleep(0.01)
-        except Exception:
-            continue
-
-
-async def nap() -> None:
-    """Never wake."""
-    await asyncio.sleep(600)
-
-
-def leave() -> None:
-    """End the process."""
-    raise SystemExit("bye")
 
 
 @pytest.mark.parametrize(
@@ -50,9 +31,85 @@ def test_arguments_get_their_types(arguments, result):
 
 def test_failures_are_text():
     assert run(own.multiply, {}, "add") == ("Error: There is no tool 'add'. Use multiply.", True)
-    assert run(leave, {}) == ("Error: SystemExit: bye", True)
-    for tool in (spin, nap):
-        assert run(tool, {}, tool_timeout=0.05) == ("Error: The call took over 0.05 seconds.", True)
+
+
+def raisers(error):
+    def plain():
+        """Fail."""
+        raise error
+
+    async def awaited():
+        """Fail."""
+        plain()
+
+    async def in_task():
+        """Fail."""
+        await asyncio.create_task(awaited())
+
+    async def in_thread():
+        """Fail."""
+        await asyncio.to_thread(plain)
+
+    return plain, awaited, in_task, in_thread
+
+
+@pytest.mark.parametrize(
+    ("error", "text"),
+    [
+        (SystemExit("bye"), "SystemExit: bye"),
+        (BaseException("\ud800"), "BaseException: ?"),
+        (asyncio.CancelledError(), "CancelledError: "),
+        (BaseExceptionGroup("x", [SystemExit()]), "BaseExceptionGroup: x (1 sub-exception)"),
+        (KeyError(10**5000), "KeyError"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_whatever_a_tool_raises_is_a_result(error, text):
+    for tool in raisers(error):
+        assert run(tool, {}) == (f"Error: {text}", True)
+
+
+@pytest.mark.parametrize("kind", [CohortError, KeyboardInterrupt])
+def test_a_cohort_error_and_ctrl_c_stop_the_run(kind):
+    for tool in raisers(kind("stop")):
+        with pytest.raises(kind):
+            run(tool, {})
+
+
+def echo(hint):
+    def tool(x):
+        """Repeat.
+
+        Args:
+            x: Anything.
+        """
+        return repr(x)
+
+    tool.__annotations__["x"] = hint
+    return tool
+
+
+@pytest.mark.parametrize(
+    ("hint", "given", "result"),
+    [
+        (str | None, "None", "'None'"),
+        (int | str, "12", "'12'"),
+        (int | float, 2.0, "2.0"),
+        (list[int] | None, '["1", 2]', "[1, 2]"),
+        (dict[int, str], {"1": "2"}, "{1: '2'}"),
+        (int, True, "integer"),
+        (float, "NaN", "number"),
+        (float, "1e999", "number"),
+        (int, "9" * 5000, "integer"),
+        (list, "[" * 5000, "array"),
+        (list[int], [1, "x"], "array[integer]"),
+        (Literal["on", 1], True, "'on' or 1"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_value_fits_its_hint_or_the_error_names_the_type(hint, given, result):
+    text, _ = run(echo(hint), {"x": given})
+    assert text.removeprefix("Error: TypeError: 'x' must be of the type ") == result
 
 
 def test_a_long_result_loses_its_middle():
@@ -90,6 +147,8 @@ def test_bad_tools_are_refused(settings, message):
         ("x = 1", "The program printed nothing."),
         ("import sys; print(1); sys.exit()", "1"),
         ("print('so far')\n1 / 0", "Error: so far\nZeroDivisionError: division by zero"),
+        ("'\0'.a", "Error: SyntaxError: source code string cannot contain null bytes"),
+        ("print(chr(0))", "\0"),
         ("while True: pass", "Error: The program took over 1 seconds."),
         (f"open({__file__!r})", "Error: FileNotFoundError"),
     ],

@@ -179,7 +179,7 @@ def _key_value_tags(cursor: _Cursor) -> Calls:
 def _gemma(cursor: _Cursor) -> Calls:
     """call:add{a:1,unit:<|"|>kg<|"|>}"""
     [name] = cursor.take(r"\s*+call:([\w-]++)\s*+(?=\{)")
-    string, bare_key = r'<\|"\|>(.*?)<\|"\|>', r'([^"<:,{}\[\]]++)(?=:)'
+    string, bare_key = r'<\|"\|>(.*?)<\|"\|>', r'([^"<:,{}\[\]]{1,200}+)(?=:)'
     piece = rf"\s*+(?:{string}|{bare_key}|({_DOUBLE_QUOTED}|[\w.+-]++|[^<]))"
     pieces: list[str] = []
     depth = 0
@@ -208,7 +208,7 @@ def _python_calls(cursor: _Cursor) -> Calls:
 
 def _parse_python(source: str, mode: str) -> Any:
     with warnings.catch_warnings(action="ignore"):  # As about the escape in "\d"
-        return ast.parse(source, mode=mode)
+        return ast.parse(source.replace("\0", "\\x00"), mode=mode)  # It refuses a raw NUL.
 
 
 class _JsonConstants(ast.NodeTransformer):

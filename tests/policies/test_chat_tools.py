@@ -97,6 +97,7 @@ def test_every_kind_of_hint_gets_its_value_back(template):
         (str, "None"),
         (str, '"quoted"'),
         (str, "17"),
+        (str, "a\0b"),
         (str | list[str], "1.50"),
         (str | list[str], ["1.50", "it's"]),
         (str | float, "1.50"),

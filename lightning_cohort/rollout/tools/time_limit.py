@@ -4,6 +4,7 @@ The code runs in the caller's thread. In another, it could not use a SQLite conn
 opened, and a calculation such as 9**9**9 would hold the GIL with nothing to interrupt it.
 """
 
+import asyncio
 import ctypes
 import signal
 import threading
@@ -51,7 +52,7 @@ def _run_with_alarm(function: Callable[[], T], seconds: float) -> T:
     """A bare `except:` catches any exception, so a second alarm suspends the function for good."""
     caller, call = getcurrent(), greenlet(function)
     call.gr_context = caller.gr_context
-    was_interrupted = False
+    loop, was_interrupted = asyncio._get_running_loop(), False
 
     def on_alarm(*_: object) -> None:
         nonlocal was_interrupted
@@ -59,6 +60,7 @@ def _run_with_alarm(function: Callable[[], T], seconds: float) -> T:
             return
         if was_interrupted:
             never_resume(getcurrent())
+            asyncio._set_running_loop(loop)  # The function may be inside its own `asyncio.run`.
             caller.throw(TimeIsUp)
         was_interrupted = True
         raise TimeIsUp

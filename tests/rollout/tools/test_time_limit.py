@@ -55,6 +55,10 @@ class Slow:
             self.sleeps()
         return "a default"
 
+    def runs_its_own_loop(self):
+        """Wait."""
+        asyncio.run(self.ignores_cancellation())
+
     def holds_the_gil(self):
         """Wait."""
         re.match("(a+)+b", "a" * 25)
@@ -102,6 +106,7 @@ def test_a_late_call_is_an_error_and_changes_nothing_afterwards(name):
     assert run([slow], name) == [LATE]
     assert time.monotonic() - start < 1
     ticks = slow.ticks
+    asyncio.run(asyncio.sleep(0))
     resolve([asyncio.sleep(0.04)])
     gc.collect(1)
     assert slow.ticks == ticks

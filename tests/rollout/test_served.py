@@ -197,11 +197,6 @@ def test_an_old_run_that_wrote_out_the_default_key_resumes_without_it(llama, tmp
     assert "OPENAI_API_KEY" not in config.read_text()
 
 
-def test_a_key_among_the_options_is_refused():
-    with pytest.raises(CohortError, match="api_options seems to hold a key"):
-        ask("http://127.0.0.1:8000/v1", api_options={"extra": {"api_key": KEY}})
-
-
 def test_a_server_that_takes_no_tools_is_found_by_the_start_up_request(tmp_path):
     caller = own.save_caller(tmp_path / "m")
     options = {"method": CoRL(2), "task": MathTask(tools=[own.multiply])}

@@ -16,7 +16,12 @@ from tests import tiny
 
 def rows(count=3):
     return [
-        {"question": f"{n} + 7?", "answer": str(n + 7), "solution": "Add them up.", "value": n + 7.0}
+        {
+            "question": f"{n} + 7?",
+            "answer": str(n + 7),
+            "solution": "Add them up.",
+            "value": n + 7.0,
+        }
         | {"notes": f"So it is {n + 7}.", "again": f"7 + {n}?", "level": 1}
         for n in range(1000, 1000 + count)
     ]

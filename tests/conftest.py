@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_cohort.core import secrets
+from lightning_cohort.core import masking
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from tests import programs, tiny
 
@@ -123,7 +123,7 @@ def no_seed_from_other_tests(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_variables_from_other_tests(monkeypatch):
+def no_variables_from_other_tests():
     """Reading a recipe registers its environment variables for the whole process."""
     for name in ("_typed", "_variables", "_settings"):
-        monkeypatch.setattr(secrets, name, type(getattr(secrets, name))())
+        getattr(masking, name).clear()

@@ -20,16 +20,19 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_cohort.core.describe import NOT_STORED, map_text
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.core.escapes import lost_command
-from lightning_cohort.core.secrets import SECRET, register_environment
+from lightning_cohort.core.masking import register_environment
+from lightning_cohort.core.secrets import SECRET
 from lightning_cohort.run import migrate
 from lightning_cohort.run.saved_recipe import is_saved_recipe, is_sweeps_recipe, relocated
 
 TOP_KEYS = ("extends", "seed_everything", "trainer", "model", "data", "ckpt_path")
 # Only these openings are OmegaConf's. Any other "${" is text, as in the LaTeX "${x}$".
 _LITERAL = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\}|oc\.)")
+_NO_REFERENCE = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\})")
 # A mapping with one of these names a data set, so a layer that names another replaces it.
 _DATA_SET_KEYS = ("path", "generator", "stored")
 _RECIPE_FLAG = re.compile(r"-c|--config|--(?:trainer|model|data|seed_everything)(?:\.[\w.+-]+)?")
+_VARIED = re.compile(r"(--vary=)?(trainer|model|data)\.[\w.+-]+=")
 _MERGED_KEYS = re.compile(
     r"(?:model\.(?:policies|assistants)|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
 )
@@ -110,9 +113,15 @@ def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
     for key, text in typed:
         scope = _override(scope, key, text)
     _require_stored(scope)
-    register_environment([recipe, scope, others])
-    recipe, others = _interpolate([recipe, [f"--{k}={text}" for k, text in typed] + others], scope)
-    return ["--config", yaml.safe_dump(recipe, sort_keys=False), *others]
+    flags = [f"--{k}={text}" for k, text in typed]
+    as_typed, resolved = (
+        _interpolate([recipe, scope], scope, x) for x in (_NO_REFERENCE, _LITERAL)
+    )
+    register_environment(as_typed, resolved)
+    # The values of --vary stay as they are. Each becomes a flag of a recipe, and names its arm.
+    flags, own = _interpolate([flags, [x for x in others if not _VARIED.match(x)]], scope, _LITERAL)
+    own = [arg if _VARIED.match(arg) else own.pop(0) for arg in others]
+    return ["--config", yaml.safe_dump(resolved[0], sort_keys=False), *flags, *own]
 
 
 def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
@@ -160,11 +169,11 @@ def _without_nulls(recipe: dict[str, Any]) -> dict[str, Any]:
     return recipe
 
 
-def _interpolate(values: list[Any], scope: dict[str, Any]) -> Any:
+def _interpolate(values: list[Any], scope: dict[str, Any], literal: re.Pattern[str]) -> Any:
     """Resolve `${model.x}`. jsonargparse's own mode resolves twice, which undoes any escaping."""
 
     def escaped(text: str) -> str:
-        return _LITERAL.sub(lambda match: 2 * match[1] + "\\${", text)
+        return literal.sub(lambda match: 2 * match[1] + "\\${", text)
 
     try:
         config = OmegaConf.create(map_text(scope | {"unresolved": values}, escaped))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from jsonargparse import ArgumentParser
 
 from lightning_cohort.cli.layering import recipe_arguments
-from lightning_cohort.core.secrets import masked, move_to_environment
+from lightning_cohort.core.masking import masked, move_to_environment
 
 if TYPE_CHECKING:
     from lightning_cohort.core.hardware import Hardware

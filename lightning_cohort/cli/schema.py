@@ -17,7 +17,7 @@ from lightning_cohort import methods, tasks
 from lightning_cohort.cli import layering
 from lightning_cohort.cli.explain import explain
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.core.secrets import masked_texts
+from lightning_cohort.core.masking import masked
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
 from lightning_cohort.evaluation.settings import ValidationSettings
@@ -78,7 +78,9 @@ def _masked_output() -> Iterator[None]:
         with redirect_stdout(io.StringIO()) as printed:
             yield
     finally:
-        print(masked_texts(printed.getvalue()), end="")
+        recipe = yaml.safe_load(text := printed.getvalue())
+        stored = masked(recipe)
+        print(text if stored == recipe else yaml.safe_dump(stored, sort_keys=False), end="")
 
 
 def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from lightning_cohort.core.secrets import masked_texts
+from lightning_cohort.core.masking import masked_texts
 
 _QUIET_SECONDS = 30.0
 

@@ -31,7 +31,7 @@ class RemembersArguments:
 def describe(value: Any) -> Any:
     """Plain data. Whatever would not be read back as it is gets a `NOT_STORED` mark.
 
-    The result still holds any secrets. Pass it through `secrets.masked` before it is stored.
+    The result still holds any secrets. Pass it through `masking.masked` before it is stored.
     """
     if isinstance(value, RemembersArguments):
         return {"class_path": _import_path(type(value)), "init_args": _init_args(value)}

@@ -4,6 +4,7 @@ Libraries try optional packages such as `colorama`. With the directory plainly o
 file of that name in it would run.
 """
 
+import dis
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -13,9 +14,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 
 _IMPORT_MACHINERY = ("importlib", "_frozen_importlib", __name__)
-# Functions of pkgutil, jsonargparse and pickle, which import the path that a user has named
-_IMPORT_BY_NAME = ("resolve_name", "import_object", "find_class")
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+# Functions of jsonargparse, torch, numpy and yaml, which import what a user's file names
+_IMPORT_BY_NAME = ("import_object", "find_class", "read_array", "find_python_name")
 
 
 class _UserCodeFinder(machinery.FileFinder):
@@ -29,13 +29,15 @@ def _is_for_user(frame: FrameType) -> bool:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_IMPORT_MACHINERY):
         frame = frame.f_back
     file = Path(frame.f_code.co_filename)
-    is_library = (
-        {"site-packages", "dist-packages"}.intersection(file.parts)
-        or file.name.startswith("<frozen")
-        or any(map(file.is_relative_to, _LIBRARY_FOLDERS))
-    )
-    is_fingerprinting = frame.f_globals.get("__name__") == "lightning_cohort.core.code"
-    return not is_library or is_fingerprinting or frame.f_code.co_name in _IMPORT_BY_NAME
+    package = (module := frame.f_globals.get("__name__", "")).partition(".")[0]
+    if package == "lightning_cohort":
+        return module == "lightning_cohort.core.code"  # It follows the imports of a user's code.
+    if {"site-packages", "dist-packages"}.intersection(file.parts):
+        return frame.f_code.co_name in _IMPORT_BY_NAME
+    if file.name.startswith("<frozen") or file.is_relative_to(sysconfig.get_path("stdlib")):
+        # Apart from its own import statements, it imports what it is told to, as pickle does.
+        return frame.f_code.co_code[frame.f_lasti] != dis.opmap["IMPORT_NAME"]
+    return True
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.data.messages import parsed_chat
 from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
 from lightning_cohort.data.settings import Table
 from lightning_cohort.data.spellings import Spellings
@@ -12,6 +13,7 @@ from lightning_cohort.records import VERL_LABEL, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")
 PASSAGES = ("context", "passage", "article", "body")
+_CHATS = ("prompt", "messages")
 _SYSTEMS = ("system", "system_prompt", "system_message")
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 QUESTIONS = ("question", "problem", "prompt", "query", "instruction", "input")
@@ -81,7 +83,10 @@ class Columns:
 
     def cells(self, given: Row, place: str) -> dict[str, Any]:
         """A row under the names that `Problem.fields` has."""
-        return self._spellings.plain_row(given, f"{self._path}, {place}")
+        where = f"{self._path}, {place}"
+        row = self._spellings.plain_row(given, where)
+        chats = {name: parsed_chat(row[name], where, name) for name in _CHATS if name in row}
+        return row | chats
 
     def require_agreement(self, row: Row, where: str) -> None:
         for role, choice in self._chosen.items():

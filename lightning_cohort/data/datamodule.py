@@ -18,7 +18,7 @@ from lightning_cohort.core.describe import describe, for_loggers, not_stored
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.global_generators import seed_global_generators
 from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
-from lightning_cohort.core.secrets import masked
+from lightning_cohort.core.masking import masked
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.cells import label_cell
 from lightning_cohort.data.held_out import BATCH_SIZE
@@ -106,7 +106,7 @@ class CohortDataModule(LightningDataModule):
             lambda source, _: f"{len(source)} problems" if isinstance(source, Sized) else None
         )
         # Given our own frame, Lightning applies `==` to each argument, which fails on a DataFrame.
-        logged = for_loggers(masked(describe(sizes)))
+        logged = for_loggers(masked(describe(sizes), "data"))
         self.save_hyperparameters(logged, frame=inspect.stack(0)[-1].frame)
 
     @cached_property
@@ -169,7 +169,7 @@ class CohortDataModule(LightningDataModule):
 
         kind = type(self)
         subclass = {} if kind is CohortDataModule else {"subclass": not_stored(kind.__name__)}
-        return masked(describe(self._arguments(store) | subclass))
+        return masked(describe(self._arguments(store) | subclass), "data")
 
     def train_dataloader(self) -> Loader:
         """To Lightning, the run is one epoch that never ends, so every resume is mid-epoch."""

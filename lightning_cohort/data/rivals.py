@@ -49,6 +49,9 @@ def choose_question(names: Sequence[str], head: Sequence[Row]) -> Choice:
 
 def choose_label(names: Sequence[str], head: Sequence[Row]) -> Choice:
     """verl grades by `reward_model`, whatever else a row has kept."""
+    filled = [name for name in names if any(is_filled(row.get(name)) for row in head)]
+    if filled and filled[0] != "solution":  # AGIEval has an empty `answer` beside its `label`.
+        names = [filled[0], *(name for name in names if name != filled[0])]
     is_verl = VERL_LABEL in names and _adds_to(VERL_LABEL, names[0], head, _is_same_label)
     column = VERL_LABEL if is_verl else names[0]
     solutions = [str(row["solution"]) for row in head if is_filled(row.get("solution"))]

@@ -35,7 +35,7 @@ def difference(then: Conditions, now: Conditions) -> str | None:
     for key in filter(matters, {**then, **now}):
         before, after = then.get(key), now.get(key)
         if key.startswith("task."):
-            before, after = without_secrets(before, key), without_secrets(after, key)
+            before, after = (without_secrets(each, key[len("task.") :]) for each in (before, after))
         if before == after:
             continue
         if _is_quoted(key, before) and _is_quoted(key, after):

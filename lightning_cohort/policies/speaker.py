@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.masking import comparable
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.records import Problem, plain_name
 
@@ -43,4 +44,5 @@ class ServedPolicy(Speaker):
         """The server may move to another address."""
         settings = self.settings
         prompt = settings.system_prompt, settings.chat_template_kwargs, settings.question_column
-        return {"revision": settings.model, "prompt": fingerprint(*prompt, settings.api_options)}
+        model = comparable(settings.model, f"{self.recipe_key}.model")
+        return {"revision": model, "prompt": fingerprint(*prompt, settings.api_options)}

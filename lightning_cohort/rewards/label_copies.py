@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError
-from lightning_cohort.data.columns import ANSWERS
+from lightning_cohort.data.columns import ANSWERS, PASSAGES, QUESTIONS
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.rewards.columns import all_columns
 from lightning_cohort.tasks import Task
@@ -20,6 +20,8 @@ from lightning_cohort.tasks.withholding import standing_alone
 _SHARE = 0.8  # Of the rows, in which a column must hold the label
 _GRADED_ROWS, _GRADED_LENGTH = 20, 200
 _LEAST_REPEATS = 10
+_PROSE = (*QUESTIONS, *PASSAGES, "messages", "history")
+_ANSWER_MARK = r"(?i:answer(?: is)?|####|\\boxed)[^\w-]*"
 _NUMBER = re.compile(r"(?<![\w.])-?\d{1,40}(?:,\d{3})*(?:\.\d{1,40})?(?:/[1-9]\d{0,9})?(?!\w)")
 
 
@@ -40,10 +42,10 @@ def columns_with_labels(problems: Sequence[Problem], task: Task) -> set[str]:
     return stating | {n for n in others if _is_code(n, rows) or _is_respelling(n, rows, task)}
 
 
-def columns_ending_in_labels(
+def columns_stating_labels(
     problems: Sequence[Problem], task: Task, names: Collection[str]
 ) -> set[str]:
-    """Those of `names` that usually are the label, or end in it as a worked solution does.
+    """Those of `names` that usually are the label, or state it as a worked solution does.
 
     This serves for columns that are already in the prompt, where a passage may well hold the label.
     """
@@ -53,7 +55,8 @@ def columns_ending_in_labels(
         for name, value in all_columns(problem).items():
             if labels and plain_name(name) in names and value is not None:
                 checked[plain_name(name)] += 1
-                found[plain_name(name)] += _is_copy(value, labels) or _concludes(value, labels)
+                is_stated = plain_name(name) not in _PROSE and _states(value, labels)
+                found[plain_name(name)] += is_stated or _is_copy(value, labels)
     return {name for name, count in checked.items() if found[name] >= _SHARE * count}
 
 
@@ -91,16 +94,13 @@ def _mentions(value: Any, labels: Sequence[str]) -> bool:
     return bool(numbers) and not numbers.isdisjoint(_numbers(str(value)))
 
 
-def _concludes(value: Any, labels: Sequence[str]) -> bool:
-    """Whether a text ends as in "So it is 7." or "The answer is Paris.". A question does not."""
-    label = "|".join(map(re.escape, labels))
-    ending = re.search(
-        r"(?is).*(?:\bis\b|\bare\b|=|####|\\boxed|answer\W*:)([^?]{1,100})$", str(value)[-300:]
-    )
-    if not (isinstance(value, str) and ending):
-        return False
-    is_stated = re.search(rf"(?i)(answer|####|\\boxed)\W*(is\W*)?({label})\W*$", value[-300:])
-    return bool(is_stated or _bare_numbers([ending[1].strip()]) & _bare_numbers(labels))
+def _states(value: Any, labels: Sequence[str]) -> bool:
+    """Whether a text gives the label as a result, as in "3 + 4 = 7" or "The answer is Paris"."""
+    text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+    if re.search(rf"{_ANSWER_MARK}(?:{'|'.join(map(re.escape, labels))})(?!\w|[.,]\d)", text):
+        return True
+    results = re.findall(rf"(?:{_ANSWER_MARK}|(?:=|\bis|\bare)[\s$*]*)({_NUMBER.pattern})", text)
+    return bool(_bare_numbers(results) & _bare_numbers(labels))
 
 
 def _is_code(name: str, problems: Sequence[Problem]) -> bool:

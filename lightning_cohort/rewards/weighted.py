@@ -9,20 +9,17 @@ from typing import Any
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.callables import listed, load, name_of
-from lightning_cohort.core.describe import describe, not_stored
+from lightning_cohort.core.describe import describe
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.secrets import without_secrets
 from lightning_cohort.records import Generate, Turn
 from lightning_cohort.rewards.functions import Inputs, RewardFunction, environment_reward, is_finite
 from lightning_cohort.rewards.judge import Judge
 
 UNREADABLE = "_unreadable"
 """Ends the name under which a judge's unreadable verdicts are counted."""
-# Checkpoints hold a fingerprint of the other arguments, so these names are a part of their format.
-_UNHASHED = re.compile(
-    r"(?i)api_?key|secret|password|^(key|authorization|(hf_|auth_|access_)?token)$"
-)
 
 
 class WeightedRewards:
@@ -52,7 +49,7 @@ class WeightedRewards:
             )
             name = self._add(function, function.name if is_judge else name_of(function), weight)
             if arguments := _arguments(entry, function):
-                self.arguments[name] = fingerprint(_without_keys(describe(arguments)))
+                self.arguments[name] = fingerprint(without_secrets(describe(arguments)))
 
     def __bool__(self) -> bool:
         return bool(self.functions)
@@ -101,16 +98,6 @@ class WeightedRewards:
         self.functions[name] = function if is_judge else RewardFunction(function, name)
         self.weights[name] = weight
         return name
-
-
-def _without_keys(value: Any, name: str = "") -> Any:
-    """A run may be resumed with another API key."""
-    if isinstance(value, dict):
-        return {key: _without_keys(item, key) for key, item in value.items()}
-    if isinstance(value, list):
-        return [*map(_without_keys, value)]
-    is_key = value and isinstance(value, str) and _UNHASHED.search(name)
-    return not_stored("a secret") if is_key else value
 
 
 def _arguments(entry: Any, function: Any) -> Any:

@@ -15,12 +15,12 @@ from lightning_cohort.policies.speaker import Speaker
 from lightning_cohort.policies.template import PLACEHOLDER
 from lightning_cohort.records import VERL_LABEL, Problem, plain_name
 from lightning_cohort.rewards.columns import all_columns, without_labels
-from lightning_cohort.rewards.label_copies import columns_ending_in_labels, columns_with_labels
+from lightning_cohort.rewards.label_copies import columns_stating_labels, columns_with_labels
 from lightning_cohort.tasks import Task
 
 _SOLUTION = re.compile(
-    r"(\w+_)?(solutions?|rationale|explanation|reasoning|cot)|(gold|correct|reference)_\w+"
-    rf"|answers|answer_text|{VERL_LABEL}"
+    r"(\w+_)?(answers?|solutions?|rationale|explanation|reasoning|cot)"
+    rf"(?!_(choices?|options?|format|type|prefix|style|\w$))(_\w+)?|correct(_\w+)?|{VERL_LABEL}"
 )
 
 
@@ -77,7 +77,7 @@ class VisibleColumns:
             return
         leaks = {name for name in shown if name in ANSWERS or _SOLUTION.fullmatch(name)}
         leaks |= {problem.label_column for problem in problems}
-        leaks |= columns_ending_in_labels(problems, task, shown)
+        leaks |= columns_stating_labels(problems, task, shown)
         if added := {name for name, place in shown.items() if place != "the prompt"} - leaks:
             leaks |= added.intersection(map(plain_name, columns_with_labels(problems, task)))
         for name, place in shown.items():

@@ -44,7 +44,8 @@ def export(
     path, target = Path(run).expanduser(), Path(output).expanduser().resolve()
     folder = RunFolder(path if path.is_dir() else path.parent.parent)
     folder.require_no_links_out(with_weights=True)
-    require_no_link_out(Path(output).expanduser(), folder.root)
+    if folder.checkpoint.exists():  # A checkpoint that was copied alone lies in no run's folder.
+        require_no_link_out(Path(output).expanduser(), folder.root)
     path = folder.checkpoint if path.is_dir() else path
     require(path.is_file(), f"{path} does not exist. Name a run folder, or a .ckpt file.")
     require(

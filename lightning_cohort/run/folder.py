@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing, require_no_link_out
-from lightning_cohort.core.secrets import environment_fingerprints, masked
+from lightning_cohort.core.masking import environment_fingerprints, masked
 from lightning_cohort.evaluation.conditions import History, difference, first_and_last
 from lightning_cohort.records import Metrics
 from lightning_cohort.run import migrate

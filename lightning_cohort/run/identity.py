@@ -1,12 +1,13 @@
 """What a checkpoint records about its run, and the refusal to resume a different one."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import run_seed
-from lightning_cohort.core.secrets import comparable, masked
+from lightning_cohort.core.masking import comparable, masked
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.policies.cohort import Cohort
@@ -44,16 +45,18 @@ def record(
     }
     # `export` loads a policy's base by this name, which its adapter's config holds too.
     models = {name: policy.settings.model for name, policy in players.items()}
-    models |= {name: masked(models[name], "model") for name in players.keys() - policies.keys()}
+    for name in players.keys() - policies.keys():
+        models[name] = masked(models[name], f"model.policies.{name}.model")
     if data is None:
-        return {"models": models, "identity": _comparable(facts)}
+        return {"models": models, "identity": facts}
     toolbox = collector.sampler.toolbox(collector.task)
+    instruction = getattr(collector.task, "instruction", None)
     facts |= data.identity | {
         "max_steps": max_steps,
         "seed_everything": run_seed(),
         "method": type(collector.method).__name__,
         "task": type(collector.task).__name__,
-        "task.instruction": getattr(collector.task, "instruction", None),
+        "task.instruction": comparable(instruction, "model.task.instruction"),
         "images": any(policy.is_shown_images for policy in policies.values()),
         "policy_order": list(players),
         "reward_funcs": dict(collector.scoring.rewards.weights),
@@ -62,7 +65,7 @@ def record(
     }
     return {
         "models": models,
-        "identity": _comparable(facts),
+        "identity": facts,
         "format_version": FORMAT_VERSION,
         "reads_layouts": True,
         "trainable": [policy.name for policy in collector.cohort.trainable],
@@ -71,13 +74,12 @@ def record(
     }
 
 
-def _comparable(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """The instruction and a served model's name may have come from the environment."""
-    keys = {"task.instruction": "instruction"}
-    for name, _, fact in (key.rpartition(".") for key in facts):
-        if fact == "revision" and f"{name}.tokenizer" not in facts:
-            keys[f"{name}.revision"] = "model"
-    return {k: comparable(v, keys[k]) if k in keys else v for k, v in facts.items()}
+def _masked(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """The facts of a checkpoint that may hold the environment's values, as `record` gives them."""
+    paths = {"task.instruction": ["model.task.instruction"]}
+    for name in (key.removesuffix(".revision") for key in facts if key.endswith(".revision")):
+        paths[f"{name}.revision"] = [f"model.{x}.{name}.model" for x in ("policies", "assistants")]
+    return {key: reduce(comparable, paths.get(key, ()), value) for key, value in facts.items()}
 
 
 def stored_record(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,7 +126,7 @@ def verify(
         f"The checkpoint holds the state of {stored['optimizer']}. model.optimizer.name cannot "
         "change on resume.",
     )
-    then, now = _BEFORE_THEY_EXISTED | _comparable(stored["identity"]), record["identity"]
+    then, now = _BEFORE_THEY_EXISTED | _masked(stored["identity"]), record["identity"]
     for name in allowed:
         require(name in then, f"model.allow_changes names '{name}'. {suggest(name, then)}")
     changed = [k for k in now if then.get(k, now[k]) != now[k] and k not in allowed]

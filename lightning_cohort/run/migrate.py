@@ -9,6 +9,7 @@ Such a run goes on that way, by `model.validation.average_samples`.
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_cohort.core.secrets import SECRET, without_secrets
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.conditions import CODE
 from lightning_cohort.evaluation.decoding import Decoding
@@ -21,8 +22,12 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
     """What a checkpoint says about its run."""
     if "validation" in stored:
         return stored
-    given = checkpoint.get("hyper_parameters", {}).get("validation") or {}
-    samples = given.get("samples", _SAMPLES_BEFORE_FORMAT_3)
+    settings = checkpoint.get("hyper_parameters", {})
+    samples = (settings.get("validation") or {}).get("samples", _SAMPLES_BEFORE_FORMAT_3)
+    if SECRET in str(without_secrets(settings.get("method"))):
+        # The fingerprint of its reward functions' arguments left out other names than today's.
+        facts = {k: v for k, v in stored["identity"].items() if k != "reward_funcs.init_args"}
+        stored = stored | {"identity": facts}
     return stored | {"validation": {"samples": samples, "average_samples": True}}
 
 

@@ -15,12 +15,13 @@ from lightning_cohort.run.folder import RunFolder, read_mapping
 
 HIDDEN = "<not shown>"
 _URL = re.compile(r"\w+://\S+")
-_SHORT = 8
 _PATHS = ("train", "val", "imitation", "source", "path", "stored", "default_root_dir", "adapter")
 _NAMES = (
     *("class_path", "model", "revision", "generator", "split", "reward_funcs", "tools"),
     *("environment_factory", "target_modules", "precision", "engine", "schedule", "loss_type"),
-    *("normalization", "bonus_form", "metric_for_best_model"),
+    *("normalization", "bonus_form", "metric_for_best_model", "topology", "quantization"),
+    *("strategy", "accelerator", "devices", "kl_estimator", "kl_tokens", "name", "reward"),
+    *("importance_sampling_level", "protocol", "sandbox"),
 )
 
 
@@ -57,6 +58,6 @@ def _hide(value: Any, key: str, is_masked: bool) -> Any:
     if not isinstance(value, str) or value.startswith(NOT_STORED):
         return value
     text = _URL.sub(lambda url: url[0] if FROM_ENVIRONMENT in url[0] else HIDDEN, value)
-    if is_masked or key in _NAMES or len(text) < _SHORT:
+    if is_masked or key in _NAMES or not text:
         return text
     return PurePath(text).name if key in _PATHS else HIDDEN

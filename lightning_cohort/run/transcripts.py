@@ -10,7 +10,7 @@ from lightning import Callback
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
-from lightning_cohort.core.secrets import masked_texts
+from lightning_cohort.core.masking import masked_texts
 from lightning_cohort.records import Batch, Episode
 from lightning_cohort.tasks import Task
 

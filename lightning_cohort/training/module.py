@@ -14,7 +14,7 @@ from lightning import Callback, LightningModule
 from lightning_cohort.core import describe, ranks
 from lightning_cohort.core.errors import on_out_of_memory, require, suggest
 from lightning_cohort.core.hashing import derive_seed, run_seed
-from lightning_cohort.core.secrets import masked
+from lightning_cohort.core.masking import masked
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
@@ -134,7 +134,7 @@ class CohortModule(LightningModule):
             sections["assistants"] = {name: each.settings for name, each in assistants.items()}
         if type(self) is not CohortModule:
             sections["subclass"] = describe.not_stored(type(self).__name__)
-        return masked(describe.describe(sections | self.cohort.options))
+        return masked(describe.describe(sections | self.cohort.options), "model")
 
     def check(self, trainer: Any, data: Any, training: bool) -> None:
         """Refuse a run that cannot work, before any weights load."""

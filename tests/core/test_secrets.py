@@ -11,7 +11,9 @@ import pytest
 import yaml
 
 from lightning_cohort.cli import main
-from lightning_cohort.core.secrets import SECRET, is_secret_name, masked
+from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.core.masking import masked
+from lightning_cohort.core.secrets import SECRET, is_secret_name
 from lightning_cohort.methods import GRPO
 from tests import tiny
 from tests.api_server import api_server
@@ -73,7 +75,7 @@ def recipe(llama, tmp_path, monkeypatch):
 def test_the_names_of_secrets():
     names = """api_key apiKey X-Api-Key Authorization judge_token HF_TOKEN token client_secret auth
     password openai_key Ocp-Apim-Subscription-Key Cookie credentials aws_secret_access_key"""
-    given = dict.fromkeys(names.split(), "abc")
+    given = dict.fromkeys(names.split(), "abc-123")
     assert masked({"more": [given]}) == {"more": [dict.fromkeys(given, SECRET)]}
     others = """api_key_env max_tokens eos_token answer_key tokenizer keywords author secretary
     monkey password_file pass_at_k"""
@@ -87,11 +89,40 @@ def test_what_is_a_secret_by_its_place_or_its_form():
         "judge_token": "<|judge|>",
         "url": "https://host:80/v1?page=2",
         "api_key": None,
+        "rank_key": "score",
+        "first_pass": "draft",
+        "fields": ["password", "username"],
     }
     assert masked(kept) == kept
     given = {"auth": ["me", "pw"], "a": "https://me:pw@host/x", "b": "http://h/?api_key=1"}
     given |= {"c": "Bearer abcdefgh", "password": 123456}
+    given |= {"d": "Authorization: Bearer abcdefgh", "e": "--api-key=abcdefgh"}
     assert masked(given) == dict.fromkeys(given, SECRET) | {"auth": [SECRET] * 2}
+    pairs = [["X-Api-Key", MARK], ["-v", "--hf-token", MARK], {"name": "Cookie", "value": MARK}]
+    assert masked(pairs) == json.loads(json.dumps(pairs).replace(MARK, SECRET))
+
+
+def test_just_the_keys_that_read_the_environment_keep_their_interpolations(recipe, capsys):
+    os.environ |= {"JSON": json.dumps({"login": MARK}), "PIN": "x1", "ODD": f"it's: {MARK} #9"}
+    os.environ |= {"PEM": f"{MARK}\nline two", "STYLE": "lightning_cohort"}
+    arguments = {
+        "parsed": "${oc.env:JSON}",
+        "decoded": "${oc.decode:${oc.env:A}}",
+        "password": "${oc.env:ODD}",
+        "lines": "${oc.env:PEM}",
+        "api_key": "${oc.env:UNSET,EMPTY}",
+        "style": "${oc.env:STYLE}",
+        "literal": "lightning_cohort-base",
+    }
+    flag = recipe(arguments | {"mixed": "${oc.env:PIN}-${seed_everything}"})
+    with pytest.raises(SystemExit):
+        main(["fit", flag, "--seed_everything=3", "--print_config"])
+    parsed = Recipe([flag, "--seed_everything=3"])
+    printed = yaml.safe_load(capsys.readouterr().out)["model"]
+    for model in (printed, parsed.resolved()["model"], parsed.module().recipe()):
+        [function] = model["method"]["init_args"]["reward_funcs"]
+        assert function["init_args"] == arguments | {"mixed": "${oc.env:PIN}-3"}
+        assert model["method"]["class_path"] == "lightning_cohort.methods.GRPO"
 
 
 def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
@@ -106,6 +137,7 @@ def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
         logger = {"class_path": "CSVLogger", "init_args": {"save_dir": "logs"}}
         extra = [f"--trainer.logger={json.dumps(logger)}", "--model.optimizer.lr=${oc.env:RATE}"]
         main(["fit", flag, *extra, "--model.task.judge_token=${oc.env:A}"])
+        os.environ["B"] = f"{MARK}-replaced"
         main(["fit", "--config=run/config.yaml", "--ckpt_path=last"])
         main(["validate", "--config=run/config.yaml", "--ckpt_path=last"])
     assert {(body["model"], body["x-api-key"]) for body in seen} == {(f"{MARK}-C", f"{MARK}-E")}
@@ -123,13 +155,14 @@ def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
 
 def test_a_sweep_hands_plain_secrets_to_its_runs_and_stores_none(recipe):
     flag = recipe({"judge_token": f"{MARK}-1", "url": "${oc.env:A}"}, headers={"x-api-key": MARK})
+    sweep = ["sweep", flag, "--seeds=1", "--vary", "model.policies.a.system_prompt=${oc.env:B},Hi"]
     with sweeps_in_process() as started:
-        main(["sweep", flag, "--seeds=1"])
-        main(["sweep", flag, "--seeds=1"])
+        main(sweep)
+        main(sweep)
         os.environ["A"] = "another address"
         with pytest.raises(SystemExit):
-            main(["sweep", flag, "--seeds=1"])
-    assert len(started) == 1
+            main(sweep)
+    assert len(started) == 2
     assert leaks("run") == []
 
 
@@ -164,7 +197,7 @@ def test_runs_with_other_values_of_a_variable_are_other_arms(recipe, capsys):
 def test_the_pages_of_an_earlier_releases_run_do_not_print_what_it_stored(recipe):
     main(["fit", recipe({"plain": "PLANT", "url": "http://h/PLANT", "judge_token": "${oc.env:A}"})])
     config, status = Path("run/config.yaml"), Path("run/status.json")
-    config.write_text(config.read_text().replace("PLANT", MARK * 2).replace("${oc.env:A}", MARK))
+    config.write_text(config.read_text().replace("PLANT", MARK).replace("${oc.env:A}", MARK))
     status.write_text(json.dumps({"finished": True}))
     main(["report", "run", "--output=page.html"])
     main(["export", "run", "--output=exported"])

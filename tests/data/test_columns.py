@@ -82,7 +82,6 @@ def test_the_layout_decides_the_label(read, row, label):
         ("question", {"question": ASK, "Question": "Reworded."}),
         ("answer", {"answer": "A model's guess", "ground_truth": "4"}),
         ("answer", {"answer": "4", "solution": "5"}),
-        ("answer", {"answer": None, "target": "4"}),
         ("answer", {"Final Answer": "4", "final_answer": "5"}),
         ("system", {"system": "Be brief.", "system_prompt": "Be long."}),
     ],
@@ -242,3 +241,12 @@ def test_arrow_adds_no_arguments_to_a_call():
 def test_a_message_that_cannot_be_shown_is_refused(read, message, fault):
     with pytest.raises(CohortError, match=f"line 1 has {fault}"):
         read(after(message))
+
+
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_a_chat_that_was_saved_as_text_is_a_chat(read, write):
+    assert read({"question": ASK, "prompt": write(CHAT)}).dialogue == CHAT
+
+
+def test_an_empty_column_is_no_rival_of_the_label(read):
+    assert read({"question": ASK, "answer": None, "label": "B"}).answer == "B"

@@ -1,6 +1,7 @@
 """Under a label-free method, the label reaches no prompt and no reward function."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -52,6 +53,26 @@ def test_a_label_in_the_prompt_is_refused(llama, source, tmp_path, place, column
     data = source(f"{{question}} {{{column}}}" if place == "template" else None)
     with pytest.raises(CohortError, match=f"data.train: .* '{column}', which holds the label"):
         tiny.fit(tmp_path / "run", {"a": policy}, method=TTRL(2), data={"train": data})
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "is_refused"),
+    [
+        ("solution_text", "Add them up.", True),
+        ("hint", "The answer is 1,023, as you can check.", True),
+        ("work", "So $\\boxed{1023}$ apples.", True),
+        ("lines", ["1016+7", "= 1023"], True),
+        ("reference_text", "A passage on 1023 apples.", False),
+        ("answer_format", "A number.", False),
+        ("nums", [4, 1023], False),
+    ],
+)
+def test_which_columns_a_template_may_show(roomy, source, column, cell, is_refused):
+    row = {"question": "How many?", "answer": 1023, column: cell}
+    problems = read_problems(source(f"{{question}} {{{column}}}", [row]))
+    columns = CohortModule({"a": roomy}, TTRL(2)).collector.columns
+    with pytest.raises(CohortError, match=column) if is_refused else nullcontext():
+        columns.check_prompts(problems, MathTask())
 
 
 def test_a_collector_alone_refuses_it_too_but_not_under_a_method_with_labels(roomy, source):

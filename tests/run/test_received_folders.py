@@ -1,5 +1,6 @@
 """A run folder from someone else is data: none of it runs, and no link leads out of it."""
 
+import pydoc
 import shutil
 import subprocess
 import sys
@@ -48,6 +49,7 @@ def test_only_a_users_code_imports_from_the_working_directory(tmp_path, monkeypa
     monkeypatch.syspath_prepend(library)
     with importable_by_user_code():
         assert load("a_reward.f", "reward_funcs")() == [None]
+        assert pydoc.locate("an_option")
 
 
 @pytest.mark.parametrize("command", COMMANDS)

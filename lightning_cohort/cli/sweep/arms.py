@@ -17,7 +17,7 @@ from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.cli.sweep.controls import controls
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hashing import fingerprint
-from lightning_cohort.core.secrets import is_secret_name, masked
+from lightning_cohort.core.secrets import is_secret_name, without_secrets
 from lightning_cohort.run.comparison.arms import plain_key, short_key
 from lightning_cohort.run.comparison.runs import flatten
 
@@ -90,21 +90,23 @@ def _varied(vary: list[str]) -> list[list[SweepArm]]:
         label = "" if plain == "model.method" else f"{short_key(plain, keys)}="
         require(not is_secret_name(key), f"--vary cannot name arms after the secret {key}.")
         listed = _values(values, text)
-        axes.append([SweepArm(label + _name_of(x), (f"--{key}={x}",)) for x in listed])
+        axes.append([SweepArm(label + _name_of(x, key), (f"--{key}={x}",)) for x in listed])
     return axes
 
 
-def _name_of(value: str) -> str:
+def _name_of(value: str, key: str) -> str:
     """An arm's name is stored and printed, and a varied mapping may have a secret in it."""
     with suppress(yaml.YAMLError):
-        if (stored := masked(parsed := yaml.safe_load(value))) != parsed:
-            return stored if isinstance(stored, str) else json.dumps(stored, default=str)
-    return masked(value)
+        parsed = yaml.safe_load(value)
+        if (stored := without_secrets(parsed, key.rpartition(".")[2])) != parsed:
+            return json.dumps(stored, default=str)
+    return value
 
 
 def _values(text: str, whole: str) -> list[str]:
     """They are split as a YAML list is, so a value may be a list, or a quoted text with commas."""
-    source = f"[{text}]"
+    # Unquoted, an interpolation's braces would be YAML's own.
+    source = "[" + re.sub(r"(?<![^,]) *([^,'\"{\[]*\$\{[^{}]*\}[^,{}]*)", r"'\1'", text) + "]"
     try:
         parsed = yaml.compose(source, yaml.SafeLoader)
         nodes = parsed.value if isinstance(parsed, yaml.SequenceNode) else []

@@ -7,14 +7,13 @@ import sys
 from pathlib import Path
 
 from lightning_cohort.core.errors import CohortError
-from lightning_cohort.core.secrets import masked_texts
 
 _PR_SET_PDEATHSIG = 1
 
 
 def start(arguments: list[str], log: Path, environment: dict[str, str] | None) -> subprocess.Popen:
     with log.open("ab") as file:
-        file.write(masked_texts(f"$ lightning-cohort {' '.join(arguments)}\n").encode())
+        file.write(f"$ lightning-cohort {' '.join(arguments)}\n".encode())
         file.flush()
         return subprocess.Popen(
             [sys.executable, "-u", "-m", "lightning_cohort", *arguments],

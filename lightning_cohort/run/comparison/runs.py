@@ -9,7 +9,8 @@ from typing import Any
 from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import require_no_link_out
-from lightning_cohort.core.secrets import variables_in, without_secrets
+from lightning_cohort.core.masking import variables_in
+from lightning_cohort.core.secrets import without_secrets
 from lightning_cohort.evaluation.conditions import (
     CODE,
     Conditions,

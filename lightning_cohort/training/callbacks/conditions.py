@@ -9,12 +9,13 @@ from lightning import Callback
 from lightning_cohort.core.describe import describe
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.hashing import fingerprint
-from lightning_cohort.core.secrets import comparable, masked
+from lightning_cohort.core.masking import comparable, masked
 from lightning_cohort.core.settings import build
 from lightning_cohort.data.datamodule import problems_fingerprint
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.conditions import CODE, conditions_at, hashed
 from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.policies.speaker import Speaker
 from lightning_cohort.run.comparison.runs import flatten
 from lightning_cohort.run.folder import RunFolder, read_recipe
 from lightning_cohort.run.saved_recipe import relocated
@@ -75,12 +76,12 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
     if not run.config.exists():
         return True
     try:
-        stored = masked(relocated(read_recipe(run.config), run.root)["model"])
+        stored = masked(relocated(read_recipe(run.config), run.root))["model"]
         if run.changed_variables([stored["policies"], stored["method"]]):
             return False
         players = module.cohort.players
         is_same = stored["policies"].keys() == players.keys() and all(
-            _is_same_policy(stored["policies"][name], players[name].settings) for name in players
+            _is_same_policy(stored["policies"][name], players[name]) for name in players
         )
         method, now = flatten(stored["method"]), flatten(module.recipe()["method"])
     except (CohortError, KeyError, TypeError):
@@ -88,24 +89,30 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
     return is_same and all(now.get(key, value) == value for key, value in method.items())
 
 
-def _is_same_policy(stored: dict[str, Any], given: PolicySettings) -> bool:
+def _is_same_policy(stored: dict[str, Any], policy: Speaker) -> bool:
     """An interpolation or a masked secret in `stored` stands for the value that it hides."""
-    own = describe(given)
-    hidden = {key: own[key] for key, value in masked(own).items() if value == stored.get(key, ...)}
-    served = {"frozen": True} if given.api else {}
+    own = describe(policy.settings)
+    now = masked(own, policy.recipe_key)
+    hidden = {key: own[key] for key in own if now[key] == stored.get(key, ...)}
+    served = {"frozen": True} if policy.settings.api else {}
     return describe(build(PolicySettings, stored | hidden | served, "policy")) == own
 
 
 def measurement(module: Any, held: HeldOutSet, problem_count: int, code: Code) -> dict[str, Any]:
     """How a set is scored, whichever policies answer it."""
     rollout, settings = module.rollout, describe(held.task)["init_args"]
+    path = "model.task" if held.task is module.task else f"{held.key}.task"
     # Settings that are not in use are left out, so that an earlier release's scores compare.
     unused = {"workers", *(() if held.task._tool_use else TOOL_SETTINGS)}
     return {
         held.key: hashed(problems_fingerprint(held.problems)),
         "the number of problems scored": problem_count,
         "task": type(held.task).__name__,
-        **{f"task.{k}": comparable(value, k) for k, value in settings.items() if k not in unused},
+        **{
+            f"task.{k}": comparable(v, f"{path}.{k}")
+            for k, v in settings.items()
+            if k not in unused
+        },
         **_code_condition("the task", code.get(held.key)),
         **_reward_conditions(module, held, code),
         "temperature": float(rollout.temperature if held.temperature is None else held.temperature),
@@ -135,7 +142,7 @@ def _policy_conditions(module: Any, code: Code) -> dict[str, Any]:
     method = module.method
     return {
         **{
-            f"{name}.{key}": value if key == "quantization" else hashed(comparable(value, "model"))
+            f"{name}.{key}": value if key == "quantization" else hashed(value)
             for name, policy in module.cohort.speakers.items()
             for key, value in policy.identity.items()
             if key != "lora"

@@ -20,6 +20,9 @@ from lightning_cohort.tasks.withholding import standing_alone
 _SHARE = 0.8  # Of the rows, in which a column must hold the label
 _GRADED_ROWS, _GRADED_LENGTH = 20, 200
 _LEAST_REPEATS = 10
+_OPERATION = re.compile(
+    r"[\d)}]\s*(?:[-+*/^x\u00d7\u00f7]|\\times|\\cdot|\\div)\s*[\d({]|\d!|\\binom"
+)
 _PROSE = (*QUESTIONS, *PASSAGES, "messages", "history")
 _ANSWER_MARK = r"(?i:answer(?: is)?|####|\\boxed)[^\w-]*"
 _NUMBER = re.compile(r"(?<![\w.])-?\d{1,40}(?:,\d{3})*(?:\.\d{1,40})?(?:/[1-9]\d{0,9})?(?!\w)")
@@ -72,13 +75,14 @@ def _numbers(text: str) -> list[Fraction]:
         top, _, bottom = number.replace(",", "").partition("/")
         return Fraction(top) / int(bottom or 1)
 
-    return [*map(value, _NUMBER.findall(text))]
+    found = ((number, value(number)) for number in _NUMBER.findall(text))
+    return [x for number, x in found if "/" not in number or x.denominator > 1]  # 84/2 is a task.
 
 
 def _bare_numbers(texts: Sequence[str]) -> set[Fraction]:
     """The values of those texts that are one number, such as 1,007.0 or $1007."""
     bare = (re.sub(r"^\W*?(?=-?\d)|\W+$", "", text.replace("\\boxed", "")) for text in texts)
-    return {_numbers(text)[0] for text in bare if _NUMBER.fullmatch(text)}
+    return {number for text in bare if _NUMBER.fullmatch(text) for number in _numbers(text)}
 
 
 def _is_copy(value: Any, labels: Sequence[str]) -> bool:
@@ -117,6 +121,8 @@ def _is_respelling(name: str, problems: Sequence[Problem], task: Task) -> bool:
 
     def agrees(problem: Problem) -> bool:
         text, label = str(all_columns(problem).get(name)), task.label(problem)
+        if _OPERATION.search(text) or text in problem.question:  # It poses the problem.
+            return False
         # A task may take its label from other columns, whatever the answer is.
         if not label or len(text) > _GRADED_LENGTH or task.label(replace(problem, answer=None)):
             return False

@@ -19,8 +19,9 @@ from lightning_cohort.rewards.label_copies import columns_stating_labels, column
 from lightning_cohort.tasks import Task
 
 _SOLUTION = re.compile(
-    r"(\w+_)?(answers?|solutions?|rationale|explanation|reasoning|cot)"
-    rf"(?!_(choices?|options?|format|type|prefix|style|\w$))(_\w+)?|correct(_\w+)?|{VERL_LABEL}"
+    r"(\w+_)?(answers?|solutions?|rationale|explanation)"
+    r"(?!_(choices?|options?|format|type|prefix|style|\w$))(_\w+)?"
+    rf"|reasoning|cot|correct(_\w+)?|{VERL_LABEL}"
 )
 
 

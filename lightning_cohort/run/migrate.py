@@ -7,6 +7,7 @@ Such a run goes on that way, by `model.validation.average_samples`.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from lightning_cohort.core.secrets import SECRET, without_secrets
@@ -33,7 +34,7 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
 
 def recipe(stored: dict[str, Any]) -> dict[str, Any]:
     """A recipe that `fit` or `sweep` wrote."""
-    return without_default_key(_with_average_samples(stored))
+    return without_default_key(_with_average_samples(_with_agons_opponent(stored)))
 
 
 def without_default_key(stored: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +52,17 @@ def without_default_key(stored: dict[str, Any]) -> dict[str, Any]:
         if isinstance(model.get(section), dict)
     }
     return stored | {"model": model | upgraded}
+
+
+def _with_agons_opponent(stored: dict[str, Any]) -> dict[str, Any]:
+    """With the newer key at its default, the recipe equals that of a new run."""
+    with suppress(KeyError, TypeError):
+        method = stored["model"]["method"]
+        if method["class_path"] == "lightning_cohort.methods.Agon":
+            arguments = method["init_args"] | {"hidden_opponent": False} | method["init_args"]
+            upgraded = {"method": method | {"init_args": arguments}}
+            return stored | {"model": stored["model"] | upgraded}
+    return stored
 
 
 def _policy(stored: Any) -> Any:

@@ -130,7 +130,7 @@ def test_several_keys_give_a_grid_whose_values_may_hold_commas(recipe):
 
 @pytest.mark.parametrize(
     ("flags", "count"),
-    [([], 7), (["--model.method=Agon", "--model.method.challenge_prompt='{summary}{problem}'"], 6)],
+    [([], 7), (["--model.method=Agon", "--model.method.challenge_prompt='{summary}{problem}'"], 7)],
 )
 def test_the_bundled_controls_pass_the_checks(recipe, flags, count):
     base = Recipe([recipe, "--model.policies.b.system_prompt=Hi", *flags])

@@ -23,7 +23,7 @@ def rows(count=3):
             "solution": "Add them up.",
             "value": n + 7.0,
         }
-        | {"notes": f"So it is {n + 7}.", "again": f"7 + {n}?", "level": 1}
+        | {"notes": f"So it is {n + 7}.", "again": f"7 + {n}", "level": 1}
         for n in range(1000, 1000 + count)
     ]
 
@@ -64,6 +64,8 @@ def test_a_label_in_the_prompt_is_refused(llama, source, tmp_path, place, column
         ("lines", ["1016+7", "= 1023"], True),
         ("reference_text", "A passage on 1023 apples.", False),
         ("answer_format", "A number.", False),
+        ("query_cot", "Think it through.", False),
+        ("sum", "2046/2", False),
         ("nums", [4, 1023], False),
     ],
 )
@@ -108,7 +110,7 @@ def test_a_collector_alone_withholds_copies_from_reward_functions(roomy):
 @pytest.mark.parametrize(
     ("label", "copy"),
     [
-        *(("1007", x) for x in (1007.0, "1,007", "$1007.00", [1007.0], {"n": 1007.0}, "2014/2")),
+        *(("1007", x) for x in (1007.0, "1,007", "$1007.00", [1007.0], {"n": 1007.0})),
         ("1007", "It makes 1,007.0 in all."),
         ("0.5", "\\frac{1}{2}"),
         ("\\frac{1}{2}", 0.5),

@@ -15,6 +15,7 @@ REQUIRED = {
     "psutil": "psutil",
     "filelock": "filelock",
     "chardet": "chardet",
+    "greenlet": "greenlet",
     "openpyxl": "openpyxl",
     "scipy": "scipy.stats",
     "aiohttp": "aiohttp",

@@ -35,9 +35,10 @@ class ChoiceTask(ToolUse, Task):
     label_format: Literal["letter", "text", "index0", "index1"] = "letter"
 
     def prompt(self, problem: Problem) -> str:
-        options = "\n".join(
-            f"{letter}. {text}" for letter, text in lettered_options(problem).items()
-        )
+        lines = [f"{letter}. {text}" for letter, text in lettered_options(problem).items()]
+        question = _without_layout(problem.question)
+        is_listed = all(_without_layout(line) in question for line in lines)
+        options = "" if is_listed else "\n".join(lines)
         return "\n\n".join(part for part in (problem.question, options, self.instruction) if part)
 
     def data_warning(self, problem: Problem) -> str | None:
@@ -121,6 +122,11 @@ def options_in_text(text: str) -> dict[str, str]:
         for k, v in zip(parts[::2], parts[1::2], strict=True)
     }
     return options if len(options) > 1 else {}
+
+
+def _without_layout(text: str) -> str:
+    """So that "A. red", "(A) red" and "**A:** red" are the same."""
+    return re.sub(r"[.:)\]]+", ".", re.sub(r"[\s*]", "", text))
 
 
 def _digit_keys(problem: Problem) -> list[str]:

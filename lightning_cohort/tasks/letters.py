@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from lightning_cohort.tasks.replies import (
@@ -21,11 +22,13 @@ _STYLE = re.compile(
 _SPACE = re.compile(r"(?:\\[,;: ]|\\q?quad|[~ \t])+")
 _NAMING = re.compile(r"\A(?:(?i:(?:the )?(?:option|choice|letter)) |选项 ?|選項 ?)")
 _CHOOSING = re.compile(r"(?<=[故应應以此我题])[选選][择擇]?(?![项項择擇])")  # "So choose"
+# "If ..." and "Many people ...", up to the end of the sentence
+_SUPPOSING = re.compile(r"(?:如果|假如|假设|若|[很许]多人|有些?人|有的?同学|不少|容易)[^。\n]*")
 _ALONE = re.compile(r"[(\[【]? ?([A-Za-z]) ?[)\]】]?[.。]?")
 _CJK = r"[\u3001-\u9fff\uac00-\ud7af]"
 # "A" and "I" open sentences too, so they count only before punctuation or a conjunction.
 _LEADING = re.compile(
-    r"[(\[【]?([A-Z](?=[)\].:,;!\n]| [-(]| (?:because|since|as)\b)|[B-HJ-Z](?=\s)"
+    r"[(\[【]?([A-Z](?=[)\].:,;!\n]| [-(+<>]| (?:because|since|as)\b)|[B-HJ-Z](?=\s)"
     rf"|[A-Z](?= ?{_CJK}))[)\]】.:,]* ?"
 )
 _LETTER = r"[(\[]?[A-Z][)\]]?(?:选项|项)?"
@@ -34,10 +37,16 @@ _HEDGE = re.compile(
     r"|(?:,|and|&)\s*\(?[A-Z]\b(?! [a-z]))",
     re.ASCII,
 )
+_ITEM = re.compile(r"[^\w\n]*(?:and |[和与及])?\(?([A-Z])(?![A-Za-z\d])[)\]】.:]* ?")
+_OR_ANOTHER = re.compile(
+    r"(?:(?!\b(?:not|neither|because|since|as|than|unlike|which)\b|[不因]|\. )[^\n]){0,200}?"
+    r"(?:\bor|或者?) ?(?:maybe |perhaps |possibly )?(?:option )?\(?[A-Z](?![A-Za-z\d]| [a-z])"
+)
 _NO_CHOICE = re.compile(
     rf"{_LETTER} ?(?:[=+^<>]|\\(?:times|cdot)|is(?:n't| not| wrong| incorrect)|是?[不错])"
 )
-_END = r"(?:[.!]?\Z|[。\n]|\. |,? (?:because|since|as|which)\b)"
+_END = re.compile(r"[.!]?\Z|[。\n]|\. |,? (?:because|since|as|which)\b")
+_LAST = re.compile(r"[.。]?\Z")
 
 
 class Options(NamedTuple):
@@ -49,7 +58,16 @@ class Options(NamedTuple):
 
 def marked_letter(text: str, options: Options, finished: bool) -> str | None:
     """The letter that a reply boxes or states: None if it marks nothing, and "" if no option."""
-    text = _CHOOSING.sub("答案是", text)
+    if text.isascii():
+        return _marked_letter(text, options, finished)
+    # Chinese explanations say "so choose" in passing, and of what others might choose.
+    own = text if enclosed(text) else _SUPPOSING.sub("", text)
+    own = own if has_answer_line(own) else _CHOOSING.sub("答案是", own)
+    letter = _marked_letter(own, options, finished)
+    return letter or _marked_letter(_CHOOSING.sub("答案是", text), options, finished)
+
+
+def _marked_letter(text: str, options: Options, finished: bool) -> str | None:
     content = enclosed(text)
     if content is None:
         return _stated_letter(text, options, finished)
@@ -73,7 +91,7 @@ def opening_letter(text: str, options: Options) -> str | None:
     """The option that a reply with no mark opens with, if the reply names no other letter."""
     named = set(re.findall(r"\b(?![AI] [a-z])([A-Z])\b(?!')", text, re.ASCII))
     if len(named) > 1:
-        return _with_text(_plain(text), options, r"[.。]?\Z") or None
+        return _with_text(_plain(text), options, _LAST) or None
     return _letter(text, options) or None
 
 
@@ -81,7 +99,7 @@ def _stated_letter(text: str, options: Options, finished: bool) -> str | None:
     letter = None
     for statement in _statements(text, finished):
         letter = _letter(statement, options)
-        if letter or _HEDGE.match(_plain(statement)):
+        if letter or _hedges(_NAMING.sub("", _plain(statement)), options):
             break
     return letter
 
@@ -105,27 +123,60 @@ def _letter(statement: str, options: Options) -> str:
     leading = _LEADING.match(text)
     if not leading or leading[1] not in options.letters:
         return ""
-    if _HEDGE.match(text) or _NO_CHOICE.match(text):
-        return ""
-    if named := _with_text(text[leading.end() :], options, r"[.。]?\Z"):
+    if named := _with_text(text[leading.end() :], options, _LAST):
         return named if named == leading[1] else ""
+    rest = _without_own_text(text[leading.end() :], leading[1], options)
+    is_repeated = rest != text[leading.end() :]
+    if _NO_CHOICE.match(leading[1] + rest if is_repeated and _NO_CHOICE.match(text) else text):
+        return ""
+    if _hedges(text, options):
+        return ""
     has_initials = any(re.match(r"[A-Z]\. [a-z]", option) for option in options.texts.values())
     return "" if has_initials and re.match(r"[A-Z]\. [a-z]+\.?\Z", text) else leading[1]
 
 
-def _with_text(text: str, options: Options, end: str = _END) -> str:
+def _hedges(text: str, options: Options) -> bool:
+    """Whether it offers several options, as "A or B", "A; B; C" and "A. red, B. blue" do."""
+    if _HEDGE.match(text):
+        return True
+    listed: list[str] = []
+    while len(listed) < len(options.letters) and (item := _ITEM.match(text)):
+        listed.append(item[1])
+        text = _without_own_text(text[item.end() :], item[1], options)
+        if _OR_ANOTHER.match(text):
+            return True
+    is_all = not re.match(r"[^\w\n]*\w", text) or bool(_ITEM.match(text))
+    return is_all and len({*listed} & {*options.letters}) > 1
+
+
+def _without_own_text(text: str, letter: str, options: Options) -> str:
+    rest = _after(text, _spelled(options.texts.get(letter, "")))
+    return text if rest is None or re.match(r"[A-Za-z\d]", rest) else rest
+
+
+def _with_text(text: str, options: Options, end: re.Pattern[str] = _END) -> str:
     """The option with the longest text that opens `text`. Case counts only to tell two apart."""
-    spelled = {k: _plain(x).rstrip(".。").replace(" ", "") for k, x in options.texts.items()}
-    # An option that is itself one of the letters is named only by its own letter.
-    spelled = {k: x for k, x in spelled.items() if x and x.upper() not in [*options.letters]}
-    patterns = {k: " ?".join(map(re.escape, x)) + end for k, x in spelled.items()}
-    for flags in (re.NOFLAG, re.IGNORECASE):
-        found = [letter for letter, pattern in patterns.items() if re.match(pattern, text, flags)]
-        if found:
-            longest = max(len(spelled[letter]) for letter in found)
-            found = [letter for letter in found if len(spelled[letter]) == longest]
-            return found[0] if len(found) == 1 else ""
-    return ""
+    found = {}
+    for letter, option in options.texts.items():
+        spelled = _spelled(option)
+        # An option that is itself one of the letters is named only by its own letter.
+        is_letter = len(spelled) == 1 and spelled.upper() in options.letters
+        if not is_letter and (rest := _after(text, spelled)) is not None and end.match(rest):
+            found[letter] = (text.replace(" ", "").startswith(spelled), len(spelled))
+    best = [letter for letter, rank in found.items() if rank == max(found.values())]
+    return best[0] if len(best) == 1 else ""
+
+
+def _after(text: str, spelled: str) -> str | None:
+    """What follows an option's text, if that opens `text` in any case and with any spaces."""
+    if not spelled or text.replace(" ", "")[: len(spelled)].lower() != spelled.lower():
+        return None
+    return re.sub(rf"\A(?: *+[^ ]){{{len(spelled)}}}", "", text, count=1)
+
+
+@lru_cache(maxsize=1 << 12)
+def _spelled(option: str) -> str:
+    return _plain(option).rstrip(".。").replace(" ", "")
 
 
 def _plain(text: str) -> str:

@@ -30,10 +30,14 @@ _COMMON_WORDS = re.compile(
     r"it|its|is|was|are|were|be|has|have|i|you|your|he|she|they|this|that|by|in|on|at|to|of|for"
     r"|with|from|and|so|probably|likely|maybe|definitely"
 )
+_CONTRASTS = {"not", "isnt", "never", "but", "or", "rather", "instead", "than", "yes", "不", "或"}
+_INSIDE_NAME = re.compile(r"(?<=\w) (?:of|and|the|in|on|for)(?: the)?(?= [A-Z])")
 # Punctuation that is part of a value: as in 3.5, 1/2, 4:30, -5, C++, C#, AB- and x < y
 _MEANINGFUL = re.compile(
     r"(?<=\d)[./:](?=\d)|(?<!\w)[-.](?=\d)|(?<=[\w+])[+#]|(?:(?<=\b\w)|(?<=\bab))-$"
-    r"|(?:(?<=\w)|(?<=\w ))[<>+*^\u00d7÷](?= ?\w)|[<>](?= ?[\d=])(?!.*>$)|[≤≥≠♯♭]"
+    r"|(?:(?<=\w)|(?<=\w ))[<>+\u00d7÷](?= ?\w)|[<>](?= ?[\d=])(?!.*>$)|[≤≥≠♯♭]"
+    # Elsewhere a star is emphasis, and km^2 is km2.
+    r"|(?<=\d)\*(?=\d)|(?<=\w )\*(?= \w)|(?<=\b\w)(?<!\*\w)\*(?=\w\b(?!\*))|(?:(?<=\d)|(?<=\d ))\^"
 )
 _FILLER = re.compile(r"[\s.…?!*_#`\"'-]*")
 _JSON = re.compile(r'(?:\[\]|\{\})\Z|[\[{].*?[\w"]', re.DOTALL)  # "[ ]" is an answer in brackets.
@@ -127,7 +131,8 @@ def normalize(answer: str) -> tuple[str, ...]:
 
     In an answer with no letter or digit, each symbol is a word.
     """
-    text = unicodedata.normalize("NFKD", answer).casefold().replace("\N{MINUS SIGN}", "-")
+    text = re.sub(r"(?<=[0-9])(?=[⁰¹²³⁴-⁹⁻ⁿ])", "^", answer)
+    text = unicodedata.normalize("NFKD", text).casefold().replace("\N{MINUS SIGN}", "-")
     if not any(map(str.isalnum, answer)):
         return tuple("".join(text.replace("\N{VARIATION SELECTOR-16}", "").split()))
     text = unicodedata.normalize("NFC", re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text))
@@ -153,35 +158,47 @@ def f1(answer: str, label: str) -> float:
 
 
 def _may_be_outnumbered(winner: str, answers: list[str], task: Task) -> bool:
-    """Whether as many answers share a word of some sentence as there are that give the winner."""
+    """Whether as many answers may give one other answer as there are that give the winner.
+
+    They may if they share a word of some sentence, or all contain one of them.
+    """
+    rivals = [x for x in answers if not (task.agree(x, winner) or _restates(x, winner))]
+    bags = [set(normalize(answer)) for answer in rivals]
     own = set(normalize(winner))
-    rivals = [
-        answer
-        for answer in answers
-        if not (
-            task.agree(answer, winner) or (_is_sentence(answer) and own <= {*normalize(answer)})
-        )
-    ]
-    counts = Counter(word for answer in rivals for word in set(normalize(answer)))
     words = {word for answer in filter(_is_sentence, rivals) for word in normalize(answer)} - own
+    shared = [{word} for word in words if not _COMMON_WORDS.fullmatch(word)] + bags
     support = len(answers) - len(rivals)
-    return any(counts[word] >= support for word in words if not _COMMON_WORDS.fullmatch(word))
+    return any(sum(core <= bag for bag in bags) >= support for core in shared)
+
+
+def _restates(sentence: str, answer: str) -> bool:
+    """As "It is Oslo" restates Oslo, and "Bergen, not Oslo" does not."""
+    words, own = set(normalize(sentence)), set(normalize(answer))
+    return _is_sentence(sentence) and own <= words and not (words - own) & _CONTRASTS
 
 
 def _is_sentence(answer: str) -> bool:
-    """Unlike a name, a sentence has a common word, or three words that are not all capitalized."""
+    """Unlike a name, a sentence has a common word, or several words and not all are capitalized."""
+    answer = _INSIDE_NAME.sub("", answer)
     words = normalize(answer)
-    return any(map(_COMMON_WORDS.fullmatch, words)) or (len(words) >= 3 and not answer.istitle())
+    is_name = answer.istitle() and "," not in answer
+    is_long = len(words) > (1 if " " in answer else 2)  # Two Chinese characters are one word.
+    return any(map(_COMMON_WORDS.fullmatch, words)) or (is_long and not is_name)
 
 
 def _marked(text: str, finished: bool) -> str | None:
-    """The last box or tag, unless an "Answer:" line follows it, or else what follows a mark."""
-    _, after = around_last_box(text)
-    content = _after_mark(after, finished) if has_answer_line(after) else None
-    content = content or enclosed(text)
+    """The last box or tag, unless an "Answer:" line gives another, or else what follows a mark."""
+    content = enclosed(text)
     if content is None:
-        content = _after_mark(text, finished)
-    return content and _without_latex(content)
+        line = _after_mark(text, finished)
+        return line and _without_latex(line)
+    _, after = around_last_box(text)
+    line = _after_mark(after, finished) if has_answer_line(after) else None
+    content, line = _without_latex(content), _without_latex(line or "")
+    added = set(normalize(line)) - set(normalize(content))
+    # One or two more words may complete the answer, as in "red car" after a box with "car".
+    is_prose = len(added) > 2 or any(map(_COMMON_WORDS.fullmatch, added))
+    return content if not line or (is_prose and _restates(line, content)) else line
 
 
 def _after_mark(text: str, finished: bool) -> str | None:

@@ -9,6 +9,7 @@ THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 _BOX = r"\\(?:boxed|fbox)\s*\{"
 _PHRASE = (
+    r"(?=[ABCRabcr]|[^\x00-\x7f])"  # Testing the first letter halves the time of a search.
     r"(?i:\b(?:answer|(?:correct|right|best) (?:option|choice))\b[*_ ]*(?:is\b[*_ ]*:?|:)"
     r"|(?i:\b(?:antwort|respuesta|resposta|réponse|risposta|ответ)"
     r"(?: (?:correcta|correcte|correta|corretta|finale?))?[*_ ]*(?::|(?:ist|lautet|est?|[éè])\b:?))"
@@ -23,7 +24,20 @@ _STATED = re.compile(
     re.MULTILINE,
 )
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
-_ANSWER_LINE = re.compile(rf"{_PHRASE}(?<=[:\uff1a])|(?i:\bfinal answer is\b)")
+_LEAD_IN = (
+    r"(?i:so|thus|therefore|hence|wait|actually|here|is|my|our|the|final|correct|corrected|revised"
+    r"|short|die|la)\b|最终|最終|正确|所以|因此|故"
+)
+_ANSWER_LINE = re.compile(
+    rf"(?:^|[.!?。]|, (?=so\b))[^\w\n]{{0,9}}+_{{0,2}}(?:(?:{_LEAD_IN})[^\w\n]{{0,4}}){{0,5}}"
+    rf"{_PHRASE}(?<=[:\uff1a])|(?i:\bfinal answer is\b)",
+    re.MULTILINE,
+)
+# These words make a heading of the "answer:" after them, as in "Why this is the answer:".
+_HEADING = re.compile(
+    r"(?i)\b(?:(?:why|explanation|explaining|reason\w*|rationale|justif\w+|evidence|support\w*"
+    r"|check\w*|verif\w+)(?: [a-z]+){0,5}|wrong|incorrect|alternative) \Z"
+)
 _LIST_START = re.compile(r"\**1[.)]\**[ \t]+\S")
 
 
@@ -83,7 +97,11 @@ def statements(text: str) -> Iterator[tuple[int, int]]:
 def last_mark(text: str) -> int | None:
     """Where the last "Answer:" ends, or else the last "answer is", which prose may also say."""
     marks = re.finditer(rf"{_PHRASE}[*_]*", text)
-    last = max(marks, key=lambda mark: (has_answer_line(mark[0]), mark.end()), default=None)
+    last = max(
+        marks,
+        key=lambda mark: (not _is_heading(mark), has_answer_line(mark[0]), mark.end()),
+        default=None,
+    )
     return last.end() if last else None
 
 
@@ -103,7 +121,7 @@ def around_last_box(text: str) -> tuple[str, str]:
 
 
 def has_answer_line(text: str) -> bool:
-    """Whether the text has "Answer:" or "final answer is", which prose does not say in passing."""
+    """Whether a sentence opens with "Answer:" or has "final answer is", unlike passing prose."""
     return bool(_ANSWER_LINE.search(text))
 
 
@@ -116,9 +134,10 @@ def is_formula(content: str) -> bool:
 def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
     """What follows each mark such as "The answer is", from the last to the first.
 
+    Headings of explanations come after all other marks.
     `line_marks` admits GSM8K's "####" and "A:".
     """
-    for match in reversed(list(_STATED.finditer(text))):
+    for match in sorted(_STATED.finditer(text), key=lambda m: (_is_heading(m), -m.start())):
         mark, statement = match.group().strip("*_ \t\n"), match["text"].strip()
         if mark in ("####", "A:") and not line_marks:
             continue
@@ -127,6 +146,11 @@ def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
         if not finished and match.end("text") == len(text):
             return  # The last statement was cut off, and earlier ones are not the final answer.
         yield statement.removeprefix("- ") if "\n" in match.group() else statement
+
+
+def _is_heading(mark: re.Match[str]) -> bool:
+    before = mark.string[max(0, mark.start() - 60) : mark.start()]
+    return mark[0].rstrip("*_ \t\n").endswith(":") and bool(_HEADING.search(before))
 
 
 def _opens_list(match: re.Match[str]) -> bool:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from lightning_cohort import CohortError, Problem
@@ -8,6 +10,19 @@ PROBLEM = Problem("Which is a colour?", fields={"choices": ["cat", "red", "7"]})
 
 def test_the_prompt_letters_the_options():
     assert ChoiceTask(instruction="").prompt(PROBLEM).endswith("?\n\nA. cat\nB. red\nC. 7")
+
+
+@pytest.mark.parametrize(
+    ("listed", "added"),
+    [
+        ("A. cat\nB. red\nC. 7", ""),
+        ("(A) cat (B) red (C) 7", ""),
+        ("A. Cats purr.\nB. Roses are red.", "\n\nA. cat\nB. red\nC. 7"),
+    ],
+)
+def test_options_that_the_question_lists_are_not_shown_again(listed, added):
+    problem = Problem(f"Which?\n{listed}", fields=PROBLEM.fields)
+    assert ChoiceTask(instruction="").prompt(problem) == problem.question + added
 
 
 @pytest.mark.parametrize(
@@ -101,6 +116,26 @@ GERMS = ["E. coli", "B. cereus", "A. niger", "D. radiodurans", "B cells"]
         (TREES, "Answer: B\nIt follows from \\boxed{h = r t}.", "B"),
         (TREES, "Answer: B\nNo, \\boxed{13}.", None),
         (TREES, "\\boxed{B. oak}", None),
+        (TREES, "\\boxed{A; B; C; D}", None),
+        (TREES, "Answer: B C D", None),
+        (TREES, "Answer: A. fir or B. larch", None),
+        (TREES, "Answer: (A) fir, (B) larch, (C) pine", None),
+        (TREES, "Answer: C\nNo, the answer is B (a conifer) or D (a hardwood)", None),
+        (TREES, "The answer is B, not A or C.", "B"),
+        (TREES, "The answer is (B) larch, and (A) fir is evergreen.", "B"),
+        (TREES, "The answer is B. A and C keep their needles.", "B"),
+        (TREES, "\\boxed{B}\nWhy this is the correct answer: A, the fir, is evergreen.", "B"),
+        (TREES, "Answer: B\nExplanation of the answer: A, the fir, is evergreen.", "B"),
+        (TREES, "答案\uff1aB\n解析\uff1a学生因此选择A\uff0c这是错的。", "B"),
+        (TREES, "答案是B。如果问常绿树\uff0c则应选A。", "B"),
+        (TREES, "假设答案是A\uff0c则矛盾。故选B。", "B"),
+        (TREES, "若它落叶\uff0c则应选B。", "B"),
+        (["-1", "0", "+1"], "The answer is (C) +1.", "C"),
+        (["-1", "0", "+1"], "The answer is (C) +1 volt", "C"),
+        (["-1", "0", "+1"], "\\boxed{C + 1 = 5}", None),
+        (["< 3 g", "> 3 g"], "**Answer: A < 3 g**", "A"),
+        (["< 3 g", "> 3 g"], "Answer: (A) > 3 g", None),
+        (["不变", "变大"], "答案\uff1a(A) 不变", "A"),
         (GERMS, "\\boxed{\\textit{E. coli}}", "A"),
         (GERMS, "The answer is A. niger. It is a mould.", "C"),
         (GERMS, "Answer: C. A. niger", "C"),
@@ -120,3 +155,11 @@ def test_the_option_is_found_however_it_is_named(options, reply, letter):
     lines = "\n".join(f"({x}) {option}" for x, option in zip("ABCDE", options, strict=False))
     for problem in (Problem("?", fields={"options": options}), Problem(f"?\n{lines}")):
         assert ChoiceTask().extract(reply, problem) == letter
+
+
+def test_no_pattern_is_compiled_for_an_options_text(monkeypatch):
+    patterns, compile_pattern = [], re._compile
+    monkeypatch.setattr(re, "_compile", lambda x, f: patterns.append(x) or compile_pattern(x, f))
+    problem = Problem("?", fields={"options": ["qqq", "zzz"]})
+    assert ChoiceTask().extract("The answer is (B) zzz.", problem) == "B"
+    assert patterns and not any("z" * 3 in str(x).replace(" ?", "") for x in patterns)

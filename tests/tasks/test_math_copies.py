@@ -48,6 +48,15 @@ def is_right(question, boxed, label, task=TASK, **fields):
         ("Solve $3x+1 \\le 7$.", "x\\le2", ["3x+1\\leq 7"]),
         ("Find 2^4 and 3^3.", "16, 27", ["2^4, 3^3", "16, 3^3"]),
         ("If a+b=7 and b=0, find a.", "7", ["b+a=7"]),
+        ("Let $n = 3^5$. Find $n$.", "243", ["3^5"]),
+        ("Find n if n = 3^5.", "243", ["3^5"]),
+        ("Here is $3^5$. Compute the power.", "243", ["3^5"]),
+        ("If $n = 3^5$, what is its value?", "243", ["3^5"]),
+        ("The product is $3^5$. Find the value of this expression.", "243", ["3^5"]),
+        ("If $f(x) = (x+2)^2$, find the expanded form.", "x^2+4x+4", ["(x+2)^2"]),
+        ("If you can, find the sum $S = 3^2+4^2$.", "25", ["3^2+4^2"]),
+        ("Find the inverse of 2, and then the value of $3^5$.", "243", ["3^5"]),
+        ("Find $\\gcd(3^4, 3^6)$.", "81", ["\\gcd(3^6, 3^4)"]),
         ("计算 2^6 的值", "64", ["2^{6}"]),
     ],
 )
@@ -69,6 +78,12 @@ def test_a_copy_is_wrong_and_the_worked_answer_is_right(question, label, copies)
         ("Rationalize $\\frac{3}{\\sqrt2}$.", "\\frac{3\\sqrt2}{2}", "1.5\\sqrt2"),
         ("If 6x = 18, what is 2x?", "2x = 6", "6"),
         ("If a = 3 and b = 4, find their sum.", "a+b=7", "7"),
+        ("Find $\\gcd(3^4, 3^6)$.", "3^4", "81"),
+        ("Find the largest power of 3 dividing $3^4 \\cdot 5^2$.", "3^4", "81"),
+        ("If $\\tan x = \\frac{1}{\\sqrt3}$, find $\\cot 2x$.", "\\frac{1}{\\sqrt3}", "\\sqrt3/3"),
+        ("Find the lcm of $x-2$ and $x^2-4$.", "x^2-4", "(x-2)(x+2)"),
+        ("Find the inverse of $f(x) = \\frac{1}{x}$.", "\\frac1x", "x^{-1}"),
+        ("Its speed is $2 \\times 10^3$ m/s. How far is it after 1 s?", "2\\times10^3", "2000"),
         ("Solve 4t = 10.", "t = 5/2", "2.5"),
         ("Write 2x + y = 3 with y alone.", "y = 3 - 2x", "y=-2x+3"),
     ],
@@ -98,6 +113,24 @@ def test_copies_neither_vote_nor_earn_the_votes_reward():
     [episode] = method.rollout([problem], generate)
     method.score([episode])
     assert [turn.reward for turn in episode.turns] == [0, 0, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("question", "common", "rare", "winner"),
+    [
+        ("Find the derivative of $e^t$.", "e^t", "1", "e^t"),
+        ("Which of $\\sqrt9$, $\\sqrt{12}$, 5 is irrational?", "\\sqrt{12}", "5", "\\sqrt{12}"),
+        ("Simplify $x^2+1$ if you can.", "x^2+1", "x", None),
+        ("求 $e^t$ 的导数", "e^t", "1", None),
+        ("Compute $\\binom{9}{4}$.", "\\binom94", "36", None),
+        ("Compute $\\binom{9}{4}$.", "\\binom94", "126", "126"),
+    ],
+)
+def test_a_minority_wins_only_with_the_value_of_the_copies(question, common, rare, winner):
+    problem = Problem(question, fields={"task": "math"})
+    for task in (TASK, MixtureTask(tasks={"math": TASK})):
+        answers = [task.extract(f"\\boxed{{{x}}}", problem) for x in [common] * 4 + [rare]]
+        assert task.tally(answers).answer == winner
 
 
 def test_a_copy_does_not_pick_the_option_with_its_value():

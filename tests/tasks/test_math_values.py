@@ -152,6 +152,11 @@ def test_withholding_covers_lists_and_text_without_spaces(draft, summary):
         ("She paid $850. What was the discount?", "She paid $850 with a 20% discount.", "20%"),
         ("", "With the 20% coupon she paid $850.", "$850"),
         ("", "He had 9 and is left with 4 pears.", "4"),
+        ("It cost $50. Discount?", "It fell from $50 to $45, for a 10% discount.", "10%"),
+        ("3 share a pie.", "It has 9 parts, so each ends up with 3 parts.", "3"),
+        ("It cost $900, less 10%.", "He paid $810, which is 10% less.", "$810"),
+        ("5 fit in one. How many bags?", "She packs the 25 pears in 5 bags.", "5"),
+        ("How many laps to reach 9 laps?", "He needs 4 more to reach 9 laps.", "4"),
         ("", "It was $900. It is cheaper with a 20% coupon.", "20%"),
     ],
 )
@@ -175,3 +180,8 @@ def test_two_stated_units_or_bases_must_be_the_same(answer, right, wrong):
 def test_a_boxed_formula_yields_to_a_later_answer_line():
     assert TASK.grade("Use \\boxed{v = a t}.\nAnswer: 30", "30")
     assert TASK.grade("So \\boxed{v = 30}.\nQuestion: and then?\nAnswer: 7", "30")
+
+
+@pytest.mark.parametrize("start", ["\\boxed{y = 3x}", "Answer: y = 3x"])
+def test_the_heading_of_an_explanation_is_no_answer_line(start):
+    assert TASK.grade(f"{start}\n\nWhy this is the correct answer: 2 points fit.", "y = 3x")

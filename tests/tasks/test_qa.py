@@ -21,6 +21,11 @@ TASK = QATask()
         ("Spider-Man", "spiderman"),
         ("O\u2019Brien", "O'Brien"),
         ("1,000", "1000"),
+        ("RMS *Olympic*", "RMS Olympic"),
+        ("*Emma* and **Persuasion**", "Emma and Persuasion"),
+        ("E=mc^2", "E=mc²"),
+        ("km^2", "km2"),
+        ("10^3", "10³"),
         ("東京。", "東京"),
     ],
 )
@@ -32,6 +37,7 @@ def test_spellings_agree(first, second):
     ("first", "second"),
     [
         *(("3.5", "35"), ("-5", "5"), ("1 2", "12"), ("C++", "C"), ("C#", "C++"), ("A", "The")),
+        *(("10^3", "103"), ("2*3", "2-3"), ("x * y", "x - y"), ("x*y", "x/y")),
         *(("vitamin A", "vitamin"), ("Paris", "Paris or Rome"), ("कल", "काल"), ("мой", "мои")),
     ],
 )
@@ -116,6 +122,11 @@ def test_math_names_qa_for_labels_in_words(llama, tmp_path, capsys):
     [
         "Answer: Paris\n\nThe answer is based on the passage.",
         "Answer: Paris\nI hope this answer is helpful.",
+        "\\boxed{Paris}\n\nWhy this is the correct answer: it is on the Seine.",
+        "\\boxed{Paris}\n\nThe key to this answer: the Seine.",
+        "Answer: Paris\n\nExplanation of the answer: it is on the Seine.",
+        "\\boxed{Paris}\n\nAnswer: The city is Paris.",
+        "\\boxed{Rome}\n\nSo, my **final answer:** Paris",
         "The answer is Rome, or so I thought.\nAnswer: $\\text{Paris}$",
     ],
 )
@@ -144,6 +155,11 @@ def test_symbols_can_be_the_answer(reply, right, wrong):
     assert not TASK.grade(reply, wrong)
 
 
+@pytest.mark.parametrize("line", ["New York", "Duke of York", "It is Leeds, not York"])
+def test_an_answer_line_that_changes_the_boxed_answer_replaces_it(line):
+    assert TASK.extract(f"\\boxed{{York}}\nAnswer: {line}", Problem("Q")) == line
+
+
 LONG = "Having read the whole of the passage twice, I would say that she lives in Bergen."
 
 
@@ -156,6 +172,10 @@ LONG = "Having read the whole of the passage twice, I would say that she lives i
         (["She lives in Bergen.", "Bergen is her home", "It is Oslo", "Oslo", "Oslo"], "Oslo"),
         (["It is Bergen", "It is Bodø", "It is Molde", "Oslo", "Oslo"], "Oslo"),
         (["New York", "New Delhi", "New Haven", "Oslo", "Oslo"], "Oslo"),
+        (["Yes, surely", "Yes, no doubt", "Yes", "No", "No"], None),
+        (["Ibsen", "Henrik Ibsen", "H. Ibsen", "Hamsun", "Hamsun"], None),
+        (["Bergen, not Oslo", "Bergen rather than Oslo", "Bergen", "Oslo", "Oslo"], None),
+        (["Isle of Man", "Isle of Skye", "Jersey", "Jersey"], "Jersey"),
         (["!!!", "!!!", "Answer: ...", "Answer: ...", "Oslo"], "Oslo"),
     ],
 )

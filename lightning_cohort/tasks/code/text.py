@@ -16,12 +16,20 @@ _OPENING = re.compile(
 _TO_FENCE = re.compile(r".*?(?=```|\Z)", re.DOTALL)
 _LONG_STRING = r'"{3}(?:\\.|(?!"{3}).)*+"{3}' r"|'{3}(?:\\.|(?!'{3}).)*+'{3}"
 _SHORT_STRING = r'"(?:\\.|[^"\n])*+"' r"|'(?:\\.|[^'\n])*+'"
-# Python up to a fence outside its strings and comments. It fails at a long string that never ends.
-_PYTHON_TO_FENCE = re.compile(
-    rf"""(?>(?:{_LONG_STRING}|(?!"{{3}}|'{{3}})(?:{_SHORT_STRING}|#[^\n]*+|\\[^`]|(?!```).))*)"""
-    r"(?=```|\Z)",
-    re.DOTALL,
-)
+
+
+def _python_to_fence(comment: str) -> re.Pattern[str]:
+    """Python up to a fence outside its strings and comments. It fails if a long string is open."""
+    return re.compile(
+        rf"""(?>(?:{_LONG_STRING}|(?!"{{3}}|'{{3}})"""
+        rf"(?:{_SHORT_STRING}|{comment}|\\[^`]|(?!```).))*)(?=```|\Z)",
+        re.DOTALL,
+    )
+
+
+_PYTHON_TO_FENCE = _python_to_fence(r"#[^\n]*+")
+# A block with no language may be a grid, whose last row has a "#" and then the closing fence.
+_UNLABELLED_TO_FENCE = _python_to_fence(r"#(?:(?!```[ \t\r]*+(?:\n|\Z))[^\n])*+")
 _PYTHON = ("", "py", "python", "python3")
 _ONLY_IMPORTS = re.compile(r"(?:\s*+(?:import|from) [^\n]++\n)++\s*+")
 _F_PREFIX = re.compile(r"""\b(r?)f(r?)(?=['"])""", re.IGNORECASE)
@@ -57,7 +65,8 @@ def _blocks(text: str) -> Iterator[_Block]:
         language = (opening["language"] or "").lower()
         code = None
         if trusts_quotes and language in _PYTHON:
-            code = _PYTHON_TO_FENCE.match(text, opening.end())
+            pattern = _PYTHON_TO_FENCE if language else _UNLABELLED_TO_FENCE
+            code = pattern.match(text, opening.end())
             trusts_quotes = code is not None
         code = code or _TO_FENCE.match(text, opening.end())
         assert code

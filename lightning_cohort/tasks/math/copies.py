@@ -1,4 +1,4 @@
-"""Tell an answer that only copies an expression or an equation from its question.
+"""Tell an answer that only copies the expression that is asked for, or an equation of its question.
 
 A copy has the right value wherever the question asks to evaluate, simplify or solve something, so
 its value alone would earn it full credit. Nothing here reads a label, so votes are protected too.
@@ -9,7 +9,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
+from lightning_cohort.tasks.math import roles
 from lightning_cohort.tasks.math.spelling import DECIMAL, FUNCTIONS, GREEK, canonical, to_ascii
 from lightning_cohort.tasks.math.verifier import Verifier
 
@@ -64,11 +66,19 @@ _COMPARISON = re.compile(
     r"(?! (?:common|prime|integer|than))|\bwhich\b[^.?]{0,60}?\b(?:least|less|more)\b"
     r"|\b(?:order|arrange|sort)\b[^.?]{0,200}?\b(?:least|smallest|increasing|ascending)\b|哪"
 )
+_FORMS = ("decimal", "fraction", "percent", "mixed", "scientific")
 _CONVERSION = re.compile(
     r"(?:(?:expressed|written|converted) )?"
     r"(?:(?:as|to|into|in) (?:an? )?(?:\w+ )?(?:decimal|fraction|percent|mixed)|in scientific)"
 )
 _DIVISION = re.compile(r"(?i)\b(?:compute|evaluate|calculate|what is|what's)[\s$:]*\Z")
+
+
+class _Formula(NamedTuple):
+    text: str
+    converts: bool  # As in "What is 7/2?"
+    is_operand: bool
+    is_premise: bool
 
 
 class Copy(str):
@@ -84,9 +94,9 @@ def as_copy(answer: str, question: str, verifier: Verifier) -> Copy | None:
     """The answer as a `Copy`, if it is one."""
     for part in _parts(_as_written(answer)):
         is_final = _is_final(part)
-        if is_final and "/" not in _tokens(part) and not _CONVERSION.search(question):
+        if is_final and "/" not in _tokens(part) and not _may_convert(question):
             continue
-        sources = (x for x, converts in _expressions(question) if converts or not is_final)
+        sources = (x for x, converts in _sources(question) if converts or not is_final)
         if any(_copies(part, source, is_final, verifier) for source in sources):
             copy = Copy(answer)
             copy.part = part
@@ -94,22 +104,31 @@ def as_copy(answer: str, question: str, verifier: Verifier) -> Copy | None:
     return None
 
 
+def _may_convert(question: str) -> bool:
+    """A quick test, which spares most questions the search for formulas."""
+    return any(form in question for form in _FORMS) and bool(_CONVERSION.search(question))
+
+
 def is_offered(answer: str, question: str) -> bool:
     """Whether the question asks to pick the answer from several, as in "Which is larger"."""
     if not _COMPARISON.search(question):
         return False
-    bags = [_bag(source) for source, _ in _expressions(question)]
+    parts = {part for x in _formulas(question) for part in (x.text, *_sides(x.text))}
+    bags = [_bag(part) for part in parts]
     return len(bags) > 1 and all(_bag(item) in bags for item in _items(_as_written(answer)))
 
 
 def without_asked_name(answer: str, question: str) -> str:
     """The 6 of "2x = 6", if the question names 2x outside any equation, and so asks for it."""
     name, _, value = answer.partition("=")
-    if _is_name(name) or len(_variables(name)) != 1 or _variables(value) or "=" in value:
+    if value.strip() in ("", "0") or "=" in value or _variables(value):
         return answer
-    alone = (item for item, _ in _stretches(question))
-    is_asked = value.strip() not in ("", "0") and any(_bag(item) == _bag(name) for item in alone)
-    return value.strip() if is_asked else answer
+    is_compound = not _is_name(name) and len(_variables(name)) == 1
+    return value.strip() if is_compound and _stands_alone(name, question) else answer
+
+
+def _stands_alone(side: str, question: str) -> bool:
+    return any(_bag(formula.text) == _bag(side) for formula in _formulas(question))
 
 
 def _copies(part: str, source: str, is_final: bool, verifier: Verifier) -> bool:
@@ -131,15 +150,18 @@ def _copies(part: str, source: str, is_final: bool, verifier: Verifier) -> bool:
     if is_alike and verifier.matches(part, source):
         return True
     # A rational number has one final form, so any other that is made of the source is unworked.
-    keeps_numbers = _numbers(source) <= _numbers(part) and verifier.matches(part, source)
-    is_piece = not _variables(part) and _has_run(theirs, ours)
-    return (keeps_numbers or is_piece) and verifier.is_rational(part)
+    if not _variables(part) and _has_run(theirs, ours):
+        # A piece with the value of the whole was worked out, as one argument of a gcd may be.
+        return verifier.is_rational(part) and not verifier.matches(part, source)
+    keeps_numbers = _numbers(source) <= _numbers(part)
+    return keeps_numbers and verifier.is_rational(part) and verifier.matches(part, source)
 
 
 def _has_run(tokens: tuple[str, ...], run: tuple[str, ...]) -> bool:
     return f" {' '.join(run)} " in f" {' '.join(tokens)} "
 
 
+@lru_cache(maxsize=1 << 14)
 def _is_final(part: str) -> bool:
     """Whether there is nothing to work out, as in 12, 3/4, 2x, 3\\sqrt{2} or the point (1, 2)."""
     part = re.sub(r"(\\[dt]?frac) ?(\d) ?(\d)", r"\1{\2}{\3}", part.strip())
@@ -169,31 +191,53 @@ def _parts(answer: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=1024)
-def _expressions(question: str) -> list[tuple[str, bool]]:
-    """Each formula of a question, and each side of one, with whether it is to be converted."""
-    found = (
-        (part, converts)
-        for item, converts in _stretches(question)
-        for part in (item, *_sides(item))
-    )
+def _sources(question: str) -> list[tuple[str, bool]]:
+    """What an answer may not copy, each with whether it is to be converted."""
+    found = []
+    for formula in _formulas(question):
+        sides = _sides(formula.text)
+        if len(sides) > 1:
+            found.append((formula.text, formula.converts))
+        if formula.converts or not _is_given(formula, question):
+            found += [(side, formula.converts) for side in sides]
     return list(dict.fromkeys(found))
 
 
+def _is_given(formula: _Formula, question: str) -> bool:
+    """The 2^5 of "If n = 2^5, find n" is asked for, by its name."""
+    if not formula.is_premise:
+        return formula.is_operand
+    names = _sides(formula.text)[:-1]
+    return roles.asks_for_more(question) and not any(_recurs(name, question) for name in names)
+
+
+def _recurs(name: str, question: str) -> bool:
+    mentions = re.findall(rf"(?<![\\\w]){re.escape(name)}(?!\w)", question)
+    return len(mentions) > 1 or _stands_alone(name, question)
+
+
 @lru_cache(maxsize=1024)
-def _stretches(question: str) -> list[tuple[str, bool]]:
-    """Each formula of a question, with whether it is to be converted, as in "What is 7/2?"."""
+def _formulas(question: str) -> list[_Formula]:
     text = _LAYOUT.sub(" ", to_ascii(question[-20_000:]))
     text = re.sub(r"(?<!\\)\\[()\[\]]", "$", text)
     for pattern, replacement in _IN_WORDS.items():
         text = re.sub(pattern, replacement, text)
     text = re.sub(r"(?<=[-+=({])\s*+(?<=\s)|\n\s*+(?=[-+=)}])", " ", text)
-    found = []
+    found: list[_Formula] = []
+    end = 0
     for match in _EXPRESSION.finditer(_SHORT_WORDS.sub(lambda words: "$" * len(words[0]), text)):
-        before, after = text[: match.start()][-40:], text[match.end() :][:80].lstrip("$ ")
-        is_division = _DIVISION.search(before) and after[:1] in ("", ".", "?")
+        if not _tokens(match[0]):
+            continue
+        start = match.end() - len(match[0].lstrip(", "))
+        before, after = text[:start][-200:], text[match.end() :][:80].lstrip("$ ")
+        is_division = _DIVISION.search(before[-40:]) and after[:1] in ("", ".", "?")
         converts = bool(_CONVERSION.match(after) or (is_division and "/" in _tokens(match[0])))
+        is_operand = roles.is_operand(text[end:start], bool(found) and found[-1].is_operand)
         items = (_as_written(item) for item in _items(_without_prose(match[0])) if len(item) < 2000)
-        found += [(item, converts) for item in items if _tokens(item)]
+        for item in filter(_tokens, items):
+            is_premise = roles.is_premise(before, after, is_relation=len(_sides(item)) > 1)
+            found.append(_Formula(item, converts, is_operand, is_premise))
+        end = match.end()
     return found
 
 

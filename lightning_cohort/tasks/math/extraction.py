@@ -51,18 +51,26 @@ _REASON = re.compile(
     r",?\s\(?(?:because|since|as|which)\s|,\s+[A-Za-z]{2}(?!.*=)"
     r"|(?<=[a-z]{2})\s(?:\([^()=]*\)|(?:after|in|over) \S+ \w+)\.?$"
 )
-_DETERMINER = r"(?:the|an?|this|that|these|those|his|her|their|its|all)(?: (?!total|is)[a-z]+)?"
+_ADJECTIVE = r"(?: (?!total|is)[a-z]+)?"
+_DEFINITE = rf"(?:the|this|that|these|those|his|her|their|its|all){_ADJECTIVE}"
+_PLACING = r"\b(?:with|for|on|in|at|over|from|of|to|by|under|once)"
 # These words open a circumstance, as in "$1020 with the 15% discount".
 _CIRCUMSTANCE = re.compile(
-    rf"(?:\b(?:with|for|on|in|at|over|from|of|to|by|under) {_DETERMINER}"
-    rf"|\b(?:after|before|during|despite|including|excluding|without|using|given)"
-    rf"(?: [a-z]+ing)?(?: {_DETERMINER})?) \Z|[a-z\d] \(\Z|\A \(\Z"
+    rf"(?:{_PLACING} {_DEFINITE}"
+    r"|\b(?:after|before|during|despite|including|excluding|without|using|given)"
+    rf"(?: [a-z]+ing)?(?: {_DEFINITE}| an?{_ADJECTIVE})?) \Z"
 )
+# These do too, unless they bring a new number, as in "to $64, for a 20% discount".
+_ASIDE = re.compile(rf"{_PLACING} an?{_ADJECTIVE} \Z|[a-z\d] \(\Z|\A \(\Z")
 # After these, a number may as well be the result, as in "5 shirts for $90".
 _PREPOSITION = re.compile(
     r"\b(?:with|for|on|in|at|over|from|per|every|each|among|across|within|if|when|(?<!total )of"
-    r"|to [a-z]+)(?: (?!is|are|was|be)[a-z]+)? \Z"
+    r"|because|since|to [a-z]+)(?: (?!is|are|was|be)[a-z]+)? \Z"
 )
+_CONCLUSION = re.compile(
+    r"\b(?:so|therefore|thus|hence|meaning|means)\b|\b(?:up|left|leav\w+(?: \w+)?) with \Z"
+)
+_ASKED_UNIT = re.compile(r"(?i)\bhow many ([a-z]+?)s?\b|\bwhat (?:\w+ ){0,2}percent")
 _TIMES = r"\*|\\times|\\cdot|\\div"
 _ARITHMETIC = re.compile(rf"[-+]?{DECIMAL}(?:(?:[-+]|{_TIMES})[-+]?{DECIMAL})+")
 _MATH_MARKUP = re.compile(r"[\s$*{}]|\\(?:[()\[\],; ]|q?quad|text)")
@@ -105,28 +113,48 @@ def unmarked_answer(text: str, question: str) -> str | None:
 
 def _last_result(values: list[re.Match[str]], question: str) -> re.Match[str]:
     """The last value, unless it only describes an earlier one in its sentence."""
-    given = {number.replace(",", "") for number in re.findall(DECIMAL, to_ascii(question))}
-
-    def is_given(value: re.Match[str]) -> bool:
-        return {number.replace(",", "") for number in re.findall(DECIMAL, value[0])} <= given
-
     sentence = values[-1:]
     for earlier, later in reversed(list(pairwise(values[-10:]))):
         if re.search(r"[.!?]\s|\n", later.string[earlier.end() : later.start()]):
             break
         sentence.insert(0, earlier)
-    while len(sentence) > 1:
-        *others, last = sentence
-        words = last.string[others[-1].end() : last.start()]
-        if _CIRCUMSTANCE.search(words):
-            describes = is_given(last) or not is_given(others[-1])
-        else:
-            has_other_result = not all(map(is_given, others))
-            describes = has_other_result and is_given(last) and bool(_PREPOSITION.search(words))
-        if not describes:
-            break
+    while len(sentence) > 1 and _describes(sentence[-1], sentence[:-1], question):
         sentence.pop()
     return sentence[-1]
+
+
+def _describes(last: re.Match[str], earlier: list[re.Match[str]], question: str) -> bool:
+    words = last.string[earlier[-1].end() : last.start()]
+    is_circumstance, is_aside = _CIRCUMSTANCE.search(words), _ASIDE.search(words)
+    is_percentage = last[0].endswith("%")
+    if not (is_circumstance or is_aside or is_percentage or _PREPOSITION.search(words)):
+        return False
+    given = _numbers(to_ascii(question))
+    is_new = [not _numbers(value[0]) <= given for value in earlier]
+    if not _numbers(last[0]) <= given:
+        return bool(is_circumstance or (is_aside and not given)) and is_new[-1]
+    if is_circumstance or is_aside:
+        return True
+    if _CONCLUSION.search(words) or not any(is_new):
+        return False
+    if _has_asked_unit(last, question) and not any(_has_asked_unit(x, question) for x in earlier):
+        return False
+    repeats_percentage = is_percentage and "=" not in words and last[0] in question
+    return repeats_percentage or bool(_PREPOSITION.search(words))
+
+
+def _numbers(text: str) -> set[str]:
+    return {number.replace(",", "") for number in re.findall(DECIMAL, text)}
+
+
+def _has_asked_unit(value: re.Match[str], question: str) -> bool:
+    """As the 6 of "in 6 boxes" has, if the question is "How many boxes?"."""
+    if not (asked := _ASKED_UNIT.search(question)):
+        return False
+    if not asked[1]:
+        return value[0].endswith("%")
+    is_quoted = f"{value[0]} {asked[1]}" in question
+    return value.string.startswith(f" {asked[1]}", value.end()) and not is_quoted
 
 
 def mentions(text: str, is_answer: Callable[[str], bool]) -> list[tuple[int, int]]:

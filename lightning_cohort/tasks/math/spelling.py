@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 
 # Thousands never begin with 0, so "0,125" is not 125.
 DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)"
@@ -125,6 +126,7 @@ def to_ascii(text: str) -> str:
     )
 
 
+@lru_cache(maxsize=1 << 14)
 def canonical(answer: str) -> str:
     """The answer with no spacing commands, currency signs or units."""
     text = re.sub(rf"\\\\|{_SPACE}", lambda m: m[0] if m[0] == "\\\\" else " ", to_ascii(answer))
@@ -150,6 +152,7 @@ def canonical(answer: str) -> str:
     return text.replace(",", "") if re.fullmatch(rf"[^\d,(\[{{]*{DECIMAL}[^\d,]*", text) else text
 
 
+@lru_cache(maxsize=1 << 14)
 def differ_in_unit(first: str, second: str) -> bool:
     """Whether both state a unit, or both a number's base, and these are not the same."""
     both = [" ".join(re.sub(rf"{_TEXT}|{_SPACE}", r" \1", x).split()) for x in (first, second)]

@@ -4,11 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Problem, Turn
-from lightning_cohort.tasks.base import Task
+from lightning_cohort.tasks.base import Task, Vote, agree_or_false
 from lightning_cohort.tasks.math import copies, extraction, spelling
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.verifier import Verifier
@@ -16,7 +15,6 @@ from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_use import ToolUse
 from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
 
-_canonical = lru_cache(maxsize=1 << 14)(spelling.canonical)
 _WORDS = re.compile(r"\A[^=+^]*?(?:[^\W\d_]{3}|[^\W\x00-\u04ff]|\Ano\Z)[^=+^]*\Z", re.IGNORECASE)
 _NAME_OR_DEGREES = re.compile(r"^.*(?:=|\\approx)|\^\{?\\circ\}?")
 
@@ -92,7 +90,7 @@ class MathTask(ToolUse, Task):
             return words == spelling.plain_words(label)
         if (time := spelling.clock_time(answer)) and (other := spelling.clock_time(label)):
             return time[:2] == other[:2] and {time[2], other[2]} != {"a", "p"}
-        answer, label = _canonical(answer), _canonical(label)
+        answer, label = spelling.canonical(answer), spelling.canonical(label)
         if _without_spaces(answer) == _without_spaces(label):
             return True
         if self.relative_tolerance:
@@ -115,11 +113,20 @@ class MathTask(ToolUse, Task):
         """A copy of the question does not vote, or policies could agree by copying."""
         return super().pool([answer for answer in answers if not isinstance(answer, copies.Copy)])
 
+    def tally(self, answers: Sequence[str | None]) -> Vote:
+        """A copy may be right, so the vote abstains if as many copies have another value."""
+        vote = super().tally(answers)
+        copied = super().pool([str(x) for x in answers if isinstance(x, copies.Copy)])
+        rivals = (copy for copy, count in copied.items() if count / len(answers) >= vote.share)
+        if all(agree_or_false(self, copy, vote.answer) for copy in rivals):
+            return vote
+        return Vote(None, 0.0)
+
     def withhold(self, turn: Turn, problem: Problem) -> str:
         text = answer_text(turn.text, turn.prefill)
         # A reply that was cut off after its conclusion has no answer, but would still give it away.
         answer = turn.answer or marked_answer(text) or None
-        items = re.split(r"[,;]", _canonical(answer or ""))[:20]
+        items = re.split(r"[,;]", spelling.canonical(answer or ""))[:20]
         items = [item.strip(" ()[]").removeprefix("\\{").removesuffix("\\}") for item in items]
         parts = {answer or "", *items} - {""}
         patterns = [standing_alone(spelling.in_prose(item)) for item in items if item]
@@ -139,18 +146,20 @@ class MathTask(ToolUse, Task):
     def _if_worked(self, answer: str | None, problem: Problem) -> str | None:
         answer = self._if_readable(answer)
         question = problem.question
-        if answer is None or copies.is_offered(answer, question):
-            return answer
-        answer = copies.without_asked_name(answer, question)
-        if extraction.is_unworked(answer, question):
+        if answer is None:
             return None
-        return copies.as_copy(answer, question, self._verifier) or answer
+        value = copies.without_asked_name(answer, question)
+        is_unworked = extraction.is_unworked(value, question)
+        copy = None if is_unworked else copies.as_copy(value, question, self._verifier)
+        if not (is_unworked or copy):
+            return value
+        return answer if copies.is_offered(answer, question) else copy
 
     def _if_readable(self, answer: str | None) -> str | None:
         """What the verifier cannot parse is still an answer, which equals only its own text."""
         if not answer or len(answer) > extraction.MAX_LENGTH or WITHHELD in answer:
             return None
-        value = _canonical(answer)
+        value = spelling.canonical(answer)
         if spelling.plain_number(value) is not None or spelling.plain_integers(value):
             return answer
         if extraction.is_prose(value) or not re.search(r"[^\W_]", value):

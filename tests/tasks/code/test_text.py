@@ -26,6 +26,7 @@ INTERFACES = (Interface(("f",), "def f(x):\n    pass"), Interface(stdin=("1",)))
         ("1.", "1", "x"),
         ("", "(", ""),
         ("", "# ```\n", "'''"),
+        ("```\n#", "```  ", "!"),
         ("```\n", "'\\", ""),
         ("f'", "{x}", "'"),
     ],
@@ -67,3 +68,10 @@ def test_a_broken_block_does_not_swallow_the_corrected_one():
     program = '"""Echo."""\nprint(input())\n'
     reply = f'```python\n"""Echo.\n```\nAgain:\n```python\n{program}```'
     assert text.fenced_program(reply, INTERFACES[1], finished=True) == program
+
+
+@pytest.mark.parametrize("language", ["", "python"])
+def test_a_grid_that_ends_on_the_line_of_its_fence_does_not_swallow_the_program(language):
+    reply = f"```\n#.#\n.#.```\nCode:\n```{language}\nprint(input())  # no ``` here\n```"
+    program = text.fenced_program(reply, INTERFACES[1], finished=True)
+    assert program == "print(input())  # no ``` here\n"

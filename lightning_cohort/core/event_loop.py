@@ -19,13 +19,16 @@ def resolve(values: Iterable[Any]) -> list[Any]:
     if not any(map(inspect.isawaitable, given)):
         return given
     with _shared().borrowed() as loop, _outer_loop_paused():
+        earlier = asyncio.all_tasks(loop)
         task = loop.create_task(_together(given))
         task.add_done_callback(lambda _: loop.stop())
         try:
             while not task.done():
                 loop.run_forever()
-        finally:
-            task.cancel()
+        except BaseException:  # After Ctrl-C, the loop's own thread would start the queued tasks.
+            for unfinished in asyncio.all_tasks(loop) - earlier:
+                unfinished.cancel()
+            raise
     return task.result()
 
 

@@ -161,7 +161,9 @@ def _harmony(cursor: _Cursor) -> Calls:
 def _function_tags(cursor: _Cursor) -> Calls:
     """<function=add><parameter=a>1</parameter></function>"""
     [name] = cursor.take(r"\s*+<function=([^<>]++)>")
-    pair = r"\s*+<parameter=([^<>]++)>\n?+((?:(?!<parameter=).)*?)\n?</parameter>"
+    # A value may spell a tag, except where that looks like the next one after a missing end tag.
+    next_tag = r"(?<=[\n>])<parameter="
+    pair = rf"\s*+<parameter=([^<>]++)>\n?+((?:(?!{next_tag}).)*?)\n?</parameter>"
     arguments = cursor.take_pairs(pair)
     cursor.take(r"\s*+</function>")
     return [(name, arguments)]
@@ -170,7 +172,8 @@ def _function_tags(cursor: _Cursor) -> Calls:
 def _key_value_tags(cursor: _Cursor) -> Calls:
     """add<arg_key>a</arg_key><arg_value>1</arg_value>"""
     [name] = cursor.take(r"\s*+([\w-]++)")
-    pair = r"\s*+<arg_key>([^<]*+)</arg_key>\s*+<arg_value>((?:(?!<arg_key>).)*?)</arg_value>"
+    next_tag = r"</arg_key>\s*+<arg_value>"
+    pair = rf"\s*+<arg_key>([^<]*+){next_tag}((?:(?!{next_tag}).)*?)</arg_value>"
     arguments = cursor.take_pairs(pair)
     cursor.take(r"\s*+<(?!/?arg_)[^<>]*>")
     return [(name, arguments)]

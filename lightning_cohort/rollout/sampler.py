@@ -12,7 +12,6 @@ from typing import Any
 from lightning_cohort.core import ranks
 from lightning_cohort.core.chats import extended
 from lightning_cohort.core.console import progress
-from lightning_cohort.core.describe import map_text
 from lightning_cohort.core.errors import CohortError, on_out_of_memory, suggest
 from lightning_cohort.core.event_loop import in_background
 from lightning_cohort.core.hardware import Hardware
@@ -29,7 +28,7 @@ from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.selection import start_engine
 from lightning_cohort.rollout.served import ask, check_server, served_messages, served_turns
 from lightning_cohort.rollout.settings import RolloutSettings
-from lightning_cohort.rollout.tools.toolbox import Toolbox, encodable
+from lightning_cohort.rollout.tools.toolbox import Toolbox
 from lightning_cohort.tasks import Task
 
 
@@ -220,7 +219,7 @@ class Sampler:
                 self._complete(alike, stream)
             responses = ranks.on_first(wait) if served else []
         for reply, response in zip(chain(*served.values()), chain(*responses), strict=True):
-            reply.add(map_text(response, encodable))
+            reply.add(response)
 
     def _complete(self, replies: list[LocalReply], stream: Stream) -> None:
         """Give each reply its job's completion. They have one `Sampling`."""

@@ -66,3 +66,15 @@ def test_an_unfinished_call_takes_nothing_from_the_next(number):
 def test_what_is_no_call_is_an_error(body):
     _, [call] = FORMATS[0].parse(f"<tool_call>{body}")
     assert call.error.startswith("The call cannot be read")
+
+
+@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("value", ['find("<parameter=y>")', "a <arg_key> or <arg_value> tag"])
+def test_a_value_may_spell_a_tag(number, value):
+    _, [call] = FORMATS[number].parse(CALLS[number].replace("@", value))
+    assert call.arguments == {"x": value}
+
+
+def test_a_value_with_no_end_tag_does_not_take_in_the_next():
+    _, [call] = FORMATS[1].parse(CALLS[1].replace("@", "\n1\n<parameter=y>\n2\n"))
+    assert call.error

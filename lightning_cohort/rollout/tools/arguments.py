@@ -1,6 +1,7 @@
 """Give a call's arguments the types of the tool's hints, or say which one does not fit."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -95,7 +96,9 @@ def _fit_option(value: Any, hint: Any, reads_text: bool) -> Any:
         return {_convert(k, keys): _fit(item, items, reads_text) for k, item in value.items()}
     elif kind is int and type(value) is float and value.is_integer():
         return int(value)
-    elif kind is type(value) or (kind is float and type(value) is int) or kind not in _JSON_NAMES:
+    elif kind is float and type(value) is int and abs(value) <= sys.float_info.max:
+        return float(value)
+    elif kind is type(value) or kind not in _JSON_NAMES:
         return value
     raise _Misfit
 

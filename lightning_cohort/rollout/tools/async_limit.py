@@ -16,12 +16,15 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
 
+from greenlet import greenlet
+
 from lightning_cohort.rollout.tools.failures import ToolFailed, describe_failure
 from lightning_cohort.rollout.tools.time_limit import (
     CLEANUP_SECONDS,
     TimeIsUp,
     interrupt_thread,
     never_resume,
+    new_runner,
     run_limited,
 )
 
@@ -72,12 +75,12 @@ class _Call:
         """The time in seconds, on a clock that stands still during any call's step."""
         return time.monotonic() - self._limit.blocked_seconds
 
-    def run_step(self, step: Callable[[], T]) -> T:
+    def run_step(self, step: Callable[[], T], runner: greenlet) -> T:
         left, start = self.seconds_left, time.monotonic()
         if self.is_over:  # A task may stay on purpose, such as a connection's keep-alive.
             left = self._limit.seconds
         try:
-            return run_limited(step, left if left > 0 else CLEANUP_SECONDS)
+            return run_limited(step, left if left > 0 else CLEANUP_SECONDS, runner)
         finally:
             seconds = time.monotonic() - start
             self._limit.blocked_seconds += seconds
@@ -107,6 +110,7 @@ _CURRENT_CALL: ContextVar[_Call | None] = ContextVar("tool_call", default=None)
 class _LimitedCoroutine(Coroutine[Any, Any, Any]):
     def __init__(self, coroutine: Any, call: _Call) -> None:
         self._coroutine, self._call, self._is_abandoned = coroutine, call, False
+        self._runner = new_runner()
 
     def send(self, value: Any) -> Any:
         return self._step(partial(self._coroutine.send, value))
@@ -131,7 +135,7 @@ class _LimitedCoroutine(Coroutine[Any, Any, Any]):
         if self._is_abandoned:
             raise asyncio.CancelledError
         try:
-            return self._call.run_step(step)
+            return self._call.run_step(step, self._runner)
         except SystemExit as error:  # asyncio would end the loop.
             raise ToolFailed(describe_failure(error)) from None
 

@@ -9,7 +9,7 @@ import ctypes
 import signal
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
@@ -23,10 +23,24 @@ class TimeIsUp(BaseException):
     """Not an `Exception`, so that a tool's own `except Exception` lets it through."""
 
 
-def run_limited(function: Callable[[], T], seconds: float) -> T:
-    """Call `function`, and raise `TimeIsUp` in it after `seconds`. It may catch that and return."""
+def new_runner() -> greenlet:
+    """A greenlet that calls each function that it is handed, until one raises."""
+
+    def serve(function: Callable[[], Any]) -> None:
+        while True:
+            function = getcurrent().parent.switch(function())
+
+    return greenlet(serve)
+
+
+def run_limited(function: Callable[[], T], seconds: float, runner: greenlet | None = None) -> T:
+    """Call `function`, and raise `TimeIsUp` in it after `seconds`. It may catch that and return.
+
+    The steps of a coroutine must share a `runner`. A greenlet that one step starts, as SQLAlchemy
+    does, switches back to its parent in a later step.
+    """
     if threading.current_thread() is threading.main_thread() and hasattr(signal, "SIGALRM"):
-        return _run_with_alarm(function, seconds)
+        return _run_with_alarm(function, seconds, new_runner() if runner is None else runner)
     timer = threading.Timer(seconds, interrupt_thread, [threading.current_thread()])
     try:
         timer.start()
@@ -48,10 +62,10 @@ def never_resume(suspended: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(suspended))
 
 
-def _run_with_alarm(function: Callable[[], T], seconds: float) -> T:
+def _run_with_alarm(function: Callable[[], T], seconds: float, runner: greenlet) -> T:
     """A bare `except:` catches any exception, so a second alarm suspends the function for good."""
-    caller, call = getcurrent(), greenlet(function)
-    call.gr_context = caller.gr_context
+    runner.parent = caller = getcurrent()
+    runner.gr_context = caller.gr_context
     loop, was_interrupted = asyncio._get_running_loop(), False
 
     def on_alarm(*_: object) -> None:
@@ -68,7 +82,7 @@ def _run_with_alarm(function: Callable[[], T], seconds: float) -> T:
     handler = signal.signal(signal.SIGALRM, on_alarm)
     timer = signal.setitimer(signal.ITIMER_REAL, seconds, CLEANUP_SECONDS)
     try:
-        return call.switch()
+        return runner.switch(function)
     finally:
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, handler)

@@ -28,11 +28,6 @@ class Result(NamedTuple):
     failed: bool = False
 
 
-def encodable(text: str) -> str:
-    """Replace lone surrogates, which no tokenizer or UTF-8 file accepts."""
-    return text.encode(errors="replace").decode()
-
-
 class Toolbox:
     def __init__(self, settings: ToolUse) -> None:
         require(
@@ -130,7 +125,8 @@ class Toolbox:
 
     def _shortened(self, text: str) -> str:
         """Its end stays too, since an error is there."""
-        text, most = encodable(text), self.settings.max_tool_output
+        text = text.encode(errors="replace").decode()  # No tokenizer accepts a lone surrogate.
+        most = self.settings.max_tool_output
         cut, head = len(text) - most, most // 2
         return text if cut <= 0 else text[:head] + cut_note(cut) + text[head + cut :]
 

@@ -9,13 +9,11 @@ import torch
 
 from lightning_cohort import CohortError, Problem, Request, RunReport, predict
 from lightning_cohort.methods import GRPO, RENT, Agon, CoRL
-from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout.engines.base import Completion
 from lightning_cohort.rollout.sampler import Sampler, Stream
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.tasks import MathTask, TextTask
 from tests import own, tiny
-from tests.api_server import api_server
 
 
 @pytest.fixture(scope="module")
@@ -139,13 +137,6 @@ def test_each_reply_has_its_own_environment(cohort):
     turn, jobs, tokenizer = play(cohort, [own.CALL, own.CALL, "Done."], task=task, n=3)
     assert turn.prompt == "<s>multiply user: Q (1)<end>assistant: "
     assert all("call 2<end>assistant: " in tokenizer.decode(job.prompt) for job in jobs[-3:])
-
-
-def test_a_servers_lone_surrogate_is_replaced():
-    with api_server(lambda body: "a\ud800b") as (url, _):
-        cohort = Cohort({"big": {"model": "some-name", "api": url}})
-        [[turn]] = Sampler(cohort, RolloutSettings()).generate([Request("big", Problem("Q"))])
-    assert turn.text == "a?b"
 
 
 def test_resets_and_tools_draw_random_numbers_in_the_order_of_the_replies(cohort):

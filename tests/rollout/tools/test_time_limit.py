@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
+from greenlet import getcurrent, greenlet
 
 from lightning_cohort import Problem
 from lightning_cohort.core.event_loop import resolve
@@ -197,3 +198,38 @@ def test_plain_and_async_methods_share_a_thread():
     calls = [ToolCall("plain"), ToolCall("awaited")]
     assert toolbox.run([(database, calls)]) == [[("5", False)] * 2]
     database.connection.close()
+
+
+def test_a_tools_own_greenlet_may_span_an_await():
+    """SQLAlchemy runs its plain code in a greenlet, which hands each awaitable to its parent."""
+
+    def query():
+        return sum(getcurrent().parent.switch(asyncio.sleep(0, n)) for n in (1, 2, 3))
+
+    class Database:
+        async def asks(self):
+            """Ask."""
+            child = greenlet(query)
+            result = child.switch()
+            while not child.dead:
+                result = child.switch(await result)
+            return result
+
+    assert run([Database(), Database()], "asks", 5) == [("6", False)] * 2
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_no_queued_call_starts_after_ctrl_c():
+    started = []
+
+    class Interrupted:
+        async def asks(self):
+            """Ask."""
+            started.append(self)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run([Interrupted() for _ in range(3)], "asks", 5)
+    resolve([asyncio.sleep(0.02)])
+    gc.collect(1)
+    assert len(started) == 1

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.settings import build
 
 OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
-_API_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[^\s@?#]*)?", re.A | re.I)
+_API_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d+)?(/[^\s@?#]*)?", re.A | re.I)
 _NEED_WEIGHTS = (
     *("revision", "quantization", "lora", "adapter"),
     *("lr", "answer_prefix", "processor_kwargs"),
@@ -108,6 +109,7 @@ class PolicySettings:
             "api must be a URL such as http://127.0.0.1:8000/v1, with no password or query. The "
             "key belongs in the environment variable that api_key_env names.",
         )
+        require(_has_valid_address(api), "api needs a valid host, and a port from 1 to 65535.")
         require_variable_name(self.api_key_env)
         require(
             self.api_concurrency >= 1 and self.api_retries >= 0 and self.api_timeout > 0,
@@ -120,6 +122,13 @@ class PolicySettings:
                 getattr(self, key) == getattr(plain, key),
                 f"a model behind `api` is neither loaded nor trained. Remove `{key}`.",
             )
+
+
+def _has_valid_address(url: str) -> bool:
+    try:
+        return urlsplit(url).port != 0
+    except ValueError:
+        return False
 
 
 def require_variable_name(api_key_env: str | None) -> None:

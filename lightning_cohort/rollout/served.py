@@ -91,11 +91,7 @@ def check_server(policy: ServedPolicy, tools: Messages) -> None:
         seed=0,
         max_tokens=16,
     )
-    [[response]] = resolve([ask(policy, [reply.body])])
-    require(
-        not (response.fault and response.is_cut),
-        f"{_server(policy).name} answers even 'Hi' with {response.fault}. Check the server's log.",
-    )
+    resolve([_server(policy).greet(reply.body)])
 
 
 async def ask(policy: ServedPolicy, bodies: Sequence[Body]) -> list[Response]:

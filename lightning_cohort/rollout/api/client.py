@@ -7,16 +7,25 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lightning_cohort.core.console import warn
-from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.policies.speaker import ServedPolicy
+from lightning_cohort.rollout.api.errors import (
+    FILTERED,
+    FULL_CONTEXT,
+    MALFORMED_CALL,
+    is_out_of_credit,
+    is_transient,
+    retry_after,
+    text_of,
+)
 from lightning_cohort.rollout.api.fields import Body, Fields, differences, token_limit
 from lightning_cohort.rollout.api.keys import key_variable, masked, open_client, origin, read_key
-from lightning_cohort.rollout.api.response import BrokenResponse, Response, read_response
+from lightning_cohort.rollout.api.response import Response, read_response
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 
 
 class Server:
@@ -29,12 +38,30 @@ class Server:
         self._fields = Fields(policy.settings.api_options)
         self._warnings: set[str] = set()
         self._last_answered = 0.0
+        self._has_accepted = False
+
+    async def greet(self, body: Body) -> None:
+        """Send the start-up request, which holds none of the run's text."""
+        [response] = await self._ask_all([body])
+        require(
+            not (response.error or (response.fault and response.is_cut)),
+            f"{self.name} answers even 'Hi' with {self._describe(response)}. Check the server's "
+            "log, and the policy's system_prompt and api_options.",
+        )
 
     async def ask(self, bodies: Sequence[Body]) -> list[Response]:
-        """The response to each request. One that fails in the end stops the run.
+        """The response to each request. The text of one cannot stop the run, unless none passes."""
+        responses = await self._ask_all(bodies)
+        self._has_accepted |= any(not response.error for response in responses)
+        if responses and not self._has_accepted:
+            raise CohortError(
+                f"{self.name} has answered every request with {self._describe(responses[0])}. "
+                "Change the prompts, the rubric or the tools, or use another model."
+            )
+        return responses
 
-        Going on without it would change a vote or a score in silence.
-        """
+    async def _ask_all(self, bodies: Sequence[Body]) -> list[Response]:
+        """A failure of the server stops the run. Going on would change votes in silence."""
         slots = asyncio.Semaphore(self._settings.api_concurrency)
 
         async def one(body: Body) -> Response:
@@ -49,63 +76,91 @@ class Server:
         return [task.result() for task in tasks]
 
     async def _retried(self, client: "AsyncOpenAI", body: Body) -> Response:
-        """Ask again for a broken or discarded reply. The openai package retries HTTP errors."""
-        for attempt in range(self._settings.api_retries):
-            try:
-                if not (response := await self._fitted(client, body)).fault:
-                    return response
-            except BrokenResponse:
-                await asyncio.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE))
-        # A filter or the model itself may spoil this reply every time, even after a resume.
-        if (response := await self._fitted(client, body)).fault:
-            self._warn(f"sent {response.fault}. Such a reply has no answer, and casts no vote")
-        return response
+        """Ask again after a failure or a discarded reply.
 
-    async def _fitted(self, client: "AsyncOpenAI", asked: Body) -> Response:
-        """Change the request until the server accepts it and keeps to its token limit."""
+        A rate limit uses up no retry. It is waited out while the server still answers any request.
+        """
         import openai
 
-        body = self._fields.fitted(asked)
+        retries, pause = self._settings.api_retries, _FIRST_PAUSE
+        began = time.monotonic()
         while True:
             try:
-                response = read_response(await self._post(client, body))
-            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                if (changed := self._fields.after_refusal(body, _text_of(error))) is None:
-                    raise
-            else:
-                limit = token_limit(body)
-                if limit is None or response.tokens <= limit:
-                    break
-                if (changed := self._fields.after_overrun(body)) is None:
-                    self._warn("writes more than max_new_tokens. Such a reply is cut to that")
-                    response = response.cut_to(limit)
-                    break
-            body = changed
-        self._fields.learn(asked, body)
-        for difference in differences(asked, body):
-            self._warn(difference)
-        return replace(response, temperature=float(body.get("temperature", response.temperature)))
-
-    async def _post(self, client: "AsyncOpenAI", body: Body) -> bytes:
-        """Wait out a rate limit, for as long as the server has lately answered any request."""
-        import openai
-
-        whole = {"model": self._settings.model} | body
-        began, pause = time.monotonic(), _FIRST_PAUSE
-        while True:
-            try:
-                content = await client.post("/chat/completions", body=whole, cast_to=bytes)
+                response = await self._within_limit(client, body)
             except openai.RateLimitError as error:
                 waited = time.monotonic() - max(began, self._last_answered)
                 left = self._settings.api_rate_limit_wait - waited
-                if left <= 0 or _is_out_of_credit(error):
+                if left <= 0 or is_out_of_credit(error):
                     raise
                 self._warn("limits the rate of requests, so the run waits for it")
-                await asyncio.sleep(min(pause, left))
-                pause = min(4 * pause, _LONGEST_PAUSE)
+                await asyncio.sleep(min(retry_after(error) or pause, left))
+            except Exception as error:
+                if not (retries and is_transient(error)):
+                    raise
+                await asyncio.sleep(min(retry_after(error) or pause, _LONGEST_PAUSE))
+                retries, began = retries - 1, time.monotonic()
             else:
-                self._last_answered = time.monotonic()
-                return content
+                if not (retries and response.fault):
+                    break
+                retries -= 1
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        if response.fault:  # It may be spoilt every time, even after a resume.
+            self._warn(f"sent {response.fault}. Such a reply has no answer, and casts no vote")
+        return response
+
+    async def _within_limit(self, client: "AsyncOpenAI", asked: Body) -> Response:
+        """If the server ignores the token limit, try its old name, or else cut the reply."""
+        import openai
+
+        body, response = await self._accepted(client, self._fields.fitted(asked))
+        ignores_limit = _exceeded_limit(response, body) and not response.is_cut
+        if ignores_limit and (renamed := self._fields.after_overrun(body)):
+            try:
+                body, response = renamed, await self._post(client, renamed)
+            except (openai.BadRequestError, openai.UnprocessableEntityError):
+                self._fields.refuses_old_limit = True
+        if limit := _exceeded_limit(response, body):
+            self._warn("writes more than max_new_tokens. Such a reply is cut to that")
+            response = response.cut_to(limit)
+        if not response.error:
+            self._fields.learn(asked, body)
+            for difference in differences(asked, body):
+                self._warn(difference)
+        return replace(response, temperature=float(body.get("temperature", response.temperature)))
+
+    async def _accepted(self, client: "AsyncOpenAI", body: Body) -> tuple[Body, Response]:
+        """Change the request until the server accepts it, or refuses the text in it."""
+        import openai
+
+        while True:
+            try:
+                return body, await self._post(client, body)
+            except openai.APIStatusError as error:
+                text = text_of(error)
+                # These come first, since they may quote a text that names a field.
+                if FILTERED.search(text):
+                    return body, Response(fault="a content filter's error", error=text)
+                if MALFORMED_CALL.search(text):
+                    return body, Response(fault="an error for a malformed tool call", error=text)
+                if error.status_code not in (400, 422):
+                    raise
+                if changed := self._fields.after_refusal(body, text):
+                    body = changed
+                elif FULL_CONTEXT.search(text):
+                    fault = "an error for a full context"
+                    return body, Response(is_cut=True, fault=fault, error=text)
+                else:
+                    raise
+
+    async def _post(self, client: "AsyncOpenAI", body: Body) -> Response:
+        whole = {"model": self._settings.model} | body
+        content = await client.post("/chat/completions", body=whole, cast_to=bytes)
+        self._last_answered = time.monotonic()
+        return read_response(content)
+
+    def _describe(self, response: Response) -> str:
+        words = f" ({self._shown(response.error)})" if response.error else ""
+        return self._shown(response.fault) + words
 
     def _warn(self, text: str) -> None:
         if text not in self._warnings:
@@ -129,18 +184,18 @@ class Server:
             )
         if isinstance(error, openai.APIConnectionError):
             return f"cannot be reached, in {tries}. Start it, or correct `api`."
-        return f"failed ({self._shown(_text_of(error))}). {self._remedy(error)}"
+        return f"failed ({self._shown(text_of(error))}). {self._remedy(error)}"
 
     def _remedy(self, error: Exception) -> str:
         status, variable = getattr(error, "status_code", None), key_variable(self._settings)
         # Gemini answers a missing key with a 400.
-        if status in (401, 403) or (status == 400 and "api key" in _text_of(error).lower()):
+        if status in (401, 403) or (status == 400 and "api key" in text_of(error).lower()):
             if variable is None:
                 return "It was sent no key. Set api_key_env to the variable that holds its key."
             return f"{'Check the key in' if read_key(variable) else 'Put its key in'} ${variable}."
         if status == 404:
             return f"Check that it serves '{self._settings.model}', and that `api` ends in /v1."
-        if _is_out_of_credit(error):
+        if is_out_of_credit(error):
             return "Add credit to the key's account."
         if status == 429:
             return "Lower api_concurrency, or raise api_rate_limit_wait."
@@ -149,14 +204,6 @@ class Server:
         return "Check the server's log."
 
 
-def _text_of(error: Exception) -> str:
-    """The openai package's own message leaves out a body that is not in OpenAI's form."""
-    import openai
-
-    if isinstance(error, openai.APIStatusError):
-        return f"{error.status_code}: {error.body}"
-    return str(error) or type(error).__name__
-
-
-def _is_out_of_credit(error: Exception) -> bool:
-    return getattr(error, "code", None) == "insufficient_quota"
+def _exceeded_limit(response: Response, body: Body) -> int | None:
+    limit = token_limit(body)
+    return limit if limit and response.tokens > limit else None

@@ -4,20 +4,23 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from lightning_cohort.rollout.api.errors import FULL_CONTEXT
+
 Body = dict[str, Any]
 
 _LIMIT, _OLD_LIMIT = "max_completion_tokens", "max_tokens"
 # Where an error names several, as in "temperature and top_p cannot both be given", the first goes.
 _OPTIONAL = ("seed", "top_p", _LIMIT, "temperature")
-_TOO_LONG = re.compile(
-    r"context (length|window|size)|max_\w*tokens\b.{0,60}(too large|at most|less than|exceed|>|<=)",
-    re.IGNORECASE,
+_LIMIT_TOO_HIGH = re.compile(
+    r"max_\w*tokens\b.{0,60}(too large|at most|less than|exceed|>|<=)", re.IGNORECASE
 )
 _SMALLEST_HALVED_LIMIT = 256
 
 
 def token_limit(body: Body) -> int | None:
-    return max((body[name] for name in (_LIMIT, _OLD_LIMIT) if name in body), default=None)
+    """None if there is none. For llama.cpp and Ollama, -1 means that too."""
+    limits = (body.get(name) for name in (_LIMIT, _OLD_LIMIT))
+    return max((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
 
 
 class Fields:
@@ -26,6 +29,7 @@ class Fields:
     def __init__(self, fixed: Collection[str]) -> None:
         self._fixed = {*fixed, _LIMIT} if _OLD_LIMIT in fixed else {*fixed}
         self._refused: set[tuple[str, Any]] = set()
+        self.refuses_old_limit = False
 
     def fitted(self, body: Body) -> Body:
         for name in _OPTIONAL:
@@ -35,7 +39,7 @@ class Fields:
 
     def after_refusal(self, body: Body, error: str) -> Body | None:
         """The request to try next, or None if the error names nothing that may change."""
-        if _TOO_LONG.search(error):
+        if FULL_CONTEXT.search(error) or _LIMIT_TOO_HIGH.search(error):
             return self._with_half_the_limit(body)
         for name in _OPTIONAL:
             if name in body and name not in self._fixed and re.search(rf"\b{name}\b", error, re.I):
@@ -44,7 +48,9 @@ class Fields:
 
     def after_overrun(self, body: Body) -> Body | None:
         """Ollama ignores the limit under its new name."""
-        return _without(body, _LIMIT) if _LIMIT in body and _LIMIT not in self._fixed else None
+        if _LIMIT not in body or _LIMIT in self._fixed or self.refuses_old_limit:
+            return None
+        return _without(body, _LIMIT)
 
     def learn(self, asked: Body, accepted: Body) -> None:
         dropped = (name for name in _OPTIONAL if name in asked and name not in accepted)

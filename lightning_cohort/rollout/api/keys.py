@@ -11,14 +11,7 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _OPENAI = re.compile(r"https://api\.openai\.com(:443)?(/.*)?", re.ASCII | re.IGNORECASE)
-_PLAIN_HEADERS = {
-    "accept",
-    "accept-encoding",
-    "content-length",
-    "content-type",
-    "host",
-    "user-agent",
-}
+_PLAIN_HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host"}
 _SHORTEST_SECRET = 4  # Masking anything shorter, such as /v1, would garble a message.
 
 
@@ -47,13 +40,14 @@ def open_client(settings: PolicySettings, **http_options: Any) -> "AsyncOpenAI":
         if not _OPENAI.fullmatch(str(request.url)):
             for name in request.headers.keys() - allowed:
                 del request.headers[name]
+            request.headers["user-agent"] = "lightning-cohort"
 
     return openai.AsyncOpenAI(
         base_url=settings.api,
         api_key=key or "none",
         # $OPENAI_CUSTOM_HEADERS could otherwise put another key in this header.
         default_headers={"Authorization": f"Bearer {key}"} if key else None,
-        max_retries=settings.api_retries,
+        max_retries=0,  # Its pauses draw from the global `random`, which users' rewards rely on.
         timeout=settings.api_timeout,
         http_client=openai.DefaultAsyncHttpxClient(
             event_hooks={"request": [filter_headers]}, **http_options

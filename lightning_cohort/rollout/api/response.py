@@ -25,6 +25,7 @@ class Response:
         tokens: How many the server wrote, with its thinking. 0 if it does not say.
         is_cut: Whether the message ended before the model had finished.
         fault: Why the message was discarded, if it was.
+        error: The server's words, if it refused the request for the text in it.
         temperature: At which it was sampled. A request that names none gets the API's default.
     """
 
@@ -35,6 +36,7 @@ class Response:
     tokens: int = 0
     is_cut: bool = False
     fault: str = ""
+    error: str = ""
     temperature: float = 1.0
 
     def cut_to(self, limit: int) -> "Response":

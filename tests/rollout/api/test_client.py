@@ -1,9 +1,14 @@
+import random
 import time
+from email.utils import formatdate
+from types import SimpleNamespace
 
+import openai
 import pytest
 
 from lightning_cohort import CohortError
 from lightning_cohort.rollout.api import client
+from lightning_cohort.rollout.api.errors import retry_after
 from lightning_cohort.tasks import MathTask
 from tests.api_server import api_server, ask
 
@@ -169,3 +174,69 @@ def test_a_server_that_finishes_no_reply_is_found_at_start_up():
 def test_sound_replies_are_read_at_the_first_try(choice, answer):
     with api_server(lambda _: choice) as (url, seen):
         assert (ask(url, task=MathTask())[0].answer, len(seen)) == (answer, 2)
+
+
+@pytest.mark.parametrize("status", [408, 429, 503])
+def test_a_retry_waits_as_asked_and_draws_no_global_random_number(status, monkeypatch):
+    monkeypatch.setattr(client, "_FIRST_PAUSE", 5)
+    state, began = random.getstate(), time.monotonic()
+    with api_server(lambda _: status if len(seen) < 4 else "7") as (url, seen):
+        assert ask(url, api_retries=2)[0].text == "7"
+    assert random.getstate() == state
+    assert time.monotonic() - began < 5
+
+
+def test_retry_after_is_read_as_seconds_or_as_a_date():
+    def seconds(value):
+        request = SimpleNamespace(headers={})
+        response = SimpleNamespace(request=request, status_code=503, headers={"retry-after": value})
+        return retry_after(openai.APIStatusError("", response=response, body=None))
+
+    assert [seconds(value) for value in ("12", "-1", "nan", "soon")] == [12, 0, 0, 0]
+    assert 20 < seconds(formatdate(time.time() + 30, usegmt=True)) <= 30
+
+
+@pytest.mark.parametrize(
+    ("error", "is_cut"),
+    [
+        ({"code": "content_filter", "param": "prompt"}, False),
+        ({"code": "invalid_prompt"}, False),
+        ({"code": "tool_use_failed", "failed_generation": "<function=temperature{"}, False),
+        ({"message": "The maximum context length is 100 tokens"}, True),
+        ({"message": "prompt is too long: 9 tokens > 8 maximum"}, True),
+    ],
+)
+def test_an_error_for_a_requests_text_stops_the_run_only_if_all_get_it(error, is_cut):
+    refusal = 400, {"error": error}
+    with api_server(lambda _: refusal if len(seen) == 2 else "7") as (url, seen):
+        turns = ask(
+            url, 2, MathTask(), rollout={"max_new_tokens": 99}, api_retries=0, api_concurrency=1
+        )
+    assert [(turn.answer, turn.truncated) for turn in turns] == [(None, is_cut), ("7", False)]
+    assert "temperature" in seen[-1]
+    for greets, words in ((True, "every request"), (False, "even 'Hi'")):
+        with (
+            api_server(lambda _: refusal, greets) as (url, _),
+            pytest.raises(CohortError, match=rf"{words} with .*\(400: "),
+        ):
+            ask(url, 2, api_retries=0)
+
+
+@pytest.mark.parametrize(("reason", "fallbacks"), [("length", 0), ("stop", 1)])
+def test_a_long_reply_is_kept_and_cut_if_the_old_limit_is_refused(reason, fallbacks):
+    def answer(body):
+        if "max_tokens" in body:
+            return 400, {"error": {"message": "Unsupported parameter: 'max_tokens'"}}
+        return 200, {"choices": [ended(reason, "x" * 11)], "usage": {"completion_tokens": 11}}
+
+    with api_server(answer) as (url, seen):
+        turns = ask(url, 2, rollout={"max_new_tokens": 10}, api_concurrency=1)
+    assert {(turn.text, turn.truncated) for turn in turns} == {("x" * 10, True)}
+    assert len(seen) == 1 + 2 + fallbacks
+
+
+def test_a_limit_of_minus_one_is_no_limit():
+    sent = 200, {"choices": [ended("stop")], "usage": {"completion_tokens": 9}}
+    with api_server(lambda _: sent) as (url, _):
+        [turn] = ask(url, api_options={"max_completion_tokens": None, "max_tokens": -1})
+    assert (turn.text, turn.truncated) == (BOXED, False)

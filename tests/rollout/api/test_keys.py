@@ -19,7 +19,8 @@ OPENAI = "https://api.openai.com/v1"
 def planted(monkeypatch):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "WEBHOOK_SECRET"):
         monkeypatch.setenv(f"OPENAI_{name}", f"planted-{name}")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: planted-X\nauthorization: planted-AUTH")
+    headers = "X-Team: planted-X\nauthorization: planted-AUTH\nUser-Agent: planted-AGENT"
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", headers)
     monkeypatch.setenv("OPENAI_BASE_URL", "https://planted.invalid/v1")
     monkeypatch.setenv("OWN_KEY", "planted-OWN")
 
@@ -116,3 +117,9 @@ def test_a_vllm_server_gets_no_key_by_default(monkeypatch):
             client.call("/v1/chat/completions", {"messages": [{"content": "Q"}]})
         client.close()
     assert seen[0]["key"] is None
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:65536", "127.0.0.1:0", "[:::]"])
+def test_an_impossible_address_is_refused(address):
+    with pytest.raises(CohortError, match="a port from 1 to 65535"):
+        PolicySettings(model="x", api=f"http://{address}/v1")

@@ -5,7 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from submitit.core.utils import DelayedSubmission
 
+from lightning_cohort import CohortError
 from lightning_cohort.cli.sweep import launchers, slurm
 from lightning_cohort.cli.sweep.arms import SweepArm
 from lightning_cohort.cli.sweep.jobs import Job
@@ -92,3 +94,42 @@ def test_a_run_may_save_before_its_job_is_requeued(tmp_path, monkeypatch):
         task = slurm.Resumable([], tmp_path / "log.txt", 30)
         assert task.checkpoint().function is task
         assert (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize("source", ["clusters", "cluster", "SBATCH_CLUSTERS"])
+def test_a_job_on_another_cluster_is_looked_for_there(job, source, monkeypatch, capsys):
+    settings = {} if source.isupper() else {"slurm_additional_parameters": {source: "far"}}
+    monkeypatch.setenv(source, "far")
+    there = 'case "$*" in *--clusters=far*) echo "CLUSTER: far"; echo "7|{}";; esac'
+    install(squeue=there.format("RUNNING"))
+    Path(".slurm-job").write_text("7")
+    launcher = Slurm(settings, None, Path.cwd())
+    launcher.start(job)
+    assert launcher.is_running(job)
+    assert not Path("submitted").exists()
+    install(squeue=FORGOTTEN, sacct=there.format("TIMEOUT"))
+    assert not launcher.is_running(job)
+    assert "ended as TIMEOUT" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "minutes", "delay"),
+    [
+        ({"slurm_time": "03:30:00"}, 210, 300),
+        ({"slurm_time": 90}, 90, 300),
+        ({"slurm_time": "7:01"}, 8, 120),
+        ({"slurm_time": "2-1"}, 2940, 300),
+        ({"slurm_time": "UNLIMITED"}, 0, 300),
+        ({"slurm_additional_parameters": {"time": "1-00:05"}, "timeout_min": 9}, 1445, 300),
+    ],
+)
+def test_sbatch_and_the_requeue_get_the_same_time_limit(job, settings, minutes, delay):
+    Slurm(settings, None, Path.cwd()).start(job)
+    assert f"--signal=USR2@{delay}\n#SBATCH --time={minutes}\n" in Path("submitted").read_text()
+    [pickle] = Path("slurm").glob("*_submitted.pkl")
+    assert DelayedSubmission.load(pickle)._timeout_min == minutes
+
+
+def test_a_time_limit_in_another_form_is_refused(job):
+    with pytest.raises(CohortError, match="'4h' must be minutes"):
+        Slurm({"slurm_time": "4h"}, None, Path.cwd())

@@ -100,6 +100,7 @@ class Slurm:
             raise CohortError(f"--slurm: {' '.join(str(error).split())[:300]}") from None
         self._is_slurm, self._jobs = cluster == "slurm", dict[Job, Any]()
         self._seconds_to_save = options[slurm.SIGNAL_DELAY] * 0.8
+        self._flags = slurm.cluster_flags(settings)
         self._ended: dict[str, str] = {}
         self._last_start = self._last_poll = time.monotonic()
 
@@ -108,7 +109,7 @@ class Slurm:
 
         stored, self._last_start = job.folder / ".slurm-job", time.monotonic()
         earlier = stored.read_text().strip() if self._is_slurm and stored.exists() else ""
-        if earlier.isdigit() and not slurm.ended_jobs([earlier]):
+        if earlier.isdigit() and not slurm.ended_jobs([earlier], self._flags):
             self._jobs[job] = submitit.SlurmJob(self._executor.folder, earlier)
             if not self._jobs[job].paths.result_pickle.exists():
                 return
@@ -142,10 +143,12 @@ class Slurm:
         now = time.monotonic()
         pause = max((now - self._last_start) / 2, _SHORTEST_POLL_SECONDS)
         if now - self._last_poll >= min(pause, _LONGEST_POLL_SECONDS):
-            self._ended = slurm.ended_jobs([each.job_id for each in self._jobs.values()])
+            ids = [each.job_id for each in self._jobs.values()]
+            self._ended = slurm.ended_jobs(ids, self._flags)
             self._last_poll = time.monotonic()
         return self._ended
 
     def close(self) -> None:
         if ids := " ".join(each.job_id for each in self._jobs.values()):
-            say(f"These jobs go on: {ids}. Run this again to wait for them, or `scancel` them.")
+            cancel = " ".join(["scancel", *self._flags])
+            say(f"These jobs go on: {ids}. Run this again to wait for them, or `{cancel}` them.")

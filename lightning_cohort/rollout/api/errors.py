@@ -45,14 +45,11 @@ def is_transient(error: Exception) -> bool:
 
 def retry_after(error: Exception) -> float:
     """The seconds that the server asks to wait, or 0."""
-    import openai
-
-    if isinstance(error, openai.APIStatusError):
-        headers = error.response.headers
-        with suppress(KeyError, ValueError):
-            return max(0, float(headers["retry-after-ms"]) / 1000)
-        with suppress(KeyError, ValueError):
-            return max(0, float(headers["retry-after"]))
-        with suppress(KeyError, ValueError):
-            return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    headers = error.response.headers if hasattr(error, "response") else {}
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return 0

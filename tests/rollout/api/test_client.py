@@ -3,7 +3,6 @@ import time
 from email.utils import formatdate
 from types import SimpleNamespace
 
-import openai
 import pytest
 
 from lightning_cohort import CohortError
@@ -177,20 +176,30 @@ def test_sound_replies_are_read_at_the_first_try(choice, answer):
 
 
 @pytest.mark.parametrize("status", [408, 429, 503])
-def test_a_retry_waits_as_asked_and_draws_no_global_random_number(status, monkeypatch):
+def test_a_retry_waits_as_long_as_the_server_asks(status, monkeypatch):
     monkeypatch.setattr(client, "_FIRST_PAUSE", 5)
-    state, began = random.getstate(), time.monotonic()
+    began = time.monotonic()
     with api_server(lambda _: status if len(seen) < 4 else "7") as (url, seen):
         assert ask(url, api_retries=2)[0].text == "7"
-    assert random.getstate() == state
     assert time.monotonic() - began < 5
+
+
+def test_a_lost_connection_is_retried_with_no_draw_from_the_global_generator():
+    def answer(_):
+        if len(seen) == 2:
+            raise ConnectionResetError
+        return "7"
+
+    state = random.getstate()
+    with api_server(answer) as (url, seen):
+        assert (ask(url)[0].text, len(seen)) == ("7", 3)
+    assert random.getstate() == state
 
 
 def test_retry_after_is_read_as_seconds_or_as_a_date():
     def seconds(value):
-        request = SimpleNamespace(headers={})
-        response = SimpleNamespace(request=request, status_code=503, headers={"retry-after": value})
-        return retry_after(openai.APIStatusError("", response=response, body=None))
+        response = SimpleNamespace(headers={"retry-after": value})
+        return retry_after(SimpleNamespace(response=response))
 
     assert [seconds(value) for value in ("12", "-1", "nan", "soon")] == [12, 0, 0, 0]
     assert 20 < seconds(formatdate(time.time() + 30, usegmt=True)) <= 30

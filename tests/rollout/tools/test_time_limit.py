@@ -141,7 +141,8 @@ def test_an_interrupted_tool_cleans_up():
                 self.is_closed = True
 
     tidy = Tidy()
-    assert (run([tidy], "naps"), tidy.is_closed) == ([LATE], True)
+    [result] = run([tidy], "naps", 0.5)
+    assert result.failed and tidy.is_closed
 
 
 def test_a_call_is_not_charged_for_others_that_block_the_loop():

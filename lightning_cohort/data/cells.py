@@ -1,11 +1,13 @@
 """One cell of a row as text, a label or images."""
 
+import ast
 import base64
 import json
 import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from lightning_cohort.records import VERL_LABEL, StructuredLabel
 COMMA_NUMBER = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}\Z)-?\d[\d.\s]{0,30},\d+")
 _HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
+_STRUCTURE = re.compile(r"""\s*(\[\s*\{(?=.*content)(?=.*role)|\{(?=.*ground_truth))""", re.DOTALL)
 _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
 
 
@@ -66,6 +69,20 @@ def as_template_text(value: Any, where: str, column: str) -> str:
     quotes = ['"' if isinstance(item, str) else "" for item in with_values(value)]
     items = (f"{quote}{text}{quote}" for text, quote in zip(texts, quotes, strict=True))
     return f"[{', '.join(items)}]"
+
+
+def parsed_structure(cell: Any) -> Any:
+    """A chat or verl's label that a table holds as JSON, or as the Python text that pandas writes.
+
+    Any other cell is returned as it is.
+    """
+    if not (isinstance(cell, str) and _STRUCTURE.match(cell)):
+        return cell
+    with_commas = re.sub(r"(?<=\})\s*\n\s*(?=\{)", ", ", cell.strip())  # numpy writes none.
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
+            return parse(with_commas)
+    return cell
 
 
 def label_cell(row: Mapping[str, Any], column: str) -> Any:

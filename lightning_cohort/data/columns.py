@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.data.messages import parsed_chat
+from lightning_cohort.data.cells import parsed_structure
 from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
 from lightning_cohort.data.settings import Table
 from lightning_cohort.data.spellings import Spellings
@@ -54,6 +54,10 @@ class Columns:
         self._named = {*map(plain_name, named)}
         options = [name for name in names if _OPTION.fullmatch(name)]
         self._spellings = Spellings([*named, *table.filter], [*_RECOGNIZED, *options])
+        self._structured = [VERL_LABEL]
+        for role, usual_names in {"question": _CHATS, "history": ["history"]}.items():
+            is_named = role in table.columns
+            self._structured += [plain_name(table.columns[role])] if is_named else usual_names
         first = [self.cells(row, place) for place, row in head]
 
         layouts = [name for name, marks in LAYOUTS.items() if {*marks} & {*names}]
@@ -83,10 +87,8 @@ class Columns:
 
     def cells(self, given: Row, place: str) -> dict[str, Any]:
         """A row under the names that `Problem.fields` has."""
-        where = f"{self._path}, {place}"
-        row = self._spellings.plain_row(given, where)
-        chats = {name: parsed_chat(row[name], where, name) for name in _CHATS if name in row}
-        return row | chats
+        row = self._spellings.plain_row(given, f"{self._path}, {place}")
+        return row | {name: parsed_structure(row[name]) for name in self._structured if name in row}
 
     def require_agreement(self, row: Row, where: str) -> None:
         for role, choice in self._chosen.items():

@@ -1,8 +1,6 @@
 """Chat messages in a cell, as TRL, verl and OpenAI write them, in the form that templates take."""
 
-import ast
 import json
-import re
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -13,22 +11,11 @@ from lightning_cohort.data.typed_values import with_values
 from lightning_cohort.records import Message
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_CHAT_TEXT = re.compile(r"""(?s)\s*\[\s*\{\s*['"](role|content)['"]\s*:.*\]\s*""")
 _OPENAI_ROLES = {"developer": "system", "function": "tool"}
 
 
 def is_chat(cell: Any) -> bool:
     return isinstance(cell, list) and bool(cell) and all(isinstance(x, dict) for x in cell)
-
-
-def parsed_chat(cell: Any, where: str, column: str) -> Any:
-    """A table holds a chat as text: as JSON, or as the Python list that pandas writes."""
-    if not (isinstance(cell, str) and _CHAT_TEXT.fullmatch(cell)):
-        return cell
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
-            return parse(cell.strip())
-    raise CohortError(f"{where} has a chat under '{column}' that is not valid JSON. Correct it.")
 
 
 def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, list[Message]]:

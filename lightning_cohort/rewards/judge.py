@@ -85,9 +85,10 @@ class Judge(RemembersArguments):
                     limits[number] = self._next_limit(limits[number], verdict)
         require(
             self._has_answered or not replies,
-            f"The judge '{self.name}' spent all its tokens on thinking, in every try. Raise the "
-            "Judge's max_new_tokens, or let it think less, by `reasoning_effort` under api_options "
-            "or `enable_thinking` under chat_template_kwargs.",
+            f"The judge '{self.name}' finished no verdict in any try. Unless a warning blames its "
+            "server, it spent all its tokens on thinking. Raise the Judge's max_new_tokens, or let "
+            "it think less, by `reasoning_effort` under api_options or `enable_thinking` under "
+            "chat_template_kwargs.",
         )
         return found
 

@@ -3,6 +3,7 @@
 import json
 
 import datasets
+import numpy
 import openpyxl
 import pandas
 import pytest
@@ -243,9 +244,13 @@ def test_a_message_that_cannot_be_shown_is_refused(read, message, fault):
         read(after(message))
 
 
-@pytest.mark.parametrize("write", [json.dumps, repr])
+@pytest.mark.parametrize("write", [json.dumps, repr, lambda cell: str(numpy.array(cell))])
 def test_a_chat_that_was_saved_as_text_is_a_chat(read, write):
-    assert read({"question": ASK, "prompt": write(CHAT)}).dialogue == CHAT
+    problem = read({"question": ASK, "prompt": write(CHAT), "reward_model": write(VERL)})
+    assert (problem.dialogue, problem.answer) == (CHAT, "Oslo")
+    assert read({"chat": write(CHAT)}, question="chat").dialogue == CHAT
+    text = f"{write(CHAT)} How many messages are there? Reply like [1]"
+    assert read({"prompt": text}).question == text
 
 
 def test_an_empty_column_is_no_rival_of_the_label(read):

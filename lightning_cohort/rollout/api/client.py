@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
+_MOST_DISCARDED = 64
 
 
 class Server:
@@ -39,6 +40,7 @@ class Server:
         self._warnings: set[str] = set()
         self._last_answered = 0.0
         self._has_accepted = False
+        self._discarded_in_a_row = 0
 
     async def greet(self, body: Body) -> None:
         """Send the start-up request, which holds none of the run's text."""
@@ -57,6 +59,18 @@ class Server:
             raise CohortError(
                 f"{self.name} has answered every request with {self._describe(responses[0])}. "
                 "Change the prompts, the rubric or the tools, or use another model."
+            )
+        for response in responses:
+            if response.fault:
+                self._discarded_in_a_row += 1
+            elif not response.tool_calls:
+                self._discarded_in_a_row = 0
+        if self._discarded_in_a_row >= _MOST_DISCARDED:
+            last = next(response for response in reversed(responses) if response.fault)
+            count, self._discarded_in_a_row = self._discarded_in_a_row, 0
+            raise CohortError(
+                f"{self.name} has sent no usable reply to the last {count} requests, the last "
+                f"being {self._describe(last)}. Check the server's log and the transcripts."
             )
         return responses
 
@@ -138,7 +152,7 @@ class Server:
             except openai.APIStatusError as error:
                 text = text_of(error)
                 # These come first, since they may quote a text that names a field.
-                if FILTERED.search(text):
+                if error.status_code in (400, 422) and FILTERED.search(text):
                     return body, Response(fault="a content filter's error", error=text)
                 if MALFORMED_CALL.search(text):
                     return body, Response(fault="an error for a malformed tool call", error=text)

@@ -249,3 +249,10 @@ def test_a_limit_of_minus_one_is_no_limit():
     with api_server(lambda _: sent) as (url, _):
         [turn] = ask(url, api_options={"max_completion_tokens": None, "max_tokens": -1})
     assert (turn.text, turn.truncated) == (BOXED, False)
+
+
+def test_a_server_that_sends_nothing_usable_stops_the_run():
+    with api_server(lambda _: ended("stop", "")) as (url, _):
+        assert ask(url, n=63, api_retries=0)[0].text == ""
+        with pytest.raises(CohortError, match="no usable reply to the last 64 requests"):
+            ask(url, n=64, api_retries=0)

@@ -119,6 +119,7 @@ def use_default_task(
 def dump(parser: ArgumentParser, config: Namespace) -> dict[str, Any]:
     """The recipe that repeats the run."""
     whole = yaml.safe_load(parser.dump(config, format="yaml"))
+    whole = _with_texts(whole, config.as_dict())
     _restore_nulls(whole, config.as_dict())
     # Lightning may drop a key of its own some day, so one left at its default is not written.
     ours = inspect.signature(CohortTrainer).parameters
@@ -136,6 +137,16 @@ def known_keys() -> set[str]:
     classes += [*_SECTIONS.values(), *_BUILT_IN["model.method"], *_BUILT_IN["model.task"]]
     keys = {name for cls in classes for name in inspect.signature(cls).parameters}
     return keys - {"kwargs"} | {*layering.TOP_KEYS, "class_path", "init_args"}
+
+
+def _with_texts(dumped: Any, given: Any) -> Any:
+    """jsonargparse reads an untyped text as YAML when it dumps it, so that '007' becomes 7."""
+    given = given.as_dict() if isinstance(given, Namespace) else given
+    if isinstance(dumped, dict) and isinstance(given, dict):
+        return {key: _with_texts(item, given.get(key)) for key, item in dumped.items()}
+    if isinstance(dumped, list) and isinstance(given, list):
+        return [*map(_with_texts, dumped, given)]
+    return str(given) if isinstance(given, str) else dumped
 
 
 def _restore_nulls(dumped: dict[str, Any], given: dict[str, Any]) -> None:

@@ -52,9 +52,14 @@ def move_to_environment(recipe: Any) -> None:
     """Put a recipe's plain-text secrets in variables, which a child process inherits."""
     stored = _with_interpolations(recipe, "", {})
     for path, _, secret in _differences(without_secrets(stored), stored, ""):
-        name = f"COHORT_SECRET_{fingerprint(path)[:6].upper()}_{len(_variables[path]) + 1}"
+        name = f"COHORT_SECRET_{sum(map(len, _variables.values())) + 1}"
         os.environ[name] = str(secret)
         register_environment(f"{FROM_ENVIRONMENT}{name}}}", str(secret), path)
+
+
+def without_moved_secrets(stored: Any) -> Any:
+    """The variables of `move_to_environment` are numbered anew by each command."""
+    return map_text(stored, lambda text: SECRET if "{oc.env:COHORT_SECRET_" in text else text)
 
 
 def masked(value: Any, path: str = "") -> Any:

@@ -23,7 +23,7 @@ _AMBIGUOUS_NAME = re.compile(r"(^|_)(key|pass|pat)(_?\d+)?$")
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z_. ]{0,19}\d?|.{0,3}")
 _NO_SECRET = re.compile(r"<.*>|\[\w+\]|\W*")  # A special token, a separator, or our own mark
 _SECRET_TEXT = re.compile(
-    r"(?i)bearer \S{8,}|\S+://(\S*:[^/\s]*@\S+|\S+[?&][\w-]*(key|token|secret|sig\w*)=\S+)"
+    r"(?i)bearer \S{8,}|\S+://(\S*:[^/\s]*@\S+|\S+[?&][\w-]*(key|token|secret|code|sig\w*)=\S+)"
 )
 _NAME_AND_VALUE = re.compile(r"([\w-]+)(?:=|: ?)(?:\w+ )?\S{6,}")
 # The keys under these are names of the user's models, data sets and columns.

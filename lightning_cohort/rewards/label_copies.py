@@ -23,6 +23,7 @@ _LEAST_REPEATS = 10
 _OPERATION = re.compile(
     r"[\d)}]\s*(?:[-+*/^x\u00d7\u00f7]|\\times|\\cdot|\\div)\s*[\d({]|\d!|\\binom"
 )
+_FORMULA = re.compile(r"\\(?:[dt]?frac|sqrt|log|sin|cos|tan|sum|int|gcd)")
 _PROSE = (*QUESTIONS, *PASSAGES, "messages", "history")
 _ANSWER_MARK = r"(?i:answer(?: is)?|####|\\boxed)[^\w-]*"
 _NUMBER = re.compile(r"(?<![\w.])-?\d{1,40}(?:,\d{3})*(?:\.\d{1,40})?(?:/[1-9]\d{0,9})?(?!\w)")
@@ -99,11 +100,13 @@ def _mentions(value: Any, labels: Sequence[str]) -> bool:
 
 
 def _states(value: Any, labels: Sequence[str]) -> bool:
-    """Whether a text gives the label as a result, as in "3 + 4 = 7" or "The answer is Paris"."""
+    """Whether a text marks the label as its answer, or works toward it as its last number."""
     text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
     if re.search(rf"{_ANSWER_MARK}(?:{'|'.join(map(re.escape, labels))})(?!\w|[.,]\d)", text):
         return True
-    results = re.findall(rf"(?:{_ANSWER_MARK}|(?:=|\bis|\bare)[\s$*]*)({_NUMBER.pattern})", text)
+    results = re.findall(rf"{_ANSWER_MARK}({_NUMBER.pattern})", text)
+    if re.search(r"[^\W\d]|=", text) and not text.rstrip().endswith("?"):
+        results += _NUMBER.findall(text)[-1:]
     return bool(_bare_numbers(results) & _bare_numbers(labels))
 
 
@@ -121,7 +124,8 @@ def _is_respelling(name: str, problems: Sequence[Problem], task: Task) -> bool:
 
     def agrees(problem: Problem) -> bool:
         text, label = str(all_columns(problem).get(name)), task.label(problem)
-        if _OPERATION.search(text) or text in problem.question:  # It poses the problem.
+        is_unworked = _OPERATION.search(text) or (str(label).isdigit() and _FORMULA.search(text))
+        if is_unworked or text in problem.question:  # It poses the problem.
             return False
         # A task may take its label from other columns, whatever the answer is.
         if not label or len(text) > _GRADED_LENGTH or task.label(replace(problem, answer=None)):

@@ -19,8 +19,9 @@ from lightning_cohort.rewards.label_copies import columns_stating_labels, column
 from lightning_cohort.tasks import Task
 
 _SOLUTION = re.compile(
+    r"(?!candidate_|student_|wrong_|incorrect_)"
     r"(\w+_)?(answers?|solutions?|rationale|explanation)"
-    r"(?!_(choices?|options?|format|type|prefix|style|\w$))(_\w+)?"
+    r"(?!_(choices?|options?|format|type|prefix|style|units?|\w$))(_\w+)?"
     rf"|reasoning|cot|correct(_\w+)?|{VERL_LABEL}"
 )
 
@@ -77,6 +78,7 @@ class VisibleColumns:
         if self._method.labels != "hidden" or task.is_multi_agent or not shown:
             return
         leaks = {name for name in shown if name in ANSWERS or _SOLUTION.fullmatch(name)}
+        leaks.discard("target")  # Beside another label, it is a part of the question.
         leaks |= {problem.label_column for problem in problems}
         leaks |= columns_stating_labels(problems, task, shown)
         if added := {name for name, place in shown.items() if place != "the prompt"} - leaks:
@@ -84,9 +86,9 @@ class VisibleColumns:
         for name, place in shown.items():
             require(
                 name not in leaks,
-                f"{place} has the column '{name}', which holds the label or its solution, and "
-                f"{type(self._method).__name__} uses no labels. Leave that column out, or use GRPO "
-                "to train on labels. If only its name suggests a label, rename it.",
+                f"{place} has the column '{name}', which seems to hold the label or its solution, "
+                f"and {type(self._method).__name__} uses no labels. Leave that column out, or use "
+                "GRPO to train on labels. If it holds none, rename it, as to `context`.",
             )
         self._checked_prompts |= shown.keys()
 

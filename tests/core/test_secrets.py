@@ -12,9 +12,13 @@ import yaml
 
 from lightning_cohort.cli import main
 from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.core import masking
+from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.masking import masked
 from lightning_cohort.core.secrets import SECRET, is_secret_name
 from lightning_cohort.methods import GRPO
+from lightning_cohort.rewards.weighted import WeightedRewards
+from lightning_cohort.run import migrate
 from tests import tiny
 from tests.api_server import api_server
 from tests.in_process import sweeps_in_process
@@ -125,6 +129,12 @@ def test_just_the_keys_that_read_the_environment_keep_their_interpolations(recip
         assert model["method"]["class_path"] == "lightning_cohort.methods.GRPO"
 
 
+def test_the_stored_recipe_keeps_texts_that_look_like_other_values(recipe):
+    arguments = {"number": "007", "marker": "####", "texts": ["null", "a: b"]}
+    stored = Recipe([recipe(arguments)]).resolved()["model"]["method"]["init_args"]
+    assert stored["reward_funcs"][0]["init_args"] == arguments
+
+
 def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
     os.environ |= {"PIN": "x1", "RATE": "0.03"}
     arguments = {"plain": "${oc.env:A}", "short": "${oc.env:PIN}"}
@@ -158,6 +168,7 @@ def test_a_sweep_hands_plain_secrets_to_its_runs_and_stores_none(recipe):
     sweep = ["sweep", flag, "--seeds=1", "--vary", "model.policies.a.system_prompt=${oc.env:B},Hi"]
     with sweeps_in_process() as started:
         main(sweep)
+        masking._typed.clear()  # As if other arms came first, which renumbers the variables
         main(sweep)
         os.environ["A"] = "another address"
         with pytest.raises(SystemExit):
@@ -203,3 +214,15 @@ def test_the_pages_of_an_earlier_releases_run_do_not_print_what_it_stored(recipe
     main(["export", "run", "--output=exported"])
     assert leaks("page.html", "exported") == []
     assert "keyed_reward" in Path("exported/README.md").read_text()
+
+
+def test_an_earlier_checkpoint_takes_another_token_but_no_other_argument():
+    def entry(**arguments):
+        return {"class_path": f"{__name__}.keyed_reward", "init_args": arguments}
+
+    old = entry(judge_token=MARK, level=1)
+    stored = {"identity": {"reward_funcs.init_args": {"lambda": fingerprint(old["init_args"])}}}
+    checkpoint = {"hyper_parameters": {"method": {"init_args": {"reward_funcs": [old]}}}}
+    hashes = migrate.record(stored, checkpoint)["identity"]["reward_funcs.init_args"]
+    assert hashes == WeightedRewards(entry(judge_token="another", level=1)).arguments
+    assert hashes != WeightedRewards(entry(judge_token=MARK, level=2)).arguments

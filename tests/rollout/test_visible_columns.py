@@ -51,7 +51,7 @@ def test_a_label_in_the_prompt_is_refused(llama, source, tmp_path, place, column
     policy = {"model": llama}
     policy |= {} if place == "template" else {place: column if "col" in place else f"{{{column}}}"}
     data = source(f"{{question}} {{{column}}}" if place == "template" else None)
-    with pytest.raises(CohortError, match=f"data.train: .* '{column}', which holds the label"):
+    with pytest.raises(CohortError, match=f"data.train: .* '{column}', which seems to hold"):
         tiny.fit(tmp_path / "run", {"a": policy}, method=TTRL(2), data={"train": data})
 
 
@@ -62,7 +62,9 @@ def test_a_label_in_the_prompt_is_refused(llama, source, tmp_path, place, column
         ("hint", "The answer is 1,023, as you can check.", True),
         ("work", "So $\\boxed{1023}$ apples.", True),
         ("lines", ["1016+7", "= 1023"], True),
-        ("reference_text", "A passage on 1023 apples.", False),
+        ("response", "Adding gives 1023 apples.", True),
+        ("reference_text", "Tom is 1023 years old. Ann is 66.", False),
+        ("context", "A passage on 1023 apples.", False),
         ("answer_format", "A number.", False),
         ("query_cot", "Think it through.", False),
         ("sum", "2046/2", False),

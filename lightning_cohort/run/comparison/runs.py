@@ -9,7 +9,7 @@ from typing import Any
 from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import require_no_link_out
-from lightning_cohort.core.masking import variables_in
+from lightning_cohort.core.masking import variables_in, without_moved_secrets
 from lightning_cohort.core.secrets import without_secrets
 from lightning_cohort.evaluation.conditions import (
     CODE,
@@ -158,7 +158,7 @@ def run_folders(paths: Iterable[str | Path]) -> list[Path]:
 
 def settings_of(recipe: dict[str, Any]) -> dict[str, Any]:
     """By dotted key, those that can change what a run learns."""
-    found = flatten(without_secrets(recipe))
+    found = flatten(without_moved_secrets(without_secrets(recipe)))
     found = {k: v for k, v in found.items() if not k.startswith(_OPERATIONAL)}
     # Each run has its own copy of stored problems, whose name holds their hash.
     return {k: Path(v).name if k.endswith(".stored") else v for k, v in found.items()}

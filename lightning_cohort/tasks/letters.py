@@ -22,8 +22,10 @@ _STYLE = re.compile(
 _SPACE = re.compile(r"(?:\\[,;: ]|\\q?quad|[~ \t])+")
 _NAMING = re.compile(r"\A(?:(?i:(?:the )?(?:option|choice|letter)) |选项 ?|選項 ?)")
 _CHOOSING = re.compile(r"(?<=[故应應以此我题])[选選][择擇]?(?![项項择擇])")  # "So choose"
-# "If ..." and "Many people ...", up to the end of the sentence
-_SUPPOSING = re.compile(r"(?:如果|假如|假设|若|[很许]多人|有些?人|有的?同学|不少|容易)[^。\n]*")
+# A sentence that opens with "If ..." or "Many people ..."
+_SUPPOSING = re.compile(
+    r"(?<![^。\s:\uff1a])(?:如果|假如|假设|若|(?:[很许]多|不少|有[些的]?)(?:人|同学))[^。\n]*"
+)
 _ALONE = re.compile(r"[(\[【]? ?([A-Za-z]) ?[)\]】]?[.。]?")
 _CJK = r"[\u3001-\u9fff\uac00-\ud7af]"
 # "A" and "I" open sentences too, so they count only before punctuation or a conjunction.
@@ -34,14 +36,17 @@ _LEADING = re.compile(
 _LETTER = r"[(\[]?[A-Z][)\]]?(?:选项|项)?"
 _HEDGE = re.compile(
     rf"{_LETTER}\s*(?:(?:/|,? ?or|或者?|[和与及、])\s*\(?[A-Z]\b"
-    r"|(?:,|and|&)\s*\(?[A-Z]\b(?! [a-z]))",
+    r"|(?:[,;&]|and)\s*\(?[A-Z]\b(?! [a-z]))",
     re.ASCII,
 )
 _ITEM = re.compile(r"[^\w\n]*(?:and |[和与及])?\(?([A-Z])(?![A-Za-z\d])[)\]】.:]* ?")
 _OR_ANOTHER = re.compile(
-    r"(?:(?!\b(?:not|neither|because|since|as|than|unlike|which)\b|[不因]|\. )[^\n]){0,200}?"
-    r"(?:\bor|或者?) ?(?:maybe |perhaps |possibly )?(?:option )?\(?[A-Z](?![A-Za-z\d]| [a-z])"
+    r"(?:(?!\b(?:not|neither|because|since|as|than|unlike|which)\b|(?a:\b[A-Z]\b)|[不因]|\. )"
+    r"[^\n]){0,200}?(?:\b(?:or|maybe|perhaps|possibly)|或者?) ?(?:option )?"
+    r"\(?([A-Z])(?![A-Za-z\d]| [a-z])"
 )
+# What an option says may be other letters, as in "D (A and B)".
+_GLOSSED = re.compile(r"\(?[A-Z](?:[).:]+ ?\(?| \(| - )")
 _NO_CHOICE = re.compile(
     rf"{_LETTER} ?(?:[=+^<>]|\\(?:times|cdot)|is(?:n't| not| wrong| incorrect)|是?[不错])"
 )
@@ -139,11 +144,13 @@ def _hedges(text: str, options: Options) -> bool:
     """Whether it offers several options, as "A or B", "A; B; C" and "A. red, B. blue" do."""
     if _HEDGE.match(text):
         return True
+    if (glossed := _GLOSSED.match(text)) and _HEDGE.match(text, glossed.end()):
+        return False
     listed: list[str] = []
     while len(listed) < len(options.letters) and (item := _ITEM.match(text)):
         listed.append(item[1])
         text = _without_own_text(text[item.end() :], item[1], options)
-        if _OR_ANOTHER.match(text):
+        if (other := _OR_ANOTHER.match(text)) and other[1] in options.letters:
             return True
     is_all = not re.match(r"[^\w\n]*\w", text) or bool(_ITEM.match(text))
     return is_all and len({*listed} & {*options.letters}) > 1

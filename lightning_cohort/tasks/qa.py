@@ -30,7 +30,9 @@ _COMMON_WORDS = re.compile(
     r"it|its|is|was|are|were|be|has|have|i|you|your|he|she|they|this|that|by|in|on|at|to|of|for"
     r"|with|from|and|so|probably|likely|maybe|definitely"
 )
-_CONTRASTS = {"not", "isnt", "never", "but", "or", "rather", "instead", "than", "yes", "不", "或"}
+_CONTRASTS = re.compile(
+    r"not|isnt|cannot|never|but|or|rather|instead|than|wrong|incorrect|actually|yes|不|或"
+)
 _INSIDE_NAME = re.compile(r"(?<=\w) (?:of|and|the|in|on|for)(?: the)?(?= [A-Z])")
 # Punctuation that is part of a value: as in 3.5, 1/2, 4:30, -5, C++, C#, AB- and x < y
 _MEANINGFUL = re.compile(
@@ -162,7 +164,7 @@ def _may_be_outnumbered(winner: str, answers: list[str], task: Task) -> bool:
 
     They may if they share a word of some sentence, or all contain one of them.
     """
-    rivals = [x for x in answers if not (task.agree(x, winner) or _restates(x, winner))]
+    rivals = [x for x in answers if not (task.agree(x, winner) or _supports(x, winner))]
     bags = [set(normalize(answer)) for answer in rivals]
     own = set(normalize(winner))
     words = {word for answer in filter(_is_sentence, rivals) for word in normalize(answer)} - own
@@ -171,10 +173,18 @@ def _may_be_outnumbered(winner: str, answers: list[str], task: Task) -> bool:
     return any(sum(core <= bag for bag in bags) >= support for core in shared)
 
 
+def _supports(sentence: str, answer: str) -> bool:
+    """Whether it restates the answer and has no other name, as "Bergen, near Oslo" has."""
+    capitalized = " ".join(word for word in re.findall(r"\w+", sentence) if word[0].isupper())
+    others = set(normalize(capitalized)) - {*normalize(answer), *_ARTICLES}
+    return _restates(sentence, answer) and all(map(_COMMON_WORDS.fullmatch, others))
+
+
 def _restates(sentence: str, answer: str) -> bool:
     """As "It is Oslo" restates Oslo, and "Bergen, not Oslo" does not."""
     words, own = set(normalize(sentence)), set(normalize(answer))
-    return _is_sentence(sentence) and own <= words and not (words - own) & _CONTRASTS
+    has_contrast = any(map(_CONTRASTS.fullmatch, words - own))
+    return _is_sentence(sentence) and own <= words and not has_contrast
 
 
 def _is_sentence(answer: str) -> bool:

@@ -24,20 +24,25 @@ _STATED = re.compile(
     re.MULTILINE,
 )
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
+_OWN = r"(?i:my|our|final|correct|corrected|revised|updated|right|best)\b"
 _LEAD_IN = (
-    r"(?i:so|thus|therefore|hence|wait|actually|here|is|my|our|the|final|correct|corrected|revised"
-    r"|short|die|la)\b|最终|最終|正确|所以|因此|故"
+    rf"{_OWN}|(?i:so|thus|therefore|hence|wait|actually|here|is|the|short|die|la)\b"
+    r"|最终|最終|正确|所以|因此|故"
 )
+# "On reflection, my answer:" is such a line, but "If so, my answer:" is not.
 _ANSWER_LINE = re.compile(
-    rf"(?:^|[.!?。]|, (?=so\b))[^\w\n]{{0,9}}+_{{0,2}}(?:(?:{_LEAD_IN})[^\w\n]{{0,4}}){{0,5}}"
+    rf"(?:(?:^|[.!?。])(?:(?:(?!\b[Ii]f\b)[^.!?。\n]){{1,80}}?[,:](?=\W{{1,9}}{_OWN}))?|, (?=so\b))"
+    rf"[^\w\n]{{0,9}}+_{{0,2}}(?:(?:{_LEAD_IN})[^\w\n]{{0,4}}){{0,5}}"
     rf"{_PHRASE}(?<=[:\uff1a])|(?i:\bfinal answer is\b)",
     re.MULTILINE,
 )
-# These words make a heading of the "answer:" after them, as in "Why this is the answer:".
+# These words make a heading of the "answer:" after them, if prose follows it.
 _HEADING = re.compile(
-    r"(?i)\b(?:(?:why|explanation|explaining|reason\w*|rationale|justif\w+|evidence|support\w*"
-    r"|check\w*|verif\w+)(?: [a-z]+){0,5}|wrong|incorrect|alternative) \Z"
+    r"\b(?:Why(?: [a-z]+){1,5}|Wrong|Incorrect"
+    r"|(?i:explanation|reason\w*|rationale|justification|evidence|support|check|verification)"
+    r" (?:of|for|behind|supporting)(?: [a-z]+){1,2}) \Z"
 )
+_PROSE = re.compile(r"(?=[^\n]*\b[a-z]{2})\W*\w+[^\w\n]+\w")
 _LIST_START = re.compile(r"\**1[.)]\**[ \t]+\S")
 
 
@@ -121,7 +126,7 @@ def around_last_box(text: str) -> tuple[str, str]:
 
 
 def has_answer_line(text: str) -> bool:
-    """Whether a sentence opens with "Answer:" or has "final answer is", unlike passing prose."""
+    """Whether a clause opens with "Answer:" or has "final answer is", unlike passing prose."""
     return bool(_ANSWER_LINE.search(text))
 
 
@@ -149,8 +154,12 @@ def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
 
 
 def _is_heading(mark: re.Match[str]) -> bool:
+    """As in "Why this is the answer: it is on the Seine"."""
+    if not mark[0].rstrip("*_ \t\n").endswith(":"):
+        return False
     before = mark.string[max(0, mark.start() - 60) : mark.start()]
-    return mark[0].rstrip("*_ \t\n").endswith(":") and bool(_HEADING.search(before))
+    after = mark.string[mark.end() : mark.end() + 200].lstrip("*_ \t\n")
+    return bool(_HEADING.search(before) and _PROSE.match(after))
 
 
 def _opens_list(match: re.Match[str]) -> bool:

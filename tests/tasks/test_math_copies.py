@@ -49,6 +49,9 @@ def is_right(question, boxed, label, task=TASK, **fields):
         ("Find 2^4 and 3^3.", "16, 27", ["2^4, 3^3", "16, 3^3"]),
         ("If a+b=7 and b=0, find a.", "7", ["b+a=7"]),
         ("Let $n = 3^5$. Find $n$.", "243", ["3^5"]),
+        ("Find $n$ such that $3^5 = n$.", "243", ["3^5"]),
+        ("Let $J = \\int_0^2 x dx$. Evaluate the integral.", "2", ["\\int_0^2 x dx"]),
+        ("Compute $\\lvert 3^5-3 \\rvert$.", "240", ["3^5-3"]),
         ("Find n if n = 3^5.", "243", ["3^5"]),
         ("Here is $3^5$. Compute the power.", "243", ["3^5"]),
         ("If $n = 3^5$, what is its value?", "243", ["3^5"]),
@@ -96,6 +99,7 @@ def test_an_answer_that_only_resembles_the_question_is_right_and_votes(question,
 def test_a_label_that_is_itself_the_expression_accepts_it():
     assert is_right("Simplify $x^2+1$ if you can.", "1+x^{2}", "x^2+1")
     assert is_right("A set has $\\binom{9}{4}$ items. Its size?", "\\binom94", "{9 \\choose 4}")
+    assert is_right("One root is $3-i$. Find all roots.", "3+i, 3-i", "3 \\pm i")
 
 
 @pytest.mark.parametrize("equation", ["5y=4", "y+1=4", "y^2=4", "2^y=4", "3\\theta=4"])
@@ -131,6 +135,14 @@ def test_a_minority_wins_only_with_the_value_of_the_copies(question, common, rar
     for task in (TASK, MixtureTask(tasks={"math": TASK})):
         answers = [task.extract(f"\\boxed{{{x}}}", problem) for x in [common] * 4 + [rare]]
         assert task.tally(answers).answer == winner
+
+
+def test_copies_count_for_their_value_but_not_for_the_winners_share():
+    boxed = ["240"] * 3 + ["243"] * 2 + ["3^5"] * 2
+    answers = [TASK.extract(f"\\boxed{{{x}}}", Problem("Compute $3^5$.")) for x in boxed]
+    vote = TASK.tally(answers)
+    assert (vote.answer, vote.share) == ("243", 2 / 7)
+    assert TASK.tally(answers[:-1]).answer is None
 
 
 def test_a_copy_does_not_pick_the_option_with_its_value():

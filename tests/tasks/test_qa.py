@@ -126,6 +126,8 @@ def test_math_names_qa_for_labels_in_words(llama, tmp_path, capsys):
         "\\boxed{Paris}\n\nThe key to this answer: the Seine.",
         "Answer: Paris\n\nExplanation of the answer: it is on the Seine.",
         "\\boxed{Paris}\n\nAnswer: The city is Paris.",
+        "\\boxed{Paris}\n\nConfidence in my answer: high",
+        "The answer is probably in France.\nVerified answer: Paris",
         "\\boxed{Rome}\n\nSo, my **final answer:** Paris",
         "The answer is Rome, or so I thought.\nAnswer: $\\text{Paris}$",
     ],
@@ -155,7 +157,9 @@ def test_symbols_can_be_the_answer(reply, right, wrong):
     assert not TASK.grade(reply, wrong)
 
 
-@pytest.mark.parametrize("line", ["New York", "Duke of York", "It is Leeds, not York"])
+@pytest.mark.parametrize(
+    "line", ["New York", "Duke of York", "It is Leeds, not York", "York is wrong, it is Leeds"]
+)
 def test_an_answer_line_that_changes_the_boxed_answer_replaces_it(line):
     assert TASK.extract(f"\\boxed{{York}}\nAnswer: {line}", Problem("Q")) == line
 
@@ -175,6 +179,8 @@ LONG = "Having read the whole of the passage twice, I would say that she lives i
         (["Yes, surely", "Yes, no doubt", "Yes", "No", "No"], None),
         (["Ibsen", "Henrik Ibsen", "H. Ibsen", "Hamsun", "Hamsun"], None),
         (["Bergen, not Oslo", "Bergen rather than Oslo", "Bergen", "Oslo", "Oslo"], None),
+        (["It is Moss, near Oslo", "Moss is by Oslo", "Moss, by Oslo", "Oslo", "Oslo"], None),
+        (["The capital is Oslo", "Oslo is the capital", "Oslo", "Oslo"], "Oslo"),
         (["Isle of Man", "Isle of Skye", "Jersey", "Jersey"], "Jersey"),
         (["!!!", "!!!", "Answer: ...", "Answer: ...", "Oslo"], "Oslo"),
     ],

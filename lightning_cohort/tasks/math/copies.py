@@ -66,6 +66,7 @@ _COMPARISON = re.compile(
     r"(?! (?:common|prime|integer|than))|\bwhich\b[^.?]{0,60}?\b(?:least|less|more)\b"
     r"|\b(?:order|arrange|sort)\b[^.?]{0,200}?\b(?:least|smallest|increasing|ascending)\b|哪"
 )
+_PICKING = re.compile("gcd|lcm|min|max")  # Their value may be one of their arguments.
 _FORMS = ("decimal", "fraction", "percent", "mixed", "scientific")
 _CONVERSION = re.compile(
     r"(?:(?:expressed|written|converted) )?"
@@ -87,7 +88,9 @@ class Copy(str):
     part: str
 
     def is_written_as(self, label: str) -> bool:
-        return any(_bag(part) == _bag(self.part) for part in _parts(_as_written(label)))
+        labels = {label, label.replace("\\pm", "+"), label.replace("\\pm", "-")}
+        parts = (part for text in labels for part in _parts(_as_written(text)))
+        return any(_bag(part) == _bag(self.part) for part in parts)
 
 
 def as_copy(answer: str, question: str, verifier: Verifier) -> Copy | None:
@@ -151,8 +154,8 @@ def _copies(part: str, source: str, is_final: bool, verifier: Verifier) -> bool:
         return True
     # A rational number has one final form, so any other that is made of the source is unworked.
     if not _variables(part) and _has_run(theirs, ours):
-        # A piece with the value of the whole was worked out, as one argument of a gcd may be.
-        return verifier.is_rational(part) and not verifier.matches(part, source)
+        is_picked = _PICKING.search(source) and verifier.matches(part, source)
+        return verifier.is_rational(part) and not is_picked
     keeps_numbers = _numbers(source) <= _numbers(part)
     return keeps_numbers and verifier.is_rational(part) and verifier.matches(part, source)
 
@@ -207,7 +210,8 @@ def _is_given(formula: _Formula, question: str) -> bool:
     """The 2^5 of "If n = 2^5, find n" is asked for, by its name."""
     if not formula.is_premise:
         return formula.is_operand
-    names = _sides(formula.text)[:-1]
+    sides = _sides(formula.text)
+    names = sides if len(sides) > 1 else []
     return roles.asks_for_more(question) and not any(_recurs(name, question) for name in names)
 
 

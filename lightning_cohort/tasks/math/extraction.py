@@ -62,6 +62,7 @@ _CIRCUMSTANCE = re.compile(
 )
 # These do too, unless they bring a new number, as in "to $64, for a 20% discount".
 _ASIDE = re.compile(rf"{_PLACING} an?{_ADJECTIVE} \Z|[a-z\d] \(\Z|\A \(\Z")
+_QUALIFYING = re.compile(r"-[a-z]| off\)")  # Even a new number: "in a 7-day week", "($16 off)"
 # After these, a number may as well be the result, as in "5 shirts for $90".
 _PREPOSITION = re.compile(
     r"\b(?:with|for|on|in|at|over|from|per|every|each|among|across|within|if|when|(?<!total )of"
@@ -70,6 +71,7 @@ _PREPOSITION = re.compile(
 _CONCLUSION = re.compile(
     r"\b(?:so|therefore|thus|hence|meaning|means)\b|\b(?:up|left|leav\w+(?: \w+)?) with \Z"
 )
+_RESTATING = re.compile(r"=|\b(?:which is|or) \Z")
 _ASKED_UNIT = re.compile(r"(?i)\bhow many ([a-z]+?)s?\b|\bwhat (?:\w+ ){0,2}percent")
 _TIMES = r"\*|\\times|\\cdot|\\div"
 _ARITHMETIC = re.compile(rf"[-+]?{DECIMAL}(?:(?:[-+]|{_TIMES})[-+]?{DECIMAL})+")
@@ -127,20 +129,19 @@ def _describes(last: re.Match[str], earlier: list[re.Match[str]], question: str)
     words = last.string[earlier[-1].end() : last.start()]
     is_circumstance, is_aside = _CIRCUMSTANCE.search(words), _ASIDE.search(words)
     is_percentage = last[0].endswith("%")
-    if not (is_circumstance or is_aside or is_percentage or _PREPOSITION.search(words)):
+    repeats_percentage = is_percentage and last[0] in question and not _RESTATING.search(words)
+    if not (is_circumstance or is_aside or repeats_percentage or _PREPOSITION.search(words)):
         return False
     given = _numbers(to_ascii(question))
     is_new = [not _numbers(value[0]) <= given for value in earlier]
     if not _numbers(last[0]) <= given:
-        return bool(is_circumstance or (is_aside and not given)) and is_new[-1]
+        qualifies = not is_percentage and _QUALIFYING.match(last.string, last.end())
+        return bool(is_circumstance or (is_aside and (qualifies or not given))) and is_new[-1]
     if is_circumstance or is_aside:
         return True
     if _CONCLUSION.search(words) or not any(is_new):
         return False
-    if _has_asked_unit(last, question) and not any(_has_asked_unit(x, question) for x in earlier):
-        return False
-    repeats_percentage = is_percentage and "=" not in words and last[0] in question
-    return repeats_percentage or bool(_PREPOSITION.search(words))
+    return not _has_asked_unit(last, question) or any(_has_asked_unit(x, question) for x in earlier)
 
 
 def _numbers(text: str) -> set[str]:

@@ -22,7 +22,8 @@ _STATEMENT = re.compile(r"\b(?:is|are|has|have)(?: [a-z]+)?[\s$]*\Z")
 _REQUEST = re.compile(
     r"(?i)\b(?:find|determine|compute|calculate|evaluate|what is|what are|how (?:many|far|long))"
     r" (?!(?:the (?:\w+ ){1,2}of )?(?:(?:it|its|this|that|these)\b|the (?:\w+ ){0,2}"
-    r"(?:expression|result|answer|form|expansion|factori[sz]ation|(?:value|number)(?! of))\b))"
+    r"(?:expression|result|answer|form|expansion|factori[sz]ation|series"
+    r"|(?:value|number|integral|sum|limit|product|fraction|polynomial)(?! of))\b))"
 )
 
 

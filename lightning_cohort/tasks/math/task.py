@@ -114,12 +114,13 @@ class MathTask(ToolUse, Task):
         return super().pool([answer for answer in answers if not isinstance(answer, copies.Copy)])
 
     def tally(self, answers: Sequence[str | None]) -> Vote:
-        """A copy may be right, so the vote abstains if as many copies have another value."""
-        vote = super().tally(answers)
-        copied = super().pool([str(x) for x in answers if isinstance(x, copies.Copy)])
-        rivals = (copy for copy, count in copied.items() if count / len(answers) >= vote.share)
-        if all(agree_or_false(self, copy, vote.answer) for copy in rivals):
+        """A copy counts for its value, which wins only if some reply has worked it out."""
+        vote = super().tally([answer and str(answer) for answer in answers])
+        if vote.answer is None:
             return vote
+        for worked, count in self.pool(answers).most_common():
+            if worked == vote.answer or agree_or_false(self, worked, vote.answer):
+                return Vote(worked, count / len(answers))
         return Vote(None, 0.0)
 
     def withhold(self, turn: Turn, problem: Problem) -> str:

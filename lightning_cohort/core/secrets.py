@@ -45,7 +45,7 @@ def without_secrets(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
         return {name: without_secrets(value[name], _name_of(name, value, key)) for name in value}
     if isinstance(value, list):
-        names = (before if _is_label(before, value) else key for before in [None, *value])
+        names = (before if _is_label(before, value) else key for before in ["", *value])
         return [*map(without_secrets, value, names)]
     return SECRET if _is_secret(value, key) else value
 

@@ -6,7 +6,7 @@ import pkgutil
 import warnings
 from argparse import SUPPRESS, ArgumentError
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 import yaml
@@ -64,22 +64,27 @@ def _parse_args(parser: ArgumentParser, args: Sequence[str], defaults: dict[str,
         with warnings.catch_warnings():  # It warns of changes in version 5, which we do not use.
             warnings.filterwarnings("ignore", module=__name__)
             resolved = layering.resolve(args, {"model": model | defaults})
-            prints = any(arg.startswith("--print_config") for arg in args)
-            with _masked_output() if prints else nullcontext():
+            others = [arg for arg in resolved if not arg.startswith("--print_config")]
+            if others == resolved:
+                return parser.parse_args(resolved)
+            given = Namespace()
+            with suppress(ArgumentError):  # An incomplete recipe can still be printed.
+                given = parser.parse_args(others)
+            with _printed_as_stored(given):
                 return parser.parse_args(resolved)
     except ArgumentError as error:
         raise CohortError(explain(str(error), _BUILT_IN, known_keys())) from None
 
 
 @contextmanager
-def _masked_output() -> Iterator[None]:
+def _printed_as_stored(given: Namespace) -> Iterator[None]:
     """--print_config is how a recipe gets written to a file."""
     try:
         with redirect_stdout(io.StringIO()) as printed:
             yield
     finally:
         recipe = yaml.safe_load(text := printed.getvalue())
-        stored = masked(recipe)
+        stored = masked(_with_texts(recipe, given))
         print(text if stored == recipe else yaml.safe_dump(stored, sort_keys=False), end="")
 
 

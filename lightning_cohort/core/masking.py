@@ -12,6 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from lightning_cohort.core.describe import map_text
@@ -25,6 +26,7 @@ _DISTINCTIVE = 8  # A value of this many characters is not found in another text
 _typed: dict[str, dict[str, str]] = defaultdict(dict)  # By path and by value as JSON, as typed
 _variables: dict[str, dict[str, str]] = defaultdict(dict)  # By path and by value, their names
 _settings: set[str] = set()  # The variables that were given to a key which is no secret
+_moved = count(1)
 
 
 def register_environment(typed: Any, resolved: Any, path: str = "") -> None:
@@ -52,7 +54,7 @@ def move_to_environment(recipe: Any) -> None:
     """Put a recipe's plain-text secrets in variables, which a child process inherits."""
     stored = _with_interpolations(recipe, "", {})
     for path, _, secret in _differences(without_secrets(stored), stored, ""):
-        name = f"COHORT_SECRET_{sum(map(len, _variables.values())) + 1}"
+        name = f"COHORT_SECRET_{next(_moved)}"
         os.environ[name] = str(secret)
         register_environment(f"{FROM_ENVIRONMENT}{name}}}", str(secret), path)
 

@@ -79,10 +79,21 @@ def parsed_structure(cell: Any) -> Any:
     if not (isinstance(cell, str) and _STRUCTURE.match(cell)):
         return cell
     with_commas = re.sub(r"(?<=\})\s*\n\s*(?=\{)", ", ", cell.strip())  # numpy writes none.
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (json.loads, _python_value):
         with suppress(ValueError, SyntaxError, RecursionError, TypeError):
             return parse(with_commas)
     return cell
+
+
+class _WithoutArrays(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> Any:
+        is_array = getattr(node.func, "id", "") == "array" and node.args
+        return self.visit(node.args[0]) if is_array else node
+
+
+def _python_value(text: str) -> Any:
+    """pandas writes a Parquet file's inner lists as `array([...], dtype=object)`."""
+    return ast.literal_eval(_WithoutArrays().visit(ast.parse(text, mode="eval")))
 
 
 def label_cell(row: Mapping[str, Any], column: str) -> Any:

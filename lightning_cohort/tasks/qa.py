@@ -174,10 +174,13 @@ def _may_be_outnumbered(winner: str, answers: list[str], task: Task) -> bool:
 
 
 def _supports(sentence: str, answer: str) -> bool:
-    """Whether it restates the answer and has no other name, as "Bergen, near Oslo" has."""
+    """Whether it restates the answer, and is not about another name, as "Bergen, near Oslo" is."""
     capitalized = " ".join(word for word in re.findall(r"\w+", sentence) if word[0].isupper())
     others = set(normalize(capitalized)) - {*normalize(answer), *_ARTICLES}
-    return _restates(sentence, answer) and all(map(_COMMON_WORDS.fullmatch, others))
+    words, own = (" ".join(normalize(text)) for text in (sentence, answer))
+    is_subject = words.startswith(f"{own} is ") or words.endswith(f" is {own}")
+    has_no_rival = is_subject or all(map(_COMMON_WORDS.fullmatch, others))
+    return _restates(sentence, answer) and has_no_rival
 
 
 def _restates(sentence: str, answer: str) -> bool:

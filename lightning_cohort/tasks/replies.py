@@ -38,11 +38,11 @@ _ANSWER_LINE = re.compile(
 )
 # These words make a heading of the "answer:" after them, if prose follows it.
 _HEADING = re.compile(
-    r"\b(?:Why(?: [a-z]+){1,5}|Wrong|Incorrect"
+    r"\b(?:(?i:why(?: \w+){1,5}|(?:check(?:ing)?|verify(?:ing)?) (?:the|our|my))|Wrong|Incorrect"
     r"|(?i:explanation|reason\w*|rationale|justification|evidence|support|check|verification)"
     r" (?:of|for|behind|supporting)(?: [a-z]+){1,2}) \Z"
 )
-_PROSE = re.compile(r"(?=[^\n]*\b[a-z]{2})\W*\w+[^\w\n]+\w")
+_PROSE = re.compile(r"(?=[^\n]*(?:\b[a-z]{2}|\d ?[-+*/\u00d7][^\n]*=))\W*\w+[^\w\n]+\w")
 _LIST_START = re.compile(r"\**1[.)]\**[ \t]+\S")
 
 

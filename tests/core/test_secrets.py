@@ -117,6 +117,7 @@ def test_just_the_keys_that_read_the_environment_keep_their_interpolations(recip
         "api_key": "${oc.env:UNSET,EMPTY}",
         "style": "${oc.env:STYLE}",
         "literal": "lightning_cohort-base",
+        "marker": "####",
     }
     flag = recipe(arguments | {"mixed": "${oc.env:PIN}-${seed_everything}"})
     with pytest.raises(SystemExit):
@@ -133,6 +134,14 @@ def test_the_stored_recipe_keeps_texts_that_look_like_other_values(recipe):
     arguments = {"number": "007", "marker": "####", "texts": ["null", "a: b"]}
     stored = Recipe([recipe(arguments)]).resolved()["model"]["method"]["init_args"]
     assert stored["reward_funcs"][0]["init_args"] == arguments
+
+
+def test_each_plain_secret_gets_a_variable_of_its_own(recipe):
+    given = {"servers_by_rank": [{"api_key": "one-1"}, {"api_key": "one-1"}], "token": "two-2"}
+    Path("child.yaml").write_text(json.dumps(Recipe([recipe(given)]).for_child_process()))
+    [function] = Recipe(["--config=child.yaml"]).config.model.method.init_args.reward_funcs
+    assert function["init_args"] == given
+    assert "one-1" not in Path("child.yaml").read_text()
 
 
 def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):

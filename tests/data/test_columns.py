@@ -255,3 +255,8 @@ def test_a_chat_that_was_saved_as_text_is_a_chat(read, write):
 
 def test_an_empty_column_is_no_rival_of_the_label(read):
     assert read({"question": ASK, "answer": None, "label": "B"}).answer == "B"
+
+
+def test_the_inner_lists_that_pandas_writes_are_read(read):
+    label = {"ground_truth": {"target": numpy.array(["Oslo", "Christiania"], dtype=object)}}
+    assert "Christiania" in read({"question": ASK, "reward_model": str(label)}).answer

@@ -156,6 +156,8 @@ def test_withholding_covers_lists_and_text_without_spaces(draft, summary):
         ("3 share a pie.", "It has 9 parts, so each ends up with 3 parts.", "3"),
         ("Tea is 10% off. And jam?", "It drops by $2, which is 10%.", "10%"),
         ("It has 3 cups. Fill it 80%.", "He needs 5 to make it 80% full.", "5"),
+        ("Of 60 pupils 20% swim.", "So 12 swim, which is 20% of the class.", "12"),
+        ("", "Answer: 8\n\nChecking the answer: 8 * 3 = 24.", "8"),
         ("Ann got 60%. And Bo?", "He got 0.6, or 60%.", "60%"),
         ("It was $50.", "It costs $45 ($5 off).", "$45"),
         ("She saves $4 a day.", "She saves $20 in a 5-day week.", "$20"),

@@ -72,6 +72,7 @@ _CONCLUSION = re.compile(
     r"\b(?:so|therefore|thus|hence|meaning|means)\b|\b(?:up|left|leav\w+(?: \w+)?) with \Z"
 )
 _RESTATING = re.compile(r"=|\b(?:which is|or) \Z")
+_OF_SOMETHING = re.compile(r" (?:of|off|less|more)\b")
 _ASKED_UNIT = re.compile(r"(?i)\bhow many ([a-z]+?)s?\b|\bwhat (?:\w+ ){0,2}percent")
 _TIMES = r"\*|\\times|\\cdot|\\div"
 _ARITHMETIC = re.compile(rf"[-+]?{DECIMAL}(?:(?:[-+]|{_TIMES})[-+]?{DECIMAL})+")
@@ -129,7 +130,8 @@ def _describes(last: re.Match[str], earlier: list[re.Match[str]], question: str)
     words = last.string[earlier[-1].end() : last.start()]
     is_circumstance, is_aside = _CIRCUMSTANCE.search(words), _ASIDE.search(words)
     is_percentage = last[0].endswith("%")
-    repeats_percentage = is_percentage and last[0] in question and not _RESTATING.search(words)
+    is_result = _RESTATING.search(words) and not _OF_SOMETHING.match(last.string, last.end())
+    repeats_percentage = is_percentage and last[0] in question and not is_result
     if not (is_circumstance or is_aside or repeats_percentage or _PREPOSITION.search(words)):
         return False
     given = _numbers(to_ascii(question))

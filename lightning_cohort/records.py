@@ -18,6 +18,9 @@ AVERAGE = ".ema"
 VERL_LABEL = "reward_model"
 """The column in which verl keeps a label, beside other things."""
 
+IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
+"""The place of an image in a question."""
+
 
 @dataclass
 class Problem:

@@ -6,9 +6,8 @@ from collections import Counter
 from lightning_cohort.core.console import warn
 from lightning_cohort.data.cells import COMMA_NUMBER
 from lightning_cohort.data.columns import ANSWERS, Columns
-from lightning_cohort.data.rows import IMAGE_MARK
 from lightning_cohort.data.settings import Table
-from lightning_cohort.records import Problem
+from lightning_cohort.records import IMAGE_MARK, Problem
 
 _PLACEHOLDER = re.compile(r"(?i)nan|n/?a|null|tbd|notfound|proof|[?-]|#n/a|#[a-z/0]+[!?]")
 _SUMS = re.compile(r"(?i)(?:(?:sub|grand )?totals?|sum):?")

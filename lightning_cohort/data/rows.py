@@ -26,9 +26,15 @@ from lightning_cohort.data.messages import as_history, from_chat, history_messag
 from lightning_cohort.data.rivals import Row
 from lightning_cohort.data.settings import Table
 from lightning_cohort.data.typed_values import with_values
-from lightning_cohort.records import VERL_LABEL, Message, Problem, StructuredLabel, plain_name
+from lightning_cohort.records import (
+    IMAGE_MARK,
+    VERL_LABEL,
+    Message,
+    Problem,
+    StructuredLabel,
+    plain_name,
+)
 
-IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
 _MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
 
 

@@ -16,13 +16,13 @@ from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.records import IMAGE_MARK
 
 Messages = Sequence[dict[str, Any]]
 
 PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}")
 """A `{column}` in an answer prefix. After a letter or a mark such as ^, it may be LaTeX."""
 
-_IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
 _REFUSALS = (TemplateError, ValueError, TypeError)
 
 
@@ -155,11 +155,11 @@ class ChatTemplate:
 def _with_images(messages: Messages, count: int) -> Messages:
     """They go where the user says <image>, if that is said for each, or before the first words."""
     asked = [message for message in messages if message["role"] == "user"]
-    marks = [mark for message in asked for mark in _IMAGE_MARK.findall(message["content"])]
+    marks = [mark for message in asked for mark in IMAGE_MARK.findall(message["content"])]
     in_order = re.findall(r"\d+", " ".join(marks)) in ([], [str(n + 1) for n in range(count)])
     is_placed, chat = len(marks) == count and in_order, []
     for message in messages:
-        texts, parts = _IMAGE_MARK.split(message["content"]), list[dict[str, str]]()
+        texts, parts = IMAGE_MARK.split(message["content"]), list[dict[str, str]]()
         if not (is_placed and message["role"] == "user"):
             whole = message["content"].replace("<image>", "")  # A numbered mark stays as words.
             texts = [""] * (count if message is asked[0] and not is_placed else 0) + [whole]

@@ -68,7 +68,8 @@ def _with_agons_opponent(stored: dict[str, Any]) -> dict[str, Any]:
     with suppress(KeyError, TypeError):
         method = stored["model"]["method"]
         if method["class_path"] == "lightning_cohort.methods.Agon":
-            arguments = method["init_args"] | {"hidden_opponent": False} | method["init_args"]
+            arguments = dict(method["init_args"])
+            arguments.setdefault("hidden_opponent", False)
             upgraded = {"method": method | {"init_args": arguments}}
             return stored | {"model": stored["model"] | upgraded}
     return stored

@@ -60,7 +60,8 @@ class Run:
         A recipe cannot name a script's reward functions, so their names come from the scores.
         """
         found, hashes = self._recipe_settings, self.status.get("environment", {})
-        found = found | {f"${k}": f"#{hashes[k]}" for k in hashes if k in variables_in(found)}
+        named = variables_in(found)
+        found = found | {f"${name}": f"#{hashes[name]}" for name in hashes if name in named}
         if NOT_STORED in str(found.get("model.method.init_args.reward_funcs")):
             names = conditions_at(self._history, self.last_step).get("reward_funcs")
             return found | ({"model.method.init_args.reward_funcs": [*names]} if names else {})

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.records import VERL_LABEL, Problem, plain_name
+from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks.code.cases import APPS, LIVECODEBENCH, in_columns, read_cases, read_json
 from lightning_cohort.tasks.code.digests import value_digest
 from lightning_cohort.tasks.code.names import share_names
@@ -86,7 +86,7 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     if _INTERFACE in fields:
         return fields[_INTERFACE], None
     if problem.answer and _JSON_LABEL.match(problem.answer) and not fields.keys() & _TESTS:
-        fields |= _tests_in_label(_with_numbers(problem, problem.label_column) or problem.answer)
+        fields |= _tests_in_label(problem.answer)
         question = _code_in(problem.question, fields.get("entry_point"))
         return _read_suite(replace(problem, question=question, answer=None, fields=fields, row={}))
     if fields.keys() & _STDIO:
@@ -97,7 +97,7 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     elif problem.fields.keys() & {"test", "test_list"}:
         tests = str(fields.get("test", ""))
     elif fields.keys() & _CASES and "assert" not in (problem.answer or ""):
-        if typed := _with_numbers(problem, APPS):
+        if typed := _with_numbers(problem):
             fields[APPS] = typed
         return _cases(fields)
     elif problem.answer is not None:
@@ -109,15 +109,13 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
     return _functions(problem.question, tests.replace("\r\n", "\n"), entry, fields)
 
 
-def _with_numbers(problem: Problem, column: str) -> dict[str, Any] | None:
-    """A mapping of function tests from `Problem.row`. Labels and fields have numbers as text."""
-    cell = next((cell for name, cell in problem.row.items() if plain_name(name) == column), None)
-    if column == VERL_LABEL and isinstance(cell, dict):
-        cell = cell.get("ground_truth")
+def _with_numbers(problem: Problem) -> dict[str, Any] | None:
+    """APPS's function tests from `Problem.row`, since fields have numbers as text."""
+    cell = next((cell for name, cell in problem.row.items() if plain_name(name) == APPS), None)
     return cell if isinstance(cell, dict) and cell.get("fn_name") else None
 
 
-def _tests_in_label(label: str | dict[str, Any]) -> dict[str, Any]:
+def _tests_in_label(label: str) -> dict[str, Any]:
     """verl's labels are inputs and outputs. CoMAS's are HumanEval's and MBPP's tests."""
     tests = read_json(label, "its label")
     if columns := in_columns(tests):

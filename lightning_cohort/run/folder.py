@@ -171,7 +171,7 @@ class RunFolder:
     @property
     def is_masked(self) -> bool:
         """Whether the run was begun by a release that keeps the environment out of config.yaml."""
-        return "environment" in read_mapping(self.status) or not self._has_steps()
+        return "environment" in read_mapping(self.status)
 
     def changed_variables(self, settings: Any) -> list[str]:
         """The environment variables in `settings` that had other values when the run trained."""
@@ -189,7 +189,8 @@ class RunFolder:
             if digest not in versions.setdefault(name, [])[-1:]:
                 versions[name].append(digest)
         status = {"finished": is_finished, "data.train": training_data, "code": versions}
-        if self.is_masked:
+        is_new = not (self.status.exists() or self._has_steps())
+        if is_new or self.is_masked:
             status["environment"] = environment_fingerprints(read_mapping(self.config))
         with replacing(self.status) as draft:
             draft.write_text(json.dumps(status))

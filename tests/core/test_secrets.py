@@ -221,7 +221,9 @@ def test_the_pages_of_an_earlier_releases_run_do_not_print_what_it_stored(recipe
     status.write_text(json.dumps({"finished": True}))
     main(["report", "run", "--output=page.html"])
     main(["export", "run", "--output=exported"])
-    assert leaks("page.html", "exported") == []
+    Path("run/metrics.csv").unlink()  # As if it had stopped before its first step
+    main(["report", "run", "--output=early.html"])
+    assert leaks("page.html", "early.html", "exported") == []
     assert "keyed_reward" in Path("exported/README.md").read_text()
 
 

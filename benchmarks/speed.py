@@ -22,8 +22,8 @@ from statistics import median
 
 from transformers import AutoTokenizer
 
-from lightning_cohort.cli.doctor.random_models import SHAPES, save_random_model, shape
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.doctor.random_models import SHAPES, save_random_model, shape
 
 HERE = Path(__file__).parent
 PROMPT_TOKENS = range(100, 161)

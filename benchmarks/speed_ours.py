@@ -55,7 +55,7 @@ class AlternatingCoSIR(CoSIR):
 
 def build(settings):
     if settings.get("quickstart"):
-        from lightning_cohort.cli.recipe import Recipe
+        from lightning_cohort.recipe.parsed import Recipe
 
         recipe = Recipe(["--config=quickstart", "--data.val=null"])
         return recipe.module(), recipe.data
@@ -75,7 +75,7 @@ def build(settings):
         gradient_checkpointing=settings.get("checkpointing", False),
         share_prompts=bool(settings.get("share", True)),
     )
-    for policy in module.cohort.policies.values():
+    for policy in module.cohort.local_policies.values():
         policy.chat.end_ids = frozenset()
     games = {"generator": "rating_table", "split": "train", "size": 9, "agents": 2, "turns": 2}
     problems = games if is_cosir else [*map(Problem, settings["questions"])]

@@ -16,12 +16,12 @@ from lightning_cohort.core.errors import CohortError
 from lightning_cohort.records import Episode, Problem, Request, Span, Turn
 
 if TYPE_CHECKING:
+    from lightning_cohort.analysis.report.run_report import RunReport
     from lightning_cohort.api import predict
     from lightning_cohort.data.datamodule import CohortDataModule
     from lightning_cohort.methods import Method
-    from lightning_cohort.run.report.run_report import RunReport
-    from lightning_cohort.training.callbacks.rollout import RolloutCallback
     from lightning_cohort.training.module import CohortModule
+    from lightning_cohort.training.rollout import RolloutCallback
     from lightning_cohort.training.trainer import CohortTrainer
 
 __all__ = [
@@ -46,8 +46,8 @@ _HOMES = {
     "CohortModule": "training.module",
     "CohortTrainer": "training.trainer",
     "Method": "methods",
-    "RolloutCallback": "training.callbacks.rollout",
-    "RunReport": "run.report.run_report",
+    "RolloutCallback": "training.rollout",
+    "RunReport": "analysis.report.run_report",
     "predict": "api",
 }
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_cohort.cli import predict as command
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.errors import require
+from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.records import Problem
 from lightning_cohort.run.folder import RunFolder
 

@@ -10,7 +10,7 @@ import torch
 from lightning_cohort import Problem, Request
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.policies.cohort import Cohort
-from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.settings import RolloutSettings
 
 
@@ -63,4 +63,4 @@ def ask(url, n=1, task=None, problem=None, rollout=None, **settings):
         Hardware(torch.device("cpu"), torch.float32)
     ) as sampler:
         request = Request("big", problem or Problem("Q"), n=n)
-        return sampler.generate([request], Stream(0, task=task))[0]
+        return sampler.generate([request], SamplingContext(0, task=task))[0]

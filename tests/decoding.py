@@ -15,9 +15,9 @@ from tests import tiny
 
 
 def engine_of(cohort, cache_bytes=2**30, rows=256, ends=True):
-    for policy in () if ends else cohort.models.values():
+    for policy in () if ends else cohort.local_models.values():
         policy.chat.end_ids = frozenset()
-    return TransformersEngine(cohort.models, MemoryLimits(cache_bytes, rows))
+    return TransformersEngine(cohort.local_models, MemoryLimits(cache_bytes, rows))
 
 
 def sample(engine, jobs, **options):

@@ -23,6 +23,6 @@ def sweeps_in_process():
         return SimpleNamespace(poll=lambda: code, wait=lambda: code, returncode=code)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lightning_cohort.cli.sweep.worker.start", start)
-        patch.setattr("lightning_cohort.cli.sweep.queue._POLL_SECONDS", 0)
+        patch.setattr("lightning_cohort.sweep.worker.start", start)
+        patch.setattr("lightning_cohort.sweep.queue._POLL_SECONDS", 0)
         yield started

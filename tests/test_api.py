@@ -6,8 +6,8 @@ import yaml
 import lightning_cohort
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.cli import main
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.evaluation import predictions
+from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.metrics_file import read_metrics
 from tests import tiny

@@ -12,9 +12,9 @@ from examples.brevity import RightAndShort
 from examples.calculator import calculator
 from examples.tutoring import Tutoring
 from lightning_cohort import CohortDataModule, CohortModule, Problem
-from lightning_cohort.cli import schema
 from lightning_cohort.data.datamodule import BenchmarkSettings
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings
+from lightning_cohort.recipe import schema
 from lightning_cohort.records import ToolCall
 from lightning_cohort.rewards import Judge
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from lightning_cohort import CohortTrainer
-from lightning_cohort.cli.doctor.checks import CHECKS, Machine, Skipped
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.doctor.checks import CHECKS, Machine, Skipped
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.cohort import Cohort

@@ -139,7 +139,7 @@ def load_cohort(policies, dtype=torch.float32, **options):
     cohort = Cohort(policies, **options)
     cohort.load(Hardware(torch.device("cpu"), dtype))
     generator = torch.Generator().manual_seed(1)
-    for policy in cohort.policies.values():
+    for policy in cohort.local_policies.values():
         for name, parameter in policy.parameters.items():
             if "lora_B" in name and not policy.settings.adapter:
                 parameter.data.normal_(std=0.05, generator=generator)

@@ -12,10 +12,10 @@ import yaml
 
 from benchmarks.methods.design import UNTRAINED, Experiment
 from lightning_cohort import cli
-from lightning_cohort.cli.recipe import Recipe
-from lightning_cohort.cli.sweep import worker
 from lightning_cohort.core.files import replacing
+from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.sweep import worker
 
 
 def probe(experiment: Experiment, seeds: range, overrides: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from benchmarks.methods.score_table import ScoreTable
 from lightning_cohort.core.files import replacing
 from lightning_cohort.evaluation.differences import NO_VERDICT, UNCLEAR, Gain, verdicts
 from lightning_cohort.evaluation.intervals import Estimate
-from lightning_cohort.evaluation.tables import format_estimate, format_gain
+from lightning_cohort.evaluation.text_tables import format_estimate, format_gain
 
 
 def rebuilt(text: str, tables: Sequence[ScoreTable]) -> str:

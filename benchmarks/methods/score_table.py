@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from benchmarks.methods.commands import is_tested
 from benchmarks.methods.design import UNTRAINED, Experiment, Measure, Score
+from lightning_cohort.analysis.comparison.best_team import BEST
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.evaluation.differences import BySeed, Gain, gain, mean_score
 from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.evaluation.scales import Scale, scale_of
-from lightning_cohort.run.comparison.selection import BEST
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.scores import Scores, read_scores

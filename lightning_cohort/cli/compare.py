@@ -25,10 +25,10 @@ def run(
         sets: `val`, or names under data.benchmarks. Null is the benchmarks, or else `val`.
         choose: A recipe key, whose value is picked for each arm on data.val.
     """
-    from lightning_cohort.run.comparison.arms import group
-    from lightning_cohort.run.comparison.formats import FORMATS, as_text
-    from lightning_cohort.run.comparison.runs import Run, run_folders
-    from lightning_cohort.run.comparison.table import compare
+    from lightning_cohort.analysis.comparison.arms import group
+    from lightning_cohort.analysis.comparison.formats import FORMATS, as_text
+    from lightning_cohort.analysis.comparison.runs import Run, run_folders
+    from lightning_cohort.analysis.comparison.table import compare
 
     path = Path(output or "unused.txt").expanduser()
     require(

@@ -24,6 +24,6 @@ def run(
         dtype: Of a merged model.
         model: Where the base model is now, if it has moved.
     """
-    from lightning_cohort.run.export import export
+    from lightning_cohort.serving.export import export
 
     export(run, output, policy, merge, best, dtype, model)

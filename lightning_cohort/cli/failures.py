@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.recipe.parsed import Recipe
 
 DEFAULTS = {"policies": {}, "method": {"class_path": "TTRL"}}  # Only the judge is needed.
 _BATCH = 64
@@ -29,12 +29,12 @@ def run(
         max_new_tokens: The longest verdict.
     """
     from lightning_cohort.core.quiet import quiet
-    from lightning_cohort.core.settings import build
+    from lightning_cohort.core.validation import build
     from lightning_cohort.evaluation import failure_modes as mast
+    from lightning_cohort.planning.checks import check_models
     from lightning_cohort.policies.cohort import Cohort
-    from lightning_cohort.rollout.sampler import RolloutSettings, Sampler, Stream
+    from lightning_cohort.rollout.sampler import RolloutSettings, Sampler, SamplingContext
     from lightning_cohort.run.json_lines import json_lines, require_new
-    from lightning_cohort.run.preflight import check_models
 
     require_new(output)
     require(max_new_tokens >= 1, "--max_new_tokens must be at least 1.")
@@ -57,7 +57,9 @@ def run(
             asked = [
                 mast.request_labels(judge, mast.record_of(t), t[0]["problem"]) for _, t in batch
             ]
-            verdicts = sampler.generate(asked, Stream("failures", "judging", temperature=0.0))
+            verdicts = sampler.generate(
+                asked, SamplingContext("failures", "judging", temperature=0.0)
+            )
             for (about, _), [verdict] in zip(batch, verdicts, strict=True):
                 found = mast.read_labels(verdict)
                 labels[about["step"], about["team"]].append(found)

@@ -9,8 +9,8 @@ from typing import Any
 import docstring_parser
 from jsonargparse import ArgumentParser
 
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.recipe.parsed import Recipe
 
 COMMANDS = (
     *("fit", "validate", "predict", "plan", "probe"),

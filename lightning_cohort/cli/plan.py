@@ -1,7 +1,7 @@
 """The `plan` command."""
 
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.errors import require
+from lightning_cohort.recipe.parsed import Recipe
 
 
 def run(recipe: Recipe, *, memory_gb: float | None = None) -> None:
@@ -13,7 +13,7 @@ def run(recipe: Recipe, *, memory_gb: float | None = None) -> None:
     import torch
 
     from lightning_cohort.training.plan import print_plan
-    from lightning_cohort.training.support import hardware_of
+    from lightning_cohort.training.strategies import hardware_of
 
     require(memory_gb is None or memory_gb > 0, "--memory_gb must be above 0.")
     module, trainer = recipe.module(), recipe.trainer(devices=1, num_nodes=1)

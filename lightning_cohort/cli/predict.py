@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.recipe.parsed import Recipe
 
 
 def run(

@@ -4,10 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing
+from lightning_cohort.recipe.parsed import Recipe
 
 DEFAULTS = {"policies": {}, "method": {"class_path": "TTRL"}}  # With --models, neither is needed.
 
@@ -31,7 +31,7 @@ def run(
     from lightning_cohort.core.quiet import quiet
     from lightning_cohort.evaluation import probe, probe_summary
     from lightning_cohort.methods import TTRL
-    from lightning_cohort.run import preflight
+    from lightning_cohort.planning import checks as preflight
     from lightning_cohort.run.folder import fresh_folder
 
     require(problems >= 2 and samples >= 1, "--problems starts at 2, and --samples at 1.")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from lightning_cohort.cli.layering import bundled_recipes
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.files import replacing
+from lightning_cohort.recipe.layering import bundled_recipes
 
 
 def run(name: str | None = None, *, output: str | None = None) -> None:

@@ -27,11 +27,11 @@ def run(
     from lightning_cohort.core.hardware import Hardware
     from lightning_cohort.core.quiet import quiet
     from lightning_cohort.data.sources import read_source
+    from lightning_cohort.planning.checks import check_models
     from lightning_cohort.policies.cohort import Cohort
     from lightning_cohort.rollout.rephrase import as_row, rewordings
     from lightning_cohort.rollout.sampler import RolloutSettings, Sampler
     from lightning_cohort.run.json_lines import json_lines, require_new
-    from lightning_cohort.run.preflight import check_models
 
     require_new(output)
     problems, hardware, kept = read_source(questions, "--questions"), Hardware.choose(), 0

@@ -8,6 +8,6 @@ def run(runs: list[str], *, output: str | None = None) -> None:
         runs: Run folders, or the folders of sweeps.
         output: An .html file. Null is report.html in the first folder.
     """
-    from lightning_cohort.run.report.page import write_page
+    from lightning_cohort.analysis.report.page import write_page
 
     write_page(runs, output)

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import require
+from lightning_cohort.recipe.parsed import Recipe
 
 if TYPE_CHECKING:
     from lightning_cohort.serving.answers import Answerer
@@ -38,8 +38,8 @@ def run(
     require(find_spec("litserve"), "serve needs: pip install 'lightning-cohort[serve]'")
     require(host in ("127.0.0.1", "0.0.0.0"), f"--host is {host}. Give 127.0.0.1 or 0.0.0.0.")
     require(1024 <= port <= 65535, "--port must be from 1024 to 65535.")
+    from lightning_cohort.planning.checks import check_team_protocols
     from lightning_cohort.policies.chat import prefix_columns
-    from lightning_cohort.run.preflight import check_team_protocols
     from lightning_cohort.serving.server import serve
 
     key = api_key or os.environ.get(_KEY_VARIABLE)
@@ -47,7 +47,7 @@ def run(
         warn(f"Anyone who reaches this machine can use the models. Set a key in ${_KEY_VARIABLE}.")
     module, _, _ = _checked(run, overrides or [])
     check_team_protocols(module.collector, module.validation)
-    policies = module.cohort.policies.values()
+    policies = module.cohort.local_policies.values()
     if names := sorted({x for p in policies for x in prefix_columns(p.settings.answer_prefix)}):
         example = ", ".join(f'"{name}": ...' for name in names)
         say(f'An answer_prefix reads other columns, so each request needs "fields": {{{example}}}')
@@ -58,9 +58,9 @@ def run(
 def _checked(run: str, overrides: list[str]) -> tuple[Any, Any, dict[str, Any]]:
     """The module with no weights yet, its hardware and its checkpoint."""
     from lightning_cohort.core.quiet import quiet
+    from lightning_cohort.planning.checks import check_models, require_single_questions
     from lightning_cohort.run.checkpoints import read_checkpoint
     from lightning_cohort.run.folder import RunFolder
-    from lightning_cohort.run.preflight import check_models, require_single_questions
 
     folder = RunFolder(Path(run).expanduser())
     require(
@@ -82,7 +82,7 @@ def _loaded(run: str, overrides: list[str]) -> Iterator["Answerer"]:
     from lightning_cohort.serving.answers import Answerer
 
     module, hardware, checkpoint = _checked(run, overrides)
-    for policy in module.cohort.policies.values():
+    for policy in module.cohort.local_policies.values():
         policy.is_shown_images = policy.source.has_vision and _was_shown_images(checkpoint)
     with quiet(), module.sampler.running(hardware):
         module.restore(checkpoint)

@@ -1,6 +1,6 @@
 """The `validate` command."""
 
-from lightning_cohort.cli.recipe import Recipe
+from lightning_cohort.recipe.parsed import Recipe
 
 
 def run(recipe: Recipe, *, ckpt_path: str | None = None, compare: bool | None = False) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 
-Named = str | dict[str, Any] | Callable[..., Any]
+CallableSpec = str | dict[str, Any] | Callable[..., Any]
 """An import path, the object itself, or the `class_path` and `init_args` of what makes it."""
 
 
-def load(given: Named, key: str, built_in: Mapping[str, Any] | None = None) -> Any:
+def load(given: CallableSpec, key: str, built_in: Mapping[str, Any] | None = None) -> Any:
     found: Any = given
     if isinstance(given, str):
         found = _find(given, key, built_in or {})

@@ -55,3 +55,10 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
                 say(f"  {label}: {done / total:.0%}")
 
         yield advance
+
+
+def format_duration(seconds: float) -> str:
+    units = ((24 * 3600, "days"), (3600, "hours"), (60, "minutes"))
+    size, name = next((unit for unit in units if seconds >= 2 * unit[0]), (1, "seconds"))
+    text = f"{seconds / size:,.0f} {name}"
+    return "1 second" if text == "1 seconds" else text

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from lightning_cohort.core.errors import CohortError, error_context, require
 from lightning_cohort.data.readers import read_rows
-from lightning_cohort.data.settings import Table
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.typed_values import with_values
 from lightning_cohort.records import Problem
-from lightning_cohort.tasks.teams.einstein.puzzle import Puzzle, ids_in
+from lightning_cohort.tasks.transfer.einstein.puzzle import Puzzle, ids_in
 
 
 def einstein_ids(path: str) -> list[Problem]:
     """Einstein Puzzles' `eval_game_ids.json`, or any file with game ids in each row."""
     problems = []
-    for place, row in read_rows(Table(path), lambda _: 0):
+    for place, row in read_rows(SourceSettings(path), lambda _: 0):
         with error_context(f"{path}, {place}"):
             problems += [Puzzle.from_id(x).problem() for x in ids_in(str(row)) or [str(row)]]
     require(problems, f"{path} has no game ids.")
@@ -33,7 +33,7 @@ def silo_bench(path: str, agents: int | None = None) -> list[Problem]:
 
 def _silo_cases(file: Path) -> list[Problem]:
     problems = []
-    for _, row in read_rows(Table(str(file)), lambda names: "agent_configs" in names):
+    for _, row in read_rows(SourceSettings(str(file)), lambda names: "agent_configs" in names):
         try:
             agents = sorted(with_values(row["agent_configs"]), key=lambda agent: agent["agent_id"])
             fields = {

@@ -7,7 +7,7 @@ from typing import Any
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.data.cells import parsed_structure
 from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
-from lightning_cohort.data.settings import Table
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.spellings import Spellings
 from lightning_cohort.records import VERL_LABEL, plain_name
 
@@ -41,7 +41,7 @@ class Columns:
 
     def __init__(
         self,
-        table: Table,
+        table: SourceSettings,
         names: list[str],
         head: Iterable[tuple[str, Row]],
         is_in_memory: bool = False,
@@ -145,7 +145,7 @@ class Columns:
         return name
 
 
-def _named_columns(table: Table) -> list[str]:
+def _named_columns(table: SourceSettings) -> list[str]:
     """The columns to which the recipe gives a role, as it spells them."""
     given = table.columns | {
         "question": _names_in(_template(table)) or table.columns.get("question")
@@ -154,7 +154,7 @@ def _named_columns(table: Table) -> list[str]:
     return [str(name) for names in lists for name in names if name is not None]
 
 
-def _template(table: Table) -> str:
+def _template(table: SourceSettings) -> str:
     """`columns.question`, if it is a text with names in braces and not a column's name."""
     question = table.columns.get("question")
     require(
@@ -168,7 +168,7 @@ def _names_in(template: str) -> list[str]:
     return [name for name in PLACEHOLDER.findall(template) if name]
 
 
-def header_score(table: Table, cells: list[str]) -> int:
+def header_score(table: SourceSettings, cells: list[str]) -> int:
     """How like a header a row is: 1 if it names a question column, 2 if an answer column too."""
     names = {*map(plain_name, cells)}
     layouts = [name for name, marks in LAYOUTS.items() if names & {*marks}]

@@ -19,7 +19,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.global_generators import seed_global_generators
 from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
 from lightning_cohort.core.masking import masked
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build, validated
 from lightning_cohort.data.cells import label_cell
 from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.data.in_memory import is_in_memory
@@ -32,6 +32,7 @@ from lightning_cohort.tasks import Task
 from lightning_cohort.tasks.protocols import Protocol
 
 
+@validated
 @dataclass(kw_only=True)
 class BenchmarkSettings:
     """A further held-out set, which `validate` scores and `fit` does not.
@@ -175,7 +176,7 @@ class CohortDataModule(LightningDataModule):
         """To Lightning, the run is one epoch that never ends, so every resume is mid-epoch."""
         assert self.trainer is not None
         seed = run_seed() if self._shuffle else None
-        self._stream = endless(self.train_problems, self._position(), seed)
+        self._stream = endless(self.train_problems, self.position(), seed)
         batches = (Batch(list(islice(self._stream, self.batch_size))) for _ in count())
         return Loader(lambda: batches, self.trainer.max_steps + 1)
 
@@ -207,16 +208,16 @@ class CohortDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         assert self.trainer is not None
-        return {"step": self.trainer.global_step, "position": self._position()}
+        return {"step": self.trainer.global_step, "position": self.position()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._start = state_dict
 
-    def _filtered_columns(self) -> list[str]:
+    def filtered_columns(self) -> list[str]:
         source = self._sources["train"]
         return [*source.get("filter", ())] if isinstance(source, dict) else []
 
-    def _position(self) -> int:
+    def position(self) -> int:
         """Problems used by completed steps. A resumed run may have another batch size."""
         assert self.trainer is not None
         steps = self.trainer.global_step - self._start["step"]

@@ -8,8 +8,8 @@ from PIL import Image
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.images import as_png
+from lightning_cohort.data.delimited import require_distinct
 from lightning_cohort.data.readers import dataset_rows
-from lightning_cohort.data.tables import require_distinct
 from lightning_cohort.data.text_files import Rows, numbered
 
 

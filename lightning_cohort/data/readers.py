@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
-from lightning_cohort.data.settings import Table
-from lightning_cohort.data.tables import csv_rows
+from lightning_cohort.data.delimited import csv_rows
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.text_files import Rows, json_rows, numbered, opened, plain_rows
 
 _TEXT_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
@@ -14,7 +14,7 @@ _FORMATS = (*_TEXT_FORMATS, ".xlsx", ".parquet")
 _BATCH = 256
 
 
-def read_rows(table: Table, header_score: Callable[[list[str]], int]) -> Rows:
+def read_rows(table: SourceSettings, header_score: Callable[[list[str]], int]) -> Rows:
     """Yield (place, row). A place such as "line 3" is what an error should name."""
     location, suffix, path = table.path, table.suffix, Path(table.path).expanduser()
     require(

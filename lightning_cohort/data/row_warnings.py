@@ -6,7 +6,7 @@ from collections import Counter
 from lightning_cohort.core.console import warn
 from lightning_cohort.data.cells import COMMA_NUMBER
 from lightning_cohort.data.columns import ANSWERS, Columns
-from lightning_cohort.data.settings import Table
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.records import IMAGE_MARK, Problem
 
 _PLACEHOLDER = re.compile(r"(?i)nan|n/?a|null|tbd|notfound|proof|[?-]|#n/a|#[a-z/0]+[!?]")
@@ -16,7 +16,7 @@ _SUMS = re.compile(r"(?i)(?:(?:sub|grand )?totals?|sum):?")
 class RowWarnings:
     """Counts each kind of warning over a table, and names the first row that raised it."""
 
-    def __init__(self, table: Table, columns: Columns) -> None:
+    def __init__(self, table: SourceSettings, columns: Columns) -> None:
         self._path, self._answer = table.path, columns.answer
         after = columns.names[columns.names.index(self._answer) + 1 :] if self._answer else []
         self._after_answer = after[0] if after and table.suffix == ".csv" else None

@@ -24,7 +24,7 @@ from lightning_cohort.data.cells import (
 from lightning_cohort.data.columns import PASSAGES, PLACEHOLDER, Columns
 from lightning_cohort.data.messages import as_history, from_chat, history_messages, split_system
 from lightning_cohort.data.rivals import Row
-from lightning_cohort.data.settings import Table
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.typed_values import with_values
 from lightning_cohort.records import (
     IMAGE_MARK,
@@ -39,7 +39,7 @@ _MAX_QUESTION = 5_000_000  # Characters, or over a million tokens
 
 
 class RowReader:
-    def __init__(self, table: Table, columns: Columns) -> None:
+    def __init__(self, table: SourceSettings, columns: Columns) -> None:
         self._table, self._columns, self._path = table, columns, table.path
         self._title = "/".join(part for part in (Path(table.path).name, table.split) if part)
         local = Path(table.path).expanduser().resolve()

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.validation import validated
 
 _ROLES = ("question", "answer", "system", "history", "images", "choices", "wrong_answers")
 
 
+@validated
 @dataclass
-class Table:
+class SourceSettings:
     path: str
     split: str | None = None
     config: str | None = None

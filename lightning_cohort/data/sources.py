@@ -10,29 +10,29 @@ from pathlib import Path
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError, error_context, require, suggest
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build
 from lightning_cohort.data.benchmark_files import einstein_ids, silo_bench
 from lightning_cohort.data.cells import CommaNumber, as_images, as_label, holds_label, label_cell
 from lightning_cohort.data.columns import Columns, header_score
 from lightning_cohort.data.filters import passes
+from lightning_cohort.data.generators.arithmetic import arithmetic
+from lightning_cohort.data.generators.shapes import shapes
 from lightning_cohort.data.in_memory import is_in_memory, rows_in_memory
 from lightning_cohort.data.messages import as_history
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.row_warnings import RowWarnings
 from lightning_cohort.data.rows import RowReader
-from lightning_cohort.data.settings import Table
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.spool import Spool, list_or_spool
 from lightning_cohort.data.stored import stored_problems
 from lightning_cohort.data.text_files import Rows
 from lightning_cohort.data.typed_values import columns_of_values, marked, with_values
 from lightning_cohort.records import Problem, plain_name
-from lightning_cohort.tasks.arithmetic import arithmetic
 from lightning_cohort.tasks.rating.generator import rating_table
-from lightning_cohort.tasks.shapes import shapes
-from lightning_cohort.tasks.teams.collaboration.task import collaboration
-from lightning_cohort.tasks.teams.einstein.puzzle import einstein
-from lightning_cohort.tasks.teams.shards.generator import shards
-from lightning_cohort.tasks.teams.split_qa import is_fit_to_split
+from lightning_cohort.tasks.transfer.collaboration.task import collaboration
+from lightning_cohort.tasks.transfer.einstein.puzzle import einstein
+from lightning_cohort.tasks.transfer.shards.generator import shards
+from lightning_cohort.tasks.transfer.split_qa import is_fit_to_split
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]
 
@@ -83,7 +83,7 @@ def read_source(source: Source, key: str) -> Sequence[Problem]:
 def _from_memory(source: Any, key: str) -> Sequence[Problem]:
     is_list = isinstance(source, Sequence) and source
     if not (is_list and all(isinstance(item, Problem) for item in source)):
-        return list_or_spool(_problems(Table(key), partial(rows_in_memory, source, key)))
+        return list_or_spool(_problems(SourceSettings(key), partial(rows_in_memory, source, key)))
     return [
         replace(
             p,
@@ -112,7 +112,7 @@ def _current_row(problem: Problem) -> dict[str, Any]:
 
 def _from_mapping(source: Mapping[str, Any], key: str) -> Sequence[Problem]:
     if not source.keys() & {"stored", "generator"}:
-        return list_or_spool(_problems(build(Table, source, key)))
+        return list_or_spool(_problems(build(SourceSettings, source, key)))
     options = dict(source)
     if options.get("columns") == {"images": None}:
         del options["columns"]
@@ -124,7 +124,9 @@ def _from_mapping(source: Mapping[str, Any], key: str) -> Sequence[Problem]:
     return build(_GENERATORS[name], options, key)
 
 
-def _problems(table: Table, in_memory: Callable[[], Rows] | None = None) -> Iterator[Problem]:
+def _problems(
+    table: SourceSettings, in_memory: Callable[[], Rows] | None = None
+) -> Iterator[Problem]:
     read = in_memory or partial(_rows, table)
     path, rows = table.path, read()
     head = list(islice(rows, _HEAD))
@@ -160,7 +162,7 @@ def _problems(table: Table, in_memory: Callable[[], Rows] | None = None) -> Iter
     require(count, f"No row of {path} {left}.")
 
 
-def _rows(table: Table) -> Rows:
+def _rows(table: SourceSettings) -> Rows:
     for place, row in read_rows(table, partial(header_score, table)):
         if not isinstance(row, dict):
             raise CohortError(f'{table.path}, {place} must be like {{"question": "..."}}.')

@@ -21,7 +21,7 @@ from openpyxl.utils.escape import unescape
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.data.cells import DateCell, ErrorCell
-from lightning_cohort.data.tables import TITLE_ROWS, Cells, under_header
+from lightning_cohort.data.delimited import TITLE_ROWS, Cells, under_header
 from lightning_cohort.data.text_files import Rows
 
 _Merged = dict[tuple[int, int], tuple[int, int]]

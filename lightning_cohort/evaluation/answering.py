@@ -7,7 +7,7 @@ from typing import Any
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.decoding import SAMPLED_SUFFIX
 from lightning_cohort.records import Episode, Problem, Teams
-from lightning_cohort.rollout.collector import Collector, held_out_stream
+from lightning_cohort.rollout.collector import Collector, held_out_context
 
 
 def as_answered_by(
@@ -33,9 +33,9 @@ def play_held_out(
     completions: dict[Any, Any] = {}
     plays = []
     for own, teams in _plays(collector, held):
-        stream = held_out_stream(own, f"{label}, {' and '.join(teams)}")
-        stream.completions = completions
-        plays.append(collector.evaluate(problems, own, teams, label, stream))
+        context = held_out_context(own, f"{label}, {' and '.join(teams)}")
+        context.completions = completions
+        plays.append(collector.evaluate(problems, own, teams, label, context))
         suffix = SAMPLED_SUFFIX if held.as_deployed and not own.as_deployed else ""
         for episode in plays[-1]:
             episode.finals = {k + suffix: v for k, v in episode.finals.items() if k in teams}

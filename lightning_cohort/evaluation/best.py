@@ -22,11 +22,14 @@ class BestMetric(NamedTuple):
 def best_metric(collector: Collector, asked: str | None) -> BestMetric:
     weights = collector.scoring.rewards.weights
     known = {name: f"rewards/{name}" for name in weights}
-    own = collector.task._scores_beside_accuracy(Turn(""), Problem("", "label"))
-    for key in (*["reward"] * bool(weights), *["accuracy"] * collector.task._reads_labels, *own):
+    own = collector.task.extra_scores(Turn(""), Problem("", "label"))
+    keys = ["reward"] if weights else []
+    if collector.task.label_kind != "none":
+        keys.append("accuracy")
+    for key in (*keys, *own):
         known.setdefault(key, key)
     if asked is None:
-        return BestMetric("accuracy" if collector.method._has_own_reward else "reward")
+        return BestMetric("reward" if collector.scoring.replaces_score else "accuracy")
     require(
         (name := asked.removeprefix("rewards/")) in known,
         f"model.validation.metric_for_best_model is '{asked}'. {suggest(name, known)}",

@@ -6,7 +6,7 @@ from textwrap import indent
 from typing import Any
 
 from lightning_cohort.evaluation.intervals import mean_interval, proportion_interval
-from lightning_cohort.evaluation.tables import aligned, format_estimate
+from lightning_cohort.evaluation.text_tables import aligned, format_estimate
 from lightning_cohort.records import Problem, Request, Turn
 from lightning_cohort.tasks.replies import answer_text, said
 

@@ -1,37 +1,24 @@
 """Warnings, in plain words, that a run is not learning what it should."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from lightning import Callback
-
-from lightning_cohort.core.console import warn
 from lightning_cohort.evaluation.conditions import Conditions, History, conditions_at, difference
-from lightning_cohort.records import Batch, Metrics
+from lightning_cohort.records import Metrics
 from lightning_cohort.rewards.weighted import UNREADABLE
 from lightning_cohort.tasks.base import Answers
 
 _SILENT_STEPS = 5
-_CONSTANT_STEPS = 3
 _WINDOW = 32  # The recent problems that are checked for a collapse to one answer.
 _COLLAPSE_SHARE = 0.85
 _REPEAT_STEPS = 50
 
 
-class HealthWarnings(Callback):
+class HealthMonitor:
     def __init__(self) -> None:
         self._answers: dict[str, deque[list[str]]] = defaultdict(lambda: deque(maxlen=_WINDOW))
         self._silent: Counter[str] = Counter()
         self._warned: dict[tuple[str, str], int] = {}
-
-    def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
-    ) -> None:
-        for name in pl_module.cohort.policies:
-            answers = [[turn.answer for turn in episode.by(name)] for episode in batch.episodes]
-            for message in self.warnings(trainer.global_step, name, batch.metrics, answers):
-                warn(message)
 
     def warnings(
         self, step: int, name: str, metrics: Mapping[str, float], answers: Answers
@@ -97,34 +84,6 @@ class HealthWarnings(Callback):
         return faults
 
 
-class ConstantRewardWarnings(Callback):
-    """Beside a function that works, one that is broken would go unnoticed."""
-
-    def __init__(self) -> None:
-        self._steps = 0
-        self._values: dict[str, set[float]] = defaultdict(set)
-
-    def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
-    ) -> None:
-        self._steps += 1
-        if self._steps > _CONSTANT_STEPS:
-            return
-        for turn in (turn for episode in batch.episodes for turn in episode.turns):
-            for name, value in turn.rewards.items():
-                self._values[name].add(value)
-        if self._steps < _CONSTANT_STEPS and trainer.global_step < trainer.max_steps:
-            return
-        for name in pl_module.collector.scoring.rewards.functions:
-            if len(self._values[name]) <= 1:
-                warn(
-                    f"step {trainer.global_step}: the reward function '{name}' has only given "
-                    f"{min(self._values[name], default=None)} so far, which teaches nothing. If "
-                    "that is unexpected, check the types that it compares. With dialogues or "
-                    'tools, a reply\'s text is completion[-1]["content"].'
-                )
-
-
 def lack_of_signal(rows: Metrics, policies: Collection[str]) -> list[str]:
     """A warning if no policy had a learning signal in any step of a run."""
     found = [
@@ -143,36 +102,18 @@ def lack_of_signal(rows: Metrics, policies: Collection[str]) -> list[str]:
     return [message]
 
 
-class DeclineWarnings(Callback):
-    """`rows` are the run's metrics by step, so a score from before a resume counts too."""
-
-    def __init__(self, rows: Metrics, read_history: Callable[[], History] = dict) -> None:
-        self._rows, self._read_history = rows, read_history
-        self._trends: dict[str, _Trend] = {}
-
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        now, history = pl_module.completed_steps, self._read_history()
-        for name in pl_module.cohort.policies:
-            if name not in self._trends:  # The earlier rows are read only once.
-                self._trends[name] = _Trend(name)
-                for step in sorted(step for step in self._rows if step < now):
-                    self._trends[name].add(step, self._rows[step], history)
-            if message := self._trends[name].add(now, self._rows.get(now, {}), history):
-                warn(message)
-
-
 def declines(rows: Metrics, policies: Iterable[str], history: History) -> Iterator[tuple[int, str]]:
     """Each step at which a held-out accuracy's whole interval drops below the best so far.
 
     Peers that mislead each other lose most of their accuracy before they collapse to one answer.
     """
-    for trend in map(_Trend, policies):
+    for trend in map(Trend, policies):
         for step in sorted(rows):
             if message := trend.add(step, rows[step], history):
                 yield step, message
 
 
-class _Trend:
+class Trend:
     """One policy's held-out accuracy, which is given to it step by step."""
 
     def __init__(self, name: str) -> None:

@@ -43,7 +43,7 @@ class HeldOutScores:
     def update(self, episode: Episode) -> None:
         self._estimates, self._seen = {}, self._seen + 1
         place = episode.problem.id if episode.scores else self._seen  # A game may be played again.
-        self._clusters[place] = self.held.task._cluster_of(episode.problem) or f"#{place}"
+        self._clusters[place] = self.held.task.cluster_of(episode.problem) or f"#{place}"
         for name, finals in episode.finals.items():
             team = name.removesuffix(SAMPLED_SUFFIX)
             is_deployed = self.held.as_deployed and name == team

@@ -26,7 +26,7 @@ def prediction_row(episode: Episode, team: str, task: Task) -> dict[str, Any]:
         row["history"] = list(problem.history)
     if final.parent is not None:
         row["draft"] = final.parent.prefill + final.parent.text
-    if task._tool_use:
+    if task.tool_settings:
         row["tool_messages"] = list(final.tool_messages)
     row["reply"] = final.prefill + final.text
     row["answer"] = None if final.answer is None else str(final.answer)

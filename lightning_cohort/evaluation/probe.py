@@ -31,7 +31,7 @@ def probe(
 ) -> dict[str, Any]:
     """The contents of probe.json. Each model draws two groups, to be compared with itself too."""
     draws = {}
-    for name in collector.cohort.players:
+    for name in collector.cohort.policies:
         episodes = _sample_alone(collector, name, hardware, problems, 2 * samples)
         answers = [[turn.answer for turn in episode.turns] for episode in episodes]
         draws[name] = [group[:samples] for group in answers], [group[samples:] for group in answers]
@@ -80,7 +80,7 @@ def choose_problems(task: Task, data: CohortDataModule, count: int) -> list[Prob
 def _sample_alone(
     whole: Collector, name: str, hardware: Hardware, problems: Sequence[Problem], samples: int
 ) -> list[Episode]:
-    policy, method = whole.cohort.players[name], TTRL()
+    policy, method = whole.cohort.policies[name], TTRL()
     sampler = Sampler(Cohort({name: policy.settings}), whole.sampler.settings)
     sampler.policy(name).is_shown_images = policy.is_shown_images
     method.bind([name], whole.task)

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from lightning_cohort.evaluation.decoding import Decoding
 from lightning_cohort.evaluation.intervals import Estimate
-from lightning_cohort.evaluation.tables import aligned, format_estimate
+from lightning_cohort.evaluation.text_tables import aligned, format_estimate
 
 _SHOWN = ("agreement", "kappa", "kappa_of_replies", "complementarity", "wrong_agreement")
 _UNEVEN = 0.2  # A gap in self-consistency

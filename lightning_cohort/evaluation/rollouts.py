@@ -30,7 +30,7 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
                     values[f"{name}/length"].append(len(turn.where_sampled(turn.token_ids)))
                 for key, value in reply_scores(turn, episode.problem, task).items():
                     values[f"{name}/{key}"].append(value)
-                if task._tool_use:
+                if task.tool_settings:
                     failed = turn.tool_failures
                     values[f"{name}/tool_failures"] += [1] * failed + [0] * (
                         turn.tool_calls - failed
@@ -49,9 +49,9 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
 def reply_scores(turn: Turn, problem: Problem, task: Task) -> dict[str, float]:
     """What training and validation both report of a reply, beside its accuracy."""
     scores = {f"rewards/{name}": value for name, value in turn.rewards.items()}
-    if task._tool_use:
+    if task.tool_settings:
         scores |= {"tool_use": float(turn.tool_calls > 0), "tool_calls": turn.tool_calls}
-    return scores | task._scores_beside_accuracy(turn, problem)
+    return scores | task.extra_scores(turn, problem)
 
 
 def _total_reward(turn: Turn) -> float:

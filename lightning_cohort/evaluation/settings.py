@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 from lightning_cohort.core.errors import require
+from lightning_cohort.core.validation import validated
 from lightning_cohort.data.datamodule import BenchmarkSettings
 from lightning_cohort.data.held_out import HeldOutSet
 
 
+@validated
 @dataclass(kw_only=True)
 class ValidationSettings:
     """How policies and teams answer, in validation, `predict` and `serve`.
@@ -44,9 +46,9 @@ class ValidationSettings:
     def applied_to(self, held: HeldOutSet, own: BenchmarkSettings | None = None) -> HeldOutSet:
         """`own` are a benchmark's settings, which come before these."""
         own, task = own or BenchmarkSettings(source=None), held.task
-        is_sampled = self.temperature != 0 or task._sets_temperature()
+        is_sampled = self.temperature != 0 or task.is_stochastic
         # `predict` plays no protocol or game, so all their sampled repeats count.
-        is_repeated = task.is_multi_agent and (self.temperature or task._sets_temperature())
+        is_repeated = task.is_multi_agent and (self.temperature or task.is_stochastic)
         return replace(
             held,
             samples=(is_sampled and own.samples) or self.samples or 1,

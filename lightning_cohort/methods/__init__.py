@@ -1,11 +1,26 @@
 """Reward callbacks: who is asked what, and what each turn earned."""
 
 from lightning_cohort.methods.agon import Agon
-from lightning_cohort.methods.base import Method
+from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements
 from lightning_cohort.methods.co_rewarding import CoRewarding
 from lightning_cohort.methods.co_rl import CoRL
 from lightning_cohort.methods.cosir import CoSIR
 from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.methods.self_rewarding import RENT, TTRL, Intuitor
+from lightning_cohort.methods.voting import VoteMethod
 
-__all__ = ["GRPO", "RENT", "TTRL", "Agon", "CoRL", "CoRewarding", "CoSIR", "Intuitor", "Method"]
+__all__ = [
+    "GRPO",
+    "RENT",
+    "TTRL",
+    "Agon",
+    "CoRL",
+    "CoRewarding",
+    "CoSIR",
+    "Control",
+    "GroupSize",
+    "Intuitor",
+    "Method",
+    "Requirements",
+    "VoteMethod",
+]

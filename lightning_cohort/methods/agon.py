@@ -2,18 +2,30 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
-from lightning_cohort.core.callables import Named
-from lightning_cohort.core.errors import require
-from lightning_cohort.methods.base import Method
-from lightning_cohort.objective.advantages import group_advantages
-from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams, Turn
+from lightning import LightningModule, Trainer
+from pydantic import NonNegativeFloat
+
+from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements
+from lightning_cohort.methods.grpo import GRPO
+from lightning_cohort.records import (
+    Batch,
+    Episode,
+    Generate,
+    Metrics,
+    Problem,
+    Request,
+    Teams,
+    Turn,
+)
 from lightning_cohort.tasks.base import Task, agree_or_false
 from lightning_cohort.tasks.withholding import standing_alone
+from lightning_cohort.toolkit import CallableSpec, group_advantages, require, validated
 
 _CHALLENGE = """\
 Another solver has attempted the problem below. Its final answer is withheld, and its working may \
@@ -30,30 +42,33 @@ _NO_SUMMARY = "(The solver left no working.)"
 _SAME_ADVANTAGE = 0.01  # The epsilon beside the deviation alone moves one by less.
 _WINDOW, _LEAST_PROBLEMS, _LEAST_DRAFTS = 64, 2, 16  # For the share of drafts that have a summary
 _LEAST_SHARE = 0.15
+_BONUS_FIRST_STEP, _BONUS_WINDOW, _BONUS_LEAST_SHARE = 10, 50, 0.1
 
 
+@validated
 class Agon(Method):
     """A challenger reads a draft's working, and earns a bonus for being right where it is wrong."""
 
     labels = "required"
-    _quoted_replies = 1
+    requirements = Requirements(quoted_replies=1)
+    _scales_advantages = True
 
     def __init__(
         self,
-        group_size: int = 8,
+        group_size: GroupSize = 8,
         *,
-        conversion_bonus: float = 1.0,
+        conversion_bonus: NonNegativeFloat = 1.0,
         bonus_form: Literal["conversion", "margin"] = "conversion",
-        format_weight: float = 0.5,
-        length_weight: float = 0.0,
+        format_weight: NonNegativeFloat = 0.5,
+        length_weight: NonNegativeFloat = 0.0,
         rotate_roles: bool = True,
         shared_draft: bool = False,
         hidden_opponent: bool = False,
         self_refine: bool = False,
         train_challenger: bool = True,
-        rival_noise: float = 0.001,
+        rival_noise: NonNegativeFloat = 0.001,
         challenge_prompt: str = _CHALLENGE,
-        reward_funcs: list[Named] | Named | None = None,
+        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """
@@ -78,14 +93,9 @@ class Agon(Method):
         """
         super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(
-            min(conversion_bonus, format_weight, length_weight, rival_noise) >= 0,
-            "conversion_bonus, format_weight, length_weight and rival_noise must not be negative.",
-        )
-        require(
             challenge_prompt.count("{summary}") == 1 and "{problem}" in challenge_prompt,
             "challenge_prompt must hold {problem}, and {summary} once.",
         )
-        require(bonus_form in ("conversion", "margin"), "bonus_form must be conversion or margin.")
         self.conversion_bonus = conversion_bonus
         self.bonus_form = bonus_form
         self.train_challenger = train_challenger
@@ -106,6 +116,9 @@ class Agon(Method):
             f"{len(policies)}. Two rivals may name the same model.",
         )
         super().bind(policies, task)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._scales_advantages = pl_module.hparams["loss"]["scale_advantages"]
 
     def initial_noise(self, policy: str) -> float:
         return self.rival_noise
@@ -135,7 +148,7 @@ class Agon(Method):
         return episodes
 
     def on_train_batch_start(
-        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int
     ) -> None:
         """Stop before the update if the challenger has had next to nothing to read."""
         for episode in batch.episodes:
@@ -205,7 +218,7 @@ class Agon(Method):
             problem = episode.problem
             summary = draft.notes["summary"] = self.task.withhold(draft, problem)
             summary = self._without_delimiters(summary)
-            prompt = self._later_prompt(self.task.prompt(problem), summary or _NO_SUMMARY)
+            prompt = self.followup_prompt(self.task.prompt(problem), summary or _NO_SUMMARY)
             requests.append(
                 Request(challenger, problem, prompt=prompt, role="challenger", quote=summary)
             )
@@ -213,7 +226,7 @@ class Agon(Method):
             turn.parent = draft
             episode.turns.append(turn)
 
-    def _later_prompt(self, first: str, quote: str) -> str:
+    def followup_prompt(self, first: str, quote: str) -> str:
         question = self._without_delimiters(first)
         parts = self.challenge_prompt.split("{summary}")
         return quote.join(part.replace("{problem}", question) for part in parts)
@@ -266,6 +279,40 @@ class Agon(Method):
                     if right[a] is False:
                         values["repeats_wrong"].append(self._same(b.answer, a.answer))
         return {f"agon/{key}": fmean(found) for key, found in values.items()}
+
+    def metric_warnings(self, history: Metrics, max_steps: int) -> Iterator[str]:
+        """Warn if the bonus does so little that the run is its own cooperative control."""
+        step, key = max(history), "train/agon/bonus_changed_groups"
+        if step % _BONUS_WINDOW != min(_BONUS_FIRST_STEP, max_steps):
+            return
+        recent = (history.get(number, {}) for number in range(step - _BONUS_WINDOW + 1, step + 1))
+        shares = [row[key] for row in recent if key in row]
+        if shares and fmean(shares) < _BONUS_LEAST_SHARE:
+            yield (
+                f"Agon's bonus changed the advantages in {fmean(shares):.0%} of the "
+                f"challenger's groups over the last {len(shares)} steps, so this run is close to "
+                "its cooperative control. The bonus needs a group with a right challenge to a "
+                "right draft and another to a wrong one. Choose problems that both rivals solve "
+                "about half the time, or raise group_size."
+            )
+
+    def controls(self) -> dict[str, Control]:
+        """Every arm samples as many replies for a problem."""
+        require(len(self.policies) == 2, "Agon's controls need a recipe with two policies.")
+        best = partial(Control, team="best")
+        alone = partial(best, policies={self.policies[0]: self.policies[0]})
+        doubled = {"group_size": 2 * self.group_size}
+        return {
+            "agon": best(),
+            "cooperative": best(init_args={"conversion_bonus": 0}),
+            "margin": best(init_args={"bonus_form": "margin"}),
+            "hidden-opponent": best(init_args={"hidden_opponent": True}),
+            "self-refine": alone(init_args={"self_refine": True}),
+            "self-cascade": alone(
+                init_args={"self_refine": True, "train_challenger": False, **doubled}
+            ),
+            "grpo": alone(method=GRPO, init_args=doubled),
+        }
 
     def _bonus_matters(self, challenges: list[Turn], right: dict[Turn, bool | None]) -> bool:
         """Whether a group's advantages differ from those that it would have with no bonus.

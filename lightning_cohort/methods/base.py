@@ -1,19 +1,61 @@
-"""The base of every method."""
+"""The base of every method, and the records in which a method describes itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
 
+from annotated_types import Ge
 from lightning import Callback
 
-from lightning_cohort.core.callables import Named
 from lightning_cohort.core.describe import RemembersArguments
-from lightning_cohort.core.errors import require
-from lightning_cohort.records import Episode, Generate, Problem, Request, Teams
+from lightning_cohort.records import Episode, Generate, Metrics, Problem, Request, Teams
 from lightning_cohort.rewards.weighted import WeightedRewards
-from lightning_cohort.tasks import MathTask, Task
+from lightning_cohort.tasks import MathTask, Task, TextTask
+from lightning_cohort.toolkit import CallableSpec, validated
+
+GroupSize = Annotated[int, Ge(2)]
+"""A reply learns only by comparison with the others of its group."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Requirements:
+    """What a method needs from the run, as in `requirements = Requirements(ema=True)`.
+
+    Attributes:
+        ema: Keep a moving average of each policy's adapter, which a request names as
+            `policy + AVERAGE`. `Method.ema_decay` gives its decay.
+        token_ids: The method reads every policy's tokens, so no policy may be behind `api`.
+        multi_agent: Its `rollout` plays a team task's games.
+        quoted_replies: The most earlier replies that one prompt quotes, for memory estimates.
+        fallback_score: If the run has reward functions, they replace `score`, and do not add to it.
+    """
+
+    ema: bool = False
+    token_ids: bool = False
+    multi_agent: bool = False
+    quoted_replies: int = 0
+    fallback_score: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control:
+    """One arm of `sweep --arms controls`. `Control()` is the recipe unchanged.
+
+    Attributes:
+        method: Another method's class, which keeps the recipe's arguments that it takes too.
+        init_args: The method's arguments to change.
+        policies: The arm's policies, each with the recipe's policy whose settings it takes.
+        team: The policy or team that is scored for the arm. "best" picks one on data.val.
+    """
+
+    method: "type[Method] | None" = None
+    init_args: Mapping[str, Any] = field(default_factory=dict)
+    policies: Mapping[str, str] | None = None
+    team: str | None = None
+
+
+@validated
 class Method(RemembersArguments, Callback, ABC):
     """Decides who is asked what (`rollout`) and what each turn earned (`score`).
 
@@ -27,14 +69,10 @@ class Method(RemembersArguments, Callback, ABC):
     token_stats: ClassVar[tuple[str, ...]] = ()
     """Per-token statistics to have in `Turn.stats` by `score`: "entropy", "self_certainty"."""
 
-    _plays_games: ClassVar[bool] = False  # Whether it can train on a multi-agent task
-    _needs_tokens: ClassVar[bool] = False  # Whether it needs every policy's token ids
-    _needs_averages: ClassVar[bool] = False  # Whether each policy has a moving average to ask
-    _quoted_replies: ClassVar[int] = 0  # Earlier replies that a prompt quotes, for estimates
+    requirements: ClassVar[Requirements] = Requirements()
 
-    _weighted_reward_funcs = WeightedRewards()
-
-    _scales_advantages = True  # The module sets it from the loss.
+    weighted_rewards = WeightedRewards()
+    """The `reward_funcs` and their weights. It is false if there are none."""
 
     policies: list[str]
     task: Task
@@ -44,9 +82,9 @@ class Method(RemembersArguments, Callback, ABC):
 
     def __init__(
         self,
-        group_size: int = 8,
+        group_size: GroupSize = 8,
         *,
-        reward_funcs: list[Named] | Named | None = None,
+        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """
@@ -56,41 +94,29 @@ class Method(RemembersArguments, Callback, ABC):
                 GRPO they replace it.
             reward_weights: One for each of them. Null is 1 for each.
         """
-        require(
-            group_size >= 2,
-            "group_size must be at least 2: a reply learns only by comparison with its group.",
-        )
         self.group_size = group_size
-        self._weighted_reward_funcs = WeightedRewards(reward_funcs, reward_weights)
+        self.weighted_rewards = WeightedRewards(reward_funcs, reward_weights)
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
         """Store the policies' names and the task. Raise `CohortError` if they do not suit."""
         self.policies = list(policies)
         self.task = task
 
-    @property
-    def _with_environment_reward(self) -> WeightedRewards:
-        """Its reward functions, and the reward of the task's environment."""
-        tool_use = self.task._tool_use if hasattr(self, "task") else None
-        return self._weighted_reward_funcs.with_environment(
-            tool_use and tool_use._example_environment
-        )
+    def default_task(self) -> type[Task]:
+        """The task's class, if the recipe names none."""
+        return TextTask if self.requirements.fallback_score and self.weighted_rewards else MathTask
 
-    @property
-    def _has_own_reward(self) -> bool:
-        """False where reward functions give the whole reward."""
-        return True
-
-    def _default_task_class(self) -> type[Task]:
-        return MathTask
+    def check_problems(self, problems: Sequence[Problem]) -> None:
+        """Raise `CohortError` at start-up if the method cannot train on these problems."""
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         """By default, every policy samples one group for every problem."""
-        return self._sample_groups(self.policies, problems, generate)
+        return self.sample_groups(self.policies, problems, generate)
 
-    def _sample_groups(
+    def sample_groups(
         self, names: Sequence[str], problems: Sequence[Problem], generate: Generate
     ) -> list[Episode]:
+        """An episode for each problem, with `group_size` replies from each of the named models."""
         n = self.group_size
         groups = iter(generate([Request(name, p, n=n) for p in problems for name in names]))
         return [Episode(p, [turn for _ in names for turn in next(groups)]) for p in problems]
@@ -103,23 +129,31 @@ class Method(RemembersArguments, Callback, ABC):
         """Diagnostics of the scored episodes, logged under `train/`. Labels are visible here."""
         return {}
 
+    def metric_warnings(self, history: Metrics, max_steps: int) -> Iterable[str]:
+        """Warnings on the newest step of `history`, for the console and the run's report."""
+        return ()
+
+    def controls(self) -> dict[str, Control]:
+        """The arms of `sweep --arms controls`, by name. The first is the baseline."""
+        return {}
+
     def initial_noise(self, policy: str) -> float:
         """The standard deviation of a new `lora_B`, on a base that an earlier policy uses too."""
         return 0.0
 
-    def _average_decay(self, progress: float) -> float:
-        """The share of itself that an average keeps, after so much of the run."""
-        return 1.0
+    def ema_decay(self, progress: float) -> float:
+        """EMA decay at this fraction of training, under `Requirements(ema=True)`."""
+        return 0.99
 
     def teams(self) -> Teams:
         """How policies answer together once trained. Each policy is also scored alone."""
         return {}
 
-    def _check_problems(self, problems: Sequence[Problem]) -> None:
-        """For the start-up checks: refuse training problems that it cannot play."""
+    def followup_prompt(self, first: str, quote: str) -> str | None:
+        """The prompt that quotes a reply beside the task's `first` prompt, if there is one.
 
-    def _later_prompt(self, first: str, quote: str) -> str | None:
-        """For the start-up checks: a prompt that holds the task's own and quotes a reply."""
+        The start-up checks see that it fits the context, and scores are compared by it.
+        """
         return None
 
     def default_samples(self, members: Sequence[str]) -> int:

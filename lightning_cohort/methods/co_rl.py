@@ -1,24 +1,30 @@
 """Co-RL (Yang et al., arXiv 2608.17253): each policy is rewarded by its peers' vote."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from lightning_cohort.core.callables import Named
-from lightning_cohort.core.errors import require
+from annotated_types import Ge, Le
+
+from lightning_cohort.methods.base import Control, GroupSize
+from lightning_cohort.methods.co_rewarding import CoRewarding
+from lightning_cohort.methods.grpo import GRPO
+from lightning_cohort.methods.self_rewarding import RENT, TTRL, Intuitor
 from lightning_cohort.methods.voting import VoteMethod
 from lightning_cohort.tasks import Task
+from lightning_cohort.toolkit import CallableSpec, require, validated
 
 
+@validated
 class CoRL(VoteMethod):
     """A reply earns 1 if it agrees with a peer's majority vote, else 0. No labels are used."""
 
     def __init__(
         self,
-        group_size: int = 8,
-        vote_threshold: float = 0.0,
+        group_size: GroupSize = 8,
+        vote_threshold: Annotated[float, Ge(0), Le(1)] = 0.0,
         topology: Literal["ring", "pooled"] = "ring",
         *,
-        reward_funcs: list[Named] | Named | None = None,
+        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """
@@ -33,7 +39,6 @@ class CoRL(VoteMethod):
         super().__init__(
             group_size, vote_threshold, reward_funcs=reward_funcs, reward_weights=reward_weights
         )
-        require(topology in ("ring", "pooled"), f"topology is {topology!r}. Use ring or pooled.")
         self.topology = topology
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
@@ -48,3 +53,16 @@ class CoRL(VoteMethod):
         if self.topology == "ring":
             return [self.policies[self.policies.index(policy) - 1]]
         return [name for name in self.policies if name != policy]
+
+    def controls(self) -> dict[str, Control]:
+        """`twin` asks whether a second model matters, or only a second vote."""
+        first = self.policies[0]
+        return {
+            "co-rl": Control(),
+            "ttrl": Control(method=TTRL),
+            "co-rewarding": Control(method=CoRewarding),
+            "rent": Control(method=RENT),
+            "intuitor": Control(method=Intuitor),
+            "labels": Control(method=GRPO),
+            "twin": Control(policies=dict.fromkeys(self.policies, first), team=first),
+        }

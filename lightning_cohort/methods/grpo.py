@@ -1,27 +1,26 @@
 """GRPO with true labels, which is the supervised control, or with reward functions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from lightning_cohort.methods.base import Method
+from lightning_cohort.methods.base import Method, Requirements
 from lightning_cohort.records import Episode
-from lightning_cohort.tasks import Task, TextTask
 
 
 class GRPO(Method):
     """A reply earns what `reward_funcs` give it. With none, 1 if it matches the label, else 0."""
 
     labels = "required"
+    requirements = Requirements(fallback_score=True)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Reward functions add to a subclass's own `score`, as they do to any other method's."""
+        super().__init_subclass__(**kwargs)
+        if "requirements" not in vars(cls) and cls.score is not GRPO.score:
+            cls.requirements = replace(cls.requirements, fallback_score=False)
 
     def score(self, episodes: Sequence[Episode]) -> None:
-        for episode in episodes if self._has_own_reward else ():
+        for episode in episodes:
             for turn in episode.turns:
-                turn.reward = self.task._label_reward(turn, episode.problem)
-
-    @property
-    def _has_own_reward(self) -> bool:
-        """A subclass's own `score` is added to, as any other method's is."""
-        return type(self).score is not GRPO.score or not self._with_environment_reward
-
-    def _default_task_class(self) -> type[Task]:
-        is_replaced = type(self).score is GRPO.score and self._weighted_reward_funcs
-        return TextTask if is_replaced else super()._default_task_class()
+                turn.reward = self.task.label_reward(turn, episode.problem)

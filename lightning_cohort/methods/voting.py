@@ -1,27 +1,32 @@
-"""What Co-RL and TTRL share: a majority vote stands in for the label."""
+"""The base of label-free methods in which a majority vote stands in for the label."""
 
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
+from typing import Annotated
 
-from lightning_cohort.core.callables import Named
-from lightning_cohort.core.errors import require
-from lightning_cohort.methods.base import Method
+from annotated_types import Ge, Le
+
+from lightning_cohort.methods.base import GroupSize, Method
 from lightning_cohort.records import AVERAGE, Episode, Teams, Turn
 from lightning_cohort.tasks import GradingError
+from lightning_cohort.toolkit import CallableSpec, require, validated
 
 
+@validated
 class VoteMethod(Method):
+    """A reply earns 1 if it agrees with the majority vote of its policy's `teachers`, else 0."""
+
     labels = "hidden"
 
     def __init__(
         self,
-        group_size: int = 8,
-        vote_threshold: float = 0.0,
+        group_size: GroupSize = 8,
+        vote_threshold: Annotated[float, Ge(0), Le(1)] = 0.0,
         *,
-        reward_funcs: list[Named] | Named | None = None,
+        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """
@@ -32,7 +37,6 @@ class VoteMethod(Method):
             reward_weights: One for each of them. Null is 1 for each.
         """
         super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
-        require(0 <= vote_threshold <= 1, "vote_threshold is a share, from 0 to 1.")
         self.vote_threshold = vote_threshold
 
     @abstractmethod

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.core.errors import require
+from lightning_cohort.core.validation import validated
 
 _MAX_LOG_RATIO = 20.0
 
 
+@validated
 @dataclass(kw_only=True)
 class LossSettings:
     """The GRPO loss.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import AVERAGE
 

@@ -11,13 +11,13 @@ from torch import Tensor
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import error_context, on_out_of_memory, require
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build
 from lightning_cohort.policies.average import AveragePolicy
-from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.base_model import Base
+from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource, locate
-from lightning_cohort.policies.speaker import ServedPolicy, Speaker
 
 
 class Cohort(torch.nn.Module):
@@ -53,11 +53,11 @@ class Cohort(torch.nn.Module):
             "share_prompts": share_prompts,
         }
         self.version = 0
-        """Raise it after changing the adapters' weights, and the Sampler will send them anew."""
-        self.players: dict[str, Speaker] = {}
-        """The policies, with those that are served. `policies` has only those that are loaded."""
-        self.policies: dict[str, Policy] = {}
-        self.assistants: dict[str, Speaker] = {}
+        """Increment after changing adapter weights; the Sampler then reloads them."""
+        self.policies: dict[str, ModelHandle] = {}
+        """Every policy, served ones included. `local_policies` has those that are loaded."""
+        self.local_policies: dict[str, Policy] = {}
+        self.assistants: dict[str, ModelHandle] = {}
         self.bases: Any = torch.nn.ModuleList()
         sources: dict[tuple[str, str | None], ModelSource] = {}
         named = [("policies", *item) for item in settings.items()]
@@ -66,14 +66,14 @@ class Cohort(torch.nn.Module):
             given = {"model": given} if isinstance(given, str) else given
             policy = build(PolicySettings, given, f"model.{section}.{name}")
             with error_context(f"model.{section}.{name}"):
-                require(name not in self.players, "a policy has that name. Choose another.")
+                require(name not in self.policies, "a policy has that name. Choose another.")
                 require(
                     isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name),
                     "a policy's name may hold only letters, digits, _ and -.",
                 )
                 if policy.api:
                     served = ServedPolicy(name, replace(policy, frozen=True), section)
-                    (self.players if section == "policies" else self.assistants)[name] = served
+                    (self.policies if section == "policies" else self.assistants)[name] = served
                     continue
                 key = (locate(policy.model), policy.revision)
                 if key not in sources:
@@ -84,27 +84,27 @@ class Cohort(torch.nn.Module):
                     self.assistants[name] = Policy(name, frozen, sources[key], section)
                     continue
                 made = Policy(name, policy, sources[key])
-                earlier = [p.base_key for p in self.policies.values()]
+                earlier = [p.base_key for p in self.local_policies.values()]
                 if not policy.adapter and made.base_key in earlier:
                     made.noise = noise(name)
-                self.policies[name] = self.players[name] = made
-        averages = map(AveragePolicy, self.policies.values() if with_averages else ())
+                self.local_policies[name] = self.policies[name] = made
+        averages = map(AveragePolicy, self.local_policies.values() if with_averages else ())
         self.averages = {average.name: average for average in averages}
 
     @property
-    def speakers(self) -> dict[str, Speaker]:
+    def handles(self) -> dict[str, ModelHandle]:
         """All that the Sampler can be asked for."""
-        return self.players | self.assistants | self.averages
+        return self.policies | self.assistants | self.averages
 
     @property
-    def models(self) -> dict[str, Policy]:
+    def local_models(self) -> dict[str, Policy]:
         """All that are loaded."""
-        return {name: each for name, each in self.speakers.items() if isinstance(each, Policy)}
+        return {name: each for name, each in self.handles.items() if isinstance(each, Policy)}
 
     @property
     def trainable(self) -> list[Policy]:
         """By name, so that the optimizer's state does not depend on the recipe's order."""
-        return [p for _, p in sorted(self.policies.items()) if not p.settings.frozen]
+        return [p for _, p in sorted(self.local_policies.items()) if not p.settings.frozen]
 
     def load(self, hardware: Hardware, seed: int = 0) -> None:
         """Load the weights, or move them back to the device: Lightning leaves them on the CPU."""
@@ -119,7 +119,7 @@ class Cohort(torch.nn.Module):
         options = self.options | {"to_be_sharded": is_sharded}
         bases: dict[object, Base] = {}
         advice = "Set `quantization: nf4` on the policies, or choose smaller models."
-        for policy in self.models.values():
+        for policy in self.local_models.values():
             loading = on_out_of_memory(f"loading {policy.settings.model}", advice)
             with error_context(policy.recipe_key), loading:
                 if policy.base_key not in bases:
@@ -138,7 +138,7 @@ class Cohort(torch.nn.Module):
             base.shard(device)
 
     def stored_tensors(self) -> dict[str, Tensor]:
-        kept = (*self.policies.values(), *self.averages.values())
+        kept = (*self.local_policies.values(), *self.averages.values())
         return {key: tensor for policy in kept for key, tensor in policy.stored_tensors().items()}
 
     def restore(self, stored: Mapping[str, Any]) -> None:
@@ -162,5 +162,5 @@ class Cohort(torch.nn.Module):
     def _current_key(self, key: str) -> str:
         """Format 1 has the names of a multimodal model's text-only class, where it has one."""
         owner, slash, name = key.rpartition("/")
-        policy = self.policies.get(owner.partition("/")[0])
+        policy = self.local_policies.get(owner.partition("/")[0])
         return owner + slash + policy.source.architecture.local_name(name) if policy else key

@@ -18,15 +18,15 @@ from lightning_cohort.core.hashing import derive_seed, fingerprint
 from lightning_cohort.core.images import ImagePrompt, as_png
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies import adapters, quantization
-from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.chat import Chat
+from lightning_cohort.policies.handle import ModelHandle
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
-from lightning_cohort.policies.speaker import Speaker
 from lightning_cohort.records import Problem
 
 
-class Policy(Speaker):
+class Policy(ModelHandle):
     """It can render prompts at once, and has weights after `attach`."""
 
     base: Base

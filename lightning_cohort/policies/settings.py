@@ -6,7 +6,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from lightning_cohort.core.errors import require
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build, validated
 
 OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
 _API_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d+)?(/[^\s@?#]*)?", re.A | re.I)
@@ -16,6 +16,7 @@ _NEED_WEIGHTS = (
 )
 
 
+@validated
 @dataclass(kw_only=True)
 class LoraSettings:
     """The shape of a new adapter.
@@ -41,6 +42,7 @@ class LoraSettings:
         return self.alpha or 2 * self.rank
 
 
+@validated
 @dataclass(kw_only=True)
 class PolicySettings:
     """One policy: a frozen base model and a LoRA adapter.

@@ -17,7 +17,7 @@ from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.rollout.imitation import Imitation
-from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.scoring import FunctionScoring
 from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks.base import Evaluation, Task
@@ -37,15 +37,15 @@ class Collector:
         self.imitation = Imitation()
         self.masks_truncated = False
         """Whether the loss leaves out replies that were cut off, which then give no signal."""
-        self.columns = VisibleColumns(method, self.cohort.players.values())
-        self.scoring = FunctionScoring(sampler, method, self.columns)
+        self.columns = VisibleColumns(method, self.cohort.policies.values())
+        self.scoring = FunctionScoring(sampler, method, task, self.columns)
         sampler.limits.micro_batch_tokens = micro_batch_tokens
         self._shortened_sets: set[str] = set()
 
     @property
     def teams(self) -> Teams:
         """All that validation scores: each policy alone, and the method's teams."""
-        alone = {name: [name] for name in self.cohort.players}
+        alone = {name: [name] for name in self.cohort.policies}
         return alone | {k: v for k, v in self.method.teams().items() if k not in alone}
 
     def collect(
@@ -61,15 +61,18 @@ class Collector:
         """
         imitated = self.imitation.turns(self.sampler, general_prompts, step)
         batch = Batch([], imitated=imitated, started=time.perf_counter())
-        stream, self.method.step = Stream(step, f"step {step + 1}, sampling", self.task), step
-        episodes = self._add_scored(batch, problems, stream)
+        context, self.method.step = (
+            SamplingContext(step, f"step {step + 1}, sampling", self.task),
+            step,
+        )
+        episodes = self._add_scored(batch, problems, context)
         if draw and (times := self.sampler.settings.max_resample_times):
             for _ in range(times):
                 if not (
                     missing := ranks.on_first(partial(self._count_missing, episodes, len(problems)))
                 ):
                     break
-                episodes += self._add_scored(batch, draw(missing), stream)
+                episodes += self._add_scored(batch, draw(missing), context)
             self._drop_zero_advantage_groups(episodes)
             batch.metrics["train/resampled"] = len(batch.problems) - len(problems)
         batch.metrics["time/rollout"] = time.perf_counter() - batch.started
@@ -104,24 +107,24 @@ class Collector:
         held: HeldOutSet,
         teams: Teams,
         label: str = "validation",
-        stream: Stream | None = None,
+        context: SamplingContext | None = None,
     ) -> list[Episode]:
         """The episodes of some of a held-out set's problems."""
         task, method = held.task, self.method
         if task is not self.task:
             method = copy.copy(method)
             method.task = task
-        stream = stream or held_out_stream(held, label)
+        context = context or held_out_context(held, label)
         problems = self._prepared(problems, task)
         answer = partial(answer_by, held.protocol, task) if held.protocol else partial(_ask, method)
         episodes = task.play(
             problems,
-            partial(self.sampler.generate, stream=stream),
+            partial(self.sampler.generate, context=context),
             Evaluation(teams, held.samples, held.problems, answer),
         )
         _grade(task, episodes, [episode.problem for episode in episodes])
         if held.reward_names:
-            self.scoring.score_held_out(episodes, held, stream)
+            self.scoring.score_held_out(episodes, held, context)
         shortened = [turn.shortened > 0 for episode in episodes for turn in episode.turns]
         if any(shortened) and held.name not in self._shortened_sets:
             self._shortened_sets.add(held.name)
@@ -137,7 +140,9 @@ class Collector:
         pairs = zip(problems, self.scoring.with_rows(problems, task), strict=True)
         return [replace(shown, answer=task.label(problem)) for problem, shown in pairs]
 
-    def _add_scored(self, batch: Batch, given: Sequence[Problem], stream: Stream) -> list[Episode]:
+    def _add_scored(
+        self, batch: Batch, given: Sequence[Problem], context: SamplingContext
+    ) -> list[Episode]:
         """Add problems to the batch, and return their scored episodes."""
         method, task, problems = self.method, self.task, self._prepared(given, self.task)
         batch.problems += problems
@@ -150,7 +155,7 @@ class Collector:
                     f"In training, a request to policy '{request.policy}' cannot set temperature "
                     "or top_p, since the loss scores its replies at model.rollout's.",
                 )
-            return self.sampler.generate([*map(self._apply_question_column, requests)], stream)
+            return self.sampler.generate([*map(self._apply_question_column, requests)], context)
 
         shown = [task.hide(p) if method.labels == "hidden" else p for p in problems]
         episodes = method.rollout(shown, generate)
@@ -161,14 +166,14 @@ class Collector:
         by_id = {problem.id: problem for problem in problems}
         labeled = [originals.get(id(p), by_id.get(p.id, p)) for p in (e.problem for e in episodes)]
         _grade(task, episodes, labeled)
-        for policy in self.cohort.policies.values() if method.token_stats else ():
+        for policy in self.cohort.local_policies.values() if method.token_stats else ():
             self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
-        returned = method.score(episodes)
+        returned = None if self.scoring.replaces_score else method.score(episodes)
         require(returned is None, "A method's score must set each turn.reward, and return nothing.")
         for episode, problem in zip(episodes, labeled, strict=True):
             episode.problem = problem
         if self.scoring.rewards:
-            logged = self.scoring.score_training(episodes, stream)
+            logged = self.scoring.score_training(episodes, context)
             batch.metrics = {f"train/{k}": v for k, v in logged.items()} | batch.metrics
             self.sampler.sleep()
         return episodes
@@ -194,10 +199,10 @@ class Collector:
             turn.stats = {k: turn.where_sampled(v) for k, v in stats[Sample.of(turn)].items()}
 
 
-def held_out_stream(held: HeldOutSet, label: str) -> Stream:
+def held_out_context(held: HeldOutSet, label: str) -> SamplingContext:
     """Every validation draws the same random numbers, so a change in a score is the policy's."""
     limits = held.temperature, held.max_new_tokens, held.top_p
-    return Stream("val", f"{label}, sampling", held.task, *limits)
+    return SamplingContext("val", f"{label}, sampling", held.task, *limits)
 
 
 def _ask(

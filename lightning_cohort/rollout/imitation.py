@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lightning_cohort.records import Problem, Request, Turn
-from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 
 
 class Imitation:
@@ -17,11 +17,11 @@ class Imitation:
         if not prompts:
             return []
         if not self.replies:
-            stream = Stream("imitation", "general prompts")
+            context = SamplingContext("imitation", "general prompts")
             bare = [replace(p, images=()) for p in prompts]
             sampled = {
                 policy.name: sampler.generate(
-                    [Request(policy.name, p, answer_prefix="") for p in bare], stream
+                    [Request(policy.name, p, answer_prefix="") for p in bare], context
                 )
                 for policy in sampler.cohort.trainable
             }

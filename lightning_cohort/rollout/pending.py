@@ -11,8 +11,8 @@ from typing import Any
 
 from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.policies.call_formats import read_calls
+from lightning_cohort.policies.handle import ServedPolicy
 from lightning_cohort.policies.policy import Policy
-from lightning_cohort.policies.speaker import ServedPolicy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Message, Request, ToolCall, Turn
 from lightning_cohort.rollout.api.response import Response

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_cohort.core.images import data_url
 from lightning_cohort.records import Problem, Request, StructuredLabel, Turn
-from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.tasks.replies import answer_text
 
 _INSTRUCTION = (
@@ -21,12 +21,12 @@ def rewordings(sampler: Sampler, policy: str, problems: Sequence[Problem]) -> It
     """Each question in other words, or None if no try kept its numbers."""
     for first in range(0, len(problems), _BATCH_SIZE):
         part = [Problem(p.question, id=p.id) for p in problems[first : first + _BATCH_SIZE]]
-        stream = Stream("rephrase", f"from question {first + 1}, sampling")
+        context = SamplingContext("rephrase", f"from question {first + 1}, sampling")
         written: list[str | None] = [None] * len(part)
         for _ in range(_TRIES):
             left = {n: problem for n, problem in enumerate(part) if not written[n]}
             asked = [Request(policy, p, prompt=_INSTRUCTION + p.question) for p in left.values()]
-            for number, [turn] in zip(left, sampler.generate(asked, stream), strict=True):
+            for number, [turn] in zip(left, sampler.generate(asked, context), strict=True):
                 written[number] = _rewording(turn, part[number].question) or None
         yield from written
 

@@ -17,15 +17,15 @@ from lightning_cohort.core.event_loop import in_background
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
-from lightning_cohort.policies.speaker import ServedPolicy, Speaker
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Request, Turn
+from lightning_cohort.rollout.engine_choice import start_engine
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
 from lightning_cohort.rollout.pending import LocalReply, PendingReply, ServedReply
 from lightning_cohort.rollout.prompts import open_turns
-from lightning_cohort.rollout.selection import start_engine
 from lightning_cohort.rollout.served import ask, check_server, served_messages, served_turns
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.rollout.tools.toolbox import Toolbox
@@ -33,7 +33,7 @@ from lightning_cohort.tasks import Task
 
 
 @dataclass
-class Stream:
+class SamplingContext:
     """What the calls of `generate` for one batch have in common.
 
     Attributes:
@@ -42,7 +42,7 @@ class Stream:
         task: It writes the default prompt and extracts answers. With None, the prompt is the
             question and no answer is extracted.
         temperature: In place of the Sampler's own, as `max_new_tokens` and `top_p` are.
-        completions: What has been sampled so far. Streams that share it sample a job only once.
+        completions: What has been sampled so far. Contexts that share it sample a job only once.
         environments: Each turn's, if the task has them. Only the first rank holds them.
     """
 
@@ -67,7 +67,7 @@ class Sampler:
         self.limits = MemoryLimits()
         self._keeps_engine = False
         self._synced_version: int | None = None
-        self._stream = self._default_stream = Stream("default")
+        self._context = self._default_context = SamplingContext("default")
         self._toolboxes: dict[int, Toolbox] = {}
 
     @contextmanager
@@ -77,7 +77,7 @@ class Sampler:
         ranks.on_each(lambda: self.cohort.load(hardware, run_seed()))
         self._keeps_engine = True
         try:
-            if self.cohort.models:
+            if self.cohort.local_models:
                 self._started_engine()
             yield self
         finally:
@@ -95,59 +95,59 @@ class Sampler:
         if self.engine is not None:
             ranks.on_each(self.engine.sleep)
 
-    def policy(self, name: str) -> Speaker:
-        if name not in (policies := self.cohort.speakers):
+    def policy(self, name: str) -> ModelHandle:
+        if name not in (policies := self.cohort.handles):
             raise CohortError(f"The method asked for a policy '{name}'. {suggest(name, policies)}")
         return policies[name]
 
     def toolbox(self, task: Task | None) -> Toolbox | None:
-        if task is None or (settings := task._tool_use) is None:
+        if task is None or (settings := task.tool_settings) is None:
             return None
         if id(task) not in self._toolboxes:  # It keeps the task alive, and so its id.
             self._toolboxes[id(task)] = Toolbox(settings)
         return self._toolboxes[id(task)]
 
     def generate(
-        self, requests: Sequence[Request], stream: Stream | None = None
+        self, requests: Sequence[Request], context: SamplingContext | None = None
     ) -> list[list[Turn]]:
         """The turns for each request. The ranks divide the requests, and each gets all turns."""
-        stream = stream or self._default_stream
-        self._sync(stream)
-        groups = [self._replies(request, stream) for request in requests]
+        context = context or self._default_context
+        self._sync(context)
+        groups = [self._replies(request, context) for request in requests]
         replies = [reply for group in groups for reply in group]
         waiting = [reply for reply in replies if not reply.turn.demonstration]
         while waiting:
-            self._add_messages(waiting, stream)
-            waiting = self._run_tools([reply for reply in waiting if reply.calls], stream)
-        for number, found in ranks.merge(partial(_read_share, replies, stream.task)).items():
+            self._add_messages(waiting, context)
+            waiting = self._run_tools([reply for reply in waiting if reply.calls], context)
+        for number, found in ranks.merge(partial(_read_share, replies, context.task)).items():
             vars(replies[number].turn).update(found)
         return [[reply.turn for reply in group] for group in groups]
 
     def _check_servers(self) -> None:
         """The start-up checks have made the toolboxes by now. Assistants are offered no tools."""
         tools = next((toolbox.schemas for toolbox in self._toolboxes.values()), ())
-        for name, speaker in self.cohort.speakers.items():
+        for name, speaker in self.cohort.handles.items():
             if isinstance(speaker, ServedPolicy):
-                check_server(speaker, tools if name in self.cohort.players else ())
+                check_server(speaker, tools if name in self.cohort.policies else ())
 
     def _started_engine(self) -> Engine:
         if self.engine is None:
-            models, hardware = self.cohort.models, self.cohort.hardware
+            models, hardware = self.cohort.local_models, self.cohort.hardware
             self.engine = start_engine(self.settings, models, hardware, self.limits)
         return self.engine
 
-    def _sync(self, stream: Stream) -> None:
-        if stream is not self._stream:  # Image features are cached for one batch.
-            self._stream = stream
+    def _sync(self, context: SamplingContext) -> None:
+        if context is not self._context:  # Image features are cached for one batch.
+            self._context = context
             for base in self.cohort.bases:
                 base.scorer.image_features.clear()
-        if self.cohort.models and self._synced_version != self.cohort.version:
+        if self.cohort.local_models and self._synced_version != self.cohort.version:
             self._started_engine().sync()
             self._synced_version = self.cohort.version
 
-    def _replies(self, request: Request, stream: Stream) -> list[PendingReply]:
+    def _replies(self, request: Request, context: SamplingContext) -> list[PendingReply]:
         """One for each reply. Tools are for a policy's own answer to the problem."""
-        policy, task = self.policy(request.policy), stream.task
+        policy, task = self.policy(request.policy), context.task
         if request.prompt is None and task is not None:
             request = replace(request, prompt=task.prompt(request.problem))
         is_answer = request.expects_answer and request.demonstration is None
@@ -167,44 +167,44 @@ class Sampler:
             ranks.on_first(observe) if has_environments else [""] * request.n
         ):
             part = replace(extended(request, text), n=len(list(alike)))
-            replies += self._open(policy, part, toolbox.schemas if toolbox else (), stream)
-        stream.environments |= zip((reply.turn for reply in replies), environments, strict=False)
+            replies += self._open(policy, part, toolbox.schemas if toolbox else (), context)
+        context.environments |= zip((reply.turn for reply in replies), environments, strict=False)
         return replies
 
     def _open(
-        self, policy: Speaker, request: Request, tools: Messages, stream: Stream
+        self, policy: ModelHandle, request: Request, tools: Messages, context: SamplingContext
     ) -> Iterator[PendingReply]:
-        limit = request.max_new_tokens or stream.max_new_tokens or self.settings.max_new_tokens
-        sampling = self._sampling(request, stream)
+        limit = request.max_new_tokens or context.max_new_tokens or self.settings.max_new_tokens
+        sampling = self._sampling(request, context)
         alike = {"request": request, "sampling": sampling, "tools": tools}
 
         def own(turn: Turn, room: float = math.inf) -> dict[str, Any]:
             # Counted by policy and question, so that a reply does not depend on the others asked.
             key = (policy.name, request.problem.question)
             turn.temperature = sampling.temperature
-            stream.counts[key] += not turn.demonstration
-            seed = derive_seed(run_seed(), stream.name, *key, stream.counts[key])
+            context.counts[key] += not turn.demonstration
+            seed = derive_seed(run_seed(), context.name, *key, context.counts[key])
             return alike | {"turn": turn, "seed": seed, "max_tokens": max(1, min(limit, room))}
 
         if isinstance(policy, Policy):
-            context = policy.source.context_length or math.inf
+            length = policy.source.context_length or math.inf
             for turn in open_turns(policy, request, limit, tools):
-                yield LocalReply(policy=policy, **own(turn, context - len(turn.prompt_ids)))
+                yield LocalReply(policy=policy, **own(turn, length - len(turn.prompt_ids)))
         elif isinstance(policy, ServedPolicy):
             messages = served_messages(policy, request)
             for turn in served_turns(policy, request):
                 yield ServedReply(policy=policy, messages=list(messages), **own(turn))
 
-    def _sampling(self, request: Request, stream: Stream) -> Sampling:
+    def _sampling(self, request: Request, context: SamplingContext) -> Sampling:
         sampling = self.settings.sampling
         if request.policy in self.cohort.assistants:  # The stop texts end a policy's answer.
             sampling = replace(sampling, stop=())
-        temperatures = (request.temperature, stream.temperature, sampling.temperature)
+        temperatures = (request.temperature, context.temperature, sampling.temperature)
         temperature = next(value for value in temperatures if value is not None)
-        top_p = request.top_p or stream.top_p or sampling.top_p
+        top_p = request.top_p or context.top_p or sampling.top_p
         return replace(sampling, temperature=temperature, top_p=top_p)
 
-    def _add_messages(self, replies: list[PendingReply], stream: Stream) -> None:
+    def _add_messages(self, replies: list[PendingReply], context: SamplingContext) -> None:
         """Give each reply its next message. The servers work while the engine does."""
         served: dict[ServedPolicy, list[ServedReply]] = {}
         local: dict[Sampling, list[LocalReply]] = {}
@@ -216,29 +216,31 @@ class Sampler:
         asked = (ask(policy, [reply.body for reply in own]) for policy, own in served.items())
         with in_background(asked if ranks.index() == 0 else ()) as wait:
             for alike in local.values():
-                self._complete(alike, stream)
+                self._complete(alike, context)
             responses = ranks.on_first(wait) if served else []
         for reply, response in zip(chain(*served.values()), chain(*responses), strict=True):
             reply.add(response)
 
-    def _complete(self, replies: list[LocalReply], stream: Stream) -> None:
+    def _complete(self, replies: list[LocalReply], context: SamplingContext) -> None:
         """Give each reply its job's completion. They have one `Sampling`."""
         keys = {r: (r.job, r.sampling, *r.request.problem.images) for r in replies}
-        if new := [reply for reply in replies if keys[reply] not in stream.completions]:
-            sample = partial(ranks.merge, partial(self._sample_share, new, stream))
+        if new := [reply for reply in replies if keys[reply] not in context.completions]:
+            sample = partial(ranks.merge, partial(self._sample_share, new, context))
             count, is_sharded = -(-len(new) // ranks.size()), self.cohort.hardware.is_sharded
             for number, done in self.limits.retry_decoding(sample, count, is_sharded).items():
-                stream.completions[keys[new[number]]] = done
+                context.completions[keys[new[number]]] = done
         for reply in replies:
-            reply.add(stream.completions[keys[reply]])
+            reply.add(context.completions[keys[reply]])
 
-    def _sample_share(self, replies: list[LocalReply], stream: Stream) -> dict[int, Completion]:
+    def _sample_share(
+        self, replies: list[LocalReply], context: SamplingContext
+    ) -> dict[int, Completion]:
         """A request's replies stay on one rank, which computes their prompt once."""
         jobs = [reply.job for reply in replies]
         groups = [[*own] for _, own in groupby(range(len(jobs)), lambda n: id(replies[n].request))]
         mine = [
             number
-            for name in self.cohort.models
+            for name in self.cohort.local_models
             for group in ranks.share(
                 [group for group in groups if jobs[group[0]].policy == name],
                 lambda group: 1 + sum(jobs[number].max_new_tokens for number in group),
@@ -247,20 +249,22 @@ class Sampler:
         ]
         with (
             on_out_of_memory("sampling", "Lower model.rollout.kv_cache_gb or max_new_tokens."),
-            progress(stream.label, sum(jobs[number].max_new_tokens for number in mine)) as advance,
+            progress(context.label, sum(jobs[number].max_new_tokens for number in mine)) as advance,
         ):
             engine, sampling = self._started_engine(), replies[0].sampling
             done = engine.sample([jobs[number] for number in mine], sampling, advance)
         return dict(zip(mine, done, strict=True))
 
-    def _run_tools(self, replies: list[PendingReply], stream: Stream) -> list[PendingReply]:
+    def _run_tools(
+        self, replies: list[PendingReply], context: SamplingContext
+    ) -> list[PendingReply]:
         """Answer the replies' calls, on the first rank, and return the replies that go on."""
-        if not replies or not (toolbox := self.toolbox(stream.task)):
+        if not replies or not (toolbox := self.toolbox(context.task)):
             return []
         for reply in replies:
             reply.turn.truncated = reply.rounds >= toolbox.settings.max_tool_calling_iterations
         replies = [reply for reply in replies if not reply.turn.truncated]
-        asked = [(stream.environments.get(reply.turn), reply.calls) for reply in replies]
+        asked = [(context.environments.get(reply.turn), reply.calls) for reply in replies]
         for reply, results in zip(
             replies, ranks.on_first(partial(toolbox.run, asked)), strict=True
         ):

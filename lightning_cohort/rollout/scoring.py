@@ -11,32 +11,39 @@ from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
 from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.rewards.functions import Inputs, Scored
-from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks import Task
 
 
 class FunctionScoring:
-    def __init__(self, sampler: Sampler, method: Method, columns: VisibleColumns) -> None:
-        self._sampler, self._method, self._columns = sampler, method, columns
-        self.rewards = method._with_environment_reward
+    def __init__(
+        self, sampler: Sampler, method: Method, task: Task, columns: VisibleColumns
+    ) -> None:
+        self._sampler, self._columns = sampler, columns
+        tools = task.tool_settings
+        self._has_tools = tools is not None
+        self.rewards = method.weighted_rewards.with_environment(tools and tools.example_environment)
+        self.replaces_score = bool(self.rewards) and method.requirements.fallback_score
+        """Whether the reward functions give the whole reward."""
         self.trainer_state = TrainerState()
 
     def with_rows(self, problems: Sequence[Problem], task: Task) -> list[Problem]:
         """Each `row` as reward functions and environments get it, and empty if there are none."""
-        if not (self.rewards or task._tool_use):
+        if not (self.rewards or task.tool_settings):
             return [replace(problem, row={}) for problem in problems]
         self._columns.examine_new(problems, task)
         return [replace(problem, row=self._columns.row(problem, task)) for problem in problems]
 
-    def score_training(self, episodes: Sequence[Episode], stream: Stream) -> dict[str, float]:
+    def score_training(
+        self, episodes: Sequence[Episode], context: SamplingContext
+    ) -> dict[str, float]:
         """A turn that the method has left out stays out. Returns what the functions logged."""
         trained = {policy.name for policy in self._sampler.cohort.trainable}
-        is_only_reward = not self._method._has_own_reward
 
         def counts(turn: Turn) -> bool:
             is_sampled = turn.policy in trained and not turn.demonstration
-            return is_sampled and turn.trainable and (turn.is_scored or is_only_reward)
+            return is_sampled and turn.trainable and (turn.is_scored or self.replaces_score)
 
         # A grader's time limit may make the ranks differ, and they must ask a judge alike.
         places = ranks.on_first(lambda: [[*map(counts, e.turns)] for e in episodes])
@@ -46,9 +53,11 @@ class FunctionScoring:
             for turn, is_wanted in zip(episode.turns, wanted, strict=True)
             if is_wanted
         ]
-        return self._score(chosen, stream)
+        return self._score(chosen, context)
 
-    def score_held_out(self, episodes: Sequence[Episode], held: HeldOutSet, stream: Stream) -> None:
+    def score_held_out(
+        self, episodes: Sequence[Episode], held: HeldOutSet, context: SamplingContext
+    ) -> None:
         """Each team's answers. A turn in several teams is scored once."""
         finals = {
             turn: episode.problem
@@ -56,9 +65,13 @@ class FunctionScoring:
             for turns in episode.finals.values()
             for turn in held.scored_turns(turns)
         }
-        self._score(list(finals.items()), stream)
+        self._score(list(finals.items()), context)
 
-    def _score(self, chosen: list[tuple[Turn, Problem]], stream: Stream) -> dict[str, float]:
-        replies = [Scored(turn, problem, stream.environments.get(turn)) for turn, problem in chosen]
-        inputs = Inputs(replies, self.trainer_state, has_tools=bool(self._method.task._tool_use))
-        return self.rewards.score(inputs, partial(self._sampler.generate, stream=stream))
+    def _score(
+        self, chosen: list[tuple[Turn, Problem]], context: SamplingContext
+    ) -> dict[str, float]:
+        replies = [
+            Scored(turn, problem, context.environments.get(turn)) for turn, problem in chosen
+        ]
+        inputs = Inputs(replies, self.trainer_state, has_tools=self._has_tools)
+        return self.rewards.score(inputs, partial(self._sampler.generate, context=context))

@@ -7,7 +7,7 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.core.images import as_png, data_url, open_image
 from lightning_cohort.policies.conversation import conversation
-from lightning_cohort.policies.speaker import ServedPolicy
+from lightning_cohort.policies.handle import ServedPolicy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Message, Problem, Request, Turn
 from lightning_cohort.rollout.api.client import Server

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lightning_cohort.core.errors import require
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build, validated
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 
 
+@validated
 @dataclass(kw_only=True, eq=False)
 class RolloutSettings:
     """How replies are sampled.

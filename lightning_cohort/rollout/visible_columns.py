@@ -11,7 +11,7 @@ from typing import Any
 from lightning_cohort.core.errors import require
 from lightning_cohort.data.columns import ANSWERS
 from lightning_cohort.methods import Method
-from lightning_cohort.policies.speaker import Speaker
+from lightning_cohort.policies.handle import ModelHandle
 from lightning_cohort.policies.template import PLACEHOLDER
 from lightning_cohort.records import VERL_LABEL, Problem, plain_name
 from lightning_cohort.rewards.columns import all_columns, without_labels
@@ -27,7 +27,7 @@ _SOLUTION = re.compile(
 
 
 class VisibleColumns:
-    def __init__(self, method: Method, players: Iterable[Speaker]) -> None:
+    def __init__(self, method: Method, players: Iterable[ModelHandle]) -> None:
         self._method, self._players = method, list(players)
         self._with_labels: set[str] = set()
         self._examined: set[str] = set()

@@ -36,10 +36,10 @@ def record(
 
     With no `data`, it is only what must match to validate or predict: the same models.
     """
-    policies, players = collector.cohort.policies, collector.cohort.players
+    policies, players = collector.cohort.local_policies, collector.cohort.policies
     facts = {
         f"{name}.{key}": value
-        for name, policy in collector.cohort.speakers.items()
+        for name, policy in collector.cohort.handles.items()
         for key, value in (policy.identity | {"noise": getattr(policy, "noise", 0.0)}).items()
         if data is not None or key not in ("prompt", "noise")
     }
@@ -143,7 +143,7 @@ def verify(
 
 def warn_of_old_prompts(checkpoint: Mapping[str, Any], cohort: Cohort) -> None:
     is_old = stored_record(checkpoint)["format_version"] == 1
-    for name, policy in cohort.policies.items():
+    for name, policy in cohort.local_policies.items():
         if is_old and policy.chat.differs_from_format_1(policy.is_shown_images):
             warn(
                 f"Policy '{name}' is now prompted with its model's own chat template and thinking "

@@ -18,7 +18,7 @@ from lightning_cohort.policies.chat import prefix_columns
 from lightning_cohort.records import Episode, Problem
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.prompts import open_turns
-from lightning_cohort.rollout.sampler import Stream
+from lightning_cohort.rollout.sampler import SamplingContext
 from lightning_cohort.serving.protocol import ChatRequest, Refusal, Reply
 
 _LOWEST_TEMPERATURE = 1e-4  # Far below it, dividing the logits overflows.
@@ -51,7 +51,7 @@ class Answerer:
             except Exception as error:  # A task of the user's may raise anything on a request.
                 results[number] = Refusal(400, _message(error), "messages")
                 continue
-            # Within a stream, a repeated question draws new numbers, which a seed must not.
+            # Within a context, a repeated question draws new numbers, which a seed must not.
             asked[settings, problem.question] += settings.seed is not None
             groups[settings, asked[settings, problem.question]][number] = problem
         for (settings, _), problems in groups.items():
@@ -92,7 +92,7 @@ class Answerer:
         for image in problem.images:
             open_image(image)
         for name in collector.teams[settings.team]:
-            if policy := collector.cohort.policies.get(name):
+            if policy := collector.cohort.local_policies.get(name):
                 require(
                     policy.is_shown_images or not problem.images, f"{name} was trained on text."
                 )
@@ -109,7 +109,7 @@ class Answerer:
 
     def _replies(self, problems: list[Problem], settings: _Settings) -> list[Reply]:
         collector, team = self._collector, settings.team
-        stream = Stream(
+        context = SamplingContext(
             uuid.uuid4().hex if settings.seed is None else settings.seed,
             task=collector.task,
             temperature=settings.temperature,
@@ -117,7 +117,9 @@ class Answerer:
             top_p=settings.top_p,
         )
         held = HeldOutSet(problems, collector.task, settings.samples)
-        episodes = collector.evaluate(problems, held, {team: collector.teams[team]}, stream=stream)
+        episodes = collector.evaluate(
+            problems, held, {team: collector.teams[team]}, context=context
+        )
         return [self._reply(episode, team) for episode in episodes]
 
     def _reply(self, episode: Episode, team: str) -> Reply:

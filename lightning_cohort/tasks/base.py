@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.records import VERL_LABEL, Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.tasks.replies import answer_text, thinking_is_tidy
-from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import withhold
 
 Answers = Sequence[Sequence[str | None]]
@@ -57,17 +57,19 @@ class Task(RemembersArguments, ABC):
     is_transfer: ClassVar[bool] = False
     """Whether its accuracy is a part of CoSIR's summed transfer score."""
 
-    _reads_labels: ClassVar[bool] = True
-    _reads_structured_labels: ClassVar[bool] = False
+    label_kind: ClassVar[Literal["text", "structured", "none"]] = "text"
+    """The labels that the task reads. A structured one may be a list or a mapping, as JSON."""
 
     @property
-    def _tool_use(self) -> ToolUse | None:
-        """Its settings for tools, if it offers any."""
-        return self if isinstance(self, ToolUse) and self._offers_tools else None
+    def tool_settings(self) -> ToolSettings | None:
+        """The task's settings for tools, if it offers any."""
+        if isinstance(self, ToolSettings) and (self.tools or self.environment_factory):
+            return self
+        return None
 
     @property
-    def _unprompted_columns(self) -> Sequence[str]:
-        """Those that it reads, and that are not meant for the prompt."""
+    def unprompted_columns(self) -> Sequence[str]:
+        """Columns that the task reads but leaves out of the prompt."""
         return ()
 
     def play(
@@ -84,7 +86,8 @@ class Task(RemembersArguments, ABC):
         """The names under model.assistants that it calls, for the start-up checks."""
         return []
 
-    def _sets_temperature(self) -> bool:
+    @property
+    def is_stochastic(self) -> bool:
         """Whether its replies are sampled even in a validation that is otherwise greedy."""
         return False
 
@@ -92,23 +95,19 @@ class Task(RemembersArguments, ABC):
         """The request that opens a problem, for the start-up checks and `plan` to measure."""
         return Request(policy, problem, prompt=self.prompt(problem))
 
-    def data_warning(self, problem: Problem) -> str | None:
-        """A sign in a data set's first problem that the set was made for another task."""
-        return None
+    def data_warnings(self, problems: Sequence[Problem]) -> Iterable[str]:
+        """Signs that a data set was made for another task. Each follows the set's name."""
+        return ()
 
-    def _label_warning(self, labels: Sequence[str]) -> str | None:
-        """The same, from a data set's labels as it gives them."""
-        return None
-
-    def _scores_beside_accuracy(self, turn: Turn, problem: Problem) -> dict[str, float]:
+    def extra_scores(self, turn: Turn, problem: Problem) -> dict[str, float]:
         """A reply's scores beside its accuracy, in training and validation."""
         return {}
 
-    def _label_reward(self, turn: Turn, problem: Problem) -> float | None:
+    def label_reward(self, turn: Turn, problem: Problem) -> float | None:
         correct = self.check(turn, problem)
         return None if correct is None else float(correct)
 
-    def _cluster_of(self, problem: Problem) -> str | None:
+    def cluster_of(self, problem: Problem) -> str | None:
         """Problems of one cluster are not independent, as questions on one passage are not."""
         return None if (name := problem.fields.get("cluster")) is None else str(name)
 
@@ -166,7 +165,7 @@ class Task(RemembersArguments, ABC):
             turn.answer is not None
             and not turn.truncated
             and thinking_is_tidy(turn.text, turn.prefill)
-            and self._is_marked(answer_text(turn.text, turn.prefill), problem)
+            and self.has_marked_answer(answer_text(turn.text, turn.prefill), problem)
         )
 
     def withhold(self, turn: Turn, problem: Problem) -> str:
@@ -214,7 +213,7 @@ class Task(RemembersArguments, ABC):
         """The answer that most finished replies give. None on a tie or if none has an answer."""
         return self.tally([self._read_text(reply).answer for reply in replies]).answer
 
-    def _is_marked(self, text: str, problem: Problem) -> bool:
+    def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return True
 
     def _read_text(self, reply: str) -> Turn:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -13,7 +14,7 @@ from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
 from lightning_cohort.tasks.letters import Options, marked_letter, opening_letter
 from lightning_cohort.tasks.replies import answer_text
-from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import withhold
 
 _LABEL = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
@@ -22,7 +23,7 @@ _OPTION_COLUMN = re.compile(r"(?:choice|option)_?(?:\d+|[a-j])")
 
 
 @dataclass(kw_only=True)
-class ChoiceTask(ToolUse, Task):
+class ChoiceTask(ToolSettings, Task):
     """A question with lettered options, in its own text or in a `choices` or `options` column.
 
     Args:
@@ -41,11 +42,11 @@ class ChoiceTask(ToolUse, Task):
         options = "" if is_listed else "\n".join(lines)
         return "\n\n".join(part for part in (problem.question, options, self.instruction) if part)
 
-    def data_warning(self, problem: Problem) -> str | None:
+    def data_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
+        first = problems[0]
         with suppress(CohortError):  # The check of the prompts raises it, and names the row.
-            if not (lettered_options(problem) or re.search(r"\bB\b|\bb ?\)", problem.question)):
-                return "shows no options in its first problem. Name them under columns.choices."
-        return None
+            if not (lettered_options(first) or re.search(r"\bB\b|\bb ?\)", first.question)):
+                yield "shows no options in its first problem. Name them under columns.choices."
 
     def extract(self, text: str, problem: Problem) -> str | None:
         options = _options(problem)
@@ -88,7 +89,7 @@ class ChoiceTask(ToolUse, Task):
 
         return withhold(answer_text(turn.text, turn.prefill), turn.answer, mentions)
 
-    def _is_marked(self, text: str, problem: Problem) -> bool:
+    def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return bool(marked_letter(text, _options(problem), finished=True))
 
 

@@ -1,6 +1,7 @@
 """Sets in which some rows have lettered options, and the others a mathematical answer."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lightning_cohort.records import Problem
@@ -33,8 +34,8 @@ class MathOrChoiceTask(MathTask):
         shown = replace(problem, question=question, fields={"choices": options})
         return f"{_LETTERS.prompt(shown)}\n\n{self.instruction}".strip()
 
-    def data_warning(self, problem: Problem) -> str | None:
-        return None
+    def data_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
+        return self._label_warnings(problems)
 
     def extract(self, text: str, problem: Problem) -> str | None:
         return self._marked(text, problem, finished=True)
@@ -78,9 +79,9 @@ class MathOrChoiceTask(MathTask):
             found = [k for k, other in values.items() if other and same(given, other)]
         return found[0] if len(found) == 1 else None
 
-    def _cluster_of(self, problem: Problem) -> str | None:
+    def cluster_of(self, problem: Problem) -> str | None:
         """MathVerse poses each problem in five versions."""
-        return super()._cluster_of(problem) or problem.fields.get("problem_index")
+        return super().cluster_of(problem) or problem.fields.get("problem_index")
 
 
 def _has_options(problem: Problem) -> bool:

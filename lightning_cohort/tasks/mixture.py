@@ -28,18 +28,18 @@ class MixtureTask(Task):
     tasks: dict[str, Task]
     column: str = "task"
 
-    _reads_structured_labels = True
+    label_kind = "structured"
 
     def __post_init__(self) -> None:
         require(self.tasks, "MixtureTask's `tasks` is empty. Give it as in {math: MathTask}.")
         for name, task in self.tasks.items():
             require(
-                isinstance(task, Task) and not (task.is_multi_agent or task._tool_use),
+                isinstance(task, Task) and not (task.is_multi_agent or task.tool_settings),
                 f"MixtureTask's tasks.{name} must be a task with single replies and no tools.",
             )
 
     @property
-    def _unprompted_columns(self) -> Sequence[str]:
+    def unprompted_columns(self) -> Sequence[str]:
         return (self.column,)
 
     def assistants(self) -> Sequence[str]:
@@ -51,7 +51,7 @@ class MixtureTask(Task):
     def label(self, problem: Problem) -> str | None:
         task = self._task(problem)
         require(
-            task._reads_structured_labels or not isinstance(problem.answer, StructuredLabel),
+            task.label_kind == "structured" or not isinstance(problem.answer, StructuredLabel),
             f"it has a list or a mapping as its label, which {type(task).__name__} cannot read.",
         )
         return _tagged(task.label(_plain(problem)), self._name(problem))
@@ -112,10 +112,10 @@ class MixtureTask(Task):
             for key, value in self.tasks[name].metrics([*map(_plain_episode, own)]).items()
         }
 
-    def _label_reward(self, turn: Turn, problem: Problem) -> float | None:
-        return self._task(problem)._label_reward(_plain_turn(turn), _plain(problem))
+    def label_reward(self, turn: Turn, problem: Problem) -> float | None:
+        return self._task(problem).label_reward(_plain_turn(turn), _plain(problem))
 
-    def _scores_beside_accuracy(self, turn: Turn, problem: Problem) -> dict[str, float]:
+    def extra_scores(self, turn: Turn, problem: Problem) -> dict[str, float]:
         if problem.answer is None or plain_name(self.column) not in problem.fields:
             return {}
         return {f"accuracy_{self._name(problem)}": float(bool(self.check(turn, problem)))}

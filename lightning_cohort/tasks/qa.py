@@ -19,7 +19,7 @@ from lightning_cohort.tasks.replies import (
     has_answer_line,
     last_mark,
 )
-from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
 
 _LABEL_COLUMNS = ("answers", "golden_answers", "possible_answers", "answer_aliases", "aliases")
@@ -47,7 +47,7 @@ _UNSPACED = re.compile(r"([\u3040-\u30ff\u3400-\u9fff])")  # Each character coun
 
 
 @dataclass(kw_only=True)
-class QATask(ToolUse, Task):
+class QATask(ToolSettings, Task):
     """A name, a date or a few words. A label may be a list of accepted answers.
 
     Args:
@@ -58,7 +58,7 @@ class QATask(ToolUse, Task):
     instruction: str = 'End with a line that has "Answer:" and then only your short answer.'
     partial_credit: bool = False
 
-    _reads_structured_labels = True
+    label_kind = "structured"
 
     def prompt(self, problem: Problem) -> str:
         return f"{problem.question}\n\n{self.instruction}".strip()
@@ -110,7 +110,7 @@ class QATask(ToolUse, Task):
             text = standing_alone(r"\W*".join(map(re.escape, words))).sub(WITHHELD, text)
         return withhold(text, turn.answer)
 
-    def _scores_beside_accuracy(self, turn: Turn, problem: Problem) -> dict[str, float]:
+    def extra_scores(self, turn: Turn, problem: Problem) -> dict[str, float]:
         if problem.answer is None:
             return {}
         overlaps = (
@@ -118,12 +118,12 @@ class QATask(ToolUse, Task):
         )
         return {"f1": 1.0 if self.check(turn, problem) else max(overlaps)}
 
-    def _label_reward(self, turn: Turn, problem: Problem) -> float | None:
+    def label_reward(self, turn: Turn, problem: Problem) -> float | None:
         if self.partial_credit:
-            return self._scores_beside_accuracy(turn, problem).get("f1")
-        return super()._label_reward(turn, problem)
+            return self.extra_scores(turn, problem).get("f1")
+        return super().label_reward(turn, problem)
 
-    def _is_marked(self, text: str, problem: Problem) -> bool:
+    def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return bool(_marked(text, finished=True))
 
 

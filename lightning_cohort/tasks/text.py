@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.base import Task
-from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.tool_settings import ToolSettings
 
 
 @dataclass(kw_only=True)
-class TextTask(ToolUse, Task):
+class TextTask(ToolSettings, Task):
     """The question is asked as it stands, the answer is the whole reply, and there is no label.
 
     Args:
@@ -17,7 +17,7 @@ class TextTask(ToolUse, Task):
 
     instruction: str = ""
 
-    _reads_labels = False
+    label_kind = "none"
 
     def prompt(self, problem: Problem) -> str:
         return f"{problem.question}\n\n{self.instruction}".strip()

@@ -7,7 +7,7 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasti
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.training.support import ShardedBases
+from lightning_cohort.training.strategies import ShardedBases
 
 
 def hardware_arguments(

@@ -15,13 +15,12 @@ from lightning_cohort.core import describe, ranks
 from lightning_cohort.core.errors import on_out_of_memory, require, suggest
 from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.core.masking import masked
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.answering import replies_per_problem
 from lightning_cohort.evaluation.best import best_metric
 from lightning_cohort.evaluation.caveats import overlap_caveats
-from lightning_cohort.evaluation.health import HealthWarnings
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.evaluation.settings import ValidationSettings
@@ -29,18 +28,20 @@ from lightning_cohort.methods import Method
 from lightning_cohort.objective.advantages import penalize_overlong, token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
-from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparameters
+from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
+from lightning_cohort.planning import checks as preflight
+from lightning_cohort.policies.checks import require_bitsandbytes
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
-from lightning_cohort.policies.support import require_bitsandbytes
 from lightning_cohort.records import Batch, Episode, Problem, Teams, Turn
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
-from lightning_cohort.run import identity, preflight
+from lightning_cohort.run import identity
 from lightning_cohort.tasks import Task
-from lightning_cohort.training.callbacks.rollout import RolloutCallback
-from lightning_cohort.training.optimizer import CohortOptimizer
-from lightning_cohort.training.support import check_schedule, hardware_of
+from lightning_cohort.training.health import HealthWarnings
+from lightning_cohort.training.rollout import RolloutCallback
+from lightning_cohort.training.stepper import PolicyStepper
+from lightning_cohort.training.strategies import check_schedule, hardware_of
 from lightning_cohort.training.update import PolicyUpdate
 
 _LIMITS_KEY = "lightning_cohort_memory"
@@ -91,7 +92,7 @@ class CohortModule(LightningModule):
         for name in method.token_stats:
             require(name in STATISTICS, f"token_stats has '{name}'. {suggest(name, STATISTICS)}")
         self.method = method
-        self.task = task or method._default_task_class()()
+        self.task = task or method.default_task()()
         self.rollout = build(RolloutCallback, rollout, "model.rollout")
         self.validation = build(ValidationSettings, validation, "model.validation")
         self.micro_batch_tokens = micro_batch_tokens
@@ -102,11 +103,10 @@ class CohortModule(LightningModule):
             "model.loss.soft_punish_cache must not be above model.rollout.max_new_tokens.",
         )
         self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
-        method._scales_advantages = self._loss.scale_advantages
         method.bind(list(policies), self.task)
         self.task = getattr(method, "task", self.task)
         options = {"gradient_checkpointing": gradient_checkpointing, "share_prompts": share_prompts}
-        options["with_averages"] = method._needs_averages
+        options["with_averages"] = method.requirements.ema
         self.cohort = Cohort(policies, method.initial_noise, assistants=assistants, **options)
         self.sampler = Sampler(self.cohort, self.rollout)
         self.collector = Collector(self.sampler, method, self.task, micro_batch_tokens)
@@ -121,7 +121,7 @@ class CohortModule(LightningModule):
     def recipe(self) -> dict[str, Any]:
         """The `model` section of a recipe, with no secrets."""
         sections = {
-            "policies": {name: policy.settings for name, policy in self.cohort.players.items()},
+            "policies": {name: policy.settings for name, policy in self.cohort.policies.items()},
             "method": self.method,
             "task": self.task,
             "rollout": self.rollout,
@@ -184,7 +184,7 @@ class CohortModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         steps = self._loaded_step, self.trainer.max_steps
-        self._optimizer = CohortOptimizer(self.cohort.trainable, self.optimizer_settings, *steps)
+        self._optimizer = PolicyStepper(self.cohort.trainable, self.optimizer_settings, *steps)
         schedule = {"scheduler": self._optimizer.scheduler, "interval": "step"}
         return {"optimizer": self._optimizer.optimizer, "lr_scheduler": schedule}
 
@@ -237,7 +237,7 @@ class CohortModule(LightningModule):
                 minibatch_size=self.optimizer_settings.minibatch_size,
                 seed=derive_seed(run_seed(), "minibatches", self.global_step, name),
             )
-            for name, policy in self.cohort.policies.items()
+            for name, policy in self.cohort.local_policies.items()
         }
         self._update_weights(list(updates.values()))
         of_updates = {
@@ -261,7 +261,7 @@ class CohortModule(LightningModule):
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
             self._optimizer.step(self, ends_batch=number == total - 1)
         for average in self.cohort.averages.values():
-            average.update(self.method._average_decay(self.global_step / self.trainer.max_steps))
+            average.update(self.method.ema_decay(self.global_step / self.trainer.max_steps))
         self.is_mid_update = False
         self.cohort.version += 1
 

@@ -11,22 +11,22 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import CohortDataModule, with_benchmarks
 from lightning_cohort.data.held_out import BATCH_SIZE
-from lightning_cohort.evaluation.tables import aligned
+from lightning_cohort.evaluation.text_tables import aligned
 from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
-from lightning_cohort.policies.fast.layers import MERGED_BYTES
-from lightning_cohort.policies.memory import base_size
-from lightning_cohort.policies.policy import by_base
-from lightning_cohort.records import Problem
-from lightning_cohort.rollout.limits import MAX_ROWS
-from lightning_cohort.rollout.memory import GB, LIBRARIES, USABLE, SamplingMemory
-from lightning_cohort.rollout.selection import why_not_vllm
-from lightning_cohort.run.duration import warn_if_it_takes_days
-from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.preflight import (
+from lightning_cohort.planning.checks import (
     check_policy_names,
     check_team_protocols,
     describe_first_problem,
 )
+from lightning_cohort.planning.duration import warn_if_it_takes_days
+from lightning_cohort.policies.fast.layers import MERGED_BYTES
+from lightning_cohort.policies.memory import base_size
+from lightning_cohort.policies.policy import by_base
+from lightning_cohort.records import Problem
+from lightning_cohort.rollout.engine_choice import why_not_vllm
+from lightning_cohort.rollout.limits import MAX_ROWS
+from lightning_cohort.rollout.memory import GB, LIBRARIES, USABLE, SamplingMemory
+from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.training.module import CohortModule
 
 _MEASURED = 500  # Prompts that are tokenized
@@ -53,7 +53,7 @@ def print_plan(
         )
         for key, held in {"train": problems, **data.held_out}.items():
             print(f"  {key or 'val'}: {len(held)} problems")
-        lengths = {name: _prompts(module, name, problems) for name in module.cohort.policies}
+        lengths = {name: _prompts(module, name, problems) for name in module.cohort.local_policies}
         print(describe_first_problem(module.collector, data)[1])
         parts = estimate(module, data, lengths, hardware)
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
@@ -63,13 +63,13 @@ def print_plan(
     print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
     print(aligned(rows))
     print(_verdict(peak, hardware, sampling > training), flush=True)
-    if why_not_vllm(module.rollout, module.cohort.models, hardware):
+    if why_not_vllm(module.rollout, module.cohort.local_models, hardware):
         warn_if_it_takes_days(module.collector, data, trainer, hardware, module.val_replies)
 
 
 def _prompts(module: CohortModule, name: str, problems: Sequence[Problem]) -> list[int]:
     """Show a policy's first prompt, and measure a spread of the others."""
-    policy, task = module.cohort.policies[name], module.task
+    policy, task = module.cohort.local_policies[name], module.task
     stride = -(-len(problems) // (8 if policy.is_shown_images else _MEASURED))
     asked = [task.first_request(name, policy.apply_question_column(p)) for p in problems[::stride]]
     tools = toolbox.schemas if (toolbox := module.sampler.toolbox(task)) else ()
@@ -91,17 +91,17 @@ def estimate(
     """Bytes for each purpose. The last two are never needed at the same time."""
     rollout, reply, group = module.rollout, module.rollout.max_new_tokens, module.method.group_size
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
-    groups = by_base(module.cohort.models)
+    groups = by_base(module.cohort.local_models)
     sizes = [base_size(policies, dtype) for policies in groups]
-    memory = SamplingMemory(rollout, module.cohort.models, hardware)
+    memory = SamplingMemory(rollout, module.cohort.local_models, hardware)
     budget = memory.cache_bytes(beside=memory.decoding_bytes())
     sampling = training = 0.0
     for policies, size in zip(groups, sizes, strict=True):
         prompt = max(lengths.get(policy.name, [0])[-1] for policy in policies)
-        prompt += reply * module.method._quoted_replies
+        prompt += reply * module.method.requirements.quoted_replies
         step = data.batch_size * (prompt + group * reply)
         held_out = min(len(data.val_problems), BATCH_SIZE)
-        val_replies = -(-max(module.val_replies()) // len(module.cohort.players))
+        val_replies = -(-max(module.val_replies()) // len(module.cohort.policies))
         rows = min(MAX_ROWS, len(policies) * max(data.batch_size * group, held_out * val_replies))
         tokens = len(policies) * max(data.batch_size, held_out) * prompt + rows * reply
         cache: float = min(budget, policies[0].source.paged_cache_bytes(dtype, tokens, rows))
@@ -117,7 +117,7 @@ def estimate(
         activations = activations * (1 if on_gpu else _CPU_OVERHEAD) + BYTES_PER_LOGIT * logits
         training = max(training, activations)
     weights, trained = sum(s.weights for s in sizes), sum(s.trained for s in sizes)
-    uses_vllm = not why_not_vllm(rollout, module.cohort.models, hardware)
+    uses_vllm = not why_not_vllm(rollout, module.cohort.local_models, hardware)
     if uses_vllm and not rollout.vllm_settings.servers:
         engines = memory.vllm_bytes(memory.dequantizes)
         sampling = engines + memory.cache_bytes(beside=engines)

@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning.pytorch.plugins.io import CheckpointIO
 
+from lightning_cohort.analysis.recommendation import recommend
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hardware import Hardware
@@ -12,12 +13,11 @@ from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.evaluation.answering import as_answered_by
 from lightning_cohort.evaluation.predictions import prediction_row, team_episodes
+from lightning_cohort.planning.checks import check_models, check_questions, check_team_protocols
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.json_lines import json_lines, require_new
-from lightning_cohort.run.preflight import check_models, check_questions, check_team_protocols
-from lightning_cohort.run.recommendation import recommend
 from lightning_cohort.training.module import CohortModule
 
 
@@ -45,7 +45,7 @@ def predict(
         team = _best_team(module, RunFolder(path.parent.parent), checkpoint["global_step"])
     team, rows = _default_team(collector) if team is None else team, []
     require(team in collector.teams, f"--team is '{team}'. {suggest(team, collector.teams)}")
-    if team not in collector.cohort.players:
+    if team not in collector.cohort.policies:
         check_team_protocols(collector, module.validation)
     held = as_answered_by(collector, module.answering(problems), team, samples)
     with collector.sampler.running(hardware):
@@ -77,7 +77,7 @@ def _best_team(module: CohortModule, folder: RunFolder, step: int) -> str | None
 
 
 def _default_team(collector: Collector) -> str:
-    first, *others = [*collector.method.teams(), *collector.cohort.players]
+    first, *others = [*collector.method.teams(), *collector.cohort.policies]
     if others:
         say(f"Answering with {first}. No validation ranks these answers, so choose with --team.")
     return first

@@ -1,8 +1,7 @@
 """Lightning's Trainer, with a cohort's defaults and a run folder."""
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,22 +19,17 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import with_benchmarks
-from lightning_cohort.evaluation.health import ConstantRewardWarnings, DeclineWarnings
-from lightning_cohort.evaluation.idle_bonus import IdleBonusWarnings
-from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
-from lightning_cohort.rollout.selection import why_not_vllm
-from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
-from lightning_cohort.run.code import code_fingerprints
-from lightning_cohort.run.duration import warn_if_it_takes_days
-from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
-from lightning_cohort.run.metrics_file import MetricsFile
-from lightning_cohort.run.preflight import (
+from lightning_cohort.planning.checks import (
     check_policy_names,
     check_team_protocols,
     show_first_problem,
 )
-from lightning_cohort.run.tensorboard import tensorboard_logger
-from lightning_cohort.run.transcripts import Transcripts
+from lightning_cohort.planning.duration import warn_if_it_takes_days
+from lightning_cohort.planning.fingerprints import code_fingerprints
+from lightning_cohort.rollout.engine_choice import why_not_vllm
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
+from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
+from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from lightning_cohort.training.callbacks.conditions import (
@@ -44,11 +38,11 @@ from lightning_cohort.training.callbacks.conditions import (
     is_runs_own,
 )
 from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopping
-from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
 from lightning_cohort.training.defaults import hardware_arguments, has_instance
+from lightning_cohort.training.logs import logging_to, warning_callbacks
 from lightning_cohort.training.predict import predict
-from lightning_cohort.training.support import hardware_of
+from lightning_cohort.training.strategies import hardware_of
 
 
 class CohortTrainer(Trainer):
@@ -151,7 +145,7 @@ class CohortTrainer(Trainer):
         show_first_problem(model.collector, datamodule)
         hardware = hardware_of(self)
         estimate = (model.collector, datamodule, self, hardware, model.val_replies)
-        if no_vllm := why_not_vllm(model.rollout, model.cohort.models, hardware):
+        if no_vllm := why_not_vllm(model.rollout, model.cohort.local_models, hardware):
             warn_if_it_takes_days(*estimate)
         with quiet(), ExitStack() as stack:
             self._launch(model)
@@ -160,7 +154,7 @@ class CohortTrainer(Trainer):
             step, validation_pending = self._read_start(start, model, datamodule)
             if not is_new:
                 check_team_protocols(model.collector, model.validation)
-            ranks.on_first(lambda: folder.check_files(model.cohort.policies))
+            ranks.on_first(lambda: folder.check_files(model.cohort.local_policies))
             say(f"Run folder: {folder.root}")
             if ckpt_path:
                 say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
@@ -194,15 +188,13 @@ class CohortTrainer(Trainer):
                 folder.save_status, training_data=datamodule.identity["data.train"], code=trained_by
             )
             ranks.on_first(lambda: save_status(False))
-            metrics = stack.enter_context(self._logging_to(folder, step))
+            metrics = stack.enter_context(logging_to(self, folder, step))
             self.callbacks += [ExplainEarlyStopping()] if self.early_stopping_callbacks else []
             if self.is_global_zero:
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
-                declines = DeclineWarnings(metrics.rows, folder.conditions)
                 saver = SaveAdapters(folder, picks_best)
-                self.callbacks += [RecordConditions(folder, code), saver, *lines, declines]
-                self.callbacks += [RecordScores(folder, code), ConstantRewardWarnings()]
-                self.callbacks += [IdleBonusWarnings(metrics.rows)]
+                self.callbacks += [RecordConditions(folder, code), saver, *lines]
+                self.callbacks += [RecordScores(folder, code), *warning_callbacks(folder, metrics)]
             options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)
@@ -242,7 +234,7 @@ class CohortTrainer(Trainer):
             stack.enter_context(model.sampler.running(hardware_of(self)))
             run = RunFolder(self._root or Path("runs"))
             folder = RunFolder(ranks.on_first(lambda: fresh_folder(run.validations)))
-            stack.enter_context(self._logging_to(folder, 0))
+            stack.enter_context(logging_to(self, folder, 0))
             recorder = RecordScores(folder, code, is_runs_own(model, run, start))
             if self.is_global_zero:
                 self.callbacks += [recorder]
@@ -309,17 +301,3 @@ class CohortTrainer(Trainer):
         averages = {"average_samples": bool(validation.average_samples)}
         recipe["model"]["validation"] = samples | given | samples | averages
         return recipe
-
-    @contextmanager
-    def _logging_to(self, folder: RunFolder, step: int) -> Iterator[MetricsFile]:
-        """Add the folder's loggers. They, and any callback added in the block, leave after it."""
-        loggers, callbacks = self.loggers, self.callbacks
-        metrics = MetricsFile(folder.metrics, step)
-        writers = [Transcripts(folder.transcripts)] if self.is_global_zero else []
-        with tensorboard_logger(folder.tensorboard, step) as board:
-            self.loggers = [*loggers, metrics, board]
-            self.callbacks = [*callbacks, *writers, StopOnSignal()]
-            try:
-                yield metrics
-            finally:
-                self.loggers, self.callbacks = loggers, callbacks

@@ -14,10 +14,10 @@ from benchmarks.methods.design import UNTRAINED
 from benchmarks.methods.experiments import EXPERIMENTS
 from examples.label_free_agon import LabelFreeAgon
 from lightning_cohort import Episode, Problem, Turn
-from lightning_cohort.cli.recipe import Recipe
-from lightning_cohort.cli.sweep.arms import sweep_arms
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.data import read_problems
+from lightning_cohort.recipe.parsed import Recipe
+from lightning_cohort.sweep.arms import sweep_arms
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 

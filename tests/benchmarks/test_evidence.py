@@ -16,9 +16,9 @@ from benchmarks.methods.design import GREEDY, Claim, Condition, Measure, gain
 from benchmarks.methods.experiments import EXPERIMENTS
 from benchmarks.methods.score_table import Row, ScoreTable
 from lightning_cohort import CohortError
-from lightning_cohort.run.comparison.arms import group
-from lightning_cohort.run.comparison.runs import Run
-from lightning_cohort.run.comparison.table import compare
+from lightning_cohort.analysis.comparison.arms import group
+from lightning_cohort.analysis.comparison.runs import Run
+from lightning_cohort.analysis.comparison.table import compare
 from lightning_cohort.tasks import MathTask
 from tests.in_process import sweeps_in_process
 

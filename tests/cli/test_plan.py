@@ -3,7 +3,7 @@ import torch
 
 from lightning_cohort.cli import main
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.policies import base
+from lightning_cohort.policies import base_model as base
 from lightning_cohort.policies.memory import base_size
 from tests import tiny
 

@@ -9,7 +9,7 @@ from lightning_cohort import Problem
 from lightning_cohort.cli import main
 from lightning_cohort.evaluation.diversity import Diversity
 from lightning_cohort.evaluation.probe_summary import recommendation
-from lightning_cohort.policies import base
+from lightning_cohort.policies import base_model as base
 from lightning_cohort.tasks import MathTask
 
 

@@ -11,12 +11,12 @@ import pytest
 import yaml
 
 from lightning_cohort.cli import main
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core import masking
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.masking import masked
 from lightning_cohort.core.secrets import SECRET, is_secret_name
 from lightning_cohort.methods import GRPO
+from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.rewards.weighted import WeightedRewards
 from lightning_cohort.run import migrate
 from tests import tiny

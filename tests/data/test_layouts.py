@@ -5,10 +5,10 @@ import json
 import pytest
 
 from lightning_cohort import CohortError
-from lightning_cohort.cli.layering import layer
 from lightning_cohort.data import read_problems
+from lightning_cohort.planning.problem_checks import describe_first
+from lightning_cohort.recipe.layering import layer
 from lightning_cohort.run import identity
-from lightning_cohort.run.problem_checks import describe_first
 from lightning_cohort.tasks import ChoiceTask, MathTask
 
 

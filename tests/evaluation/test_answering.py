@@ -9,13 +9,13 @@ from lightning.pytorch.callbacks import EarlyStopping
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lightning_cohort import CohortError, Episode, Problem, Request, RunReport, predict
+from lightning_cohort.analysis.recommendation import recommend
 from lightning_cohort.cli import main
 from lightning_cohort.cli.serve import _loaded
 from lightning_cohort.methods import CoRL
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
-from lightning_cohort.run.recommendation import recommend
 from lightning_cohort.serving.protocol import ChatRequest
 from tests import tiny
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 from benchmarks.verdicts import false_verdicts, power
 from lightning_cohort.evaluation.differences import gain, gain_from_answering, mean_score, verdicts
 from lightning_cohort.evaluation.scales import Scale, scale_of
-from lightning_cohort.evaluation.tables import format_estimate
+from lightning_cohort.evaluation.text_tables import format_estimate
 
 SHARE, REWARD = Scale(), Scale(-np.inf, np.inf, 1, False)
 

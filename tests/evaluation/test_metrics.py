@@ -8,12 +8,13 @@ import pytest
 from lightning_cohort import Episode, Problem, Turn
 from lightning_cohort.cli import main
 from lightning_cohort.data.held_out import HeldOutSet
-from lightning_cohort.evaluation.health import HealthWarnings, declines
+from lightning_cohort.evaluation.health import declines
 from lightning_cohort.evaluation.held_out import HeldOutScores
 from lightning_cohort.evaluation.intervals import mean_interval, proportion_interval
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
+from lightning_cohort.training.health import HealthWarnings
 from tests import tiny
 
 TASK = MathTask()
@@ -115,7 +116,7 @@ def test_rollout_metrics():
     ("signals", "warned"), [([0, 0, 0, 0, 0.5, 0, 0], 0), ([0.5] + [0] * 9, 1)]
 )
 def test_only_several_silent_steps_in_a_row_are_warned_of(capsys, signals, warned):
-    health, module = HealthWarnings(), SimpleNamespace(cohort=SimpleNamespace(policies=["a"]))
+    health, module = HealthWarnings(), SimpleNamespace(cohort=SimpleNamespace(local_policies=["a"]))
     for step, signal in enumerate(signals, 1):
         episodes = [episode(None, str(n % 2), str(n % 2)) for n in range(8)]
         batch = Batch([], episodes, {"train/a/signal": signal, "train/a/truncated": 0.2})

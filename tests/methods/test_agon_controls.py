@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from lightning_cohort import CohortError, Problem
-from lightning_cohort.evaluation.idle_bonus import idle_bonus
 from lightning_cohort.methods import GRPO, Agon
 from lightning_cohort.tasks import MathTask
 from tests import tiny
@@ -51,7 +50,8 @@ def test_every_group_of_three_against_the_cooperative_control(scales):
 )
 def test_a_bonus_that_changes_little_is_warned_of(share, steps, warned):
     rows = {step: {"train/agon/bonus_changed_groups": share} for step in range(1, steps + 1)}
-    assert [text.partition(":")[0] for text in idle_bonus(rows)] == [f"step {n}" for n in warned]
+    histories = ({n: rows[n] for n in range(1, step + 1)} for step in rows)
+    assert [max(h) for h in histories if [*Agon().metric_warnings(h, steps)]] == warned
 
 
 def test_the_run_itself_warns(roomy, tmp_path, capsys):

@@ -30,7 +30,7 @@ class Weights(Callback):
         self.on_train_end(trainer, module)
 
     def on_train_end(self, trainer, module):
-        models = module.cohort.models.values()
+        models = module.cohort.local_models.values()
         self.seen.append([{k: p.detach().clone() for k, p in m.parameters.items()} for m in models])
 
 

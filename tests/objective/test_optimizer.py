@@ -1,6 +1,6 @@
 import pytest
 
-from lightning_cohort.objective.optimizer import OptimizerSettings, hyperparameters
+from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
 
 
 @pytest.mark.parametrize(

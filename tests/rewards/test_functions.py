@@ -12,8 +12,8 @@ from trl import rewards as trl_rewards
 
 from lightning_cohort import CohortError, CohortModule, Problem, RunReport, predict
 from lightning_cohort.cli import main
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.methods import GRPO, RENT, TTRL, Agon, CoRL, CoSIR
+from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.records import Turn
 from lightning_cohort.rewards.functions import Inputs, Scored
 from lightning_cohort.rewards.weighted import WeightedRewards

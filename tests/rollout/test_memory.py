@@ -8,7 +8,8 @@ import transformers
 
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.policies.cohort import Cohort
-from lightning_cohort.rollout import memory, selection
+from lightning_cohort.rollout import engine_choice as selection
+from lightning_cohort.rollout import memory
 from lightning_cohort.rollout.memory import GB, SamplingMemory
 from lightning_cohort.rollout.settings import RolloutSettings
 from tests import families, tiny

@@ -11,7 +11,7 @@ from lightning_cohort.methods import GRPO
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
-from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.settings import RolloutSettings
 from tests import tiny
 
@@ -33,7 +33,7 @@ def test_it_samples_the_policy_with_no_task_and_no_method(sampler, llama, adapte
         assert (turn.prompt, turn.answer) == ("<s>user: Why?<end>assistant: ", None)
         expected = tiny.plain_logprobs(plain, turn.prompt_ids, turn.token_ids)
         torch.testing.assert_close(torch.tensor(turn.logprobs), expected, rtol=0, atol=1e-4)
-    again = [sampler.generate(asked, Stream(7))[0][0].token_ids for _ in range(2)]
+    again = [sampler.generate(asked, SamplingContext(7))[0][0].token_ids for _ in range(2)]
     assert again[0] == again[1]
 
 

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from lightning_cohort import CohortError
+from lightning_cohort.analysis.model_card import model_card
+from lightning_cohort.analysis.report.run_report import RunReport
 from lightning_cohort.data import datamodule
 from lightning_cohort.evaluation.conditions import changes, first_and_last
 from lightning_cohort.evaluation.health import declines
@@ -12,8 +14,6 @@ from lightning_cohort.methods import Agon
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.identity import stored_record
-from lightning_cohort.run.model_card import model_card
-from lightning_cohort.run.report.run_report import RunReport
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 

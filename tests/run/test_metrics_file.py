@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from lightning_cohort import CohortError
-from lightning_cohort.evaluation.health import DeclineWarnings
-from lightning_cohort.run.metrics_file import MetricsFile, read_metrics
+from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.training.health import DeclineWarnings
+from lightning_cohort.training.metrics_logger import MetricsFile
 
 TRAIN = {"time/step": 2.5, "train/é/lr": 1.5e-05}
 VAL = {"val/é/accuracy": 0.25, "val/é/accuracy_high": 0.5, "val/é/accuracy_low": 0.125}

@@ -1,8 +1,8 @@
 import pytest
 
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.core.describe import describe
 from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.run import migrate
 
 PEER = {"model": "x", "api": "http://127.0.0.1:8000/v1"}

@@ -8,7 +8,7 @@ import yaml
 
 import lightning_cohort
 from lightning_cohort.cli import main
-from lightning_cohort.cli.layering import layer
+from lightning_cohort.recipe.layering import layer
 from tests import tiny
 from tests.run.test_folder import snapshot
 

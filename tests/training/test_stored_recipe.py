@@ -9,9 +9,9 @@ import yaml
 import lightning_cohort
 from lightning_cohort import CohortDataModule, CohortError, CohortModule, Problem
 from lightning_cohort.cli import main
-from lightning_cohort.cli.recipe import Recipe
 from lightning_cohort.data import read_problems
 from lightning_cohort.methods import CoRL, CoSIR
+from lightning_cohort.recipe.parsed import Recipe
 from tests import tiny
 
 Mode = StrEnum("Mode", ["HIGH"])

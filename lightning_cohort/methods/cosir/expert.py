@@ -2,9 +2,9 @@
 
 import random
 
-from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.tasks.rating import prompts
 from lightning_cohort.tasks.rating.evidence import Evidence
+from lightning_cohort.toolkit import derive_seed
 
 
 def expert_message(evidence: Evidence) -> str:

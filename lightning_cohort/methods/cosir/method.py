@@ -2,44 +2,41 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
-from lightning_cohort.core.callables import Named
-from lightning_cohort.core.console import warn
-from lightning_cohort.core.errors import require
-from lightning_cohort.methods.base import Method
+from lightning import LightningModule, Trainer
+from pydantic import NonNegativeInt
+
+from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements
 from lightning_cohort.methods.cosir import rewards
 from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.records import Episode, Generate, Problem, Request, Span, Teams, Turn
-from lightning_cohort.tasks import MathTask, RatingTableTask, Task
+from lightning_cohort.tasks import RatingTableTask, Task
 from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.scores import game_scores
 from lightning_cohort.tasks.rating.state import Move, State
 from lightning_cohort.tasks.teams.base import Seating
+from lightning_cohort.toolkit import CallableSpec, require, validated, warn
 
-_HAS_PAPERS_REWARDS = "cosir_has_papers_rewards"  # A checkpoint's key
 
-
+@validated
 class CoSIR(Method):
     """Agents learn to share and to ask, in a game where each knows a part of a rating table."""
 
-    _plays_games = True
-    _needs_tokens = True
-    _quoted_replies = 6
+    requirements = Requirements(multi_agent=True, token_ids=True, quoted_replies=6)
     task: RatingTableTask
 
     def __init__(
         self,
-        group_size: int = 16,
+        group_size: GroupSize = 16,
         *,
         reward: Literal["information", "outcome"] = "information",
-        demonstrations: int = 2,
+        demonstrations: NonNegativeInt = 2,
         private_answers: Literal["every_turn", "final", "none"] = "every_turn",
-        answer_group_size: int | None = None,
-        warmup_steps: int = 0,
-        discount: float = 0.9,
-        reward_funcs: list[Named] | Named | None = None,
+        answer_group_size: GroupSize | None = None,
+        warmup_steps: NonNegativeInt = 0,
+        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """
@@ -51,70 +48,51 @@ class CoSIR(Method):
                 the end, only the final ones, or none.
             answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
             warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
-            discount: Ignored. A request is weighted by the chance that its holder speaks again.
             reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
             reward_weights: One for each of them. Null is 1 for each.
         """
         super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(
-            reward != "outcome" or not self._weighted_reward_funcs,
+            reward != "outcome" or not self.weighted_rewards,
             "reward_funcs compare a group of replies, and `reward: outcome` samples only one.",
-        )
-        require(reward in ("information", "outcome"), "reward must be information or outcome.")
-        require(
-            private_answers in ("every_turn", "final", "none"),
-            "private_answers must be every_turn, final or none.",
-        )
-        require(
-            min(demonstrations, warmup_steps) >= 0,
-            "demonstrations and warmup_steps must not be negative.",
-        )
-        require(
-            answer_group_size is None or answer_group_size >= 2,
-            "answer_group_size must be at least 2.",
         )
         self.reward = reward
         self.demonstrations = demonstrations
         self.private_answers = private_answers
         self.answer_group_size = answer_group_size
         self.warmup_steps = warmup_steps
-        self.discount = discount
-        self._notice = "" if discount == 0.9 else "CoSIR's `discount` is ignored."
+
+    def default_task(self) -> type[Task]:
+        return RatingTableTask
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
-        task = RatingTableTask() if type(task) is MathTask else task  # The default task
         require(
             isinstance(task, RatingTableTask),
-            "CoSIR trains on RatingTableTask alone. Other tasks go under data.benchmarks.",
+            "CoSIR trains on RatingTableTask alone. Remove model.task, or put that task under "
+            "data.benchmarks.",
         )
         super().bind(policies, task)
 
     def teams(self) -> Teams:
         return {"team": self.policies} if len(self.policies) > 1 else {}
 
-    def _check_problems(self, problems: Sequence[Problem]) -> None:
+    def check_problems(self, problems: Sequence[Problem]) -> None:
         require(
             all(len(self.policies) <= len(Game.of(problem).agents) for problem in problems),
             "There are more policies than seats. Raise data.train.agents, leave out the families "
             "with fewer agents, or remove a policy.",
         )
 
-    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint[_HAS_PAPERS_REWARDS] = True
+    def controls(self) -> dict[str, Control]:
+        """Demonstrations can teach Outcome-RL to ask in place of sharing, which flatters CoSIR."""
+        outcome = {"reward": "outcome"}
+        arms = {"cosir": Control(), "outcome-rl": Control(init_args=outcome)}
+        if self.demonstrations:
+            arms["outcome-rl-no-demos"] = Control(init_args=outcome | {"demonstrations": 0})
+        return arms
 
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        self._notice = (
-            ""
-            if _HAS_PAPERS_REWARDS in checkpoint
-            else "CoSIR's rewards have changed since this checkpoint was written. They are now "
-            "the paper's, and `discount` is ignored. Rewards and surprisal from before and after "
-            "this step cannot be compared."
-        )
-
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        if self._notice:
-            warn(self._notice)
-        if self.reward == "outcome" and trainer.datamodule.batch_size == 1:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.reward == "outcome" and trainer.datamodule.batch_size == 1:  # type: ignore[attr-defined]
             warn("Outcome-RL compares a step's games, so it needs a data.batch_size of 2 or more.")
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
@@ -157,10 +135,9 @@ class CoSIR(Method):
                     rewards.reward_answers(group, *self._answer_contexts[group[0]])
                 else:
                     rewards.reward_messages({turn: self._moves[turn] for turn in group})
-                for turn in (
-                    group if self._weighted_reward_funcs else ()
-                ):  # They may tell its turns apart.
-                    turn.trainable = True
+                if self.weighted_rewards:  # Reward functions may tell the group's turns apart.
+                    for turn in group:
+                        turn.trainable = True
 
     def _reward_outcome(self, group: list[Turn], outcome: float, mean: float) -> None:
         played, *demonstrations = group

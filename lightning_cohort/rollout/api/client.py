@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.policies.speaker import ServedPolicy
+from lightning_cohort.policies.handle import ServedPolicy
 from lightning_cohort.rollout.api.errors import (
     FILTERED,
     FULL_CONTEXT,

@@ -18,7 +18,7 @@ from lightning_cohort.rollout.tools.async_limit import AsyncLimit
 from lightning_cohort.rollout.tools.failures import describe_failure
 from lightning_cohort.rollout.tools.python import python_tool
 from lightning_cohort.rollout.tools.time_limit import TimeIsUp, run_limited
-from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.tool_settings import ToolSettings
 
 _MOST_SECONDS = 10**8  # The system's timers hold no more.
 
@@ -29,7 +29,7 @@ class Result(NamedTuple):
 
 
 class Toolbox:
-    def __init__(self, settings: ToolUse) -> None:
+    def __init__(self, settings: ToolSettings) -> None:
         require(
             min(settings.max_tool_calling_iterations, settings.max_tool_output) >= 1
             and settings.tool_timeout > 0,
@@ -42,9 +42,9 @@ class Toolbox:
             self._python = python_tool(settings.tool_sandbox != "none", settings.tool_timeout)
         functions = [load(tool, "tools", {"python": self._python}) for tool in given]
         self._functions = {name_of(function): function for function in functions}
-        self.callables = [*functions, *filter(None, [settings._factory])]
+        self.callables = [*functions, *filter(None, [settings.loaded_factory])]
         """The tools that are functions, and what makes the environment."""
-        tools = [*functions, *_methods(settings._example_environment)]
+        tools = [*functions, *_methods(settings.example_environment)]
         require(tools, "The environment has no public method, so there is no tool to call.")
         self.schemas = [_schema(tool) for tool in tools]
         self._hints = {
@@ -55,7 +55,7 @@ class Toolbox:
 
     def new_environment(self, problem: Problem) -> tuple[Any, str]:
         """An environment, or None if the task has none, and what its `reset` adds to the prompt."""
-        environment = self.settings._new_environment()
+        environment = self.settings.new_environment()
         if not hasattr(environment, "reset"):
             return environment, ""
         named = inspect.signature(environment.reset).parameters

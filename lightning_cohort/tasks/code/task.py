@@ -24,7 +24,7 @@ from lightning_cohort.tasks.code.suites import (
     without_expected,
 )
 from lightning_cohort.tasks.replies import answer_text
-from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.tool_settings import ToolSettings
 
 
 class _Program(str):
@@ -46,7 +46,7 @@ class _Tests(str):
 
 
 @dataclass(kw_only=True)
-class CodeTask(ToolUse, Task):
+class CodeTask(ToolSettings, Task):
     """A Python program, with tests as in HumanEval, MBPP, CodeContests, APPS or LiveCodeBench.
 
     Args:
@@ -65,7 +65,7 @@ class CodeTask(ToolUse, Task):
     output_mb: int = 16
     workers: int | None = None
 
-    _reads_structured_labels = True
+    label_kind = "structured"
 
     def __post_init__(self) -> None:
         require(self.sandbox in ("bubblewrap", "none"), "sandbox must be bubblewrap or none.")
@@ -194,7 +194,7 @@ class CodeTask(ToolUse, Task):
                 values[f"{name}/timed_out"].append(self._outputs(program) == "timed_out")
         return {key: fmean(found) for key, found in values.items()}
 
-    def _is_marked(self, text: str, problem: Problem) -> bool:
+    def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return self.extract_unfinished(text, problem) is not None
 
     def _interface(self, problem: Problem) -> Interface:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.records import Problem, Turn
@@ -12,7 +13,7 @@ from lightning_cohort.tasks.math import copies, extraction, spelling
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.tasks.replies import answer_text
-from lightning_cohort.tasks.tool_use import ToolUse
+from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
 
 _WORDS = re.compile(r"\A[^=+^]*?(?:[^\W\d_]{3}|[^\W\x00-\u04ff]|\Ano\Z)[^=+^]*\Z", re.IGNORECASE)
@@ -20,7 +21,7 @@ _NAME_OR_DEGREES = re.compile(r"^.*(?:=|\\approx)|\^\{?\\circ\}?")
 
 
 @dataclass(kw_only=True)
-class MathTask(ToolUse, Task):
+class MathTask(ToolSettings, Task):
     """A number, expression, equation, set, interval or matrix.
 
     Args:
@@ -45,20 +46,20 @@ class MathTask(ToolUse, Task):
     def prompt(self, problem: Problem) -> str:
         return f"{problem.question}\n\n{self.instruction}".strip()
 
-    def data_warning(self, problem: Problem) -> str | None:
-        if problem.fields.get("choices") or problem.fields.get("options"):
-            return "has options, which MathTask does not show. For those, use ChoiceTask."
-        return None
+    def data_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
+        if problems[0].fields.get("choices") or problems[0].fields.get("options"):
+            yield "has options, which MathTask does not show. For those, use ChoiceTask."
+        yield from self._label_warnings(problems)
 
-    def _label_warning(self, labels: Sequence[str]) -> str | None:
+    def _label_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
+        labels = list(islice((p.answer for p in problems if p.answer is not None), 5000))
         words = [label for label in labels if _WORDS.search(label) and "\\" not in label]
         words = [label for label in words if not self._has_value(label)]
-        if 2 * len(words) <= len(labels):
-            return None
-        return (
-            f"has labels that are mostly words, such as {words[0][:40]!r}, which MathTask grades "
-            "poorly. For short answers in words, set model.task to QATask."
-        )
+        if 2 * len(words) > len(labels):
+            yield (
+                f"has labels that are mostly words, such as {words[0][:40]!r}, which MathTask "
+                "grades poorly. For short answers in words, set model.task to QATask."
+            )
 
     def _has_value(self, label: str) -> bool:
         """As "12 apples" has, and a worked solution."""
@@ -141,7 +142,7 @@ class MathTask(ToolUse, Task):
 
         return withhold(text, answer, mentions, extraction.is_value)
 
-    def _is_marked(self, text: str, problem: Problem) -> bool:
+    def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return bool(marked_answer(text))
 
     def _if_worked(self, answer: str | None, problem: Problem) -> str | None:

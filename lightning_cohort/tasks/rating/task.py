@@ -87,7 +87,7 @@ class RatingTableTask(TeamTask):
                 messages[turn] = with_extracted(messages[turn], texts[turn], found, state.game)
         return {turn: state.move(turn, messages[turn]) for state, turn in spoken}
 
-    def _cluster_of(self, problem: Problem) -> str | None:
+    def cluster_of(self, problem: Problem) -> str | None:
         """A table is dealt to the agents in several ways."""
         return fingerprint(problem.fields["game"]["table"])
 

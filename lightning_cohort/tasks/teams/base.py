@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import derive_seed
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build, validated
 from lightning_cohort.records import Episode, Generate, Problem, Request, Turn
 from lightning_cohort.tasks.base import Evaluation, Task
 from lightning_cohort.tasks.teams.workflows import WORKFLOWS, AgentRequest
@@ -35,6 +35,7 @@ class Seating:
         return AgentRequest(policy, self.problem, role=role, answer_prefix="", **options)
 
 
+@validated
 @dataclass(kw_only=True)
 class Decoding:
     """How one kind of reply is sampled in a held-out game. Null leaves a setting as it is.
@@ -112,7 +113,8 @@ class TeamTask(Task):
         limits = (self._decoding(key).max_new_tokens for key in ("messages", "answers"))
         return replace(request, max_new_tokens=max(filter(None, limits), default=None))
 
-    def _sets_temperature(self) -> bool:
+    @property
+    def is_stochastic(self) -> bool:
         return any(self._decoding(key).temperature for key in ("messages", "answers"))
 
     def _decoding(self, key: str) -> Decoding:

@@ -67,7 +67,7 @@ class SaveAdapters(Callback):
                 _save(policy, self._folder.snapshots / f"step-{trainer.global_step:06d}")
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        for policy in pl_module.cohort.policies.values():
+        for policy in pl_module.cohort.local_policies.values():
             _save(policy, self._folder.adapters)
 
 

@@ -6,21 +6,21 @@ from typing import Any
 
 from lightning import Callback
 
+from lightning_cohort.analysis.comparison.runs import flatten
 from lightning_cohort.core.describe import describe
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.masking import comparable, masked
-from lightning_cohort.core.settings import build
+from lightning_cohort.core.validation import build
 from lightning_cohort.data.datamodule import problems_fingerprint
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.conditions import CODE, conditions_at, hashed
+from lightning_cohort.policies.handle import ModelHandle
 from lightning_cohort.policies.settings import PolicySettings
-from lightning_cohort.policies.speaker import Speaker
-from lightning_cohort.run.comparison.runs import flatten
 from lightning_cohort.run.folder import RunFolder, read_recipe
 from lightning_cohort.run.saved_recipe import relocated
 from lightning_cohort.run.scores import Scores
-from lightning_cohort.tasks.tool_use import TOOL_SETTINGS
+from lightning_cohort.tasks.tool_settings import TOOL_SETTINGS
 
 Code = Mapping[str, str]
 """As `code_fingerprints` gives it."""
@@ -79,7 +79,7 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
         stored = masked(relocated(read_recipe(run.config), run.root))["model"]
         if run.changed_variables([stored["policies"], stored["method"]]):
             return False
-        players = module.cohort.players
+        players = module.cohort.policies
         is_same = stored["policies"].keys() == players.keys() and all(
             _is_same_policy(stored["policies"][name], players[name]) for name in players
         )
@@ -89,7 +89,7 @@ def is_runs_own(module: Any, run: RunFolder, checkpoint: Path | None) -> bool:
     return is_same and all(now.get(key, value) == value for key, value in method.items())
 
 
-def _is_same_policy(stored: dict[str, Any], policy: Speaker) -> bool:
+def _is_same_policy(stored: dict[str, Any], policy: ModelHandle) -> bool:
     """An interpolation or a masked secret in `stored` stands for the value that it hides."""
     own = describe(policy.settings)
     now = masked(own, policy.recipe_key)
@@ -103,7 +103,7 @@ def measurement(module: Any, held: HeldOutSet, problem_count: int, code: Code) -
     rollout, settings = module.rollout, describe(held.task)["init_args"]
     path = "model.task" if held.task is module.task else f"{held.key}.task"
     # Settings that are not in use are left out, so that an earlier release's scores compare.
-    unused = {"workers", *(() if held.task._tool_use else TOOL_SETTINGS)}
+    unused = {"workers", *(() if held.task.tool_settings else TOOL_SETTINGS)}
     return {
         held.key: hashed(problems_fingerprint(held.problems)),
         "the number of problems scored": problem_count,
@@ -143,12 +143,12 @@ def _policy_conditions(module: Any, code: Code) -> dict[str, Any]:
     return {
         **{
             f"{name}.{key}": value if key == "quantization" else hashed(value)
-            for name, policy in module.cohort.speakers.items()
+            for name, policy in module.cohort.handles.items()
             for key, value in policy.identity.items()
             if key != "lora"
         },
-        "images": any(policy.is_shown_images for policy in module.cohort.policies.values()),
+        "images": any(policy.is_shown_images for policy in module.cohort.local_policies.values()),
         "the method's way of answering": method.answer.__qualname__,
-        "the method's prompt": hashed(fingerprint(method._later_prompt("{problem}", "{quote}"))),
+        "the method's prompt": hashed(fingerprint(method.followup_prompt("{problem}", "{quote}"))),
         **_code_condition("the method", code.get("method")),
     }

@@ -5,18 +5,18 @@ from typing import Any
 
 from lightning import Callback
 
+from lightning_cohort.analysis.recommendation import recommend
+from lightning_cohort.analysis.summary import run_summary, summarize
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.evaluation.decoding import Decoding
 from lightning_cohort.evaluation.health import lack_of_signal
 from lightning_cohort.evaluation.held_out import Estimates, flat, transfer_sums
-from lightning_cohort.evaluation.tables import aligned, by_score
+from lightning_cohort.evaluation.text_tables import aligned, by_score
 from lightning_cohort.records import Batch, Metrics
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.recommendation import recommend
 from lightning_cohort.run.scores import Scores
-from lightning_cohort.run.summary import run_summary, summarize
 
 
 class StepLines(Callback):
@@ -69,10 +69,10 @@ def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
                 f"{best['step']}, in {folder.best / name}. {picked_caveat('It')}"
             )
     has_accuracy = any(f"val/{names[0]}/accuracy" in row for row in rows.values())
-    if not folder.best.exists() or (module.method._has_own_reward and not has_accuracy):
+    if not folder.best.exists() or not (has_accuracy or module.collector.scoring.replaces_score):
         print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
     changed = changes(folder.validated_steps(), folder.conditions())
-    for message in (*changed, *lack_of_signal(rows, module.cohort.policies)):
+    for message in (*changed, *lack_of_signal(rows, module.cohort.local_policies)):
         warn(message)
 
 

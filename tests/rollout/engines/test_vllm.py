@@ -23,7 +23,7 @@ from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
 from lightning_cohort import CohortError, Problem
-from lightning_cohort.cli.doctor.checks import CHECKS, Machine
+from lightning_cohort.doctor.checks import CHECKS, Machine
 from lightning_cohort.methods import GRPO, CoRewarding, CoRL, CoSIR
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.run.metrics_file import read_metrics

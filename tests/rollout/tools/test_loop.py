@@ -10,7 +10,7 @@ import torch
 from lightning_cohort import CohortError, Problem, Request, RunReport, predict
 from lightning_cohort.methods import GRPO, RENT, Agon, CoRL
 from lightning_cohort.rollout.engines.base import Completion
-from lightning_cohort.rollout.sampler import Sampler, Stream
+from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.tasks import MathTask, TextTask
 from tests import own, tiny
@@ -43,7 +43,7 @@ def play(cohort, messages, max_new_tokens=600, task=None, n=1):
 
     sampler = Sampler(cohort, RolloutSettings(max_new_tokens=max_new_tokens))
     sampler.engine = Engine()
-    stream = Stream(0, task=task or MathTask(instruction="", tools=[own.multiply]))
+    stream = SamplingContext(0, task=task or MathTask(instruction="", tools=[own.multiply]))
     [turns] = sampler.generate([Request("a", Problem("Q", row={"question": "Q"}), n=n)], stream)
     return turns[0], jobs, tokenizer
 

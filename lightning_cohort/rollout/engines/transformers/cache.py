@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.base_model import Base
 from lightning_cohort.rollout.engines.transformers.paged_attention import LayerPages
 from lightning_cohort.rollout.engines.transformers.prefill import prefill
 from lightning_cohort.rollout.engines.transformers.reply import Reply

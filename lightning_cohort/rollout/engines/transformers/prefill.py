@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
 from lightning_cohort.rollout.engines.transformers.states import RecurrentStates, cache_argument
 

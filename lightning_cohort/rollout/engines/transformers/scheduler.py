@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.fast.layers import AdapterMix
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers import prefill

@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.core.quiet import quiet
-from lightning_cohort.policies.base import Base
+from lightning_cohort.policies.base_model import Base
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]  # Configs, the tokenizer and processors
 

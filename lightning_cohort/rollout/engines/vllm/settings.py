@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 
 from lightning_cohort.core.errors import require
+from lightning_cohort.core.validation import validated
 from lightning_cohort.policies.settings import require_variable_name
 
 
+@validated
 @dataclass(kw_only=True)
 class VllmSettings:
     """The vLLM engine.

@@ -1,0 +1,1 @@
+"""Comparisons, reports and model cards. They read run folders, and import no torch."""

@@ -1,0 +1,153 @@
+"""An arm is the runs that differ only in the seed: in their recipes, and in the user's code."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from lightning_cohort.analysis.comparison.runs import Run
+from lightning_cohort.analysis.shown_settings import shown
+from lightning_cohort.core.errors import require
+
+ABSENT = "(absent)"
+_LONGEST_NAME = 80
+
+
+@dataclass(eq=False)
+class Arm:
+    """`runs` are those that are scored, and `unfinished` those that failed or are still to end."""
+
+    name: str
+    runs: list[Run]
+    unfinished: list[Run] = field(default_factory=list)
+
+    @property
+    def all_runs(self) -> list[Run]:
+        return [*self.runs, *self.unfinished]
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """Its recipe's, and the fingerprints of the user's code."""
+        code = next((run.code for run in self.all_runs if run.code), {})
+        versions = {f"code.{k}": "+".join(digest[:8] for digest in v) for k, v in code.items()}
+        return self.all_runs[0].settings | versions
+
+    @property
+    def team(self) -> str | None:
+        """The policy or team that stands for it, if it names one."""
+        return self.all_runs[0].arm.get("team")
+
+
+class _Key(NamedTuple):
+    """What the runs of an arm share. `name` and `code` are empty where they are unknown."""
+
+    settings: str
+    name: str
+    team: str | None
+    code: str
+
+
+def group(runs: Sequence[Run]) -> list[Arm]:
+    groups: dict[_Key, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(_key(run), []).append(run)
+    # A sweep's run that never began has only its plan, and joins the arm of its name.
+    for key in [key for key in groups if key.name and not groups[key][0].folder.config.exists()]:
+        if begun := [k for k in groups if k != key and k.name == key.name]:
+            groups[begun[0]] += groups.pop(key)
+    # A run whose code is unknown joins the one arm that has its recipe.
+    for key in [key for key in groups if not key.code]:
+        if len(known := [k for k in groups if k.code and k._replace(code="") == key]) == 1:
+            groups[known[0]] += groups.pop(key)
+    # So does a run from outside a sweep, if that arm is a sweep's.
+    for key in [key for key in groups if not key.name]:
+        named = [k for k in groups if k.name and k.settings == key.settings]
+        named = [k for k in named if k.code == key.code or not (k.code and key.code)]
+        if len(named) == 1:
+            groups[named[0]] += groups.pop(key)
+    order = {run: place for place, run in enumerate(runs)}
+    arms = [
+        Arm(key.name, [r for r in own if r.is_finished], [r for r in own if not r.is_finished])
+        for key, own in sorted(
+            groups.items(), key=lambda item: min(map(order.__getitem__, item[1]))
+        )
+    ]
+    taken, keys = Counter(arm.name for arm in arms), _naming_keys(arms)
+    for arm in arms:
+        if not arm.name or taken[arm.name] > 1:
+            name = ", ".join(f"{short_key(key, keys)}={format_setting(arm, key)}" for key in keys)
+            arm.name = name if 0 < len(name) <= _LONGEST_NAME else arm.all_runs[0].path.name
+    taken = Counter(arm.name for arm in arms)
+    for arm in arms:
+        if taken[arm.name] > 1:
+            arm.name = str(arm.all_runs[0].path)
+    return arms
+
+
+def _key(run: Run) -> _Key:
+    """How a run validates is no part of it. Scores that differ in that are never pooled anyway."""
+    trained = {k: v for k, v in run.settings.items() if not k.startswith("model.validation.")}
+    settings = json.dumps(trained or str(run.path), sort_keys=True, default=str)
+    # A run that failed may have done so by a fault in the code, which was then mended.
+    is_known = run.code is not None and run.is_finished
+    code = json.dumps(run.code, sort_keys=True) if is_known else ""
+    return _Key(settings, run.arm.get("name", ""), run.arm.get("team"), code)
+
+
+def require_replicates(arm: Arm) -> None:
+    """Its runs must differ in their seeds, and in nothing else."""
+    by_data = {run.status["data.train"]: run.path for run in arm.runs if "data.train" in run.status}
+    require(
+        len(by_data) <= 1,
+        f"{' and '.join(map(str, by_data.values()))} have the same recipe, but the contents of "
+        "data.train changed between them. Name only runs on the same data.",
+    )
+    for seed, count in Counter(run.seed for run in arm.runs).items():
+        paths = " and ".join(str(run.path) for run in arm.runs if run.seed == seed)
+        require(
+            count == 1,
+            f"{paths} have the same recipe and seed, so they are no independent runs. Name one.",
+        )
+
+
+def differing_keys(arms: Sequence[Arm]) -> list[str]:
+    keys = dict.fromkeys(key for arm in arms for key in arm.settings)
+    return [key for key in keys if len({repr(arm.settings.get(key, ABSENT)) for arm in arms}) > 1]
+
+
+def format_setting(arm: Arm, key: str) -> str:
+    value = arm.settings.get(key, ABSENT)
+    if key.endswith("class_path"):
+        return str(value).rpartition(".")[2]
+    if key in arm.all_runs[0].settings:
+        value = shown(value, key.rpartition(".")[2], arm.all_runs[0].is_masked)
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def plain_key(key: str) -> str:
+    """As a flag may write it: model.method.init_args.group_size is model.method.group_size."""
+    return key.replace(".init_args", "").removesuffix(".class_path")
+
+
+def short_key(key: str, keys: Sequence[str]) -> str:
+    """Its last part, unless another of the keys ends alike."""
+    if key.startswith("code."):
+        return key
+    ends = [plain_key(each).rpartition(".")[2] for each in keys]
+    end = ends[keys.index(key)]
+    return end if ends.count(end) == 1 else plain_key(key)
+
+
+def _naming_keys(arms: Sequence[Arm]) -> list[str]:
+    """As few as tell the arms apart. Another method brings keys that would add nothing."""
+    keys: list[str] = []
+
+    def distinct(keys: list[str]) -> int:
+        return len({tuple(format_setting(arm, key) for key in keys) for arm in arms})
+
+    for key in sorted(differing_keys(arms), key=lambda key: not key.endswith("class_path")):
+        if distinct([*keys, key]) > distinct(keys):
+            keys.append(key)
+    return keys

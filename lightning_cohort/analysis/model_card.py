@@ -1,0 +1,64 @@
+"""The README of an exported policy."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning_cohort.analysis.shown_settings import shown_recipe, without_folders
+from lightning_cohort.analysis.summary import run_summary
+from lightning_cohort.evaluation.conditions import changes
+from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.run.folder import RunFolder
+
+
+def model_card(
+    name: str,
+    source: ModelSource,
+    record: Mapping[str, Any],
+    step: int,
+    folder: RunFolder,
+    end_ids: list[int],
+    merged: bool,
+    is_best: bool = False,
+) -> str:
+    facts, base = record["identity"], source.name
+    lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
+    lines += [] if Path(base).is_dir() else [f"base_model: {base}"]
+    lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]
+    lines.append(
+        f"`{without_folders(base)}` {'merged with' if merged else 'with'} a LoRA adapter, after "
+        f"{step} steps of {facts['method']} on {facts['task']} in lightning_cohort. Prompt it as "
+        "the recipe does, with its system prompt, instruction and answer prefix."
+    )
+    if not merged:
+        lines += ["", f"Load the base with `{source.loader.__name__}`, whose layers it names."]
+        lines += ["", f"Pass `eos_token_id={end_ids}` to `generate`, so that a reply ends."]
+    if quantization := facts[f"{name}.quantization"]:
+        remark = "The weights hold that rounding." if merged else "Load the base the same way."
+        lines += ["", f"It was trained on the base in `{quantization}`. {remark}"]
+    if instructions := _decoding_instructions(record["validation"]):
+        lines += ["", instructions]
+    summary = run_summary(folder, step, [name], is_picked=is_best)
+    for title, (header, *rows) in summary.tables:
+        table = [header[1:], ["---"] * (len(header) - 1), *(row[1:] for row in rows)]
+        lines += ["", f"## {title}", "", *(f"| {' | '.join(row)} |" for row in table)]
+    scored = [n for n in folder.validated_steps() if n <= step]
+    caveats = (folder.best_score(name) or {}).get("caveats", []) if is_best else []
+    notes = [*caveats, *summary.notes, *changes(scored, folder.conditions())]
+    if scored and scored[-1] < step:
+        notes.insert(0, f"These scores are of step {scored[-1]}. Step {step} was not validated.")
+    lines += [f"\n{sentence}" for sentence in dict.fromkeys(notes)]
+    if recipe := shown_recipe(folder):
+        lines += ["", "## Recipe", "", "````yaml", recipe.rstrip(), "````"]
+    return "\n".join(lines) + "\n"
+
+
+def _decoding_instructions(answering: Mapping[str, Any]) -> str | None:
+    if (temperature := answering.get("temperature")) is None:
+        return None
+    if not temperature:
+        return "Decode greedily (`do_sample=False`), as the run does when it answers."
+    return (
+        f"Sample at temperature {temperature:g} and top_p {answering['top_p']:g}, with no top-k, "
+        "as the run does when it answers."
+    )

@@ -1,0 +1,188 @@
+"""What a report opens with: what was run, whether it improved, and how the arms compare."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lightning_cohort.analysis.comparison import formats
+from lightning_cohort.analysis.comparison.arms import Arm, differing_keys, format_setting, plain_key
+from lightning_cohort.analysis.comparison.formats import seed_count, team_label
+from lightning_cohort.analysis.comparison.rows import Row
+from lightning_cohort.analysis.comparison.runs import Run
+from lightning_cohort.analysis.comparison.table import Comparison, compare, judge, row_notes
+from lightning_cohort.analysis.recommendation import recommend
+from lightning_cohort.analysis.summary import run_summary
+from lightning_cohort.core.errors import CohortError
+from lightning_cohort.evaluation.text_tables import (
+    Table,
+    format_estimate,
+    format_gain,
+    without_empty_columns,
+)
+
+Part = dict[str, Any]
+"""A `title` with a `table`, or else a `lead`, a `text` or a `warning`."""
+
+_SETTINGS = {
+    "model.task": "task",
+    "trainer.max_steps": "steps",
+    "data.batch_size": "problems a step",
+    "model.method.group_size": "replies a problem",
+    "model.optimizer.lr": "learning rate",
+    "model.rollout.max_new_tokens": "token limit",
+}
+
+
+def answer_and_comparison(
+    shown: Sequence[Arm], compared: Sequence[Arm]
+) -> tuple[list[Part], list[Part]]:
+    """What each of the arms `shown` gained, and how those `compared` differ.
+
+    The verdicts of both allow for each other, as those in the one table of `compare` do.
+    """
+    rows, unpaired = _gain_rows(shown)
+    finished = [arm for arm in compared if arm.runs]
+    result, refusal = None, []
+    if len(finished) > 1:
+        try:
+            result = compare(compared)
+        except CohortError as error:
+            refusal = [{"warning": str(error)}]
+    judge(rows, result.rows if result else [])
+    parts: list[Part] = []
+    for title, own in formats.views(rows):
+        parts.append({"title": title, "table": _gains(own, len(shown) > 1)})
+    parts += _notes(rows)
+    if rows and all(row.metric.startswith("reward") for row in rows):
+        parts.append({"warning": "These are rewards. With no labels, accuracy is unknown."})
+    parts += [part for arm in shown for part in _what_to_deploy(arm, len(shown) > 1)]
+    differences = _differences(result, finished) if result else refusal + _recipes(finished)
+    return parts + unpaired, differences
+
+
+def _gain_rows(arms: Sequence[Arm]) -> tuple[list[Row], list[Part]]:
+    """An arm with no scores by problem, as from an earlier release, shows its logged ones."""
+    rows: list[Row] = []
+    parts: list[Part] = []
+    for arm in arms:
+        try:
+            own = compare([arm]).rows
+            has_val = all(any(s.set == "val" for s in run.final_scores) for run in arm.runs)
+            if has_val and not any(row.gain or row.set == "val" for row in own):
+                own = compare([arm], sets=["val"]).rows + own
+            rows += own
+        except CohortError as error:
+            parts += [part for run in arm.runs for part in _unpaired(run, str(error))]
+    return rows, parts
+
+
+def _notes(rows: Sequence[Row]) -> list[Part]:
+    caveats = tuple(caveat for row in rows for caveat in row.caveats)
+    return [{"warning" if note.endswith(caveats) else "text": note} for note in row_notes(rows)]
+
+
+def _what_to_deploy(arm: Arm, with_name: bool) -> Iterator[Part]:
+    found = [recommend(run.folder.latest_scores()) for run in arm.runs]
+    if not (choices := [choice for choice in found if choice and choice.has_rivals]):
+        return
+    opening = f"To deploy from {arm.name}" if with_name else "To deploy"
+    if len(arm.runs) == 1:
+        yield {"lead": " ".join([f"{opening}: {choices[0]}", *choices[0].scores.caveats])}
+        return
+    counts = Counter(choice.team for choice in choices).most_common()
+    tally = ", ".join(f"{team} in {count}" for team, count in counts)
+    advice = "A report on one run says how sure its choice is."
+    yield {"lead": f"{opening}: the best on data.val is {tally} of {len(choices)} seeds. {advice}"}
+
+
+def unfinished(runs: Sequence[Run]) -> list[Part]:
+    steps = ", ".join(f"{run.path} (step {run.last_step})" for run in runs)
+    text = f"These have failed or have not finished, and are compared with no other: {steps}."
+    return [{"warning": text}] if runs else []
+
+
+def what_was_run(arms: Sequence[Arm]) -> list[str]:
+    """What the arms have in common."""
+    settings = {plain_key(key): format_setting(arms[0], key) for key in arms[0].settings}
+    if not settings:
+        return []
+    varied = {plain_key(key) for key in differing_keys(arms)}
+    same = {key: value for key, value in settings.items() if key not in varied}
+    models = [
+        f"{match[1]} ({value})"
+        for key, value in same.items()
+        if (match := re.fullmatch(r"model\.policies\.([\w-]+)\.model", key))
+    ]
+    if any(re.fullmatch(r"model\.policies\.[\w-]+\.model", key) for key in varied):
+        models = ["several models"]
+    sources = [f"data.train{end}" for end in ("", ".path", ".generator", ".stored")]
+    data = next((same[key] for key in sources[:3] if key in same), "problems from Python")
+    data = "several data sets" if varied.intersection(sources) else data
+    methods = dict.fromkeys(format_setting(arm, "model.method.class_path") for arm in arms)
+    facts = [f"{v}: {settings[k]}" for k, v in _SETTINGS.items() if k in settings.keys() - varied]
+    runs = sum(len(arm.all_runs) for arm in arms)
+    count = f" There are {runs} runs in {len(arms)} arm{'s' * (len(arms) > 1)}." * (runs > 1)
+    return [
+        f"{' and '.join(methods)} trained {' and '.join(models)} on {data}.{count}",
+        " · ".join(facts),
+    ]
+
+
+def _recipes(arms: Sequence[Arm]) -> list[Part]:
+    if not (keys := differing_keys(arms)):
+        return []
+    rows = [[plain_key(key), *(format_setting(arm, key) for arm in arms)] for key in keys]
+    header = ["setting", *(arm.name for arm in arms)]
+    return [{"title": "How their recipes differ", "table": [header, *rows]}]
+
+
+def _differences(result: Comparison, arms: Sequence[Arm]) -> list[Part]:
+    parts: list[Part] = []
+    for title, rows in formats.views(result.rows):
+        table = [["arm", "policy", "seeds", "decoding", "against", "difference", "verdict"]]
+        for row in rows:
+            if other := row.versus:
+                names = row.arm.name, team_label(row), seed_count(row.arm), str(row.decoding)
+                against = f"{other.arm.name}: {team_label(other)}"
+                table.append([*names, against, format_gain(row.difference), row.difference_verdict])
+        parts += [{"title": title, "table": table}] * (len(table) > 1)
+    parts += _notes(result.rows) + [{"text": note} for note in result.notes]
+    cost = {"title": "The cost of training one run", "table": formats.cost_table(result)}
+    return [*parts, *_recipes(arms), cost]
+
+
+def _gains(rows: list[Row], with_arms: bool) -> Table:
+    header = ["arm", "policy", "seeds", "decoding", f"{formats.score_name(rows)} before", "after"]
+    header += ["gain, with its 95% interval", "verdict"]
+    table = [[*header, "of which from answering more often", "after, by seed"]]
+    for row in rows:
+        by_seed = (
+            f"{seed}:\N{NO-BREAK SPACE}{score:.3f}" for seed, score in row.seed_scores.items()
+        )
+        table.append(
+            [
+                *(row.arm.name * with_arms, team_label(row), seed_count(row.arm)),
+                str(row.decoding),
+                f"{row.start.mean:.3f}" if row.start else "not scored",
+                f"{row.score.mean:.3f}" if row.start else format_estimate(row.score),
+                *(format_gain(row.gain), row.gain_verdict),
+                "" if row.from_answering is None else f"{row.from_answering:+.3f}",
+                ", ".join(by_seed) if row.seeds > 1 else "",
+            ]
+        )
+    return without_empty_columns(table)
+
+
+def _unpaired(run: Run, reason: str) -> list[Part]:
+    scores = ("/accuracy", "/reward")
+    if not any(
+        key.endswith(scores) for row in run.folder.validated_steps().values() for key in row
+    ):
+        text = (
+            "no labeled validation ran, so accuracy is unknown. A rising reward is no proof of it."
+        )
+        return [{"warning": f"{run.path.name}: {text}"}]
+    summary = run_summary(run.folder)
+    tables = [{"title": f"{run.path.name}: {t}", "table": table} for t, table in summary.tables]
+    return [*tables, *({"text": note} for note in (*summary.notes, reason))]

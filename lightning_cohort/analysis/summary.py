@@ -1,0 +1,137 @@
+"""One run's held-out scores and gains, as `fit`, `validate`, RunReport and the card give them."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from lightning_cohort.evaluation.conditions import first_and_last
+from lightning_cohort.evaluation.decoding import POOLED, Decoding
+from lightning_cohort.evaluation.differences import Gain, gain, verdicts
+from lightning_cohort.evaluation.scales import APPLIED
+from lightning_cohort.evaluation.text_tables import (
+    Table,
+    aligned,
+    by_score,
+    format_estimate,
+    format_gain,
+    verdict_notes,
+    without_empty_columns,
+)
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.scores import Scores
+
+
+@dataclass
+class Line:
+    """One score of one policy or team. `before` is None unless it measured that score alike."""
+
+    team: str
+    metric: str
+    before: Scores | None
+    after: Scores
+    gain: Gain | None = None
+    verdict: str = ""
+
+    @property
+    def decoding(self) -> Decoding:
+        return self.after.decoding(self.team, self.metric)
+
+    @property
+    def is_main(self) -> bool:
+        return self.metric == self.after.main_metric(self.team)
+
+
+@dataclass
+class Summary:
+    lines: list[Line] = field(default_factory=list)
+    tables: list[tuple[str, Table]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        tables = [f"{title}\n{aligned(table)}" for title, table in self.tables]
+        return "\n\n".join(filter(None, [*tables, "\n".join(self.notes)]))
+
+
+def summarize(
+    pairs: Sequence[tuple[Scores | None, Scores]],
+    teams: Collection[str] | None = None,
+    picked_among: int = 1,
+) -> Summary:
+    """For each set, its scores at an earlier step, if any, and at a later one.
+
+    Args:
+        teams: Those to show. The verdicts still allow for all, so that they are the same anywhere.
+        picked_among: The number of steps of which the later one was picked as the best.
+    """
+    lines = [line for before, after in pairs for line in _lines(before, after)]
+    shown = list(filter(_is_worth_showing, lines))
+    for is_main in (True, False):
+        own = [line for line in shown if line.is_main == is_main]
+        for line, verdict in zip(own, verdicts([x.gain for x in own], picked_among), strict=True):
+            line.verdict = verdict
+    summary, shown = Summary(lines), [x for x in shown if teams is None or x.team in teams]
+    for before, after in pairs:
+        name = "data.val" if after.set == "val" else after.set.removeprefix("bench/")
+        for is_main, title in ((True, f"Scores on {name}"), (False, f"Other scores on {name}")):
+            if own := [x for x in shown if x.after is after and x.is_main == is_main]:
+                title += f", {len(after.clusters)} problems, with 95% intervals"
+                summary.tables.append((title, _table(own, before, after)))
+        summary.notes += after.caveats
+    summary.notes += verdict_notes([(line.gain, line.verdict) for line in shown])
+    return summary
+
+
+def run_summary(
+    folder: RunFolder,
+    step: float = float("inf"),
+    teams: Collection[str] | None = None,
+    is_picked: bool = False,
+) -> Summary:
+    """The last validation up to `step`, beside the first that can be compared with it.
+
+    Args:
+        is_picked: Whether `step` was picked as the best of the run's validations.
+    """
+    rows = folder.validated_steps()
+    if not (steps := first_and_last((n for n in rows if n <= step), folder.conditions())):
+        return Summary()
+    before, after = folder.scores_at(steps[0]), folder.scores_at(steps[-1])
+    if after:
+        picked_among = len(rows) if is_picked else 1
+        return summarize([(before if len(steps) > 1 else None, after)], teams, picked_among)
+    logged = dict.fromkeys(key.split("/")[1] for key in rows[steps[-1]] if key.startswith("val/"))
+    table = by_score("val", {f"step {n}": rows[n] for n in steps}, list(teams or logged))
+    note = (
+        "The run has no scores by problem, so their number, their decoding and the gain are "
+        "unknown. `validate --compare true` gives them."
+    )
+    return Summary([], [("Scores on data.val, with 95% intervals", table)], [note])
+
+
+def _lines(before: Scores | None, after: Scores) -> Iterator[Line]:
+    for team in after.names:
+        for metric in after.metrics(team):
+            line, now = Line(team, metric, None, after), after.by_problem(team, metric)
+            then = before.by_problem(team, metric) if before else {}
+            if before and then and before.decoding(team, metric).is_like(line.decoding):
+                line.before = before
+                line.gain = gain({0: now}, {0: then}, after.scale(metric, [now, then]))
+            yield line
+
+
+def _is_worth_showing(line: Line) -> bool:
+    if line.metric.endswith(APPLIED):
+        return min(line.after.by_problem(line.team, line.metric).values()) < 1
+    if line.metric in POOLED:
+        return line.decoding.replies > 1 and line.metric != "maj_at_k"
+    return True
+
+
+def _table(lines: Sequence[Line], before: Scores | None, after: Scores) -> Table:
+    steps = [f"step {before.step}" if before else "", f"step {after.step}"]
+    table = [["policy", "score", "decoding", *steps, "gain", "verdict"]]
+    for line in lines:
+        then = line.before.estimate(line.team, line.metric) if line.before else None
+        scores = map(format_estimate, (then, after.estimate(line.team, line.metric)))
+        names = line.team, line.metric, str(line.decoding)
+        table.append([*names, *scores, format_gain(line.gain), line.verdict])
+    return without_empty_columns(table)

@@ -1,0 +1,1 @@
+"""Problems that are generated, and not read from a file."""

@@ -1,0 +1,1 @@
+"""Checks of an installation and its device. They build their own models."""

@@ -1,0 +1,84 @@
+"""Time sampling and training on random weights in the shape of a real model."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+import torch
+
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.doctor.random_models import SHAPES, save_random_model
+from lightning_cohort.doctor.workload import Alternating, fit
+from lightning_cohort.records import Batch, Episode
+
+_PROMPT_TOKENS, _STEPS = 128, 3
+
+
+def measure(folder: Path, engine: str) -> str:
+    """The median of whole steps of `fit`, after one that warms up."""
+    on_gpu = Hardware.choose().on_gpu
+    name, problems, tokens = ("Qwen3-0.6B", 8, 256) if on_gpu else ("SmolLM2-135M", 2, 32)
+    model, meter = save_random_model(folder / "model", SHAPES[name]), _Meter(on_gpu)
+    try:
+        module = fit(
+            folder / "run",
+            {"model": model},
+            {"max_steps": _STEPS, "enable_checkpointing": False},
+            method=meter,
+            problems=problems,
+            prompt_tokens=_PROMPT_TOKENS,
+            rollout={"engine": engine, "max_new_tokens": tokens},
+        )
+    finally:
+        meter.stop()
+    lines = [
+        f"{name}'s shape in {module.trainer.precision}, {problems} prompts of {_PROMPT_TOKENS} "
+        f"tokens x {meter.group_size} replies of {tokens}"
+    ]
+    for phase, steps in meter.phases.items():
+        speeds, peaks = zip(*steps[1:], strict=True)
+        lines.append(
+            f"{phase}: {median(speeds):,.0f} reply tokens/s, peak memory {max(peaks):.1f} GB"
+            + " in the trainer's process" * (engine == "vllm")
+        )
+    return "\n".join(lines)
+
+
+class _Meter(Alternating):
+    """Keeps each phase's speed and peak memory. On a CPU, a thread watches the process's size."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        super().__init__()
+        self.phases: dict[str, list[tuple[float, float]]] = {"sampling": [], "training": []}
+        self._on_gpu, self._resident, self._stopped = on_gpu, 0, threading.Event()
+        if not on_gpu:
+            threading.Thread(target=self._watch, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def score(self, episodes: Sequence[Episode]) -> None:
+        self._sampling_peak = self._peak_gb()
+        super().score(episodes)
+
+    def on_train_batch_end(self, _: Any, __: Any, ___: Any, batch: Batch, index: int) -> None:
+        tokens = sum(len(turn.token_ids) for episode in batch.episodes for turn in episode.turns)
+        sampling, whole = batch.metrics["time/rollout"], batch.metrics["time/step"]
+        self.phases["sampling"].append((tokens / sampling, self._sampling_peak))
+        self.phases["training"].append((tokens / (whole - sampling), self._peak_gb()))
+
+    def _peak_gb(self) -> float:
+        """Since the last call."""
+        peak, self._resident = self._resident, 0
+        if self._on_gpu:
+            peak = torch.cuda.max_memory_allocated()
+            torch.cuda.reset_peak_memory_stats()
+        return peak / 2**30
+
+    def _watch(self) -> None:
+        process = psutil.Process()
+        while not self._stopped.wait(0.02):
+            self._resident = max(self._resident, process.memory_info().rss)

@@ -1,0 +1,129 @@
+"""Refuse data, models or an engine that cannot work, before any weights load."""
+
+from collections.abc import Mapping, Sequence
+from textwrap import indent
+
+from lightning_cohort.core.code import is_built_in
+from lightning_cohort.core.console import say, warn
+from lightning_cohort.core.errors import require
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.settings import ValidationSettings
+from lightning_cohort.planning.problem_checks import check_problems, describe_first
+from lightning_cohort.planning.reward_checks import check_judges
+from lightning_cohort.policies.checks import check_policies
+from lightning_cohort.records import Problem, plain_name
+from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.engine_choice import check_engine
+from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.tasks import Task
+
+_DESCRIBED = 8  # Problems that are searched for unused text
+
+
+def check_training_data(collector: Collector, data: CohortDataModule) -> None:
+    method, task, problems = collector.method, collector.task, data.train_problems
+    name = type(method).__name__
+    require(collector.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
+    require(
+        method.requirements.multi_agent or not task.is_multi_agent,
+        f"{name} cannot train on {type(task).__name__}, in which several agents play. Score it "
+        "under data.benchmarks.",
+    )
+    for served in collector.cohort.policies.keys() - collector.cohort.local_policies.keys():
+        require(
+            not (method.token_stats or method.requirements.token_ids or method.requirements.ema),
+            f"model.policies.{served}: {name} reads each policy's tokens or weights, which a model "
+            "behind `api` does not give. Load that model, or remove it.",
+        )
+    check_judges(collector)
+    held = HeldOutSet(problems, task, 1, reward_names=list(collector.scoring.rewards.functions))
+    labeled = check_problems(collector, held, "data.train")
+    method.check_problems(problems)
+    data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
+    if method.labels == "required" and not collector.scoring.replaces_score:
+        require(
+            labeled,
+            f"{name} needs labels, and data.train has none that the task can read. Name their "
+            "column under data.train.columns.answer, or use a label-free method such as CoRL or "
+            "TTRL, or GRPO with reward_funcs.",
+        )
+        if missing := sum(task.label(p) is None for p in problems if p.answer is None):
+            warn(f"{missing} problems of data.train have no label, and {name} skips them.")
+
+
+def show_first_problem(collector: Collector, data: CohortDataModule) -> None:
+    """No check knows every layout of data, but the user can tell a wrong prompt at a glance."""
+    prompt, notes = describe_first_problem(collector, data)
+    shown = prompt if len(prompt) <= 1000 else f"{prompt[:600]} […] {prompt[-400:]}"
+    say(f"The first prompt of data.train:\n{indent(shown, '  | ', bool)}\n{notes}")
+
+
+def describe_first_problem(collector: Collector, data: CohortDataModule) -> tuple[str, str]:
+    policies = list(collector.cohort.local_policies.values())
+    first = [policies[0].apply_question_column(p) for p in data.train_problems[:_DESCRIBED]]
+    used = {plain_name(policy.settings.question_column) for policy in policies}
+    functions = collector.scoring.rewards.functions.values()
+    used |= {plain_name(name) for function in functions for name in function.columns}
+    used |= {*map(plain_name, [*data.filtered_columns(), *collector.task.unprompted_columns])}
+    return describe_first(collector.task, first, policies[0].name, used)
+
+
+def check_policy_names(collector: Collector) -> None:
+    """Only for a new run. A checkpoint fixes its policies' names, and must still resume."""
+    for name, members in collector.method.teams().items():
+        require(
+            name not in collector.cohort.policies or list(members) == [name],
+            f"model.policies.{name}: {type(collector.method).__name__} has a team called '{name}', "
+            "whose scores this policy's would hide. Give the policy another name.",
+        )
+
+
+def check_team_protocols(collector: Collector, validation: ValidationSettings) -> None:
+    """A team that trains by a protocol of its own must not be scored on one-shot replies."""
+    method = collector.method
+    teams = [name for name in method.teams() if name not in collector.cohort.policies]
+    is_own = not (is_built_in(method.teams) or is_built_in(method.rollout))
+    if not (teams and is_own and is_built_in(method.answer)) or collector.task.is_multi_agent:
+        return
+    message = (
+        f"{type(method).__name__} has its own `rollout` and the team '{teams[0]}', but no "
+        "`answer`, so that team's score would not be of its protocol. Write `answer(problems, "
+        "generate, teams, samples)` to play it, or remove `teams`. If the members do answer "
+        "separately and vote, let `answer` return "
+        "`super().answer(problems, generate, teams, samples)`."
+    )
+    require(validation.average_samples, message)  # Its scores then say that they are of samples.
+    warn(message)
+
+
+def check_held_out(collector: Collector, sets: Mapping[str, HeldOutSet]) -> None:
+    check_judges(collector)
+    for held in sets.values():
+        require(
+            not (held.protocol and held.task.is_multi_agent),
+            f"{held.key}: {type(held.task).__name__} has a protocol of its own. Remove `protocol`.",
+        )
+        check_problems(collector, held, held.key)
+        for caveat in held.caveats:
+            warn(caveat)
+
+
+def check_questions(collector: Collector, problems: Sequence[Problem], key: str) -> None:
+    require_single_questions(collector.task, "predict")
+    check_problems(collector, HeldOutSet(problems, collector.task, 1), key)
+
+
+def require_single_questions(task: Task, command: str) -> None:
+    require(
+        not task.is_multi_agent,
+        f"{command} answers single questions, and {type(task).__name__} is played by a team. Use "
+        "`validate` to play it, or `export` to use a policy elsewhere.",
+    )
+
+
+def check_models(sampler: Sampler, hardware: Hardware) -> None:
+    """Call it after the checks of the data, which find out whether there are images."""
+    check_policies(sampler.cohort, hardware.is_sharded)
+    check_engine(sampler.settings, sampler.cohort.local_models, hardware)

@@ -1,0 +1,74 @@
+"""Say when sampling with the transformers engine would take days."""
+
+from collections.abc import Callable
+from math import ceil
+from typing import Any
+
+import torch
+
+from lightning_cohort.core.console import format_duration, warn
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.limits import MAX_ROWS
+from lightning_cohort.rollout.memory import SamplingMemory
+
+# Estimates. A decode step has about 80 small kernels a layer, and reads the weights and the cache.
+_SECONDS_PER_LAYER = {"gpu": 3e-4, "cpu": 1e-3}
+_BYTES_PER_SECOND = {"gpu": 5e11, "cpu": 2e10}
+_CPU_FLOPS_PER_THREAD = 4e10
+_DAY = 24 * 3600
+
+
+def warn_if_it_takes_days(
+    collector: Collector,
+    data: CohortDataModule,
+    trainer: Any,
+    hardware: Hardware,
+    val_replies: Callable[[bool], list[int]],
+) -> None:
+    """`val_replies(with_votes)` gives the replies to a held-out problem, for each team."""
+    rollout, method = collector.sampler.settings, collector.method
+    policies, on_gpu = collector.cohort.local_policies, hardware.on_gpu
+    memory = SamplingMemory(rollout, collector.cohort.local_models, hardware)
+    sizes = rollout.max_new_tokens, memory.cache_bytes(beside=memory.decoding_bytes()), hardware
+
+    def seconds(replies: int) -> float:
+        own = ceil(replies / (trainer.world_size if on_gpu else 1))
+        return sum(_sampling_seconds(p, own, *sizes) for p in policies.values())
+
+    step = seconds(data.batch_size * method.group_size) * (1 + method.requirements.ema)
+    step *= max(1, (1 + method.requirements.quoted_replies) / len(policies))  # Speaking in turn
+    validation, interim = (
+        seconds(ceil(len(data.val_problems) * sum(val_replies(with_votes)) / len(policies)))
+        for with_votes in (True, False)
+    )
+    interims = ceil(trainer.max_steps / trainer.val_check_interval) - 1
+    total = trainer.max_steps * step + 2 * validation + interims * interim
+    if total >= _DAY:
+        remedy = "Install vLLM and set model.rollout.engine to vllm" if on_gpu else "Use a GPU"
+        warn(
+            f"Sampling with transformers, this run may take about {format_duration(total)} on a "
+            f"{'GPU' if on_gpu else 'CPU'}: {format_duration(step)} a step"
+            + f" and {format_duration(validation)} a validation"
+            * bool(validation)
+            + f", if replies run to {rollout.max_new_tokens} tokens. {remedy}, or lower "
+            "model.rollout.max_new_tokens or trainer.max_steps."
+        )
+
+
+def _sampling_seconds(
+    policy: Policy, replies: int, tokens: int, cache_bytes: int, hardware: Hardware
+) -> float:
+    """The time for so many replies of so many tokens, in as many rows as the KV cache allows."""
+    source, device = policy.source, "gpu" if hardware.on_gpu else "cpu"
+    weights = source.architecture.model.get_decoder().num_parameters()
+    reply_bytes = max(1, source.paged_cache_bytes(hardware.dtype, tokens, rows=1))
+    steps = tokens * ceil(replies / min(MAX_ROWS, max(1, cache_bytes // reply_bytes)))
+    read = steps * weights * hardware.dtype.itemsize + replies * tokens * reply_bytes / 2
+    total = steps * source.text_config.num_hidden_layers * _SECONDS_PER_LAYER[device]
+    total += read / _BYTES_PER_SECOND[device]
+    if not hardware.on_gpu:
+        total += 2 * weights * replies * tokens / _CPU_FLOPS_PER_THREAD / torch.get_num_threads()
+    return total

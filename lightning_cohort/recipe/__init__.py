@@ -1,0 +1,1 @@
+"""From YAML files and overrides to typed settings, and back."""

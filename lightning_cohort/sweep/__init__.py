@@ -1,0 +1,1 @@
+"""Plan a sweep's runs, and run them on this machine or through SLURM."""

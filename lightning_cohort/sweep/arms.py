@@ -1,0 +1,150 @@
+"""The arms of a sweep, from --vary, a file, or a method's controls."""
+
+import json
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_cohort.analysis.comparison.arms import plain_key, short_key
+from lightning_cohort.analysis.comparison.runs import flatten
+from lightning_cohort.core.errors import require, suggest
+from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.core.secrets import is_secret_name, without_secrets
+from lightning_cohort.recipe.layering import read_yaml
+from lightning_cohort.recipe.parsed import Recipe
+from lightning_cohort.sweep.controls import controls
+
+_KEY = re.compile(r"(?:trainer|model|data)\.[\w.+-]+")
+
+
+@dataclass(frozen=True)
+class SweepArm:
+    """`team` is the policy or team that stands for it."""
+
+    name: str
+    flags: tuple[str, ...] = ()
+    team: str | None = None
+
+    @property
+    def folder_name(self) -> str:
+        plain = self.name.replace(", ", ",")
+        safe = re.sub(r"[^\w.,=+-]+", "_", plain)[:80].lstrip(".-")
+        return safe if safe == plain else f"{safe}-{fingerprint(self.name)[:6]}"
+
+
+def sweep_arms(
+    recipe: Recipe, vary: list[str], source: str | None, skipped: list[str]
+) -> list[SweepArm]:
+    from_file = _read_arms(source) if source and source != "controls" else [SweepArm("")]
+    points = [
+        (", ".join(part.name for part in parts), [flag for part in parts for flag in part.flags])
+        for parts in product(*_varied(vary))
+    ]
+    found: dict[str, list[SweepArm]] = {}
+    for point, flags in points:
+        if source == "controls":  # They depend on the varied values, and so come after them.
+            flags = _ordered(flags)
+            own = controls(Recipe([*recipe.args, *flags]))
+            named = [SweepArm(k, (*flags, *more), team) for k, (more, team) in own.items()]
+        else:
+            named = [replace(arm, flags=(*_ordered([*arm.flags, *flags]),)) for arm in from_file]
+        for arm in named:
+            name = ", ".join(filter(None, (arm.name, point))) or "recipe"
+            found.setdefault(arm.name, []).append(replace(arm, name=name))
+    for name in skipped:
+        require(name in found, f"--skip has '{name}', which is no arm. {suggest(name, found)}")
+    arms = [arm for name, own in found.items() if name not in skipped for arm in own]
+    require(arms, "--skip leaves no arm to run.")
+    for name, count in Counter(arm.folder_name.lower() for arm in arms).items():
+        require(count == 1, f"Two arms would share the folder '{name}'. Remove or rename one.")
+    return arms
+
+
+def _ordered(flags: list[str]) -> list[str]:
+    """Naming another class or data set replaces the keys beside it, so such a flag goes first.
+
+    A null goes last, or a later flag would bring back the policy that it removed.
+    """
+
+    def rank(flag: str) -> tuple[bool, int]:
+        key, _, value = flag.partition("=")
+        return value == "null", re.sub(r"\.(class_path|path|generator|stored)$", "", key).count(".")
+
+    return sorted(flags, key=rank)
+
+
+def _varied(vary: list[str]) -> list[list[SweepArm]]:
+    keys = [plain_key(text.partition("=")[0].lstrip("-")) for text in vary]
+    require(len(set(keys)) == len(keys), "--vary names a key twice. List its values together.")
+    axes = []
+    for text, plain in zip(vary, keys, strict=True):
+        key, _, values = text.lstrip("-").partition("=")
+        _require_key(key, f"--vary {text}")
+        label = "" if plain == "model.method" else f"{short_key(plain, keys)}="
+        require(not is_secret_name(key), f"--vary cannot name arms after the secret {key}.")
+        listed = _values(values, text)
+        axes.append([SweepArm(label + _name_of(x, key), (f"--{key}={x}",)) for x in listed])
+    return axes
+
+
+def _name_of(value: str, key: str) -> str:
+    """An arm's name is stored and printed, and a varied mapping may have a secret in it."""
+    with suppress(yaml.YAMLError):
+        parsed = yaml.safe_load(value)
+        if (stored := without_secrets(parsed, key.rpartition(".")[2])) != parsed:
+            return json.dumps(stored, default=str)
+    return value
+
+
+def _values(text: str, whole: str) -> list[str]:
+    """They are split as a YAML list is, so a value may be a list, or a quoted text with commas."""
+    # Unquoted, an interpolation's braces would be YAML's own.
+    source = "[" + re.sub(r"(?<![^,]) *([^,'\"{\[]*\$\{[^{}]*\}[^,{}]*)", r"'\1'", text) + "]"
+    try:
+        parsed = yaml.compose(source, yaml.SafeLoader)
+        nodes = parsed.value if isinstance(parsed, yaml.SequenceNode) else []
+    except yaml.YAMLError:
+        nodes = []
+    require(
+        nodes, f"--vary {whole} must be KEY=A,B. Put quotes around a text that has punctuation."
+    )
+    return [
+        x.value if isinstance(x, yaml.ScalarNode) else source[x.start_mark.index : x.end_mark.index]
+        for x in nodes
+    ]
+
+
+def _read_arms(source: str) -> list[SweepArm]:
+    path = Path(source).expanduser()
+    require(path.is_file(), f"--arms is {source}, which is no file. Name one, or `controls`.")
+    given = read_yaml(path)
+    require(
+        isinstance(given, dict)
+        and given
+        and all(isinstance(x, dict | None) for x in given.values()),
+        f"{source} must have a name and its settings for each arm: `ttrl: {{model.method: TTRL}}`.",
+    )
+    return [_arm(str(name), settings or {}, source) for name, settings in given.items()]
+
+
+def _arm(name: str, settings: dict[str, Any], source: str) -> SweepArm:
+    changes = flatten({key: value for key, value in settings.items() if key != "team"})
+    flags = []
+    for key, value in changes.items():
+        _require_key(key, f"{source}, arm '{name}'")
+        is_text = isinstance(value, str | date)
+        flags.append(f"--{key}={value if is_text else json.dumps(value, default=str)}")
+    return SweepArm(name, tuple(flags), settings.get("team") and str(settings["team"]))
+
+
+def _require_key(key: str, where: str) -> None:
+    require(key != "seed_everything", f"{where}: give the number of seeds with --seeds.")
+    require(key != "trainer.default_root_dir", f"{where}: the sweep names each run's folder.")
+    require(_KEY.fullmatch(key), f"{where}: '{key}' is no key under trainer, model or data.")

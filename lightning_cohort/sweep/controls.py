@@ -1,0 +1,47 @@
+"""A method's controls, as the flags of a sweep's arms."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from lightning_cohort.core.console import warn
+from lightning_cohort.core.errors import require
+from lightning_cohort.methods import Control
+from lightning_cohort.recipe.parsed import Recipe
+
+Arms = dict[str, tuple[list[str], str | None]]
+"""Under each name, the arm's flags and the team that stands for it."""
+
+
+def controls(recipe: Recipe) -> Arms:
+    module, policies = recipe.module(), recipe.for_child_process()["model"]["policies"]
+    given = module.method.controls()
+    require(
+        given,
+        f"{type(module.method).__name__} has no controls. Write the arms in a file, or give the "
+        "method a `controls` hook.",
+    )
+    arms = {}
+    for name, control in given.items():
+        other = control.method
+        if other and other.requirements.fallback_score and module.collector.scoring.rewards:
+            warn(
+                f"The control '{name}' is left out: under {other.__name__}, reward functions "
+                "replace the labels."
+            )
+        else:
+            arms[name] = [*_flags(control, policies)], control.team
+    return arms
+
+
+def _flags(control: Control, policies: dict[str, Any]) -> Iterator[str]:
+    if control.method:
+        yield f"--model.method={control.method.__module__}.{control.method.__qualname__}"
+    for name, value in control.init_args.items():
+        yield f"--model.method.{name}={value if isinstance(value, str) else json.dumps(value)}"
+    sources = control.policies or {name: name for name in policies}
+    for name in {**policies, **sources}:
+        if sources.get(name) != name:
+            yield f"--model.policies.{name}=null"  # Or new settings would merge with these.
+            if name in sources:
+                yield f"--model.policies.{name}={json.dumps(policies[sources[name]])}"

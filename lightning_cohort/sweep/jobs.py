@@ -1,0 +1,231 @@
+"""A sweep's runs: checking them all beforehand, and the commands that each consists of."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_cohort.analysis.comparison.arms import plain_key
+from lightning_cohort.analysis.comparison.best_team import BEST, comparable_part
+from lightning_cohort.analysis.comparison.runs import settings_of
+from lightning_cohort.core.errors import error_context, require, suggest
+from lightning_cohort.core.files import replacing
+from lightning_cohort.core.quiet import quiet
+from lightning_cohort.data.datamodule import problems_fingerprint, with_benchmarks
+from lightning_cohort.evaluation.conditions import difference
+from lightning_cohort.planning.checks import check_policy_names, check_team_protocols
+from lightning_cohort.planning.fingerprints import code_fingerprints
+from lightning_cohort.recipe.parsed import Recipe
+from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
+from lightning_cohort.sweep.arms import SweepArm
+from lightning_cohort.training.callbacks.conditions import measurement
+from lightning_cohort.training.module import CohortModule
+
+
+@dataclass(eq=False)
+class Job:
+    """One seed of one arm. `stages` are its commands, and `data` its sources' fingerprints."""
+
+    arm: SweepArm
+    index: int
+    folder: Path
+    recipe: dict[str, Any]
+    stages: dict[str, list[str]]
+    data: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm.name}, seed {self.recipe['seed_everything']}"
+
+    @property
+    def recipe_file(self) -> Path:
+        """The run reads this copy, so the user's file may be edited meanwhile."""
+        return RunFolder(self.folder).planned_recipe
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    @property
+    def waiting_stages(self) -> list[str]:
+        return [stage for stage in self.stages if not self.done_mark(stage).exists()]
+
+    def done_mark(self, stage: str) -> Path:
+        return RunFolder(self.folder).done_mark(stage)
+
+    def arguments(self, stage: str) -> list[str]:
+        command, *flags = self.stages[stage]
+        return [command, f"--config={self.recipe_file}", "--ckpt_path=last", *flags]
+
+
+def scored_as_begun(base: Recipe, root: Path) -> Recipe:
+    """The recipe with `average_samples` settled. If it is open, the sweep's earlier runs decide."""
+    given = base.config.model.validation
+    if given.average_samples is not None:
+        return base
+    stored = read_recipe(RunFolder(root).sweep_recipe).get("model", {}).get("validation", {})
+    averages = stored.get("average_samples", False)
+    flags = [f"--model.validation.average_samples={json.dumps(averages)}"]
+    if averages and given.samples is None and "samples" in stored:
+        flags.append(f"--model.validation.samples={stored['samples']}")
+    return Recipe([*base.args, *flags])
+
+
+def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path) -> list[Job]:
+    """Seed by seed, so that a sweep that is cut short has every arm."""
+    first, checked = base.config.seed_everything, dict[SweepArm, _CheckedArm]()
+    jobs, temperature = [], _sampled_temperature(base)
+    for seed in range(first, first + seeds):
+        for index, arm in enumerate(arms):
+            folder = root / arm.folder_name / f"seed-{seed}"
+            flags = [f"--seed_everything={seed}", f"--trainer.default_root_dir={folder}"]
+            with error_context(f"arm '{arm.name}'"):
+                recipe = Recipe([*base.args, *arm.flags, *flags])
+                if arm not in checked:
+                    checked[arm] = _CheckedArm(arm, recipe, temperature)
+                    _require_alike(checked[arms[0]], checked[arm])
+            own = checked[arm]
+            jobs.append(Job(arm, index, folder, recipe.for_child_process(), own.stages, own.data))
+    for one, other in combinations(jobs[: len(arms)], 2):
+        require(
+            (settings_of(one.recipe), one.arm.team) != (settings_of(other.recipe), other.arm.team),
+            f"The arms '{one.arm.name}' and '{other.arm.name}' would train alike. One setting may "
+            "override another, or change only the speed. Remove one of them.",
+        )
+    return jobs
+
+
+def check_and_write_recipes(root: Path, base: Recipe, jobs: Sequence[Job]) -> None:
+    """Refuse what would mix two experiments, and then write each run's recipe.
+
+    More seeds and more arms may be added. A run that has not begun may still change.
+    """
+    recipe = base.for_child_process()
+    if any(map(_has_trained, root.glob("*/seed-*"))):
+        _require_unchanged("The recipe", _changed_keys(RunFolder(root).sweep_recipe, recipe))
+    for job in (job for job in jobs if _has_trained(job.folder)):
+        stored = read_mapping(RunFolder(job.folder).arm)
+        changed = _changed_keys(job.recipe_file, job.recipe)
+        changed = changed or _differing(stored.get("data", {}), job.data)
+        changed += RunFolder(job.folder).changed_variables(settings_of(job.recipe))
+        changed += ["team"] * (stored.get("team") != job.arm.team)
+        _require_unchanged(f"The arm '{job.arm.name}'", changed)
+    _write(RunFolder(root).sweep_recipe, yaml.safe_dump(recipe, sort_keys=False))
+    for job in jobs:
+        arm = {"name": job.arm.name, "index": job.index, "team": job.arm.team, "data": job.data}
+        _write(RunFolder(job.folder).arm, json.dumps(arm | {"stages": [*job.stages]}, indent=1))
+        _write(job.recipe_file, yaml.safe_dump(job.recipe, sort_keys=False))
+
+
+def _has_trained(folder: Path) -> bool:
+    return (
+        RunFolder(folder).checkpoint.exists()
+        or RunFolder(folder).adapters.exists()
+        or any(folder.glob("*.done"))
+    )
+
+
+class _CheckedArm:
+    """What `plan` would check, and how the arm will be scored."""
+
+    def __init__(self, arm: SweepArm, recipe: Recipe, temperature: float) -> None:
+        self.name, module, data = arm.name, recipe.module(), recipe.data
+        with quiet(), with_benchmarks(data):
+            require(data.held_out, "a sweep needs data.val or data.benchmarks to compare on.")
+            module.check(recipe.trainer(devices=1, num_nodes=1), data, training=True)
+            check_policy_names(module.collector)
+            check_team_protocols(module.collector, module.validation)
+            sets = module.held_out_sets(data)
+        require(
+            arm.team in (None, BEST, *module.teams),
+            f"its team is '{arm.team}'. {suggest(str(arm.team), [*module.teams, BEST])}",
+        )
+        require(
+            arm.team != BEST or "" in sets or len(module.method.teams() or module.teams) == 1,
+            "`team: best` is picked on data.val, which the recipe lacks.",
+        )
+        self.data = data.identity | {
+            f"data.benchmarks.{name}": problems_fingerprint(problems)
+            for name, problems in data.benchmark_problems.items()
+        }
+        reported = {name: held for name, held in sets.items() if name} or sets
+        code = code_fingerprints(module.collector, reported.values())
+        self.measurements = {}
+        for name, held in reported.items():
+            found = measurement(module, held, len(held.problems), code)
+            found["trainer.limit_val_batches"] = recipe.config.trainer.limit_val_batches
+            if module.validation.average_samples:
+                found["temperature"] = temperature
+            self.measurements[name or "val"] = comparable_part(found, module.best_metric.key)
+        self.stages = {"fit": ["fit"]} | dict(_scoring_stages(recipe, module, temperature))
+
+
+def _scoring_stages(
+    recipe: Recipe, module: CohortModule, temperature: float
+) -> Iterator[tuple[str, list[str]]]:
+    """The `validate` commands that score whatever `fit` leaves out, before and after training.
+
+    Under `average_samples` a run's own scores are sampled, so it gets greedy ones as well.
+    """
+    own = module.validation.temperature
+    own = module.rollout.temperature if own is None else own
+    with with_benchmarks(data := recipe.data):  # An overlap with data.val is a caveat to store.
+        sets = module.held_out_sets(data).items()
+        needs_val = any(held.caveats and data.overlaps(name)[1] for name, held in sets)
+    stages: dict[str, float | None] = {"validate": None}
+    if module.validation.average_samples:
+        stages = {"greedy": 0.0, "sampled": temperature}
+    for stage, value in stages.items():
+        has_val_scores = recipe.config.trainer.num_sanity_val_steps != 0 and value in (None, own)
+        if recipe.data.benchmarks or not has_val_scores:
+            flags = [] if value is None else [f"--model.validation.temperature={value}"]
+            flags += ["--data.val=null"] if has_val_scores and not needs_val else []
+            yield stage, ["validate", "--compare=true", *flags]
+
+
+def _sampled_temperature(base: Recipe) -> float:
+    """The recipe's own, so that arms which train at other temperatures are still scored alike."""
+    module = base.module()
+    return float(module.validation.temperature or module.rollout.temperature)
+
+
+def _require_alike(first: _CheckedArm, other: _CheckedArm) -> None:
+    for name in first.measurements | other.measurements:
+        then, now = (arm.measurements.get(name) for arm in (first, other))
+        reason = difference(then, now) if then and now else "only one of them has that set"
+        require(
+            not reason,
+            f"its scores on {name} could not be compared with those of '{first.name}': {reason}. "
+            "Give every arm the same value. To vary the task, samples or max_new_tokens in "
+            "training alone, give each set under data.benchmarks its own.",
+        )
+
+
+def _changed_keys(path: Path, recipe: dict[str, Any]) -> list[str]:
+    require(path.exists(), f"{path} is missing. Restore it, or start another sweep elsewhere.")
+    now = settings_of(recipe)
+    if not _differing(settings_of(read_recipe(path)), now):
+        return []
+    # Parsing it again adds the defaults of any keys that are newer than the file.
+    return _differing(settings_of(Recipe([f"--config={path}"]).resolved()), now)
+
+
+def _differing(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [plain_key(key) for key in then | now if then.get(key, ...) != now.get(key, ...)]
+
+
+def _require_unchanged(subject: str, changed: list[str]) -> None:
+    require(
+        not changed,
+        f"{subject} has changed since the sweep began, in {', '.join(changed[:8])}. Undo that, or "
+        "start another sweep with --trainer.default_root_dir.",
+    )
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")

@@ -1,0 +1,51 @@
+"""The settings by which a task offers tools. rollout/tools/ plays them."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Literal
+
+from lightning_cohort.core.callables import CallableSpec, failure, load, name_of
+from lightning_cohort.core.errors import CohortError
+
+
+@dataclass(kw_only=True)
+class ToolSettings:
+    """A task whose replies may call tools.
+
+    Args:
+        tools: Functions with type hints and a docstring, or `python` for the built-in tool.
+        environment_factory: Makes an object for each reply, whose public methods are tools.
+        max_tool_calling_iterations: The most messages of a reply that may call tools.
+        tool_timeout: Seconds for one call.
+        max_tool_output: Characters of a result that the policy sees.
+        tool_sandbox: `none` gives the `python` tool your own access to files and the network.
+    """
+
+    tools: list[CallableSpec] | None = None
+    environment_factory: CallableSpec | None = None
+    max_tool_calling_iterations: int = 8
+    tool_timeout: float = 10.0
+    max_tool_output: int = 2000
+    tool_sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
+
+    @cached_property
+    def loaded_factory(self) -> Any:
+        return self.environment_factory and load(self.environment_factory, "environment_factory")
+
+    def new_environment(self) -> Any:
+        try:
+            return self.loaded_factory() if self.loaded_factory else None
+        except CohortError:
+            raise
+        except Exception as error:
+            raise CohortError(
+                f"The environment_factory {name_of(self.loaded_factory)} raised {failure(error)}"
+            ) from error
+
+    @cached_property
+    def example_environment(self) -> Any:
+        """It shows which methods an environment has, and is never played."""
+        return self.new_environment()
+
+
+TOOL_SETTINGS = tuple(field.name for field in fields(ToolSettings))

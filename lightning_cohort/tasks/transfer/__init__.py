@@ -1,0 +1,1 @@
+"""The papers' team benchmarks. Each is imported only when it is named."""

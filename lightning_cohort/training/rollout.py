@@ -1,0 +1,64 @@
+"""The callback that asks the Collector for each batch's episodes."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+from lightning import Callback
+
+from lightning_cohort.core.validation import validated
+from lightning_cohort.evaluation.answering import play_held_out
+from lightning_cohort.records import Batch
+from lightning_cohort.rollout.settings import RolloutSettings
+
+
+@final  # Lets a recipe give these settings directly, with no class_path.
+@validated
+@dataclass(kw_only=True, eq=False)
+class RolloutCallback(RolloutSettings, Callback):
+    """Samples and scores the replies of each step."""
+
+    @property
+    def state_key(self) -> str:
+        return "Imitation"  # Checkpoints hold the imitated replies under this name.
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._collector = pl_module.collector
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        problems = trainer.datamodule.imitation_problems
+        self._general_prompts = problems[: self.imitation_prompts * trainer.max_steps]
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        step, draw = trainer.global_step, trainer.datamodule.draw
+        self._show_progress(trainer, step)
+        scored = self._collector.collect(batch.problems, step, self._general_prompts, draw)
+        vars(batch).update(vars(scored), metrics=batch.metrics | scored.metrics)
+
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        self._show_progress(trainer, pl_module.completed_steps)
+        held = pl_module.scores[batch.benchmark].held
+        label = f"{held.name or 'validation'}, batch {batch_idx + 1}"
+        batch.episodes = play_held_out(self._collector, batch.problems, held, label)
+
+    def _show_progress(self, trainer: Any, step: int) -> None:
+        """Reward functions read these from TRL's `trainer_state`."""
+        state, data = self._collector.scoring.trainer_state, trainer.datamodule
+        state.global_step, state.max_steps = step, trainer.max_steps
+        if trainer.state.fn == "fit":
+            state.epoch = data.position() / len(data.train_problems)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        pl_module.sampler.close()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        pl_module.sampler.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._collector.imitation.replies
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._collector.imitation.replies = state_dict

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from functools import cache, wraps
+from pathlib import PurePath
 from typing import Any, TypeVar, cast, get_args
 
 from pydantic import ConfigDict, ValidationError, validate_call
@@ -73,11 +74,13 @@ def plain_requirement(message: str) -> str:
 @cache
 def _checked(function: Callable[..., T]) -> Callable[..., T]:
     call = validate_call(config=_CONFIG)(function)
+    texts = {name for name, kind in function.__annotations__.items() if kind in (str, str | None)}
 
     @wraps(function)
     def checked(*args: Any, **kwargs: Any) -> T:
+        paths = {k: str(v) for k, v in kwargs.items() if k in texts and isinstance(v, PurePath)}
         try:
-            return call(*args, **kwargs)
+            return call(*args, **kwargs | paths)
         except ValidationError as error:
             template = _explain(error, function)
             owner = type(args[0]).__name__ if args else function.__name__

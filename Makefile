@@ -53,6 +53,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python tests/public_names.py
 
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix-only .

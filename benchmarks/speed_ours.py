@@ -75,7 +75,7 @@ def build(settings):
         gradient_checkpointing=settings.get("checkpointing", False),
         share_prompts=bool(settings.get("share", True)),
     )
-    for policy in module.cohort.local_policies.values():
+    for policy in module.cohort.policies.values():
         policy.chat.end_ids = frozenset()
     games = {"generator": "rating_table", "split": "train", "size": 9, "agents": 2, "turns": 2}
     problems = games if is_cosir else [*map(Problem, settings["questions"])]

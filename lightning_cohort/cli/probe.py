@@ -31,7 +31,7 @@ def run(
     from lightning_cohort.core.quiet import quiet
     from lightning_cohort.evaluation import probe, probe_summary
     from lightning_cohort.methods import TTRL
-    from lightning_cohort.planning import checks as preflight
+    from lightning_cohort.planning.prepare import prepare
     from lightning_cohort.run.folder import fresh_folder
 
     require(problems >= 2 and samples >= 1, "--problems starts at 2, and --samples at 1.")
@@ -40,11 +40,11 @@ def run(
     policies = recipe.config.model.as_dict()["policies"] | added
     require(len(policies) >= 2, "probe needs two models or more. Add --models.")
     # The recipe's own method might refuse this many policies.
-    collector = recipe.module(policies=policies, method=TTRL()).collector
+    module = recipe.module(policies=policies, method=TTRL())
+    collector = module.collector
     hardware = recipe.hardware()
     chosen = probe.choose_problems(collector.task, recipe.data, problems)
-    preflight.check_questions(collector, chosen, "data")
-    preflight.check_models(collector.sampler, hardware)
+    module.use(prepare(module, hardware, questions={"data": chosen}))
     folder = Path(output).expanduser() if output else fresh_folder(Path("runs/probes"))
     with replacing(folder / "probe.json") as draft, draft.open("w", encoding="utf-8") as file:
         with quiet():  # The file is opened first, to find out at once if it can be written.

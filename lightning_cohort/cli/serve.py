@@ -58,7 +58,8 @@ def run(
 def _checked(run: str, overrides: list[str]) -> tuple[Any, Any, dict[str, Any]]:
     """The module with no weights yet, its hardware and its checkpoint."""
     from lightning_cohort.core.quiet import quiet
-    from lightning_cohort.planning.checks import check_models, require_single_questions
+    from lightning_cohort.planning.checks import require_single_questions
+    from lightning_cohort.planning.prepare import prepare
     from lightning_cohort.run.checkpoints import read_checkpoint
     from lightning_cohort.run.folder import RunFolder
 
@@ -71,8 +72,9 @@ def _checked(run: str, overrides: list[str]) -> tuple[Any, Any, dict[str, Any]]:
         recipe = Recipe([f"--config={folder.config}", *(f"--{x.lstrip('-')}" for x in overrides)])
         module, hardware = recipe.module(), recipe.hardware()
         require_single_questions(module.task, "serve")
-        check_models(module.sampler, hardware)
-        module.verify(checkpoint := read_checkpoint(folder.checkpoint))
+        checkpoint = read_checkpoint(folder.checkpoint)
+        run_ = prepare(module, hardware, with_images=_was_shown_images(checkpoint))
+        module.use(run_.starting_from(checkpoint, module.allow_changes))
     return module, hardware, checkpoint
 
 
@@ -82,8 +84,6 @@ def _loaded(run: str, overrides: list[str]) -> Iterator["Answerer"]:
     from lightning_cohort.serving.answers import Answerer
 
     module, hardware, checkpoint = _checked(run, overrides)
-    for policy in module.cohort.local_policies.values():
-        policy.is_shown_images = policy.source.has_vision and _was_shown_images(checkpoint)
     with quiet(), module.sampler.running(hardware):
         module.restore(checkpoint)
         del checkpoint

@@ -3,15 +3,15 @@
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from lightning import LightningDataModule
+from pydantic import PositiveInt
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.describe import describe, for_loggers, not_stored
@@ -47,18 +47,9 @@ class BenchmarkSettings:
 
     source: Any
     task: Task | None = None
-    samples: int | None = None
-    max_new_tokens: int | None = None
+    samples: PositiveInt | None = None
+    max_new_tokens: PositiveInt | None = None
     protocol: Protocol | None = None
-
-    def __post_init__(self) -> None:
-        require(self.task is None or isinstance(self.task, Task), "task must be like MathTask().")
-        known = get_args(Protocol)
-        require(self.protocol in (None, *known), f"protocol must be one of {', '.join(known)}.")
-        for key in ("samples", "max_new_tokens"):
-            require(
-                getattr(self, key) is None or getattr(self, key) >= 1, f"{key} must be 1 or more."
-            )
 
 
 class CohortDataModule(LightningDataModule):
@@ -99,7 +90,8 @@ class CohortDataModule(LightningDataModule):
                 re.fullmatch(r"\w[\w-]*", str(name)),
                 f"data.benchmarks.{name}: a name may hold only letters, digits, _ and -.",
             )
-        self.scores_benchmarks = False
+        self.validates_benchmarks = False
+        """Whether `val_dataloader` yields data.benchmarks as well as data.val."""
         self._overlaps: dict[str, tuple[int, int]] = {}
         self._start = {"step": 0, "position": 0}
         self._drawn: Counter[int] = Counter()  # Problems beyond the batch, by step
@@ -129,16 +121,18 @@ class CohortDataModule(LightningDataModule):
             for name, settings in self.benchmarks.items()
         }
 
-    @property
-    def held_out(self) -> dict[str, Sequence[Problem]]:
-        """The sets that a validation scores now. data.val is under ""."""
-        sets = {"": self.val_problems} if self.val_problems else {}
-        return sets | (self.benchmark_problems if self.scores_benchmarks else {})
+    def held_out_names(self, with_benchmarks: bool) -> tuple[str, ...]:
+        """The names of the held-out sets. data.val is "", if it has any problems."""
+        names = ("",) if self.val_problems else ()
+        return (*names, *self.benchmarks) if with_benchmarks else names
+
+    def held_out_problems(self, name: str) -> Sequence[Problem]:
+        return self.benchmark_problems[name] if name else self.val_problems
 
     def overlaps(self, name: str) -> tuple[int, int]:
         """How many problems of a held-out set are in data.train, and of a benchmark in data.val."""
         if name not in self._overlaps:
-            problems = self.held_out[name]
+            problems = self.held_out_problems(name)
             try:
                 in_train = overlap(problems, self.train_problems)
             except CohortError as error:
@@ -173,7 +167,7 @@ class CohortDataModule(LightningDataModule):
         return masked(describe(self._arguments(store) | subclass), "data")
 
     def train_dataloader(self) -> Loader:
-        """To Lightning, the run is one epoch that never ends, so every resume is mid-epoch."""
+        """One endless epoch, so that Lightning treats every resume as mid-epoch."""
         assert self.trainer is not None
         seed = run_seed() if self._shuffle else None
         self._stream = endless(self.train_problems, self.position(), seed)
@@ -187,7 +181,8 @@ class CohortDataModule(LightningDataModule):
         return list(islice(self._stream, size))
 
     def val_dataloader(self) -> Loader:
-        size, sets = BATCH_SIZE, self.held_out
+        size, names = BATCH_SIZE, self.held_out_names(self.validates_benchmarks)
+        sets = {name: self.held_out_problems(name) for name in names}
         starts = [(name, start) for name in sets for start in range(0, len(sets[name]), size)]
         return Loader(
             lambda: (Batch(list(sets[k][n : n + size]), benchmark=k) for k, n in starts),
@@ -242,19 +237,9 @@ class CohortDataModule(LightningDataModule):
         return [] if source is None else read_source(source, f"data.{key}")
 
 
-@contextmanager
-def with_benchmarks(data: Any) -> Iterator[None]:
-    require(isinstance(data, CohortDataModule), "Pass a CohortDataModule as `datamodule`.")
-    data.scores_benchmarks = True
-    try:
-        yield
-    finally:
-        data.scores_benchmarks = False
-
-
 def problems_fingerprint(problems: Sequence[Problem]) -> str:
     def parts(problem: Problem) -> tuple[object, ...]:
-        # verl's label is among the fields too. Stored checkpoints hash it only there.
+        # verl's label is among the fields too, and is hashed only there.
         twice = label_cell(problem.fields, VERL_LABEL)
         answer = (
             None if twice is not None and problem.answer == str(twice).strip() else problem.answer

@@ -46,10 +46,10 @@ class HeldOutSet:
 
     @property
     def key(self) -> str:
-        """Where a recipe names it."""
+        """The set's key in a recipe."""
         return f"data.benchmarks.{self.name}" if self.name else "data.val"
 
     def scored_turns(self, finals: list[Turn]) -> list[Turn]:
-        """Those of a team's final replies that are scored."""
+        """The final replies that are scored: the winner of a vote, or else all."""
         is_vote = self.as_deployed and not self.task.is_multi_agent and len(finals) > 1
         return [winning_turn(self.task, finals)] if is_vote else finals

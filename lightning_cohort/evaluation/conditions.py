@@ -4,16 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from lightning_cohort.core.secrets import without_secrets
+from lightning_cohort.core.alike import CODE as CODE
+from lightning_cohort.core.alike import differences
 
 Conditions = Mapping[str, Any]
-"""Plain data, by the name that a message gives it. It is empty where a run did not store it."""
+"""A score's facts (see core/alike.py). Empty where a run did not store them."""
 
 History = Mapping[int, Conditions]
 """A run's conditions, by the step from which they held."""
-
-CODE = "'s code"
-"""Ends the name of a condition that is a fingerprint of a user's code."""
 
 
 def hashed(digest: str) -> dict[str, str]:
@@ -24,20 +22,9 @@ def hashed(digest: str) -> dict[str, str]:
 def difference(then: Conditions, now: Conditions) -> str | None:
     """Why two scores cannot be compared, or None if they can."""
     if bool(then) != bool(now):
-        return "an earlier release stored no conditions with its scores"
-
-    def matters(key: str) -> bool:
-        if key == "top_p":
-            return bool(then.get("temperature") or now.get("temperature"))
-        return not key.endswith(CODE) or (key in then and key in now)
-
+        return "one of the scores has no stored conditions"
     reasons = []
-    for key in filter(matters, {**then, **now}):
-        before, after = then.get(key), now.get(key)
-        if key.startswith("task."):
-            before, after = (without_secrets(each, key[len("task.") :]) for each in (before, after))
-        if before == after:
-            continue
+    for key, before, after in differences(then, now):
         if _is_quoted(key, before) and _is_quoted(key, after):
             reasons.append(f"{key} was {before!r}, and is {after!r}")
         else:
@@ -46,7 +33,7 @@ def difference(then: Conditions, now: Conditions) -> str | None:
 
 
 def _is_quoted(key: str, value: Any) -> bool:
-    """A task's text is not, since a run of an earlier release may have stored a secret in it."""
+    """Whether a message may show the value. A task's texts may hold a secret."""
     if key.startswith("task."):
         return isinstance(value, int | float | None)
     return not isinstance(value, Mapping)

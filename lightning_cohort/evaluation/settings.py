@@ -1,8 +1,11 @@
 """The settings under model.validation."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
-from lightning_cohort.core.errors import require
+from annotated_types import Gt, Le
+from pydantic import NonNegativeFloat, PositiveInt
+
 from lightning_cohort.core.validation import validated
 from lightning_cohort.data.datamodule import BenchmarkSettings
 from lightning_cohort.data.held_out import HeldOutSet
@@ -25,26 +28,30 @@ class ValidationSettings:
             replies. Null is false, or for a checkpoint, as its run was scored.
     """
 
-    samples: int | None = None
-    temperature: float | None = None
+    samples: PositiveInt | None = None
+    temperature: NonNegativeFloat | None = None
     metric_for_best_model: str | None = None
-    top_p: float | None = None
+    top_p: Annotated[float, Gt(0), Le(1)] | None = None
     average_samples: bool | None = None
 
     def __post_init__(self) -> None:
-        require(self.samples is None or self.samples >= 1, "samples must be at least 1.")
-        require((self.temperature or 0) >= 0, "temperature must not be negative.")
-        require(self.top_p is None or 0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
         if self.temperature == 0:
             self.samples = 1  # Greedy replies are all the same.
 
     @property
     def reply_temperature(self) -> float | None:
-        """Of an answer that is a single reply. None is the rollout's."""
+        """The temperature of an answer that is a single reply. None is the rollout's."""
         return 0.0 if self.temperature is None and not self.average_samples else self.temperature
 
+    def as_stored(self, rollout_top_p: float) -> dict[str, Any]:
+        """What a checkpoint stores of how its policies answer alone."""
+        if self.average_samples:
+            return {"samples": self.samples, "average_samples": True}
+        decoding = {"temperature": self.reply_temperature, "top_p": self.top_p or rollout_top_p}
+        return {"samples": self.samples, "average_samples": False, **decoding}
+
     def applied_to(self, held: HeldOutSet, own: BenchmarkSettings | None = None) -> HeldOutSet:
-        """`own` are a benchmark's settings, which come before these."""
+        """The set as these settings play it. A benchmark's `own` settings win over them."""
         own, task = own or BenchmarkSettings(source=None), held.task
         is_sampled = self.temperature != 0 or task.is_stochastic
         # `predict` plays no protocol or game, so all their sampled repeats count.

@@ -1,35 +1,36 @@
 """Refuse data, models or an engine that cannot work, before any weights load."""
 
-from collections.abc import Mapping, Sequence
-from textwrap import indent
+from collections.abc import Collection
 
 from lightning_cohort.core.code import is_built_in
-from lightning_cohort.core.console import say, warn
+from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.settings import ValidationSettings
-from lightning_cohort.planning.problem_checks import check_problems, describe_first
-from lightning_cohort.planning.reward_checks import check_judges
+from lightning_cohort.planning.problem_checks import check_problems
+from lightning_cohort.planning.reward_checks import require_assistant
 from lightning_cohort.policies.checks import check_policies
-from lightning_cohort.records import Problem, plain_name
+from lightning_cohort.rewards import Judge
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.engine_choice import check_engine
 from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks import Task
 
-_DESCRIBED = 8  # Problems that are searched for unused text
 
-
-def check_training_data(collector: Collector, data: CohortDataModule) -> None:
+def check_training_data(
+    collector: Collector, columns: VisibleColumns, data: CohortDataModule
+) -> bool:
+    """Returns whether the problems have images."""
     method, task, problems = collector.method, collector.task, data.train_problems
     name = type(method).__name__
     require(collector.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
     require(
         method.requirements.multi_agent or not task.is_multi_agent,
         f"{name} cannot train on {type(task).__name__}, in which several agents play. Score it "
-        "under data.benchmarks.",
+        "under data.benchmarks, or use a method that has Requirements(multi_agent=True).",
     )
     for served in collector.cohort.policies.keys() - collector.cohort.local_policies.keys():
         require(
@@ -37,41 +38,23 @@ def check_training_data(collector: Collector, data: CohortDataModule) -> None:
             f"model.policies.{served}: {name} reads each policy's tokens or weights, which a model "
             "behind `api` does not give. Load that model, or remove it.",
         )
-    check_judges(collector)
     held = HeldOutSet(problems, task, 1, reward_names=list(collector.scoring.rewards.functions))
-    labeled = check_problems(collector, held, "data.train")
+    found = check_problems(collector, columns, held, "data.train")
     method.check_problems(problems)
     data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
     if method.labels == "required" and not collector.scoring.replaces_score:
         require(
-            labeled,
+            found.has_labels,
             f"{name} needs labels, and data.train has none that the task can read. Name their "
             "column under data.train.columns.answer, or use a label-free method such as CoRL or "
             "TTRL, or GRPO with reward_funcs.",
         )
         if missing := sum(task.label(p) is None for p in problems if p.answer is None):
             warn(f"{missing} problems of data.train have no label, and {name} skips them.")
-
-
-def show_first_problem(collector: Collector, data: CohortDataModule) -> None:
-    """No check knows every layout of data, but the user can tell a wrong prompt at a glance."""
-    prompt, notes = describe_first_problem(collector, data)
-    shown = prompt if len(prompt) <= 1000 else f"{prompt[:600]} […] {prompt[-400:]}"
-    say(f"The first prompt of data.train:\n{indent(shown, '  | ', bool)}\n{notes}")
-
-
-def describe_first_problem(collector: Collector, data: CohortDataModule) -> tuple[str, str]:
-    policies = list(collector.cohort.local_policies.values())
-    first = [policies[0].apply_question_column(p) for p in data.train_problems[:_DESCRIBED]]
-    used = {plain_name(policy.settings.question_column) for policy in policies}
-    functions = collector.scoring.rewards.functions.values()
-    used |= {plain_name(name) for function in functions for name in function.columns}
-    used |= {*map(plain_name, [*data.filtered_columns(), *collector.task.unprompted_columns])}
-    return describe_first(collector.task, first, policies[0].name, used)
+    return found.has_images
 
 
 def check_policy_names(collector: Collector) -> None:
-    """Only for a new run. A checkpoint fixes its policies' names, and must still resume."""
     for name, members in collector.method.teams().items():
         require(
             name not in collector.cohort.policies or list(members) == [name],
@@ -98,21 +81,22 @@ def check_team_protocols(collector: Collector, validation: ValidationSettings) -
     warn(message)
 
 
-def check_held_out(collector: Collector, sets: Mapping[str, HeldOutSet]) -> None:
-    check_judges(collector)
-    for held in sets.values():
-        require(
-            not (held.protocol and held.task.is_multi_agent),
-            f"{held.key}: {type(held.task).__name__} has a protocol of its own. Remove `protocol`.",
-        )
-        check_problems(collector, held, held.key)
-        for caveat in held.caveats:
-            warn(caveat)
+def check_held_out(collector: Collector, columns: VisibleColumns, held: HeldOutSet) -> bool:
+    """Returns whether the problems have images."""
+    require(
+        not (held.protocol and held.task.is_multi_agent),
+        f"{held.key}: {type(held.task).__name__} has a protocol of its own. Remove `protocol`.",
+    )
+    found = check_problems(collector, columns, held, held.key)
+    for caveat in held.caveats:
+        warn(caveat)
+    return found.has_images
 
 
-def check_questions(collector: Collector, problems: Sequence[Problem], key: str) -> None:
-    require_single_questions(collector.task, "predict")
-    check_problems(collector, HeldOutSet(problems, collector.task, 1), key)
+def check_judges(collector: Collector) -> None:
+    for judge in collector.scoring.rewards.functions.values():
+        if isinstance(judge, Judge):
+            require_assistant(collector, judge.assistant, "Judge")
 
 
 def require_single_questions(task: Task, command: str) -> None:
@@ -123,7 +107,7 @@ def require_single_questions(task: Task, command: str) -> None:
     )
 
 
-def check_models(sampler: Sampler, hardware: Hardware) -> None:
-    """Call it after the checks of the data, which find out whether there are images."""
-    check_policies(sampler.cohort, hardware.is_sharded)
-    check_engine(sampler.settings, sampler.cohort.local_models, hardware)
+def check_models(sampler: Sampler, hardware: Hardware, shown_images: Collection[str] = ()) -> None:
+    """`shown_images` names the models that will be given images."""
+    check_policies(sampler.cohort, hardware.is_sharded, shown_images)
+    check_engine(sampler.settings, sampler.cohort.local_models, hardware, shown_images)

@@ -1,16 +1,15 @@
 """Say when sampling with the transformers engine would take days."""
 
-from collections.abc import Callable
 from math import ceil
-from typing import Any
 
 import torch
 
 from lightning_cohort.core.console import format_duration, warn
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.answering import replies_per_problem
+from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.policy import Policy
-from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.memory import SamplingMemory
 
@@ -21,40 +20,41 @@ _CPU_FLOPS_PER_THREAD = 4e10
 _DAY = 24 * 3600
 
 
-def warn_if_it_takes_days(
-    collector: Collector,
-    data: CohortDataModule,
-    trainer: Any,
-    hardware: Hardware,
-    val_replies: Callable[[bool], list[int]],
-) -> None:
-    """`val_replies(with_votes)` gives the replies to a held-out problem, for each team."""
+def val_replies(run: PreparedRun, with_votes: bool = True) -> list[int]:
+    """About how many replies a problem of data.val gets, in each play of a validation."""
+    held = HeldOutSet((), run.collector.task, 1, with_votes=with_votes)
+    return replies_per_problem(run.collector, run.validation.applied_to(held))
+
+
+def warn_if_it_takes_days(run: PreparedRun) -> None:
+    collector, data, hardware, schedule = run.collector, run.data, run.hardware, run.schedule
+    assert schedule is not None
     rollout, method = collector.sampler.settings, collector.method
     policies, on_gpu = collector.cohort.local_policies, hardware.on_gpu
     memory = SamplingMemory(rollout, collector.cohort.local_models, hardware)
     sizes = rollout.max_new_tokens, memory.cache_bytes(beside=memory.decoding_bytes()), hardware
 
     def seconds(replies: int) -> float:
-        own = ceil(replies / (trainer.world_size if on_gpu else 1))
+        own = ceil(replies / (schedule.world_size if on_gpu else 1))
         return sum(_sampling_seconds(p, own, *sizes) for p in policies.values())
 
     step = seconds(data.batch_size * method.group_size) * (1 + method.requirements.ema)
     step *= max(1, (1 + method.requirements.quoted_replies) / len(policies))  # Speaking in turn
     validation, interim = (
-        seconds(ceil(len(data.val_problems) * sum(val_replies(with_votes)) / len(policies)))
+        seconds(ceil(len(data.val_problems) * sum(val_replies(run, with_votes)) / len(policies)))
         for with_votes in (True, False)
     )
-    interims = ceil(trainer.max_steps / trainer.val_check_interval) - 1
-    total = trainer.max_steps * step + 2 * validation + interims * interim
+    interims = ceil(schedule.max_steps / schedule.val_check_interval) - 1
+    total = schedule.max_steps * step + 2 * validation + interims * interim
     if total >= _DAY:
         remedy = "Install vLLM and set model.rollout.engine to vllm" if on_gpu else "Use a GPU"
+        parts = f"{format_duration(step)} a step"
+        if validation:
+            parts += f" and {format_duration(validation)} a validation"
         warn(
             f"Sampling with transformers, this run may take about {format_duration(total)} on a "
-            f"{'GPU' if on_gpu else 'CPU'}: {format_duration(step)} a step"
-            + f" and {format_duration(validation)} a validation"
-            * bool(validation)
-            + f", if replies run to {rollout.max_new_tokens} tokens. {remedy}, or lower "
-            "model.rollout.max_new_tokens or trainer.max_steps."
+            f"{'GPU' if on_gpu else 'CPU'}: {parts}, if replies run to {rollout.max_new_tokens} "
+            f"tokens. {remedy}, or lower model.rollout.max_new_tokens or trainer.max_steps."
         )
 
 

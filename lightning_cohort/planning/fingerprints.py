@@ -11,10 +11,7 @@ from lightning_cohort.tasks import Task
 
 
 def code_fingerprints(collector: Collector, sets: Iterable[HeldOutSet]) -> dict[str, str]:
-    """Under `method`, `task`, `reward_funcs.NAME`, and the key of each held-out set for its task.
-
-    Take them as a command starts. The files may be edited while it runs.
-    """
+    """Keyed by `method`, `task`, `reward_funcs.NAME`, and each held-out set's key for its task."""
 
     def of_task(task: Task) -> str | None:
         toolbox = collector.sampler.toolbox(task)

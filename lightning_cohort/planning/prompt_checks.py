@@ -17,7 +17,9 @@ _PROCESSED = 8  # Prompts with images that are tokenized, since a processor is s
 _CUT = cut_note(100_000)  # What remains of a quote that had no room
 
 
-def check_prompts(collector: Collector, policy: Policy, held: HeldOutSet, key: str) -> None:
+def check_prompts(
+    collector: Collector, policy: Policy, held: HeldOutSet, key: str, has_images: bool
+) -> None:
     """A token has at least one byte, so only a prompt with too many bytes is tokenized."""
     limit = held.max_new_tokens or collector.sampler.settings.max_new_tokens
     own_key, template_bytes, cramped = policy.recipe_key, 0, []
@@ -50,7 +52,7 @@ def check_prompts(collector: Collector, policy: Policy, held: HeldOutSet, key: s
                 continue
             size = len(render(later or first, problem, prefix).text.encode())
             template_bytes = max(template_bytes, size - own_bytes + 100)  # 100 for a system turn
-            if size < room and not (policy.is_shown_images and number < _PROCESSED):
+            if size < room and not (has_images and number < _PROCESSED):
                 continue
             require_room(policy, tokens(first, problem, prefix), reply, problem)
             if later and (length := tokens(later, problem, prefix)) > room:

@@ -1,15 +1,17 @@
 """Check at start-up that reward functions and environments will get the columns that they name."""
 
 import inspect
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import error_context, require, suggest
+from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.records import Problem, plain_name
-from lightning_cohort.rewards import Judge
 from lightning_cohort.rewards.columns import all_columns
 from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks import Task
 
 _CHECKED = 500
@@ -17,13 +19,14 @@ _NUMBER = re.compile(r"-?\d[\d.,\uff0e\s]*")
 
 
 def check_columns(
-    collector: Collector, task: Task, problems: Sequence[Problem], key: str, names: Sequence[str]
+    collector: Collector, visible: VisibleColumns, held: HeldOutSet, key: str
 ) -> None:
-    visible, method = collector.columns, type(collector.method).__name__
-    spread = problems[:: -(-len(problems) // _CHECKED)]
+    """`visible` decides here which columns hold labels."""
+    task, problems, method = held.task, held.problems, type(collector.method).__name__
+    spread = problems[:: math.ceil(len(problems) / _CHECKED)]
     with error_context(key):
         visible.check_prompts(spread, task)
-    if not (readers := dict(_readers(collector, task, names))):
+    if not (readers := dict(_readers(collector, task, held.reward_names))):
         return
     visible.examine(spread, task)
     present = dict.fromkeys(name for problem in spread for name in all_columns(problem))
@@ -60,12 +63,6 @@ def _warn_of_numbers_as_text(problems: Sequence[Problem], name: str, key: str) -
         )
 
 
-def check_judges(collector: Collector) -> None:
-    for judge in collector.scoring.rewards.functions.values():
-        if isinstance(judge, Judge):
-            require_assistant(collector, judge.assistant, "Judge")
-
-
 def require_assistant(collector: Collector, name: str, caller: str) -> None:
     assistants = collector.cohort.assistants
     require(
@@ -79,7 +76,7 @@ def require_assistant(collector: Collector, name: str, caller: str) -> None:
 def _readers(
     collector: Collector, task: Task, names: Sequence[str]
 ) -> Iterator[tuple[str, Mapping[str, bool]]]:
-    """What reads columns, and for each column that it names, whether it needs it."""
+    """Each reward function and environment, with the columns that it names: True if required."""
     for name in names:
         yield f"The reward function '{name}'", collector.scoring.rewards.functions[name].columns
     environment = task.tool_settings and task.tool_settings.example_environment

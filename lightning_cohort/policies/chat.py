@@ -115,15 +115,6 @@ class Chat:
         standard = self._thinking.to_standard(prompt)
         return bool(self._template.text) and standard.rstrip().endswith(THINK_OPEN)
 
-    def differs_from_format_1(self, has_images: bool) -> bool:
-        """Format 1 left the prefix as typed, and used a processor's template only with images."""
-        settings = self._settings
-        is_own = has_images or "chat_template" in settings.chat_template_kwargs
-        translated = self._thinking.to_own(settings.answer_prefix, opens_reply=True)
-        return translated != settings.answer_prefix or bool(
-            self._source.processor_template and not is_own
-        )
-
     def encode_prompt(self, prompt: Prompt) -> tuple[int, ...]:
         if not prompt.images:
             return (*self._start, *chain.from_iterable(map(self._encode, prompt.pieces)))

@@ -1,7 +1,7 @@
 """Refuse a model or an adapter that cannot be trained correctly, before any weights load."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,7 +16,7 @@ from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.policy import Policy, by_base
 
 
-def check_policies(cohort: Cohort, is_sharded: bool) -> None:
+def check_policies(cohort: Cohort, is_sharded: bool, shown_images: Collection[str] = ()) -> None:
     policies, options = cohort.local_models, cohort.options
     quantized = [name for name, policy in policies.items() if policy.quantization]
     require(
@@ -39,7 +39,7 @@ def check_policies(cohort: Cohort, is_sharded: bool) -> None:
                 f"'{model}' cannot be sharded. Use trainer.strategy ddp.",
             )
             can_share = options["share_prompts"] and architecture.takes_image_features
-            require(can_share or not policy.is_shown_images, policy.image_refusal)
+            require(can_share or policy.name not in shown_images, policy.image_refusal)
     for group in by_base(policies):
         if any(policy.start for policy in group):
             _try_adapters(group)

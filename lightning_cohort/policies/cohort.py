@@ -144,10 +144,9 @@ class Cohort(torch.nn.Module):
     def restore(self, stored: Mapping[str, Any]) -> None:
         """Averages are optional on both sides. One that was not stored starts from its policy."""
         tensors = self.stored_tensors()
-        stored = {self._current_key(key): tensor for key, tensor in stored.items()}
         starts = {k.replace("/adapter/", "/average/", 1): tensor for k, tensor in stored.items()}
         stored = {
-            k: v for k, v in (starts | stored).items() if k in tensors or "/average/" not in k
+            k: v for k, v in {**starts, **stored}.items() if k in tensors or "/average/" not in k
         }
         for key in sorted(tensors.keys() | stored.keys()):
             require(
@@ -158,9 +157,3 @@ class Cohort(torch.nn.Module):
         for key, tensor in tensors.items():
             tensor.copy_(stored[key])
         self.version += 1
-
-    def _current_key(self, key: str) -> str:
-        """Format 1 has the names of a multimodal model's text-only class, where it has one."""
-        owner, slash, name = key.rpartition("/")
-        policy = self.local_policies.get(owner.partition("/")[0])
-        return owner + slash + policy.source.architecture.local_name(name) if policy else key

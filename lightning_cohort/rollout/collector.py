@@ -12,7 +12,8 @@ from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import on_out_of_memory, require
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
-from lightning_cohort.objective.advantages import token_advantages
+from lightning_cohort.objective.advantages import penalize_overlong, token_advantages
+from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams, Turn
@@ -25,61 +26,60 @@ from lightning_cohort.tasks.protocols import answer_by
 
 
 class Collector:
-    """Give it a method that has been bound to the Sampler's policies and to the task."""
+    """Plays and scores problems, with a method that is bound to the Sampler's policies."""
 
     def __init__(
-        self, sampler: Sampler, method: Method, task: Task, micro_batch_tokens: int = 1024
+        self, sampler: Sampler, method: Method, task: Task, loss: LossSettings | None = None
     ) -> None:
         self.sampler = sampler
         self.cohort = sampler.cohort
         self.method = method
         self.task = task
         self.imitation = Imitation()
-        self.masks_truncated = False
-        """Whether the loss leaves out replies that were cut off, which then give no signal."""
+        self._loss = loss or LossSettings()
         self.columns = VisibleColumns(method, self.cohort.policies.values())
         self.scoring = FunctionScoring(sampler, method, task, self.columns)
-        sampler.limits.micro_batch_tokens = micro_batch_tokens
         self._shortened_sets: set[str] = set()
 
     @property
     def teams(self) -> Teams:
-        """All that validation scores: each policy alone, and the method's teams."""
+        """The teams that validation scores: each policy alone, and the method's own."""
         alone = {name: [name] for name in self.cohort.policies}
         return alone | {k: v for k, v in self.method.teams().items() if k not in alone}
 
     def collect(
         self,
-        problems: Sequence[Problem],
+        batch: Batch,
         step: int = 0,
         general_prompts: Sequence[Problem] = (),
         draw: Callable[[int], Sequence[Problem]] | None = None,
-    ) -> Batch:
-        """The data of the training step that follows `step` completed ones.
+    ) -> None:
+        """Fill in the batch of the training step that follows `step` completed ones.
 
-        `draw` gives so many further problems, for dynamic sampling.
+        `draw(n)` gives n further problems, for dynamic sampling.
         """
-        imitated = self.imitation.turns(self.sampler, general_prompts, step)
-        batch = Batch([], imitated=imitated, started=time.perf_counter())
-        context, self.method.step = (
-            SamplingContext(step, f"step {step + 1}, sampling", self.task),
-            step,
-        )
-        episodes = self._add_scored(batch, problems, context)
-        if draw and (times := self.sampler.settings.max_resample_times):
-            for _ in range(times):
-                if not (
-                    missing := ranks.on_first(partial(self._count_missing, episodes, len(problems)))
-                ):
+        settings, wanted = self.sampler.settings, len(batch.problems)
+        batch.imitated = self.imitation.turns(self.sampler, general_prompts, step)
+        batch.started = time.perf_counter()
+        self.method.step = step
+        context = SamplingContext(step, f"step {step + 1}, sampling", self.task)
+        self._play_from(0, batch, context)
+        if draw and settings.max_resample_times:
+            for _ in range(settings.max_resample_times):
+                missing = ranks.on_first(lambda: self._count_missing(batch.episodes, wanted))
+                if not missing:
                     break
-                episodes += self._add_scored(batch, draw(missing), context)
-            self._drop_zero_advantage_groups(episodes)
-            batch.metrics["train/resampled"] = len(batch.problems) - len(problems)
+                first = len(batch.problems)
+                batch.problems += draw(missing)
+                self._play_from(first, batch, context)
+            self._drop_zero_advantage_groups(batch.episodes)
+            batch.metrics["train/resampled"] = len(batch.problems) - wanted
         batch.metrics["time/rollout"] = time.perf_counter() - batch.started
-        batch.metrics |= {f"train/{k}": v for k, v in self.method.metrics(episodes).items()}
+        batch.metrics |= {f"train/{k}": v for k, v in self.method.metrics(batch.episodes).items()}
+        if cache := self._loss.soft_punish_cache:
+            penalize_overlong(batch.episodes, settings.max_new_tokens, cache)
         # The ranks score alike, unless a grader reaches its time limit on only some of them.
-        batch.episodes = ranks.on_first(lambda: episodes)
-        return batch
+        batch.episodes = ranks.on_first(lambda: batch.episodes)
 
     def _count_missing(self, episodes: list[Episode], wanted: int) -> int:
         """How many more problems need to give some trained policy a signal."""
@@ -88,7 +88,7 @@ class Collector:
         return max(0, wanted - with_signal)
 
     def _drop_zero_advantage_groups(self, episodes: list[Episode]) -> None:
-        """They leave the loss and its normalizer, and stay in the metrics and transcripts."""
+        """Exclude zero-advantage groups from the loss; keep them in metrics and transcripts."""
         for episode in episodes:
             useful = self._with_signal(episode)
             for turn in chain(*(group for group in episode.groups() if useful.isdisjoint(group))):
@@ -98,7 +98,7 @@ class Collector:
         return {
             turn
             for turn, advantages in token_advantages([episode]).items()
-            if any(advantages) and not (turn.truncated and self.masks_truncated)
+            if any(advantages) and not (turn.truncated and self._loss.mask_truncated_completions)
         }
 
     def evaluate(
@@ -140,12 +140,10 @@ class Collector:
         pairs = zip(problems, self.scoring.with_rows(problems, task), strict=True)
         return [replace(shown, answer=task.label(problem)) for problem, shown in pairs]
 
-    def _add_scored(
-        self, batch: Batch, given: Sequence[Problem], context: SamplingContext
-    ) -> list[Episode]:
-        """Add problems to the batch, and return their scored episodes."""
-        method, task, problems = self.method, self.task, self._prepared(given, self.task)
-        batch.problems += problems
+    def _play_from(self, first: int, batch: Batch, context: SamplingContext) -> None:
+        """Add the scored episodes of `batch.problems[first:]` to the batch."""
+        method, task = self.method, self.task
+        batch.problems[first:] = self._prepared(batch.problems[first:], task)
 
         def generate(requests: Sequence[Request]) -> list[list[Turn]]:
             for request in requests:
@@ -157,17 +155,21 @@ class Collector:
                 )
             return self.sampler.generate([*map(self._apply_question_column, requests)], context)
 
-        shown = [task.hide(p) if method.labels == "hidden" else p for p in problems]
+        shown = [
+            replace(task.hide(problem) if method.labels == "hidden" else problem, position=number)
+            for number, problem in enumerate(batch.problems[first:], first)
+        ]
         episodes = method.rollout(shown, generate)
         self.sampler.sleep()
-        # Find each episode's labeled problem: by the object that the method was given, or if the
-        # method has replaced that, by `Problem.id`, which need not be unique.
-        originals = {id(s): p for s, p in zip(shown, problems, strict=True)}
-        by_id = {problem.id: problem for problem in problems}
-        labeled = [originals.get(id(p), by_id.get(p.id, p)) for p in (e.problem for e in episodes)]
+        # A problem that the method made up has no position, and stays as it is.
+        labeled = [
+            e.problem if e.problem.position is None else batch.problems[e.problem.position]
+            for e in episodes
+        ]
         _grade(task, episodes, labeled)
-        for policy in self.cohort.local_policies.values() if method.token_stats else ():
-            self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
+        if method.token_stats:
+            for policy in self.cohort.local_policies.values():
+                self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
         returned = None if self.scoring.replaces_score else method.score(episodes)
         require(returned is None, "A method's score must set each turn.reward, and return nothing.")
         for episode, problem in zip(episodes, labeled, strict=True):
@@ -176,7 +178,7 @@ class Collector:
             logged = self.scoring.score_training(episodes, context)
             batch.metrics = {f"train/{k}": v for k, v in logged.items()} | batch.metrics
             self.sampler.sleep()
-        return episodes
+        batch.episodes += episodes
 
     def _apply_question_column(self, request: Request) -> Request:
         policy = self.sampler.policy(request.policy)

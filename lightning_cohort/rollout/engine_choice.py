@@ -1,6 +1,6 @@
 """Choose the engine, start it, and say which it is."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 
 import torch
@@ -22,7 +22,12 @@ from lightning_cohort.rollout.settings import RolloutSettings
 Policies = Mapping[str, Policy]
 
 
-def check_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> None:
+def check_engine(
+    rollout: RolloutSettings,
+    policies: Policies,
+    hardware: Hardware,
+    shown_images: Collection[str] = (),
+) -> None:
     """Refuse, with no weights loaded, an engine that was asked for and cannot work."""
     choice, settings, key = rollout.engine, rollout.vllm_settings, "model.rollout.vllm.servers"
     for name in settings.servers:
@@ -37,12 +42,17 @@ def check_engine(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
             urls += named
         require(len(set(urls)) == len(urls), f"{key} gives different bases the same server.")
     if (choice == "vllm" or settings.servers) and (
-        obstacle := _vllm_obstacle(rollout, policies, hardware)
+        obstacle := _vllm_obstacle(rollout, policies, hardware, shown_images)
     ):
         raise CohortError(f"model.rollout.engine cannot be vllm: {obstacle}.")
 
 
-def why_not_vllm(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> str | None:
+def why_not_vllm(
+    rollout: RolloutSettings,
+    policies: Policies,
+    hardware: Hardware,
+    shown_images: Collection[str] = (),
+) -> str | None:
     """Why transformers will sample, as far as that is known before vLLM has tried to start."""
     choice, settings = rollout.engine, rollout.vllm_settings
     if choice != "auto" or settings.servers:
@@ -51,15 +61,16 @@ def why_not_vllm(rollout: RolloutSettings, policies: Policies, hardware: Hardwar
         return "there is no CUDA GPU for vLLM"
     if hardware.is_sharded:
         return "vLLM would keep a whole base on each GPU, which fsdp is meant to avoid"
-    return _vllm_obstacle(rollout, policies, hardware)
+    return _vllm_obstacle(rollout, policies, hardware, shown_images)
 
 
 def start_engine(
     rollout: RolloutSettings, policies: Policies, hardware: Hardware, limits: MemoryLimits
 ) -> Engine:
     memory = SamplingMemory(rollout, policies, hardware)
+    shown_images = [name for name, policy in policies.items() if policy.is_shown_images]
     # The ranks' cards may have different room, and all must take the same engine.
-    reasons = ranks.gather(why_not_vllm(rollout, policies, hardware))
+    reasons = ranks.gather(why_not_vllm(rollout, policies, hardware, shown_images))
     reason, settings = next(filter(None, reasons), None), rollout.vllm_settings
     optional = rollout.engine == "auto" and not settings.servers
     if reason is None:
@@ -92,7 +103,12 @@ def start_engine(
         return TransformersEngine(policies, limits)
 
 
-def _vllm_obstacle(rollout: RolloutSettings, policies: Policies, hardware: Hardware) -> str | None:
+def _vllm_obstacle(
+    rollout: RolloutSettings,
+    policies: Policies,
+    hardware: Hardware,
+    shown_images: Collection[str] = (),
+) -> str | None:
     if not rollout.vllm_settings.servers:
         install = (
             "The `vllm` extra replaces torch with the version that vLLM needs. To add it, run: "
@@ -116,6 +132,6 @@ def _vllm_obstacle(rollout: RolloutSettings, policies: Policies, hardware: Hardw
                 f"the adapter of '{policy.name}' has DoRA, biases, fused experts or several ranks "
                 "or alphas"
             )
-        if policy.is_shown_images and policy.adapts_vision:
+        if policy.name in shown_images and policy.adapts_vision:
             return f"vLLM would ignore what the adapter of '{policy.name}' does to the vision tower"
     return None

@@ -8,7 +8,10 @@ from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 
 
 class Imitation:
-    """It samples all its replies at the first step. `replies` holds their prompts' and own ids."""
+    """Samples all its replies at the first step.
+
+    `replies` maps each policy to (prompt_ids, completion_ids) pairs.
+    """
 
     def __init__(self) -> None:
         self.replies: dict[str, list[tuple[list[int], list[int]]]] = {}

@@ -39,11 +39,11 @@ class SamplingContext:
     Attributes:
         name: With the run's seed, it decides the random numbers. In training it is the step.
         label: For the progress bar.
-        task: It writes the default prompt and extracts answers. With None, the prompt is the
+        task: Writes the default prompt and extracts answers. With None, the prompt is the
             question and no answer is extracted.
         temperature: In place of the Sampler's own, as `max_new_tokens` and `top_p` are.
         completions: What has been sampled so far. Contexts that share it sample a job only once.
-        environments: Each turn's, if the task has them. Only the first rank holds them.
+        environments: Each turn's environment, if the task has any. Only rank 0 holds them.
     """
 
     name: object
@@ -65,6 +65,8 @@ class Sampler:
         self.settings = settings
         self.engine: Engine | None = None
         self.limits = MemoryLimits()
+        self.tasks: Sequence[Task] = ()
+        """The tasks to be played. `running` checks that a server accepts their tools."""
         self._keeps_engine = False
         self._synced_version: int | None = None
         self._context = self._default_context = SamplingContext("default")
@@ -103,7 +105,7 @@ class Sampler:
     def toolbox(self, task: Task | None) -> Toolbox | None:
         if task is None or (settings := task.tool_settings) is None:
             return None
-        if id(task) not in self._toolboxes:  # It keeps the task alive, and so its id.
+        if id(task) not in self._toolboxes:  # A Toolbox keeps its task alive, so no id is reused.
             self._toolboxes[id(task)] = Toolbox(settings)
         return self._toolboxes[id(task)]
 
@@ -124,11 +126,11 @@ class Sampler:
         return [[reply.turn for reply in group] for group in groups]
 
     def _check_servers(self) -> None:
-        """The start-up checks have made the toolboxes by now. Assistants are offered no tools."""
-        tools = next((toolbox.schemas for toolbox in self._toolboxes.values()), ())
-        for name, speaker in self.cohort.handles.items():
-            if isinstance(speaker, ServedPolicy):
-                check_server(speaker, tools if name in self.cohort.policies else ())
+        """Assistants are offered no tools."""
+        tools = next((box.schemas for box in map(self.toolbox, self.tasks) if box), ())
+        for name, model in self.cohort.handles.items():
+            if isinstance(model, ServedPolicy):
+                check_server(model, tools if name in self.cohort.policies else ())
 
     def _started_engine(self) -> Engine:
         if self.engine is None:
@@ -146,7 +148,7 @@ class Sampler:
             self._synced_version = self.cohort.version
 
     def _replies(self, request: Request, context: SamplingContext) -> list[PendingReply]:
-        """One for each reply. Tools are for a policy's own answer to the problem."""
+        """Open the request's replies. Only a policy's own answer to the problem gets tools."""
         policy, task = self.policy(request.policy), context.task
         if request.prompt is None and task is not None:
             request = replace(request, prompt=task.prompt(request.problem))
@@ -222,11 +224,11 @@ class Sampler:
             reply.add(response)
 
     def _complete(self, replies: list[LocalReply], context: SamplingContext) -> None:
-        """Give each reply its job's completion. They have one `Sampling`."""
+        """Give each reply its job's completion. All the replies have the same `Sampling`."""
         keys = {r: (r.job, r.sampling, *r.request.problem.images) for r in replies}
         if new := [reply for reply in replies if keys[reply] not in context.completions]:
             sample = partial(ranks.merge, partial(self._sample_share, new, context))
-            count, is_sharded = -(-len(new) // ranks.size()), self.cohort.hardware.is_sharded
+            count, is_sharded = math.ceil(len(new) / ranks.size()), self.cohort.hardware.is_sharded
             for number, done in self.limits.retry_decoding(sample, count, is_sharded).items():
                 context.completions[keys[new[number]]] = done
         for reply in replies:

@@ -1,10 +1,12 @@
 """What a recipe says under model.rollout."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from lightning_cohort.core.errors import require
-from lightning_cohort.core.validation import build, validated
+from annotated_types import Gt, Le, MinLen
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from lightning_cohort.core.validation import validated
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 
@@ -29,28 +31,18 @@ class RolloutSettings:
     """
 
     engine: Literal["auto", "transformers", "vllm"] = "auto"
-    temperature: float = 1.0
-    top_p: float = 1.0
-    max_new_tokens: int = 512
-    stop: list[str] | None = None
-    kv_cache_gb: float | None = None
-    max_sampler_gap: float | None = None
+    temperature: PositiveFloat = 1.0
+    top_p: Annotated[float, Gt(0), Le(1)] = 1.0
+    max_new_tokens: PositiveInt = 512
+    stop: list[Annotated[str, MinLen(1)]] | None = None
+    kv_cache_gb: PositiveFloat | None = None
+    max_sampler_gap: PositiveFloat | None = None
     vllm: VllmSettings | None = None
-    imitation_prompts: int = 4
-    max_resample_times: int = 0
+    imitation_prompts: PositiveInt = 4
+    max_resample_times: NonNegativeInt = 0
 
     def __post_init__(self) -> None:
-        engines, stop, gap = ("auto", "transformers", "vllm"), self.stop, self.max_sampler_gap
-        require(self.engine in engines, "engine must be auto, transformers or vllm.")
-        require(self.temperature > 0, "temperature must be above 0, so that replies differ.")
-        require(0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
-        require(self.max_new_tokens >= 1, "max_new_tokens must be at least 1.")
-        require(not isinstance(stop, str) and all(stop or ()), "stop must be a list of texts.")
-        require(self.kv_cache_gb is None or self.kv_cache_gb > 0, "kv_cache_gb must be above 0.")
-        require(gap is None or gap > 0, "max_sampler_gap must be above 0.")
-        require(self.imitation_prompts >= 1, "imitation_prompts must be at least 1.")
-        require(self.max_resample_times >= 0, "max_resample_times must not be negative.")
-        self.vllm = self.vllm_settings = build(VllmSettings, self.vllm, "vllm")
+        self.vllm = self.vllm_settings = self.vllm or VllmSettings()
 
     @property
     def sampling(self) -> Sampling:

@@ -1,11 +1,12 @@
 """Decide which columns a label-free method's prompts, rewards, environments and judges may see.
 
-The start-up checks decide on a sample of each data set. A Collector that is used alone decides on
+`prepare` decides on a sample of each data set. A Collector that is used alone decides on
 the first batch that has the column. A decision then holds for the whole run.
 """
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_cohort.core.errors import require
@@ -26,47 +27,60 @@ _SOLUTION = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class ColumnDecisions:
+    """Of the `examined` columns, those `with_labels` are withheld. Prompts may show `checked`."""
+
+    with_labels: frozenset[str] = frozenset()
+    examined: frozenset[str] = frozenset()
+    checked: frozenset[str] = frozenset()
+
+
 class VisibleColumns:
-    def __init__(self, method: Method, players: Iterable[ModelHandle]) -> None:
-        self._method, self._players = method, list(players)
-        self._with_labels: set[str] = set()
-        self._examined: set[str] = set()
-        self._checked_prompts: set[str] = set()
+    def __init__(self, method: Method, policies: Iterable[ModelHandle]) -> None:
+        self._method, self._policies = method, list(policies)
+        self.decided = ColumnDecisions()
 
     def row(self, problem: Problem, task: Task) -> dict[str, Any]:
         """The columns that reward functions, environments and judges are given."""
         if self._method.labels == "hidden":
-            return without_labels(problem, task, self._with_labels)
+            return without_labels(problem, task, self.decided.with_labels)
         return all_columns(problem)
 
     def examine(self, problems: Sequence[Problem], task: Task) -> None:
         """Withhold from now on the columns that hold the label in these problems."""
         if self._method.labels == "hidden":
-            self._with_labels |= columns_with_labels(problems, task)
-            self._examined |= _names(problems)
+            self._decide(_names(problems), columns_with_labels(problems, task))
 
     def examine_new(self, problems: Sequence[Problem], task: Task) -> None:
-        """As `examine`, but only for the columns that have not been decided on."""
-        new = _names(problems) - self._examined
+        """Call `examine` for only the columns that have not been decided on."""
+        new = _names(problems) - self.decided.examined
         if self._method.labels == "hidden" and new and _are_labeled(problems):
-            self._with_labels |= columns_with_labels(problems, task) & new
-            self._examined |= new
+            self._decide(new, columns_with_labels(problems, task) & new)
+
+    def _decide(self, examined: set[str], with_labels: set[str]) -> None:
+        before = self.decided
+        self.decided = replace(
+            before,
+            examined=before.examined | examined,
+            with_labels=before.with_labels | with_labels,
+        )
 
     def check_prompts(self, problems: Sequence[Problem], task: Task) -> None:
         """Refuse a template, prefix or `question_column` that shows the label or a solution."""
         self._check(self._shown(problems), problems, task)
 
     def check_new_prompts(self, problems: Sequence[Problem], task: Task) -> None:
-        """As `check_prompts`, but only for the columns that have not been decided on."""
+        """Call `check_prompts` for only the columns that have not been decided on."""
         if _are_labeled(problems):
             shown = self._shown(problems).items()
-            self._check({k: v for k, v in shown if k not in self._checked_prompts}, problems, task)
+            self._check({k: v for k, v in shown if k not in self.decided.checked}, problems, task)
 
     def _shown(self, problems: Sequence[Problem]) -> dict[str, str]:
-        """By each column that reaches a prompt, the setting that puts it there."""
+        """Maps each column that reaches a prompt to the setting that puts it there."""
         shown = {plain_name(name): "the prompt" for p in problems for name in p.prompt_columns}
-        for player in self._players:
-            settings, key = player.settings, player.recipe_key
+        for policy in self._policies:
+            settings, key = policy.settings, policy.recipe_key
             for match in PLACEHOLDER.finditer(settings.answer_prefix):
                 if match["latex"] is None or any(match["name"] in p.fields for p in problems):
                     shown[plain_name(match["name"])] = f"{key}.answer_prefix"
@@ -90,7 +104,7 @@ class VisibleColumns:
                 f"and {type(self._method).__name__} uses no labels. Leave that column out, or use "
                 "GRPO to train on labels. If it holds none, rename it, as to `context`.",
             )
-        self._checked_prompts |= shown.keys()
+        self.decided = replace(self.decided, checked=self.decided.checked.union(shown))
 
 
 def _names(problems: Sequence[Problem]) -> set[str]:

@@ -11,19 +11,15 @@ import yaml
 
 from lightning_cohort.analysis.comparison.arms import plain_key
 from lightning_cohort.analysis.comparison.best_team import BEST, comparable_part
-from lightning_cohort.analysis.comparison.runs import settings_of
+from lightning_cohort.core.alike import differences, settings_of
 from lightning_cohort.core.errors import error_context, require, suggest
 from lightning_cohort.core.files import replacing
-from lightning_cohort.core.quiet import quiet
-from lightning_cohort.data.datamodule import problems_fingerprint, with_benchmarks
+from lightning_cohort.data.datamodule import problems_fingerprint
 from lightning_cohort.evaluation.conditions import difference
-from lightning_cohort.planning.checks import check_policy_names, check_team_protocols
-from lightning_cohort.planning.fingerprints import code_fingerprints
+from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
 from lightning_cohort.sweep.arms import SweepArm
-from lightning_cohort.training.callbacks.conditions import measurement
-from lightning_cohort.training.module import CohortModule
 
 
 @dataclass(eq=False)
@@ -92,9 +88,11 @@ def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path)
             jobs.append(Job(arm, index, folder, recipe.for_child_process(), own.stages, own.data))
     for one, other in combinations(jobs[: len(arms)], 2):
         require(
-            (settings_of(one.recipe), one.arm.team) != (settings_of(other.recipe), other.arm.team),
-            f"The arms '{one.arm.name}' and '{other.arm.name}' would train alike. One setting may "
-            "override another, or change only the speed. Remove one of them.",
+            differences(settings_of(one.recipe), settings_of(other.recipe))
+            or one.arm.team != other.arm.team,
+            f"The arms '{one.arm.name}' and '{other.arm.name}' resolve to the same training "
+            "settings. One setting may override another, or change only the speed. Remove one "
+            "of them.",
         )
     return jobs
 
@@ -112,7 +110,8 @@ def check_and_write_recipes(root: Path, base: Recipe, jobs: Sequence[Job]) -> No
         changed = _changed_keys(job.recipe_file, job.recipe)
         changed = changed or _differing(stored.get("data", {}), job.data)
         changed += RunFolder(job.folder).changed_variables(settings_of(job.recipe))
-        changed += ["team"] * (stored.get("team") != job.arm.team)
+        if stored.get("team") != job.arm.team:
+            changed.append("team")
         _require_unchanged(f"The arm '{job.arm.name}'", changed)
     _write(RunFolder(root).sweep_recipe, yaml.safe_dump(recipe, sort_keys=False))
     for job in jobs:
@@ -130,16 +129,16 @@ def _has_trained(folder: Path) -> bool:
 
 
 class _CheckedArm:
-    """What `plan` would check, and how the arm will be scored."""
+    """An arm's prepared run, reduced to its data, its measurements and its commands."""
 
     def __init__(self, arm: SweepArm, recipe: Recipe, temperature: float) -> None:
         self.name, module, data = arm.name, recipe.module(), recipe.data
-        with quiet(), with_benchmarks(data):
-            require(data.held_out, "a sweep needs data.val or data.benchmarks to compare on.")
-            module.check(recipe.trainer(devices=1, num_nodes=1), data, training=True)
-            check_policy_names(module.collector)
-            check_team_protocols(module.collector, module.validation)
-            sets = module.held_out_sets(data)
+        require(
+            data.held_out_names(with_benchmarks=True),
+            "a sweep needs data.val or data.benchmarks to compare on.",
+        )
+        run = recipe.trainer(devices=1, num_nodes=1).plan(module, data)
+        sets = run.held_out
         require(
             arm.team in (None, BEST, *module.teams),
             f"its team is '{arm.team}'. {suggest(str(arm.team), [*module.teams, BEST])}",
@@ -153,42 +152,41 @@ class _CheckedArm:
             for name, problems in data.benchmark_problems.items()
         }
         reported = {name: held for name, held in sets.items() if name} or sets
-        code = code_fingerprints(module.collector, reported.values())
         self.measurements = {}
         for name, held in reported.items():
-            found = measurement(module, held, len(held.problems), code)
+            found = run.measurement(name, len(held.problems))
             found["trainer.limit_val_batches"] = recipe.config.trainer.limit_val_batches
             if module.validation.average_samples:
                 found["temperature"] = temperature
             self.measurements[name or "val"] = comparable_part(found, module.best_metric.key)
-        self.stages = {"fit": ["fit"]} | dict(_scoring_stages(recipe, module, temperature))
+        self.stages = {"fit": ["fit"]} | dict(_scoring_stages(recipe, run, temperature))
 
 
 def _scoring_stages(
-    recipe: Recipe, module: CohortModule, temperature: float
+    recipe: Recipe, run: PreparedRun, temperature: float
 ) -> Iterator[tuple[str, list[str]]]:
     """The `validate` commands that score whatever `fit` leaves out, before and after training.
 
     Under `average_samples` a run's own scores are sampled, so it gets greedy ones as well.
     """
-    own = module.validation.temperature
-    own = module.rollout.temperature if own is None else own
-    with with_benchmarks(data := recipe.data):  # An overlap with data.val is a caveat to store.
-        sets = module.held_out_sets(data).items()
-        needs_val = any(held.caveats and data.overlaps(name)[1] for name, held in sets)
+    own = run.validation.temperature
+    own = run.collector.sampler.settings.temperature if own is None else own
+    # A benchmark's overlap with data.val is a caveat to store.
+    needs_val = any(held.caveats and run.data.overlaps(k)[1] for k, held in run.held_out.items())
     stages: dict[str, float | None] = {"validate": None}
-    if module.validation.average_samples:
+    if run.validation.average_samples:
         stages = {"greedy": 0.0, "sampled": temperature}
     for stage, value in stages.items():
         has_val_scores = recipe.config.trainer.num_sanity_val_steps != 0 and value in (None, own)
         if recipe.data.benchmarks or not has_val_scores:
             flags = [] if value is None else [f"--model.validation.temperature={value}"]
-            flags += ["--data.val=null"] if has_val_scores and not needs_val else []
+            if has_val_scores and not needs_val:
+                flags.append("--data.val=null")
             yield stage, ["validate", "--compare=true", *flags]
 
 
 def _sampled_temperature(base: Recipe) -> float:
-    """The recipe's own, so that arms which train at other temperatures are still scored alike."""
+    """The base recipe's temperature, at which every arm is scored, whatever it trains at."""
     module = base.module()
     return float(module.validation.temperature or module.rollout.temperature)
 
@@ -215,7 +213,7 @@ def _changed_keys(path: Path, recipe: dict[str, Any]) -> list[str]:
 
 
 def _differing(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    return [plain_key(key) for key in then | now if then.get(key, ...) != now.get(key, ...)]
+    return [plain_key(each.key) for each in differences(then, now)]
 
 
 def _require_unchanged(subject: str, changed: list[str]) -> None:

@@ -6,37 +6,34 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
-from lightning import Callback, LightningModule
+from lightning import Callback, LightningModule, Trainer
 
 from lightning_cohort.core import describe, ranks
-from lightning_cohort.core.errors import on_out_of_memory, require, suggest
+from lightning_cohort.core.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.core.masking import masked
 from lightning_cohort.core.validation import build
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
-from lightning_cohort.evaluation.answering import replies_per_problem
 from lightning_cohort.evaluation.best import best_metric
-from lightning_cohort.evaluation.caveats import overlap_caveats
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.methods import Method
-from lightning_cohort.objective.advantages import penalize_overlong, token_advantages
+from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
-from lightning_cohort.planning import checks as preflight
-from lightning_cohort.policies.checks import require_bitsandbytes
+from lightning_cohort.planning.prepare import PreparedRun, Schedule, prepare
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.records import Batch, Episode, Problem, Teams, Turn
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
-from lightning_cohort.run import identity
+from lightning_cohort.run import identity, migrate
 from lightning_cohort.tasks import Task
 from lightning_cohort.training.health import HealthWarnings
 from lightning_cohort.training.rollout import RolloutCallback
@@ -50,6 +47,10 @@ _LIMITS_KEY = "lightning_cohort_memory"
 class CohortModule(LightningModule):
     """The policies, and how they are trained."""
 
+    prepared: PreparedRun
+    """The run under way, or the last one."""
+    _prepared_by: Trainer | None = None
+    _record: Mapping[str, Any] | None = None
     _loaded_step = 0
 
     def __init__(
@@ -73,8 +74,8 @@ class CohortModule(LightningModule):
             policies: The policies by name.
             method: CoRL, Agon, CoSIR, TTRL, CoRewarding, RENT, Intuitor, GRPO, or your own Method.
             task: MathTask, QATask, ChoiceTask, CodeTask, TextTask, or a Task of your own. Null is
-                TextTask for GRPO with reward_funcs, and otherwise MathTask.
-            assistants: Frozen models that a method or task may call by name. They never play.
+                the method's default, which for most is MathTask.
+            assistants: Frozen models that a method or task may call by name.
             rollout: How replies are sampled.
             loss: The GRPO loss.
             optimizer: AdamW and its schedule.
@@ -109,8 +110,8 @@ class CohortModule(LightningModule):
         options["with_averages"] = method.requirements.ema
         self.cohort = Cohort(policies, method.initial_noise, assistants=assistants, **options)
         self.sampler = Sampler(self.cohort, self.rollout)
-        self.collector = Collector(self.sampler, method, self.task, micro_batch_tokens)
-        self.collector.masks_truncated = self._loss.mask_truncated_completions
+        self.sampler.limits.micro_batch_tokens = micro_batch_tokens
+        self.collector = Collector(self.sampler, method, self.task, self._loss)
         self.best_metric = best_metric(self.collector, self.validation.metric_for_best_model)
         self.save_hyperparameters(describe.for_loggers(self.recipe()))
 
@@ -136,38 +137,38 @@ class CohortModule(LightningModule):
             sections["subclass"] = describe.not_stored(type(self).__name__)
         return masked(describe.describe(sections | self.cohort.options), "model")
 
-    def check(self, trainer: Any, data: Any, training: bool) -> None:
-        """Refuse a run that cannot work, before any weights load."""
-        require(isinstance(data, CohortDataModule), "Pass a CohortDataModule as `datamodule`.")
-        hardware = hardware_of(trainer)
+    def prepare_run(
+        self, trainer: Trainer, data: object, *, training: bool, with_benchmarks: bool = False
+    ) -> PreparedRun:
+        """Check a fit or a validation by this trainer, and describe it. Nothing is changed."""
+        if not isinstance(data, CohortDataModule):
+            raise CohortError("Pass a CohortDataModule as `datamodule`.")
+        hardware, schedule = hardware_of(trainer), None
         if training:
             check_schedule(trainer, data)
-            preflight.check_training_data(self.collector, data)
-            if self.optimizer_settings.name == "adamw_8bit":
-                require_bitsandbytes("adamw_8bit")
-        require(training or data.held_out, "data.val is missing. Name the problems to validate on.")
-        preflight.check_held_out(self.collector, self.held_out_sets(data))
-        preflight.check_models(self.sampler, hardware)
+            interval = cast(float, trainer.val_check_interval)
+            schedule = Schedule(trainer.max_steps, interval, trainer.world_size)
+        return prepare(self, hardware, data, schedule=schedule, with_benchmarks=with_benchmarks)
 
-    def verify(self, checkpoint: dict[str, Any], data: Any = None, max_steps: int = 0) -> None:
-        """Refuse a checkpoint of other models, or with `data`, one that cannot be resumed.
-
-        If the recipe leaves `average_samples` open, the module takes the checkpoint's.
-        """
-        current = identity.record(self.collector, data, self.optimizer_settings.name, max_steps)
-        identity.verify(checkpoint, current, self.allow_changes)
-        identity.warn_of_old_prompts(checkpoint, self.cohort)
-        stored = identity.stored_record(checkpoint)["validation"]
-        if self.validation.average_samples is None and stored["average_samples"]:
-            samples = self.validation.samples or stored["samples"]
-            self.validation = replace(self.validation, average_samples=True, samples=samples)
+    def use(self, prepared: PreparedRun, trainer: Trainer | None = None) -> None:
+        """Put a prepared run's decisions into effect. Under any other trainer, `setup` prepares."""
+        self.prepared, self._prepared_by = prepared, trainer
+        if prepared.schedule:
+            self._record = prepared.record
+        self.validation = prepared.validation
+        self.collector.columns.decided = prepared.columns
+        self.sampler.tasks = [self.task, *(held.task for held in prepared.held_out.values())]
+        for name in prepared.shown_images:
+            self.cohort.handles[name].is_shown_images = True
 
     def configure_callbacks(self) -> list[Callback]:
         return [self.rollout, self.method, HealthWarnings()]
 
     def setup(self, stage: str) -> None:
-        if not self._is_checked:
-            self.check(self.trainer, self._data, training=stage == "fit")
+        if self._prepared_by is not self.trainer:
+            data = getattr(self.trainer, "datamodule", None)
+            self.use(self.prepare_run(self.trainer, data, training=stage == "fit"))
+        self.prepared.data.validates_benchmarks = any(self.prepared.set_names)
         self._loaded_step = 0
         self.is_mid_update = False
         # These are by design, and no setting of the user's would change them.
@@ -192,11 +193,16 @@ class CohortModule(LightningModule):
         is_static = getattr(self.trainer.strategy.model, "static_graph", False)
         require(not is_static, "DDP's static_graph cannot be used: each step has other passes.")
         if not self.trainer.ckpt_path:
-            preflight.check_policy_names(self.collector)
+            self._start_from(None)
 
     def on_validation_start(self) -> None:
-        if not self._is_checked:
-            preflight.check_team_protocols(self.collector, self.validation)
+        if self.trainer.state.fn == "validate" and not self.trainer.ckpt_path:
+            self._start_from(None)
+
+    def _start_from(self, checkpoint: dict[str, Any] | None) -> None:
+        """CohortTrainer does this itself, before it writes to its folder."""
+        if self._prepared_by is None:
+            self.use(self.prepared.starting_from(checkpoint, self.allow_changes))
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         # DDP's own reduction needs every parameter in every backward pass, on every rank. Here a
@@ -214,13 +220,10 @@ class CohortModule(LightningModule):
         # Lightning takes a StopIteration from any hook for the data's end, and would try forever.
         require(
             self.trainer.should_stop or self.global_step >= self.trainer.max_steps,
-            f"Step {self.global_step + 1} ended early. Look in your method, task or callbacks for "
-            "a `next` that found nothing.",
+            f"A method, task or callback raised StopIteration at step {self.global_step + 1}.",
         )
 
     def _train_on(self, episodes: list[Episode], imitated: list[Turn]) -> dict[str, float]:
-        if cache := self._loss.soft_punish_cache:
-            penalize_overlong(episodes, self.rollout.max_new_tokens, cache)
         advantages = token_advantages(episodes, self._loss.scale_advantages)
         # This calls the user's task, so it runs while a failure still leaves the weights unchanged.
         metrics = rollout_metrics(episodes, self.task)
@@ -248,7 +251,7 @@ class CohortModule(LightningModule):
         return of_updates | metrics
 
     def _update_weights(self, updates: list[PolicyUpdate]) -> None:
-        """A policy with fewer minibatches joins a pass late, so that all have its last update."""
+        """Right-align minibatches, so every policy takes part in the last optimizer step."""
         count = max(len(update.minibatches) for update in updates)
         for update in updates:
             update.measure_start(with_old=count > 1)
@@ -289,27 +292,10 @@ class CohortModule(LightningModule):
         """New questions, to be answered as data.val is."""
         return self.validation.applied_to(HeldOutSet(problems, self.task, 1))
 
-    def val_replies(self, with_votes: bool = True) -> list[int]:
-        """For estimates: the replies to a problem of data.val, in each play of a validation."""
-        return replies_per_problem(self.collector, replace(self.answering(), with_votes=with_votes))
-
-    def held_out_sets(self, data: CohortDataModule) -> dict[str, HeldOutSet]:
-        sets = {}
-        for name, problems in data.held_out.items():
-            own = data.benchmarks.get(name)
-            rewards = [] if name else list(self.collector.scoring.rewards.functions)
-            task = (own and own.task) or self.task
-            held = HeldOutSet(problems, task, 1, name=name, reward_names=rewards)
-            if not task.is_multi_agent:  # Different games have the same question.
-                caveats = overlap_caveats(held.key, len(problems), *data.overlaps(name))
-                held = replace(held, caveats=caveats)
-            sets[name] = self.validation.applied_to(held, own)
-        return sets
-
     def on_validation_epoch_start(self) -> None:
         self.method.step = self.completed_steps
         top_p, rewards = self.validation.top_p or self.rollout.top_p, self.collector.scoring.rewards
-        sets = self.held_out_sets(self._data)
+        sets = self.prepared.held_out
         if self._is_interim_validation:  # A vote costs many times more, and picks no adapter.
             sets = {name: replace(held, with_votes=False) for name, held in sets.items()}
         self.scores = {
@@ -334,7 +320,9 @@ class CohortModule(LightningModule):
         return self.cohort.stored_tensors()
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        self.cohort.restore(state_dict)
+        policies = self.cohort.local_policies
+        names = {name: policy.source.architecture.local_name for name, policy in policies.items()}
+        self.cohort.restore(migrate.tensors(state_dict, names))
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Load what answering needs with no Trainer: the adapters, and the method's state."""
@@ -344,9 +332,10 @@ class CohortModule(LightningModule):
             self.method.load_state_dict(state)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        run = self.collector, self._data, self.optimizer_settings.name, self.trainer.max_steps
-        answering = identity.answering(self.validation, self.rollout)
-        checkpoint[identity.CHECKPOINT_KEY] = identity.record(*run) | {"validation": answering}
+        if self._record is None:
+            raise CohortError("A checkpoint is of a fit, and this module has not begun one.")
+        answering = self.validation.as_stored(self.rollout.top_p)
+        checkpoint[identity.CHECKPOINT_KEY] = {**self._record, "validation": answering}
         checkpoint[_LIMITS_KEY] = {
             "given": self._given_memory,
             "sizes": asdict(self.sampler.limits),
@@ -354,8 +343,7 @@ class CohortModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         trainer, training = self.trainer, self.trainer.state.fn == "fit"
-        if not self._is_checked:
-            self.verify(checkpoint, self._data if training else None, trainer.max_steps)
+        self._start_from(checkpoint)
         self._loaded_step = step = checkpoint["global_step"]
         if (limits := checkpoint.get(_LIMITS_KEY)) and limits["given"] == self._given_memory:
             self.sampler.limits.restore(limits["sizes"])
@@ -375,24 +363,16 @@ class CohortModule(LightningModule):
     @property
     def _is_interim_validation(self) -> bool:
         """Whether more training follows. A callback that monitors a score may end it any time."""
-        trainer: Any = self.trainer
-        may_end = trainer.should_stop or any(getattr(x, "monitor", None) for x in trainer.callbacks)
-        is_command = self._data.scores_benchmarks
-        return 0 < self.completed_steps < trainer.max_steps and not (may_end or is_command)
+        trainer = self.trainer
+        callbacks = getattr(trainer, "callbacks", ())
+        may_end = trainer.should_stop or any(getattr(x, "monitor", None) for x in callbacks)
+        is_training = self.prepared.schedule is not None
+        return is_training and 0 < self.completed_steps < trainer.max_steps and not may_end
 
     @property
     def _given_memory(self) -> list[object]:
-        """If the recipe or the card has changed these, a checkpoint's sizes no longer apply."""
+        """The settings and the card that a checkpoint's memory limits hold for."""
         hardware, rollout = hardware_of(self.trainer), self.rollout
         sizes = rollout.kv_cache_gb, rollout.max_new_tokens, self.micro_batch_tokens
         checkpointing = self.cohort.options["gradient_checkpointing"]
         return [*sizes, checkpointing, hardware.precision, hardware.card_bytes]
-
-    @property
-    def _is_checked(self) -> bool:
-        """CohortTrainer calls `check` and `verify` itself, before it writes to its folder."""
-        return getattr(self.trainer, "runs_preflight", False)
-
-    @property
-    def _data(self) -> Any:
-        return getattr(self.trainer, "datamodule", None)

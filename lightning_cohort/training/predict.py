@@ -1,4 +1,4 @@
-"""Answer new questions with a checkpoint's policies. It needs no Trainer."""
+"""Answer new questions with a checkpoint's policies. No Trainer is needed."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.evaluation.answering import as_answered_by
 from lightning_cohort.evaluation.predictions import prediction_row, team_episodes
-from lightning_cohort.planning.checks import check_models, check_questions, check_team_protocols
+from lightning_cohort.planning.checks import check_team_protocols
+from lightning_cohort.planning.prepare import prepare
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
@@ -35,11 +36,10 @@ def predict(
     require(samples is None or samples >= 1, "--samples must be at least 1.")
     require_new(output)
     problems, collector = read_source(questions, "--questions"), module.collector
-    check_questions(collector, problems, "--questions")
-    check_models(collector.sampler, hardware)
-    if checkpoint := path and read_checkpoint(path, plugin):
-        module.verify(checkpoint)
-    else:
+    run = prepare(module, hardware, questions={"--questions": problems})
+    checkpoint = read_checkpoint(path, plugin) if path else None
+    module.use(run.starting_from(checkpoint, module.allow_changes))
+    if checkpoint is None:
         warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
     if team is None and path and checkpoint:
         team = _best_team(module, RunFolder(path.parent.parent), checkpoint["global_step"])

@@ -1,14 +1,17 @@
 """The callback that asks the Collector for each batch's episodes."""
 
 from dataclasses import dataclass
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
-from lightning import Callback
+from lightning import Callback, Trainer
 
 from lightning_cohort.core.validation import validated
 from lightning_cohort.evaluation.answering import play_held_out
 from lightning_cohort.records import Batch
 from lightning_cohort.rollout.settings import RolloutSettings
+
+if TYPE_CHECKING:
+    from lightning_cohort.training.module import CohortModule
 
 
 @final  # Lets a recipe give these settings directly, with no class_path.
@@ -21,40 +24,46 @@ class RolloutCallback(RolloutSettings, Callback):
     def state_key(self) -> str:
         return "Imitation"  # Checkpoints hold the imitated replies under this name.
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: "CohortModule", stage: str) -> None:
         self._collector = pl_module.collector
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        problems = trainer.datamodule.imitation_problems
+    def on_train_start(self, trainer: Trainer, pl_module: "CohortModule") -> None:
+        problems = pl_module.prepared.data.imitation_problems
         self._general_prompts = problems[: self.imitation_prompts * trainer.max_steps]
 
     def on_train_batch_start(
-        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: "CohortModule", batch: Batch, batch_idx: int
     ) -> None:
-        step, draw = trainer.global_step, trainer.datamodule.draw
-        self._show_progress(trainer, step)
-        scored = self._collector.collect(batch.problems, step, self._general_prompts, draw)
-        vars(batch).update(vars(scored), metrics=batch.metrics | scored.metrics)
+        self._update_trainer_state(trainer, pl_module)
+        draw = pl_module.prepared.data.draw
+        self._collector.collect(batch, trainer.global_step, self._general_prompts, draw)
 
     def on_validation_batch_start(
-        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        pl_module: "CohortModule",
+        batch: Batch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
-        self._show_progress(trainer, pl_module.completed_steps)
+        self._update_trainer_state(trainer, pl_module)
         held = pl_module.scores[batch.benchmark].held
         label = f"{held.name or 'validation'}, batch {batch_idx + 1}"
         batch.episodes = play_held_out(self._collector, batch.problems, held, label)
 
-    def _show_progress(self, trainer: Any, step: int) -> None:
+    def _update_trainer_state(self, trainer: Trainer, module: "CohortModule") -> None:
         """Reward functions read these from TRL's `trainer_state`."""
-        state, data = self._collector.scoring.trainer_state, trainer.datamodule
-        state.global_step, state.max_steps = step, trainer.max_steps
+        state, data = self._collector.scoring.trainer_state, module.prepared.data
+        state.global_step, state.max_steps = module.completed_steps, trainer.max_steps
         if trainer.state.fn == "fit":
             state.epoch = data.position() / len(data.train_problems)
 
-    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, pl_module: "CohortModule", stage: str) -> None:
         pl_module.sampler.close()
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: "CohortModule", exception: BaseException
+    ) -> None:
         pl_module.sampler.close()
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,29 +18,26 @@ from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
-from lightning_cohort.data.datamodule import with_benchmarks
-from lightning_cohort.planning.checks import (
-    check_policy_names,
-    check_team_protocols,
-    show_first_problem,
-)
+from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.data.sources import Source
 from lightning_cohort.planning.duration import warn_if_it_takes_days
-from lightning_cohort.planning.fingerprints import code_fingerprints
-from lightning_cohort.rollout.engine_choice import why_not_vllm
+from lightning_cohort.planning.first_problem import show_first_problem
+from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.run.checkpoints import VALIDATION_PENDING, AtomicCheckpointIO, read_checkpoint
 from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint, fresh_folder
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
-from lightning_cohort.training.callbacks.conditions import (
+from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopping
+from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
+from lightning_cohort.training.callbacks.record_scores import (
     RecordConditions,
     RecordScores,
     is_runs_own,
 )
-from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopping
-from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
 from lightning_cohort.training.defaults import hardware_arguments, has_instance
 from lightning_cohort.training.logs import logging_to, warning_callbacks
+from lightning_cohort.training.module import CohortModule
 from lightning_cohort.training.predict import predict
 from lightning_cohort.training.strategies import hardware_of
 
@@ -49,7 +46,6 @@ class CohortTrainer(Trainer):
     """The length of the run, its hardware and its folder."""
 
     callbacks: list[Callback]
-    runs_preflight = True
     recipe: dict[str, Any] | None = None  # The command line's. Otherwise the objects describe it.
 
     def __init__(
@@ -127,7 +123,9 @@ class CohortTrainer(Trainer):
         """The run folder. If none was given, `fit` makes one."""
         return str(self._root or Path.cwd())
 
-    def fit(self, model: Any, datamodule: Any, ckpt_path: str | None = None) -> None:  # type: ignore[override]
+    def fit(  # type: ignore[override]
+        self, model: CohortModule, datamodule: CohortDataModule, ckpt_path: str | None = None
+    ) -> None:
         """Train the cohort.
 
         Args:
@@ -135,29 +133,26 @@ class CohortTrainer(Trainer):
                 none. A path starts from that checkpoint.
         """
         require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
-        model.check(self, datamodule, training=True)
-        has_checkpoint = self._root and RunFolder(self._root).checkpoint.exists()
-        is_new = not ckpt_path or (ckpt_path == "last" and not has_checkpoint)
-        if is_new:
-            check_policy_names(model.collector)
-            check_team_protocols(model.collector, model.validation)
-        code = code_fingerprints(model.collector, model.held_out_sets(datamodule).values())
+        run = model.prepare_run(self, datamodule, training=True)
+        is_new = not ckpt_path or (ckpt_path == "last" and not self._has_checkpoint)
+        if is_new:  # A refusal then comes before any folder is made.
+            run = run.starting_from(None)
         show_first_problem(model.collector, datamodule)
-        hardware = hardware_of(self)
-        estimate = (model.collector, datamodule, self, hardware, model.val_replies)
-        if no_vllm := why_not_vllm(model.rollout, model.cohort.local_models, hardware):
-            warn_if_it_takes_days(*estimate)
+        if run.why_not_vllm:
+            warn_if_it_takes_days(run)
         with quiet(), ExitStack() as stack:
             self._launch(model)
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
-            self._root = folder.root
-            step, validation_pending = self._read_start(start, model, datamodule)
-            if not is_new:
-                check_team_protocols(model.collector, model.validation)
+            self._root, validation_pending = folder.root, False
+            if start:
+                run, validation_pending = self._read_start(start, model, run)
+            model.use(run, self)
             ranks.on_first(lambda: folder.check_files(model.cohort.local_policies))
             say(f"Run folder: {folder.root}")
             if ckpt_path:
-                say(f"Resuming after step {step}" if start else "No checkpoint yet: from step 0")
+                say(
+                    f"Resuming after step {run.step}" if start else "No checkpoint yet: from step 0"
+                )
             if model.validation.average_samples:
                 say(
                     "`accuracy` is the mean over sampled replies in this run. To score the "
@@ -179,23 +174,28 @@ class CohortTrainer(Trainer):
             validates_first = self._arguments["num_sanity_val_steps"] and not start
             self.num_sanity_val_steps = math.inf if validates_first else 0
             # The weights load before anything is written, so a failure leaves the folder free.
-            sampler = stack.enter_context(model.sampler.running(hardware))
-            if not no_vllm and isinstance(sampler.engine, TransformersEngine):
-                warn_if_it_takes_days(*estimate)
-            ranks.on_first(lambda: folder.begin(step, self._config(model, datamodule, folder)))
-            trained_by = {key: digest for key, digest in code.items() if key != "data.val"}
+            sampler = stack.enter_context(model.sampler.running(run.hardware))
+            if not run.why_not_vllm and isinstance(sampler.engine, TransformersEngine):
+                warn_if_it_takes_days(run)
+            ranks.on_first(lambda: folder.begin(run.step, self._config(model, datamodule, folder)))
+            trained_by = {key: digest for key, digest in run.code.items() if key != "data.val"}
             save_status = partial(
                 folder.save_status, training_data=datamodule.identity["data.train"], code=trained_by
             )
             ranks.on_first(lambda: save_status(False))
-            metrics = stack.enter_context(logging_to(self, folder, step))
-            self.callbacks += [ExplainEarlyStopping()] if self.early_stopping_callbacks else []
+            metrics = stack.enter_context(logging_to(self, folder, run.step))
+            if self.early_stopping_callbacks:
+                self.callbacks += [ExplainEarlyStopping()]
             if self.is_global_zero:
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
                 saver = SaveAdapters(folder, picks_best)
-                self.callbacks += [RecordConditions(folder, code), saver, *lines]
-                self.callbacks += [RecordScores(folder, code), *warning_callbacks(folder, metrics)]
-            options = {"datamodule": datamodule, "ckpt_path": start, "weights_only": True}
+                self.callbacks += [RecordConditions(folder), saver, *lines]
+                self.callbacks += [RecordScores(folder), *warning_callbacks(folder, metrics)]
+            options: dict[str, Any] = {
+                "datamodule": datamodule,
+                "ckpt_path": start,
+                "weights_only": True,
+            }
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)
             if self._arguments["enable_checkpointing"]:
@@ -207,7 +207,11 @@ class CohortTrainer(Trainer):
             print_outcome(model, folder, metrics.rows)
 
     def validate(  # type: ignore[override]
-        self, model: Any, datamodule: Any, ckpt_path: str | None = None, compare: bool = False
+        self,
+        model: CohortModule,
+        datamodule: CohortDataModule,
+        ckpt_path: str | None = None,
+        compare: bool = False,
     ) -> Any:
         """Score each policy and team on data.val and data.benchmarks.
 
@@ -224,18 +228,16 @@ class CohortTrainer(Trainer):
             "compare needs a new module, whose policies are still as the recipe starts them.",
         )
         with quiet(), ExitStack() as stack:
-            stack.enter_context(with_benchmarks(datamodule))
-            model.check(self, datamodule, training=False)
+            run = model.prepare_run(self, datamodule, training=False, with_benchmarks=True)
             start = find_checkpoint(self._root, ckpt_path)
-            self._read_start(start, model)
-            check_team_protocols(model.collector, model.validation)
-            code = code_fingerprints(model.collector, model.held_out_sets(datamodule).values())
+            run = self._read_start(start, model, run)[0] if start else run.starting_from(None)
+            model.use(run, self)
             self._launch(model)
-            stack.enter_context(model.sampler.running(hardware_of(self)))
-            run = RunFolder(self._root or Path("runs"))
-            folder = RunFolder(ranks.on_first(lambda: fresh_folder(run.validations)))
+            stack.enter_context(model.sampler.running(run.hardware))
+            parent = RunFolder(self._root or Path("runs"))
+            folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent.validations)))
             stack.enter_context(logging_to(self, folder, 0))
-            recorder = RecordScores(folder, code, is_runs_own(model, run, start))
+            recorder = RecordScores(folder, is_runs_own(model, parent, start))
             if self.is_global_zero:
                 self.callbacks += [recorder]
             for path in [None, start] if compare else [start]:
@@ -249,8 +251,8 @@ class CohortTrainer(Trainer):
 
     def predict(  # type: ignore[override]
         self,
-        model: Any,
-        questions: Any,
+        model: CohortModule,
+        questions: Source,
         output: str | None = None,
         ckpt_path: str | None = None,
         team: str | None = None,
@@ -272,22 +274,34 @@ class CohortTrainer(Trainer):
         return predict(model, hardware, questions, path, output, team, samples, plugin)
 
     @quiet()
-    def _launch(self, model: Any) -> None:
+    def plan(self, model: CohortModule, datamodule: CohortDataModule) -> PreparedRun:
+        """The run that `fit` would make, with its benchmarks checked too. Nothing is written."""
+        run = model.prepare_run(self, datamodule, training=True, with_benchmarks=True)
+        return run if self._has_checkpoint else run.starting_from(None)
+
+    @quiet()
+    def _launch(self, model: CohortModule) -> None:
         """Start the other ranks earlier than Lightning would, so that they can share a folder."""
         self.strategy.connect(model)
         if self.strategy.launcher is not None:
             self.strategy.launcher.launch(lambda: None, trainer=self)
         self.strategy.setup_environment()
 
-    def _read_start(self, path: Path | None, model: Any, data: Any = None) -> tuple[int, bool]:
-        """A checkpoint's step, and whether it is still to be validated. `data` is for a resume."""
-        if path is None:
-            return 0, False
-        checkpoint = read_checkpoint(path, self.strategy.checkpoint_io)
-        model.verify(checkpoint, data, self.max_steps)
-        return checkpoint["global_step"], checkpoint.get(VALIDATION_PENDING, False)
+    @property
+    def _has_checkpoint(self) -> bool:
+        return self._root is not None and RunFolder(self._root).checkpoint.exists()
 
-    def _config(self, model: Any, data: Any, folder: RunFolder) -> dict[str, Any]:
+    def _read_start(
+        self, path: Path, model: CohortModule, run: PreparedRun
+    ) -> tuple[PreparedRun, bool]:
+        """The run as it starts from a checkpoint, and whether that is still to be validated."""
+        checkpoint = read_checkpoint(path, self.strategy.checkpoint_io)
+        is_pending = checkpoint.get(VALIDATION_PENDING, False)
+        return run.starting_from(checkpoint, model.allow_changes), is_pending
+
+    def _config(
+        self, model: CohortModule, data: CohortDataModule, folder: RunFolder
+    ) -> dict[str, Any]:
         """The contents of config.yaml."""
         recipe = self.recipe or {
             "seed_everything": run_seed(),

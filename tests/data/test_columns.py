@@ -10,7 +10,7 @@ import pytest
 
 from lightning_cohort import CohortDataModule, CohortError, Problem
 from lightning_cohort.data import read_problems
-from lightning_cohort.planning.problem_checks import describe_first
+from lightning_cohort.planning.first_problem import describe_first
 from lightning_cohort.rollout.rephrase import as_row
 from lightning_cohort.tasks import MathTask
 

@@ -6,7 +6,7 @@ import pytest
 
 from lightning_cohort import CohortError
 from lightning_cohort.data import read_problems
-from lightning_cohort.planning.problem_checks import describe_first
+from lightning_cohort.planning.first_problem import describe_first
 from lightning_cohort.recipe.layering import layer
 from lightning_cohort.run import identity
 from lightning_cohort.tasks import ChoiceTask, MathTask
@@ -170,9 +170,9 @@ def test_a_recipe_cannot_expand_without_bound(tmp_path, text):
 
 @pytest.mark.parametrize("is_old", [True, False])
 def test_an_older_checkpoint_is_told_why_its_problems_read_differently(is_old):
-    stored = {"format_version": 1, "models": {}, "trainable": [], "optimizer": "adamw"}
-    stored |= {"identity": {"data.train": "then"}} | ({} if is_old else {"reads_layouts": True})
+    stored = {"format_version": 2, "models": {}, "trainable": [], "optimizer": "adamw"}
+    stored |= {"identity": {"data.train": "then"}} | ({} if is_old else {"validation": {}})
+    now = {"models": {}, "identity": {"data.train": "now"}}
     with pytest.raises(CohortError, match="allow_changes") as error:
-        now = {"models": {}, "identity": {"data.train": "now"}}
-        identity.verify({identity.CHECKPOINT_KEY: stored}, now, [])
-    assert ("CHANGELOG.md lists" in str(error.value)) == is_old
+        identity.verify(identity.stored_record({identity.CHECKPOINT_KEY: stored}), now, [])
+    assert ("CHANGELOG.md says" in str(error.value)) == is_old

@@ -15,7 +15,6 @@ from lightning_cohort import (
     Problem,
 )
 from lightning_cohort.cli import main
-from lightning_cohort.data.datamodule import with_benchmarks
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
 from lightning_cohort.evaluation.intervals import mean_interval
@@ -105,9 +104,9 @@ def test_a_tasks_own_decoding_is_checked_and_keeps_its_samples_in_a_greedy_run(r
         shards = {"source": {"generator": "shards", "size": 1}, "task": task, "samples": 4}
         data = CohortDataModule(benchmarks={"shards": shards})
         module = CohortModule({"a": roomy}, tiny.HighFirst(), validation={"temperature": 0})
-        with with_benchmarks(data):
-            module.check(CohortTrainer(accelerator="cpu"), data, training=False)
-            return module.held_out_sets(data)["shards"]
+        trainer = CohortTrainer(accelerator="cpu")
+        run = module.prepare_run(trainer, data, training=False, with_benchmarks=True)
+        return run.held_out["shards"]
 
     assert (sets().samples, sets(temperature=0.7).samples) == (1, 4)
     with pytest.raises(CohortError, match="no room for 900000 more"):

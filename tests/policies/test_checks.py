@@ -100,6 +100,5 @@ def test_the_cache_of_layers_whose_heads_differ_in_size(tmp_path):
 def test_images_for_a_model_that_cannot_share_prompts(tmp_path, family):
     model = families.save(tmp_path, *families.FAMILIES[family])
     cohort = Cohort({"a": model})
-    cohort.policies["a"].is_shown_images = True
     with pytest.raises(CohortError, match="cannot be trained on images"):
-        check_policies(cohort, is_sharded=False)
+        check_policies(cohort, is_sharded=False, shown_images={"a"})

@@ -5,7 +5,6 @@ import re
 from importlib.resources import files
 
 import pytest
-import torch
 import transformers
 
 from lightning_cohort import Problem, Turn
@@ -167,18 +166,3 @@ def test_marks_that_only_the_template_explains(source_of):
     model = Model(source_of("<|x|><|y|>", template), "<|x|>", "<|y|>")
     assert model.chat.render("?", PROBLEM).prefill == "<think>"
     assert model.read("41)42").text == "41</think>42"
-
-
-@pytest.mark.parametrize(("prefix", "differs"), [("<think>", True), ("So", False)])
-def test_format_1s_checkpoints_warn_of_a_translated_prefix(tmp_path, capsys, prefix, differs):
-    model = tiny.save_model(tmp_path / "model")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    tokenizer.add_tokens(["[THINK]", "[/THINK]"], special_tokens=True)
-    tokenizer.save_pretrained(model)
-    policies = {"a": {"model": model, "answer_prefix": prefix}}
-    tiny.fit(tmp_path, policies, steps=1)
-    stored = tiny.checkpoint(tmp_path)
-    stored["lightning_cohort"]["format_version"] = 1
-    torch.save(stored, tmp_path / "checkpoints/last.ckpt")
-    tiny.fit(tmp_path, policies, steps=1, ckpt_path="last")
-    assert ("is now prompted" in capsys.readouterr().err) == differs

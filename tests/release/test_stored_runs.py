@@ -183,7 +183,7 @@ def test_a_cosir_run_says_once_that_its_rewards_have_changed(capfd):
     for steps, times in ((3, 1), (4, 0)):
         longer = [f"--trainer.max_steps={steps}", "--model.allow_changes=[max_steps]"]
         command("fit", "--config", "runs/cosir/config.yaml", "--ckpt_path=last", *longer)
-        assert capfd.readouterr().err.count("`discount` is ignored") == times
+        assert capfd.readouterr().err.count("rewards have changed") == times
 
 
 def scores_in(path):

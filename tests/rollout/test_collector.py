@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -135,3 +137,15 @@ def test_a_method_of_several_rounds_needs_nothing_of_the_core(llama, tiny_model,
     assert max(run.metric("train/b/sampler_gap")) < 1e-5
     moved = {k[0] for k, v in module.state_dict().items() if "lora_B" in k and torch.any(v)}
     assert moved == {"b"}
+
+
+def test_labels_return_to_episodes_that_were_reworded_repeated_and_reordered(llama, tmp_path):
+    class Shuffling(TTRL):
+        def rollout(self, problems, generate):
+            reworded = [replace(p, question=p.question + "!") for p in problems[::-1] * 2]
+            return super().rollout([*reworded, Problem("My own?", id="same")], generate)
+
+    train = [Problem(f"{n}?", str(n), id="same") for n in range(3)]
+    data = {"train": train, "batch_size": 3, "shuffle": False}
+    _, run = tiny.fit(tmp_path, {"a": llama}, steps=1, method=Shuffling(2), data=data)
+    assert [e.problem.answer for e in run.batches[0].episodes] == [*"210210", None]

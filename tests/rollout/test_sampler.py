@@ -9,6 +9,7 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import GRPO
 from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.records import Batch
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.sampler import Sampler, SamplingContext
@@ -51,7 +52,7 @@ def test_a_collector_scores_a_step_and_plays_held_out_problems(sampler):
     method, task, problems = GRPO(4), tiny.FirstByte(), tiny.problems(2)
     method.bind(["a", "b"], task)
     collector = Collector(sampler, method, task)
-    batch = collector.collect(problems, step=3)
+    collector.collect(batch := Batch(list(problems)), step=3)
     assert [len(episode.turns) for episode in batch.episodes] == [8, 8]
     for episode in batch.episodes:
         right = [float(turn.answer == episode.problem.answer) for turn in episode.turns]

@@ -10,6 +10,7 @@ from lightning_cohort import CohortError, CohortModule
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data import read_problems
 from lightning_cohort.methods import GRPO, TTRL
+from lightning_cohort.records import Batch
 from lightning_cohort.rewards.label_copies import columns_with_labels
 from lightning_cohort.tasks import ChoiceTask, MathTask, QATask
 from tests import tiny
@@ -42,7 +43,8 @@ def collect(policy, method, problems, task=None):
     """With no Trainer, and so with no start-up checks."""
     module = CohortModule({"a": policy}, method, task=task, rollout={"max_new_tokens": 1})
     with module.sampler.running(Hardware(torch.device("cpu"), torch.float32)):
-        return module.collector.collect(problems)
+        module.collector.collect(batch := Batch(list(problems)))
+    return batch
 
 
 @pytest.mark.parametrize("column", ["answer", "solution", "value", "notes"])

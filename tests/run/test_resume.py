@@ -211,3 +211,14 @@ def test_a_resume_repeats_what_a_users_code_draws_from_the_global_generators(lla
     fit("resumed", ckpt_path="last")
     assert len(set(rewards)) == 3
     assert tiny.folder_contents(tmp_path / "resumed") == tiny.folder_contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_format_1_warns_that_prompts_may_differ(llama, tmp_path, capsys, version):
+    tiny.fit(tmp_path, {"a": llama}, steps=1)
+    stored = tiny.checkpoint(tmp_path)
+    stored["lightning_cohort"]["format_version"] = version
+    del stored["lightning_cohort"]["validation"]
+    torch.save(stored, tmp_path / "checkpoints/last.ckpt")
+    tiny.fit(tmp_path, {"a": llama}, steps=1, ckpt_path="last")
+    assert ("thinking marks" in capsys.readouterr().err) == (version == 1)

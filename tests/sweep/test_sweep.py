@@ -102,7 +102,7 @@ def test_one_failed_arm_does_not_stop_the_rest(recipe, capsys):
         (["--vary=model.method=CoRL,TRTL"], "arm 'TRTL': model.method"),
         (["--vary=data.train=train.csv,none.csv"], "none.csv does not exist"),
         (["--vary=trainer.limit_val_batches=1,2"], "limit_val_batches was 1"),
-        (["--vary=model.micro_batch_tokens=64,128"], "would train alike"),
+        (["--vary=model.micro_batch_tokens=64,128"], "resolve to the same training settings"),
         (["--vary=model.policies.a.system_prompt=a]: [b"], "must be KEY=A,B"),
         (["--ckpt_path=other.ckpt"], "Remove ckpt_path"),
         (["--vary=seed_everything=1,2"], "with --seeds"),

@@ -1,0 +1,83 @@
+"""Store each validation's conditions, and its scores by problem, in the run folder."""
+
+from pathlib import Path
+
+from lightning import Callback, Trainer
+
+from lightning_cohort.core.alike import differences, flatten
+from lightning_cohort.core.describe import describe
+from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.masking import masked
+from lightning_cohort.evaluation.conditions import conditions_at
+from lightning_cohort.policies.settings import PolicySettings
+from lightning_cohort.run.folder import RunFolder, read_recipe
+from lightning_cohort.run.saved_recipe import relocated
+from lightning_cohort.run.scores import Scores
+from lightning_cohort.training.module import CohortModule
+
+
+class RecordConditions(Callback):
+    """Writes before the scores are logged, so that no score stands without its conditions."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
+        history, step, run = (
+            self._folder.conditions(),
+            pl_module.completed_steps,
+            pl_module.prepared,
+        )
+        now = run.measurement("", pl_module.scores[""].problem_count) | run.answering_facts()
+        if conditions_at(history, step) != now:
+            self._folder.save_conditions({**history, step: now})
+
+
+class RecordScores(Callback):
+    """`recorded` has each set's scores, from the last two validations."""
+
+    def __init__(self, folder: RunFolder, is_own: bool = True) -> None:
+        self._folder, self._is_own = folder, is_own
+        self.recorded: list[dict[str, Scores]] = []
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
+        self.recorded = [*self.recorded[-1:], {}]
+        for name, scored in pl_module.scores.items():
+            clusters, values = scored.by_problem()
+            scores = self.recorded[-1][name] = Scores(
+                scored.held.prefix,
+                pl_module.completed_steps,
+                self._is_own,
+                pl_module.prepared.measurement(name, scored.problem_count),
+                pl_module.prepared.answering_facts(),
+                clusters,
+                values,
+                list(pl_module.method.teams()),
+                scored.decodings,
+                list(scored.held.caveats),
+                pl_module.best_metric.key,
+                bool(pl_module.validation.average_samples),
+            )
+            scores.write(self._folder.scores)
+
+
+def is_runs_own(module: CohortModule, run: RunFolder, checkpoint: Path | None) -> bool:
+    """Whether `validate` is scoring the run's start or last checkpoint, with nothing changed."""
+    if checkpoint and checkpoint.resolve() != run.checkpoint.resolve():
+        return False
+    if not run.config.exists():
+        return True
+    now, defaults = module.recipe(), describe(PolicySettings(model=""))
+    try:
+        then = masked(relocated(read_recipe(run.config), run.root))["model"]
+        policies = {
+            name: defaults | own | ({"frozen": True} if own.get("api") else {})
+            for name, own in then["policies"].items()
+        }
+        return not (
+            run.changed_variables([then["policies"], then["method"]])
+            or differences(flatten(policies), flatten(now["policies"]))
+            or differences(flatten(then["method"]), flatten(now["method"]), shared_only=True)
+        )
+    except (CohortError, KeyError, TypeError, AttributeError):  # The recipe was edited by hand.
+        return False

@@ -60,13 +60,17 @@ def for_loggers(value: Any) -> Any:
     return map_text(value, lambda text: _NO_VARIABLE.sub("$ {", text))
 
 
-def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` to every string in nested dicts and lists."""
+def map_text(value: Any, change: Callable[[Any], Any], kind: type = str) -> Any:
+    """Apply `change` to every string, or every value of another `kind`, in nested dicts and lists.
+
+    Lightning's `apply_to_collection` is several times slower on a row of data, and would visit
+    each byte of an image.
+    """
     if isinstance(value, dict):
-        return {key: map_text(item, change) for key, item in value.items()}
+        return {key: map_text(item, change, kind) for key, item in value.items()}
     if isinstance(value, list):
-        return [map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+        return [map_text(item, change, kind) for item in value]
+    return change(value) if isinstance(value, kind) else value
 
 
 def _init_args(built: Any) -> dict[str, Any]:

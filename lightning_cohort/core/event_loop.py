@@ -1,20 +1,26 @@
 """One event loop for the process, so that a user's async client keeps its connections.
 
-A thread of its own runs the loop, except during `resolve`, which runs it in the calling thread. So
-a user's plain and async functions share a thread, and a signal can interrupt either kind.
+A background thread runs the loop, except during `resolve`, which runs it in the calling thread.
+A user's sync and async functions therefore share a thread, and a signal can interrupt either kind.
 """
 
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 
+def submit(coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
+    """Start a coroutine on the loop, without waiting for it."""
+    return asyncio.run_coroutine_threadsafe(coroutine, _shared().loop)
+
+
 def resolve(values: Iterable[Any]) -> list[Any]:
-    """Each value, or its result if it is awaitable. Those run together, until the first fails."""
+    """Replace each awaitable by its result. They run concurrently, until the first one fails."""
     given = list(values)
     if not any(map(inspect.isawaitable, given)):
         return given
@@ -25,7 +31,7 @@ def resolve(values: Iterable[Any]) -> list[Any]:
         try:
             while not task.done():
                 loop.run_forever()
-        except BaseException:  # After Ctrl-C, the loop's own thread would start the queued tasks.
+        except BaseException:  # After Ctrl-C, the background thread would start the queued tasks.
             for unfinished in asyncio.all_tasks(loop) - earlier:
                 unfinished.cancel()
             raise
@@ -39,7 +45,7 @@ def in_background(values: Iterable[Any]) -> Iterator[Callable[[], list[Any]]]:
     if not any(map(inspect.isawaitable, given)):
         yield lambda: given
         return
-    future = asyncio.run_coroutine_threadsafe(_together(given), _shared().loop)
+    future = submit(_together(given))
     try:
         yield future.result
     finally:
@@ -65,7 +71,7 @@ class _SharedLoop:
 
     @contextmanager
     def borrowed(self) -> Iterator[asyncio.AbstractEventLoop]:
-        """Stop the loop's own thread for the block, so that the caller can run the loop."""
+        """Stop the background thread for the block, so that the caller can run the loop."""
         with self._borrower:
             self._is_wanted.set()
             self.loop.call_soon_threadsafe(self.loop.stop)
@@ -82,7 +88,7 @@ class _SharedLoop:
 
     def _run(self) -> None:
         while not self._is_wanted.is_set():
-            with suppress(KeyboardInterrupt, SystemExit):  # The task that raised it keeps it.
+            with suppress(KeyboardInterrupt, SystemExit):  # The task that raised it reports it.
                 self.loop.run_forever()
 
 
@@ -91,7 +97,10 @@ _shared = cache(_SharedLoop)
 
 @contextmanager
 def _outer_loop_paused() -> Iterator[None]:
-    """A notebook runs its cells inside a loop, and asyncio allows a thread only one at a time."""
+    """Hide a notebook's running loop from asyncio, which allows each thread only one.
+
+    asyncio has no public call for this. On another thread, no signal could interrupt a tool.
+    """
     outer = asyncio._get_running_loop()
     task = outer and asyncio.current_task()
     if outer and task:

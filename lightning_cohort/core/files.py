@@ -1,15 +1,15 @@
-"""Write files and folders so that a reader never finds half of one, and no link is followed."""
+"""Write files and folders atomically, and refuse symbolic links that lead out of a folder."""
 
-import errno
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lightning_cohort.core.errors import CohortError, require
+from safetensors import SafetensorError
+
+from lightning_cohort.core.errors import CohortError, first_line, require
 
 
 @contextmanager
@@ -17,21 +17,11 @@ def writing(path: Path, reassurance: str = "") -> Iterator[None]:
     """Turn a failed write in the block into an error that names `path` and the fix."""
     try:
         yield
-    except Exception as error:
-        # safetensors and tokenizers raise errors of their own, which quote the system's number.
-        quoted = re.search(r"\(os error (\d+)\)|Os \{ code: (\d+)", str(error))
-        if isinstance(error, OSError):
-            number, cause = error.errno, error.strerror or str(error)
-        elif quoted and not isinstance(error, CohortError):
-            number = int(quoted[1] or quoted[2])
-            cause = os.strerror(number)
-        else:
-            raise
-        is_full = number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        fix = "Free some space" if is_full else "Make that path writable"
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
         raise CohortError(
-            f"Cannot write {path}: {cause}. {reassurance}{fix} and try again; `fit` continues "
-            "with --ckpt_path last."
+            f"Cannot write {path}: {cause}. {reassurance}Free some space or make that path "
+            "writable, and try again; `fit` continues with --ckpt_path last."
         ) from None
 
 
@@ -56,11 +46,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def creating(path: Path) -> Iterator[Path]:
-    """Yield a new folder, which becomes `path` unless something else has filled that meanwhile."""
+    """Yield a new folder, which becomes `path` unless another process has created that first."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(".partial", f".{path.name}.", path.parent) as holder:
-            (draft := Path(holder, path.name)).mkdir()
+            draft = Path(holder, path.name)
+            draft.mkdir()
             yield draft
             _flush(draft)
             try:
@@ -71,14 +62,15 @@ def creating(path: Path) -> Iterator[Path]:
 
 
 def _flush(path: Path) -> None:
-    for written in path.iterdir() if path.is_dir() else [path]:
+    contents = list(path.iterdir()) if path.is_dir() else [path]
+    for written in contents:
         if written.is_file():
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
 
 
 def remove(path: Path) -> None:
-    """A link is removed, and what it points to stays."""
+    """Remove a file, a folder or a link, if it exists. A link's target stays."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     elif os.path.lexists(path):

@@ -12,16 +12,12 @@ def fingerprint(*parts: object) -> str:
 
 
 def fingerprint_of_each(items: Iterable[Sequence[object]]) -> str:
-    """`fingerprint([fingerprint(*item) for item in items])`, without the list."""
-    digest = hashlib.sha256(b"[[")
-    for number, item in enumerate(items):
-        digest.update(f'{", " if number else ""}"{fingerprint(*item)}"'.encode())
-    digest.update(b"]]")
-    return digest.hexdigest()[:16]
+    """The fingerprint of items that need not all fit in memory."""
+    return fingerprint([fingerprint(*item) for item in items])
 
 
 def derive_seed(*parts: object) -> int:
-    """A 63-bit seed. It depends on `parts` alone, so checkpoints need no RNG state."""
+    """A 63-bit seed that depends on `parts` alone, so that checkpoints need no RNG state."""
     return int(fingerprint(*parts), 16) >> 1
 
 

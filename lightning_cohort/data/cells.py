@@ -1,4 +1,4 @@
-"""One cell of a row as text, a label or images."""
+"""Convert one cell of a row to text, a label or images."""
 
 import ast
 import base64
@@ -23,18 +23,6 @@ _HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
 _STRUCTURE = re.compile(r"""\s*(\[\s*\{(?=.*content)(?=.*role)|\{(?=.*ground_truth))""", re.DOTALL)
 _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
-
-
-class CommaNumber(str):
-    """A cell such as 2,5 in a table with semicolons, as spreadsheets with decimal commas write."""
-
-
-class DateCell(str):
-    """A date or time in a workbook. Excel makes one of a fraction such as 1/2, too."""
-
-
-class ErrorCell(str):
-    """What a workbook stores for a formula that failed, such as #DIV/0!."""
 
 
 def is_filled(cell: Any) -> bool:
@@ -62,7 +50,7 @@ def as_text(value: Any, where: str, column: str) -> str | None:
 
 
 def as_template_text(value: Any, where: str, column: str) -> str:
-    """A list is written like [3, 25] or ["oak", "tin"], with nothing escaped."""
+    """A cell as a question template shows it. A list becomes [3, 25] or ["oak", "tin"]."""
     if not isinstance(value, list):
         return as_text(value, where, column) or ""
     texts = [as_template_text(item, where, column) for item in value]
@@ -72,13 +60,13 @@ def as_template_text(value: Any, where: str, column: str) -> str:
 
 
 def parsed_structure(cell: Any) -> Any:
-    """A chat or verl's label that a table holds as JSON, or as the Python text that pandas writes.
+    """Parse a chat or verl's label that was saved as text, in JSON or in pandas' Python syntax.
 
-    Any other cell is returned as it is.
+    Any other cell is returned unchanged.
     """
     if not (isinstance(cell, str) and _STRUCTURE.match(cell)):
         return cell
-    with_commas = re.sub(r"(?<=\})\s*\n\s*(?=\{)", ", ", cell.strip())  # numpy writes none.
+    with_commas = re.sub(r"(?<=\})\s*\n\s*(?=\{)", ", ", cell.strip())  # numpy omits commas.
     for parse in (json.loads, _python_value):
         with suppress(ValueError, SyntaxError, RecursionError, TypeError):
             return parse(with_commas)
@@ -97,7 +85,7 @@ def _python_value(text: str) -> Any:
 
 
 def label_cell(row: Mapping[str, Any], column: str) -> Any:
-    """A column's cell, or the label inside verl's."""
+    """The cell of `column`. For verl's `reward_model` column, the `ground_truth` inside it."""
     cell = row.get(column)
     if column != VERL_LABEL:
         return cell
@@ -105,13 +93,13 @@ def label_cell(row: Mapping[str, Any], column: str) -> Any:
 
 
 def final_answer(label: str) -> str:
-    """What follows GSM8K's ####, or the whole label. In JSON, as of verl's tests, #### is data."""
+    """The text after GSM8K's #### mark, or else the whole label. A JSON label is never cut."""
     ending = not label.startswith(('{"', '["')) and _GSM8K_ENDING.search(label)
     return ending[1] if ending else label
 
 
 def as_label(value: Any, where: str, column: str) -> str | None:
-    """A list of one answer is that answer, as in OlympiadBench."""
+    """A cell as a label. A list of one answer, as in OlympiadBench, becomes that answer."""
     if isinstance(value, list | tuple) and len(value) <= 1:
         value = value[0] if value else None
     if isinstance(value, dict) and value.keys() >= {"inputs", "outputs"}:
@@ -132,10 +120,10 @@ def holds_label(cell: Any, label: Any) -> bool:
 
 
 def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
-    """Paths or bytes. Whether they open is checked at start-up."""
+    """A cell's images, as paths or bytes. The start-up checks try to open them."""
     if isinstance(value, list | tuple):
         return tuple(image for item in value for image in as_images(item, folder))
-    if isinstance(value, dict):  # As `datasets`, verl and chat messages hold one
+    if isinstance(value, dict):  # `datasets`, verl and chat messages wrap an image in a dict.
         return as_images(next(filter(None, map(value.get, _HOLDERS)), None), folder)
     if isinstance(value, Image.Image):
         return (as_png(value.convert("RGBA")),)
@@ -153,6 +141,7 @@ def require_shallow(row: dict[str, Any], where: str) -> None:
     level: list[Any] = [row]
     for _ in range(_MAX_DEPTH):
         inner = (x.values() if isinstance(x, dict) else x for x in level)
-        if not (level := [x for part in inner for x in part if isinstance(x, list | dict)]):
+        level = [x for part in inner for x in part if isinstance(x, list | dict)]
+        if not level:
             return
     raise CohortError(f"{where} is nested too deeply: over {_MAX_DEPTH} levels.")

@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from lightning_cohort.core.callables import listed
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.data.cells import parsed_structure
+from lightning_cohort.data.raw_rows import RawRow
 from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
 from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.spellings import Spellings
@@ -37,13 +39,13 @@ _RECOGNIZED = (
 
 
 class Columns:
-    """`names` are all of a table's columns, and `head` its first rows, with their places."""
+    """The column of each role. `names` are all of a table's columns, and `head` its first rows."""
 
     def __init__(
         self,
         table: SourceSettings,
         names: list[str],
-        head: Iterable[tuple[str, Row]],
+        head: Iterable[RawRow],
         is_in_memory: bool = False,
     ) -> None:
         self._table, self.names, self.is_in_memory = table, names, is_in_memory
@@ -58,7 +60,7 @@ class Columns:
         for role, usual_names in {"question": _CHATS, "history": ["history"]}.items():
             is_named = role in table.columns
             self._structured += [plain_name(table.columns[role])] if is_named else usual_names
-        first = [self.cells(row, place) for place, row in head]
+        first = [self.cells(row.cells, row.place) for row in head]
 
         layouts = [name for name, marks in LAYOUTS.items() if {*marks} & {*names}]
         question = Choice("")
@@ -86,7 +88,7 @@ class Columns:
         self.used = [self.question, self.answer, *self.in_template, *named_options, *options]
 
     def cells(self, given: Row, place: str) -> dict[str, Any]:
-        """A row under the names that `Problem.fields` has."""
+        """A row with its column names normalized, and its chats parsed."""
         row = self._spellings.plain_row(given, f"{self._path}, {place}")
         return row | {name: parsed_structure(row[name]) for name in self._structured if name in row}
 
@@ -101,16 +103,16 @@ class Columns:
 
     def _no_question(self) -> str:
         path = self._path
-        no_header = (
-            f" If that is a row of data, name the columns with {{path: {path}, header: [question, "
-            "A, B, C, D, answer]}, or as many as it has."
-        )
-        remedy = f"Name it with {{path: {path}, columns: {{question: ...}}}}."
-        return (
-            f"{path} has no question column: it has {', '.join(self.names)[:300]}. "
-            + ("Rename it to `prompt`." if self.is_in_memory else remedy)
-            + (no_header if self._table.is_spreadsheet else "")
-        )
+        message = f"{path} has no question column: it has {', '.join(self.names)[:300]}."
+        if self.is_in_memory:
+            return f"{message} Rename it to `prompt`."
+        message += f" Name it with {{path: {path}, columns: {{question: ...}}}}."
+        if self._table.is_spreadsheet:
+            message += (
+                f" If that is a row of data, name the columns with {{path: {path}, header: "
+                "[question, A, B, C, D, answer]}, or as many as it has."
+            )
+        return message
 
     def _choose(
         self,
@@ -119,7 +121,7 @@ class Columns:
         first: Sequence[Row],
         choose: Callable[[Sequence[str], Sequence[Row]], Choice],
     ) -> Choice:
-        """The recipe's column for a role, or one of the usual ones that has no other role."""
+        """The column that the recipe names for a role, or else an unused one with a usual name."""
         free = [name for name in usual if name in self.names and name not in self._named]
         if role in self._table.columns or not free:
             return Choice(self._one(role, usual))
@@ -133,11 +135,14 @@ class Columns:
 
     def _all(self, role: str, usual: list[str]) -> list[str]:
         named = self._table.columns.get(role, usual)
-        return [*map(self._known, named if isinstance(named, list) else filter(None, [named]))]
+        if isinstance(named, list):
+            return [self._known(name) for name in named]
+        return [self._known(named)] if named else []
 
     def _known(self, column: object) -> str:
-        name = plain_name(column).removesuffix(".ground_truth")
-        name = name if name == VERL_LABEL else plain_name(column)
+        name = plain_name(column)
+        if name == f"{VERL_LABEL}.ground_truth":
+            name = VERL_LABEL
         require(
             name in self.names,
             f"{self._path} has no column '{column}'. {suggest(name, self.names)}",
@@ -146,12 +151,10 @@ class Columns:
 
 
 def _named_columns(table: SourceSettings) -> list[str]:
-    """The columns to which the recipe gives a role, as it spells them."""
-    given = table.columns | {
-        "question": _names_in(_template(table)) or table.columns.get("question")
-    }
-    lists = (value if isinstance(value, list) else [value] for value in given.values())
-    return [str(name) for names in lists for name in names if name is not None]
+    """The columns to which the recipe gives a role, in the recipe's spelling."""
+    question = _names_in(_template(table)) or table.columns.get("question")
+    given = table.columns | {"question": question}
+    return [str(name) for names in given.values() for name in listed(names) if name is not None]
 
 
 def _template(table: SourceSettings) -> str:
@@ -169,11 +172,13 @@ def _names_in(template: str) -> list[str]:
 
 
 def header_score(table: SourceSettings, cells: list[str]) -> int:
-    """How like a header a row is: 1 if it names a question column, 2 if an answer column too."""
+    """Rate a row as a header: 1 if it names a question column, 2 if also an answer column."""
     names = {*map(plain_name, cells)}
     layouts = [name for name, marks in LAYOUTS.items() if names & {*marks}]
     question, answer = (table.columns.get(role) for role in ("question", "answer"))
     named = _names_in(_template(table)) or [str(question)]
-    if not names & ({*map(plain_name, named)} if question else {*QUESTIONS, *layouts}):
+    questions = {*map(plain_name, named)} if question else {*QUESTIONS, *layouts}
+    answers = {plain_name(answer)} if answer else {*ANSWERS}
+    if not names & questions:
         return 0
-    return 1 + bool(names & ({plain_name(answer)} if answer else {*ANSWERS}))
+    return 2 if names & answers else 1

@@ -1,29 +1,38 @@
-"""Rows from a table of cells under a header, and the cells of a CSV file."""
+"""Read CSV files, and pair the cells of any table with its header."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, product
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.data.cells import COMMA_NUMBER, CommaNumber
-from lightning_cohort.data.text_files import MAX_ROW, Rows, text_lines
+from lightning_cohort.data.cells import COMMA_NUMBER
+from lightning_cohort.data.raw_rows import CellKind, RawRow, Rows
+from lightning_cohort.data.text_files import MAX_ROW, text_lines
 
-Cells = Iterator[tuple[str, list[str]]]
-"""Each row's place, such as "line 3", and its cells."""
-
-TITLE_ROWS = 20  # The header is looked for among this many.
+TITLE_ROWS = 20  # The header must be within this many rows of the top.
 _MAX_COLUMNS = 20_000  # More than a spreadsheet can hold
 
 
-def under_header(path: Path, rows: Cells, given: list[str] | None, if_too_wide: str) -> Rows:
-    """The first row is the header, unless one is `given`."""
-    header, repeats, short, first_short = given or [], 0, 0, ""
-    for place, cells in rows:
+class TableLine(NamedTuple):
+    """A `RawRow` whose cells have no column names yet."""
+
+    place: str
+    cells: list[str]
+    kinds: Sequence[CellKind]
+
+
+def under_header(
+    path: Path, lines: Iterable[TableLine], given: list[str] | None, if_too_wide: str
+) -> Rows:
+    """The first line is the header, unless one is `given`. `if_too_wide` is an error's advice."""
+    header = given or []
+    repeats, short, first_short = 0, 0, ""
+    for place, cells, kinds in lines:
         if not header:
             header = cells
             require_distinct(header, f"{path}, {place}")
@@ -36,8 +45,10 @@ def under_header(path: Path, rows: Cells, given: list[str] | None, if_too_wide: 
                     f"{if_too_wide}"
                 )
             if any(name.strip() for name in header[len(cells) :]):
-                short, first_short = short + 1, first_short or place
-            yield place, dict(zip(header, cells, strict=False))
+                short += 1
+                first_short = first_short or place
+            named_cells = dict(zip(header, cells, strict=False))
+            yield RawRow(place, named_cells, dict(zip(header, kinds, strict=False)))
     if short:
         warn(f"{path} has {short} rows that lack their last cells, first on {first_short}.")
     if repeats:
@@ -65,44 +76,46 @@ def csv_rows(
     def score(line: int, delimiter: str) -> int:
         start = [text[: _MAX_COLUMNS * 10] for text in top[line : line + 1]]
         cells = next(csv.reader(start, delimiter=delimiter), [])
-        return line == 0 and len(cells) == len(given) if given else header_score(cells)
+        if given:
+            return line == 0 and len(cells) == len(given)
+        return header_score(cells)
 
     # The header is the first line with the best `header_score`. Lines above it are a title.
-    skip, delimiter = max(
-        [(0, "\t" if ".tsv" in path.suffixes else ","), *product(range(len(top)), ",\t;|")],
-        key=lambda at: score(*at),
-    )
+    default = (0, "\t" if ".tsv" in path.suffixes else ",")
+    candidates = [default, *product(range(len(top)), ",\t;|")]
+    skip, delimiter = max(candidates, key=lambda candidate: score(*candidate))
     narrow = _not_too_wide(path, enumerate(chain(top[skip:], lines), skip + 1), delimiter)
-    cells, fix = (
-        _csv_cells(path, narrow, delimiter, skip),
-        f"Put quotes around any cell that holds {delimiter!r}.",
-    )
-    return under_header(path, cells, given, fix)
+    fix = f"Put quotes around any cell that holds {delimiter!r}."
+    return under_header(path, _split_lines(path, narrow, delimiter, skip), given, fix)
 
 
-def _csv_cells(path: Path, lines: Iterator[str], delimiter: str, skipped: int) -> Cells:
+def _split_lines(
+    path: Path, lines: Iterator[str], delimiter: str, skip: int
+) -> Iterator[TableLine]:
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    line = skipped + 1
+    line = skip + 1
     try:
         for cells in reader:
-            if delimiter == ";":
-                cells = [CommaNumber(x) if COMMA_NUMBER.fullmatch(x) else x for x in cells]
-            yield f"line {line}", cells
-            line = skipped + reader.line_num + 1
+            kinds: list[CellKind] = []
+            if delimiter == ";":  # As spreadsheets with decimal commas write
+                kinds = ["comma number" if COMMA_NUMBER.fullmatch(x) else None for x in cells]
+            yield TableLine(f"line {line}", cells, kinds)
+            line = skip + reader.line_num + 1
     except csv.Error as error:
         raise CohortError(f"{path}, line {line}: {error}. Check that row's quotes.") from None
 
 
 def _not_too_wide(path: Path, lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[str]:
-    """`csv` would build all the cells of a line before they could be counted."""
+    """Refuse a line with too many cells, before `csv` fills the memory with them."""
     in_quotes = False
     for number, line in lines:
         if line.count(delimiter) >= _MAX_COLUMNS:
-            outside = re.sub(r'"[^"]*(?:"|\Z)', "", '"' * in_quotes + line)
+            outside = re.sub(r'"[^"]*(?:"|\Z)', "", f'"{line}' if in_quotes else line)
             require(
                 outside.count(delimiter) < _MAX_COLUMNS,
                 f"{path}, line {number} has over {_MAX_COLUMNS:,} cells. Put quotes around any "
                 f"cell that holds {delimiter!r}, and write one row to a line.",
             )
-        in_quotes ^= line.count('"') % 2 == 1
+        if line.count('"') % 2:
+            in_quotes = not in_quotes
         yield line

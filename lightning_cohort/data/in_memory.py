@@ -9,8 +9,8 @@ from PIL import Image
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.images import as_png
 from lightning_cohort.data.delimited import require_distinct
+from lightning_cohort.data.raw_rows import Rows, numbered
 from lightning_cohort.data.readers import dataset_rows
-from lightning_cohort.data.text_files import Rows, numbered
 
 
 def is_in_memory(source: Any) -> bool:
@@ -23,7 +23,7 @@ def is_in_memory(source: Any) -> bool:
 def rows_in_memory(source: Any, key: str) -> Rows:
     if isinstance(source, Sequence) and all(isinstance(row, Mapping) for row in source):
         return numbered(_plain(dict(row)) for row in source)
-    import datasets  # It is slow to import, as pandas is.
+    import datasets  # datasets and pandas are slow to import.
     import pandas
 
     if isinstance(source, pandas.DataFrame):
@@ -50,7 +50,7 @@ def rows_in_memory(source: Any, key: str) -> Rows:
 
 
 def _plain(value: Any) -> Any:
-    """Python's own lists and numbers in place of numpy's, and bytes in place of an image."""
+    """Convert numpy's arrays and numbers to Python's, and a PIL image to PNG bytes."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, Image.Image):

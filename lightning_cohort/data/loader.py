@@ -11,7 +11,7 @@ from lightning_cohort.records import Batch, Problem
 
 
 def endless(problems: Sequence[Problem], position: int, seed: int | None) -> Iterator[Problem]:
-    """Pass after pass, each reshuffled, without the first `position` problems."""
+    """Yield the problems in endless epochs, each reshuffled, skipping the first `position`."""
     first_pass, offset = divmod(position, len(problems))
 
     def order(number: int) -> Sequence[int]:
@@ -25,7 +25,7 @@ def endless(problems: Sequence[Problem], position: int, seed: int | None) -> Ite
 
 
 class Loader:
-    """Every rank gets every batch. Lightning would divide a DataLoader's among the ranks."""
+    """Gives every rank every batch. Lightning would shard a DataLoader among the ranks."""
 
     def __init__(self, batches: Callable[[], Iterator[Batch]], length: int) -> None:
         self._batches = batches
@@ -37,7 +37,7 @@ class Loader:
     def __len__(self) -> int:
         return self._length
 
-    # The data module saves the position. These tell Lightning that the loader can resume.
+    # The data module saves the position. These two methods tell Lightning that it can resume.
     def state_dict(self) -> dict[str, Any]:
         return {}
 

@@ -1,13 +1,14 @@
-"""Chat messages in a cell, as TRL, verl and OpenAI write them, in the form that templates take."""
+"""Convert the chat messages of TRL's, verl's and OpenAI's data to what chat templates take."""
 
 import json
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
+from lightning_cohort.core.describe import map_text
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.data.cells import as_text, require_shallow
-from lightning_cohort.data.typed_values import with_values
+from lightning_cohort.data.typed_values import AsTyped, with_values
 from lightning_cohort.records import Message
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -19,7 +20,7 @@ def is_chat(cell: Any) -> bool:
 
 
 def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, list[Message]]:
-    """The question, the system message and the history. A cell that is no chat is the question."""
+    """Split a chat into question, system message and history. Any other cell is the question."""
     if not is_chat(value):
         return value, None, []
     *earlier, last = value
@@ -33,13 +34,13 @@ def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, lis
 
 
 def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:
-    """The opening system messages as one text, since templates take one, and the others."""
+    """Return the opening system messages joined into one text, and the remaining messages."""
     opening = [m["content"] for m in takewhile(lambda m: m["role"] == "system", messages)]
     return "\n\n".join(filter(None, opening)) or None, messages[len(opening) :]
 
 
 def history_messages(cell: Any) -> list[Any] | None:
-    """Messages, from a list of those or of Alpaca's [question, reply] pairs. Otherwise None."""
+    """Read a list of messages, or of Alpaca's [question, reply] pairs. None for any other cell."""
     if is_chat(cell) and all("role" in message for message in cell):
         return list(cell)
     if isinstance(cell, list) and all(map(_is_exchange, cell)):
@@ -73,11 +74,11 @@ def _message(given: Any, where: str, column: str) -> Message:
     if calls:
         calls = calls if isinstance(calls, list) else [calls]
         message["tool_calls"] = [_tool_call(call, where, column) for call in calls]
-    return message
+    return map_text(message, str, AsTyped)
 
 
 def _tool_call(call: Any, where: str, column: str) -> dict[str, Any]:
-    """OpenAI logs arguments as JSON text, which a template would show as an escaped string."""
+    """A call with parsed arguments. A template would show OpenAI's JSON text as a quoted string."""
     if isinstance(call, dict) and "function" not in call:
         call = {"type": "function", "function": call}
     function = call["function"] if isinstance(call, dict) else None
@@ -87,8 +88,9 @@ def _tool_call(call: Any, where: str, column: str) -> dict[str, Any]:
             '{"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}.'
         )
     given = with_values(function.get("arguments") or {})
-    # A model may have logged malformed arguments. Those stay as it wrote them.
-    arguments = parsed if isinstance(parsed := _parsed(given), dict) else given
+    arguments = _parsed(given)
+    if not isinstance(arguments, dict):  # Malformed arguments stay as the model wrote them.
+        arguments = given
     call = call | {"function": function | {"arguments": arguments}}
     require_shallow(call, where)
     as_text(json.dumps(call, ensure_ascii=False, default=str), where, column)  # Checks its escapes.
@@ -96,7 +98,7 @@ def _tool_call(call: Any, where: str, column: str) -> dict[str, Any]:
 
 
 def _parsed(value: Any) -> Any:
-    """The value that a text of JSON spells. Anything else is returned as it is."""
+    """Parse JSON text, and return anything else unchanged."""
     with suppress(ValueError, TypeError, RecursionError):
         return json.loads(value)
     return value

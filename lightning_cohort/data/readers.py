@@ -1,4 +1,4 @@
-"""Rows from files, folders and the hub, each with a name for the place it came from."""
+"""Read the rows of a file, a `datasets` folder or a data set on the hub."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,8 +6,10 @@ from typing import IO, Any
 
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 from lightning_cohort.data.delimited import csv_rows
+from lightning_cohort.data.json_files import json_rows
+from lightning_cohort.data.raw_rows import RawRow, Rows, numbered
 from lightning_cohort.data.settings import SourceSettings
-from lightning_cohort.data.text_files import Rows, json_rows, numbered, opened, plain_rows
+from lightning_cohort.data.text_files import opened, text_lines
 
 _TEXT_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 _FORMATS = (*_TEXT_FORMATS, ".xlsx", ".parquet")
@@ -15,15 +17,15 @@ _BATCH = 256
 
 
 def read_rows(table: SourceSettings, header_score: Callable[[list[str]], int]) -> Rows:
-    """Yield (place, row). A place such as "line 3" is what an error should name."""
+    """`header_score` rates how much a list of cells looks like the header."""
     location, suffix, path = table.path, table.suffix, Path(table.path).expanduser()
     require(
         table.is_spreadsheet or not table.header,
-        f"{location} is no .csv, .tsv or .xlsx file. Remove `header`.",
+        f"{location} is not a .csv, .tsv or .xlsx file. Remove `header`.",
     )
     require(
         suffix in _TEXT_FORMATS or not table.encoding,
-        f"{location} is no text file. Remove `encoding`.",
+        f"{location} is not a text file. Remove `encoding`.",
     )
     if not path.is_file():
         looks_local = suffix in _FORMATS or location.startswith(("/", ".", "~"))
@@ -60,7 +62,8 @@ def _txt_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int
         f"{path} has tabs and no header, so its labels could end up in the questions. Name it "
         ".tsv and set `header`, or replace the tabs if each line is one question.",
     )
-    return plain_rows(path, file)
+    lines = enumerate(text_lines(path, file), 1)
+    return (RawRow(f"line {n}", {"question": line}) for n, line in lines if line.strip())
 
 
 def _parquet_rows(path: Path) -> Rows:
@@ -81,7 +84,7 @@ def _loaded_rows(location: str, split: str | None, config: str | None) -> Rows:
         loaded = (
             datasets.load_from_disk(location) if saved else datasets.load_dataset(location, config)
         )
-    except Exception as error:  # Its readers and its hub client each raise their own kinds.
+    except Exception as error:  # The readers and the hub client raise many types of error.
         raise CohortError(
             f"Cannot load the data set '{location}'. It must be a file, a folder or a hub id that "
             f"this machine can reach, with `config` if it has several. ({first_line(error)})"
@@ -101,7 +104,7 @@ def _loaded_rows(location: str, split: str | None, config: str | None) -> Rows:
 
 
 def dataset_rows(dataset: Any) -> Rows:
-    # Through Arrow, so that image and audio columns are not decoded.
+    """Read a `datasets.Dataset` through Arrow, so that images and audio are not decoded."""
     return _arrow_rows(dataset.with_format("arrow").iter(batch_size=_BATCH))
 
 
@@ -115,7 +118,7 @@ def _batch_rows(batch: Any) -> list[dict[str, Any]]:
 
 
 def _unpadded(value: Any, is_argument: bool = False) -> Any:
-    """Arrow gives each tool call the arguments of all the calls, with None for those it lacks."""
+    """Drop the None arguments that Arrow adds to a tool call to give all calls the same keys."""
     if isinstance(value, list):
         return [_unpadded(item, is_argument) for item in value]
     if isinstance(value, dict):

@@ -15,25 +15,25 @@ Row = Mapping[str, Any]
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _WORD = re.compile(r"[=\u3040-\u9fff]|[^\s=\u3040-\u9fff]+")  # Chinese has no spaces.
-_WORKING_WORDS = 3  # A `solution` with this many words shows the working, and is no label.
+_WORKING_WORDS = 3  # A `solution` with this many words is a worked solution, not a label.
 
 
 @dataclass
 class Choice:
-    """The column that plays a role, or "", and the others whose names suggest that role."""
+    """The column that plays a role, or "". Its rivals are other columns named like that role."""
 
     column: str
     rivals: Sequence[str] = ()
     agrees: Callable[[Row, str, str], bool] = lambda row, a, b: row.get(a) == row.get(b)
 
     def conflict(self, row: Row) -> str | None:
-        """The first rival that says something else in this row."""
+        """The first rival whose cell disagrees with the chosen column's in this row."""
         filled = (name for name in self.rivals if is_filled(label_cell(row, name)))
         return next((name for name in filled if not self.agrees(row, self.column, name)), None)
 
 
 def choose_question(names: Sequence[str], head: Sequence[Row]) -> Choice:
-    """TRL and verl ask `prompt`, and OpenAI asks `messages`, whatever else a row has kept."""
+    """Prefer a chat under `prompt`, as TRL and verl do, or under `messages`, as OpenAI does."""
     chats = [name for name in names if any(_is_open_chat(row.get(name)) for row in head)]
     if "prompt" in chats:
         column = "prompt"
@@ -48,7 +48,7 @@ def choose_question(names: Sequence[str], head: Sequence[Row]) -> Choice:
 
 
 def choose_label(names: Sequence[str], head: Sequence[Row]) -> Choice:
-    """verl grades by `reward_model`, whatever else a row has kept."""
+    """Prefer `reward_model`, as verl does, and otherwise the first column that is not empty."""
     filled = [name for name in names if any(is_filled(row.get(name)) for row in head)]
     if filled and filled[0] != "solution":  # AGIEval has an empty `answer` beside its `label`.
         names = [filled[0], *(name for name in names if name != filled[0])]
@@ -61,7 +61,7 @@ def choose_label(names: Sequence[str], head: Sequence[Row]) -> Choice:
 
 
 def choose_system(names: Sequence[str], head: Sequence[Row]) -> Choice:
-    """A `system` that holds numbers or lists, such as of equations, is no message."""
+    """Choose a column of text. A `system` of numbers or lists may be a system of equations."""
     texts = [n for n in names if all(isinstance(with_values(r.get(n)), str | None) for r in head)]
     return Choice(texts[0], texts[1:]) if texts else Choice("")
 
@@ -69,7 +69,7 @@ def choose_system(names: Sequence[str], head: Sequence[Row]) -> Choice:
 def _adds_to(
     name: str, usual: str, head: Sequence[Row], repeats: Callable[[Any, Any], bool]
 ) -> bool:
-    """Whether a column is more than a copy of the usual one, in some row."""
+    """Whether the column `name` is more than a copy of the column `usual` in some row."""
     cells = ((label_cell(row, name), label_cell(row, usual)) for row in head)
     return any(is_filled(cell) and not repeats(cell, other) for cell, other in cells)
 
@@ -113,7 +113,7 @@ def _is_same_label(first: Any, second: Any) -> bool:
 
 
 def _label_value(cell: Any) -> str | Decimal:
-    """A label without what its spellings differ by, as 18, 18.0, $18$ and "#### 18" do."""
+    """Normalize a label, so that 18, 18.0, $18$ and "#### 18" are equal."""
     label = as_label(cell, "", "") if isinstance(cell, list | dict) else cell
     text = final_answer("" if label is None else str(label).strip()).strip("$ ").lower()
     text = re.sub(r"\A\\boxed\{(.*)\}\Z", r"\1", text)

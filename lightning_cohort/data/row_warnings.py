@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.data.cells import COMMA_NUMBER
@@ -18,8 +19,9 @@ class RowWarnings:
 
     def __init__(self, table: SourceSettings, columns: Columns) -> None:
         self._path, self._answer = table.path, columns.answer
-        after = columns.names[columns.names.index(self._answer) + 1 :] if self._answer else []
-        self._after_answer = after[0] if after and table.suffix == ".csv" else None
+        next_column = dict(pairwise(columns.names))
+        is_labeled_csv = self._answer and table.suffix == ".csv"
+        self._after_answer = next_column.get(self._answer) if is_labeled_csv else None
         self._is_spreadsheet = table.is_spreadsheet
         self._is_decimal_unknown = table.is_spreadsheet and table.decimal is None
         self._names_images = "images" in table.columns
@@ -59,8 +61,7 @@ class RowWarnings:
         if self._answer and not label and any(fields.get(name) for name in ANSWERS):
             warnings.append(
                 f"nothing is under '{self._answer}', so there is no label, though another column "
-                "has a label's name. "
-                "Name that one under columns.answer, or put every label in one."
+                "is named like a label. Name it under columns.answer, or merge the two columns."
             )
         following = str(fields.get(self._after_answer or ""))
         if re.fullmatch(r"-?\$?[1-9]\d{0,2},\d{3}(\.\d+)?", f"{label},{following}"):

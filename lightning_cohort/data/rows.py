@@ -9,9 +9,6 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.escapes import lost_command
 from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.data.cells import (
-    CommaNumber,
-    DateCell,
-    ErrorCell,
     as_images,
     as_label,
     as_template_text,
@@ -23,6 +20,7 @@ from lightning_cohort.data.cells import (
 )
 from lightning_cohort.data.columns import PASSAGES, PLACEHOLDER, Columns
 from lightning_cohort.data.messages import as_history, from_chat, history_messages, split_system
+from lightning_cohort.data.raw_rows import CellKind, RawRow
 from lightning_cohort.data.rivals import Row
 from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.typed_values import with_values
@@ -45,16 +43,23 @@ class RowReader:
         local = Path(table.path).expanduser().resolve()
         self._folder = local if local.is_dir() else local.parent
 
-    def problem(self, given: dict[str, Any], place: str) -> Problem:
-        where, row = f"{self._path}, {place}", self._columns.cells(given, place)
+    def problem(self, raw: RawRow) -> Problem:
+        place, given, _ = raw
+        where = f"{self._path}, {place}"
+        row = self._columns.cells(given, place)
         require_shallow(row, where)
-        self._check_workbook_cells(row, where)
+        kinds = {
+            plain_name(name): kind
+            for name, kind in raw.kinds.items()
+            if kind and given[name] == row[plain_name(name)]  # Two columns may share a plain name.
+        }
+        self._check_workbook_cells(row, kinds, where)
         self._columns.require_agreement(row, where)
         chat = row.pop(self._columns.question, None) if self._columns.question else None
         question, system, history = from_chat(chat, where, self._columns.question)
         text, in_question = self._question_text(question, row, where)
         system, history, in_dialogue = self._dialogue(system, history, row, where)
-        label = self._label(row, where)
+        label = self._label(row, kinds, where)
         if self._table.is_json and (command := lost_command(f"{text} {label}")):
             raise CohortError(
                 f"{where} has {command} with a single backslash, which JSON reads as a control "
@@ -75,14 +80,14 @@ class RowReader:
             prompt_columns=tuple(dict.fromkeys([*in_question, *in_dialogue])),
         )
 
-    def _check_workbook_cells(self, row: Row, where: str) -> None:
+    def _check_workbook_cells(self, row: Row, kinds: dict[str, CellKind], where: str) -> None:
         for name in filter(None, self._columns.used):
-            if isinstance(row.get(name), DateCell):
+            if kinds.get(name) == "date":
                 raise CohortError(
                     f"{where} has the date or time {row[name]} under '{name}'. Excel turns entries "
                     "such as 1/2 and 3:4 into those. Format the column as text, and type it again."
                 )
-            if isinstance(row.get(name), ErrorCell):
+            if kinds.get(name) == "error":
                 raise CohortError(
                     f"{where} has the error {row[name]} under '{name}'. Correct or clear that cell."
                 )
@@ -131,7 +136,7 @@ class RowReader:
     def _dialogue(
         self, system: str | None, history: list[Message], row: Row, where: str
     ) -> tuple[str | None, list[Message], list[str]]:
-        """Fill in what the question's own messages lack from other columns, and name those."""
+        """Fill in a missing system message and history from their columns, and name those used."""
         columns = []
         if self._columns.history and not history and is_filled(row.get(self._columns.history)):
             messages = history_messages(row[self._columns.history])
@@ -149,7 +154,7 @@ class RowReader:
             columns.append(self._columns.system)
         return system, history, columns
 
-    def _label(self, row: dict[str, Any], where: str) -> str | None:
+    def _label(self, row: dict[str, Any], kinds: dict[str, CellKind], where: str) -> str | None:
         column = self._columns.answer
         if not column:  # Labels that the recipe drops must not remain among the fields.
             for name in self._columns.labels:
@@ -163,7 +168,7 @@ class RowReader:
             return value
         if self._table.decimal == "," and re.fullmatch(r"-?[\d.\s]+(,\d+)?", str(value).strip()):
             value = re.sub(r"[.\s](?=\d{3}(?!\d))", "", str(value)).replace(",", ".")
-        elif isinstance(value, CommaNumber) and self._table.decimal is None:
+        elif kinds.get(column) == "comma number" and self._table.decimal is None:
             raise CohortError(
                 f"{where} has the label {value}, whose comma may be a decimal comma or separate a "
                 f"list. Say which with {{path: {self._path}, decimal: ','}}, or `decimal: '.'`."
@@ -177,14 +182,11 @@ class RowReader:
         """Move the options that the recipe names into the field `choices`."""
         if self._columns.choices:
             cells = [row.pop(name, None) for name in self._columns.choices]
-            row["choices"] = (
-                cells[0] if len(cells) == 1 else [x for x in cells if x not in (None, "")]
-            )
+            filled = [cell for cell in cells if cell not in (None, "")]
+            row["choices"] = cells[0] if len(cells) == 1 else filled
         if self._columns.wrong:
-            options = [
-                label,
-                *(as_text(row.pop(name, None), where, name) for name in self._columns.wrong),
-            ]
+            wrong = [as_text(row.pop(name, None), where, name) for name in self._columns.wrong]
+            options = [label, *wrong]
             require(all(options), f"{where} lacks its answer, or one of its wrong_answers.")
             row["choices"] = random.Random(derive_seed(question)).sample(options, len(options))
 
@@ -197,7 +199,7 @@ class RowReader:
         if isinstance(chat, list):
             parts = [m["content"] for m in chat if isinstance(m.get("content"), list)]
             images = list(as_images(parts, self._folder))
-        # Rows in memory have no `columns` with which to say that the mark is only text.
+        # Rows in memory only get a warning, since they cannot set `columns: {images: null}`.
         require(
             images or self._columns.is_in_memory or not IMAGE_MARK.search(question),
             f"{where} says <image>, and has none. Name their column under columns.images, or use "

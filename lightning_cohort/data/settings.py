@@ -1,15 +1,16 @@
 """A source of problems, as a recipe describes it."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.validation import validated
 
 _ROLES = ("question", "answer", "system", "history", "images", "choices", "wrong_answers")
+_ColumnName = Annotated[str, BeforeValidator(str)]  # YAML reads a name such as 2024 as a number.
 
 
 @validated
@@ -19,24 +20,19 @@ class SourceSettings:
     split: str | None = None
     config: str | None = None
     columns: dict[str, Any] = field(default_factory=dict)
-    filter: dict[str, Any] = field(default_factory=dict)
-    skip: int = 0
-    limit: int | None = None
-    header: list[str] | None = None
+    filter: dict[_ColumnName, Any] = field(default_factory=dict)
+    skip: NonNegativeInt = 0
+    limit: PositiveInt | None = None
+    header: list[_ColumnName] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        for key in ("columns", "filter"):
-            require(isinstance(getattr(self, key), Mapping), f"{key} must be a mapping.")
         for key in self.columns:
             require(key in _ROLES, f"unknown key columns.{key}. {suggest(key, _ROLES)}")
-        require(self.limit is None or self.limit >= 1, "limit must be at least 1.")
-        require(self.skip >= 0, "skip must not be negative.")
-        self.path = os.fspath(self.path)
         try:
             "text".encode("utf-8" if self.encoding is None else self.encoding)
-        except (LookupError, ValueError, TypeError):
+        except (LookupError, ValueError):
             raise CohortError(
                 f"encoding is {self.encoding!r}, which is unknown. Name one of Python's text "
                 "encodings, such as utf-8 or cp1252."
@@ -44,7 +40,7 @@ class SourceSettings:
 
     @property
     def suffix(self) -> str:
-        """Such as ".csv", also for a file that is compressed."""
+        """The file's ending without any .gz, such as ".csv"."""
         return Path(Path(self.path).name.lower().removesuffix(".gz")).suffix
 
     @property

@@ -1,7 +1,7 @@
-"""From what a recipe names under `data` to a list of problems."""
+"""Read a source that a recipe names under `data` into a list of problems."""
 
 import os
-from collections import Counter
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,60 +9,38 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.errors import CohortError, error_context, require, suggest
+from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.validation import build
-from lightning_cohort.data.benchmark_files import einstein_ids, silo_bench
-from lightning_cohort.data.cells import CommaNumber, as_images, as_label, holds_label, label_cell
+from lightning_cohort.data.cells import as_images, as_label, holds_label, label_cell
 from lightning_cohort.data.columns import Columns, header_score
 from lightning_cohort.data.filters import passes
-from lightning_cohort.data.generators.arithmetic import arithmetic
-from lightning_cohort.data.generators.shapes import shapes
 from lightning_cohort.data.in_memory import is_in_memory, rows_in_memory
 from lightning_cohort.data.messages import as_history
+from lightning_cohort.data.raw_rows import RawRow, Rows
 from lightning_cohort.data.readers import read_rows
 from lightning_cohort.data.row_warnings import RowWarnings
 from lightning_cohort.data.rows import RowReader
 from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.spool import Spool, list_or_spool
 from lightning_cohort.data.stored import stored_problems
-from lightning_cohort.data.text_files import Rows
 from lightning_cohort.data.typed_values import columns_of_values, marked, with_values
 from lightning_cohort.records import Problem, plain_name
-from lightning_cohort.tasks.rating.generator import rating_table
-from lightning_cohort.tasks.transfer.collaboration.task import collaboration
-from lightning_cohort.tasks.transfer.einstein.puzzle import einstein
-from lightning_cohort.tasks.transfer.shards.generator import shards
-from lightning_cohort.tasks.transfer.split_qa import is_fit_to_split
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]
 
-
-def _split_qa(source: Any, bridge: int = 63, comparison: int = 7) -> list[Problem]:
-    """The first HotpotQA questions of each type that suit SplitQA."""
-    require(min(bridge, comparison) >= 0 < bridge + comparison, "ask for 1 question or more.")
-    wanted, chosen = Counter(bridge=bridge, comparison=comparison), []
-    for problem in read_source(source, "source"):
-        with error_context(problem.id):
-            if wanted[kind := str(problem.fields.get("type"))] and is_fit_to_split(problem):
-                wanted[kind] -= 1
-                chosen.append(problem)
-    lacking = " and ".join(f"{count} {kind}" for kind, count in (+wanted).items())
-    require(not lacking, f"its source is short of {lacking} questions, by the column `type`.")
-    return chosen
-
-
-_GENERATORS: dict[str, Callable[..., list[Problem]]] = {
-    "arithmetic": arithmetic,
-    "collaboration": collaboration,
-    "einstein": einstein,
-    "einstein_ids": einstein_ids,
-    "rating_table": rating_table,
-    "shapes": shapes,
-    "shards": shards,
-    "silo_bench": silo_bench,
-    "split_qa": _split_qa,
+# The module that has each generator's function. It is imported only if a recipe names it.
+_GENERATORS = {
+    "arithmetic": "data.generators.arithmetic",
+    "collaboration": "tasks.transfer.collaboration.task",
+    "einstein": "tasks.transfer.einstein.puzzle",
+    "einstein_ids": "data.generators.benchmark_files",
+    "rating_table": "tasks.rating.generator",
+    "shapes": "data.generators.shapes",
+    "shards": "tasks.transfer.shards.generator",
+    "silo_bench": "data.generators.benchmark_files",
+    "split_qa": "data.generators.hotpot_qa",
 }
-_HEAD = 100
+_HEAD = 100  # The columns' roles and types are chosen from this many rows.
 
 
 def read_problems(source: Source) -> Sequence[Problem]:
@@ -98,7 +76,7 @@ def _from_memory(source: Any, key: str) -> Sequence[Problem]:
 
 
 def _current_row(problem: Problem) -> dict[str, Any]:
-    """A problem may have been edited since `read_problems` gave it its row."""
+    """`problem.row`, updated with any edits to the problem's fields and label since it was read."""
     if not problem.row:
         return {}
     names = {plain_name(name): name for name in problem.row}
@@ -121,49 +99,60 @@ def _from_mapping(source: Mapping[str, Any], key: str) -> Sequence[Problem]:
         return list_or_spool(build(stored_problems, source, key))
     name = str(options.pop("generator"))
     require(name in _GENERATORS, f"{key}.generator is '{name}'. {suggest(name, _GENERATORS)}")
-    return build(_GENERATORS[name], options, key)
+    generator = pkgutil.resolve_name(f"lightning_cohort.{_GENERATORS[name]}:{name}")
+    return build(generator, options, key)
 
 
 def _problems(
     table: SourceSettings, in_memory: Callable[[], Rows] | None = None
 ) -> Iterator[Problem]:
     read = in_memory or partial(_rows, table)
-    path, rows = table.path, read()
+    rows = read()
     head = list(islice(rows, _HEAD))
-    require(head, f"{path} has no rows.")
-    # In JSON or a list any row may bring a new column, so a long one is read twice.
-    seen = read() if len(head) == _HEAD and (table.is_json or in_memory) else head
-    names = dict.fromkeys(plain_name(name) for _, row in seen for name in row)
-    columns = Columns(table, list(names), head, is_in_memory=bool(in_memory))
-    conditions = {plain_name(column): test for column, test in table.filter.items()}
-    passing = (
-        (place, row)
-        for place, row in chain(head, rows)
-        if all(
-            passes(columns.cells(row, place).get(column), test)
-            for column, test in conditions.items()
-        )
-    )
-    cells = [row for _, row in head if table.is_spreadsheet]
-    has_commas = any(isinstance(cell, CommaNumber) for row in cells for cell in row.values())
-    typed = columns_of_values(cells, has_commas or table.decimal == ",")
+    require(head, f"{table.path} has no rows.")
+    if len(head) == _HEAD and (table.is_json or in_memory):
+        # Any row of these may bring a new column, so they are read twice.
+        names, rows = _column_names(chain(head, rows)), read()
+    else:
+        names, rows = _column_names(head), chain(head, rows)
+    columns = Columns(table, names, head, is_in_memory=bool(in_memory))
+
+    def passes_filter(row: RawRow) -> bool:
+        cells = columns.cells(row.cells, row.place)
+        return all(passes(cells.get(plain_name(k)), test) for k, test in table.filter.items())
+
+    if table.filter:
+        rows = filter(passes_filter, rows)
+    typed = _typed_columns(table, head)
     reader, warnings = RowReader(table, columns), RowWarnings(table, columns)
     count = 0
-    for place, row in islice(passing, table.skip, table.limit and table.skip + table.limit):
-        problem = reader.problem(marked(row, typed) if typed else row, place)
-        warnings.update(problem, place)
+    for row in islice(rows, table.skip, table.limit and table.skip + table.limit):
+        if typed:
+            row = RawRow(row.place, marked(row.cells, typed), row.kinds)
+        problem = reader.problem(row)
+        warnings.update(problem, row.place)
         if not warnings.is_row_of_sums(problem):
             count += 1
             yield problem
     warnings.report()
-    left = (
-        f"is left after `skip: {table.skip}`" if table.skip else f"passes the filter {table.filter}"
-    )
-    require(count, f"No row of {path} {left}.")
+    require(count or not table.skip, f"No row of {table.path} is left after `skip: {table.skip}`.")
+    require(count, f"No row of {table.path} passes the filter {table.filter}.")
+
+
+def _column_names(rows: Iterable[RawRow]) -> list[str]:
+    return list(dict.fromkeys(plain_name(name) for row in rows for name in row.cells))
+
+
+def _typed_columns(table: SourceSettings, head: Sequence[RawRow]) -> set[str]:
+    """The columns of a CSV file or workbook that reward functions get as numbers or bools."""
+    if not table.is_spreadsheet:
+        return set()
+    has_commas = table.decimal == "," or any("comma number" in row.kinds.values() for row in head)
+    return columns_of_values([row.cells for row in head], has_commas)
 
 
 def _rows(table: SourceSettings) -> Rows:
-    for place, row in read_rows(table, partial(header_score, table)):
-        if not isinstance(row, dict):
-            raise CohortError(f'{table.path}, {place} must be like {{"question": "..."}}.')
-        yield place, row
+    for row in read_rows(table, partial(header_score, table)):
+        if not isinstance(row.cells, dict):
+            raise CohortError(f'{table.path}, {row.place} must be like {{"question": "..."}}.')
+        yield row

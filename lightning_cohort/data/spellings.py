@@ -1,4 +1,4 @@
-"""Column names are read whatever their letter case, so two of a row's may become one."""
+"""Normalize a row's column names, and resolve those that collide, such as `Answer` and `answer`."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from lightning_cohort.records import plain_name
 
 
 class Spellings:
-    """`named` are the recipe's columns as it spells them, and `usual` those read by default."""
+    """`named` are the columns that the recipe names, and `usual` those that are read by default."""
 
     def __init__(self, named: Collection[str], usual: Collection[str]) -> None:
         self._named = {*named}

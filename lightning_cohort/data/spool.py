@@ -26,7 +26,7 @@ def list_or_spool(problems: Iterable[Problem]) -> Sequence[Problem]:
 
 
 class Spool(Sequence[Problem]):
-    """It takes 8 bytes of memory per problem. The system deletes the file when the process ends."""
+    """Problems pickled to a temporary file, with 8 bytes of memory for each one's offset."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self._starts = array("Q")

@@ -1,6 +1,6 @@
-"""Problems that were given as an object, kept in the run folder so that a recipe can name them.
+"""Store problems that were passed as a Python object, so that the run's recipe can name them.
 
-Unlike a user's file, this one is read back with no change, so a checkpoint's fingerprint holds.
+The file is read back with no conversion, so that a checkpoint's data fingerprint still matches.
 """
 
 import base64
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.describe import NOT_STORED, describe
+from lightning_cohort.core.describe import NOT_STORED, describe, map_text
 from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.records import Problem, StructuredLabel
@@ -26,7 +26,7 @@ def write_problems(problems: Sequence[Problem], path: Path) -> None:
             row = vars(problem) | {"images": images}
             if isinstance(problem.answer, StructuredLabel):
                 row["answer"] = [problem.answer]
-            print(json.dumps(describe(_bytes_as_text(row))), file=file)
+            print(json.dumps(describe(map_text(row, _bytes_as_text, bytes))), file=file)
 
 
 def stored_problems(stored: str) -> Iterator[Problem]:
@@ -36,7 +36,7 @@ def stored_problems(stored: str) -> Iterator[Problem]:
                 require(
                     NOT_STORED not in str(row["fields"]),
                     f"{stored} lacks a field of {row['id']} that JSON cannot hold. Name the file "
-                    "that those problems came from, or go on from Python.",
+                    "that those problems came from, or resume from Python.",
                 )
                 images = [x if isinstance(x, str) else base64.b64decode(*x) for x in row["images"]]
                 if isinstance(row["answer"], list):
@@ -50,13 +50,8 @@ def stored_problems(stored: str) -> Iterator[Problem]:
         ) from None
 
 
-def _bytes_as_text(value: Any) -> Any:
-    """A column may hold an image."""
-    if isinstance(value, dict):
-        return {key: _bytes_as_text(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [*map(_bytes_as_text, value)]
-    return {_BYTES: base64.b64encode(value).decode()} if isinstance(value, bytes) else value
+def _bytes_as_text(value: bytes) -> dict[str, str]:
+    return {_BYTES: base64.b64encode(value).decode()}
 
 
 def _bytes_from_text(value: dict[str, Any]) -> Any:

@@ -1,35 +1,41 @@
-"""Numbers in text files. Labels and prompts keep them as typed, and reward functions get values."""
+"""Numbers in text files: prompts and labels keep their text, and reward functions get values."""
 
 import json
 import re
 from collections.abc import Iterable
 from typing import Any
 
+from lightning_cohort.core.describe import map_text
+
 _VALUE = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?|true|false|", re.I | re.A)
 
 
 class AsTyped(str):
-    """The text of a number or a truth value. In a table's column of those, it may be empty."""
+    """The text of a number or a bool, such as 1.50, or an empty cell in a column of those.
+
+    `Problem.fields` keeps this class, so that reward functions still get numbers from a problem
+    whose fields the user has edited.
+    """
 
     __slots__ = ()
 
 
 def with_values(cell: Any) -> Any:
     """The cell with a number, a bool or None in place of each `AsTyped` in it."""
-    if isinstance(cell, dict):
-        return {key: with_values(item) for key, item in cell.items()}
-    if isinstance(cell, list):
-        return [*map(with_values, cell)]
+    return map_text(cell, _value, AsTyped)
+
+
+def _value(text: str) -> Any:
     try:
-        return json.loads(cell.lower() or "null") if isinstance(cell, AsTyped) else cell
+        return json.loads(text.lower() or "null")
     except ValueError:  # Python refuses integers of thousands of digits.
-        return cell
+        return str(text)
 
 
 def columns_of_values(rows: Iterable[dict[str, str]], has_decimal_commas: bool) -> set[str]:
-    """A table has no types, so a column counts if these rows have only such values in it.
+    """The columns of a table that hold only numbers and bools in these rows.
 
-    Beside decimal commas, 1.200 may be a thousand and two hundred, and so stays text.
+    In a table with decimal commas, 1.200 may mean 1200, so its column stays text.
     """
     cells = [item for row in rows for item in row.items() if item[1]]
     texts = {k for k, cell in cells if not _is_value(cell) or (has_decimal_commas and "." in cell)}
@@ -37,6 +43,7 @@ def columns_of_values(rows: Iterable[dict[str, str]], has_decimal_commas: bool) 
 
 
 def marked(row: dict[str, str], columns: set[str]) -> dict[str, str]:
+    """The row with the numbers and bools of `columns` as `AsTyped`."""
     return {k: AsTyped(v) if k in columns and _is_value(v) else v for k, v in row.items()}
 
 

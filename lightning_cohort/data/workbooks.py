@@ -3,31 +3,31 @@
 import re
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import date, time, timedelta
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from xml.etree.ElementTree import ParseError, iterparse
 from zipfile import BadZipFile, ZipFile
 
-import openpyxl
 from openpyxl.cell.rich_text import CellRichText
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
-from lightning_cohort.data.cells import DateCell, ErrorCell
-from lightning_cohort.data.delimited import TITLE_ROWS, Cells, under_header
-from lightning_cohort.data.text_files import Rows
+from lightning_cohort.data.delimited import TITLE_ROWS, TableLine, under_header
+from lightning_cohort.data.raw_rows import CellKind, Rows
 
 _Merged = dict[tuple[int, int], tuple[int, int]]
 """The last row and column of each merged cell, by its first row and column."""
 
 _MAX_UNPACKED = 256 << 20  # Bytes of XML. openpyxl keeps all of a workbook's texts in memory.
+_KINDS: dict[str, CellKind] = {"d": "date", "e": "error"}  # By openpyxl's `data_type`
 _SCRIPTS = {"superscript": "^{%s}", "subscript": "_{%s}"}
 _DAMAGE = (
     BadZipFile,
@@ -44,18 +44,21 @@ _DAMAGE = (
 def workbook_rows(
     path: Path, name: str | None, header_score: Callable[[list[str]], int], given: list[str] | None
 ) -> Rows:
-    """`name` is the sheet's, and `given` is the header of a sheet that has none."""
-    # They are about what saving the workbook would lose, such as its drop-down lists.
+    """`name` is the sheet's name, and `given` is the header of a sheet that has none."""
+    # openpyxl warns of what saving the workbook would lose, such as its drop-down lists.
     warnings.filterwarnings("ignore", module="openpyxl")
     try:
-        with closing(_open(path)) as book:
+        reader = _read_workbook(path)
+        with closing(reader.wb) as book:
             sheet = _pick_sheet(path, book, name, header_score)
-            merged = _merged_cells(path, sheet)
-            cells = _cells(sheet, merged)
+            files = {each.name: link.target for each, link in reader.parser.find_sheets()}
+            with reader.archive.open(files[sheet.title]) as xml:
+                merged = _merged_cells(path, xml)
+            lines = _lines(sheet, merged)
             if not given:
-                cells = islice(cells, _find_header(sheet, header_score)[1], None)
-            cells = _without_headings(path, cells, merged, given)
-            yield from under_header(path, cells, given, "Name each column, or clear that cell.")
+                lines = islice(lines, _find_header(sheet, header_score)[1], None)
+            lines = _without_headings(path, lines, merged, given)
+            yield from under_header(path, lines, given, "Name each column, or clear that cell.")
     except _DAMAGE as error:
         raise CohortError(
             f"{path} cannot be read as an Excel workbook ({first_line(error)}). Save it as .xlsx "
@@ -63,13 +66,15 @@ def workbook_rows(
         ) from None
 
 
-def _open(path: Path) -> Any:
+def _read_workbook(path: Path) -> ExcelReader:
     with ZipFile(path) as archive:
         size = sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename)
     require(
         size <= _MAX_UNPACKED, f"{path} unpacks to over {_MAX_UNPACKED >> 20} MB. Save it as CSV."
     )
-    return openpyxl.load_workbook(path, read_only=True, data_only=True, rich_text=True)
+    reader = ExcelReader(path, read_only=True, data_only=True, rich_text=True)
+    reader.read()
+    return reader
 
 
 def _pick_sheet(
@@ -80,7 +85,7 @@ def _pick_sheet(
         require(name in sheets, f"{path} has no sheet '{name}'. {suggest(name, sheets)}")
         return sheets[name]
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
-    filled = [sheet for sheet in visible if any(any(cells) for _, cells in _cells(sheet, {}))]
+    filled = [sheet for sheet in visible if any(any(x.cells) for x in _lines(sheet, {}))]
     found = [sheet for sheet in filled if _find_header(sheet, header_score)[0]] or filled
     require(found, f"{path} has no rows.")
     # Guessing a sheet could train on a test set.
@@ -94,45 +99,46 @@ def _pick_sheet(
 
 def _find_header(sheet: Any, header_score: Callable[[list[str]], int]) -> tuple[int, int]:
     """The best score among the first rows, and the index of the first row that has it."""
-    scores = [header_score(cells) for _, cells in islice(_cells(sheet, {}), TITLE_ROWS)] or [0]
+    scores = [header_score(line.cells) for line in islice(_lines(sheet, {}), TITLE_ROWS)] or [0]
     return max(scores), scores.index(max(scores))
 
 
-def _merged_cells(path: Path, sheet: Any) -> _Merged:
+def _merged_cells(path: Path, xml: IO[bytes]) -> _Merged:
     """Read the merged cells from the sheet's XML, since openpyxl's streaming reader gives none.
 
     This pass also refuses a formula with no stored result, which would read as an empty cell.
     """
     merged = {}
-    with sheet._get_source() as xml:
-        for _, element in iterparse(xml):
-            tag = element.tag.rpartition("}")[2]
-            if tag == "mergeCell":
-                column, first, last_column, last = range_boundaries(element.attrib["ref"])
-                merged[first, column] = last, last_column
-            elif tag == "c" and element.find("{*}f") is not None:
-                require(
-                    element.findtext("{*}v") or element.get("t") == "str",
-                    f"{path}, cell {element.get('r')} has a formula with no stored result. Open "
-                    "and save the workbook in a spreadsheet program, or write that cell as text.",
-                )
-            elif tag == "row":
-                element.clear()
+    for _, element in iterparse(xml):
+        tag = element.tag.rpartition("}")[2]
+        if tag == "mergeCell":
+            column, first, last_column, last = range_boundaries(element.attrib["ref"])
+            merged[first, column] = last, last_column
+        elif tag == "c" and element.find("{*}f") is not None:
+            require(
+                element.findtext("{*}v") or element.get("t") == "str",
+                f"{path}, cell {element.get('r')} has a formula with no stored result. Open "
+                "and save the workbook in a spreadsheet program, or write that cell as text.",
+            )
+        elif tag == "row":
+            element.clear()
     return merged
 
 
-def _without_headings(path: Path, rows: Cells, merged: _Merged, header: list[str] | None) -> Cells:
-    """A heading is the only text in its row, and is merged across several named columns."""
+def _without_headings(
+    path: Path, lines: Iterator[TableLine], merged: _Merged, header: list[str] | None
+) -> Iterator[TableLine]:
+    """Leave out each row whose only text is merged across several named columns."""
     spans = {(f"row {row}", first): last for (row, first), (_, last) in merged.items()}
     headings = []
-    for place, cells in rows:
-        header = header or cells
-        filled = [column for column, text in enumerate(cells, 1) if text.strip()]
-        last = spans.get((place, filled[0]), 0) if len(filled) == 1 else 0
+    for line in lines:
+        header = header or line.cells
+        filled = [column for column, text in enumerate(line.cells, 1) if text.strip()]
+        last = spans.get((line.place, filled[0]), 0) if len(filled) == 1 else 0
         if last and sum(map(bool, header[filled[0] - 1 : last])) > 1:
-            headings.append(place)
+            headings.append(line.place)
         else:
-            yield place, cells
+            yield line
     if headings:
         warn(
             f"{path}: rows that are merged across columns are taken for headings and left out "
@@ -140,28 +146,31 @@ def _without_headings(path: Path, rows: Cells, merged: _Merged, header: list[str
         )
 
 
-def _cells(sheet: Any, merged: _Merged) -> Cells:
-    """The rows that are not blank, none narrower than one before it."""
+def _lines(sheet: Any, merged: _Merged) -> Iterator[TableLine]:
+    """The rows that are not blank, padded to the widest so far. A merged cell is in each row."""
     sheet.reset_dimensions()  # Some programs store a wrong size, which would hide rows.
-    width, carried = 0, dict[int, tuple[int, str]]()
+    width = 0
+    carried: list[Any] = []  # The merged cells that reach down to this row
     for number, row in enumerate(sheet.iter_rows(), 1):
-        texts = {cell.column: _text(cell) for cell in row if cell.value is not None}
-        if not texts:
+        filled = [cell for cell in row if cell.value is not None]
+        if not filled:
             continue
-        carried = {column: cell for column, cell in carried.items() if cell[0] >= number}
-        carried |= {k: (merged[number, k][0], texts[k]) for k in texts if (number, k) in merged}
-        texts |= {column: text for column, (_, text) in carried.items()}
-        width = max(width, *texts)
-        yield f"row {number}", [texts.get(column, "") for column in range(1, width + 1)]
+        carried = [cell for cell in carried if merged[cell.row, cell.column][0] >= number]
+        carried += [cell for cell in filled if (cell.row, cell.column) in merged]
+        by_column = {cell.column: cell for cell in (*filled, *carried)}
+        width = max(width, *by_column)
+        texts: list[str] = [""] * width
+        kinds: list[CellKind] = [None] * width
+        for column, cell in by_column.items():
+            texts[column - 1], kinds[column - 1] = _text(cell), _KINDS.get(cell.data_type)
+        yield TableLine(f"row {number}", texts, kinds)
 
 
 def _text(cell: Any) -> str:
-    """A number keeps its full value, whatever rounding the cell shows."""
+    """A cell as text. A number keeps its full value, whatever rounding the cell shows."""
     value = cell.value
-    if cell.data_type == "e":
-        return ErrorCell(value)
     if isinstance(value, date | time | timedelta):
-        return DateCell(str(value).removesuffix(" 00:00:00"))
+        return str(value).removesuffix(" 00:00:00")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):

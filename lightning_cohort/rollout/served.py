@@ -2,25 +2,33 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.event_loop import resolve
-from lightning_cohort.core.images import as_png, data_url, open_image
+from lightning_cohort.core.images import data_url
 from lightning_cohort.policies.conversation import conversation
 from lightning_cohort.policies.handle import ServedPolicy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Message, Problem, Request, Turn
-from lightning_cohort.rollout.api.client import Server
 from lightning_cohort.rollout.api.fields import Body
 from lightning_cohort.rollout.api.response import Response
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.pending import ServedReply, for_api
 
-_server = cache(Server)
+if TYPE_CHECKING:
+    from lightning_cohort.rollout.api.client import Server
+
+
+@cache
+def _server(policy: ServedPolicy) -> "Server":
+    from lightning_cohort.rollout.api.client import Server  # It imports openai, which is slow.
+
+    return Server(policy)
 
 
 def served_turns(policy: ServedPolicy, request: Request) -> list[Turn]:
-    """Turns that still lack their reply. The server applies the chat template, unseen."""
+    """Empty turns for a request. `Turn.prompt` lacks the chat template, which the server applies."""
     require(
         not (request.answer_prefix or request.offsets),
         f"{policy.recipe_key}: the method or task asks for an answer prefix or for token offsets, "
@@ -51,17 +59,14 @@ def served_messages(policy: ServedPolicy, request: Request) -> list[Message]:
     _link_calls(messages)
     if policy.is_shown_images and problem.images:
         first = next(message for message in messages if message["role"] == "user")
-        urls = (data_url(as_png(open_image(image))) for image in problem.images)
-        parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        first["content"] = [
-            *parts,
-            {"type": "text", "text": first["content"].replace("<image>", "")},
-        ]
+        images = [{"type": "image_url", "image_url": {"url": data_url(x)}} for x in problem.images]
+        text = first["content"].replace("<image>", "")
+        first["content"] = [*images, {"type": "text", "text": text}]
     return messages
 
 
 def _link_calls(messages: list[Message]) -> None:
-    """The API ties each result to its call by an id, which a data set's history may lack."""
+    """Add the ids that tie each tool result to its call, which a data set's history may lack."""
     ids: list[str] = []
     for place, message in enumerate(messages):
         if calls := message.get("tool_calls"):
@@ -77,8 +82,8 @@ def _link_calls(messages: list[Message]) -> None:
 def check_server(policy: ServedPolicy, tools: Messages) -> None:
     """Find a wrong address, key, model or field before any weights load, with one short request.
 
-    The request is built as a run's are. It is greedy, as a judge's and a validation's are, since
-    that is the temperature which servers refuse.
+    The request is built like any other. Its temperature is 0, which judges and validation use and
+    some servers refuse.
     """
     request = Request(policy.name, Problem("Hi"))
     reply = ServedReply(

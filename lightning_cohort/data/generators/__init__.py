@@ -1,1 +1,1 @@
-"""Problems that are generated, and not read from a file."""
+"""The functions that a source names with `generator`. `sources.py` has the table of all of them."""

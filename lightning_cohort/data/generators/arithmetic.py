@@ -4,6 +4,8 @@ import operator
 import random
 from typing import Literal
 
+from pydantic import PositiveInt
+
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import derive_seed, split_of
 from lightning_cohort.records import Problem
@@ -13,8 +15,8 @@ _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 def arithmetic(
     split: Literal["train", "val", "test"],
-    size: int = 1000,
-    digits: int = 2,
+    size: PositiveInt = 1000,
+    digits: PositiveInt = 2,
     operators: str = "+",
     labels: bool = True,
     seed: int = 0,
@@ -23,7 +25,6 @@ def arithmetic(
 
     A pair of operands belongs to one split in either order, whatever the seed and the size.
     """
-    require(size >= 1 and digits >= 1, "size and digits must be at least 1.")
     require(operators and set(operators) <= set(_OPERATIONS), "operators must be among + - *.")
     rng = random.Random(derive_seed("arithmetic", split, seed))
     problems: dict[str, Problem] = {}

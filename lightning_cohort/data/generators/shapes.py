@@ -4,6 +4,7 @@ import random
 from typing import Literal
 
 from PIL import Image, ImageDraw
+from pydantic import NonNegativeInt, PositiveInt
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hashing import derive_seed
@@ -16,15 +17,14 @@ _CELL, _GRID = 64, 3
 
 def shapes(
     split: Literal["train", "val", "test"],
-    size: int = 500,
-    most: int = 5,
-    others: int = 4,
+    size: PositiveInt = 500,
+    most: PositiveInt = 5,
+    others: NonNegativeInt = 4,
     labels: bool = True,
     seed: int = 0,
 ) -> list[Problem]:
     """Problems such as "How many red shapes are there?", with up to `most` red ones."""
-    require(size >= 1 and most >= 1 and others >= 0, "size and most start at 1, and others at 0.")
-    require(most + others <= _GRID**2, f"most and others may add up to {_GRID**2}.")
+    require(most + others <= _GRID**2, f"most and others must add up to at most {_GRID**2}.")
     problems = []
     for number in range(size):
         rng = random.Random(derive_seed("shapes", split, seed, number))

@@ -1,29 +1,32 @@
-"""Ask one served policy's server, with retries, and say in words why it failed."""
+"""Send a served policy's requests to its server, with retries, and explain any failure."""
 
 import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+import openai
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.policies.handle import ServedPolicy
 from lightning_cohort.rollout.api.errors import (
     FILTERED,
-    FULL_CONTEXT,
     MALFORMED_CALL,
     is_out_of_credit,
     is_transient,
     retry_after,
     text_of,
 )
-from lightning_cohort.rollout.api.fields import Body, Fields, differences, token_limit
-from lightning_cohort.rollout.api.keys import key_variable, masked, open_client, origin, read_key
+from lightning_cohort.rollout.api.fields import FULL_CONTEXT, Body, Fields, differences, token_limit
+from lightning_cohort.rollout.api.keys import (
+    key_variable,
+    open_client,
+    origin,
+    read_key,
+    without_credentials,
+)
 from lightning_cohort.rollout.api.response import Response, read_response
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 _MOST_DISCARDED = 64
@@ -52,7 +55,7 @@ class Server:
         )
 
     async def ask(self, bodies: Sequence[Body]) -> list[Response]:
-        """The response to each request. The text of one cannot stop the run, unless none passes."""
+        """The response to each request. A refused prompt stops the run only if all are refused."""
         responses = await self._ask_all(bodies)
         self._has_accepted |= any(not response.error for response in responses)
         if responses and not self._has_accepted:
@@ -75,7 +78,7 @@ class Server:
         return responses
 
     async def _ask_all(self, bodies: Sequence[Body]) -> list[Response]:
-        """A failure of the server stops the run. Going on would change votes in silence."""
+        """Send requests concurrently. A server failure stops the run, since it would skew votes."""
         slots = asyncio.Semaphore(self._settings.api_concurrency)
 
         async def one(body: Body) -> Response:
@@ -89,13 +92,11 @@ class Server:
             raise CohortError(f"{self.name} {self._explain(errors.exceptions[0])}") from None
         return [task.result() for task in tasks]
 
-    async def _retried(self, client: "AsyncOpenAI", body: Body) -> Response:
+    async def _retried(self, client: openai.AsyncOpenAI, body: Body) -> Response:
         """Ask again after a failure or a discarded reply.
 
         A rate limit uses up no retry. It is waited out while the server still answers any request.
         """
-        import openai
-
         retries, pause = self._settings.api_retries, _FIRST_PAUSE
         began = time.monotonic()
         while True:
@@ -118,14 +119,12 @@ class Server:
                     break
                 retries -= 1
             pause = min(2 * pause, _LONGEST_PAUSE)
-        if response.fault:  # It may be spoilt every time, even after a resume.
+        if response.fault:  # Do not stop the run: a resumed one might get the same reply.
             self._warn(f"sent {response.fault}. Such a reply has no answer, and casts no vote")
         return response
 
-    async def _within_limit(self, client: "AsyncOpenAI", asked: Body) -> Response:
+    async def _within_limit(self, client: openai.AsyncOpenAI, asked: Body) -> Response:
         """If the server ignores the token limit, try its old name, or else cut the reply."""
-        import openai
-
         body, response = await self._accepted(client, self._fields.fitted(asked))
         ignores_limit = _exceeded_limit(response, body) and not response.is_cut
         if ignores_limit and (renamed := self._fields.after_overrun(body)):
@@ -142,16 +141,14 @@ class Server:
                 self._warn(difference)
         return replace(response, temperature=float(body.get("temperature", response.temperature)))
 
-    async def _accepted(self, client: "AsyncOpenAI", body: Body) -> tuple[Body, Response]:
+    async def _accepted(self, client: openai.AsyncOpenAI, body: Body) -> tuple[Body, Response]:
         """Change the request until the server accepts it, or refuses the text in it."""
-        import openai
-
         while True:
             try:
                 return body, await self._post(client, body)
             except openai.APIStatusError as error:
                 text = text_of(error)
-                # These come first, since they may quote a text that names a field.
+                # Check these two first: they may quote a prompt that contains a field's name.
                 if error.status_code in (400, 422) and FILTERED.search(text):
                     return body, Response(fault="a content filter's error", error=text)
                 if MALFORMED_CALL.search(text):
@@ -166,7 +163,7 @@ class Server:
                 else:
                     raise
 
-    async def _post(self, client: "AsyncOpenAI", body: Body) -> Response:
+    async def _post(self, client: openai.AsyncOpenAI, body: Body) -> Response:
         whole = {"model": self._settings.model} | body
         content = await client.post("/chat/completions", body=whole, cast_to=bytes)
         self._last_answered = time.monotonic()
@@ -182,13 +179,11 @@ class Server:
             warn(f"{self.name} {self._shown(text)}.")
 
     def _shown(self, text: str) -> str:
-        """One line. Secrets are masked before it is shortened, which could leave half of one."""
+        """`text` as one short line. Secrets are hidden first, so that no cut leaves half of one."""
         key = read_key(key_variable(self._settings))
-        return " ".join(masked(text, self._url, key).split())[:400]
+        return " ".join(without_credentials(text, self._url, key).split())[:400]
 
     def _explain(self, error: Exception) -> str:
-        import openai
-
         settings = self._settings
         tries = f"{settings.api_retries + 1} tries" if settings.api_retries else "1 try"
         if isinstance(error, openai.APITimeoutError):

@@ -5,13 +5,10 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+import openai
+
 from lightning_cohort.rollout.api.response import BrokenResponse
 
-FULL_CONTEXT = re.compile(
-    r"context[ _](length|window|size|limit)|maximum model length|(prompt|input) is too long"
-    r"|input token count.{0,20} exceeds",
-    re.IGNORECASE,
-)
 FILTERED = re.compile(
     r"content_filter|content_policy_violation|invalid_prompt|data_inspection_failed"
     r"|content exists risk|input was flagged",
@@ -23,9 +20,7 @@ MALFORMED_CALL = re.compile(
 
 
 def text_of(error: Exception) -> str:
-    """The openai package's own message leaves out a body that is not in OpenAI's form."""
-    import openai
-
+    """An error's status and whole body. openai's message omits a body that has another form."""
     if isinstance(error, openai.APIStatusError):
         return f"{error.status_code}: {error.body}"
     return str(error) or type(error).__name__
@@ -36,8 +31,6 @@ def is_out_of_credit(error: Exception) -> bool:
 
 
 def is_transient(error: Exception) -> bool:
-    import openai
-
     if isinstance(error, openai.APIStatusError):
         return error.status_code in (408, 409) or error.status_code >= 500
     return isinstance(error, openai.APIConnectionError | BrokenResponse)

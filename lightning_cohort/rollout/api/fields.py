@@ -4,12 +4,15 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from lightning_cohort.rollout.api.errors import FULL_CONTEXT
-
 Body = dict[str, Any]
 
+FULL_CONTEXT = re.compile(
+    r"context[ _](length|window|size|limit)|maximum model length|(prompt|input) is too long"
+    r"|input token count.{0,20} exceeds",
+    re.IGNORECASE,
+)
 _LIMIT, _OLD_LIMIT = "max_completion_tokens", "max_tokens"
-# Where an error names several, as in "temperature and top_p cannot both be given", the first goes.
+# The fields that may be dropped. If an error names several, the first in this order is dropped.
 _OPTIONAL = ("seed", "top_p", _LIMIT, "temperature")
 _LIMIT_TOO_HIGH = re.compile(
     r"max_\w*tokens\b.{0,60}(too large|at most|less than|exceed|>|<=)", re.IGNORECASE
@@ -18,13 +21,13 @@ _SMALLEST_HALVED_LIMIT = 256
 
 
 def token_limit(body: Body) -> int | None:
-    """None if there is none. For llama.cpp and Ollama, -1 means that too."""
+    """A request's token limit, or None. For llama.cpp and Ollama, -1 also means no limit."""
     limits = (body.get(name) for name in (_LIMIT, _OLD_LIMIT))
     return max((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
 
 
 class Fields:
-    """What one server has refused so far. The `fixed` fields are the user's, and never change."""
+    """Remembers which fields a server refuses. `fixed` are the user's fields, which never change."""
 
     def __init__(self, fixed: Collection[str]) -> None:
         self._fixed = {*fixed, _LIMIT} if _OLD_LIMIT in fixed else {*fixed}
@@ -47,7 +50,7 @@ class Fields:
         return None
 
     def after_overrun(self, body: Body) -> Body | None:
-        """Ollama ignores the limit under its new name."""
+        """The request with its limit as `max_tokens`, the only name that Ollama obeys, or None."""
         if _LIMIT not in body or _LIMIT in self._fixed or self.refuses_old_limit:
             return None
         return _without(body, _LIMIT)
@@ -57,7 +60,7 @@ class Fields:
         self._refused |= {_refusal(asked, name) for name in dropped}
 
     def _with_half_the_limit(self, body: Body) -> Body | None:
-        """A loaded model's reply also gets only the room that its context has left."""
+        """The request with half its token limit, to fit the context. None if that is too few."""
         for name in {_LIMIT, _OLD_LIMIT} - self._fixed:
             if body.get(name, 0) // 2 >= _SMALLEST_HALVED_LIMIT:
                 return body | {name: body[name] // 2}
@@ -65,7 +68,7 @@ class Fields:
 
 
 def differences(asked: Body, accepted: Body) -> Iterator[str]:
-    """The changes to a request that can change its reply, in words."""
+    """Describe each change to a request that can change its reply."""
     if "seed" in asked.keys() - accepted.keys():
         yield "refuses a seed, so its sampled replies cannot be repeated"
     if "temperature" in asked.keys() - accepted.keys():
@@ -77,7 +80,7 @@ def differences(asked: Body, accepted: Body) -> Iterator[str]:
 
 
 def _refusal(body: Body, name: str) -> tuple[str, Any]:
-    """A server that refuses one temperature or top_p may accept another."""
+    """The key that remembers a refusal. For temperature and top_p, it includes the value."""
     return name, body[name] if name in ("temperature", "top_p") else None
 
 

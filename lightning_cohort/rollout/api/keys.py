@@ -1,4 +1,4 @@
-"""Which server gets which key, and what a message may say about either."""
+"""Choose the API key that a server is sent, and keep keys and URLs out of messages."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def open_client(settings: PolicySettings, **http_options: Any) -> "AsyncOpenAI":
     The openai package takes those from the environment, whatever the address. So the headers of
     each request, and of each redirect, are filtered as it leaves.
     """
-    import openai  # It is slow to import.
+    import openai  # openai is slow to import.
 
     key = read_key(key_variable(settings))
     allowed = _PLAIN_HEADERS | {"authorization"} if key else _PLAIN_HEADERS
@@ -47,7 +47,7 @@ def open_client(settings: PolicySettings, **http_options: Any) -> "AsyncOpenAI":
         api_key=key or "none",
         # $OPENAI_CUSTOM_HEADERS could otherwise put another key in this header.
         default_headers={"Authorization": f"Bearer {key}"} if key else None,
-        max_retries=0,  # Its pauses draw from the global `random`, which users' rewards rely on.
+        max_retries=0,  # openai's backoff draws from the global `random`, as users' rewards do.
         timeout=settings.api_timeout,
         http_client=openai.DefaultAsyncHttpxClient(
             event_hooks={"request": [filter_headers]}, **http_options
@@ -61,8 +61,8 @@ def origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
-def masked(text: str, url: str, key: str) -> str:
-    """`text` without the key and the URL's other parts, which a server's error may repeat."""
+def without_credentials(text: str, url: str, key: str) -> str:
+    """Hide the key, and the URL's user, password, path and query, which an error may repeat."""
     parts = urlsplit(url)
     path = parts.path.rstrip("/").removesuffix("/v1")
     text = text.replace(url, origin(url))

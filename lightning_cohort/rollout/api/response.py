@@ -1,4 +1,4 @@
-"""Read a chat completion, and keep no text of a reply that is broken or was filtered."""
+"""Read a chat completion, and discard the text of a reply that is broken or was filtered."""
 
 import json
 import re
@@ -22,11 +22,11 @@ class Response:
 
     Attributes:
         echoed: Fields of the message that the next request must repeat.
-        tokens: How many the server wrote, with its thinking. 0 if it does not say.
+        tokens: The number of tokens generated, with any thinking. 0 if the server does not say.
         is_cut: Whether the message ended before the model had finished.
         fault: Why the message was discarded, if it was.
-        error: The server's words, if it refused the request for the text in it.
-        temperature: At which it was sampled. A request that names none gets the API's default.
+        error: The server's error message, if it refused the request because of its text.
+        temperature: The sampling temperature. A request that names none gets the API's default.
     """
 
     text: str = ""
@@ -40,7 +40,7 @@ class Response:
     temperature: float = 1.0
 
     def cut_to(self, limit: int) -> "Response":
-        """About the first `limit` tokens, by their share of the characters."""
+        """Truncate to about `limit` tokens, estimated from the number of characters."""
         kept = (len(self.thought) + len(self.text)) * limit // self.tokens
         text = self.text[: max(0, kept - len(self.thought))]
         return Response(text, self.thought[:kept], tokens=limit, is_cut=True)

@@ -20,7 +20,7 @@ from lightning_cohort.rollout.tools.python import python_tool
 from lightning_cohort.rollout.tools.time_limit import TimeIsUp, run_limited
 from lightning_cohort.tasks.tool_settings import ToolSettings
 
-_MOST_SECONDS = 10**8  # The system's timers hold no more.
+_MOST_SECONDS = 10**8  # The system's timers overflow above this.
 
 
 class Result(NamedTuple):
@@ -30,20 +30,16 @@ class Result(NamedTuple):
 
 class Toolbox:
     def __init__(self, settings: ToolSettings) -> None:
-        require(
-            min(settings.max_tool_calling_iterations, settings.max_tool_output) >= 1
-            and settings.tool_timeout > 0,
-            "max_tool_calling_iterations and max_tool_output start at 1, and tool_timeout must be "
-            "above 0.",
-        )
-        self.settings, self._python = settings, None
+        self.settings = settings
+        self._python = None
         self._limit = AsyncLimit(min(settings.tool_timeout, _MOST_SECONDS))
-        if "python" in (given := listed(settings.tools)):
+        given = listed(settings.tools)
+        if "python" in given:
             self._python = python_tool(settings.tool_sandbox != "none", settings.tool_timeout)
         functions = [load(tool, "tools", {"python": self._python}) for tool in given]
         self._functions = {name_of(function): function for function in functions}
         self.callables = [*functions, *filter(None, [settings.loaded_factory])]
-        """The tools that are functions, and what makes the environment."""
+        """The tool functions and the environment factory."""
         tools = [*functions, *_methods(settings.example_environment)]
         require(tools, "The environment has no public method, so there is no tool to call.")
         self.schemas = [_schema(tool) for tool in tools]
@@ -54,7 +50,7 @@ class Toolbox:
         require(len(self._hints) == len(tools), "Two tools have the same name. Rename one.")
 
     def new_environment(self, problem: Problem) -> tuple[Any, str]:
-        """An environment, or None if the task has none, and what its `reset` adds to the prompt."""
+        """Return a new environment or None, and the text that its `reset` adds to the prompt."""
         environment = self.settings.new_environment()
         if not hasattr(environment, "reset"):
             return environment, ""
@@ -74,7 +70,7 @@ class Toolbox:
     def run(self, asked: Sequence[tuple[Any, Sequence[ToolCall]]]) -> list[list[Result]]:
         """Make each reply's first call, in the order of the replies, then each second, and so on.
 
-        Plain functions run one at a time. Async ones then start in order, and run together.
+        Sync functions run one at a time. Async ones then start in order, and run concurrently.
         """
         results: list[list[Result]] = [[] for _ in asked]
         for place in range(max((len(calls) for _, calls in asked), default=0)):
@@ -114,17 +110,16 @@ class Toolbox:
             return self._failed(error)
 
     def _failed(self, error: BaseException) -> Result:
-        """Ctrl-C and a `CohortError` are not the policy's doing, and stop the run."""
+        """An error as the policy sees it. Ctrl-C and a `CohortError` stop the run instead."""
         if isinstance(error, CohortError | KeyboardInterrupt):
             raise error
         if isinstance(error, TimeIsUp):
-            return Result(
-                f"Error: The call took over {self.settings.tool_timeout:g} seconds.", True
-            )
+            seconds = self.settings.tool_timeout
+            return Result(f"Error: The call took over {seconds:g} seconds.", True)
         return Result(f"Error: {describe_failure(error)}", True)
 
     def _shortened(self, text: str) -> str:
-        """Its end stays too, since an error is there."""
+        """Cut the middle out of a long result. The end stays, since it holds any error message."""
         text = text.encode(errors="replace").decode()  # No tokenizer accepts a lone surrogate.
         most = self.settings.max_tool_output
         cut, head = len(text) - most, most // 2
@@ -139,10 +134,9 @@ def _methods(environment: Any) -> list[Callable[..., Any]]:
 
 def _schema(tool: Callable[..., Any]) -> dict[str, Any]:
     try:
-        schema = get_json_schema(tool)
-    except Exception as error:  # transformers' own kinds derive from nothing narrower.
+        return get_json_schema(tool)
+    except Exception as error:  # transformers' schema errors derive directly from Exception.
         raise CohortError(
             f"The tool {name_of(tool)} must be a function with a type hint for each argument, and "
             f"a docstring that describes each under `Args:`. ({first_line(error)})"
         ) from None
-    return schema

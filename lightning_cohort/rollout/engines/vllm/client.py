@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -11,8 +10,9 @@ from typing import Any
 
 import aiohttp
 
+from lightning_cohort.core import event_loop
 from lightning_cohort.core.errors import CohortError, first_line
-from lightning_cohort.rollout.api.keys import masked, read_key
+from lightning_cohort.rollout.api.keys import read_key, without_credentials
 
 _CONNECTIONS = 256
 _HEALTH_SECONDS = 5.0
@@ -23,7 +23,7 @@ class RequestRefused(CohortError):
 
 
 class Client:
-    """Requests run on a thread of their own, so that this works inside a notebook's event loop."""
+    """A blocking client. Its requests run on the shared event loop, so it works in a notebook."""
 
     def __init__(
         self,
@@ -39,23 +39,19 @@ class Client:
         self._diagnosis = diagnosis
         is_url = address.startswith("http")
         self._url = address.rstrip("/").removesuffix("/v1") if is_url else "http://localhost"
-        # An engine of our own inherits VLLM_API_KEY, and then demands it.
+        # A server that we start inherits VLLM_API_KEY, and then demands that key.
         key = read_key(key_env if is_url else "VLLM_API_KEY")
-        self._masked = partial(masked, url=address if is_url else self._url, key=key)
-        self.name = self._masked(name)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        opening = _open_session(None if is_url else address, key)
-        self._session = asyncio.run_coroutine_threadsafe(opening, self._loop).result()
+        self._redact = partial(without_credentials, url=address if is_url else self._url, key=key)
+        self.name = self._redact(name)
+        self._session = event_loop.submit(_open_session(None if is_url else address, key)).result()
 
     def submit(self, path: str, body: Any = None, method: str = "POST") -> Future[Any]:
-        return asyncio.run_coroutine_threadsafe(self._request(method, path, body), self._loop)
+        return event_loop.submit(self._request(method, path, body))
 
     def call(
         self, path: str, body: Any = None, method: str = "POST", timeout: float | None = None
     ) -> Any:
-        """A call that is under way when the engine dies is never answered, so watch its health."""
+        """Wait for a request, polling /health meanwhile, since a dead engine never answers."""
         future, health = self.submit(path, body, method), None
         deadline = time.monotonic() + (timeout or self._timeout)
         try:
@@ -78,19 +74,10 @@ class Client:
         )
 
     def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._end_session(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    async def _end_session(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-        await self._session.close()
+        event_loop.submit(self._session.close()).result()
 
     async def _request(self, method: str, path: str, body: Any) -> Any:
+        """openai's client would retry too, but its backoff draws from the global `random`."""
         for attempt in range(self._retries + 1):
             if attempt:
                 await asyncio.sleep(min(0.5 * 2**attempt, 30))
@@ -100,9 +87,9 @@ class Client:
                 if status < 400:
                     return _completion(text) if path.endswith("/completions") else text
             except (aiohttp.ClientError, OSError, ValueError) as error:
-                fault = self._masked(first_line(error))
+                fault = self._redact(first_line(error))
                 continue
-            fault = f"{status}: {self._masked(text)[:400]}"
+            fault = f"{status}: {self._redact(text)[:400]}"
             if status == 401:
                 fault += ". Name its key's variable in model.rollout.vllm.api_key_env."
             if status < 500 and status != 429:
@@ -114,7 +101,7 @@ class Client:
 
 
 def _completion(text: str) -> dict[str, Any]:
-    """Raises ValueError for a body that was cut off, or that holds no reply."""
+    """Parse a completion. Raise ValueError for a body that was cut off, or that holds no reply."""
     response = json.loads(text)
     if not (isinstance(response, dict) and response.get("choices")):
         raise ValueError("it sent no reply")
@@ -122,12 +109,10 @@ def _completion(text: str) -> dict[str, Any]:
 
 
 async def _open_session(socket: str | None, key: str) -> aiohttp.ClientSession:
-    # No connection is kept: the server would close it during the update, and the next call fail.
-    options: dict[str, Any] = {"limit": _CONNECTIONS, "force_close": True}
+    # No keep-alive: the server closes idle connections during the update, failing the next call.
+    connect: Any = partial(aiohttp.UnixConnector, socket) if socket else aiohttp.TCPConnector
     return aiohttp.ClientSession(
-        connector=aiohttp.UnixConnector(socket, **options)
-        if socket
-        else aiohttp.TCPConnector(**options),
+        connector=connect(limit=_CONNECTIONS, force_close=True),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
         headers={"Authorization": f"Bearer {key}"} if key else None,
     )

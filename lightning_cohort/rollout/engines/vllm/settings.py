@@ -1,6 +1,8 @@
-"""What a recipe says about vLLM."""
+"""The settings under `model.rollout.vllm`."""
 
 from dataclasses import dataclass, field
+
+from pydantic import NonNegativeInt, PositiveFloat
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.validation import validated
@@ -26,14 +28,12 @@ class VllmSettings:
     servers: dict[str, str] = field(default_factory=dict)
     api_key_env: str | None = None
     adapter_dir: str | None = None
-    timeout: float = 900.0
-    retries: int = 3
+    timeout: PositiveFloat = 900.0
+    retries: NonNegativeInt = 3
     args: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        require(self.timeout > 0, "timeout must be above 0.")
-        require(self.retries >= 0, "retries must not be negative.")
-        require(not (self.servers and self.args), "args cannot reach a server. Start it with them.")
+        require(not (self.servers and self.args), "with `servers`, pass `args` to `vllm serve`.")
         require_variable_name(self.api_key_env)
         for name, url in self.servers.items():
             require(

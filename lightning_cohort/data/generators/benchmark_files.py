@@ -1,7 +1,9 @@
-"""Benchmarks whose own files are no tables of questions."""
+"""Read benchmarks whose files are not tables of questions."""
 
 import json
 from pathlib import Path
+
+from pydantic import PositiveInt
 
 from lightning_cohort.core.errors import CohortError, error_context, require
 from lightning_cohort.data.readers import read_rows
@@ -12,17 +14,17 @@ from lightning_cohort.tasks.transfer.einstein.puzzle import Puzzle, ids_in
 
 
 def einstein_ids(path: str) -> list[Problem]:
-    """Einstein Puzzles' `eval_game_ids.json`, or any file with game ids in each row."""
+    """Read Einstein Puzzles' `eval_game_ids.json`, or any file with game ids in each row."""
     problems = []
-    for place, row in read_rows(SourceSettings(path), lambda _: 0):
+    for place, row, _ in read_rows(SourceSettings(path), lambda _: 0):
         with error_context(f"{path}, {place}"):
             problems += [Puzzle.from_id(x).problem() for x in ids_in(str(row)) or [str(row)]]
     require(problems, f"{path} has no game ids.")
     return problems
 
 
-def silo_bench(path: str, agents: int | None = None) -> list[Problem]:
-    """One of SILO-BENCH's files, or those in a folder that are for so many agents."""
+def silo_bench(path: str, agents: PositiveInt | None = None) -> list[Problem]:
+    """Read one of SILO-BENCH's files, or a folder's files for this number of `agents`."""
     given, pattern = Path(path).expanduser(), f"*_n{agents or '*'}.json"
     require(given.exists(), f"{path} does not exist. Check the path.")
     files = sorted(given.glob(pattern)) if given.is_dir() else [given]
@@ -33,7 +35,7 @@ def silo_bench(path: str, agents: int | None = None) -> list[Problem]:
 
 def _silo_cases(file: Path) -> list[Problem]:
     problems = []
-    for _, row in read_rows(SourceSettings(str(file)), lambda names: "agent_configs" in names):
+    for _, row, _ in read_rows(SourceSettings(str(file)), lambda names: "agent_configs" in names):
         try:
             agents = sorted(with_values(row["agent_configs"]), key=lambda agent: agent["agent_id"])
             fields = {
@@ -45,7 +47,7 @@ def _silo_cases(file: Path) -> list[Problem]:
             question = f"{row['case_id']}, {row['case_name']}, with {len(agents)} agents"
         except (KeyError, TypeError) as error:
             raise CohortError(
-                f"{file} is no case of SILO-BENCH ({error!r}). It needs case_id, case_name and "
+                f"{file} is not a case of SILO-BENCH ({error!r}). It needs case_id, case_name and "
                 "agent_configs, each with agent_id, user_prompt, input_shard and expected_output."
             ) from None
         require(len(agents) >= 2, f"{file} has fewer than two agent_configs.")

@@ -1,4 +1,4 @@
-"""A user's functions: finding them by import path, and saying where they failed."""
+"""Load a user's functions by import path, and describe their errors."""
 
 import pkgutil
 import sys
@@ -11,7 +11,7 @@ from typing import Any
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
 
 CallableSpec = str | dict[str, Any] | Callable[..., Any]
-"""An import path, the object itself, or the `class_path` and `init_args` of what makes it."""
+"""A callable, its import path, or the `class_path` and `init_args` that construct it."""
 
 
 def load(given: CallableSpec, key: str, built_in: Mapping[str, Any] | None = None) -> Any:
@@ -35,8 +35,10 @@ def load(given: CallableSpec, key: str, built_in: Mapping[str, Any] | None = Non
 
 
 def listed(given: Any) -> list[Any]:
-    """One function may stand for a list of it."""
-    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    """A setting that takes one item or several, as a list. None is the empty list."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def name_of(function: Any) -> str:
@@ -46,7 +48,7 @@ def name_of(function: Any) -> str:
 
 
 def failure(error: BaseException) -> str:
-    """An exception of the user's code, with the place that a traceback would have shown."""
+    """Describe an exception from the user's code in one line, with its file and line number."""
     package = Path(__file__).parents[1]
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if not Path(f.filename).is_relative_to(package)]

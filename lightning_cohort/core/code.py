@@ -30,7 +30,7 @@ _PLAIN = (str, bytes, Number, type(None), PurePath, Enum, date, range)
 _MOST_VALUES = 100_000
 
 Contents = Iterator[tuple[str, Any]]
-"""Values, each under the name of the variable or the ".attribute" that holds it, or under ""."""
+"""(name, value) pairs. The name is that of a variable, or ".attribute", or "" if there is none."""
 
 
 def is_built_in(code: Any) -> bool:
@@ -39,9 +39,9 @@ def is_built_in(code: Any) -> bool:
 
 
 def fingerprint_code(*given: Any) -> str | None:
-    """Of functions, classes or objects. None if none of them has code that is not built in.
+    """Hash functions, classes or objects. Return None if all of their code is built in.
 
-    It covers the user's functions and classes that they name, and the constants, closures and
+    The hash covers the user's functions and classes that they name, and the constants, closures and
     attributes that they read. It leaves out comments, layout, libraries, secrets, and state: any
     variable that the code itself changes, such as a cache or a count of calls.
     """
@@ -54,7 +54,7 @@ def fingerprint_code(*given: Any) -> str | None:
 class _Reader:
     def __init__(self, packages: set[str]) -> None:
         self._packages = packages
-        self._changed: dict[str, set[str]] = {}  # By the name of the function that changes them
+        self._changed: dict[str, set[str]] = {}  # Function's name -> variables that it changes
         self._constructors = {"__init__", "__post_init__"}
         self._settings: set[str] = set()  # Attributes named after a constructor's arguments
         self.has_code = False
@@ -88,7 +88,7 @@ class _Reader:
             for cls in (cls for cls in value.__mro__ if self._is_users(_package_of(cls))):
                 self.has_code = True
                 yield from _attributes(cls)
-        elif isinstance(value, RemembersArguments):  # Its plain arguments are in the recipe.
+        elif isinstance(value, RemembersArguments):  # The recipe has its plain arguments.
             args, kwargs = vars(value)["_constructed_with"]
             others = [item for key, item in kwargs.items() if key != "reward_funcs"]
             yield "", (type(value), *_objects_in([*args, *others]))
@@ -118,12 +118,12 @@ class _Reader:
                 yield from ((name, part) for part in self._follow(value, path))
         for name, members, level in body.imports():
             if level or self._is_users(name.partition(".")[0]):
-                with suppress(Exception, SystemExit):  # The function will meet that when it runs.
+                with suppress(Exception, SystemExit):  # The function reports it when it runs.
                     module = __import__(name, function.__globals__, None, members, level)
                     yield from _named_members(module, body.names)
 
     def _follow(self, value: Any, path: tuple[Step, ...]) -> Iterator[Any]:
-        """Only the part of a value that the code reads, as one setting of a script's arguments."""
+        """Yield only the part of a value that the code reads, such as `args.scale` of `args`."""
         for is_key, name in path:
             if is_secret_name(name):
                 return
@@ -138,12 +138,12 @@ class _Reader:
                 if is_key and name not in value:
                     return
                 value = value[name] if is_key else getattr(value, name)
-            except Exception:  # It has no such part yet.
+            except Exception:  # The key or attribute does not exist yet.
                 return
         yield value
 
     def _is_users(self, package: str) -> bool:
-        """An installed package counts only if the given code is a part of it."""
+        """Whether a package is the user's. An installed one is only if it holds the given code."""
         if package == _PACKAGE or package in sys.stdlib_module_names:
             return False
         if package in self._packages or package == "__main__":
@@ -200,15 +200,15 @@ def _data(value: Any, is_users: bool) -> Contents:
 
 def _order(item: Any) -> str:
     """A sort key that is the same in every process, unlike a set's own order."""
-    if isinstance(item, tuple | frozenset):
-        return repr(
-            sorted(map(_order, item)) if isinstance(item, frozenset) else [*map(_order, item)]
-        )
+    if isinstance(item, frozenset):
+        return repr(sorted(map(_order, item)))
+    if isinstance(item, tuple):
+        return repr([*map(_order, item)])
     return repr(item) if isinstance(item, _PLAIN) else getattr(item, "__qualname__", "")
 
 
 def _named_members(module: ModuleType, names: Collection[str]) -> Contents:
-    """Those of a module and its submodules that a function names."""
+    """The members of a module and its submodules that a function names."""
     for name in sorted(vars(module).keys() & names):
         value = vars(module)[name]
         if isinstance(value, ModuleType) and value.__name__ == f"{module.__name__}.{name}":
@@ -218,7 +218,7 @@ def _named_members(module: ModuleType, names: Collection[str]) -> Contents:
 
 
 def _attributes(holder: Any) -> Contents:
-    """Python's own, such as `__module__`, are left out."""
+    """An object's attributes, without dunder values such as `__module__`."""
     dot = "" if isinstance(holder, ModuleType) else "."
     slots = [name for name in getattr(type(holder), "__slots__", ()) if hasattr(holder, name)]
     found = {name: getattr(holder, name) for name in slots} | dict(getattr(holder, "__dict__", {}))

@@ -12,11 +12,11 @@ _QUIET_SECONDS = 30.0
 
 
 def is_rank_zero() -> bool:
-    """Whether this process prints. The launcher's variables tell, even before torch is imported."""
-    rank = next(
-        (os.environ[k] for k in ("RANK", "LOCAL_RANK", "SLURM_PROCID") if k in os.environ), "0"
-    )
-    return rank == "0"
+    """Whether this process prints. Reads the launcher's variables, and so needs no torch."""
+    for variable in ("RANK", "LOCAL_RANK", "SLURM_PROCID"):
+        if variable in os.environ:
+            return os.environ[variable] == "0"
+    return True
 
 
 def say(message: str) -> None:
@@ -27,7 +27,7 @@ def say(message: str) -> None:
 
 
 def printable(message: str) -> str:
-    """Output that goes to a log holds no value that a recipe took from the environment."""
+    """Mask the values that a recipe took from the environment, unless stderr is a terminal."""
     return message if sys.stderr.isatty() else masked_texts(message)
 
 

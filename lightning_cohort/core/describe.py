@@ -11,14 +11,14 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 NOT_STORED = "<not stored: "
-"""Opens the text that stands for a value which a recipe cannot or must not hold."""
+"""The start of the placeholder for a value that a recipe cannot or must not hold."""
 _NO_VARIABLE = re.compile(r"\$\{(?!oc\.env:\w+(,[\w./-]*)?\})")
 _TAKE_IMPORT_PATHS = ("reward_funcs", "tools", "environment_factory")
 _PLAIN: Any = ((bool, bool), (Integral, int), (Real, float), (str | os.PathLike, str))
 
 
 class RemembersArguments:
-    """The base of methods and tasks. It works even if a subclass never calls `super().__init__`."""
+    """Records a method's or task's arguments, even if it never calls `super().__init__`."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls.__init__ is object.__init__ and (args or kwargs):
@@ -29,7 +29,7 @@ class RemembersArguments:
 
 
 def describe(value: Any) -> Any:
-    """Plain data. Whatever would not be read back as it is gets a `NOT_STORED` mark.
+    """Convert a value to plain data. Parts that YAML cannot hold become `NOT_STORED` marks.
 
     The result still holds any secrets. Pass it through `masking.masked` before it is stored.
     """
@@ -52,7 +52,7 @@ def not_stored(what: str) -> str:
 
 
 def for_loggers(value: Any) -> Any:
-    """Hyperparameters. Lightning saves them with OmegaConf, which is slow and fails on "${1}$"."""
+    """Shorten and escape hyperparameters for OmegaConf, which is slow and fails on "${1}$"."""
     if isinstance(value, dict | list) and len(value) > 100:
         return f"{len(value)} items"
     if isinstance(value, dict):
@@ -97,6 +97,6 @@ def _by_path(value: Any) -> Any:
 
 
 def _import_path(named: Any) -> str:
-    """Our own classes go by their public path, as in lightning_cohort.methods.CoRL."""
+    """A class's import path. Ours get their public one, such as lightning_cohort.methods.CoRL."""
     parts = named.__module__.split(".")
     return ".".join([*(parts[:2] if parts[0] == "lightning_cohort" else parts), named.__qualname__])

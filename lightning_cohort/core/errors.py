@@ -14,7 +14,7 @@ class CohortError(Exception):
 
 
 class OutOfMemory(CohortError):
-    """It can be sent to the other ranks, unlike torch's own error, and says what to lower."""
+    """An OOM that names the setting to lower. Unlike torch's, it can be sent to other ranks."""
 
     doing = ""
 
@@ -52,7 +52,7 @@ def on_out_of_memory(doing: str, advice: str) -> Iterator[None]:
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        traceback.clear_frames(error.__traceback__)  # They hold the failed attempt's tensors.
+        traceback.clear_frames(error.__traceback__)  # The frames hold the attempt's tensors.
         failure = OutOfMemory(f"Ran out of memory while {doing}. {advice}")
         failure.doing = doing
         raise failure from None

@@ -28,18 +28,18 @@ class FunctionBody:
 
     @property
     def text(self) -> str:
-        """Source reads alike in every version of Python. With none, bytecode stands for it."""
+        """The normalized source, which is stable across Python versions, or else the bytecode."""
         if self._tree:
             return ast.unparse(self._tree)
         return repr([(step.opname, _argument(step)) for step in self._steps])
 
     @property
     def names(self) -> set[str]:
-        """Of every global, attribute and import in it."""
+        """The names of every global, attribute and import in the function."""
         return {name for each in _with_nested(self._code) for name in each.co_names}
 
     def variables(self, function: FunctionType) -> dict[str, Any]:
-        """The globals and the enclosing functions' variables that it reads."""
+        """The globals and the enclosing functions' variables that the function reads."""
         names = (step.argval for step in self._steps if step.opname in _LOADS[:2])
         found = {name: function.__globals__[name] for name in names if name in function.__globals__}
         for name, cell in zip(self._code.co_freevars, function.__closure__ or (), strict=True):
@@ -54,13 +54,13 @@ class FunctionBody:
         return sorted({tuple(self._path(place + 1)) for place in places})
 
     def imports(self) -> Iterator[tuple[str, tuple[str, ...], int]]:
-        """The module, the names and the level of each `import` inside it."""
+        """The module, the names and the level of each `import` in the function."""
         for level, names, step in zip(self._steps, self._steps[1:], self._steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 yield step.argval, names.argval or (), level.argval
 
     def changed_names(self, variables: Mapping[str, Any]) -> Iterator[str]:
-        """The variables and ".attributes" that it assigns to or changes in place, but no locals."""
+        """The non-local variables and ".attributes" that the function assigns or mutates."""
         for step in self._steps:
             is_enclosing = step.opname == "STORE_DEREF" and step.argval in self._code.co_freevars
             if step.opname == "STORE_GLOBAL" or is_enclosing:
@@ -70,7 +70,7 @@ class FunctionBody:
         if self._tree:
             yield from _mutated(self._tree, variables)
         elif self.names & _MUTATORS or any(x.opname == "STORE_SUBSCR" for x in self._steps):
-            # With no source, any container that it reads may be the one.
+            # With no source, assume that it mutates every container that it reads.
             yield from (k for k, value in variables.items() if isinstance(value, list | dict | set))
 
     def _path(self, place: int) -> Iterator[Step]:
@@ -94,7 +94,7 @@ def _is_text(step: dis.Instruction) -> bool:
 
 
 def _argument(step: dis.Instruction) -> Any:
-    """Without a code object's address, or a set's order, which differ between processes."""
+    """An instruction's argument, without the addresses and set orders that vary by process."""
     if isinstance(step.argval, frozenset):
         return sorted(map(repr, step.argval))
     return None if isinstance(step.argval, CodeType) else step.argval
@@ -108,7 +108,7 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _syntax_tree(code: CodeType) -> ast.AST | None:
-    """A lambda has no source of its own: two on one line would get the same."""
+    """The function's AST. None for a lambda, since two on one line would get the same source."""
     with suppress(OSError, SyntaxError):
         if code.co_name != "<lambda>":
             return ast.parse(textwrap.dedent(inspect.getsource(code)))

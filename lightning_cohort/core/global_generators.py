@@ -9,7 +9,7 @@ from lightning_cohort.core.hashing import derive_seed, run_seed
 
 
 def seed_global_generators(*place: object) -> None:
-    """Seed them from the run's seed and `place`. `seed_everything` would change the run's seed."""
+    """Seed `random`, numpy and torch. Unlike `seed_everything`, leave the run's seed unchanged."""
     seed = derive_seed(run_seed(), "user code", *place) % 2**32
     random.seed(seed)
     numpy.random.seed(seed)

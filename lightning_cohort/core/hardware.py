@@ -15,7 +15,7 @@ class Hardware(NamedTuple):
 
     Attributes:
         is_sharded: FSDP divides the bases among the processes.
-        planned_bytes: The memory of another machine's card, for which `plan` estimates.
+        planned_bytes: The GPU memory that `plan` assumes, in place of this machine's.
     """
 
     device: torch.device
@@ -27,7 +27,7 @@ class Hardware(NamedTuple):
     def choose(
         cls, accelerator: Any = "auto", precision: str | int | None = None, is_sharded: bool = False
     ) -> "Hardware":
-        """What the trainer's keys of these names select. The precision's default goes by device."""
+        """Resolve the trainer's `accelerator` and `precision`, whose default depends on the GPU."""
         names, device = ("auto", "cpu", "gpu", "cuda", "mps"), torch.device("cpu")
         require(
             accelerator in names or not isinstance(accelerator, str),
@@ -43,8 +43,10 @@ class Hardware(NamedTuple):
         )
         if precision is None and device.type == "cuda":
             # Older cards report bf16 but emulate it, so go by compute capability.
-            has_bf16 = torch.cuda.get_device_capability()[0] >= 8
-            precision = "bf16-mixed" if has_bf16 else None if is_sharded else "16-mixed"
+            if torch.cuda.get_device_capability()[0] >= 8:
+                precision = "bf16-mixed"
+            elif not is_sharded:
+                precision = "16-mixed"
         return cls(device, dtype_of(precision or "32-true"), is_sharded)
 
     @property

@@ -10,7 +10,7 @@ from lightning_cohort.core.errors import CohortError, first_line
 
 
 class ImagePrompt(tuple[int, ...]):
-    """A prompt's ids, with all that a processor needs to give its pixels again.
+    """A prompt's token ids, with what a processor needs to compute its pixel values again.
 
     Every image has the same placeholder ids, and equal prompts are computed once. So two of
     these are equal only if their images are too.
@@ -33,16 +33,16 @@ class ImagePrompt(tuple[int, ...]):
 
 
 def open_image(image: str | bytes) -> Image.Image:
-    """Rotated as its EXIF says, in RGB, with transparent parts on white."""
+    """Open an image in RGB, rotated by its EXIF orientation, with transparent parts on white."""
     try:
         with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as opened:
             picture = ImageOps.exif_transpose(opened).convert("RGBA")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         name = "its image" if isinstance(image, bytes) else f"its image {image}"
-        cause = "does not exist" if isinstance(error, FileNotFoundError) else "is broken"
-        detail = "" if isinstance(error, FileNotFoundError) else f" ({first_line(error)[:80]})"
+        is_missing = isinstance(error, FileNotFoundError)
+        cause = "does not exist" if is_missing else f"is broken ({first_line(error)[:80]})"
         raise CohortError(
-            f"{name} {cause}{detail}. A path counts from the data file's folder, and a URL is not "
+            f"{name} {cause}. A path is relative to the data file's folder, and a URL is not "
             "fetched. Correct it, remove the row, or use no images with `columns: {images: null}`."
         ) from None
     return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")

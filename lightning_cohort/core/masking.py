@@ -23,14 +23,14 @@ _VARIABLE = re.compile(r"oc\.env:\s*['\"]?(\w+)")
 _LONG_DEFAULT = re.compile(r"(?<=\$\{oc\.env:)(\w+),[^${}]{8,}(?=\})")
 _DISTINCTIVE = 8  # A value of this many characters is not found in another text by chance.
 
-_typed: dict[str, dict[str, str]] = defaultdict(dict)  # By path and by value as JSON, as typed
-_variables: dict[str, dict[str, str]] = defaultdict(dict)  # By path and by value, their names
-_settings: set[str] = set()  # The variables that were given to a key which is no secret
+_typed: dict[str, dict[str, str]] = defaultdict(dict)  # path -> value as JSON -> interpolation
+_variables: dict[str, dict[str, str]] = defaultdict(dict)  # path -> value -> variable's name
+_settings: set[str] = set()  # The variables that were given to a key that is not a secret
 _moved = count(1)
 
 
 def register_environment(typed: Any, resolved: Any, path: str = "") -> None:
-    """Note what a recipe took from the environment. `typed` still has those interpolations."""
+    """Record what a recipe took from the environment. `typed` is the recipe before resolving."""
     import yaml  # Not at the top, so that `doctor` starts with no package installed
 
     for place, text, value in _differences(typed, resolved, path):
@@ -60,26 +60,26 @@ def move_to_environment(recipe: Any) -> None:
 
 
 def without_moved_secrets(stored: Any) -> Any:
-    """The variables of `move_to_environment` are numbered anew by each command."""
+    """Replace the variables of `move_to_environment`, whose numbers vary, with `SECRET`."""
     return map_text(stored, lambda text: SECRET if "{oc.env:COHORT_SECRET_" in text else text)
 
 
 def masked(value: Any, path: str = "") -> Any:
-    """The settings under a recipe's key `path`, as they may be stored."""
+    """The settings under the key `path`, with interpolations put back and secrets removed."""
     return without_secrets(_with_interpolations(value, path, {}), path.rpartition(".")[2])
 
 
 def masked_texts(value: Any) -> Any:
     """Free text, such as a message or a transcript, with the environment's values taken out.
 
-    A run's own folder is no secret from it, and messages name files in there.
+    The run folder's path is never masked, since messages name the files in it.
     """
     places = (names for path, names in _variables.items() if path != "trainer.default_root_dir")
     return _replaced(value, {text: name for names in places for text, name in names.items()})
 
 
 def comparable(value: Any, path: str) -> Any:
-    """A setting that may be stored, and that still differs when a variable's value does."""
+    """A masked setting, with a hash that changes when a variable's value changes."""
     plain = without_secrets(value, path.rpartition(".")[2])
     stored = masked_texts(_with_interpolations(plain, path, {}))  # A task may derive the setting.
     return plain if stored == plain else f"{stored} #{fingerprint(plain)[:8]}"
@@ -96,7 +96,7 @@ def variables_in(stored: Any) -> set[str]:
 
 
 def _with_interpolations(value: Any, path: str, variables: Mapping[str, str]) -> Any:
-    """`variables` are those that were given to the keys above `path`."""
+    """Put the interpolations back. `variables` are those given to the parents of `path`."""
     if _is_plain_number(value, path):
         return value
     if path in _typed and (typed := _typed[path].get(_as_json(value))):
@@ -112,7 +112,7 @@ def _with_interpolations(value: Any, path: str, variables: Mapping[str, str]) ->
 
 
 def _is_plain_number(value: Any, path: str) -> bool:
-    """A seed or a rate is stored as it is, since runs are compared by it. A PIN is not."""
+    """Whether a value is a number to store unmasked, such as a seed, and not a PIN."""
     if type(value) is not int or path == "seed_everything":
         return isinstance(value, int | float)
     return len(str(value)) < _DISTINCTIVE and not is_secret_name(path.rpartition(".")[2])
@@ -131,7 +131,7 @@ def _replaced(value: Any, variables: Mapping[str, str]) -> Any:
 
 
 def _differences(one: Any, other: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
-    """The path and both values of each single value of `one` that differs in `other`."""
+    """Yield (path, text, other value) for each string in `one` that differs in `other`."""
     if isinstance(one, dict):
         for key, item in one.items():
             yield from _differences(item, other[key], _under(path, key))

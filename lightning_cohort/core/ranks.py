@@ -24,7 +24,7 @@ def index() -> int:
 
 
 def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
-    """This rank's part of `items`, in their order. All parts have about the same total cost."""
+    """This rank's part of `items`, in the given order. All parts have about the same total cost."""
     loads, mine = [0] * size(), set()
     for number in sorted(range(len(items)), key=lambda number: -cost(items[number])):
         rank = loads.index(min(loads))
@@ -35,7 +35,7 @@ def share(items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value. A rank that has failed gives a `CohortError`, which all then raise."""
+    """Every rank's value. If any of them is a `CohortError`, every rank raises it."""
     values: list[Any] = [value] * size()
     if size() > 1:
         dist.all_gather_object(values, value)
@@ -71,7 +71,7 @@ def merge(work: Callable[[], dict[Any, T]]) -> dict[Any, T]:
 
 
 def sum_gradients(parameters: Sequence[torch.nn.Parameter]) -> None:
-    """Add up the ranks' gradients. One that is None on every rank stays None."""
+    """All-reduce the gradients by summing. A gradient that is None on every rank stays None."""
     if size() == 1:
         return
     grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]

@@ -6,7 +6,7 @@ from typing import Any
 from lightning_cohort.core.describe import not_stored
 
 SECRET = not_stored("a secret")
-"""Stands for a secret that was given as plain text."""
+"""The placeholder that is stored for a secret that was given as plain text."""
 FROM_ENVIRONMENT = "${oc.env:"
 
 _SECRET_NAME = re.compile(
@@ -21,7 +21,7 @@ _HARMLESS_NAME = re.compile(
 # Under a name such as `sort_key`, a plain word is a setting and anything else may be a secret.
 _AMBIGUOUS_NAME = re.compile(r"(^|_)(key|pass|pat)(_?\d+)?$")
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z_. ]{0,19}\d?|.{0,3}")
-_NO_SECRET = re.compile(r"<.*>|\[\w+\]|\W*")  # A special token, a separator, or our own mark
+_NO_SECRET = re.compile(r"<.*>|\[\w+\]|\W*")  # A special token, a separator, or SECRET itself
 _SECRET_TEXT = re.compile(
     r"(?i)bearer \S{8,}|\S+://(\S*:[^/\s]*@\S+|\S+[?&][\w-]*(key|token|secret|code|sig\w*)=\S+)"
 )
@@ -37,15 +37,15 @@ def is_secret_name(name: str) -> bool:
 
 
 def without_secrets(value: Any, key: str = "") -> Any:
-    """Nested dicts and lists, with a mark in place of each secret that is given as plain text.
+    """Replace each plain-text secret in nested dicts and lists with `SECRET`.
 
     Args:
-        key: The name that `value` stands under.
+        key: The recipe key of `value`, without its parents.
     """
     if isinstance(value, dict):
         return {name: without_secrets(value[name], _name_of(name, value, key)) for name in value}
     if isinstance(value, list):
-        names = (before if _is_label(before, value) else key for before in ["", *value])
+        names = (before if _names_a_secret(before, value) else key for before in ["", *value])
         return [*map(without_secrets, value, names)]
     return SECRET if _is_secret(value, key) else value
 
@@ -59,8 +59,8 @@ def _name_of(name: Any, mapping: dict[Any, Any], parent: str) -> str:
     return parent if is_secret_name(parent) and "class_path" not in mapping else str(name)
 
 
-def _is_label(item: Any, items: list[Any]) -> bool:
-    """Whether an item names the next one, as in [--api-key, ...] or [Authorization, ...]."""
+def _names_a_secret(item: Any, items: list[Any]) -> bool:
+    """Whether the next item is a secret, as after `--api-key` or `Authorization`."""
     is_header = len(items) == 2 and re.fullmatch(r"[A-Z][a-z]+|\w+(-\w+)+", str(item))
     return isinstance(item, str) and bool(is_header or item[:2] == "--") and is_secret_name(item)
 

@@ -1,7 +1,7 @@
 """Let a user's code import from the working directory, and keep libraries from doing so.
 
-Libraries try optional packages such as `colorama`. With the directory plainly on `sys.path`, a
-file of that name in it would run.
+Libraries try optional packages such as `colorama`. If the directory were simply put on `sys.path`,
+a file of that name in it would run.
 """
 
 import dis
@@ -29,13 +29,13 @@ def _is_for_user(frame: FrameType) -> bool:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_IMPORT_MACHINERY):
         frame = frame.f_back
     file = Path(frame.f_code.co_filename)
-    package = (module := frame.f_globals.get("__name__", "")).partition(".")[0]
-    if package == "lightning_cohort":
-        return module == "lightning_cohort.core.code"  # It follows the imports of a user's code.
+    module = frame.f_globals.get("__name__", "")
+    if module.partition(".")[0] == "lightning_cohort":
+        return module == "lightning_cohort.core.code"  # Fingerprinting follows a user's imports.
     if {"site-packages", "dist-packages"}.intersection(file.parts):
         return frame.f_code.co_name in _IMPORT_BY_NAME
     if file.name.startswith("<frozen") or file.is_relative_to(sysconfig.get_path("stdlib")):
-        # Apart from its own import statements, it imports what it is told to, as pickle does.
+        # The standard library counts only where it imports by name for a caller, as pickle does.
         return frame.f_code.co_code[frame.f_lasti] != dis.opmap["IMPORT_NAME"]
     return True
 

@@ -40,11 +40,11 @@ def _is_json_lines(path: Path, file: IO[str]) -> bool:
     lines = (line.removeprefix(BOM).strip() for line in iter(partial(file.readline, MAX_ROW), ""))
     top = list(islice(filter(None, lines), 2))
     file.seek(0)
-    if not top:
-        return True
+    if len(top) < 2:
+        return not top
     if ".json" not in path.suffixes:
         return top[0].startswith("{") and top[0] != "{"
-    return len(top) == 2 and top[0].endswith("}") and top[1].startswith("{")
+    return top[0].endswith("}") and top[1].startswith("{")
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:

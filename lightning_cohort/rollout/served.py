@@ -28,7 +28,7 @@ def _server(policy: ServedPolicy) -> "Server":
 
 
 def served_turns(policy: ServedPolicy, request: Request) -> list[Turn]:
-    """Empty turns for a request. `Turn.prompt` lacks the chat template, which the server applies."""
+    """Empty turns for a request. `Turn.prompt` lacks the server's chat template."""
     require(
         not (request.answer_prefix or request.offsets),
         f"{policy.recipe_key}: the method or task asks for an answer prefix or for token offsets, "

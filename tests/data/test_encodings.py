@@ -65,7 +65,7 @@ def test_a_named_encoding_overrides_detection(read, capsys):
         ("rows.csv", "utf-16", "line 1 is not utf-16 text"),
         ("rows.csv", "klingon", "data: encoding is 'klingon', which is unknown"),
         ("rows.csv", "base64", "which is unknown"),
-        ("rows.csv", 1252, "which is unknown"),
+        ("rows.csv", 1252, "data.encoding is 1252, but must be text"),
         ("rows.xlsx", "cp1252", "Remove `encoding`"),
     ],
 )

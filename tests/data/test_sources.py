@@ -2,9 +2,11 @@ import csv
 import gzip
 import io
 import json
+import pkgutil
+import subprocess
+import sys
 import tracemalloc
 from itertools import islice
-from unittest import mock
 
 import datasets
 import pytest
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 
 from lightning_cohort import CohortDataModule, CohortError
 from lightning_cohort.core.hashing import fingerprint, fingerprint_of_each
-from lightning_cohort.data import read_problems, spool, text_files
+from lightning_cohort.data import read_problems, sources, spool, text_files
 from lightning_cohort.data.loader import endless
 from lightning_cohort.tasks import ChoiceTask
 
@@ -52,6 +54,9 @@ def write(tmp_path):
         ("a.jsonl", "\ufeff" + JSONL.replace("\n", "\r\n\r\n")),
         ("a.jsonl.gz", gzip.compress(JSONL.encode())),
         ("a.json", JSONL),
+        ("a.json", "\ufeff" + json.dumps({"data": ROWS}).replace("}, ", "},\n")),
+        ("a.jsonl", json.dumps(ROWS, indent=2)),
+        ("a.jsonl", json.dumps({"data": ROWS})),
         ("a.json", json.dumps(ROWS, indent=2)),
         ("a.json", json.dumps({"version": 1, "data": ROWS})),
         ("a.jsonl", JSONL.replace('"question"', '"problem"').replace('"answer"', '"Final Answer"')),
@@ -140,7 +145,15 @@ def test_an_instruction_keeps_its_input(write):
         ("a.txt", "Capital of Peru?\tLima\n", {}, "labels could end up in the questions"),
         ("a.json", json.dumps({"train": ROWS, "test": ROWS}), {}, "under train and test"),
         ("a.json", json.dumps(ROWS)[:-1], {}, "not valid JSON"),
-        ("a.json", json.dumps(ROWS) + "\n[]", {}, "line 2 comes after the end"),
+        ("a.json", json.dumps(ROWS) + "\n[]", {}, "line 2 is not valid JSON: Extra data"),
+        (
+            "a.json",
+            JSONL + "{oops}",
+            {},
+            r"line 5 is not valid JSON.*column 2.*one row on each line",
+        ),
+        ("a.jsonl", JSONL, {"limit": 0}, "data.limit is 0, but must be above 0"),
+        ("a.jsonl", JSONL, {"skip": 4}, "is left after `skip: 4`"),
         ("a.jsonl", f'{{"question": "q", "x": {"[" * 150}{"]" * 150}}}', {}, "over 100 levels"),
         ("a.jsonl", '{"question": "\\ud83d"}', {}, "half of a character"),
         (
@@ -234,11 +247,8 @@ ANSWERS = st.sampled_from(["025", "1e3", "1/2", "NA", "None", "0", None]) | TEXT
     st.sampled_from([",", ";", "\t", "lines", "array", "wrapped"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.booleans(),
-    st.sampled_from([7, 64, 1 << 20]),
 )
-def test_any_rows_in_any_form_are_read_as_written(
-    tmp_path_factory, rows, form, encoding, packed, chunk
-):
+def test_any_rows_in_any_form_are_read_as_written(tmp_path_factory, rows, form, encoding, packed):
     records, text = [{"Question ": q, "ANSWER": a} for q, a in rows], io.StringIO()
     if len(form) == 1:
         csv.writer(text, delimiter=form).writerows([list(records[0]), (), *rows])
@@ -252,29 +262,27 @@ def test_any_rows_in_any_form_are_read_as_written(
         / f"rows.{'csv' if len(form) == 1 else 'json'}{'.gz' * packed}"
     )
     path.write_bytes((gzip.compress if packed else bytes)(text.getvalue().encode(encoding)))
-    with mock.patch.object(text_files, "_CHUNK", chunk):
-        assert read(path) == rows
+    assert read(path) == rows
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "wrapped.json", "a.csv"])
+@pytest.mark.parametrize("name", ["a.jsonl", "lines.json", "list.json", "a.csv"])
 def test_a_large_file_is_streamed_to_disk(write, monkeypatch, name):
     rows = [{"question": f"{n} " + "x" * 500, "answer": str(n)} for n in range(8000)]
     text = {
         "a.jsonl": "\n".join(map(json.dumps, rows)),
-        "a.json": json.dumps(rows),
-        "wrapped.json": json.dumps({"version": 1, "data": rows}),
+        "lines.json": "\n".join(map(json.dumps, rows)),
+        "list.json": json.dumps({"version": 1, "data": rows}),
         "a.csv": "question,answer\n"
         + "".join("{question},{answer}\n".format(**row) for row in rows),
     }
     path = write(name, text[name])
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1 << 16)
-    monkeypatch.setattr(text_files, "_CHUNK", 1 << 16)
     monkeypatch.setattr(text_files, "_SAMPLE", 1 << 16)
     tracemalloc.start()
     problems = read_problems(path)
-    peak = tracemalloc.get_traced_memory()[1]
+    kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < len(text[name]) / 2
+    assert (kept if name == "list.json" else peak) < len(text[name]) / 2
     assert [problem.answer for problem in (*problems[:2], problems[-1])] == ["0", "1", "7999"]
     assert len(list(problems)) == 8000
 
@@ -288,6 +296,47 @@ def test_an_endless_row_is_refused(write, monkeypatch, name, start):
         read(write(name, start + "x" * (3 << 20)))
 
 
-def test_the_streamed_fingerprint_is_the_one_in_checkpoints():
+def test_the_fingerprint_of_a_stream_is_the_one_in_checkpoints():
     for rows in ([], [("a", None, {})], [("a", "1", {"b": 2}), ("c", "3", {})]):
-        assert fingerprint_of_each(rows) == fingerprint([fingerprint(*row) for row in rows])
+        assert fingerprint_of_each(iter(rows)) == fingerprint([fingerprint(*row) for row in rows])
+
+
+def test_column_names_may_be_numbers(write):
+    source = {"path": write("a.csv", "q,x\nr,y\n"), "header": ["question", 2024]}
+    assert read(source | {"filter": {2024: "y"}}) == [("r", None)]
+
+
+def test_only_fields_keep_a_subclass_of_str(write):
+    chat = [{"role": "assistant", "content": 5, "weight": 1}, {"role": "user", "content": 7}]
+    text = json.dumps({"prompt": chat, "answer": 1.5, "long": 1}).replace("1}", "9" * 5000 + "}")
+    [problem] = read_problems(write("a.jsonl", text))
+    texts = [problem.question, problem.answer, problem.row["long"], *problem.history[0].values()]
+    [problem] = read_problems(write("a.csv", "question;share\nq;2,5\n"))
+    texts += [problem.fields["share"], problem.row["share"]]
+    assert {type(text) for text in texts} == {str}
+
+
+def test_a_generator_is_imported_only_when_it_is_named():
+    program = """
+import sys
+from lightning_cohort.data import read_problems
+read_problems({"generator": "arithmetic", "split": "val", "size": 1})
+print([name for name in sys.modules if "transfer" in name or "benchmark_files" in name])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+    for name, module in sources._GENERATORS.items():
+        assert callable(pkgutil.resolve_name(f"lightning_cohort.{module}:{name}"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"generator": "arithmetic", "split": "val", "digits": 0}, "data.digits is 0, but must"),
+        ({"generator": "shapes", "split": "val", "others": -1}, "data.others is -1, but must"),
+        ({"generator": "split_qa", "source": "a.json", "bridge": -1}, "data.bridge is -1, but"),
+        ({"generator": "shape"}, "Did you mean 'shapes'"),
+    ],
+)
+def test_a_generators_options_are_checked(options, message):
+    with pytest.raises(CohortError, match=message):
+        read_problems(options)

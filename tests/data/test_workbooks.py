@@ -76,6 +76,12 @@ def test_a_fraction_that_became_a_date_is_refused(read, column, value):
         read(["question", column], ["q", value])
 
 
+def test_a_date_in_an_unused_column_is_plain_text(read):
+    [problem] = read([*HEADER, "Added"], ["When?", "2026-01-02", date(2026, 1, 2)])
+    assert problem.answer == problem.fields["added"] == "2026-01-02"
+    assert type(problem.fields["added"]) is type(problem.row["Added"]) is str
+
+
 def test_superscripts_and_results_as_excel_stores_them(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
         sheet, raised = book.add_worksheet(), book.add_format({"font_script": 1})

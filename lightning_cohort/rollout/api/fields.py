@@ -27,7 +27,7 @@ def token_limit(body: Body) -> int | None:
 
 
 class Fields:
-    """Remembers which fields a server refuses. `fixed` are the user's fields, which never change."""
+    """Remembers which fields a server refuses. The user's `fixed` fields never change."""
 
     def __init__(self, fixed: Collection[str]) -> None:
         self._fixed = {*fixed, _LIMIT} if _OLD_LIMIT in fixed else {*fixed}

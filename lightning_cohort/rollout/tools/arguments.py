@@ -52,17 +52,17 @@ def typed_arguments(call: ToolCall, hints: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _from_unquoted(text: str, hint: Any) -> Any:
-    """Without quotes, None may be a null or a word. It is a null if the hint allows one."""
+    """Convert an argument written with no quotes. `None` is a null if the hint allows one."""
     with suppress(ValueError, _Misfit):
         value = read_value(text)
-        loses_digits = type(value) in (int, float) and str(value) != text.strip()  # As 3.10 would
+        loses_digits = type(value) in (int, float) and str(value) != text.strip()  # Such as 3.10
         if not (isinstance(value, str) or loses_digits):
             return _fit(value, hint, reads_text=False)
     return _convert(text, hint)
 
 
 def _convert(value: Any, hint: Any) -> Any:
-    """Text is read as another type only if it cannot stay text. Models often quote a number."""
+    """Fit a value to a hint. Text, such as a quoted number, is parsed only if it does not fit."""
     try:
         return _fit(value, hint, reads_text=False)
     except _Misfit:

@@ -2,7 +2,7 @@
 
 `asyncio.timeout` is not enough. A tool may block the loop, as with `requests.get`, or catch its
 cancellation, or wait for a thread. So each step of its tasks, from one `await` to the next, runs
-under the limit of a plain function, and its threads are interrupted with it.
+under `run_limited`, like a sync tool, and its threads are interrupted with it.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ class AsyncLimit:
     blocked_seconds: float = 0.0
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """The coroutine's result or error, or `TimeIsUp` if either came late."""
+        """Await a coroutine. Raise `TimeIsUp` if it does not finish in time."""
         _track_calls(asyncio.get_running_loop())
         call = _Call(self)
         _CURRENT_CALL.set(call)
@@ -87,14 +87,14 @@ class _Call:
             self._deadline -= seconds
 
     async def stop(self) -> None:
-        """Cancel the call's tasks. Those that go on after a time to clean up are never resumed."""
+        """Cancel the call's tasks. Any that outlast `CLEANUP_SECONDS` are never resumed."""
         self._interrupt()
         await asyncio.wait(self.tasks, timeout=CLEANUP_SECONDS)
         for task, coroutine in self.tasks.items():
             if not task.done():
                 coroutine.abandon()
             elif not task.cancelled():
-                task.exception()  # asyncio logs one that nobody has read.
+                task.exception()  # Otherwise asyncio logs it as never retrieved.
         self._interrupt()
 
     def _interrupt(self) -> None:

@@ -11,7 +11,7 @@ from lightning_cohort.tasks.code.printing import ProgramRunner
 
 
 def python_tool(is_isolated: bool, seconds: float) -> Callable[..., Any]:
-    """The sandbox keeps its own time limit, so a program's wait for a free core does not count."""
+    """Make the tool. The sandbox enforces `seconds`, so waiting for a free core does not count."""
     runner = ProgramRunner(is_isolated, seconds, "The python tool", "tool_sandbox")
     workers = ThreadPoolExecutor(os.cpu_count())
 

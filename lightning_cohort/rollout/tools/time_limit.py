@@ -1,7 +1,7 @@
 """Stop a tool's code that runs too long.
 
-The code runs in the caller's thread. In another, it could not use a SQLite connection that `reset`
-opened, and a calculation such as 9**9**9 would hold the GIL with nothing to interrupt it.
+The code runs in the caller's thread. In another thread, it could not use a SQLite connection that
+`reset` opened, and a calculation such as 9**9**9 would hold the GIL with nothing to interrupt it.
 """
 
 import asyncio
@@ -74,7 +74,7 @@ def _run_with_alarm(function: Callable[[], T], seconds: float, runner: greenlet)
             return
         if was_interrupted:
             never_resume(getcurrent())
-            asyncio._set_running_loop(loop)  # The function may be inside its own `asyncio.run`.
+            asyncio._set_running_loop(loop)  # In case the function is in its own `asyncio.run`.
             caller.throw(TimeIsUp)
         was_interrupted = True
         raise TimeIsUp

@@ -96,7 +96,7 @@ def test_a_files_agents_keep_their_order_their_numbers_and_their_own_results(tmp
     scores, requests = play(ShardsTask(rounds=1), problems, reply, repeats=4)
     assert scores["all_right"] == 1 and "so far:\nAgent 0: \\boxed{1, 3}" in requests[-1].prompt
     (tmp_path / "x_n2.json").write_text('{"case_id": "x"}')
-    with pytest.raises(CohortError, match=r"x_n2\.json is no case of SILO-BENCH"):
+    with pytest.raises(CohortError, match=r"x_n2\.json is not a case of SILO-BENCH"):
         read_problems(source)
 
 

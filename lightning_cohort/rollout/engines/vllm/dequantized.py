@@ -1,4 +1,4 @@
-"""An nf4 base as a 16-bit model folder. It is the same policy, and vLLM runs it with no plugin."""
+"""Save an nf4 base's weights in 16 bits, so that vLLM can run the same model with no plugin."""
 
 import json
 import shutil
@@ -41,21 +41,22 @@ def save_dequantized(base: Base, dtype: torch.dtype, folder: Path) -> None:
 
 
 def _on_the_cpu(base: Base, dtype: torch.dtype) -> Any:
-    """A layer at a time, so that the card never holds the whole copy."""
+    """Dequantize one layer at a time, so that the GPU never holds the whole copy."""
     from bitsandbytes.functional import dequantize_4bit
 
-    model, live = base.source.architecture.build(), base.scorer.model.state_dict(keep_vars=True)
+    model = base.source.architecture.build()
+    live = base.scorer.model.state_dict(keep_vars=True)
     live = {name.replace(".base_layer.", "."): tensor for name, tensor in live.items()}
     tensors = {name: live[name] for name in model.state_dict()}
     copies: dict[int, torch.Tensor] = {}  # By identity, so that tied weights stay tied
     for name, tensor in tensors.items():
         if id(tensor) not in copies:
+            whole = tensor.data
             state = getattr(tensor, "quant_state", None)
-            whole = tensor.data if state is None else dequantize_4bit(tensor.data, state)
-            if state is not None and isinstance(
-                model.get_submodule(name.rpartition(".")[0]), Conv1D
-            ):
-                whole = whole.T.contiguous()  # bitsandbytes holds GPT-2's layers as linear ones.
+            if state is not None:
+                whole = dequantize_4bit(whole, state)
+                if isinstance(model.get_submodule(name.rpartition(".")[0]), Conv1D):
+                    whole = whole.T.contiguous()  # bitsandbytes holds GPT-2's layers as Linear.
             is_cast = state is not None or whole.dtype == base.dtype
             copies[id(tensor)] = whole.to("cpu", dtype if is_cast else whole.dtype)
     model.load_state_dict({name: copies[id(kept)] for name, kept in tensors.items()}, assign=True)

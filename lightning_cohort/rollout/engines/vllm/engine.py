@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 
 @lru_cache(maxsize=1)  # A group's jobs come one after another.
 def _chat_request(prompt: ImagePrompt) -> dict[str, Any]:
-    """Only the chat route takes images. The server's template passes our text through."""
+    """A request with images, which only the chat route takes. `CHAT_TEMPLATE` keeps its text."""
     images = [{"type": "image_url", "image_url": {"url": data_url(x)}} for x in prompt.images]
     return {
         "messages": [{"role": "user", "content": images}],
@@ -53,7 +53,7 @@ class VllmEngine:
         self._served: dict[str, str] = {}
         self._version = 0
         self._run = ranks.on_first(lambda: uuid.uuid4().hex[:8])
-        # Ranks share the user's servers, so one of them keeps those up to date.
+        # All ranks share the user's servers, so only rank 0 sends adapters to them.
         self._sends_adapters = not settings.servers or ranks.index() == 0
         self._cleanup = ExitStack()
         knob = "its --max-model-len" if settings.servers else "model.rollout.kv_cache_gb"
@@ -147,7 +147,7 @@ class VllmEngine:
                 folder.chmod(0o755)  # The server may run as another user.
         except OSError as error:
             raise CohortError(f"Cannot make a folder for vLLM's adapters: {error}") from None
-        self._cleanup.callback(partial(shutil.rmtree, folder, ignore_errors=True))
+        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
     def _wake(self) -> None:
@@ -168,7 +168,7 @@ class VllmEngine:
                 self._load(self._clients[policy.name], name)
             self._served[policy.name] = name
             if self._sends_adapters and old:
-                with suppress(RequestRefused):  # A retried call finds it gone.
+                with suppress(RequestRefused):  # A retried call finds it already unloaded.
                     self._clients[policy.name].call("/v1/unload_lora_adapter", {"lora_name": old})
                 remove(self._folder / old)
 
@@ -177,7 +177,7 @@ class VllmEngine:
         try:
             client.call("/v1/load_lora_adapter", body)
         except RequestRefused as error:
-            if "already been loaded" in str(error):  # By a try whose answer was lost.
+            if "already been loaded" in str(error):  # An earlier try's response was lost.
                 return
             if not self._settings.servers:
                 raise
@@ -188,9 +188,10 @@ class VllmEngine:
             ) from None
 
     def _request(self, job: Job, sampling: Sampling) -> tuple[str, dict[str, Any]]:
-        path, prompt = "/v1/completions", dict[str, Any](prompt=[job.prompt], logprobs=0)
         if isinstance(job.prompt, ImagePrompt):
             path, prompt = "/v1/chat/completions", _chat_request(job.prompt)
+        else:
+            path, prompt = "/v1/completions", {"prompt": [job.prompt], "logprobs": 0}
         return path, prompt | {
             "model": self._served[job.policy],
             "max_tokens": job.max_new_tokens,
@@ -201,7 +202,7 @@ class VllmEngine:
             "stop_token_ids": sorted(self._policies[job.policy].chat.end_ids),
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
-            # Left out, these would come from the model's generation_config.
+            # If omitted, these would come from the model's generation_config.
             "top_k": 0,
             "min_p": 0.0,
             "repetition_penalty": 1.0,

@@ -1,7 +1,7 @@
-"""A vLLM server of our own, on the training device.
+"""Start a vLLM server on the training device.
 
-It is a separate process because vLLM reseeds torch, takes over torch.distributed, and lets only one
-engine in a process sleep. It listens on a Unix socket in a private folder, and on no port.
+vLLM needs its own process: it reseeds torch, takes over torch.distributed, and lets only one engine
+in a process sleep. The server listens on a Unix socket in a private folder, and on no port.
 """
 
 import os
@@ -34,7 +34,7 @@ _EXCEPTION_LINE = re.compile(
 
 
 def is_served_quantized(policy: Policy, dequantize: bool = False) -> bool:
-    """vLLM can quantize to 4 bits as it loads, and not to 8. `dequantize` is for nf4 alone."""
+    """Whether vLLM runs the base quantized. It can quantize to nf4 as it loads, but not to int8."""
     if policy.quantization == "nf4":
         return not dequantize
     return is_prequantized(policy.source.config)
@@ -96,7 +96,7 @@ class ServerProcess:
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 env=_environment(device),
-                start_new_session=True,  # Ctrl-C must not reach it: the step is to be finished.
+                start_new_session=True,  # Ctrl-C must not reach it, so that the step can finish.
             )
 
     def wait_until_listening(self, timeout: float) -> None:
@@ -110,16 +110,15 @@ class ServerProcess:
         raise CohortError(f"vLLM did not start{late}. {self.diagnosis()}")
 
     def diagnosis(self) -> str:
-        shown = "".join(
-            f"\n  {line[:400]}" for line in causes(self._log.read_text(errors="replace"))
-        )
+        lines = causes(self._log.read_text(errors="replace"))
+        shown = "".join(f"\n  {line[:400]}" for line in lines)
         state = "Its process has ended. " if self._process.poll() is not None else ""
         memory = "out of memory" in shown.lower()
         advice = "\nLower model.rollout.kv_cache_gb, or set quantization: nf4." if memory else ""
         return f"{state}From its log:{shown}{advice}"
 
     def close(self) -> None:
-        with self._process:  # Closes its input and waits.
+        with self._process:  # Closing the supervisor's stdin ends the server.
             pass
 
 

@@ -1,4 +1,4 @@
-"""Runs a command for as long as the trainer lives. It imports nothing of this package.
+"""A script that runs a command for as long as the trainer lives, and imports nothing of ours.
 
 Arguments: a scratch folder, then the command. The trainer holds this process's standard input,
 which closes however the trainer ends. The process group is then killed, and the folder removed.

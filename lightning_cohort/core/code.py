@@ -228,8 +228,10 @@ def _attributes(holder: Any) -> Contents:
 
 
 def _objects_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
             yield from _objects_in(item)
     elif not isinstance(value, _PLAIN):
         yield value

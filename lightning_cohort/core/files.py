@@ -17,7 +17,10 @@ def writing(path: Path, reassurance: str = "") -> Iterator[None]:
     """Turn a failed write in the block into an error that names `path` and the fix."""
     try:
         yield
-    except (OSError, SafetensorError) as error:
+    except Exception as error:
+        # tokenizers reports a failed write as a bare Exception.
+        if not (isinstance(error, OSError | SafetensorError) or type(error) is Exception):
+            raise
         cause = getattr(error, "strerror", None) or first_line(error)
         raise CohortError(
             f"Cannot write {path}: {cause}. {reassurance}Free some space or make that path "

@@ -23,10 +23,11 @@ def passes(value: Any, condition: Any) -> bool:
         if number is None:
             return False
         return (low is None or number >= low) and (high is None or number <= high)
+    choices = condition if isinstance(condition, list) else [condition]
     return any(
         str(value).strip().lower() == str(allowed).lower()
         or (number is not None and number == _number(allowed))
-        for allowed in (condition if isinstance(condition, list) else [condition])
+        for allowed in choices
     )
 
 

@@ -52,8 +52,9 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise CohortError(
-            f"{path}, line {first_line + error.lineno - 1} is not valid JSON: {error.msg} (column "
-            f"{error.colno}). Write one row on each line, or one list of rows in the whole file."
+            f"{path}, line {first_line + error.lineno - 1} is not valid JSON: "
+            f"{error.msg.removesuffix(' at')} at column {error.colno}. Check its commas, quotes "
+            "and brackets. A file has one row on each line, or one list of rows."
         ) from None
     except RecursionError:
         raise CohortError(f"{path}, line {first_line} is nested too deeply.") from None

@@ -48,7 +48,7 @@ class RowReader:
         where = f"{self._path}, {place}"
         row = self._columns.cells(given, place)
         require_shallow(row, where)
-        kinds = {
+        kinds: dict[str, CellKind] = {
             plain_name(name): kind
             for name, kind in raw.kinds.items()
             if kind and given[name] == row[plain_name(name)]  # Two columns may share a plain name.

@@ -172,6 +172,7 @@ def test_a_run_its_report_and_its_export_hold_no_secret(recipe, capsys):
     assert all(json.loads(p.read_text())["is_own"] for p in Path("run").rglob("scores/*.json"))
 
 
+@pytest.mark.slow
 def test_a_sweep_hands_plain_secrets_to_its_runs_and_stores_none(recipe):
     flag = recipe({"judge_token": f"{MARK}-1", "url": "${oc.env:A}"}, headers={"x-api-key": MARK})
     sweep = ["sweep", flag, "--seeds=1", "--vary", "model.policies.a.system_prompt=${oc.env:B},Hi"]
@@ -202,6 +203,7 @@ def test_secrets_from_python_are_masked(llama, tmp_path):
     assert leaks(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_runs_with_other_values_of_a_variable_are_other_arms(recipe, capsys):
     flag = recipe({"api_key": "${oc.env:B}"})
     for seed, (prompt, key) in enumerate([("one", "k1"), ("one", "k2"), ("two", "k2")]):

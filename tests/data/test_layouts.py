@@ -80,10 +80,11 @@ def test_layouts_of_options(read, row):
 def test_options_in_other_columns_are_missed_aloud_and_can_be_named(read, named):
     rows = [{"question": "Metal?", "endings": ["oak", "tin"], "opa": "oak", "opb": "tin"}]
     task = ChoiceTask(instruction="")
-    assert "columns.choices" in task.data_warning(read(rows)[0])
+    assert "columns.choices" in next(task.data_warnings(read(rows)))
     assert "endings, opa, opb" in describe_first(task, read(rows), "a")[1]
     [problem] = read(rows, columns={"choices": named})
-    assert (task.prompt(problem), task.data_warning(problem)) == ("Metal?\n\nA. oak\nB. tin", None)
+    assert task.prompt(problem) == "Metal?\n\nA. oak\nB. tin"
+    assert not list(task.data_warnings([problem]))
 
 
 def test_a_table_with_no_header_is_refused_with_the_lines_that_read_it(read):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from lightning_cohort import CohortDataModule, CohortError
 from lightning_cohort.core.hashing import fingerprint, fingerprint_of_each
-from lightning_cohort.data import read_problems, sources, spool, text_files
+from lightning_cohort.data import json_files, read_problems, sources, spool, text_files
 from lightning_cohort.data.loader import endless
 from lightning_cohort.tasks import ChoiceTask
 
@@ -291,7 +291,8 @@ def test_a_large_file_is_streamed_to_disk(write, monkeypatch, name):
     ("name", "start"), [("a.jsonl", '{"question": "'), ("a.csv", "question\n")]
 )
 def test_an_endless_row_is_refused(write, monkeypatch, name, start):
-    monkeypatch.setattr(text_files, "MAX_ROW", 1 << 20)
+    for module in (text_files, json_files):
+        monkeypatch.setattr(module, "MAX_ROW", 1 << 20)
     with pytest.raises(CohortError, match="begins a row of over 1 MB"):
         read(write(name, start + "x" * (3 << 20)))
 

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from contextlib import closing
+from socketserver import StreamRequestHandler, UnixStreamServer
 
 import pytest
 
@@ -60,3 +61,19 @@ def test_requests_go_on_inside_a_notebooks_loop_and_while_rewards_borrow_the_sha
 
     with api_server(lambda _: "A") as (url, _):
         assert asyncio.run(cell(url)) == ["A"] * 20
+
+
+def test_a_colocated_server_is_reached_through_its_socket(tmp_path_factory):
+    class Healthy(StreamRequestHandler):
+        def handle(self):
+            while self.rfile.readline().strip():
+                pass
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nwell")
+
+    address = str(tmp_path_factory.mktemp("uds") / "s")
+    with (
+        UnixStreamServer(address, Healthy) as server,
+        closing(Client("It", address, 9, 0)) as client,
+    ):
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert client.call("/health", method="GET") == "well"

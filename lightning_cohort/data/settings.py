@@ -1,6 +1,7 @@
 """A source of problems, as a recipe describes it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -38,7 +39,7 @@ class SourceSettings:
                 "encodings, such as utf-8 or cp1252."
             ) from None
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """The file's ending without any .gz, such as ".csv"."""
         return Path(Path(self.path).name.lower().removesuffix(".gz")).suffix

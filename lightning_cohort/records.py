@@ -6,7 +6,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+
+__all__ = [
+    "AVERAGE",
+    "Answer",
+    "Batch",
+    "Episode",
+    "Generate",
+    "Message",
+    "Metrics",
+    "Problem",
+    "Request",
+    "Span",
+    "StructuredLabel",
+    "Teams",
+    "Turn",
+    "plain_name",
+]
 
 T = TypeVar("T")
 Message = dict[str, Any]
@@ -54,6 +71,45 @@ class Problem:
 
 class StructuredLabel(str):
     """The JSON of a label that the data has as a list or a mapping."""
+
+
+class Answer(str):
+    """An answer or a label as text, with what its task needs in order to compare it.
+
+    `Task.matches`, `agree`, `pool` and `tally` are given no problem. If they need a part of it,
+    return `Answer(text, context)` from `extract` or `label`, where `context` is a frozen record
+    of your own that can be pickled. An Answer is immutable, and compares and hashes as its text.
+
+    Example:
+        answer = Answer("12", Unit("cm"))
+        assert answer == "12" and Answer.context_of(answer, Unit) == Unit("cm")
+    """
+
+    text: str
+    context: object
+
+    def __new__(cls, text: str, context: object) -> Self:
+        answer = super().__new__(cls, text)
+        vars(answer).update(text=text, context=context)
+        return answer
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("An Answer is immutable. Make a new one.")
+
+    def __reduce__(self) -> tuple[type, tuple[str, object]]:
+        return type(self), (self.text, self.context)
+
+    @staticmethod
+    def context_of(answer: str | None, kind: type[T]) -> T | None:
+        """The answer's context of the class `kind`, or None, as for plain text.
+
+        `text` is searched too, since MixtureTask wraps the Answers of its tasks in its own.
+        """
+        while isinstance(answer, Answer):
+            if isinstance(answer.context, kind):
+                return answer.context
+            answer = answer.text
+        return None
 
 
 @lru_cache(maxsize=4096)
@@ -230,7 +286,8 @@ class Episode:
     Attributes:
         notes: Anything else for the transcript.
         finals: On held-out problems, the turns that are each team's answers, by the team's name.
-        scores: How a team game went.
+        scores: A team game's results by name, such as "accuracy".
+        games: The games whose turns these are, if `TeamTask.group_games` made the episode.
     """
 
     problem: Problem
@@ -239,6 +296,7 @@ class Episode:
     notes: dict[str, Any] = field(default_factory=dict)
     finals: dict[str, list[Turn]] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    games: list["Episode"] = field(default_factory=list)
 
     def by(self, policy: str) -> list[Turn]:
         return [turn for turn in self.turns if turn.policy == policy]

@@ -1,10 +1,13 @@
 """The helpers that the built-in methods and tasks use, and that yours may use too."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from lightning_cohort.core.callables import CallableSpec
+from lightning_cohort.core.chats import extended as extend_prompt
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.core.hashing import derive_seed, fingerprint
-from lightning_cohort.core.ranks import on_first as on_first_rank
+from lightning_cohort.core.hashing import derive_seed, fingerprint, split_of
 from lightning_cohort.core.validation import validated
 from lightning_cohort.objective.advantages import group_advantages
 
@@ -12,11 +15,22 @@ __all__ = [
     "CallableSpec",
     "CohortError",
     "derive_seed",
+    "extend_prompt",
     "fingerprint",
     "group_advantages",
     "on_first_rank",
     "require",
+    "split_of",
     "suggest",
     "validated",
     "warn",
 ]
+
+T = TypeVar("T")
+
+
+def on_first_rank(work: Callable[[], T]) -> T:
+    """Call `work` on rank 0 only, and return its result on every rank. All ranks must call this."""
+    from lightning_cohort.core import ranks  # Imports torch, which grading does not need.
+
+    return ranks.on_first(work)

@@ -6,20 +6,11 @@ from typing import TypeVar
 from lightning_cohort.records import Request
 
 R = TypeVar("R", bound=Request)
-Chat = list[dict[str, str]]
 
 
-def user(text: str) -> dict[str, str]:
-    return {"role": "user", "content": text}
-
-
-def assistant(text: str) -> dict[str, str]:
-    return {"role": "assistant", "content": text}
-
-
-def messages_of(request: Request) -> Chat:
+def messages_of(request: Request) -> list[dict[str, str]]:
     given = request.problem.question if request.prompt is None else request.prompt
-    return [user(given)] if isinstance(given, str) else given
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
 def extended(request: R, text: str) -> R:

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from pydantic import NonNegativeInt, PositiveInt
+
 from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.core.errors import require
+from lightning_cohort.core.validation import validated
 from lightning_cohort.records import Generate, Problem, Request, Turn
 from lightning_cohort.rewards.functions import Scored
 from lightning_cohort.tasks.replies import answer_text
@@ -35,6 +38,7 @@ _RETRY_TEMPERATURE = 0.7
 _LIMIT_GROWTH = 4
 
 
+@validated
 class Judge(RemembersArguments):
     """An entry of `reward_funcs`. A reply earns its score divided by `max_score`."""
 
@@ -44,9 +48,9 @@ class Judge(RemembersArguments):
         *,
         assistant: str = "judge",
         name: str | None = None,
-        max_score: int = 10,
-        max_new_tokens: int = 512,
-        retries: int = 2,
+        max_score: PositiveInt = 10,
+        max_new_tokens: PositiveInt = 512,
+        retries: NonNegativeInt = 2,
     ) -> None:
         """
         Args:
@@ -58,11 +62,7 @@ class Judge(RemembersArguments):
                 many on its next.
             retries: How often an unreadable verdict is asked for again.
         """
-        require(isinstance(rubric, str) and rubric.strip(), "Judge needs a rubric, as text.")
-        require(
-            min(max_score, max_new_tokens) >= 1 and retries >= 0,
-            "Judge's max_score and max_new_tokens start at 1, and its retries at 0.",
-        )
+        require(rubric.strip(), "Judge's rubric is empty. Say what makes a reply good.")
         self.assistant, self.name = assistant, name or assistant
         self.columns = dict.fromkeys(_COLUMN.findall(rubric), True)
         self._rubric, self._max_score = rubric, max_score

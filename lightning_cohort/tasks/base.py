@@ -49,13 +49,20 @@ class Evaluation:
 
 
 class Task(RemembersArguments, ABC):
-    """Subclass this and write `extract`. The other hooks have defaults that compare text."""
+    """Poses a problem, and extracts and grades its answer. Only `extract` must be written.
+
+    Example:
+        class YesOrNo(Task):
+            def extract(self, text, problem):
+                last = text.lower().split()[-1].strip(".!")
+                return last if last in ("yes", "no") else None
+    """
 
     is_multi_agent: ClassVar[bool] = False
     """Whether a problem is a game for several agents, with scores of its own and no one answer."""
 
     is_transfer: ClassVar[bool] = False
-    """Whether its accuracy is a part of CoSIR's summed transfer score."""
+    """Whether the task's accuracy counts in `transfer/<policy>/sum`, the CoSIR paper's score."""
 
     label_kind: ClassVar[Literal["text", "structured", "none"]] = "text"
     """The labels that the task reads. A structured one may be a list or a mapping, as JSON."""
@@ -75,7 +82,7 @@ class Task(RemembersArguments, ABC):
     def play(
         self, problems: Sequence[Problem], generate: Generate, evaluation: Evaluation
     ) -> list[Episode]:
-        """Held-out episodes. The method sees no label, whatever it may see in training."""
+        """Play held-out problems, and return their episodes. The method never sees the labels."""
         hidden = [self.hide(problem) for problem in problems]
         episodes = evaluation.answer(hidden, generate, evaluation.teams, evaluation.samples)
         for episode, problem in zip(episodes, problems, strict=True):
@@ -83,12 +90,12 @@ class Task(RemembersArguments, ABC):
         return episodes
 
     def assistants(self) -> Sequence[str]:
-        """The names under model.assistants that it calls, for the start-up checks."""
+        """The names under model.assistants that the task calls, for the start-up checks."""
         return []
 
     @property
     def is_stochastic(self) -> bool:
-        """Whether its replies are sampled even in a validation that is otherwise greedy."""
+        """Whether the task sets a temperature of its own, so that even a greedy run samples."""
         return False
 
     def first_request(self, policy: str, problem: Problem) -> Request:
@@ -96,19 +103,20 @@ class Task(RemembersArguments, ABC):
         return Request(policy, problem, prompt=self.prompt(problem))
 
     def data_warnings(self, problems: Sequence[Problem]) -> Iterable[str]:
-        """Signs that a data set was made for another task. Each follows the set's name."""
+        """Start-up warnings on a data set. Each is printed after its key, such as `data.train`."""
         return ()
 
     def extra_scores(self, turn: Turn, problem: Problem) -> dict[str, float]:
-        """A reply's scores beside its accuracy, in training and validation."""
+        """Further scores of a reply, such as F1, which training and validation log by name."""
         return {}
 
     def label_reward(self, turn: Turn, problem: Problem) -> float | None:
+        """GRPO's reward for a reply; None leaves it out. Override this for partial credit."""
         correct = self.check(turn, problem)
         return None if correct is None else float(correct)
 
     def cluster_of(self, problem: Problem) -> str | None:
-        """Problems of one cluster are not independent, as questions on one passage are not."""
+        """A name for related problems, which confidence intervals then count as one."""
         return None if (name := problem.fields.get("cluster")) is None else str(name)
 
     def prompt(self, problem: Problem) -> str:
@@ -153,14 +161,17 @@ class Task(RemembersArguments, ABC):
             turn.grader_failed = True
 
     def prepare(self, episodes: Sequence[Episode]) -> None:
-        """Do a whole batch's slow grading in advance, and cache the results on `turn.answer`."""
+        """Do a batch's slow grading in advance. Each rank is given a share of the episodes.
+
+        To keep a result, replace `turn.answer` by an `Answer` that holds it. All ranks get that.
+        """
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
         """The task's own diagnostics of a step, logged under `train/`."""
         return {}
 
     def well_formed(self, turn: Turn, problem: Problem) -> bool:
-        """Whether a turn that has been read is finished, thinks once at most, and has an answer."""
+        """Whether a reply is finished, has at most one thinking block, and marks its answer."""
         return (
             turn.answer is not None
             and not turn.truncated
@@ -173,7 +184,7 @@ class Task(RemembersArguments, ABC):
         return withhold(answer_text(turn.text, turn.prefill), turn.answer)
 
     def check(self, turn: Turn, problem: Problem) -> bool | None:
-        """Whether a turn that has been read is right. None with no label or a failed grader."""
+        """Whether `turn.answer` is right. None if there is no label, or the grader failed."""
         if problem.answer is None or turn.grader_failed or not turn.expects_answer:
             return None
         try:
@@ -183,7 +194,7 @@ class Task(RemembersArguments, ABC):
             return None
 
     def pool(self, answers: Sequence[str | None]) -> Counter[str]:
-        """Count the answers, with those that all agree under their commonest spelling."""
+        """Count the answers. Equivalent ones are counted together, under the commonest spelling."""
         spellings = Counter(answer for answer in answers if answer is not None)
         pools: list[list[str]] = []
         # Agreement need not be transitive: 50% agrees with both 50 and 0.5. So an answer must
@@ -205,21 +216,21 @@ class Task(RemembersArguments, ABC):
 
     def grade(self, reply: str, label: str) -> bool:
         """Whether a finished reply is right."""
-        problem = Problem("", label)
+        problem, turn = Problem("", label), Turn("", reply)
         problem.answer = self.label(problem)
-        return bool(self.check(self._read_text(reply), problem))
+        self.read(turn, problem)
+        return bool(self.check(turn, problem))
 
     def vote(self, replies: Sequence[str]) -> str | None:
         """The answer that most finished replies give. None on a tie or if none has an answer."""
-        return self.tally([self._read_text(reply).answer for reply in replies]).answer
+        turns = [Turn("", reply) for reply in replies]
+        for turn in turns:
+            self.read(turn, Problem(""))
+        return self.tally([turn.answer for turn in turns]).answer
 
     def has_marked_answer(self, text: str, problem: Problem) -> bool:
+        """For `well_formed`: whether the text marks its answer as the prompt asks, as by a box."""
         return True
-
-    def _read_text(self, reply: str) -> Turn:
-        turn = Turn("", reply)
-        self.read(turn, Problem(""))
-        return turn
 
 
 def winning_turn(task: Task, turns: Sequence[Turn]) -> Turn:
@@ -230,7 +241,7 @@ def winning_turn(task: Task, turns: Sequence[Turn]) -> Turn:
 
 
 def agree_or_false(task: Task, first: str | None, second: str | None) -> bool:
-    """False where either is no answer, or the grader gives up."""
+    """`task.agree`, but False if either answer is None or the grader fails."""
     with suppress(GradingError):
         return first is not None and second is not None and task.agree(first, second)
     return False

@@ -9,19 +9,20 @@ from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, Literal
 
-from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
 from lightning_cohort.tasks.letters import Options, marked_letter, opening_letter
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import withhold
+from lightning_cohort.toolkit import CohortError, require, validated
 
 _LABEL = re.compile(r"[(\[]?([A-Za-z])[)\]]?\.?")
 _OPTION_MARK = re.compile(r"(?:^|[;\n])\s*\(?([A-Z])[.:)]\s*")
 _OPTION_COLUMN = re.compile(r"(?:choice|option)_?(?:\d+|[a-j])")
 
 
+@validated
 @dataclass(kw_only=True)
 class ChoiceTask(ToolSettings, Task):
     """A question with lettered options, in its own text or in a `choices` or `options` column.

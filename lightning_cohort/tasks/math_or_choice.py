@@ -8,11 +8,13 @@ from lightning_cohort.records import Problem
 from lightning_cohort.tasks.choice import ChoiceTask, lettered_options, options_in_text
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.task import MathTask
+from lightning_cohort.toolkit import validated
 
 _LETTERS = ChoiceTask(instruction="")
 _LETTER = re.compile(r"\(?([A-Z])\)?\.?")
 
 
+@validated
 @dataclass(kw_only=True)
 class MathOrChoiceTask(MathTask):
     """MathVision, MathVerse and We-Math. An option may be given by its letter or by its value.

@@ -21,6 +21,7 @@ from lightning_cohort.tasks.replies import (
 )
 from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
+from lightning_cohort.toolkit import validated
 
 _LABEL_COLUMNS = ("answers", "golden_answers", "possible_answers", "answer_aliases", "aliases")
 _LABEL_KEYS = ("text", "value", "aliases", "target")  # In SQuAD's, TriviaQA's and verl's mappings
@@ -46,6 +47,7 @@ _JSON = re.compile(r'(?:\[\]|\{\})\Z|[\[{].*?[\w"]', re.DOTALL)  # "[ ]" is an a
 _UNSPACED = re.compile(r"([\u3040-\u30ff\u3400-\u9fff])")  # Each character counts as a word.
 
 
+@validated
 @dataclass(kw_only=True)
 class QATask(ToolSettings, Task):
     """A name, a date or a few words. A label may be a list of accepted answers.

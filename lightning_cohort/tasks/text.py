@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.base import Task
 from lightning_cohort.tasks.tool_settings import ToolSettings
+from lightning_cohort.toolkit import validated
 
 
+@validated
 @dataclass(kw_only=True)
 class TextTask(ToolSettings, Task):
     """The question is asked as it stands, the answer is the whole reply, and there is no label.

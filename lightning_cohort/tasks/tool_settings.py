@@ -1,16 +1,20 @@
-"""The settings by which a task offers tools. rollout/tools/ plays them."""
+"""The settings by which a task offers tools. rollout/tools/ runs the calls."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Literal
 
+from pydantic import PositiveFloat, PositiveInt, SkipValidation
+
 from lightning_cohort.core.callables import CallableSpec, failure, load, name_of
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.validation import validated
 
 
+@validated
 @dataclass(kw_only=True)
 class ToolSettings:
-    """A task whose replies may call tools.
+    """A mixin that lets a task's replies call tools, as in `class Mine(ToolSettings, Task)`.
 
     Args:
         tools: Functions with type hints and a docstring, or `python` for the built-in tool.
@@ -21,11 +25,12 @@ class ToolSettings:
         tool_sandbox: `none` gives the `python` tool your own access to files and the network.
     """
 
-    tools: list[CallableSpec] | None = None
-    environment_factory: CallableSpec | None = None
-    max_tool_calling_iterations: int = 8
-    tool_timeout: float = 10.0
-    max_tool_output: int = 2000
+    # The Toolbox checks these two as it loads them, and takes one function for a list of it.
+    tools: SkipValidation[list[CallableSpec] | None] = None
+    environment_factory: SkipValidation[CallableSpec | None] = None
+    max_tool_calling_iterations: PositiveInt = 8
+    tool_timeout: PositiveFloat = 10.0
+    max_tool_output: PositiveInt = 2000
     tool_sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
 
     @cached_property
@@ -44,7 +49,7 @@ class ToolSettings:
 
     @cached_property
     def example_environment(self) -> Any:
-        """It shows which methods an environment has, and is never played."""
+        """An environment that is only inspected for its methods, and never given to a reply."""
         return self.new_environment()
 
 

@@ -5,8 +5,13 @@ import json
 import pytest
 
 from lightning_cohort.data import read_problems
-from lightning_cohort.tasks import CollaborationTask, EinsteinTask, RatingTableTask, ShardsTask
-from lightning_cohort.tasks.teams.base import Seating
+from lightning_cohort.tasks import (
+    CollaborationTask,
+    EinsteinTask,
+    RatingTableTask,
+    Seating,
+    ShardsTask,
+)
 from tests import tiny
 
 
@@ -27,7 +32,7 @@ def test_a_saved_game_has_the_same_prompts_and_scores(task, source, tmp_path):
 
     def played(problems):
         generate = tiny.scripted_generate(task, lambda r, _: f"Answer: {r.problem.answer}")
-        episodes = task.play_games([Seating(p, ["a"]) for p in problems], generate, problems)
+        episodes = task.play_games([Seating(p, ["a"]) for p in problems], generate)
         return [r.prompt for r in generate.requests], [episode.scores for episode in episodes]
 
     assert played(read_problems(path)) == played(made)

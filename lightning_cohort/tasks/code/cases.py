@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.toolkit import CohortError, require
 
 APPS = "input_output"
 LIVECODEBENCH = ("public_test_cases", "private_test_cases")

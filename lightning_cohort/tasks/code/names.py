@@ -6,7 +6,7 @@ import collections
 import sys
 import typing
 
-from lightning_cohort.core.errors import CohortError
+from lightning_cohort.toolkit import CohortError
 
 
 def share_names(

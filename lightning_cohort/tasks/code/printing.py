@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from lightning_cohort.core.errors import CohortError
 from lightning_cohort.tasks.base import GradingError
 from lightning_cohort.tasks.code.sandbox import Sandbox
+from lightning_cohort.toolkit import CohortError
 
 _MEMORY_BYTES, _OUTPUT_BYTES = 1 << 30, 16 << 20
 

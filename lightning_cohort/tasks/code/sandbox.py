@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.errors import require
 from lightning_cohort.tasks.base import GradingError
 from lightning_cohort.tasks.code import worker
 from lightning_cohort.tasks.code.limits import wall_seconds
 from lightning_cohort.tasks.code.remote import BROKEN_TESTS, FAILED, PASSED
 from lightning_cohort.tasks.code.scratch import scratch_folder
+from lightning_cohort.toolkit import require
 
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
 _FOLDER = str(Path(worker.__file__).parent)

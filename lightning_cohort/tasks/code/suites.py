@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks.code.cases import APPS, LIVECODEBENCH, in_columns, read_cases, read_json
 from lightning_cohort.tasks.code.digests import value_digest
 from lightning_cohort.tasks.code.names import share_names
 from lightning_cohort.tasks.code.values import encode
+from lightning_cohort.toolkit import CohortError, require
 
 _STDIO = ("public_tests", "private_tests", "generated_tests")
 _CASES = (APPS, *LIVECODEBENCH)

@@ -7,44 +7,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from lightning_cohort.core.errors import require
-from lightning_cohort.core.hashing import fingerprint
-from lightning_cohort.records import Episode, Problem, Turn
+from annotated_types import Ge
+from pydantic import PositiveInt
+
+from lightning_cohort.records import Answer, Episode, Problem, Turn
 from lightning_cohort.tasks.base import GradingError, Task
 from lightning_cohort.tasks.code import text as code_text
-from lightning_cohort.tasks.code.digests import digest, same_outputs
+from lightning_cohort.tasks.code.grader import Grader, Outputs, Program, Tests
 from lightning_cohort.tasks.code.sandbox import Sandbox
-from lightning_cohort.tasks.code.suites import (
-    Expected,
-    Interface,
-    Returns,
-    read_suite,
-    without_expected,
-)
+from lightning_cohort.tasks.code.suites import Interface, read_suite, without_expected
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_settings import ToolSettings
+from lightning_cohort.toolkit import fingerprint, validated
 
 
-class _Program(str):
-    """An answer that also holds the program's inputs, and caches its outputs and verdict.
-
-    As it is a `str`, any method can pool and compare programs as it does other answers.
-    """
-
-    interface: Interface
-    outputs: list[Any] | str | None = None
-    verdict: tuple[str, str] | None = None
-
-
-class _Tests(str):
-    """A label. Its text is a short name, since the tests may be megabytes."""
-
-    interface: Interface
-    expected: Expected
-
-
+@validated
 @dataclass(kw_only=True)
 class CodeTask(ToolSettings, Task):
     """A Python program, with tests as in HumanEval, MBPP, CodeContests, APPS or LiveCodeBench.
@@ -53,31 +32,25 @@ class CodeTask(ToolSettings, Task):
         instruction: Added after each question. Empty for none.
         sandbox: `none` runs programs with your own access to files and the network.
         time_limit: CPU seconds for all of a program's assertions, or for one input of its tests.
-        memory_mb: A program's address space.
+        memory_mb: A program's address space. Python itself needs 64.
         output_mb: The most that a program may print, return, or write to one file.
         workers: Programs run at once. Null is one for each CPU core.
     """
 
     instruction: str = "Explain your approach, and then give the whole program in one Python block."
     sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
-    time_limit: float = 5.0
-    memory_mb: int = 1024
-    output_mb: int = 16
-    workers: int | None = None
+    time_limit: Annotated[float, Ge(0.1)] = 5.0
+    memory_mb: Annotated[int, Ge(64)] = 1024
+    output_mb: PositiveInt = 16
+    workers: PositiveInt | None = None
 
     label_kind = "structured"
 
     def __post_init__(self) -> None:
-        require(self.sandbox in ("bubblewrap", "none"), "sandbox must be bubblewrap or none.")
-        require(self.time_limit >= 0.1, "CodeTask's time_limit must be at least 0.1.")
-        require(self.memory_mb >= 64, "memory_mb must be at least 64, for Python itself.")
-        require(self.output_mb >= 1, "output_mb must be at least 1.")
-        require(self.workers is None or self.workers >= 1, "workers must be at least 1.")
-        self._sandbox = Sandbox(
-            self.sandbox != "none", self.time_limit, self.memory_mb << 20, self.output_mb << 20
-        )
-        self._sandbox.check("CodeTask", "sandbox")
-        self._recorded: dict[Interface, list[Any]] = {}
+        is_isolated = self.sandbox != "none"
+        sandbox = Sandbox(is_isolated, self.time_limit, self.memory_mb << 20, self.output_mb << 20)
+        sandbox.check("CodeTask", "sandbox")
+        self._grader = Grader(sandbox)
 
     def prompt(self, problem: Problem) -> str:
         interface = self._interface(problem)
@@ -98,14 +71,13 @@ class CodeTask(ToolSettings, Task):
         return "\n\n".join([*parts, self.instruction]).strip()
 
     def label(self, problem: Problem) -> str | None:
-        if isinstance(problem.answer, _Tests):
+        if Answer.context_of(problem.answer, Tests):
             return problem.answer
         interface, expected = read_suite(problem)
         if expected is None:
             return None
-        label = _Tests(f"tests {fingerprint(interface.arguments or interface.stdin, expected)}")
-        label.interface, label.expected = interface, expected
-        return label
+        name = f"tests {fingerprint(interface.arguments or interface.stdin, expected)}"
+        return Answer(name, Tests(name, interface, expected))
 
     def hide(self, problem: Problem) -> Problem:
         return without_expected(super().hide(problem), self._interface(problem))
@@ -119,18 +91,11 @@ class CodeTask(ToolSettings, Task):
         interface = self._interface(problem)
         # In a reply that is all code, any fence is inside a string.
         code = code_text.bare_program(text, interface)
-        return _program(code or code_text.fenced_program(text, interface, finished=True), interface)
+        return _answer(code or code_text.fenced_program(text, interface, finished=True), interface)
 
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         interface = self._interface(problem)
-        return _program(code_text.fenced_program(text, interface, finished=False), interface)
-
-    def grade(self, reply: str, label: str) -> bool:
-        """Whether a finished reply passes `label`: assertions, or tests as JSON."""
-        problem, turn = Problem("", label), Turn("", reply)
-        problem.answer = self.label(problem)
-        self.read(turn, problem)
-        return bool(self.check(turn, problem))
+        return _answer(code_text.fenced_program(text, interface, finished=False), interface)
 
     def well_formed(self, turn: Turn, problem: Problem) -> bool:
         return super().well_formed(self._with_opened_fence(turn), problem)
@@ -145,43 +110,52 @@ class CodeTask(ToolSettings, Task):
         return super().check(turn, replace(problem, answer=self.label(problem)))
 
     def matches(self, answer: str, label: str) -> bool:
-        verdict = self._verdict(answer, self.label(Problem("", label)))
+        tests = self._tests(Problem("", label))
+        verdict = "ungraded"
+        if tests:
+            program = Answer.context_of(answer, Program) or Program(answer, tests.interface)
+            verdict = self._grader.verdict(program, tests)
         if verdict == "ungraded":
             raise GradingError("the tests could not run")
         return verdict == "passed"
 
     def agree(self, first: str, second: str) -> bool:
-        return (
-            self._votes(first)
-            and self._gives(first, self._outputs(second))
-            and self._gives(second, self._outputs(first))
-        )
+        one, other = Answer.context_of(first, Program), Answer.context_of(second, Program)
+        if not (one and other and self._votes(first)):
+            return False
+        gives, outputs = self._grader.gives, self._grader.outputs
+        return gives(one, outputs(other)) and gives(other, outputs(one))
 
     def pool(self, answers: Sequence[str | None]) -> Counter[str]:
         return super().pool([answer for answer in answers if answer and self._votes(answer)])
 
     def prepare(self, episodes: Sequence[Episode]) -> None:
-        work = []
+        """Run each problem's distinct programs in parallel, and put the results in the answers."""
+        work: dict[Program, Tests | None] = {}
+        programs: dict[Turn, Program] = {}
         for episode in episodes:
-            distinct: dict[str, str] = {}
+            tests, distinct = self._tests(episode.problem), dict[str, Program]()
             for turn in episode.turns:
-                turn.answer = turn.answer and distinct.setdefault(turn.answer, turn.answer)
-            label = self.label(episode.problem)
-            work += [(program, label) for program in distinct]
+                if program := Answer.context_of(turn.answer, Program):
+                    programs[turn] = distinct.setdefault(program.source, program)
+            work |= dict.fromkeys(distinct.values(), tests)
 
         def record(interface: Interface) -> None:
             with suppress(GradingError):
-                self._inputs(interface)
+                self._grader.inputs(interface)
 
-        def run(item: tuple[str, str | None]) -> None:
-            self._outputs(item[0])
-            self._verdict(*item)
+        def run(program: Program, tests: Tests | None) -> Answer:
+            self._grader.outputs(program)
+            if tests:
+                self._grader.verdict(program, tests)
+            return Answer(program.source, self._grader.with_results(program))
 
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with ThreadPoolExecutor(self.workers or cores) as pool:
-            interfaces = {p.interface for p, _ in work if isinstance(p, _Program)}
-            list(pool.map(record, interfaces))
-            list(pool.map(run, work))
+            list(pool.map(record, {program.interface for program in work}))
+            graded = dict(zip(work, pool.map(run, work, work.values()), strict=True))
+        for turn, program in programs.items():
+            turn.answer = graded[program]
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
         values = defaultdict(list)
@@ -197,88 +171,24 @@ class CodeTask(ToolSettings, Task):
     def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return self.extract_unfinished(text, problem) is not None
 
+    def _tests(self, problem: Problem) -> Tests | None:
+        return Answer.context_of(self.label(problem), Tests)
+
     def _interface(self, problem: Problem) -> Interface:
-        label = problem.answer
-        return label.interface if isinstance(label, _Tests) else read_suite(problem)[0]
+        tests = Answer.context_of(problem.answer, Tests)
+        return tests.interface if tests else read_suite(problem)[0]
 
     def _with_opened_fence(self, turn: Turn) -> Turn:
         return replace(turn, text=code_text.opened_fence(turn.prefill) + turn.text)
 
-    def _inputs(self, interface: Interface) -> list[Any]:
-        """The calls are taken out of the tests once, so every program gets the same ones."""
-        if not interface.script:
-            return list(interface.arguments or interface.stdin)
-        if interface not in self._recorded:
-            job = {"setup": interface.setup, "names": interface.names, "script": interface.script}
-            calls = self._sandbox.run(job | {"mode": "record"})
-            self._recorded[interface] = calls if isinstance(calls, list) else []
-        return self._recorded[interface]
+    def _outputs(self, answer: str) -> Outputs:
+        program = Answer.context_of(answer, Program)
+        return self._grader.outputs(program) if program else "no_inputs"
 
-    def _outputs(self, program: str) -> list[Any] | str:
-        """A digest for each input, or why there is none."""
-        if not isinstance(program, _Program):
-            return "no_inputs"
-        if program.outputs is None:
-            try:
-                program.outputs = self._run(program)
-            except GradingError:
-                program.outputs = "ungraded"
-        return program.outputs
-
-    def _run(self, program: _Program) -> list[Any] | str:
-        interface = program.interface
-        if not (inputs := self._inputs(interface)):
-            return "no_inputs"
-        job: dict[str, Any] = {"sources": code_text.sources(program, interface), "inputs": inputs}
-        if interface.script:
-            outputs = self._sandbox.run(job | {"mode": "call"})
-        else:
-            mode = "apply" if interface.names else "feed"
-            outputs = self._sandbox.run(job | {"mode": mode, "names": interface.names}, len(inputs))
-        # A function runs in the process that writes the report, so the report may hold anything.
-        return outputs if all(isinstance(output, str) for output in outputs) else "failed"
-
-    def _gives(self, program: str, expected: list[str] | str) -> bool:
-        outputs = self._outputs(program)
-        if isinstance(outputs, str) or isinstance(expected, str):
-            return False
-        are_printed = isinstance(program, _Program) and not program.interface.names
-        return same_outputs(outputs, expected, are_printed)
-
-    def _votes(self, program: str) -> bool:
-        outputs = self._outputs(program)
+    def _votes(self, answer: str) -> bool:
+        outputs = self._outputs(answer)
         return isinstance(outputs, list) and any(outputs)
 
-    def _verdict(self, answer: str, label: str | None) -> str:
-        if not isinstance(label, _Tests):
-            return "ungraded"
-        interface, expected = label.interface, label.expected
-        program = answer if isinstance(answer, _Program) else _program(answer, interface)
-        assert program is not None
-        if program.verdict is None or program.verdict[0] != label:
-            if isinstance(expected, tuple | Returns):
-                accepted = (
-                    [[*map(digest, expected)]] if isinstance(expected, tuple) else expected.accepted
-                )
-                passes = any(self._gives(program, outputs) for outputs in accepted)
-                verdict = "passed" if passes else "failed"
-                verdict = "ungraded" if program.outputs == "ungraded" else verdict
-            else:
-                names = {"names": interface.names}
-                try:
-                    verdict = self._sandbox.judge(
-                        names | {"sources": code_text.sources(program, interface)},
-                        names | {"setup": interface.setup, "tests": expected},
-                    )
-                except GradingError:
-                    verdict = "ungraded"
-            program.verdict = (str(label), verdict)
-        return program.verdict[1]
 
-
-def _program(code: str | None, interface: Interface) -> _Program | None:
-    if code is None:
-        return None
-    program = _Program(code)
-    program.interface = interface
-    return program
+def _answer(source: str | None, interface: Interface) -> Answer | None:
+    return None if source is None else Answer(source, Program(source, interface))

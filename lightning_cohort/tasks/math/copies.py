@@ -8,9 +8,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from lightning_cohort.records import Answer
 from lightning_cohort.tasks.math import roles
 from lightning_cohort.tasks.math.spelling import DECIMAL, FUNCTIONS, GREEK, canonical, to_ascii
 from lightning_cohort.tasks.math.verifier import Verifier
@@ -82,28 +84,28 @@ class _Formula(NamedTuple):
     is_premise: bool
 
 
-class Copy(str):
-    """An answer that copies `part` from its question. Only a label written that way matches it."""
+@dataclass(frozen=True)
+class Copy:
+    """The context of an answer that copies `part` from its question."""
 
     part: str
 
     def is_written_as(self, label: str) -> bool:
+        """Whether the label is the copied expression too, as it must be for a copy to match."""
         labels = {label, label.replace("\\pm", "+"), label.replace("\\pm", "-")}
         parts = (part for text in labels for part in _parts(_as_written(text)))
         return any(_bag(part) == _bag(self.part) for part in parts)
 
 
-def as_copy(answer: str, question: str, verifier: Verifier) -> Copy | None:
-    """The answer as a `Copy`, if it is one."""
+def as_copy(answer: str, question: str, verifier: Verifier) -> Answer | None:
+    """The answer with a `Copy` as its context, or None if it is no copy."""
     for part in _parts(_as_written(answer)):
         is_final = _is_final(part)
         if is_final and "/" not in _tokens(part) and not _may_convert(question):
             continue
         sources = (x for x, converts in _sources(question) if converts or not is_final)
         if any(_copies(part, source, is_final, verifier) for source in sources):
-            copy = Copy(answer)
-            copy.part = part
-            return copy
+            return Answer(answer, Copy(part))
     return None
 
 

@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Annotated
 
-from lightning_cohort.core.errors import require
-from lightning_cohort.records import Problem, Turn
+from annotated_types import Ge, Lt
+from pydantic import PositiveFloat
+
+from lightning_cohort.records import Answer, Problem, Turn
 from lightning_cohort.tasks.base import Task, Vote, agree_or_false
 from lightning_cohort.tasks.math import copies, extraction, spelling
 from lightning_cohort.tasks.math.extraction import marked_answer
@@ -15,11 +18,13 @@ from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
+from lightning_cohort.toolkit import validated
 
 _WORDS = re.compile(r"\A[^=+^]*?(?:[^\W\d_]{3}|[^\W\x00-\u04ff]|\Ano\Z)[^=+^]*\Z", re.IGNORECASE)
 _NAME_OR_DEGREES = re.compile(r"^.*(?:=|\\approx)|\^\{?\\circ\}?")
 
 
+@validated
 @dataclass(kw_only=True)
 class MathTask(ToolSettings, Task):
     """A number, expression, equation, set, interval or matrix.
@@ -32,15 +37,10 @@ class MathTask(ToolSettings, Task):
     """
 
     instruction: str = "Reason step by step, and put your final answer in \\boxed{}."
-    time_limit: float = 5.0
-    relative_tolerance: float | None = None
+    time_limit: PositiveFloat = 5.0
+    relative_tolerance: Annotated[float, Ge(0), Lt(1)] | None = None
 
     def __post_init__(self) -> None:
-        require(self.time_limit > 0, "MathTask's time_limit must be above 0.")
-        require(
-            0 <= (self.relative_tolerance or 0) < 1,
-            "relative_tolerance is a share below 1, such as 0.05 for 5%.",
-        )
         self._verifier = Verifier(self.time_limit)
 
     def prompt(self, problem: Problem) -> str:
@@ -83,7 +83,8 @@ class MathTask(ToolSettings, Task):
 
     def matches(self, answer: str, label: str) -> bool:
         """A comparison that fails or times out is false, or a policy could learn to provoke it."""
-        if isinstance(answer, copies.Copy) and not answer.is_written_as(label):
+        copy = Answer.context_of(answer, copies.Copy)
+        if copy and not copy.is_written_as(label):
             return False
         if spelling.differ_in_unit(answer, label):
             return False
@@ -112,7 +113,7 @@ class MathTask(ToolSettings, Task):
 
     def pool(self, answers: Sequence[str | None]) -> Counter[str]:
         """A copy of the question does not vote, or policies could agree by copying."""
-        return super().pool([answer for answer in answers if not isinstance(answer, copies.Copy)])
+        return super().pool([x for x in answers if not Answer.context_of(x, copies.Copy)])
 
     def tally(self, answers: Sequence[str | None]) -> Vote:
         """A copy counts for its value, which wins only if some reply has worked it out."""

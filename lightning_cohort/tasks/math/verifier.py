@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from lightning_cohort.core.errors import CohortError
+from lightning_cohort.toolkit import CohortError
 
 
 class Verifier:

@@ -6,10 +6,9 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from lightning_cohort.core.errors import CohortError
-from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.rating.posterior import posterior_of_rows
+from lightning_cohort.toolkit import CohortError, derive_seed
 
 Cell = tuple[int, int]
 """An option and an attribute."""

@@ -4,25 +4,27 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Literal
+from typing import Annotated, Literal
 
-from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.core.hashing import derive_seed, split_of
+from annotated_types import Ge, Le
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.rating.families import family_game
 from lightning_cohort.tasks.rating.game import FAMILIES, Briefings, Cell, Game
 from lightning_cohort.tasks.rating.scenarios import SCENARIOS
+from lightning_cohort.toolkit import CohortError, derive_seed, require, split_of, suggest
 
 LAYOUTS = ("by_option", "by_attribute", "scattered", "overlapping", "hidden_profile")
 
 
 def rating_table(
     split: Literal["train", "val", "test"],
-    size: int = 1000,
-    options: int = 4,
-    attributes: int = 5,
-    agents: int = 3,
-    turns: int | None = None,
+    size: PositiveInt = 1000,
+    options: Annotated[int, Ge(2), Le(6)] = 4,
+    attributes: Annotated[int, Ge(2), Le(6)] = 5,
+    agents: Annotated[int, Ge(2)] = 3,
+    turns: PositiveInt | None = None,
     layouts: Sequence[str] = LAYOUTS,
     seed: int = 0,
     families: Sequence[str] | None = None,
@@ -31,9 +33,7 @@ def rating_table(
 
     A table belongs to one split, whatever the seed.
     """
-    require(2 <= options <= 6 and 2 <= attributes <= 6, "options and attributes go from 2 to 6.")
-    require(2 <= agents <= options * attributes, "agents goes from 2 to the number of cells.")
-    require(size >= 1 and (turns is None or turns >= 1), "size and turns must be at least 1.")
+    require(agents <= options * attributes, "agents must be at most options times attributes.")
     _check_names("layouts", layouts, LAYOUTS)
     if families is not None:
         _check_names("families", families, list(FAMILIES))
@@ -66,7 +66,7 @@ def rating_table(
 
 
 def _check_names(key: str, given: Sequence[str], known: Sequence[str]) -> None:
-    require(given and isinstance(given, list | tuple), f"{key} is a list from {', '.join(known)}.")
+    require(given, f"{key} is a list from {', '.join(known)}.")
     for name in given:
         require(name in known, f"{key} has '{name}'. {suggest(str(name), known)}")
 

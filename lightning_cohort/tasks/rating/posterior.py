@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import accumulate
 
-from lightning_cohort.core.errors import require
+from lightning_cohort.toolkit import require
 
 Row = tuple[int, int]
 """The sum of a row's known cells, and how many are unknown. Nothing else about it matters."""

@@ -1,12 +1,9 @@
 """The rating-table game as a task that any policy can be scored on."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import ClassVar
 
-from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.records import Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.rating.extractor import extraction_request, has_rating, with_extracted
 from lightning_cohort.tasks.rating.game import Game
@@ -16,8 +13,10 @@ from lightning_cohort.tasks.rating.speech import Parser
 from lightning_cohort.tasks.rating.state import Move, State, spoken_text
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.toolkit import fingerprint, validated
 
 
+@validated
 @dataclass(kw_only=True, eq=False)
 class RatingTableTask(TeamTask):
     """Agents who each know a part of a table exchange messages, and pick its best row.
@@ -28,7 +27,6 @@ class RatingTableTask(TeamTask):
 
     extractor: str | None = None
 
-    is_transfer = False
     parser: ClassVar[Parser] = RuleParser()
 
     def assistants(self) -> Sequence[str]:
@@ -46,9 +44,7 @@ class RatingTableTask(TeamTask):
         sentences = text[: max(text.rfind("."), text.rfind("\n")) + 1]
         return self.extract(sentences, problem) if sentences else None
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         states = [State.opening(seating, self.parser) for seating in seatings]
         said = [list[Turn]() for _ in states]
         while going := [n for n, state in enumerate(states) if not state.is_over]:
@@ -90,12 +86,3 @@ class RatingTableTask(TeamTask):
     def cluster_of(self, problem: Problem) -> str | None:
         """A table is dealt to the agents in several ways."""
         return fingerprint(problem.fields["game"]["table"])
-
-    def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        values = defaultdict(list)
-        for episode in episodes:
-            for key, value in episode.scores.items():
-                values[f"game/{key}"].append(value)
-            if episode.scores:
-                values["game/shortened"] += [turn.shortened > 0 for turn in episode.turns]
-        return {key: fmean(found) for key, found in values.items()}

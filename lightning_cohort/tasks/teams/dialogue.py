@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lightning_cohort.core.chats import Chat, assistant, user
-from lightning_cohort.records import Request, Turn
+from lightning_cohort.records import Message, Request, Turn
 from lightning_cohort.tasks.replies import said
 from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import agent_name
@@ -13,22 +12,23 @@ from lightning_cohort.tasks.teams.meeting import agent_name
 class Dialogue:
     seating: Seating
     agent: int
-    chat: Chat = field(default_factory=list)
+    chat: list[Message] = field(default_factory=list)
     beliefs: list[str] = field(default_factory=list)
     _quote: str = ""
 
     def hear(self, text: str, quote: str | None = None) -> None:
-        """Texts that follow each other make one message, since chat templates need turns.
+        """Add a user message. Consecutive ones are joined, since chat templates must alternate.
 
         If the chat outgrows the context, `quote` may lose its middle. By default that is the
         whole text, unless it is the first.
         """
         self._quote = (text if self.chat else "") if quote is None else quote
-        is_users_turn = not self.chat or self.chat[-1]["role"] == "assistant"
-        self.chat += [user(text if is_users_turn else f"{self.chat.pop()['content']}\n\n{text}")]
+        if self.chat and self.chat[-1]["role"] == "user":
+            text = f"{self.chat.pop()['content']}\n\n{text}"
+        self.chat.append({"role": "user", "content": text})
 
     def say(self, turn: Turn) -> None:
-        self.chat += [assistant(said(turn))]
+        self.chat.append({"role": "assistant", "content": said(turn)})
 
     def request(self, role: str = "message", is_public: bool = True) -> Request:
         return self.seating.request(

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from lightning_cohort.core.chats import extended
 from lightning_cohort.records import Generate, Request, Turn
 from lightning_cohort.tasks.replies import said
+from lightning_cohort.toolkit import extend_prompt
 
 _ASIDE_TOKENS = 400
 _NOTES = "\n\nYour private notes, which no one else can see:\n{}\n\nNow reply as asked above."
@@ -55,7 +55,7 @@ def talk_hier(requests: Sequence[Request], generate: Generate) -> list[list[Turn
     asked = [_aside(r, _REVIEW.format(d)) for r, d in zip(speakers.values(), drafts, strict=True)]
     reviews = [said(turn) for [turn] in generate(asked)]
     for number, draft, review in zip(speakers, drafts, reviews, strict=True):
-        revised[number] = extended(requests[number], _REVISE.format(draft, review))
+        revised[number] = extend_prompt(requests[number], _REVISE.format(draft, review))
     groups = generate(revised)
     for number, draft, review in zip(speakers, drafts, reviews, strict=True):
         groups[number][0].notes |= {"draft": draft, "review": review}
@@ -74,9 +74,9 @@ def _speakers(requests: Sequence[Request]) -> dict[int, AgentRequest]:
 
 def _with_beliefs(request: Request) -> Request:
     beliefs = request.beliefs if isinstance(request, AgentRequest) else []
-    return extended(request, _NOTES.format(beliefs[-1])) if beliefs else request
+    return extend_prompt(request, _NOTES.format(beliefs[-1])) if beliefs else request
 
 
 def _aside(request: Request, instruction: str) -> Request:
-    asked, limit = extended(request, instruction), _ASIDE_TOKENS
+    asked, limit = extend_prompt(request, instruction), _ASIDE_TOKENS
     return replace(asked, role="aside", expects_answer=False, max_new_tokens=limit, thinking=False)

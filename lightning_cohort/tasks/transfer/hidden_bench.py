@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lightning_cohort.core.errors import require
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams import measures
-from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import (
     Meeting,
     accuracy,
@@ -19,13 +20,16 @@ from lightning_cohort.tasks.teams.meeting import (
     discuss,
     poll,
 )
+from lightning_cohort.tasks.transfer.base import TransferTask
+from lightning_cohort.toolkit import require, validated
 
 _SPEAK = "It is your turn. Speak to the group, in a sentence or two."
 _VOTE = "Vote now, in private. Put the name of one option in \\boxed{}."
 
 
+@validated
 @dataclass(kw_only=True)
-class HiddenBenchTask(TeamTask):
+class HiddenBenchTask(TransferTask):
     """One agent for each hidden fact. They vote, discuss, and vote again.
 
     Args:
@@ -34,19 +38,16 @@ class HiddenBenchTask(TeamTask):
         controls: Also ask each agent before the discussion, and with all the facts.
     """
 
-    rounds: int = 3
+    rounds: PositiveInt = 3
     team_vote: bool = False
     controls: bool = True
-
-    def __post_init__(self) -> None:
-        require(self.rounds >= 1, "rounds must be at least 1.")
 
     def prompt(self, problem: Problem) -> str:
         return self._meeting(Seating(problem, ()), everything=True).briefings[0]
 
     def label(self, problem: Problem) -> str | None:
         require(
-            problem.answer in self._column(problem, "possible_answers"),
+            problem.answer in self.list_column(problem, "possible_answers"),
             "its correct_answer is not among its possible_answers.",
         )
         return problem.answer
@@ -57,9 +58,7 @@ class HiddenBenchTask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return self._named(text, problem, finished=False)
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         meetings = [self._meeting(seating, everything=False) for seating in seatings]
         polls = {}
         if self.controls:
@@ -88,7 +87,7 @@ class HiddenBenchTask(TeamTask):
     def _meeting(self, seating: Seating, everything: bool) -> Meeting:
         problem, rng = seating.problem, seating.random()
         shared, hidden, options = (
-            self._column(problem, name)
+            self.list_column(problem, name)
             for name in ("shared_information", "hidden_information", "possible_answers")
         )
         hidden, options = rng.sample(hidden, len(hidden)), rng.sample(options, len(options))
@@ -106,7 +105,7 @@ class HiddenBenchTask(TeamTask):
         """The one option that the reply marks, or else the only one that it names."""
         boxed = enclosed(text)
         marked = list(stated(text, finished, line_marks=False)) if boxed is None else [boxed]
-        spellings = _spellings(self._column(problem, "possible_answers"))
+        spellings = _spellings(self.list_column(problem, "possible_answers"))
         if boxed and re.fullmatch(r"\W*\w\W*", _plain(boxed)):  # The A of "Hospital A"
             letter = re.sub(r"\W", "", _plain(boxed)).upper()
             named = {o for o in spellings.values() if re.search(rf"\b{letter}\b", o)}

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
 
-from lightning_cohort.core.errors import CohortError, require
+from annotated_types import Ge
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Episode, Generate, Problem
 from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams import measures
-from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import (
     Meeting,
     accuracy,
@@ -20,13 +22,16 @@ from lightning_cohort.tasks.teams.meeting import (
     discuss,
     poll,
 )
+from lightning_cohort.tasks.transfer.base import TransferTask
+from lightning_cohort.toolkit import CohortError, require, validated
 
 _SPEAK = "It is your turn. In a few sentences, share what bears on the question, or ask for it."
 _ANSWER = "Answer the question now, in private. Put a few words in \\boxed{}."
 
 
+@validated
 @dataclass(kw_only=True)
-class SplitQATask(TeamTask):
+class SplitQATask(TransferTask):
     """A question that needs documents of more than one agent's.
 
     Args:
@@ -36,13 +41,12 @@ class SplitQATask(TeamTask):
         distractors_apart: Agents 1 and 2 hold only supporting documents, and the others the rest.
     """
 
-    agents: int = 2
-    rounds: int = 2
+    agents: Annotated[int, Ge(2)] = 2
+    rounds: PositiveInt = 2
     team_vote: bool = False
     distractors_apart: bool = False
 
     def __post_init__(self) -> None:
-        require(self.agents >= 2 and self.rounds >= 1, "It needs 2 agents and 1 round, or more.")
         require(
             self.agents >= 3 or not self.distractors_apart,
             "SplitQATask's distractors_apart needs `agents: 3` or more.",
@@ -61,9 +65,7 @@ class SplitQATask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return _normalize(_marked(text, finished=False)) or None
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         meetings = [self._meeting(seating) for seating in seatings]
         discuss(meetings, generate, self.rounds, _SPEAK)
         episodes = []

@@ -1,4 +1,5 @@
 import json
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from lightning_cohort.methods import GRPO, TTRL, CoRL
 from lightning_cohort.rollout.engines.base import Completion
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.tasks import CodeTask
+from lightning_cohort.tasks.code.sandbox import Sandbox
 from tests import tiny
 
 pytestmark = pytest.mark.bubblewrap
@@ -202,3 +204,18 @@ def test_other_ways_to_write_a_right_program(task):
     assert grades(task, contest(("0.000010", "0.00003")), fenced(streams)) == [True]
     [turn] = read(task, Problem("No tests."), [program(mbpp, "x") + fenced("print(f(1))")]).turns
     assert turn.answer.startswith("def f")
+
+
+@pytest.mark.parametrize("layout", [mbpp, contest])
+def test_a_program_runs_once_and_its_results_reach_other_ranks(task, layout, monkeypatch):
+    episode = read(task, layout(), [program(layout, e) for e in ("2 * x", "x + x", "x", "x")])
+    problem, first = episode.problem, episode.turns[0]
+    assert task.check(first, problem)
+    assert task.agree(first.answer, first.answer)
+    unprepared = replace(first)
+    task.prepare([episode])
+    other, turns = pickle.loads(pickle.dumps((task, episode.turns)))
+    monkeypatch.setattr(Sandbox, "_started", None)
+    assert task.check(unprepared, problem)
+    assert [other.check(turn, problem) for turn in turns] == [True, True, False, False]
+    assert list(other.pool([turn.answer for turn in turns]).values()) == [2, 2]

@@ -3,16 +3,17 @@
 import json
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
-from lightning_cohort.core.errors import require, suggest
-from lightning_cohort.core.hashing import derive_seed
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.replies import said
-from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.dialogue import Dialogue
+from lightning_cohort.tasks.transfer.base import TransferTask
 from lightning_cohort.tasks.transfer.collaboration import (
     logic,
     maze,
@@ -21,6 +22,7 @@ from lightning_cohort.tasks.transfer.collaboration import (
     schedule,
     treesum,
 )
+from lightning_cohort.toolkit import derive_seed, require, suggest, validated
 
 _KINDS = {
     kind.__name__.rpartition(".")[2]: kind
@@ -40,13 +42,13 @@ _REVIEW = f"Check your answer. Then write {_MARK} and the answer again, correcte
 
 
 def collaboration(
-    size: int = 300, kinds: Iterable[str] = tuple(_KINDS), seed: int = 0
+    size: PositiveInt = 300, kinds: str | tuple[str, ...] = tuple(_KINDS), seed: int = 0
 ) -> list[Problem]:
     """Puzzles of each kind in turn."""
-    kinds, problems = [kinds] if isinstance(kinds, str) else list(kinds), []
-    require(size >= 1 and kinds, "size must be at least 1, and kinds must name one or more.")
-    for kind in kinds:
+    kinds = (kinds,) if isinstance(kinds, str) else kinds
+    for kind in kinds or [""]:
         require(kind in _KINDS, f"kinds has '{kind}'. {suggest(str(kind), _KINDS)}")
+    problems = []
     for place in range(size):
         number, kind = place // len(kinds) + 1, kinds[place % len(kinds)]
         name = f"collaboration:{seed}:{kind}:{number}"
@@ -56,8 +58,9 @@ def collaboration(
     return problems
 
 
+@validated
 @dataclass(kw_only=True)
-class CollaborationTask(TeamTask):
+class CollaborationTask(TransferTask):
     """Two agents each have one view of a puzzle, and talk until one of them submits an answer.
 
     Args:
@@ -65,15 +68,12 @@ class CollaborationTask(TeamTask):
         solo: Also give one agent both views, which measures what the split costs.
     """
 
-    rounds: int = 50
+    rounds: PositiveInt = 50
     solo: bool = True
-
-    def __post_init__(self) -> None:
-        require(self.rounds >= 1, "rounds must be at least 1.")
 
     def prompt(self, problem: Problem) -> str:
         self._kind(problem)
-        return _PAIR.format(question=problem.question, view=self._column(problem, "views")[0])
+        return _PAIR.format(question=problem.question, view=self.list_column(problem, "views")[0])
 
     def label(self, problem: Problem) -> str | None:
         return None
@@ -87,9 +87,7 @@ class CollaborationTask(TeamTask):
         parts = *(re.split(end, rest)[0] for end in (r"\n\s*\n", r"\n")), rest
         return next(filter(self._kind(problem).read, parts), None)
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         episodes = []
         for seating, turns in zip(seatings, self._talk(seatings, generate), strict=True):
             score = self._score(turns, seating.problem)
@@ -114,7 +112,7 @@ class CollaborationTask(TeamTask):
         talks, pairs = [list[Turn]() for _ in seatings], []
         for seating in seatings:
             pairs.append(pair := (Dialogue(seating, 0), Dialogue(seating, 1)))
-            views = seating.random().sample(self._column(seating.problem, "views"), 2)
+            views = seating.random().sample(self.list_column(seating.problem, "views"), 2)
             for dialogue, view in zip(pair, views, strict=True):
                 dialogue.hear(
                     _PAIR.format(question=seating.problem.question, view=view)

@@ -7,11 +7,12 @@ import random
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.core.hashing import derive_seed
+from annotated_types import Ge, Le
+
 from lightning_cohort.records import Problem
+from lightning_cohort.toolkit import CohortError, derive_seed, require
 
 GOALS = ("top_left_bin", "bottom_left_bin", "top_right_bin", "bottom_right_bin")
 RELATIONS = ("bin", "column", "row", "diagonal")
@@ -87,11 +88,12 @@ def deduce(rules: Iterable[Rule]) -> dict[int, int]:
 
 
 def einstein(
-    size: int = 300, blocks: Iterable[int] | int = (4, 5, 6), seed: int = 0
+    size: Annotated[int, Ge(1), Le(5000)] = 300,
+    blocks: tuple[int, ...] | int = (4, 5, 6),
+    seed: int = 0,
 ) -> list[Problem]:
     """Distinct puzzles, with each number of blocks in turn."""
-    counts = list(blocks) if isinstance(blocks, Iterable) else [blocks]
-    require(1 <= size <= 5000, "size must be from 1 to 5000.")
+    counts = (blocks,) if isinstance(blocks, int) else blocks
     require(counts and {*counts} <= {*range(4, 10)}, "blocks is a list of numbers from 4 to 9.")
     rng, problems = random.Random(derive_seed("einstein", seed)), dict[str, Problem]()
     while len(problems) < size:

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from lightning_cohort.core.errors import require
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Episode, Generate, Problem, Request
-from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import answered, bullets
+from lightning_cohort.tasks.transfer.base import TransferTask
 from lightning_cohort.tasks.transfer.einstein.board import BINS, REACH, Board, read_action
 from lightning_cohort.tasks.transfer.einstein.puzzle import Puzzle
+from lightning_cohort.toolkit import validated
 
 _GAME = """\
 You and a partner take turns to put each block in its goal bin. The four goal bins form a 2 x 2 \
@@ -41,8 +44,9 @@ _REPLY = (
 )
 
 
+@validated
 @dataclass(kw_only=True)
-class EinsteinTask(TeamTask):
+class EinsteinTask(TransferTask):
     """Two players put blocks in bins. Each knows some of the rules, and reaches some of the bins.
 
     Args:
@@ -52,11 +56,7 @@ class EinsteinTask(TeamTask):
     """
 
     mode: Literal["both", "share", "ask", "none"] = "both"
-    max_turns: int = 30
-
-    def __post_init__(self) -> None:
-        require(self.mode in _ACTIONS, f"mode must be one of {', '.join(_ACTIONS)}.")
-        require(self.max_turns >= 1, "max_turns must be at least 1.")
+    max_turns: PositiveInt = 30
 
     def prompt(self, problem: Problem) -> str:
         return self._prompt(self._board(problem))[0]
@@ -71,9 +71,7 @@ class EinsteinTask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return self.extract(text, problem)
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         episodes = [Episode(seating.problem) for seating in seatings]
         boards = [self._board(seating.problem) for seating in seatings]
         beliefs = [(list[str](), list[str]()) for _ in seatings]

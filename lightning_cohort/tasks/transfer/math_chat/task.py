@@ -7,18 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-from typing import Literal
+from typing import Annotated, Literal
 
-from lightning_cohort.core import ranks
-from lightning_cohort.core.errors import require
+from annotated_types import Ge
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.code.printing import ProgramRunner
 from lightning_cohort.tasks.code.text import python_blocks
 from lightning_cohort.tasks.math.task import MathTask
 from lightning_cohort.tasks.replies import boxes, said
-from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.dialogue import Dialogue
+from lightning_cohort.tasks.transfer.base import TransferTask
 from lightning_cohort.tasks.transfer.math_chat.proxy import Proxy
+from lightning_cohort.toolkit import on_first_rank, require, validated
 
 _OPENING = """\
 Solve the problem below with me. I will run any code that you put in a block like this, and tell \
@@ -40,8 +43,9 @@ _CORRECTION = re.compile(
 )
 
 
+@validated
 @dataclass(kw_only=True)
-class MathChatTask(TeamTask):
+class MathChatTask(TransferTask):
     """A model solves a math problem, in a chat with a scripted user who runs its code.
 
     Args:
@@ -50,13 +54,11 @@ class MathChatTask(TeamTask):
         time_limit: CPU seconds for one block of code.
     """
 
-    rounds: int = 15
+    rounds: PositiveInt = 15
     sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
-    time_limit: float = 5.0
+    time_limit: Annotated[float, Ge(0.1)] = 5.0
 
     def __post_init__(self) -> None:
-        require(self.rounds >= 1, "rounds must be at least 1.")
-        require(self.time_limit >= 0.1, "MathChatTask's time_limit must be at least 0.1.")
         self._math = MathTask()
         is_isolated = self.sandbox != "none"
         self._runner = ProgramRunner(is_isolated, self.time_limit, "MathChatTask", "sandbox")
@@ -77,9 +79,7 @@ class MathChatTask(TeamTask):
     def matches(self, answer: str, label: str) -> bool:
         return self._math.matches(answer, label)
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         episodes = [Episode(seating.problem) for seating in seatings]
         going = [
             (e, Dialogue(s, 0), Proxy(self._runner.run))
@@ -97,7 +97,7 @@ class MathChatTask(TeamTask):
                 break
             # A time limit could strike on only some ranks, and they must go on alike.
             asked = [(proxy, said(episode.turns[-1])) for episode, _, proxy in going]
-            responses = ranks.on_first(partial(_respond, asked))
+            responses = on_first_rank(partial(_respond, asked))
             for (episode, dialogue, _), response in zip(going, responses, strict=True):
                 episode.turns[-1].notes["response"] = response
                 dialogue.hear(response)

@@ -2,16 +2,18 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from operator import xor
 from statistics import fmean, pstdev
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from lightning_cohort.core.errors import require, suggest
-from lightning_cohort.core.hashing import derive_seed
+from annotated_types import Ge, Le
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.transfer.shards.results import CANDIDATES, spelled
+from lightning_cohort.toolkit import derive_seed, require, suggest
 
 
 class _Kind(NamedTuple):
@@ -61,16 +63,15 @@ _KINDS = {
 
 
 def shards(
-    size: int = 100,
-    agents: int = 3,
-    shard_size: int = 5,
+    size: PositiveInt = 100,
+    agents: Annotated[int, Ge(2)] = 3,
+    shard_size: Annotated[int, Ge(3), Le(100)] = 5,
     seed: int = 0,
-    kinds: str | Sequence[str] = ("maximum", "count", "distinct", "top_k"),
+    kinds: str | tuple[str, ...] = ("maximum", "count", "distinct", "top_k"),
 ) -> list[Problem]:
     """Each kind of question in turn. `kinds: all` is the ten."""
-    kinds = list(_KINDS) if kinds == "all" else [kinds] if isinstance(kinds, str) else list(kinds)
-    require(size >= 1 and agents >= 2, "size must be at least 1, and agents at least 2.")
-    require(3 <= shard_size <= 100, "shard_size must be from 3 to 100.")
+    if isinstance(kinds, str):
+        kinds = tuple(_KINDS) if kinds == "all" else (kinds,)
     for name in kinds or [""]:
         require(name in _KINDS, f"kinds has '{name}'. {suggest(str(name), _KINDS)}")
     rng, problems = random.Random(derive_seed("shards", seed)), list[Problem]()

@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from lightning_cohort.core.errors import require
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams import measures
-from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import Meeting, agent_name, answered, discuss, poll
+from lightning_cohort.tasks.transfer.base import TransferTask
 from lightning_cohort.tasks.transfer.shards.results import (
     CANDIDATES,
     read_one,
     read_result,
     spelled,
 )
+from lightning_cohort.toolkit import require, validated
 
 # The kinds whose result is one value, with how to write it
 _SINGLE = {
@@ -31,8 +34,9 @@ _ANSWER = "Answer the question now, in private. Put the result in \\boxed{}."
 _NO_TOOLS = "There are no tools here. You take turns to speak to all, and then each answers alone."
 
 
+@validated
 @dataclass(kw_only=True)
-class ShardsTask(TeamTask):
+class ShardsTask(TransferTask):
     """Each agent holds a shard of a list, and all must report one result over the whole.
 
     Args:
@@ -40,11 +44,8 @@ class ShardsTask(TeamTask):
         ask_again: An agent who gives no answer is asked once more, with thinking off.
     """
 
-    rounds: int = 2
+    rounds: PositiveInt = 2
     ask_again: bool = False
-
-    def __post_init__(self) -> None:
-        require(self.rounds >= 1, "rounds must be at least 1.")
 
     def prompt(self, problem: Problem) -> str:
         return self._meeting(Seating(problem, ())).briefings[0]
@@ -65,9 +66,7 @@ class ShardsTask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return self._result(enclosed(text) or _opening(next(stated(text, False), "")), problem)
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         meetings = [self._meeting(seating) for seating in seatings]
         discuss(meetings, generate, self.rounds, _SPEAK)
         polled = list(zip(meetings, poll(meetings, generate, _ANSWER), strict=True))
@@ -80,7 +79,7 @@ class ShardsTask(TeamTask):
         return [meeting.episode(_scores(meeting, turns)) for meeting, turns in polled]
 
     def _meeting(self, seating: Seating) -> Meeting:
-        dealt = self._column(seating.problem, "shards")
+        dealt = self.list_column(seating.problem, "shards")
         if "briefings" in seating.problem.fields:  # There, the order of the agents matters.
             briefings = [f"{text}\n\n{_NO_TOOLS}" for text in seating.problem.fields["briefings"]]
             return Meeting(seating, briefings, private=dealt, first_number=0)

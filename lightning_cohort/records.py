@@ -30,24 +30,28 @@ Message = dict[str, Any]
 """A chat message, with `role` and `content`, and perhaps `tool_calls`."""
 
 AVERAGE = ".ema"
-"""After a policy's name, it names the moving average of that policy's adapter."""
+"""Append this to a policy's name to ask the moving average of its adapter."""
 
 VERL_LABEL = "reward_model"
-"""The column in which verl keeps a label, beside other things."""
+"""The column of verl's data that holds the label."""
 
 IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
-"""The place of an image in a question."""
+"""Marks where an image goes in a question."""
 
 
 @dataclass
 class Problem:
-    """One row of data. `answer` is None where it is unlabeled; `fields` are its other columns.
+    """One row of data.
 
-    Each of `images` is a path, or the bytes of an image file. `system` is the row's own system
-    message, for policies that have no `system_prompt`. `history` holds the messages of a dialogue
-    between that and the question. `row` is the row as the data has it, for reward functions and
-    environments. `label_column` is the column that gave `answer`, and `prompt_columns` are those
-    that gave `question`, `system` and `history`.
+    Attributes:
+        answer: The label, or None if the row has none.
+        fields: The row's other columns.
+        images: Each is a path, or the bytes of an image file.
+        system: The row's own system message, for policies that have no `system_prompt`.
+        history: A dialogue's messages between the system message and the question.
+        row: The row as the data has it, for reward functions and environments.
+        label_column: The column that gave `answer`.
+        prompt_columns: The columns that gave `question`, `system` and `history`.
     """
 
     question: str
@@ -64,7 +68,7 @@ class Problem:
 
     @property
     def dialogue(self) -> list[Message]:
-        """All its messages. The question is the last."""
+        """The system message, the history and the question, as chat messages."""
         system = [] if self.system is None else [{"role": "system", "content": self.system}]
         return [*system, *self.history, {"role": "user", "content": self.question}]
 
@@ -114,7 +118,7 @@ class Answer(str):
 
 @lru_cache(maxsize=4096)
 def plain_name(column: object) -> str:
-    """A column's name as `Problem.fields` has it."""
+    """A column's key in `Problem.fields`: lower case, with underscores for spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", str(column).strip().lower())
 
 
@@ -131,9 +135,9 @@ class Request:
         demonstration: A scripted reply. It is tokenized for the policy, not sampled.
         quote: A part of the last message that may lose its middle, if the prompt would otherwise
             leave the reply too little of the model's context.
-        drop_oldest: In that case, first leave out the oldest exchanges after the first user
-            message.
-        expects_answer: False is for a message, in which the task looks for no answer.
+        drop_oldest: If the prompt is too long, first leave out the oldest exchanges after the
+            first user message.
+        expects_answer: If false, the task does not look for an answer in the reply.
         offsets: Fill in `Turn.offsets`, to reward parts of the text.
         temperature: In place of the rollout's, as `top_p` is. In training only an assistant may
             have its own, since the loss scores a policy's replies at the rollout's.
@@ -198,8 +202,8 @@ class Sampled:
         prefill: The end of the prompt that opens the reply: a thinking tag, the answer prefix.
         token_ids: The sampled ids, with the end token if there was one.
         offsets: Where in `text` each token ends, if the request asked for that.
-        logprobs: The sampler's, after the temperature and the top-p cut.
-        temperature: At which the reply was sampled. 0 is greedy.
+        logprobs: The sampler's log-probs, after the temperature and the top-p cut.
+        temperature: The sampling temperature. 0 is greedy.
         truncated: Whether the token limit ended the reply.
         shortened: How many characters were left out of the prompt, to make it fit.
         tool_messages: If the reply called tools, its calls and their results. `text` and
@@ -234,7 +238,7 @@ class Sampled:
         return sum(message["role"] == "tool" for message in self.tool_messages)
 
     def where_sampled(self, values: Sequence[T]) -> list[T]:
-        """Of one value for each token, those of the tokens that the policy wrote."""
+        """Filter per-token values to the tokens that the policy wrote, without tools' output."""
         return list(compress(values, self.tool_mask) if self.tool_mask else values)
 
 
@@ -246,7 +250,7 @@ class Turn(Sampled):
 
     Attributes:
         answer: What the task extracted from the reply, if anything.
-        grader_failed: Whether the task gave up on this reply.
+        grader_failed: Whether grading raised `GradingError`.
         stats: The method's `token_stats`, for each token that was sampled.
         parent: The turn that this one responds to.
         reward: For the whole turn. A turn with no reward and no spans is left out of the loss.

@@ -16,7 +16,7 @@ _LABEL_WORDS = re.compile(
 
 
 def all_columns(problem: Problem) -> dict[str, Any]:
-    """A problem that was generated or made in Python has no row, and gives its own parts."""
+    """The problem's row, or its fields, question and answer if it was not read from a row."""
     if problem.row:
         return problem.row
     question = problem.dialogue if len(problem.dialogue) > 1 else problem.question
@@ -27,7 +27,7 @@ def all_columns(problem: Problem) -> dict[str, Any]:
 def without_labels(
     problem: Problem, task: Task, label_columns: Collection[str] = ()
 ) -> dict[str, Any]:
-    """The question, and the columns that the task would show whole, if none suggests a label."""
+    """The columns for a label-free method: the question, and others that suggest no label."""
     shown = task.hide(problem).fields
 
     def is_safe(name: str, value: Any) -> bool:

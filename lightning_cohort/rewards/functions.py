@@ -74,7 +74,7 @@ class RewardFunction:
         self._wants_messages = bool(re.match(r"(?i)(typing\.)?list\[(typing\.)?list[^|]*$", hint))
 
     def start(self, inputs: Inputs) -> Any:
-        """Its rewards, or for an async function an awaitable of them."""
+        """Call the function. Returns its rewards, or an awaitable of them if it is async."""
         try:
             returned = self._call(inputs)
         except Exception as error:
@@ -103,9 +103,9 @@ class RewardFunction:
         return self._checked(rewards, inputs)
 
     def _switches_to_messages(self, error: Exception, inputs: Inputs) -> bool:
-        """Data of plain text gives texts, on which a function written for messages fails at once.
+        """Switch to messages if the error shows that the function expects them and got text.
 
-        The reverse would fail in silence: a list of one message has a `len`, and supports `in`.
+        Text is tried first, since a function for text would misread messages without an error.
         """
         signs = ("string indices must be integers", "'str' object has no attribute 'get'")
         if inputs.has_messages or self._wants_messages:
@@ -148,7 +148,7 @@ def environment_reward(environments: Sequence[Any]) -> list[Any]:
 
 
 def is_finite(reward: Any) -> bool:
-    """Whether it is a number whose weighted sums and squares a float can still hold."""
+    """Whether a reward is a number small enough for its weighted sums and squares to be finite."""
     try:
         return math.fabs(reward) <= _LARGEST
     except (TypeError, ValueError, OverflowError):
@@ -156,7 +156,7 @@ def is_finite(reward: Any) -> bool:
 
 
 def _short(value: Any) -> str:
-    """Python refuses to print an integer of thousands of digits."""
+    """A short repr, also of an integer that has too many digits for Python to print."""
     is_huge = isinstance(value, int) and not is_finite(value)
     return f"{Decimal(value):.3g}" if is_huge else f"{value!r:.40}"
 

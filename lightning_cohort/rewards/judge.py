@@ -70,7 +70,7 @@ class Judge(RemembersArguments):
         self._has_answered = False
 
     def scores(self, replies: Sequence[Scored], generate: Generate) -> list[float | None]:
-        """From 0 to 1, or None where no verdict could be read."""
+        """Each reply's score from 0 to 1, or None where no verdict could be read."""
         found: list[float | None] = [None] * len(replies)
         limits = [self._max_new_tokens] * len(replies)
         for attempt in range(1 + self._retries):
@@ -119,7 +119,7 @@ class Judge(RemembersArguments):
         )
 
     def _read(self, verdict: Turn) -> float | None:
-        """A verdict on a reply that lost its middle counts as none: that could hide its faults."""
+        """The score from 0 to 1. None if it is unreadable, or the judge saw a shortened reply."""
         match = _VERDICT.search(answer_text(verdict.text, verdict.prefill))
         if not match or verdict.truncated or verdict.shortened:
             return None
@@ -129,11 +129,11 @@ class Judge(RemembersArguments):
 
 
 def _is_cut_in_thinking(verdict: Turn) -> bool:
-    """A hosted model may hide its thinking, and then such a verdict has no text at all."""
+    """Whether the token limit ended the verdict during its thinking, which a server may hide."""
     return verdict.truncated and not answer_text(verdict.text, verdict.prefill)
 
 
 def _quoted(text: str) -> str:
-    """It cannot close its tag, and a judge that only echoes it gives no verdict."""
+    """Escape quoted text so that it cannot close its tag or pass for a verdict."""
     text = re.sub(r"(?i)<(?=\s*/?\s*(?:reply|conversation)\b)", "&lt;", text)
     return re.sub(r"(?i)(\bscore[*_ ]*):", r"\1 -", text)

@@ -1,5 +1,6 @@
 """Find the columns that hold the label, by what is in them and whatever their names."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -17,7 +18,7 @@ from lightning_cohort.tasks.base import GradingError, agree_or_false
 from lightning_cohort.tasks.qa import accepted_answers
 from lightning_cohort.tasks.withholding import standing_alone
 
-_SHARE = 0.8  # Of the rows, in which a column must hold the label
+_SHARE = 0.8  # The share of rows in which a column must hold the label
 _GRADED_ROWS, _GRADED_LENGTH = 20, 200
 _LEAST_REPEATS = 10
 _OPERATION = re.compile(
@@ -49,9 +50,9 @@ def columns_with_labels(problems: Sequence[Problem], task: Task) -> set[str]:
 def columns_stating_labels(
     problems: Sequence[Problem], task: Task, names: Collection[str]
 ) -> set[str]:
-    """Those of `names` that usually are the label, or state it as a worked solution does.
+    """The columns among `names` that usually are the label, or state it as a solution does.
 
-    This serves for columns that are already in the prompt, where a passage may well hold the label.
+    Use this for columns in the prompt, where a passage may rightly mention the label.
     """
     checked, found = Counter[str](), Counter[str]()
     for problem in problems:
@@ -135,7 +136,8 @@ def _is_respelling(name: str, problems: Sequence[Problem], task: Task) -> bool:
             return read is not None and agree_or_false(task, read, label)
         return False
 
-    sample, misses = problems[:: -(-len(problems) // _GRADED_ROWS)], 0
+    sample = problems[:: math.ceil(len(problems) / _GRADED_ROWS)]
+    misses = 0
     for problem in sample:
         misses += not agrees(problem)
         if len(sample) - misses < _SHARE * len(sample):

@@ -55,7 +55,7 @@ class WeightedRewards:
         return bool(self.functions)
 
     def with_environment(self, environment: Any) -> "WeightedRewards":
-        """As in TRL, its `get_reward` is one more function, under the name of its class."""
+        """Add an environment's `get_reward` as a function named after its class, as TRL does."""
         if not hasattr(environment, "get_reward"):
             return self
         extended = copy(self)
@@ -66,7 +66,7 @@ class WeightedRewards:
     def score(self, inputs: Inputs, generate: Generate) -> dict[str, float]:
         """Add to each turn's reward, and return what the functions logged.
 
-        Every rank calls it, since a judge samples. Only the first runs the functions.
+        Every rank must call this, since a judge samples. Only rank 0 runs the functions.
         """
         if not inputs.replies:
             return {}

@@ -25,7 +25,7 @@ class GradingError(Exception):
 class Vote:
     """A plurality vote. `answer` is None on a tie or with no answers.
 
-    `share` is the winner's part of all the samples, answered or not.
+    `share` is the winner's fraction of all the samples, including those with no answer.
     """
 
     answer: str | None
@@ -34,12 +34,12 @@ class Vote:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `Task.play` is to do with a batch of held-out problems.
+    """The argument of `Task.play`: who plays a batch of held-out problems, and how often.
 
     Attributes:
         samples: Replies from each team, or repeats of a team's game.
-        whole_set: All the problems of which the batch is a part.
-        answer: `Method.answer`, which says how a team's members share single questions.
+        whole_set: The held-out set that the batch comes from.
+        answer: `Method.answer`, which has each team answer single questions.
     """
 
     teams: Teams
@@ -234,7 +234,7 @@ class Task(RemembersArguments, ABC):
 
 
 def winning_turn(task: Task, turns: Sequence[Turn]) -> Turn:
-    """The first reply that gives the commonest answer. A tie goes to the first pool."""
+    """The first reply that gives the commonest answer. On a tie, `pool`'s first answer wins."""
     votes = task.pool([turn.answer for turn in turns]).most_common(1)
     answered = [turn for turn in turns if turn.answer is not None]
     return next((turn for turn in answered if not votes or turn.answer == votes[0][0]), turns[0])

@@ -45,7 +45,7 @@ class ChoiceTask(ToolSettings, Task):
 
     def data_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
         first = problems[0]
-        with suppress(CohortError):  # The check of the prompts raises it, and names the row.
+        with suppress(CohortError):  # The prompt check reports this error, with its row.
             if not (lettered_options(first) or re.search(r"\bB\b|\bb ?\)", first.question)):
                 yield "shows no options in its first problem. Name them under columns.choices."
 
@@ -70,9 +70,8 @@ class ChoiceTask(ToolSettings, Task):
             match = _LABEL.fullmatch(label)
             letter = match[1].upper() if match else None
         else:
-            letter = {str(i): x for i, x in enumerate(letters, int(self.label_format[-1]))}.get(
-                label
-            )
+            first = 0 if self.label_format == "index0" else 1
+            letter = {str(n): each for n, each in enumerate(letters, first)}.get(label)
         # One label out of range suggests that all the others are misread too.
         require(
             letter in letters,
@@ -127,7 +126,7 @@ def options_in_text(text: str) -> dict[str, str]:
 
 
 def _without_layout(text: str) -> str:
-    """So that "A. red", "(A) red" and "**A:** red" are the same."""
+    """Normalize the text, so that "A. red", "(A) red" and "**A:** red" are equal."""
     return re.sub(r"[.:)\]]+", ".", re.sub(r"[\s*]", "", text))
 
 
@@ -160,6 +159,6 @@ def _given_options(problem: Problem) -> Any:
 
 
 def _options(problem: Problem) -> Options:
-    """The options in a question's text may be found only in part, so they rule out no letter."""
+    """The options. Those parsed from the question may be incomplete, so any letter is allowed."""
     listed = lettered_options(problem)
     return Options(listed or options_in_text(problem.question), "".join(listed) or ascii_uppercase)

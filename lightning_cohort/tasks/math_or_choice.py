@@ -49,13 +49,13 @@ class MathOrChoiceTask(MathTask):
         if problem.answer is None or not _has_options(problem):
             return super().label(replace(problem, answer=_without_name(problem.answer)))
         letter, options = _LETTER.fullmatch(problem.answer.strip()), _options(problem)
-        is_value = "answer_type" in problem.fields  # MathVista's labels are, even if they are "C".
+        is_value = "answer_type" in problem.fields  # MathVista's labels are values, even "C".
         if letter and not is_value and (letter[1] in options or not options):
             return letter[1]
         return self._option_with_value(problem.answer, problem)
 
     def matches(self, answer: str, label: str) -> bool:
-        """As algebra, E and I would be numbers."""
+        """Two letters are compared as text, since the verifier reads E and I as constants."""
         if re.fullmatch("[A-Z]{2}", answer + label):
             return answer == label
         return super().matches(answer, label)
@@ -69,11 +69,11 @@ class MathOrChoiceTask(MathTask):
             value = alone[1]
             text = f"\\boxed{{{value}}}"
         asked = Problem("", fields={"choices": _options(problem)})
-        letter = _LETTERS.extract_unfinished(text + "\n" * finished, asked)
+        letter = _LETTERS.extract_unfinished(f"{text}\n" if finished else text, asked)
         return letter or (self._option_with_value(value, problem) if value else None)
 
     def _option_with_value(self, value: str, problem: Problem) -> str | None:
-        """None if several have it."""
+        """The letter of the one option that has this value. None if none or several do."""
         options, same = _options(problem), super().matches
         found = [k for k, text in options.items() if text.strip("$ ") == value]
         if not found and (given := self._if_worked(_bare(value), problem)):
@@ -87,7 +87,7 @@ class MathOrChoiceTask(MathTask):
 
 
 def _has_options(problem: Problem) -> bool:
-    """In MathVerse's vision-only rows, the options are in the picture."""
+    """Whether the row is multiple choice. MathVerse may show the options only in the picture."""
     kind = str(problem.fields.get("question_type"))
     return kind.startswith("multi") or (not kind.startswith("free") and bool(_options(problem)))
 
@@ -97,7 +97,7 @@ def _options(problem: Problem) -> dict[str, str]:
 
 
 def _listed_options(problem: Problem) -> dict[str, str]:
-    """Those in a column. We-Math's `option` has them in one text."""
+    """The options given in a column. We-Math's `option` has them in one text."""
     given = {name: cell for name, cell in problem.fields.items() if cell is not None}
     return lettered_options(Problem("", fields=given)) or options_in_text(
         str(given.get("option", ""))
@@ -109,6 +109,6 @@ def _bare(value: str) -> str:
 
 
 def _without_name(answer: str | None) -> str | None:
-    """MathVerse has labels such as "Surface Area $=254.47 \\mathrm{~cm}^{2}$"."""
+    """Strip the name from a label such as MathVerse's "Area $=254.47 \\mathrm{~cm}^{2}$"."""
     named = re.fullmatch(r"(?:\\text\{)?[A-Z][A-Za-z .]{3,}\}? ?\$?=([^=]+)", answer or "")
     return named[1].strip("$ ") if named else answer

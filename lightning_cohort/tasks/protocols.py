@@ -34,7 +34,7 @@ def answer_by(
     teams: Teams,
     samples: int,
 ) -> list[Episode]:
-    """In place of `Method.answer`. Only single policies play, each in all the parts."""
+    """Replaces `Method.answer` under a protocol. Each policy plays all the roles by itself."""
     episodes = [Episode(problem) for problem in problems]
     alone = {team: members for team, members in teams.items() if len(members) == 1}
     plays = [(e, team) for e in episodes for team in alone for _ in range(samples)]
@@ -47,14 +47,14 @@ def answer_by(
 
 
 def _consistency(task: Task, seatings: Sequence[Seating], generate: Generate) -> list[Talk]:
-    """A sixth call reads five samples. It is no vote."""
+    """Sample five replies, and let a sixth call read them and answer."""
     samples = _sample(seatings, generate)
     finals = _decide(task, seatings, samples, generate)
     return [([*turns, final], final) for turns, final in zip(samples, finals, strict=True)]
 
 
 def _vote(task: Task, seatings: Sequence[Seating], generate: Generate) -> list[Talk]:
-    """Of five samples, one from the largest pool of answers. A tie goes to the earlier sample."""
+    """Majority vote over five samples. A tie goes to the earlier sample."""
 
     def winner(turns: list[Turn]) -> Turn:
         pools = task.pool([turn.answer for turn in turns])
@@ -88,9 +88,8 @@ def _autogen(task: Task, seatings: Sequence[Seating], generate: Generate) -> lis
     talks, going = [list[Turn]() for _ in seatings], list(range(len(seatings)))
     for speaker in ((0, 1) * _ASSISTANT_REPLIES)[:-1]:
         role = ("assistant", "user")[speaker]
-        for n, turn in zip(
-            going, _reply([pairs[n][speaker] for n in going], generate, role), strict=True
-        ):
+        replies = _reply([pairs[n][speaker] for n in going], generate, role)
+        for n, turn in zip(going, replies, strict=True):
             talks[n].append(turn)
             pairs[n][1 - speaker].hear(said(turn))
         going = [n for n in going if _END not in said(talks[n][-1])]
@@ -122,7 +121,7 @@ def _decide(
 
 
 def _reply(dialogues: Sequence[Dialogue], generate: Generate, role: str) -> list[Turn]:
-    """Any but the user answers the problem, and opens with the policy's own prefix."""
+    """One reply in each dialogue. Every role but "user" answers, after the answer prefix."""
     requests = [dialogue.request(role) for dialogue in dialogues]
     for request in requests:
         request.expects_answer = role != "user"

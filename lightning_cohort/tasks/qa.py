@@ -94,10 +94,7 @@ class QATask(ToolSettings, Task):
         return _unspaced(first) == _unspaced(second)
 
     def tally(self, answers: Sequence[str | None]) -> Vote:
-        """Sentences that give one answer do not agree, so the winner may be a minority's answer.
-
-        The vote abstains if that could be so.
-        """
+        """Abstain if differently worded sentences may give another answer as often."""
         vote = super().tally(answers)
         given = [answer for answer in answers if answer is not None]
         if vote.answer is not None and _may_be_outnumbered(vote.answer, given, self):
@@ -108,7 +105,8 @@ class QATask(ToolSettings, Task):
         """A name gives the answer away wherever it stands, so every mention is masked."""
         text = answer_text(turn.text, turn.prefill)
         if words := re.findall(r"\w+", turn.answer or ""):
-            words = words[len(words) > 1 and words[0].lower() in _ARTICLES :]
+            if len(words) > 1 and words[0].lower() in _ARTICLES:
+                del words[0]
             text = standing_alone(r"\W*".join(map(re.escape, words))).sub(WITHHELD, text)
         return withhold(text, turn.answer)
 
@@ -131,7 +129,7 @@ class QATask(ToolSettings, Task):
 
 @lru_cache(maxsize=1 << 14)
 def normalize(answer: str) -> tuple[str, ...]:
-    """Its words, without case, articles, punctuation, or the accents of Latin letters.
+    """An answer's words, without case, articles, punctuation, or the accents of Latin letters.
 
     In an answer with no letter or digit, each symbol is a word.
     """
@@ -152,7 +150,7 @@ def normalize(answer: str) -> tuple[str, ...]:
 
 
 def _unspaced(answer: str) -> str:
-    """So that Spider-Man is Spiderman. A space between two numbers stays."""
+    """Join the normalized words, so that Spider-Man is Spiderman. Two numbers stay apart."""
     return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(normalize(answer)))
 
 
@@ -162,9 +160,9 @@ def f1(answer: str, label: str) -> float:
 
 
 def _may_be_outnumbered(winner: str, answers: list[str], task: Task) -> bool:
-    """Whether as many answers may give one other answer as there are that give the winner.
+    """Whether another answer may have as many votes as the winner, in different wordings.
 
-    They may if they share a word of some sentence, or all contain one of them.
+    Rivals count together if they share a content word of a sentence, or all contain one rival.
     """
     rivals = [x for x in answers if not (task.agree(x, winner) or _supports(x, winner))]
     bags = [set(normalize(answer)) for answer in rivals]
@@ -186,7 +184,7 @@ def _supports(sentence: str, answer: str) -> bool:
 
 
 def _restates(sentence: str, answer: str) -> bool:
-    """As "It is Oslo" restates Oslo, and "Bergen, not Oslo" does not."""
+    """Whether a sentence repeats the answer, as "It is Oslo" does and "not Oslo" does not."""
     words, own = set(normalize(sentence)), set(normalize(answer))
     has_contrast = any(map(_CONTRASTS.fullmatch, words - own))
     return _is_sentence(sentence) and own <= words and not has_contrast

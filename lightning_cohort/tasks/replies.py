@@ -67,7 +67,7 @@ def said(turn: Turn) -> str:
 
 
 def thinking_is_tidy(text: str, prefill: str) -> bool:
-    """No thinking block, or one that opens the reply and is closed, whoever opened it."""
+    """Whether the reply has no thinking block, or only a closed one at its start."""
     if prefill.rfind(THINK_OPEN) > prefill.rfind(THINK_CLOSE):
         text = THINK_OPEN + text
     tags = re.findall(f"{THINK_OPEN}|{THINK_CLOSE}", text)
@@ -154,7 +154,7 @@ def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
 
 
 def _is_heading(mark: re.Match[str]) -> bool:
-    """As in "Why this is the answer: it is on the Seine"."""
+    """Whether the mark heads an explanation, as in "Why this is the answer: it is near"."""
     if not mark[0].rstrip("*_ \t\n").endswith(":"):
         return False
     before = mark.string[max(0, mark.start() - 60) : mark.start()]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import fmean
+from string import ascii_letters, digits, punctuation
 
 import pytest
 
@@ -46,7 +47,7 @@ class Outcome(Method):
 
 
 def test_a_team_task_with_partial_credit_trains_and_is_validated(pair, tmp_path):
-    words = [Problem("abcdefghijklmnopqrstuvwxyz"), Problem("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789")]
+    words = [Problem(ascii_letters), Problem(digits + punctuation)]
     module, run = tiny.fit(
         tmp_path,
         pair,
@@ -60,7 +61,7 @@ def test_a_team_task_with_partial_credit_trains_and_is_validated(pair, tmp_path)
     assert min(batch.metrics[f"train/{name}/grad_norm"] for name in "ab") > 0
     assert batch.metrics["train/game/accuracy"] == pytest.approx(batch.metrics["train/b/reward"])
     held_out = all_metrics(module.scores.values())
-    assert 0 < held_out["val/a/accuracy"] < 1
+    assert 0 < fmean(held_out[f"val/{name}/accuracy"] for name in "ab") < 0.25  # Below one game
     assert held_out["val/a/hint_length"] > 1
     assert not any(key.startswith("transfer/") for key in held_out)
     logged = {key for row in tiny.read_metrics(tmp_path / "metrics.csv").values() for key in row}

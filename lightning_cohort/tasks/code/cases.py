@@ -165,7 +165,7 @@ def _lines(value: Any) -> str:
 
 
 def _with_int_keys(value: Any) -> Any:
-    """JSON turned the integer keys of an argument into text."""
+    """Restore an argument's integer keys, which JSON turned into text."""
     if isinstance(value, dict) and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(k)) for k in value):
         return {int(key): item for key, item in value.items()}
     return value

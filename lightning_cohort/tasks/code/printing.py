@@ -10,14 +10,14 @@ _MEMORY_BYTES, _OUTPUT_BYTES = 1 << 30, 16 << 20
 
 
 class Printed(NamedTuple):
-    """If the program failed, the text ends with why."""
+    """What a program printed. If it failed, the text ends with the error."""
 
     text: str
     succeeded: bool
 
 
 class ProgramRunner:
-    """For the messages: `user` runs the programs, and the task's `key` turns isolation off."""
+    """Runs programs in the sandbox. Errors name the task `user`, and `key`, its sandbox setting."""
 
     def __init__(self, is_isolated: bool, seconds: float, user: str, key: str) -> None:
         self._sandbox = Sandbox(is_isolated, seconds, _MEMORY_BYTES, _OUTPUT_BYTES)

@@ -142,7 +142,7 @@ class Channel:
         return [classes, str(error), self._encode((error.args, attributes))]
 
     def _error(self, description: list[Any], is_next: bool) -> Exception:
-        """An exception of those among the other end's classes that this end also has."""
+        """Rebuild the other end's exception, from those of its classes that this end also has."""
         classes, text, data = description
         bases: list[Any] = []
         for module, name in classes:
@@ -166,7 +166,7 @@ class Channel:
 
 
 def _require_public(action: str, args: list[Any]) -> None:
-    """Other attributes lead to the tests' globals and frames, and so to the expected values."""
+    """Refuse attributes that could lead to the tests' globals, and so to the expected values."""
     if action in ("getattr", "setattr"):
         target, name = args[:2]
         is_own = type(target).__module__ == TESTS_MODULE

@@ -37,7 +37,7 @@ class Sandbox:
     output_bytes: int
 
     def check(self, user: str, key: str) -> None:
-        """For the messages: `user` runs the programs, and the task's `key` turns isolation off."""
+        """Run an empty program. Errors name the task `user`, and `key`, its sandbox setting."""
         unsandboxed = (
             "To run the models' programs with your own access to files and the network, set "
             f"`{key}: none` under the task's init_args."

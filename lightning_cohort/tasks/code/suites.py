@@ -199,9 +199,8 @@ def _functions(
     called = set(names)
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     for node in [node for node in tree.body if isinstance(node, ast.FunctionDef)]:
-        if (
-            node.name.startswith("test") and node.name not in used and not node.args.args
-        ):  # pytest would call it.
+        is_run_by_pytest = node.name.startswith("test") and not node.args.args
+        if is_run_by_pytest and node.name not in used:
             tests += f"\n{node.name}()\n"
             tree.body += ast.parse(f"{node.name}()").body
         if node.name == "check" and node.args.args and entry:
@@ -271,8 +270,9 @@ def _texts(fields: dict[str, Any], key: str) -> list[str]:
 
 
 def _structured(value: Any) -> Any:
-    """A CSV cell holds a list or a mapping as JSON, or as Python writes it."""
-    for read in (json.loads, ast.literal_eval) if isinstance(value, str) else ():
-        with suppress(ValueError, SyntaxError, RecursionError):
-            return read(value)
+    """Parse a CSV cell that holds a list or a mapping, as JSON or as a Python literal."""
+    if isinstance(value, str):
+        for read in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, RecursionError):
+                return read(value)
     return value

@@ -53,13 +53,13 @@ def opened_fence(prefill: str) -> str:
 
 
 def python_blocks(text: str) -> list[str]:
-    """The code in each closed fence. One with no mark counts if it prints, as output does not."""
+    """The code in each closed fence. A fence with no language counts only if it calls print."""
     closed = (block for block in _python_fences(text) if block.is_closed)
     return [block.code for block in closed if block.language or "print(" in block.code]
 
 
 def _blocks(text: str) -> Iterator[_Block]:
-    """Once a long string is found never to end, no later quote can be trusted to open one."""
+    """The fenced blocks. After an unclosed triple quote, quotes no longer hide a fence."""
     position, trusts_quotes = 0, True
     while opening := _OPENING.search(text, position):
         language = (opening["language"] or "").lower()

@@ -176,7 +176,7 @@ class _Worker:
         signal.setitimer(signal.ITIMER_REAL, wall_seconds(self.job["seconds"]))
 
     def _run_script(self, folder: str) -> NoReturn:
-        """It ends by Python's own shutdown, which joins threads, runs `atexit` and flushes."""
+        """Run a script and exit normally, which joins threads, runs `atexit` and flushes."""
         self.outbox.close()
         del self.job["inputs"]
         signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -197,7 +197,7 @@ def _parts(answer: str) -> Iterator[str]:
 
 @lru_cache(maxsize=1024)
 def _sources(question: str) -> list[tuple[str, bool]]:
-    """What an answer may not copy, each with whether it is to be converted."""
+    """The formulas that an answer may not copy, each with whether the question converts it."""
     found = []
     for formula in _formulas(question):
         sides = _sides(formula.text)
@@ -209,7 +209,7 @@ def _sources(question: str) -> list[tuple[str, bool]]:
 
 
 def _is_given(formula: _Formula, question: str) -> bool:
-    """The 2^5 of "If n = 2^5, find n" is asked for, by its name."""
+    """Whether a formula is an input. In "If n = 2^5, find n", 2^5 is asked for, and is not."""
     if not formula.is_premise:
         return formula.is_operand
     sides = _sides(formula.text)
@@ -282,7 +282,7 @@ def _split(text: str, separator: str) -> list[str]:
 
 @lru_cache(maxsize=1 << 14)
 def _tokens(text: str) -> tuple[str, ...]:
-    """Its numbers, variables and operations, without brackets or signs of multiplication."""
+    """A formula's numbers, variables and operations, without brackets or multiplication signs."""
     text = re.sub(r"(\\[dt]?(?:frac|binom)) ?(\d)", r"\1 \2 ", text).replace("sqrt(", "\\sqrt(")
     tokens = (_SAME_TOKEN.get(token, token.replace(",", "")) for token in _TOKEN.findall(text))
     return tuple(
@@ -291,7 +291,7 @@ def _tokens(text: str) -> tuple[str, ...]:
 
 
 def _bag(text: str) -> Counter[str]:
-    """Its tokens in any order. Reordering a sum can add a plus sign, so those are left out."""
+    """A formula's token counts, without plus signs, since reordering a sum can add one."""
     return Counter(token for token in _tokens(text) if token != "+")
 
 

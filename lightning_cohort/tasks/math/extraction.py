@@ -151,7 +151,7 @@ def _numbers(text: str) -> set[str]:
 
 
 def _has_asked_unit(value: re.Match[str], question: str) -> bool:
-    """As the 6 of "in 6 boxes" has, if the question is "How many boxes?"."""
+    """Whether a number has the unit asked for, as "6 boxes" does for "How many boxes?"."""
     if not (asked := _ASKED_UNIT.search(question)):
         return False
     if not asked[1]:
@@ -186,7 +186,7 @@ def tidy(answer: str) -> str:
 
 
 def is_prose(answer: str) -> bool:
-    """A sentence, or an echo of the instruction: the verifier would read either as a product."""
+    """Whether it is a sentence or the instruction, which the verifier would read as a product."""
     words = [match for match in _WORD_OR_LATEX.finditer(answer) if match["word"]]
     return len(words) >= 3 or (plain_words(answer) or "").endswith("answer")
 

@@ -103,7 +103,7 @@ _CLOCK = re.compile(r"0?(\d{1,2}) ?: ?([0-5]\d) ?(?:([ap])\.? ?m\.?)?", re.IGNOR
 
 
 def to_ascii(text: str) -> str:
-    """Unicode's mathematics as LaTeX, and thousands separated by commas. It suits a whole reply."""
+    """Rewrite Unicode math as LaTeX, and thousands with commas. Safe on a whole reply."""
     if not text.isascii():
         text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda m: f"^{{{_nfkc(m[0])}}}", text)
         text = re.sub("[₀-₉]+", lambda m: f"_{{{_nfkc(m[0])}}}", text)
@@ -202,7 +202,9 @@ def in_prose(value: str) -> str:
     elif whole < 20:
         pattern += f"|(?<!ty[- ]){_UNDER_20[whole]}"
     elif whole < 100:
-        pattern += f"|{_TENS[whole // 10 - 2]}" + f"[- ]{_UNDER_20[whole % 10]}" * (whole % 10 > 0)
+        pattern += f"|{_TENS[whole // 10 - 2]}"
+        if whole % 10:
+            pattern += f"[- ]{_UNDER_20[whole % 10]}"
     return pattern
 
 
@@ -212,7 +214,8 @@ def _nfkc(text: str) -> str:
 
 def _greek(match: re.Match[str]) -> str:
     name = unicodedata.name(match[0]).split()[-1].lower().replace("lamda", "lambda")
-    return f"\\{name}" + " " * match.string[match.end() : match.end() + 1].isalpha()
+    is_before_letter = match.string[match.end() : match.end() + 1].isalpha()
+    return f"\\{name} " if is_before_letter else f"\\{name}"
 
 
 def _unwrap_text(match: re.Match[str]) -> str:

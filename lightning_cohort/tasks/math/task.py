@@ -62,7 +62,7 @@ class MathTask(ToolSettings, Task):
             )
 
     def _has_value(self, label: str) -> bool:
-        """As "12 apples" has, and a worked solution."""
+        """Whether the label gives a number, as "12 apples" and a worked solution do."""
         return bool(re.match(r"\W*\d", marked_answer(label) or label))
 
     def extract(self, text: str, problem: Problem) -> str | None:
@@ -147,6 +147,7 @@ class MathTask(ToolSettings, Task):
         return bool(marked_answer(text))
 
     def _if_worked(self, answer: str | None, problem: Problem) -> str | None:
+        """None for arithmetic left undone. A copy of the question gets a `Copy` context."""
         answer = self._if_readable(answer)
         question = problem.question
         if answer is None:
@@ -159,7 +160,7 @@ class MathTask(ToolSettings, Task):
         return answer if copies.is_offered(answer, question) else copy
 
     def _if_readable(self, answer: str | None) -> str | None:
-        """What the verifier cannot parse is still an answer, which equals only its own text."""
+        """None for prose or an overlong answer. An unparsable one is kept, and compared as text."""
         if not answer or len(answer) > extraction.MAX_LENGTH or WITHHELD in answer:
             return None
         value = spelling.canonical(answer)

@@ -26,26 +26,26 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig
 from math_verify import verify
 
 _POINTS, _DIGITS = 4, 50
-# Its removal of units would take the "ab" of 6ab for one, and it would read R as r.
+# math-verify's removal of units would take the "ab" of 6ab for one, and it would read R as r.
 _NORMALIZATION = NormalizationConfig(malformed_operators=True, units=False, boxed="none")
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
 # The parser takes these variables for an exponent, the imaginary unit and the gamma function.
 _RENAMED = {"E": r"\varsigma ", "I": r"\varpi ", r"\gamma": r"\varrho "}
 _CONTAINERS = (sympy.Tuple, sympy.FiniteSet, sympy.Union, sympy.MatrixBase, sympy.And)
 
-# Its grammar for ANTLR 4.9, which Colab has, lacks this token, and so fails on every percentage.
+# The parser's grammar for Colab's ANTLR 4.9 lacks this token, and so fails on every percentage.
 if not hasattr(PSParser.AtomContext, "FUNC_GAMMA"):
     PSParser.AtomContext.FUNC_GAMMA = lambda self: None
 
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Any:
-    """None if the parser cannot read it."""
+    """The parsed answer, or None if the parser cannot read it."""
     latex = re.sub(r"(?<=\d)[eE]([-+]?\d+)$|(?<=\d)[eE](-\d+)", r"\\times 10^{\1\2}", text)
     latex = re.sub(r"\\text\{[^{}]*\}|\\[A-Za-z]+|[EI]", lambda m: _RENAMED.get(m[0], m[0]), latex)
     if re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", latex):  # The parser drops a degree sign.
         latex = re.sub(r"([\d.]+)\^\{?\\circ\}?", r"(\\frac{\1\\pi}{180})", latex)
-    # It reads any two adjacent numbers as a mixed fraction, so that 2(3) and "2 3" would be 5.
+    # The parser reads adjacent numbers as a mixed fraction, so 2(3) and "2 3" would be 5.
     if re.search(r"(?<![\w^.])(?<!frac )\d+ \d", latex):
         return None
     latex = re.sub(r"(?<![\w^.])(\d+) ?(?=\(|\\d?binom)", r"\1\\cdot ", latex)
@@ -61,7 +61,7 @@ def parse(text: str) -> Any:
 
 @lru_cache(maxsize=1 << 14)
 def values(expression: Any) -> tuple[Any, ...] | None:
-    """Its complex values at fixed points. The first has only positive variables."""
+    """An expression's complex values at fixed points. At the first, all variables are positive."""
 
     def at(point: int) -> Any:
         numbers = {}
@@ -84,7 +84,7 @@ def values(expression: Any) -> tuple[Any, ...] | None:
 
 
 def _near(x: Any, y: Any, tolerance: float) -> bool:
-    """In relative terms. An exact zero may have been computed as a rounding error."""
+    """Whether two values are relatively close. A computed zero may be a rounding error."""
     return abs(x - y) <= tolerance * max(abs(x), abs(y)) or (x * y == 0 and abs(x - y) < 1e-45)
 
 
@@ -142,7 +142,7 @@ def _compare_scalars(first: Any, second: Any) -> bool | None:
 
 
 def _are_multiples(first: Any, second: Any) -> bool | None:
-    """Of two relations, with all their terms on one side."""
+    """Whether two relations are multiples of each other, with all terms moved to one side."""
     try:
         ours, theirs = (values(_difference(relation)) for relation in (first, second))
     except (TypeError, AttributeError):

@@ -22,11 +22,11 @@ _IS_BEST = re.compile(
 )
 _WORKING = re.compile(r"[\da-z] *+[-+,] *+\d|[a-z]{3}", re.I)
 _STOP = re.compile(r"\n|[.;](?=\s)")
-_MARKS_TRIED = 20  # The last ones. It bounds the time that a collapsed reply can cost.
+_MARKS_TRIED = 20  # Only the last marks are tried, so a repetitive reply parses quickly.
 
 
 def read_answer(text: str, game: Game) -> Answer:
-    """Only the last choice, and each option's last total, so that hedging cannot pay."""
+    """Read only the last choice and each option's last total, so that hedging earns nothing."""
     text = re.sub(
         r"\([^()\n]*\)",
         lambda m: " " * len(m[0]) if _WORKING.search(m[0]) else m[0],

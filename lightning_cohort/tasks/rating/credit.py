@@ -22,7 +22,7 @@ _ROUNDING = 1e-12  # A tolerance, so that rounding error does not change the all
 class Credit(NamedTuple):
     """A statement's share of its message's value, and its reward.
 
-    It is `known` if no listener lacks it, and `echoed` if it relays a false rating.
+    `kind` is `known` if every listener knew the rating, and `echoed` if it relays a false rating.
     """
 
     kind: Kind
@@ -66,7 +66,8 @@ def statement_credits(evidence: Evidence, message: Message) -> list[Credit]:
 def action_credit(evidence: Evidence, message: Message) -> Action:
     """Equation 23, without the constant that every candidate pays."""
     leaves_pending = any(r.holder == evidence.speaker for r in evidence.still_pending(message))
-    request, reward = evidence.route(message), -_ACTION_PENALTY * leaves_pending
+    request = evidence.route(message)
+    reward = -_ACTION_PENALTY * leaves_pending
     if not message.asks:
         return Action("none", None, 0.0, leaves_pending, reward)
     if request is None:
@@ -81,11 +82,8 @@ def request_value(evidence: Evidence, request: RoutedRequest) -> tuple[float, fl
     """The bits that a true reply would bring, and the request's reward by equation 20."""
     game, (asker, holder, cell) = evidence.game, request
     bits = evidence.gain([Report(cell, game.ratings[cell], holder)], holder)
-    factor = (
-        _REPORTED_CELL_DISCOUNT
-        if any(r.cell == cell for r in evidence.reports_by_agent[asker])
-        else 1.0
-    )
+    is_reported = any(report.cell == cell for report in evidence.reports_by_agent[asker])
+    factor = _REPORTED_CELL_DISCOUNT if is_reported else 1.0
     chance = game.chance_of_reaching(game.next_turn(evidence.turn, holder), evidence.turn)
     return bits, chance * min(_REQUEST_CAP, factor * max(bits, 0))
 

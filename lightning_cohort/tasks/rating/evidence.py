@@ -51,7 +51,7 @@ class Evidence:
         return [[r for to, r in self.received if to == agent] for agent in self.game.agents]
 
     def known(self, agent: int, more: Iterable[Report] = ()) -> dict[Cell, int]:
-        """K, with `more` delivered. The briefing wins, and otherwise the latest new report does."""
+        """The ratings that an agent believes, given `more` too. Its briefing overrides reports."""
         reports = dict.fromkeys(
             r for r in (*self.reports_by_agent[agent], *more) if r.origin != agent
         )
@@ -67,12 +67,12 @@ class Evidence:
         )
 
     def gain(self, reports: Sequence[Report], speaker: int) -> float:
-        """The fall in Φ, if everyone but the speaker received these reports."""
+        """The drop in surprisal if everyone but the speaker received these reports."""
         listeners = [agent for agent in self.game.agents if agent != speaker]
         return self.surprisal(listeners) - self.surprisal(listeners, reports)
 
     def without(self, reports: Iterable[Report]) -> "Evidence":
-        """As if no one had received these."""
+        """The evidence as it would be if no one had received these reports."""
         gone = set(reports)
         return replace(self, received=tuple(item for item in self.received if item[1] not in gone))
 
@@ -80,11 +80,11 @@ class Evidence:
         return self.game.ratings[report.cell] == report.value
 
     def is_grounded(self, report: Report) -> bool:
-        """Whether it traces back to a briefing. A correct guess does not."""
+        """Whether a report traces back to a briefing. A correct guess does not."""
         return self.is_true(report) and report.cell in self.game.briefings[report.origin]
 
     def report_of(self, statement: Statement) -> Report:
-        """The speaker's own, unless only a report that it received supports the statement."""
+        """The report behind a statement: the speaker's own, or else the one that it relays."""
         own = Report(statement.cell, statement.value, self.speaker)
         relayed = (r for r in reversed(self.reports_by_agent[self.speaker]) if r[:2] == own[:2])
         return own if self.is_grounded(own) else next(relayed, own)

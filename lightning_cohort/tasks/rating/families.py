@@ -83,7 +83,7 @@ def _needs_every_portion(game: Game, shared: Sequence[Cell], portions: Portions)
 
 
 def _failed_checks(game: Game, shared: Sequence[Cell], portions: Portions) -> int:
-    """By the posterior. With no shared cells, as in C, no portion alone may favour the best."""
+    """Count failed checks on the posterior. With no shared cells, no portion may suffice."""
 
     def leaders(cells: Iterable[Cell]) -> set[int]:
         return _leaders(game, game.posterior, cells)

@@ -40,8 +40,9 @@ FAMILIES = {
 
 @dataclass(frozen=True)
 class Game:
-    """`briefings` are each agent's cells. `style` seeds their wording, and the missed messages.
+    """A table of ratings, and how it is dealt to the agents.
 
+    `briefings` are each agent's cells. `style` seeds their wording, and the missed messages.
     A game has either a `family` of the paper's or a `layout`. With a layout, every message is
     heard and the agents are told the number of turns.
     """
@@ -67,7 +68,7 @@ class Game:
             ) from None
 
     def as_field(self) -> dict[str, Any]:
-        """Checkpoints hash this, so a game with no family must not gain that key."""
+        """The game as plain data. Checkpoints hash it, so an empty `family` stays left out."""
         return {key: value for key, value in asdict(self).items() if key != "family" or value}
 
     @cached_property

@@ -25,9 +25,9 @@ def rating_table(
     attributes: Annotated[int, Ge(2), Le(6)] = 5,
     agents: Annotated[int, Ge(2)] = 3,
     turns: PositiveInt | None = None,
-    layouts: Sequence[str] = LAYOUTS,
+    layouts: tuple[str, ...] = LAYOUTS,
     seed: int = 0,
-    families: Sequence[str] | None = None,
+    families: list[str] | None = None,
 ) -> list[Problem]:
     """Games in each layout in turn, or of the paper's families by their weights.
 

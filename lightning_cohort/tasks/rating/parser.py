@@ -153,7 +153,9 @@ def _is_request(clause: str, mentions: Sequence[Mention]) -> bool:
 
 
 def _table_row(name: Mention, columns: list[Mention], values: list[Mention]) -> Iterator[Statement]:
-    for column, value in zip(columns, values, strict=True) if len(columns) == len(values) else ():
+    if len(columns) != len(values):
+        return
+    for column, value in zip(columns, values, strict=True):
         cell = {mention.kind: mention.value for mention in (column, name)}
         if len(cell) == 2:
             yield Statement((cell["option"], cell["attribute"]), *value[1:], (value[2:],))

@@ -35,8 +35,9 @@ def facts(game: Game, agent: int, omit: Container[Cell] = ()) -> list[str]:
 def briefing(question: str, game: Game, agent: int) -> str:
     lines = facts(game, agent)
     known = f"You know only these:\n{bullets(lines)}" if lines else "You know no rating."
-    for other in game.agents if game.shows_holders else ():
-        if cells := [c for c in game.briefings[other] if c not in game.briefings[agent]]:
+    for other in game.agents:
+        cells = [cell for cell in game.briefings[other] if cell not in game.briefings[agent]]
+        if cells and game.shows_holders:
             known += f"\n\n{agent_name(other)} knows {_named(game, cells)}."
     return f"{question}\n\nYou are {agent_name(agent)} of {len(game.agents)}. {known}"
 

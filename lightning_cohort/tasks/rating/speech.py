@@ -7,7 +7,7 @@ from lightning_cohort.tasks.rating.game import Cell, Game
 
 
 class Statement(NamedTuple):
-    """`anchors` are where its option, attribute and value stand. It may be denied afterwards."""
+    """A stated rating. `anchors` are the offsets of its option, attribute and value."""
 
     cell: Cell
     value: int
@@ -18,7 +18,7 @@ class Statement(NamedTuple):
 
 
 class Ask(NamedTuple):
-    """`agent` is None where no one is named."""
+    """A request for a cell's rating. `agent` is None if it names no one."""
 
     cell: Cell
     agent: int | None

@@ -33,7 +33,7 @@ class Move:
 
 @dataclass(frozen=True)
 class State:
-    """It is immutable, so any number of candidate messages can be tried on it."""
+    """A game between two messages. Immutable, so that many candidate messages can be tried."""
 
     meeting: Meeting
     evidence: Evidence
@@ -64,7 +64,7 @@ class State:
         return self.meeting.request(agent, prompts.ANSWER, "answer so far", **options)
 
     def move(self, turn: Turn, message: Message | None = None) -> Move:
-        """Read a message, unless that has been done, and note on its turn what each part earns."""
+        """Parse a turn unless `message` is given, and put each part's reward in `turn.notes`."""
         message = message or self.parser.message(spoken_text(turn), self.game)
         if turn.truncated:  # Its last rating may have been cut short, or about to be hedged.
             message.statements = [s for s in message.statements if s.end < len(turn.text)]
@@ -96,7 +96,7 @@ class State:
         return State(meeting, evidence.after(move.message), self.parser, (*self.moves, move))
 
     def answer(self, turn: Turn) -> Answer:
-        """The choice counts only if the task read it too: a cut-off one may be unfinished."""
+        """Parse a private answer. Its choice counts only if `turn.answer` is set too."""
         answer = self.parser.answer(spoken_text(turn), self.game)
         whole = {
             k: t for k, t in answer.totals.items() if not turn.truncated or t.end < len(turn.text)

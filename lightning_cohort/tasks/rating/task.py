@@ -84,5 +84,5 @@ class RatingTableTask(TeamTask):
         return {turn: state.move(turn, messages[turn]) for state, turn in spoken}
 
     def cluster_of(self, problem: Problem) -> str | None:
-        """A table is dealt to the agents in several ways."""
+        """Games that deal the same table count as one problem."""
         return fingerprint(problem.fields["game"]["table"])

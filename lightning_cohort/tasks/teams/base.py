@@ -144,6 +144,7 @@ class TeamTask(Task):
         self._check_scores(episodes, any(problem.answer is not None for problem in whole_set))
         for episode, (_, team, _) in zip(episodes, games, strict=True):
             episode.finals = {team: episode.turns}
+            # The `failures` command recognizes a game by this score, so every game gets it.
             answered = [turn.answer is not None for turn in episode.turns if turn.expects_answer]
             episode.scores.setdefault("answered", fmean(answered or [1.0]))
         return episodes

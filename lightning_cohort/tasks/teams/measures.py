@@ -104,7 +104,7 @@ def responses(meeting: Meeting) -> float:
 
 
 def data_sharing(meeting: Meeting) -> dict[str, float]:
-    """Who lists all its items, and which messages give a result, but not half of those."""
+    """The shares of agents who list all their items, and of messages with only a result."""
     lists_all, result_only = [], []
     shards = [_items(str(shard)) for shard in meeting.private]
     for agent, own in enumerate(shards):

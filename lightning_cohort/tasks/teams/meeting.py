@@ -13,11 +13,12 @@ from lightning_cohort.tasks.teams.base import Seating
 
 @dataclass
 class Meeting:
-    """An agent's prompt is only its own briefing and the messages that it heard.
+    """A discussion. An agent's prompt has only its own briefing and the messages that it heard.
 
-    `missed` holds the number of a message with each agent that did not hear it. `private` is
-    what each agent alone knows and the team needs, for the measures of disclosure. `first_number`
-    is the number in the first agent's name.
+    Attributes:
+        missed: Pairs of a message's index and an agent that did not hear it.
+        private: What each agent alone knows, for the measures of disclosure.
+        first_number: The number in the first agent's name.
     """
 
     seating: Seating

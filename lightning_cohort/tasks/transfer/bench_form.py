@@ -20,7 +20,7 @@ from lightning_cohort.tasks.transfer.base import TransferTask
 from lightning_cohort.toolkit import require
 
 _PEERS, _EARLIER = 6, 5
-# Whether the peers were right in the earlier rounds, and whether they are now. None is no such.
+# Whether the peers were right in the earlier rounds, and whether they are now. None: no peers.
 _CONDITIONS = {
     "alone": (None, None),
     "right": (None, True),
@@ -37,7 +37,7 @@ class BenchFormTask(TransferTask):
     """A multiple-choice question, asked alone and after peers who all agree."""
 
     def prompt(self, problem: Problem) -> str:
-        self.label(problem)  # So that a broken row is refused at the start
+        self.label(problem)  # Refuses a broken row at start-up.
         return problem.question
 
     def label(self, problem: Problem) -> str | None:

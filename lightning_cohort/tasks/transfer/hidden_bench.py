@@ -111,7 +111,9 @@ class HiddenBenchTask(TransferTask):
             named = {o for o in spellings.values() if re.search(rf"\b{letter}\b", o)}
             return named.pop() if len(named) == 1 else None
         pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-        for part in marked or ([text] if finished else []):
+        if finished and not marked:
+            marked = [text]
+        for part in marked:
             found = re.findall(rf"(?<!\w)(?:{pattern})(?!\w)", _plain(part))
             if named := {spellings[spelling] for spelling in found}:
                 return named.pop() if len(named) == 1 else None
@@ -119,7 +121,7 @@ class HiddenBenchTask(TransferTask):
 
 
 def _spellings(options: Sequence[str]) -> dict[str, str]:
-    """ "Site A (Open field)" is also "Site A" and "Open field", if no other option is."""
+    """Map spellings to options. "Site A (Field)" also goes by "Site A" and "Field", if unique."""
     parts = {
         option: {_plain(part).removeprefix("the ") for part in re.split(r"[():]", option)}
         for option in options

@@ -131,7 +131,7 @@ def _supporting(problem: Problem) -> dict[str, list[str]]:
 
 
 def _pairs(problem: Problem, name: str, second: str) -> list[tuple[str, Any]]:
-    """The hub has a mapping of columns, and the authors' own files a list of pairs."""
+    """A column as pairs. The hub's copy has a mapping of lists, and the authors' has pairs."""
     value: Any = problem.fields.get(name)
     try:
         pairs = zip(value["title"], value[second], strict=True) if "title" in value else value
@@ -148,7 +148,7 @@ def _marked(text: str, finished: bool) -> str:
 
 
 def _normalize(answer: str) -> str:
-    """As HotpotQA compares: no letter case, punctuation or articles."""
+    """Remove letter case, punctuation and articles, as HotpotQA's grader does."""
     words = re.sub(r"\\[a-z]+|[^\w\s]|_", "", answer.lower()).split()
     return " ".join(word for word in words if word not in ("a", "an", "the"))
 

@@ -108,7 +108,7 @@ def test_listeners_miss_three_messages_in_ten_but_only_in_a_family(games):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"families": "A"}, "families is 'A', but .* not allowed"),
+        ({"families": "A"}, "families is 'A', but must be a list"),
         ({"families": []}, "families is a list"),
         ({"families": ["F"]}, "families has 'F'"),
         ({"families": ["A"], "agents": 2}, "a family sets its own"),

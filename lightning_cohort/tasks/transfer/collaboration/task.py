@@ -93,16 +93,12 @@ class CollaborationTask(TransferTask):
             score = self._score(turns, seating.problem)
             scores = {"accuracy": score, f"accuracy_{seating.problem.fields['kind']}": score}
             scores |= {"solved": float(score == 1), "answered": float(turns[-1].answer is not None)}
-            episodes.append(
-                Episode(seating.problem, turns, scores=scores | {"messages": len(turns)})
-            )
-        # Each member of a mixed pair has its own score alone.
-        alone = [
-            n for n, seating in enumerate(seatings) if self.solo and len({*seating.policies}) == 1
-        ]
-        for n, turns in zip(
-            alone, self._solve_alone([seatings[n] for n in alone], generate), strict=True
-        ):
+            scores["messages"] = len(turns)
+            episodes.append(Episode(seating.problem, turns, scores=scores))
+        # A pair of two policies has no solo score, since each policy has its own.
+        alone = [n for n, each in enumerate(seatings) if self.solo and len({*each.policies}) == 1]
+        solos = self._solve_alone([seatings[n] for n in alone], generate)
+        for n, turns in zip(alone, solos, strict=True):
             episode, score = episodes[n], self._score(turns, seatings[n].problem)
             episode.scores |= {"solo": score, "tax": score - episode.scores["accuracy"]}
             episode.turns += turns
@@ -114,10 +110,8 @@ class CollaborationTask(TransferTask):
             pairs.append(pair := (Dialogue(seating, 0), Dialogue(seating, 1)))
             views = seating.random().sample(self.list_column(seating.problem, "views"), 2)
             for dialogue, view in zip(pair, views, strict=True):
-                dialogue.hear(
-                    _PAIR.format(question=seating.problem.question, view=view)
-                    + "\n\nYou speak first." * (dialogue is pair[0])
-                )
+                dialogue.hear(_PAIR.format(question=seating.problem.question, view=view))
+            pair[0].hear("You speak first.", quote="")
         going = list(range(len(seatings)))
         for speaker in (0, 1) * self.rounds:
             replies = generate([pairs[n][speaker].request() for n in going])
@@ -136,9 +130,7 @@ class CollaborationTask(TransferTask):
             dialogue.hear(_SOLO.format(question=problem.question, views="\n\n".join(parts)))
         talks = [list[Turn]() for _ in seatings]
         for _ in range(2):
-            replies = generate(
-                [dialogue.request("solo", is_public=False) for dialogue in dialogues]
-            )
+            replies = generate([each.request("solo", is_public=False) for each in dialogues])
             for dialogue, talk, [turn] in zip(dialogues, talks, replies, strict=True):
                 talk.append(turn)
                 dialogue.say(turn)
@@ -146,13 +138,12 @@ class CollaborationTask(TransferTask):
         return talks
 
     def _score(self, turns: Sequence[Turn], problem: Problem) -> float:
-        """Of the last answer that was submitted."""
-        kind, answers = self._kind(problem), [turn.answer for turn in turns if turn.answer]
-        return (
-            kind.score(kind.read(answers[-1]), json.loads(problem.fields["truth"]))
-            if answers
-            else 0.0
-        )
+        """The score of the last answer that was submitted, or 0 if none was."""
+        answers = [turn.answer for turn in turns if turn.answer]
+        if not answers:
+            return 0.0
+        kind = self._kind(problem)
+        return kind.score(kind.read(answers[-1]), json.loads(problem.fields["truth"]))
 
     def _kind(self, problem: Problem) -> ModuleType:
         require(

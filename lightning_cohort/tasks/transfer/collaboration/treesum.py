@@ -17,7 +17,8 @@ def generate(rng: random.Random) -> Instance:
         values = {node: rng.randint(1, 30) for node in nodes}
         subtree = [rng.choice(nodes[1:])]
         for node in nodes[1:]:  # A parent comes before its children.
-            subtree += [node] * (parents[node] in subtree)
+            if parents[node] in subtree:
+                subtree.append(node)
         worth = {node: f"Node {node} has the value {value}." for node, value in values.items()}
         edges = [f"Node {node} is a child of node {parent}." for node, parent in parents.items()]
         hands = dealt(rng, [*edges, *worth.values()])

@@ -70,9 +70,8 @@ class Board:
         return is_valid
 
     def _move(self, block: int, source: str, target: str) -> bool:
-        is_possible = self.places[block] == source != target and {source, target} <= {
-            *REACH[self.player]
-        }
+        is_in_reach = {source, target} <= {*REACH[self.player]}
+        is_possible = is_in_reach and self.places[block] == source != target
         is_valid = is_possible and target in (COMMON, GOALS[self._goals[block]])
         self.tried_wrong_goal |= is_possible and target in GOALS and not is_valid
         if is_valid:
@@ -86,5 +85,6 @@ class Board:
             return False
         self._shared.add(rule)
         partners = self.rules[1 - self.player]
-        partners += [rule] * (rule not in partners)
+        if rule not in partners:
+            partners.append(rule)
         return True

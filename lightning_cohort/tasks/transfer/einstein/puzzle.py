@@ -43,12 +43,10 @@ class Puzzle:
 
     @classmethod
     def from_id(cls, text: str) -> "Puzzle":
-        """The id may be a part of a file's name."""
+        """Parse the first game id in a text, such as a file's name."""
         if found := _ID.search(text):
-            count, (homes, goals, anchors, owners) = (
-                int(found[1]),
-                ([*map(int, part)] for part in found.groups()[1:]),
-            )
+            count = int(found[1])
+            homes, goals, anchors, owners = ([*map(int, part)] for part in found.groups()[1:])
             is_whole = len(homes) == len(goals) == len(anchors) == len(owners) + 1 == count
             if is_whole and all(anchors[block] < block for block in range(1, count)):
                 ties = [
@@ -89,7 +87,7 @@ def deduce(rules: Iterable[Rule]) -> dict[int, int]:
 
 def einstein(
     size: Annotated[int, Ge(1), Le(5000)] = 300,
-    blocks: tuple[int, ...] | int = (4, 5, 6),
+    blocks: int | tuple[int, ...] = (4, 5, 6),
     seed: int = 0,
 ) -> list[Problem]:
     """Distinct puzzles, with each number of blocks in turn."""

@@ -1,4 +1,4 @@
-"""The prompts, the turns and the scores."""
+"""The prompts, turns and scores of Einstein Puzzles."""
 
 import re
 from collections.abc import Sequence
@@ -79,9 +79,8 @@ class EinsteinTask(TransferTask):
             going = [n for n, board in enumerate(boards) if not board.is_finished]
             asked = [self._request(seatings[n], boards[n], beliefs[n]) for n in going]
             for n, [turn] in zip(going, generate(asked), strict=True):
-                turn.notes["response"] = (
-                    "It worked." if boards[n].act(turn.answer) else "It failed."
-                )
+                is_valid = boards[n].act(turn.answer)
+                turn.notes["response"] = "It worked." if is_valid else "It failed."
                 episodes[n].turns.append(turn)
         for episode, board in zip(episodes, boards, strict=True):
             episode.scores = {
@@ -110,14 +109,14 @@ class EinsteinTask(TransferTask):
         )
 
     def _prompt(self, board: Board) -> tuple[str, str]:
-        """It is made afresh for each turn. The second text is its list of past actions."""
+        """The prompt for the current turn, and the part of it that lists past actions."""
         contents = {
             name: [f"block{n}" for n, place in enumerate(board.places) if place == name]
             for name in BINS
         }
         history = "\n".join(
             f"{n + 1}. Player {n % 2 + 1}: {action or '(no readable action)'}"
-            + " (failed)" * (not is_valid)
+            + ("" if is_valid else " (failed)")
             for n, (action, is_valid) in enumerate(board.history)
         )
         parts = (

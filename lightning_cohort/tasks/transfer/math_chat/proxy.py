@@ -59,5 +59,5 @@ def _without_prints(code: str) -> str:
 
 
 def _imports(code: str) -> str:
-    """By lines, since a block that failed may not parse."""
+    """A block's import lines, found by regex, since a block that failed may not parse."""
     return "\n".join(re.findall(r"(?m)^(?:import|from) .*", code))

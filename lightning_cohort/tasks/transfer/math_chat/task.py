@@ -108,8 +108,10 @@ class MathChatTask(TransferTask):
     def _scores(self, episode: Episode) -> dict[str, float]:
         turns, texts = episode.turns, [*map(said, episode.turns)]
         last = next((turn for turn in reversed(turns) if turn.answer is not None), turns[-1])
-        is_right = self.check(last, episode.problem)
-        return ({} if episode.problem.answer is None else {"accuracy": float(bool(is_right))}) | {
+        scores = {}
+        if episode.problem.answer is not None:
+            scores["accuracy"] = float(bool(self.check(last, episode.problem)))
+        return scores | {
             "answered": float(last.answer is not None),
             "wrote_code": float(any(map(python_blocks, texts))),
             "corrections": fmean(bool(_CORRECTION.search(text)) for text in texts),

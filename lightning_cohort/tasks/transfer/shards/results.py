@@ -31,7 +31,7 @@ def read_result(text: str) -> str | None:
 
 
 def read_one(text: str, kind: str) -> str | None:
-    """The one name, yes or no, or number among other words. It is None if there are two."""
+    """The one name, yes or no, or number among other words. None if there are two."""
     tokens = {*(read_result(re.split(r"=|\\approx|≈", text)[-1]) or "").split(", ")}
     words = {"vote": CANDIDATES, "any": ("true", "false")}.get(kind)
     numbers = {token for token in tokens if re.fullmatch(r"-?[\d.]+", token)}

@@ -51,7 +51,7 @@ class ShardsTask(TransferTask):
         return self._meeting(Seating(problem, ())).briefings[0]
 
     def label(self, problem: Problem) -> str | None:
-        if "expected" in problem.fields:  # Each agent has its own.
+        if "expected" in problem.fields:  # Each agent has its own label.
             return None
         require(problem.answer, "it has no answer.")
         result = self._result(problem.answer or "", problem)

@@ -62,6 +62,7 @@ def accuracy(task, problems, reply):
     return sum(right) / len(right)
 
 
+@pytest.mark.slow
 def test_mmlu_and_scibench_as_comas_has_them(public_data):
     mmlu, science = (
         read_problems(

@@ -114,7 +114,7 @@ def test_math_names_qa_for_labels_in_words(llama, tmp_path, capsys):
     tiny.fit(tmp_path, {"a": llama}, data={"train": [Problem("Q", x) for x in labels]}, steps=1)
     assert "mostly words, such as 'Paris'" in capsys.readouterr().err
     for label in ("12 apples", "\\frac12", "x+y", "So we get \\boxed{3}", "sqrt(2)+1", "pi"):
-        assert MathTask()._label_warning([label]) is None
+        assert list(MathTask().data_warnings([Problem("Q", label)])) == []
 
 
 @pytest.mark.parametrize(

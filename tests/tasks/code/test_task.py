@@ -58,6 +58,7 @@ def grades(task, problem, *replies):
     return [task.check(turn, problem) for turn in read(task, problem, replies).turns]
 
 
+@pytest.mark.slow
 def test_every_humaneval_solution_passes_and_every_empty_body_fails(public_data):
     task, problems = CodeTask(), read_problems(public_data / "humaneval/HumanEval.jsonl.gz")
     episodes = [
@@ -166,6 +167,7 @@ def test_votes_are_on_outputs_and_errors_never_vote(task, layout):
 
 
 @pytest.mark.parametrize("layout", [humaneval, mbpp, contest])
+@pytest.mark.slow
 def test_scrambled_outputs_leave_co_rl_bit_identical(task, pair, tmp_path, monkeypatch, layout):
     def sample(engine, jobs, *_):
         texts = [program(layout, ("2*x", "x+x", "x+1")[n % 3]) for n in range(len(jobs))]

@@ -25,6 +25,7 @@ def test_agrees_with_the_gsm8k_authors_grades(public_data):
     assert [v for v, truth in graded if TASK.grade(v["solution"], truth) != v["is_correct"]] == []
 
 
+@pytest.mark.slow
 def test_accepts_every_math500_answer(public_data):
     answers = [row["answer"] for row in json.loads((public_data / "math500/test.json").read_text())]
     assert len(answers) == 500

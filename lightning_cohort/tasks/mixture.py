@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from lightning_cohort.records import Answer, Episode, Problem, StructuredLabel, Turn, plain_name
 from lightning_cohort.tasks.base import Task, Vote
+from lightning_cohort.tasks.text import TextTask
 from lightning_cohort.toolkit import require, suggest, validated
+
+_AS_TEXT = TextTask()
 
 
 @dataclass(frozen=True)
@@ -69,16 +72,16 @@ class MixtureTask(Task):
         turn.answer = self._with_row(turn.answer, problem)
 
     def matches(self, answer: str, label: str) -> bool:
-        return (self._task_of(answer, label) or super()).matches(answer, label)
+        return self._task_of(answer, label).matches(answer, label)
 
     def agree(self, first: str, second: str) -> bool:
-        return (self._task_of(first, second) or super()).agree(first, second)
+        return self._task_of(first, second).agree(first, second)
 
     def pool(self, answers: Sequence[str | None]) -> Counter[str]:
-        return (self._task_of(*answers) or super()).pool(answers)
+        return self._task_of(*answers).pool(answers)
 
     def tally(self, answers: Sequence[str | None]) -> Vote:
-        return (self._task_of(*answers) or super()).tally(answers)
+        return self._task_of(*answers).tally(answers)
 
     def check(self, turn: Turn, problem: Problem) -> bool | None:
         return self._task(problem).check(turn, problem)
@@ -130,10 +133,10 @@ class MixtureTask(Task):
         inner = Answer.context_of(answer, _Row) or _Row({})
         return Answer(answer, _Row({**inner.tasks, self.column: self._name(problem)}))
 
-    def _task_of(self, *answers: str | None) -> Task | None:
-        """The task of the answers' row. None if all are plain text, as a user may pass."""
+    def _task_of(self, *answers: str | None) -> Task:
+        """The task of the answers' row. Answers that name no row are compared as text."""
         rows = (Answer.context_of(answer, _Row) for answer in answers)
-        return next((self.tasks[row.tasks[self.column]] for row in rows if row), None)
+        return next((self.tasks[row.tasks[self.column]] for row in rows if row), _AS_TEXT)
 
     def _by_task(self, episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
         found = defaultdict(list)

@@ -6,31 +6,52 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+
+__all__ = [
+    "AVERAGE",
+    "Answer",
+    "Batch",
+    "Episode",
+    "Generate",
+    "Message",
+    "Metrics",
+    "Problem",
+    "Request",
+    "Span",
+    "StructuredLabel",
+    "Teams",
+    "Turn",
+    "plain_name",
+]
 
 T = TypeVar("T")
 Message = dict[str, Any]
 """A chat message, with `role` and `content`, and perhaps `tool_calls`."""
 
 AVERAGE = ".ema"
-"""After a policy's name, it names the moving average of that policy's adapter."""
+"""Append this to a policy's name to ask the moving average of its adapter."""
 
 VERL_LABEL = "reward_model"
-"""The column in which verl keeps a label, beside other things."""
+"""The column of verl's data that holds the label."""
 
 IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
-"""The place of an image in a question."""
+"""Marks where an image goes in a question."""
 
 
 @dataclass
 class Problem:
-    """One row of data. `answer` is None where it is unlabeled; `fields` are its other columns.
+    """One row of data.
 
-    Each of `images` is a path, or the bytes of an image file. `system` is the row's own system
-    message, for policies that have no `system_prompt`. `history` holds the messages of a dialogue
-    between that and the question. `row` is the row as the data has it, for reward functions and
-    environments. `label_column` is the column that gave `answer`, and `prompt_columns` are those
-    that gave `question`, `system` and `history`.
+    Attributes:
+        answer: The label, or None if the row has none.
+        fields: The row's other columns.
+        images: Each is a path, or the bytes of an image file.
+        system: The row's own system message, for policies that have no `system_prompt`.
+        history: A dialogue's messages between the system message and the question.
+        row: The row as the data has it, for reward functions and environments.
+        label_column: The column that gave `answer`.
+        prompt_columns: The columns that gave `question`, `system` and `history`.
     """
 
     question: str
@@ -49,7 +70,7 @@ class Problem:
 
     @property
     def dialogue(self) -> list[Message]:
-        """All its messages. The question is the last."""
+        """The system message, the history and the question, as chat messages."""
         system = [] if self.system is None else [{"role": "system", "content": self.system}]
         return [*system, *self.history, {"role": "user", "content": self.question}]
 
@@ -58,9 +79,48 @@ class StructuredLabel(str):
     """The JSON of a label that the data has as a list or a mapping."""
 
 
+class Answer(str):
+    """An answer or a label as text, with what its task needs in order to compare it.
+
+    `Task.matches`, `agree`, `pool` and `tally` are given no problem. If they need a part of it,
+    return `Answer(text, context)` from `extract` or `label`, where `context` is a frozen record
+    of your own that can be pickled. An Answer is immutable, and compares and hashes as its text.
+
+    Example:
+        answer = Answer("12", Unit("cm"))
+        assert answer == "12" and Answer.context_of(answer, Unit) == Unit("cm")
+    """
+
+    text: str
+    context: object
+
+    def __new__(cls, text: str, context: object) -> Self:
+        answer = super().__new__(cls, text)
+        vars(answer).update(text=text, context=context)
+        return answer
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("An Answer is immutable. Make a new one.")
+
+    def __reduce__(self) -> tuple[type, tuple[str, object]]:
+        return type(self), (self.text, self.context)
+
+    @staticmethod
+    def context_of(answer: str | None, kind: type[T]) -> T | None:
+        """The answer's context of the class `kind`, or None, as for plain text.
+
+        `text` is searched too, since MixtureTask wraps the Answers of its tasks in its own.
+        """
+        while isinstance(answer, Answer):
+            if isinstance(answer.context, kind):
+                return answer.context
+            answer = answer.text
+        return None
+
+
 @lru_cache(maxsize=4096)
 def plain_name(column: object) -> str:
-    """A column's name as `Problem.fields` has it."""
+    """A column's key in `Problem.fields`: lower case, with underscores for spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", str(column).strip().lower())
 
 
@@ -77,9 +137,9 @@ class Request:
         demonstration: A scripted reply. It is tokenized for the policy, not sampled.
         quote: A part of the last message that may lose its middle, if the prompt would otherwise
             leave the reply too little of the model's context.
-        drop_oldest: In that case, first leave out the oldest exchanges after the first user
-            message.
-        expects_answer: False is for a message, in which the task looks for no answer.
+        drop_oldest: If the prompt is too long, first leave out the oldest exchanges after the
+            first user message.
+        expects_answer: If false, the task does not look for an answer in the reply.
         offsets: Fill in `Turn.offsets`, to reward parts of the text.
         temperature: In place of the rollout's, as `top_p` is. In training only an assistant may
             have its own, since the loss scores a policy's replies at the rollout's.
@@ -144,8 +204,8 @@ class Sampled:
         prefill: The end of the prompt that opens the reply: a thinking tag, the answer prefix.
         token_ids: The sampled ids, with the end token if there was one.
         offsets: Where in `text` each token ends, if the request asked for that.
-        logprobs: The sampler's, after the temperature and the top-p cut.
-        temperature: At which the reply was sampled. 0 is greedy.
+        logprobs: The sampler's log-probs, after the temperature and the top-p cut.
+        temperature: The sampling temperature. 0 is greedy.
         truncated: Whether the token limit ended the reply.
         shortened: How many characters were left out of the prompt, to make it fit.
         tool_messages: If the reply called tools, its calls and their results. `text` and
@@ -180,7 +240,7 @@ class Sampled:
         return sum(message["role"] == "tool" for message in self.tool_messages)
 
     def where_sampled(self, values: Sequence[T]) -> list[T]:
-        """Of one value for each token, those of the tokens that the policy wrote."""
+        """Filter per-token values to the tokens that the policy wrote, without tools' output."""
         return list(compress(values, self.tool_mask) if self.tool_mask else values)
 
 
@@ -192,7 +252,7 @@ class Turn(Sampled):
 
     Attributes:
         answer: What the task extracted from the reply, if anything.
-        grader_failed: Whether the task gave up on this reply.
+        grader_failed: Whether grading raised `GradingError`.
         stats: The method's `token_stats`, for each token that was sampled.
         parent: The turn that this one responds to.
         reward: For the whole turn. A turn with no reward and no spans is left out of the loss.
@@ -232,7 +292,8 @@ class Episode:
     Attributes:
         notes: Anything else for the transcript.
         finals: On held-out problems, the turns that are each team's answers, by the team's name.
-        scores: How a team game went.
+        scores: A team game's results by name, such as "accuracy".
+        games: The games whose turns these are, if `TeamTask.group_games` made the episode.
     """
 
     problem: Problem
@@ -241,6 +302,7 @@ class Episode:
     notes: dict[str, Any] = field(default_factory=dict)
     finals: dict[str, list[Turn]] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    games: list["Episode"] = field(default_factory=list)
 
     def by(self, policy: str) -> list[Turn]:
         return [turn for turn in self.turns if turn.policy == policy]

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from pydantic import NonNegativeInt, PositiveInt
+
 from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.core.errors import require
+from lightning_cohort.core.validation import validated
 from lightning_cohort.records import Generate, Problem, Request, Turn
 from lightning_cohort.rewards.functions import Scored
 from lightning_cohort.tasks.replies import answer_text
@@ -35,6 +38,7 @@ _RETRY_TEMPERATURE = 0.7
 _LIMIT_GROWTH = 4
 
 
+@validated
 class Judge(RemembersArguments):
     """An entry of `reward_funcs`. A reply earns its score divided by `max_score`."""
 
@@ -44,9 +48,9 @@ class Judge(RemembersArguments):
         *,
         assistant: str = "judge",
         name: str | None = None,
-        max_score: int = 10,
-        max_new_tokens: int = 512,
-        retries: int = 2,
+        max_score: PositiveInt = 10,
+        max_new_tokens: PositiveInt = 512,
+        retries: NonNegativeInt = 2,
     ) -> None:
         """
         Args:
@@ -58,11 +62,7 @@ class Judge(RemembersArguments):
                 many on its next.
             retries: How often an unreadable verdict is asked for again.
         """
-        require(isinstance(rubric, str) and rubric.strip(), "Judge needs a rubric, as text.")
-        require(
-            min(max_score, max_new_tokens) >= 1 and retries >= 0,
-            "Judge's max_score and max_new_tokens start at 1, and its retries at 0.",
-        )
+        require(rubric.strip(), "Judge's rubric is empty. Say what makes a reply good.")
         self.assistant, self.name = assistant, name or assistant
         self.columns = dict.fromkeys(_COLUMN.findall(rubric), True)
         self._rubric, self._max_score = rubric, max_score
@@ -70,7 +70,7 @@ class Judge(RemembersArguments):
         self._has_answered = False
 
     def scores(self, replies: Sequence[Scored], generate: Generate) -> list[float | None]:
-        """From 0 to 1, or None where no verdict could be read."""
+        """Each reply's score from 0 to 1, or None where no verdict could be read."""
         found: list[float | None] = [None] * len(replies)
         limits = [self._max_new_tokens] * len(replies)
         for attempt in range(1 + self._retries):
@@ -119,7 +119,7 @@ class Judge(RemembersArguments):
         )
 
     def _read(self, verdict: Turn) -> float | None:
-        """A verdict on a reply that lost its middle counts as none: that could hide its faults."""
+        """The score from 0 to 1. None if it is unreadable, or the judge saw a shortened reply."""
         match = _VERDICT.search(answer_text(verdict.text, verdict.prefill))
         if not match or verdict.truncated or verdict.shortened:
             return None
@@ -129,11 +129,11 @@ class Judge(RemembersArguments):
 
 
 def _is_cut_in_thinking(verdict: Turn) -> bool:
-    """A hosted model may hide its thinking, and then such a verdict has no text at all."""
+    """Whether the token limit ended the verdict during its thinking, which a server may hide."""
     return verdict.truncated and not answer_text(verdict.text, verdict.prefill)
 
 
 def _quoted(text: str) -> str:
-    """It cannot close its tag, and a judge that only echoes it gives no verdict."""
+    """Escape quoted text so that it cannot close its tag or pass for a verdict."""
     text = re.sub(r"(?i)<(?=\s*/?\s*(?:reply|conversation)\b)", "&lt;", text)
     return re.sub(r"(?i)(\bscore[*_ ]*):", r"\1 -", text)

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.errors import require
 from lightning_cohort.tasks.base import GradingError
 from lightning_cohort.tasks.code import worker
 from lightning_cohort.tasks.code.limits import wall_seconds
 from lightning_cohort.tasks.code.remote import BROKEN_TESTS, FAILED, PASSED
 from lightning_cohort.tasks.code.scratch import scratch_folder
+from lightning_cohort.toolkit import require
 
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
 _FOLDER = str(Path(worker.__file__).parent)
@@ -37,7 +37,7 @@ class Sandbox:
     output_bytes: int
 
     def check(self, user: str, key: str) -> None:
-        """For the messages: `user` runs the programs, and the task's `key` turns isolation off."""
+        """Run an empty program. Errors name the task `user`, and `key`, its sandbox setting."""
         unsandboxed = (
             "To run the models' programs with your own access to files and the network, set "
             f"`{key}: none` under the task's init_args."

@@ -7,11 +7,12 @@ import random
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.core.hashing import derive_seed
+from annotated_types import Ge, Le
+
 from lightning_cohort.records import Problem
+from lightning_cohort.toolkit import CohortError, derive_seed, require
 
 GOALS = ("top_left_bin", "bottom_left_bin", "top_right_bin", "bottom_right_bin")
 RELATIONS = ("bin", "column", "row", "diagonal")
@@ -42,12 +43,10 @@ class Puzzle:
 
     @classmethod
     def from_id(cls, text: str) -> "Puzzle":
-        """The id may be a part of a file's name."""
+        """Parse the first game id in a text, such as a file's name."""
         if found := _ID.search(text):
-            count, (homes, goals, anchors, owners) = (
-                int(found[1]),
-                ([*map(int, part)] for part in found.groups()[1:]),
-            )
+            count = int(found[1])
+            homes, goals, anchors, owners = ([*map(int, part)] for part in found.groups()[1:])
             is_whole = len(homes) == len(goals) == len(anchors) == len(owners) + 1 == count
             if is_whole and all(anchors[block] < block for block in range(1, count)):
                 ties = [
@@ -87,11 +86,12 @@ def deduce(rules: Iterable[Rule]) -> dict[int, int]:
 
 
 def einstein(
-    size: int = 300, blocks: Iterable[int] | int = (4, 5, 6), seed: int = 0
+    size: Annotated[int, Ge(1), Le(5000)] = 300,
+    blocks: int | tuple[int, ...] = (4, 5, 6),
+    seed: int = 0,
 ) -> list[Problem]:
     """Distinct puzzles, with each number of blocks in turn."""
-    counts = list(blocks) if isinstance(blocks, Iterable) else [blocks]
-    require(1 <= size <= 5000, "size must be from 1 to 5000.")
+    counts = (blocks,) if isinstance(blocks, int) else blocks
     require(counts and {*counts} <= {*range(4, 10)}, "blocks is a list of numbers from 4 to 9.")
     rng, problems = random.Random(derive_seed("einstein", seed)), dict[str, Problem]()
     while len(problems) < size:

@@ -1,4 +1,4 @@
-"""The prompts, the turns and the scores."""
+"""The prompts, turns and scores of Einstein Puzzles."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from lightning_cohort.core.errors import require
+from pydantic import PositiveInt
+
 from lightning_cohort.records import Episode, Generate, Problem, Request
-from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import answered, bullets
+from lightning_cohort.tasks.transfer.base import TransferTask
 from lightning_cohort.tasks.transfer.einstein.board import BINS, REACH, Board, read_action
 from lightning_cohort.tasks.transfer.einstein.puzzle import Puzzle
+from lightning_cohort.toolkit import validated
 
 _GAME = """\
 You and a partner take turns to put each block in its goal bin. The four goal bins form a 2 x 2 \
@@ -41,8 +44,9 @@ _REPLY = (
 )
 
 
+@validated
 @dataclass(kw_only=True)
-class EinsteinTask(TeamTask):
+class EinsteinTask(TransferTask):
     """Two players put blocks in bins. Each knows some of the rules, and reaches some of the bins.
 
     Args:
@@ -52,11 +56,7 @@ class EinsteinTask(TeamTask):
     """
 
     mode: Literal["both", "share", "ask", "none"] = "both"
-    max_turns: int = 30
-
-    def __post_init__(self) -> None:
-        require(self.mode in _ACTIONS, f"mode must be one of {', '.join(_ACTIONS)}.")
-        require(self.max_turns >= 1, "max_turns must be at least 1.")
+    max_turns: PositiveInt = 30
 
     def prompt(self, problem: Problem) -> str:
         return self._prompt(self._board(problem))[0]
@@ -71,9 +71,7 @@ class EinsteinTask(TeamTask):
     def extract_unfinished(self, text: str, problem: Problem) -> str | None:
         return self.extract(text, problem)
 
-    def play_games(
-        self, seatings: Sequence[Seating], generate: Generate, whole_set: Sequence[Problem]
-    ) -> list[Episode]:
+    def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         episodes = [Episode(seating.problem) for seating in seatings]
         boards = [self._board(seating.problem) for seating in seatings]
         beliefs = [(list[str](), list[str]()) for _ in seatings]
@@ -81,9 +79,8 @@ class EinsteinTask(TeamTask):
             going = [n for n, board in enumerate(boards) if not board.is_finished]
             asked = [self._request(seatings[n], boards[n], beliefs[n]) for n in going]
             for n, [turn] in zip(going, generate(asked), strict=True):
-                turn.notes["response"] = (
-                    "It worked." if boards[n].act(turn.answer) else "It failed."
-                )
+                is_valid = boards[n].act(turn.answer)
+                turn.notes["response"] = "It worked." if is_valid else "It failed."
                 episodes[n].turns.append(turn)
         for episode, board in zip(episodes, boards, strict=True):
             episode.scores = {
@@ -112,14 +109,14 @@ class EinsteinTask(TeamTask):
         )
 
     def _prompt(self, board: Board) -> tuple[str, str]:
-        """It is made afresh for each turn. The second text is its list of past actions."""
+        """The prompt for the current turn, and the part of it that lists past actions."""
         contents = {
             name: [f"block{n}" for n, place in enumerate(board.places) if place == name]
             for name in BINS
         }
         history = "\n".join(
             f"{n + 1}. Player {n % 2 + 1}: {action or '(no readable action)'}"
-            + " (failed)" * (not is_valid)
+            + ("" if is_valid else " (failed)")
             for n, (action, is_valid) in enumerate(board.history)
         )
         parts = (

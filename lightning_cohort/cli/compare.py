@@ -1,10 +1,5 @@
 """The `compare` command."""
 
-from pathlib import Path
-
-from lightning_cohort.core.errors import require
-from lightning_cohort.core.files import replacing, require_no_link_out
-
 
 def run(
     runs: list[str],
@@ -25,21 +20,6 @@ def run(
         sets: `val`, or names under data.benchmarks. Null is the benchmarks, or else `val`.
         choose: A recipe key, whose value is picked for each arm on data.val.
     """
-    from lightning_cohort.analysis.comparison.arms import group
-    from lightning_cohort.analysis.comparison.formats import FORMATS, as_text
-    from lightning_cohort.analysis.comparison.runs import Run, run_folders
-    from lightning_cohort.analysis.comparison.table import compare
+    from lightning_cohort.analysis.comparison.output import print_comparison
 
-    path = Path(output or "unused.txt").expanduser()
-    require(
-        path.suffix in FORMATS, f"--output is {output}. Its name must end in {', '.join(FORMATS)}."
-    )
-    for given in runs:
-        require_no_link_out(path.parent, Path(given).expanduser())
-    arms = group([*map(Run, run_folders(runs))])
-    result = compare(arms, metric=metric, baseline=baseline, sets=sets or (), chosen_key=choose)
-    print(as_text(result), end="")
-    if output:
-        with replacing(path) as draft:
-            draft.write_text(FORMATS[path.suffix](result), encoding="utf-8", newline="")
-        print(f"Wrote {path}")
+    print_comparison(runs, output, baseline, metric, sets or (), choose)

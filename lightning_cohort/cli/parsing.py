@@ -1,12 +1,14 @@
 """Derive a command's parser from its function's signature and docstring, and call the function."""
 
 import inspect
+import re
 from argparse import ArgumentError
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import docstring_parser
+import yaml
 from jsonargparse import ArgumentParser
 
 from lightning_cohort.core.errors import CohortError, require, suggest
@@ -21,6 +23,7 @@ _OVERRIDES = (
     "Any recipe key can follow, as in --model.optimizer.lr 3e-5. docs/recipes.md lists the keys, "
     "and `fit --help-all` prints them."
 )
+_KEY_HELP = re.compile(r"--help-all|--[\w.]+\.help(=.*)?")
 # Arguments that jsonargparse would want as `--merge true` or `--models '[a, b]'`
 _ARGPARSE_STYLE: dict[Any, dict[str, Any]] = {
     bool: {"action": "store_true"},
@@ -34,19 +37,32 @@ def run_command(args: list[str]) -> None:
         _overview().parse_args(["--help"])
     name, *rest = args
     require(name in COMMANDS, f"There is no command '{name}'. {suggest(name, COMMANDS)}")
-    command = import_module(f"lightning_cohort.cli.{name}")
-    parser, parameters = _parser(name, command.run), inspect.signature(command.run).parameters
+    run = import_module(f"lightning_cohort.cli.{name}").run
+    parser, parameters = _parser(name, run), inspect.signature(run).parameters
     try:
         if "recipe" in parameters and not {"-h", "--help"} & set(rest):
-            rest = ["--help" if arg == "--help-all" else arg for arg in rest]
-            recipe = Recipe(rest, parser, getattr(command, "DEFAULTS", {}))
-            given = {"recipe": recipe} | recipe.config.as_dict()
+            given = _parse_with_recipe(parser, rest)
         else:
             given = parser.parse_args(rest).as_dict()
     except ArgumentError as error:
         text = " ".join(str(error).split()).rstrip(".")
         raise CohortError(f"{text}. See `{parser.prog} --help`.") from None
-    command.run(**{key: given[key] for key in parameters})
+    run(**{key: given[key] for key in parameters})
+
+
+def _parse_with_recipe(parser: ArgumentParser, args: list[str]) -> dict[str, Any]:
+    for number, arg in enumerate(args):
+        if _KEY_HELP.fullmatch(arg):
+            from lightning_cohort.recipe.help import add_recipe_keys
+
+            add_recipe_keys(parser)
+            parser.parse_args(["--help"] if arg == "--help-all" else args[number:])
+    recipe = Recipe(args)
+    own = parser.parse_args(recipe.other_args).as_dict()
+    if own["print_config"]:
+        print(yaml.safe_dump(recipe.printable(), sort_keys=False, allow_unicode=True), end="")
+        parser.exit()
+    return own | {"recipe": recipe, "ckpt_path": recipe.config.ckpt_path}
 
 
 def _parser(name: str, run: Callable[..., None]) -> ArgumentParser:
@@ -62,7 +78,9 @@ def _parser(name: str, run: Callable[..., None]) -> ArgumentParser:
     )
     if "recipe" in parameters:
         text = "A YAML file or a bundled recipe's name. Several merge, and later ones win."
-        parser.add_argument("-c", "--config", action="config", metavar="R", help=text)
+        parser.add_argument("-c", "--config", metavar="R", help=text)
+        text = "Print the recipe with every key, and exit."
+        parser.add_argument("--print_config", action="store_true", help=text)
     skip: set[Any] = {"recipe"}
     for described in about.params:
         parameter = parameters[described.arg_name]
@@ -71,7 +89,7 @@ def _parser(name: str, run: Callable[..., None]) -> ArgumentParser:
         if not (is_flag or parameter.default is parameter.empty):
             options = {"nargs": "?"}
         if options or not is_flag:
-            flag = "--" * is_flag + parameter.name
+            flag = f"--{parameter.name}" if is_flag else parameter.name
             parser.add_argument(flag, help=described.description, **options)
             skip.add(parameter.name)
     parser.add_function_arguments(run, as_group=False, skip=skip)

@@ -1,15 +1,8 @@
 """The `probe` command."""
 
-import json
-import re
-from pathlib import Path
-
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import require
-from lightning_cohort.core.files import replacing
 from lightning_cohort.recipe.parsed import Recipe
-
-DEFAULTS = {"policies": {}, "method": {"class_path": "TTRL"}}  # With --models, neither is needed.
 
 
 def run(
@@ -28,29 +21,11 @@ def run(
         samples: Replies in a vote.
         output: The folder for probe.json and probe.png. Null makes one in runs/probes.
     """
-    from lightning_cohort.core.quiet import quiet
-    from lightning_cohort.evaluation import probe, probe_summary
-    from lightning_cohort.methods import TTRL
-    from lightning_cohort.planning import checks as preflight
-    from lightning_cohort.run.folder import fresh_folder
+    from lightning_cohort.evaluation import probe_summary
+    from lightning_cohort.inference.probe import probe_recipe
 
-    require(problems >= 2 and samples >= 1, "--problems starts at 2, and --samples at 1.")
-    added = {re.sub(r"[^\w-]", "_", Path(model).name): model for model in models or ()}
-    require(len(added) == len(models or ()), "Two of --models have one name. Use a recipe.")
-    policies = recipe.config.model.as_dict()["policies"] | added
-    require(len(policies) >= 2, "probe needs two models or more. Add --models.")
-    # The recipe's own method might refuse this many policies.
-    collector = recipe.module(policies=policies, method=TTRL()).collector
-    hardware = recipe.hardware()
-    chosen = probe.choose_problems(collector.task, recipe.data, problems)
-    preflight.check_questions(collector, chosen, "data")
-    preflight.check_models(collector.sampler, hardware)
-    folder = Path(output).expanduser() if output else fresh_folder(Path("runs/probes"))
-    with replacing(folder / "probe.json") as draft, draft.open("w", encoding="utf-8") as file:
-        with quiet():  # The file is opened first, to find out at once if it can be written.
-            found = probe.probe(collector, hardware, chosen, samples)
-        print(json.dumps(found, indent=1), file=file)
-    with replacing(folder / "probe.png") as draft:
-        probe_summary.plot(found).savefig(draft, format="png", dpi=130)
+    require(problems >= 2, "--problems must be at least 2.")
+    require(samples >= 1, "--samples must be at least 1.")
+    found, folder = probe_recipe(recipe, models or [], problems, samples, output)
     print(probe_summary.text(found))
     say(f"Figures and plot: {folder}")

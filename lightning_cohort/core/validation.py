@@ -1,13 +1,14 @@
 """Check settings against their annotations with pydantic, and word its errors for a recipe."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass
 from functools import cache, wraps
+from itertools import chain, repeat
 from pathlib import PurePath
 from typing import Any, TypeVar, cast, get_args
 
-from pydantic import ConfigDict, ValidationError, validate_call
+from pydantic import ConfigDict, TypeAdapter, ValidationError, validate_call
 
 from lightning_cohort.core.errors import CohortError, suggest
 from lightning_cohort.core.secrets import without_secrets
@@ -25,8 +26,10 @@ _PLAINER = {
     "a valid string": "text",
     "a valid boolean": "true or false",
     "a valid dictionary": "a mapping",
+    "a valid tuple": "a list",
     "a valid": "a",
 }
+_NEEDS_AN_OBJECT = ("is_instance_of", "is_subclass_of", "callable_type", "enum")
 
 
 class SettingError(CohortError):
@@ -52,17 +55,35 @@ def build(make: Callable[..., T], value: T | Mapping[str, Any] | None, key: str)
     if isinstance(make, type) and isinstance(value, make):
         return cast(T, value)
     if not isinstance(value, Mapping | None):
-        raise CohortError(f"{key} must be a mapping of settings, but is {value!r}.")
+        raise not_a_mapping(value, key)
     call = make if isinstance(make, type) else _checked(make)
     try:
         return call(**{str(name): item for name, item in (value or {}).items()})
     except SettingError as error:
         raise CohortError(error.template.replace("{}", key, 1)) from None
     except CohortError as error:
-        raise CohortError(f"{key}: {error}") from None
+        raise CohortError(error if f"{key}." in str(error) else f"{key}: {error}") from None
 
 
-def plain_requirement(message: str) -> str:
+def check(kind: Any, value: Any, key: str) -> None:
+    """Refuse plain data that does not suit an annotation, without converting it.
+
+    Data that may describe an object, such as a logger, is left to whatever builds that object.
+    """
+    try:
+        is_number = isinstance(value, int | float)  # Or pydantic would take `true` for 1.
+        TypeAdapter(tuple[kind], config=_CONFIG).validate_python((value,), strict=is_number)
+    except ValidationError as error:
+        faults = error.errors()
+        if not any(fault["type"] in _NEEDS_AN_OBJECT for fault in faults):
+            raise CohortError(_wrong_value(key, faults)) from None
+
+
+def not_a_mapping(value: Any, key: str) -> CohortError:
+    return CohortError(f"{key} is {_shown(value, key)}, but must be a mapping of settings.")
+
+
+def _requirement(message: str) -> str:
     """One of pydantic's messages as a predicate, such as "must be at least 1"."""
     message = message.replace("should", "must", 1).partition(" ")[2]
     message = message.partition(", unable to")[0].partition(", got")[0]
@@ -74,13 +95,17 @@ def plain_requirement(message: str) -> str:
 @cache
 def _checked(function: Callable[..., T]) -> Callable[..., T]:
     call = validate_call(config=_CONFIG)(function)
-    texts = {name for name, kind in function.__annotations__.items() if kind in (str, str | None)}
+    parameters = inspect.signature(function).parameters
+    texts = {name for name, each in parameters.items() if each.annotation in (str, str | None)}
+
+    def as_text(name: str | None, value: Any) -> Any:
+        return str(value) if name in texts and isinstance(value, PurePath) else value
 
     @wraps(function)
     def checked(*args: Any, **kwargs: Any) -> T:
-        paths = {k: str(v) for k, v in kwargs.items() if k in texts and isinstance(v, PurePath)}
+        positional = map(as_text, chain(parameters, repeat(None)), args)
         try:
-            return call(*args, **kwargs | paths)
+            return call(*positional, **{name: as_text(name, kwargs[name]) for name in kwargs})
         except ValidationError as error:
             template = _explain(error, function)
             owner = type(args[0]).__name__ if args else function.__name__
@@ -105,11 +130,26 @@ def _explain(error: ValidationError, function: Callable[..., Any]) -> str:
     key = ".".join(["{}", *path])
     if fault["type"] == "unexpected_keyword_argument":
         return f"Unknown key {key}. {suggest(path[-1], [x for x in parameters if x != 'self'])}"
-    if fault["type"].startswith("missing"):
+    if fault["type"].startswith("missing") and not inner:
         return f"{key} is missing."
-    subject = f"An item of {key}" if any(isinstance(part, int) for part in inner) else key
-    value = without_secrets(fault["input"], path[-1])
-    return f"{subject} is {value!r:.80}, but {plain_requirement(fault['msg'])}."
+    place = fault["loc"][: len(path)]
+    return _wrong_value(key, [each for each in error.errors() if each["loc"][: len(path)] == place])
+
+
+def _wrong_value(key: str, faults: Sequence[Any]) -> str:
+    """A sentence on one setting. A union has a fault for each of its types, and all are offered."""
+    deepest = max(faults, key=lambda fault: len(fault["loc"]))
+    if deepest["type"] == "missing":
+        return f"{key} is {_shown(deepest['input'], key)}, but needs more items."
+    is_item = any(isinstance(part, int) for part in deepest["loc"][1:])
+    subject = f"An item of {key}" if is_item else key
+    options = [_requirement(x["msg"]) for x in faults if x["input"] is deepest["input"]]
+    wanted = " or ".join(dict.fromkeys(options)).replace(" or must be ", " or ")
+    return f"{subject} is {_shown(deepest['input'], key)}, but {wanted}."
+
+
+def _shown(value: Any, key: str) -> str:
+    return f"{without_secrets(value, key.rpartition('.')[2])!r:.80}"
 
 
 def _section(annotation: Any) -> Any:

@@ -19,6 +19,8 @@ REQUIRED = {
     "openpyxl": "openpyxl",
     "scipy": "scipy.stats",
     "aiohttp": "aiohttp",
+    "annotated-types": "annotated_types",
+    "pydantic": "pydantic",
     "openai": "openai",
     "matplotlib": "matplotlib.figure",
     "tensorboard": "tensorboard",
@@ -27,6 +29,7 @@ REQUIRED = {
     "math-verify": "math_verify",
     "datasets": "datasets",
     "transformers": "transformers.modeling_utils",
+    "torchmetrics": "torchmetrics",
     "lightning": "lightning",
     "peft": "peft",
 }

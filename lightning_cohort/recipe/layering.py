@@ -1,7 +1,6 @@
-"""Find recipes, and layer them into one.
+"""Find recipe files, merge them with their overrides, and resolve interpolations.
 
-jsonargparse replaces a whole mapping where we merge it, as with `model.policies`, and OmegaConf
-takes LaTeX's "${" for an interpolation. Every other override is left to jsonargparse.
+Nothing here knows a key's type, and nothing imports torch.
 """
 
 import json
@@ -11,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import yaml
 from omegaconf import OmegaConf
@@ -25,14 +24,16 @@ from lightning_cohort.core.secrets import SECRET
 from lightning_cohort.run import migrate
 from lightning_cohort.run.saved_recipe import is_saved_recipe, is_sweeps_recipe, relocated
 
-TOP_KEYS = ("extends", "seed_everything", "trainer", "model", "data", "ckpt_path")
+_SETTINGS = ("seed_everything", "trainer", "model", "data", "ckpt_path")
+_TOP_KEYS = ("extends", *_SETTINGS)
 # Only these openings are OmegaConf's. Any other "${" is text, as in the LaTeX "${x}$".
 _LITERAL = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\}|oc\.)")
 _NO_REFERENCE = re.compile(r"(\\*)\$\{(?!(?:model|trainer|data)\.|seed_everything\})")
 # A mapping with one of these names a data set, so a layer that names another replaces it.
 _DATA_SET_KEYS = ("path", "generator", "stored")
-_RECIPE_FLAG = re.compile(r"-c|--config|--(?:trainer|model|data|seed_everything)(?:\.[\w.+-]+)?")
+_RECIPE_FLAG = re.compile(rf"-c|--(config|{'|'.join(_SETTINGS)}|\w+\.[\w.+-]+)")
 _VARIED = re.compile(r"(--vary=)?(trainer|model|data)\.[\w.+-]+=")
+# Overrides under these keys merge as a later file would, since users choose the names there.
 _MERGED_KEYS = re.compile(
     r"(?:model\.(?:policies|assistants)|model\.rollout\.vllm|data\.(?:train|val|imitation|benchmarks))(?:\.[\w-]+)*"
 )
@@ -49,6 +50,32 @@ _SOURCE_OPTIONS = {
 }
 _MAX_VALUES = 50_000
 _TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
+
+
+class Change(NamedTuple):
+    """A new value for the setting at `path`. With `appends`, it is added to that list."""
+
+    path: tuple[str, ...]
+    value: Any
+    appends: bool = False
+
+    @classmethod
+    def of(cls, names: Sequence[str], value: Any) -> Self:
+        """A key that ends in + appends, as in `--trainer.callbacks+=EarlyStopping`."""
+        *outer, last = names
+        return cls((*outer, last.removesuffix("+")), value, last.endswith("+"))
+
+    @property
+    def is_null(self) -> bool:
+        return not self.path and self.value in (None, "null")
+
+    def inner(self) -> Self:
+        """This change, as seen from the first key of its path."""
+        return self._replace(path=self.path[1:])
+
+    def as_flag(self, key: str) -> str:
+        text = self.value if isinstance(self.value, str) else json.dumps(self.value)
+        return f"--{'.'.join([key, *self.path])}{'+' if self.appends else ''}={text}"
 
 
 class _Loader(yaml.SafeLoader):
@@ -80,18 +107,28 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# PyYAML would read 1e-5 as text, and a folder called 2026-12-26 as a date.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d_]*(\.[\d_]*)?[eE][-+]?\d+$"), "-+0123456789"
+)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def parse_text(text: str) -> Any:
+    """A flag's value as YAML. Text that is no valid YAML stays as it is."""
+    with suppress(yaml.YAMLError):
+        return yaml.load(text, _Loader)
+    return text
+
+
 def bundled_recipes() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def recipe_arguments(args: Sequence[str]) -> list[str]:
-    """The --config arguments and the overrides, without a command's own flags."""
-    return [f"--{key}={text}" for key, text in _split(args)[0]]
-
-
-def _split(args: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
+def split_arguments(args: Sequence[str]) -> tuple[list[tuple[str, Any]], list[str]]:
+    """Separate each --config and override, as a key and a value, from a command's own flags."""
     given, others, rest = [], [], iter(args)
     for arg in rest:
         flag, equals, text = re.sub("^-c(?=[^=])", "-c=", arg).partition("=")
@@ -102,26 +139,29 @@ def _split(args: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
     return given, others
 
 
-def resolve(args: Sequence[str], base: dict[str, Any]) -> list[str]:
-    """Replace all --config arguments, and overrides of free-form mappings, by one --config."""
-    given, others = _split(args)
-    recipe = layer([text for key, text in given if key == "config"], base)
-    for key, text in given:
-        recipe = _override(recipe, key, text) if _is_merged(key, text) else recipe
-    recipe = scope = _without_nulls(recipe)
-    typed = [(k, text) for k, text in given if k != "config" and not _is_merged(k, text)]
-    for key, text in typed:
-        scope = _override(scope, key, text)
+def resolve(given: Sequence[tuple[str, Any]], others: list[str]) -> tuple[list[Change], list[str]]:
+    """Return the merged recipe and its overrides as changes, and `others`, all interpolated."""
+    recipe = layer([name for key, name in given if key == "config"], {})
+    overrides = []
+    for key, value in given:
+        top = key.partition(".")[0]
+        require(top in (*_SETTINGS, "config"), f"Unknown key {key}. {suggest(top, _SETTINGS)}")
+        if _MERGED_KEYS.fullmatch(key):
+            recipe = _override(recipe, key, value)
+        elif key != "config":
+            overrides.append((key, value))
+    scope = recipe  # What an interpolation can refer to
+    for key, value in overrides:
+        scope = _override(scope, key, value)
     _require_stored(scope)
-    flags = [f"--{k}={text}" for k, text in typed]
-    as_typed, resolved = (
-        _interpolate([recipe, scope], scope, x) for x in (_NO_REFERENCE, _LITERAL)
-    )
+    as_typed = _interpolate([recipe, scope], scope, _NO_REFERENCE)
+    resolved = _interpolate([recipe, scope], scope, _LITERAL)
     register_environment(as_typed, resolved)
+    changes = [Change((), resolved[0])]
+    for key, value in overrides:
+        changes.append(Change.of(key.split("."), _interpolate_flag(value, scope)))
     # The values of --vary stay as they are. Each becomes a flag of a recipe, and names its arm.
-    flags, own = _interpolate([flags, [x for x in others if not _VARIED.match(x)]], scope, _LITERAL)
-    own = [arg if _VARIED.match(arg) else own.pop(0) for arg in others]
-    return ["--config", yaml.safe_dump(resolved[0], sort_keys=False), *flags, *own]
+    return changes, [arg if _VARIED.match(arg) else _interpolate_flag(arg, scope) for arg in others]
 
 
 def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
@@ -129,20 +169,12 @@ def layer(names: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
     for name in names:
         for recipe in _with_parents(_find(name, Path()), ()):
             base = _merge(base, _expand_policies(recipe))
-    return _without_nulls(base)
+    return base
 
 
-def _is_merged(key: str, text: str) -> bool:
-    """jsonargparse cannot clear `init_args`, so that override is merged here too."""
-    clears = re.match(r"model\.\w+(?:\.init_args null$| \{.*init_args\W+null\b)", f"{key} {text}")
-    return bool(clears or _MERGED_KEYS.fullmatch(key))
-
-
-def _override(recipe: dict[str, Any], key: str, text: str) -> dict[str, Any]:
-    value: Any = text
-    if key.rpartition(".")[2] not in _TEXT_KEYS or text == "null":
-        with suppress(yaml.YAMLError, ValueError, TypeError):  # A date stays text.
-            value = json.loads(json.dumps(yaml.safe_load(text)))
+def _override(recipe: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and (key.rpartition(".")[2] not in _TEXT_KEYS or value == "null"):
+        value = parse_text(value)
     for part in reversed(key.split(".")):
         value = {part: value}
     return _merge(recipe, _expand_policies(value))
@@ -157,20 +189,12 @@ def _expand_policies(recipe: dict[str, Any]) -> dict[str, Any]:
     return recipe
 
 
-def _without_nulls(recipe: dict[str, Any]) -> dict[str, Any]:
-    for section in recipe.values():
-        for value in section.values() if isinstance(section, dict) else ():
-            if isinstance(value, dict) and value.get("init_args", {}) is None:
-                del value["init_args"]
-    for section, key in (("model", "policies"), ("model", "assistants"), ("data", "benchmarks")):
-        parent = recipe.get(section)
-        if isinstance(parent, dict) and isinstance(named := parent.get(key), dict):
-            parent[key] = {name: value for name, value in named.items() if value is not None}
-    return recipe
+def _interpolate_flag(value: Any, scope: dict[str, Any]) -> Any:
+    return _interpolate([value], scope, _LITERAL)[0] if "${" in str(value) else value
 
 
 def _interpolate(values: list[Any], scope: dict[str, Any], literal: re.Pattern[str]) -> Any:
-    """Resolve `${model.x}`. jsonargparse's own mode resolves twice, which undoes any escaping."""
+    """Resolve interpolations such as `${model.x}`. Each opening that `literal` matches is text."""
 
     def escaped(text: str) -> str:
         return literal.sub(lambda match: 2 * match[1] + "\\${", text)
@@ -212,12 +236,10 @@ def _find(name: str, folder: Path) -> Path:
 def _with_parents(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
     require(path.resolve() not in children, f"{path} extends itself.")
     recipe = _read(path)
-    if is_saved_recipe(path, recipe):
-        recipe = migrate.recipe(relocated(recipe, path.parent))
-    elif is_sweeps_recipe(path):
-        recipe = migrate.recipe(recipe)
-    else:  # It may be a copy of an old run's config.yaml.
-        recipe = migrate.without_default_key(recipe)
+    is_saved = is_saved_recipe(path, recipe)
+    if is_saved:
+        recipe = relocated(recipe, path.parent)
+    recipe = migrate.recipe(recipe, is_stored=is_saved or is_sweeps_recipe(path))
     if (parent := recipe.pop("extends", None)) is None:
         return [recipe]
     return [*_with_parents(_find(str(parent), path.parent), (*children, path.resolve())), recipe]
@@ -239,7 +261,7 @@ def _read(path: Path) -> dict[str, Any]:
     recipe = read_yaml(path)
     require(isinstance(recipe, dict), f"{path} must hold keys such as trainer, model and data.")
     for key in recipe:
-        require(key in TOP_KEYS, f"{path}: unknown key {key}. {suggest(str(key), TOP_KEYS)}")
+        require(key in _TOP_KEYS, f"{path}: unknown key {key}. {suggest(str(key), _TOP_KEYS)}")
     return recipe
 
 

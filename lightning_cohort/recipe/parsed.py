@@ -1,59 +1,110 @@
-"""A parsed recipe, from which a command builds only the objects that it needs."""
+"""A recipe as typed settings, from which a command builds the objects that it needs."""
 
-from collections.abc import Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Self
 
-from jsonargparse import ArgumentParser
-
+from lightning_cohort.core.describe import describe
+from lightning_cohort.core.errors import require
 from lightning_cohort.core.masking import masked, move_to_environment
-from lightning_cohort.recipe.layering import recipe_arguments
+from lightning_cohort.recipe import layering
 
 if TYPE_CHECKING:
     from lightning_cohort.core.hardware import Hardware
+    from lightning_cohort.data.datamodule import CohortDataModule
     from lightning_cohort.training.module import CohortModule
     from lightning_cohort.training.trainer import CohortTrainer
 
 
 class Recipe:
-    """Importing this module does not import torch. Making a Recipe does."""
+    """Layered recipes and overrides, read once. Making one imports torch and sets the global seed.
+
+    Args:
+        args: Command-line arguments: `--config`, and overrides such as `--model.method=TTRL`.
+        overrides: More overrides, such as {"model.method.group_size": 4}, which come last. A text
+            is read as it would be on the command line.
+        file: A recipe to put beneath all of those.
+
+    Attributes:
+        args: The recipe's own flags among `args`.
+        other_args: The rest of `args`, with their interpolations resolved.
+    """
 
     def __init__(
         self,
-        args: Sequence[str],
-        parser: ArgumentParser | None = None,
-        defaults: dict[str, Any] | None = None,
+        args: Sequence[str] = (),
+        overrides: Mapping[str, Any] | None = None,
+        file: Path | None = None,
     ) -> None:
-        """Parse --config and overrides, along with any arguments that `parser` already has."""
-        if parser is None:
-            parser = ArgumentParser(exit_on_error=False)
-            parser.add_argument("--config", action="config")
-        self._schema, self._parser = import_module("lightning_cohort.recipe.schema"), parser
-        self.args = recipe_arguments(args)
-        self.config = self._schema.parse(parser, args, defaults or {})
-        self._built = self._schema.instantiate(parser, self.config)
-        self._schema.use_default_task(parser, args, self.config, self._built)
-        self.data = self._built.data
+        given, others = layering.split_arguments(args)
+        self.args = [f"--{key}={text}" for key, text in given]
+        if file:
+            given.insert(0, ("config", str(file)))
+        given += [(key, describe(value)) for key, value in (overrides or {}).items()]
+        changes, self.other_args = layering.resolve(given, others)
+
+        from lightning_cohort.recipe.sections import Sections
+
+        self._sections = Sections(changes)
+
+    @classmethod
+    def of_run(cls, run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Self:
+        """The recipe that a run folder stores."""
+        from lightning_cohort.run.folder import RunFolder
+
+        config = RunFolder(Path(run).expanduser()).config
+        require(
+            config.is_file(),
+            f"{run} has no config.yaml. Name a run folder; a sweep has one for each arm and seed.",
+        )
+        return cls(overrides=overrides, file=config)
+
+    @cached_property
+    def config(self) -> Any:
+        """Every key as an attribute, as in `config.trainer.max_steps`."""
+        return _as_attributes(self._sections.as_recipe(with_nulls=True))
+
+    @property
+    def data(self) -> "CohortDataModule":
+        return self._sections.data.instance
+
+    @property
+    def model_arguments(self) -> dict[str, Any]:
+        """The module's arguments, for a command that needs no method."""
+        return self._sections.model.arguments
 
     def module(self, **changes: Any) -> "CohortModule":
-        return self._schema.CohortModule(**vars(self._built.model) | changes)
+        return self._sections.model.construct(**changes)
 
     def trainer(self, **changes: Any) -> "CohortTrainer":
-        trainer = self._schema.CohortTrainer(**vars(self._built.trainer) | changes)
+        trainer = self._sections.trainer.construct(**changes)
         trainer.recipe = self.resolved()
         return trainer
-
-    def resolved(self) -> dict[str, Any]:
-        """With every default and no secret, as config.yaml has it."""
-        return masked(self._schema.dump(self._parser, self.config))
-
-    def for_child_process(self) -> dict[str, Any]:
-        """The resolved recipe, which names an environment variable for each plain-text secret."""
-        move_to_environment(self._schema.dump(self._parser, self.config))
-        return self.resolved()
 
     def hardware(self) -> "Hardware":
         """One device, for a command that samples with no Trainer."""
         from lightning_cohort.core.hardware import Hardware
 
         return Hardware.choose(self.config.trainer.accelerator, self.config.trainer.precision)
+
+    def resolved(self) -> dict[str, Any]:
+        """The contents of config.yaml: the recipe with every default and no secret."""
+        return masked(self._sections.stored())
+
+    def printable(self) -> dict[str, Any]:
+        """What --print_config shows: every key, even those that are null, and no secret."""
+        return masked(self._sections.as_recipe(with_nulls=True))
+
+    def for_child_process(self) -> dict[str, Any]:
+        """The resolved recipe, which names an environment variable for each plain-text secret."""
+        move_to_environment(self._sections.stored())
+        return self.resolved()
+
+
+def _as_attributes(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return SimpleNamespace(**{str(key): _as_attributes(item) for key, item in value.items()})

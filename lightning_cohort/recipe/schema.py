@@ -1,179 +1,332 @@
-"""The keys of a recipe, which jsonargparse derives from the constructors of our classes."""
+"""Read a recipe's values as the arguments of the classes that they describe.
+
+This module follows the nesting of sections, methods and tasks, so it always knows a value's full
+key. Within one class, jsonargparse converts the values and builds objects such as loggers.
+"""
 
 import inspect
-import io
-import pkgutil
-import warnings
-from argparse import SUPPRESS, ArgumentError
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
-from typing import Any
+import re
+from argparse import ArgumentError
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import MISSING, dataclass, is_dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import yaml
 from jsonargparse import ArgumentParser, Namespace
-from lightning import seed_everything
 
-from lightning_cohort import methods, tasks
-from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.core.masking import masked
-from lightning_cohort.core.validation import build
-from lightning_cohort.data.datamodule import BenchmarkSettings, CohortDataModule
-from lightning_cohort.evaluation.settings import ValidationSettings
-from lightning_cohort.objective.loss import LossSettings
-from lightning_cohort.objective.optimizer_settings import OptimizerSettings
-from lightning_cohort.policies.settings import LoraSettings, PolicySettings
-from lightning_cohort.recipe import layering
-from lightning_cohort.recipe.explain import explain
-from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
-from lightning_cohort.training.module import CohortModule
-from lightning_cohort.training.rollout import RolloutCallback
-from lightning_cohort.training.trainer import CohortTrainer
+from lightning_cohort.core.describe import NOT_STORED, describe
+from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.validation import build, check, not_a_mapping
+from lightning_cohort.methods import Method
+from lightning_cohort.recipe.classes import class_path, find_class
+from lightning_cohort.recipe.layering import Change, parse_text, read_yaml
+from lightning_cohort.tasks import Task
 
-_TOP = {"trainer": CohortTrainer, "model": CohortModule, "data": CohortDataModule}
-_SECTIONS = {
-    "rollout": RolloutCallback,
-    "loss": LossSettings,
-    "optimizer": OptimizerSettings,
-    "validation": ValidationSettings,
+_TRL_KEYS = {
+    "beta": "model.loss.kl_coef",
+    "epsilon": "model.loss.clip_low",
+    "epsilon_high": "model.loss.clip_high",
+    "num_generations": "the method's group_size",
+    "max_completion_length": "model.rollout.max_new_tokens",
+    "learning_rate": "model.optimizer.lr",
 }
+_NO_REASON = re.compile(r":$|^Does not validate|^Subtypes|^Expected a <class '(NoneType|list|bool)'")
+_LOSS_TYPE_HINT = "TRL's dapo, grpo and dr_grpo are values of `normalization`: see docs/trl.md."
 
 
-def _is_choice(named: Any) -> bool:
-    is_class = inspect.isclass(named) and not inspect.isabstract(named)
-    return is_class and issubclass(named, methods.Method)
+@dataclass
+class Settings:
+    """The typed arguments of one class, under the recipe key `key`.
+
+    `parts` are the arguments that have settings of their own: each is a Settings, a dict of them,
+    or None. `values` are all the others.
+    """
+
+    cls: type
+    key: str
+    values: Namespace
+    parts: dict[str, Any]
+
+    @property
+    def signature(self) -> "Signature":
+        return _signature_of(self.cls)
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """What the constructor takes. Each object among them is built once."""
+        try:
+            values = self.signature.parser.instantiate(self.values)
+        except (ValueError, ImportError) as error:
+            raise _constructor_error(error) from None
+        parts = _map_parts(self.parts, lambda part: part.instance)
+        return {name: values[name] for name in self.signature.values} | parts
+
+    @cached_property
+    def instance(self) -> Any:
+        self._require_parts(self.arguments)
+        return build(self.cls, self.arguments, self.key)
+
+    def construct(self, **changes: Any) -> Any:
+        """A new module or trainer, whose errors name their own keys."""
+        self._require_parts(self.arguments | changes)
+        return self.cls(**self.arguments | changes)
+
+    def _require_parts(self, arguments: dict[str, Any]) -> None:
+        """This waits until the class is built, since some commands need no method or policies."""
+        for name in self.parts:
+            is_missing = name in self.signature.required and arguments[name] is None
+            require(not is_missing, f"{self.key}.{name} is missing.")
+
+    def as_recipe(self, with_nulls: bool) -> dict[str, Any]:
+        """Plain data, with every default. A null that turns a default off is always kept."""
+        signature = self.signature
+        found = {name: describe(self.values[name]) for name in signature.values}
+        if objects := [name for name in found if NOT_STORED in str(found[name])]:
+            text = signature.parser.dump(self.values, skip_unset=not with_nulls)
+            found |= {name: yaml.safe_load(text).get(name) for name in objects}
+        found |= _map_parts(self.parts, lambda part: part.as_recipe(with_nulls))
+        found = {
+            name: found[name]
+            for name, default in signature.defaults.items()
+            if with_nulls or found[name] is not None or default is not None
+        }
+        if not issubclass(self.cls, Method | Task):
+            return found
+        return {"class_path": class_path(self.cls), "init_args": found}
 
 
-_BUILT_IN = {
-    "model.method": [
-        getattr(methods, name) for name in methods.__all__ if _is_choice(getattr(methods, name))
-    ],
-    "model.task": [getattr(tasks, name) for name in tasks.__all__ if name[1:].endswith("Task")],
-}
+class Signature:
+    """A constructor's parameters, including those that its `**kwargs` pass to a base class."""
+
+    def __init__(self, cls: type) -> None:
+        parameters: dict[str, inspect.Parameter] = {}
+        self.types: dict[str, Any] = {}
+        for init in (vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)):
+            own = inspect.signature(init).parameters
+            parameters |= {name: own[name] for name in own if name not in parameters}
+            with suppress(NameError):  # An annotation may name a type that only mypy imports.
+                self.types = get_type_hints(init, include_extras=True) | self.types
+            if not any(each.kind is each.VAR_KEYWORD for each in own.values()):
+                break
+        self.parts = [name for name in parameters if _is_part(self.types.get(name))]
+        self.parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
+        added = self.parser.add_class_arguments(cls, skip={*self.parts}, fail_untyped=False)
+        self.values = [*dict.fromkeys(name.partition(".")[0] for name in added)]
+        defaults = self.parser.get_defaults()
+        found = {name: defaults.get(name) for name in self.values}
+        found |= {name: _default(cls, parameters[name]) for name in self.parts}
+        self.defaults = {name: found[name] for name in parameters if name in found} | found
+        required = (name for name, each in parameters.items() if each.default is each.empty)
+        self.required = [name for name in required if name in found]
 
 
-def parse(parser: ArgumentParser, args: Sequence[str], defaults: dict[str, Any]) -> Namespace:
-    """Add the recipe's keys to a parser, parse, and set the seed. `defaults` go under `model`."""
-    parser.add_argument("--seed_everything", type=int, default=0, help="The seed of the run.")
-    if "ckpt_path" not in parser.get_defaults():  # A recipe that has one suits every command.
-        parser.add_argument("--ckpt_path", type=str | None, help=SUPPRESS)
-    for key, cls in _TOP.items():
-        options = {"fail_untyped": False, "sub_configs": True, "instantiate": key == "data"}
-        parser.add_class_arguments(cls, key, **options)
-    config = _parse_args(parser, args, defaults)
-    seed = config.seed_everything
-    require(0 <= seed < 2**32, f"seed_everything is {seed}. Give a whole number from 0.")
-    seed_everything(seed, verbose=False)
-    return config
+_signature_of = cache(Signature)
 
 
-def _parse_args(parser: ArgumentParser, args: Sequence[str], defaults: dict[str, Any]) -> Namespace:
-    # Naming each section makes its defaults a part of config.yaml.
-    model: dict[str, Any] = {name: {} for name in _SECTIONS} | {"task": {"class_path": "MathTask"}}
+def read_settings(cls: type, changes: dict[str, list[Change]], key: str) -> Settings:
+    """`changes` has, for each argument, what the recipe and then each override say about it."""
+    signature = _signature_of(cls)
+    for name in changes:
+        if name not in signature.defaults:
+            raise CohortError(f"Unknown key {key}.{name}. {_hint(name, signature)}")
+    parts = {}
+    for name in signature.parts:
+        default = Change((), describe(signature.defaults[name]))
+        own = [default, *changes.get(name, [])]
+        if default.value is not None and own[-1].is_null:
+            own = [default]
+        parts[name] = _read_part(_without_none(signature.types[name]), own, f"{key}.{name}")
+    values = {name: own for name, own in changes.items() if name not in parts}
+    return Settings(cls, key, _read_values(signature, values, key), parts)
+
+
+def read_choice(
+    base: type, changes: Sequence[Change], key: str, default: Callable[[], type] | None = None
+) -> Settings:
+    """Read a method or a task. `default` gives its class if no change names one.
+
+    An override that names another class keeps the arguments that both classes take.
+    """
+    cls: type | None = None
+    arguments: list[Change] = []
+    for change in _steps_of_choice(changes, key):
+        if change.path[:1] == ("class_path",):
+            old, cls = cls, find_class(base, str(change.value), key)
+            gone = _signature_of(old or cls).defaults.keys() - _signature_of(cls).defaults.keys()
+            arguments = [each for each in arguments if each.path[0] not in gone]
+        elif change.is_null:
+            cls, arguments = None, []
+        elif change.path[0] != "init_args":
+            arguments.append(change)
+        elif change.inner().is_null:
+            arguments = []
+        else:
+            arguments += _entries(change.inner(), f"{key}.init_args")
+    if cls is None and default:
+        cls = default()
+    if cls is None:
+        raise CohortError(f"{key}.class_path is missing. Name a {base.__name__} there.")
+    return read_settings(cls, by_name(arguments, key), key)
+
+
+def by_name(changes: Iterable[Change], key: str) -> dict[str, list[Change]]:
+    """Sort the changes to the mapping `key` by the entry that they change."""
+    found = defaultdict(list)
+    for change in changes:
+        if change.is_null:
+            found.clear()
+            continue
+        for entry in _entries(change, key):
+            found[entry.path[0]].append(entry.inner())
+    return dict(found)
+
+
+def _read_part(kind: Any, changes: list[Change], key: str) -> Any:
+    if changes[-1].is_null:
+        return None
+    if get_origin(kind) is dict:
+        named = by_name(changes, key).items()
+        found = {name: _read_part(get_args(kind)[1], own, f"{key}.{name}") for name, own in named}
+        return {name: part for name, part in found.items() if part is not None}
+    if issubclass(kind, Method | Task):
+        return read_choice(kind, changes, key)
+    return read_settings(kind, by_name(changes, key), key)
+
+
+def _read_values(signature: Signature, changes: dict[str, list[Change]], key: str) -> Namespace:
+    values: dict[str, Any] = {}
+    edits: dict[str, list[Change]] = {}
+    for name, own in changes.items():
+        for change in own:
+            is_object = isinstance(values.get(name), dict) and "class_path" in values[name]
+            if change.path or change.appends or (is_object and isinstance(change.value, str)):
+                edits.setdefault(name, []).append(change)
+            else:
+                values[name] = None if change.is_null else change.value
+                edits.pop(name, None)
+    for name in signature.values:
+        require(name in changes or name not in signature.required, f"{key}.{name} is missing.")
+        if values.get(name, ...) is None and signature.defaults[name] is not None:
+            _check(signature, name, None, key)  # jsonargparse would let any null through.
+    # To append to a list, or to change a part of a logger, jsonargparse needs flags.
+    flags = [Change((), values[name]).as_flag(name) for name in edits if name in values]
+    flags += [change.as_flag(name) for name, own in edits.items() for change in own]
+    whole = {k: value for k, value in values.items() if k not in edits or k in signature.required}
     try:
-        with warnings.catch_warnings():  # It warns of changes in version 5, which we do not use.
-            warnings.filterwarnings("ignore", module=__name__)
-            resolved = layering.resolve(args, {"model": model | defaults})
-            others = [arg for arg in resolved if not arg.startswith("--print_config")]
-            if others == resolved:
-                return parser.parse_args(resolved)
-            given = Namespace()
-            with suppress(ArgumentError):  # An incomplete recipe can still be printed.
-                given = parser.parse_args(others)
-            with _printed_as_stored(given):
-                return parser.parse_args(resolved)
+        parsed = signature.parser.parse_object(whole)
+        return signature.parser.parse_args(flags, parsed) if flags else parsed
     except ArgumentError as error:
-        raise CohortError(explain(str(error), _BUILT_IN, known_keys())) from None
+        for name, value in whole.items():
+            _check(signature, name, value, key)
+        raise _object_error(str(error), key) from None
 
 
-@contextmanager
-def _printed_as_stored(given: Namespace) -> Iterator[None]:
-    """--print_config is how a recipe gets written to a file."""
+def _check(signature: Signature, name: str, value: Any, key: str) -> None:
+    """Raise pydantic's verdict on a value, which is clearer than jsonargparse's."""
+    kind = signature.types.get(name, Any)
+    if isinstance(value, str):
+        with suppress(CohortError):
+            return check(kind, value, name)
+        value = parse_text(value)
+    if value is None and signature.defaults[name] is None:
+        return None
     try:
-        with redirect_stdout(io.StringIO()) as printed:
-            yield
-    finally:
-        recipe = yaml.safe_load(text := printed.getvalue())
-        stored = masked(_with_texts(recipe, given))
-        print(text if stored == recipe else yaml.safe_dump(stored, sort_keys=False), end="")
+        return check(kind, value, f"{key}.{name}".lstrip("."))
+    except CohortError as error:
+        raise CohortError(f"{error} {_LOSS_TYPE_HINT}" if name == "loss_type" else error) from None
 
 
-def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
-    """The data module, and the arguments of the trainer and the module."""
-    model = config.model.as_dict()
-    for name, cls in _SECTIONS.items():  # For errors that name their key, as jsonargparse's do not
-        build(cls, model[name], f"model.{name}")
-    for key in ("policies", "assistants"):
-        for name, policy in (model[key] or {}).items():
-            build(PolicySettings, policy, f"model.{key}.{name}")
-    try:
-        return parser.instantiate(config)
-    except (ValueError, ImportError) as error:  # jsonargparse may wrap a constructor's error.
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, CohortError | ImportError):
-            cause = cause.__cause__
-        if isinstance(cause, ImportError):
-            raise CohortError(
-                f"A logger, callback or other class of the recipe needs a package that is not "
-                f"installed. {' '.join(str(cause).split())}"
-            ) from None
-        raise cause or error from None
+def _object_error(message: str, key: str) -> CohortError:
+    """Shorten jsonargparse's error on a logger or the like, which lists each type that it tried."""
+    names = dict.fromkeys(re.findall(r'Parser key "(\w+)"', message))
+    lines = [line.strip(" -") for line in message.splitlines()]
+    reason = next((line for line in lines if not _NO_REASON.search(line)), lines[-1])
+    return CohortError(f"{'.'.join([key, *names])}: {reason}")
 
 
-def use_default_task(
-    parser: ArgumentParser, args: Sequence[str], config: Namespace, built: Namespace
-) -> None:
-    """Parsing had to assume MathTask. If the method has another default, parse again with that."""
-    default = built.model.method.default_task()
-    if default is not tasks.MathTask and type(built.model.task) is tasks.MathTask:
-        given = _parse_args(parser, args, {"task": {"class_path": default.__name__}}).model.task
-        if given.class_path != config.model.task.class_path:
-            config.model.task, built.model.task = given, default(**given.init_args.as_dict())
+def _hint(unknown: str, signature: Signature) -> str:
+    if unknown in _TRL_KEYS:
+        return f"TRL's {unknown} is {_TRL_KEYS[unknown]} here. docs/trl.md lists the others."
+    if not signature.defaults:
+        return "The class's constructor names no arguments."
+    hint = suggest(unknown, signature.defaults)
+    return hint if len(hint) < 200 else "docs/recipes.md lists every key."
 
 
-def dump(parser: ArgumentParser, config: Namespace) -> dict[str, Any]:
-    """The recipe that repeats the run."""
-    whole = yaml.safe_load(parser.dump(config, format="yaml"))
-    whole = _with_texts(whole, config.as_dict())
-    _restore_nulls(whole, config.as_dict())
-    # Lightning may drop a key of its own some day, so one left at its default is not written.
-    ours = inspect.signature(CohortTrainer).parameters
-    whole["trainer"] = {
-        key: value
-        for key, value in whole["trainer"].items()
-        if key in ours or value != parser.get_default(f"trainer.{key}")
-    }
-    whole["model"].pop("allow_changes", None)
-    return {key: whole[key] for key in ("seed_everything", *_TOP)}
+def _steps_of_choice(changes: Iterable[Change], key: str) -> Iterable[Change]:
+    """A class's name is short for `{class_path: NAME}`, and a class comes before its arguments."""
+    for change in changes:
+        if change.path or change.is_null:
+            yield change
+        elif isinstance(_as_mapping(change.value), str):
+            yield Change(("class_path",), change.value)
+        else:
+            entries = {entry.path[0]: entry for entry in _entries(change, key)}
+            if "class_path" in entries:
+                yield entries.pop("class_path")
+                for name in entries:
+                    advice = "Put the class's arguments under init_args."
+                    require(name == "init_args", f"Unknown key {key}.{name}. {advice}")
+            yield from entries.values()
 
 
-def known_keys() -> set[str]:
-    classes = [*_TOP.values(), PolicySettings, LoraSettings, VllmSettings, BenchmarkSettings]
-    classes += [*_SECTIONS.values(), *_BUILT_IN["model.method"], *_BUILT_IN["model.task"]]
-    keys = {name for cls in classes for name in inspect.signature(cls).parameters}
-    return keys - {"kwargs"} | {*layering.TOP_KEYS, "class_path", "init_args"}
+def _entries(change: Change, key: str) -> list[Change]:
+    """Turn a change that gives a whole mapping into one change for each entry."""
+    if change.path:
+        return [change]
+    mapping = _as_mapping(change.value)
+    if not isinstance(mapping, dict):
+        raise not_a_mapping(mapping, key)
+    return [Change.of([str(name)], value) for name, value in mapping.items()]
 
 
-def _with_texts(dumped: Any, given: Any) -> Any:
-    """jsonargparse reads an untyped text as YAML when it dumps it, so that '007' becomes 7."""
-    given = given.as_dict() if isinstance(given, Namespace) else given
-    if isinstance(dumped, dict) and isinstance(given, dict):
-        return {key: _with_texts(item, given.get(key)) for key, item in dumped.items()}
-    if isinstance(dumped, list) and isinstance(given, list):
-        return [*map(_with_texts, dumped, given)]
-    return str(given) if isinstance(given, str) else dumped
+def _as_mapping(value: Any) -> Any:
+    """Where a mapping belongs, a text is YAML or the name of a YAML file."""
+    if not isinstance(value, str):
+        return value
+    if value.endswith((".yaml", ".yml", ".json")):
+        return read_yaml(Path(value).expanduser())
+    return parse_text(value)
 
 
-def _restore_nulls(dumped: dict[str, Any], given: dict[str, Any]) -> None:
-    """jsonargparse leaves out every null, even one that turns off a default such as a cap."""
-    places = [(dumped[key], given[key], cls) for key, cls in _TOP.items()]
-    model, own = dumped["model"], given["model"]
-    places += [(model[key], own[key], cls) for key, cls in _SECTIONS.items() if own[key]]
-    for key in ("method", "task"):
-        if own[key] and (arguments := own[key].get("init_args")):
-            cls = pkgutil.resolve_name(own[key]["class_path"])
-            places.append((model[key].setdefault("init_args", {}), arguments, cls))
-    for target, values, cls in places:
-        for name, parameter in inspect.signature(cls).parameters.items():
-            has_default = parameter.default is not None and parameter.default is not parameter.empty
-            if has_default and values.get(name, ...) is None:
-                target[name] = None
+def _is_part(kind: Any) -> bool:
+    kind = _without_none(kind)
+    if get_origin(kind) is dict:
+        return any(map(_is_part, get_args(kind)[1:]))
+    return inspect.isclass(kind) and (is_dataclass(kind) or issubclass(kind, Method | Task))
+
+
+def _without_none(kind: Any) -> Any:
+    others = [each for each in get_args(kind) if each is not NoneType]
+    return others[0] if get_origin(kind) in (Union, UnionType) and len(others) == 1 else kind
+
+
+def _default(cls: type, parameter: inspect.Parameter) -> Any:
+    field = getattr(cls, "__dataclass_fields__", {}).get(parameter.name)
+    if field and field.default_factory is not MISSING:
+        return field.default_factory()
+    return None if parameter.default is parameter.empty else parameter.default
+
+
+def _map_parts(parts: Any, change: Callable[[Settings], Any]) -> Any:
+    if isinstance(parts, dict):
+        return {name: _map_parts(part, change) for name, part in parts.items()}
+    return parts and change(parts)
+
+
+def _constructor_error(error: BaseException) -> BaseException:
+    """Find the error that a user can act on, which jsonargparse may have wrapped."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, CohortError | ImportError):
+        cause = cause.__cause__
+    if isinstance(cause, ImportError):
+        return CohortError(
+            "A logger, callback or other class of the recipe needs a package that is not "
+            f"installed. {' '.join(str(cause).split())}"
+        )
+    return cause or error

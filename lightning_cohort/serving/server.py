@@ -1,4 +1,4 @@
-"""The endpoints, on LitServe. It batches the requests, for a worker that holds the models.
+"""The endpoints. LitServe batches the requests for a worker process, which holds the models.
 
 LitServe's own OpenAISpec has no extra fields, no `length` as a finish reason, and a default
 temperature of its own.
@@ -15,8 +15,9 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from fastapi import Request
@@ -29,11 +30,14 @@ from starlette.exceptions import HTTPException
 
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, suggest
+from lightning_cohort.planning.checks import check_team_protocols
+from lightning_cohort.policies.chat import prefix_columns
 from lightning_cohort.serving.answers import Answerer
+from lightning_cohort.serving.loading import checked, loaded
 from lightning_cohort.serving.protocol import ChatRequest, Refusal, Reply, completion, events
 
 Load = Callable[[], AbstractContextManager[Answerer]]
-"""It is pickled, and called in the worker."""
+"""A function that loads the models. LitServe pickles it, and the worker calls it."""
 
 _BATCH_SIZE, _BATCH_SECONDS = 32, 0.03
 
@@ -120,17 +124,23 @@ class _Api(LitAPI):
         return output
 
 
-def serve(
-    load: Load, teams: Sequence[str], host: str, port: int, key: str | None, max_bytes: int
-) -> None:
-    """It returns on Ctrl-C or SIGTERM."""
+def serve(run: str, overrides: Mapping[str, Any], host: str, port: int, key: str | None) -> None:
+    """Serve a run folder's last checkpoint, until Ctrl-C or SIGTERM."""
+    module, _, _ = checked(run, overrides)
+    check_team_protocols(module.collector, module.validation)
+    policies, teams = module.cohort.local_policies.values(), list(module.teams)
+    if names := sorted({x for p in policies for x in prefix_columns(p.settings.answer_prefix)}):
+        example = ", ".join(f'"{name}": ...' for name in names)
+        say(f'An answer_prefix reads other columns, so each request needs "fields": {{{example}}}')
+    max_bytes = (20 if any(policy.source.has_vision for policy in policies) else 1) * 2**20
     try:
         socket.create_server((host, port)).close()
     except OSError as error:
         raise CohortError(
             f"Cannot listen on port {port}: {error.strerror}. Pick another."
         ) from None
-    api, ready = _Api(load, teams, key), f"Serving {', '.join(teams)} at http://{host}:{port}/v1"
+    api = _Api(partial(loaded, run, overrides), teams, key)
+    ready = f"Serving {', '.join(teams)} at http://{host}:{port}/v1"
     threading.Thread(target=_announce, args=(port, ready), daemon=True).start()
     # The worker picks its device from the recipe, as `predict` does.
     server = LitServer(
@@ -146,8 +156,8 @@ def serve(
 
 
 def _stop(*_: object) -> None:
-    """LitServe ends its processes on a KeyboardInterrupt. Those inherit this handler."""
-    logging.disable()  # Its monitor thread may log a traceback, as the others end before it.
+    """Raise the KeyboardInterrupt on which LitServe ends its workers. A worker just exits."""
+    logging.disable()  # LitServe's monitor thread would log a traceback as the workers end.
     raise SystemExit if multiprocessing.parent_process() else KeyboardInterrupt
 
 

@@ -13,6 +13,7 @@ import psutil
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.recipe.layering import parse_text
 from lightning_cohort.sweep import worker
 
 MOST_REQUEUES = 40
@@ -29,6 +30,14 @@ _ENDED = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
     *("OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT", "UNKNOWN"),
 }
+
+
+def read_settings(text: str) -> dict[str, Any]:
+    """Read --slurm. A time such as 12:00:00 gets quotes, or YAML would make it a base-60 number."""
+    settings = parse_text(re.sub(r"(time: +)(\d+(?::\d+)+)", r"\1'\2'", text))
+    if not isinstance(settings, dict):
+        raise CohortError("--slurm must be a mapping, such as '{slurm_partition: gpu}'.")
+    return settings
 
 
 def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,6 @@ Such a run goes on that way, by `model.validation.average_samples`.
 
 from lightning_cohort.run.migrate.checkpoints import record
 from lightning_cohort.run.migrate.folders import best_score, conditions, scores
-from lightning_cohort.run.migrate.recipes import recipe, without_default_key
+from lightning_cohort.run.migrate.recipes import recipe
 
-__all__ = ["best_score", "conditions", "recipe", "record", "scores", "without_default_key"]
+__all__ = ["best_score", "conditions", "recipe", "record", "scores"]

@@ -1,63 +1,69 @@
 """Upgrade a stored recipe."""
 
-from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 SAMPLES_BEFORE_FORMAT_3 = 4
 _FIRST_API_KEYS = {"api_key_env", "api_concurrency", "api_retries", "api_timeout", "api_options"}
 
 
-def recipe(stored: dict[str, Any]) -> dict[str, Any]:
-    """A recipe that `fit` or `sweep` wrote."""
-    return without_default_key(_with_average_samples(_with_agons_opponent(stored)))
+def recipe(found: dict[str, Any], is_stored: bool = True) -> dict[str, Any]:
+    """Upgrade a recipe that `fit` or `sweep` wrote.
+
+    A user's own recipe, with `is_stored` false, may be a copy of an old config.yaml. Only its
+    policies' keys are upgraded, since the old default would leak a secret.
+    """
+    if not isinstance(found.get("model"), dict):
+        return found
+    model = deepcopy(found["model"])
+    for section in ("policies", "assistants"):
+        if isinstance(model.get(section), dict):
+            for policy in model[section].values():
+                _upgrade_api_keys(policy)
+    if is_stored:
+        _upgrade_method(model)
+        _upgrade_validation(model)
+    return found | {"model": model}
 
 
-def without_default_key(stored: dict[str, Any]) -> dict[str, Any]:
+def _upgrade_api_keys(policy: Any) -> None:
     """Earlier releases wrote `api_key_env: OPENAI_API_KEY` for every policy that named no key.
 
     Today that line would send the key to the policy's server. Those releases wrote out every
     other `api_` key too, and had no `api_rate_limit_wait`.
     """
-    model = stored.get("model")
-    if not isinstance(model, dict):
-        return stored
-    upgraded = {
-        section: {name: _policy(policy) for name, policy in model[section].items()}
-        for section in ("policies", "assistants")
-        if isinstance(model.get(section), dict)
-    }
-    return stored | {"model": model | upgraded}
+    is_written_out = isinstance(policy, dict) and policy.keys() >= _FIRST_API_KEYS
+    if not is_written_out or "api_rate_limit_wait" in policy:
+        return
+    if policy["api_key_env"] == "OPENAI_API_KEY":
+        if None in policy.values():  # A run from Python writes nulls, and the commands do not.
+            policy["api_key_env"] = None
+        else:
+            del policy["api_key_env"]
+    policy["api_rate_limit_wait"] = 180.0
 
 
-def _with_agons_opponent(stored: dict[str, Any]) -> dict[str, Any]:
-    """With the newer key at its default, the recipe equals that of a new run."""
-    with suppress(KeyError, TypeError):
-        method = stored["model"]["method"]
-        if method["class_path"] == "lightning_cohort.methods.Agon":
-            arguments = dict(method["init_args"])
-            arguments.setdefault("hidden_opponent", False)
-            upgraded = {"method": method | {"init_args": arguments}}
-            return stored | {"model": stored["model"] | upgraded}
-    return stored
+def _upgrade_method(model: dict[str, Any]) -> None:
+    """Add and remove keys, so that the recipe equals that of a new run."""
+    name = _class_path(model.get("method"))
+    arguments = (name and model["method"].get("init_args")) or {}
+    if name == "lightning_cohort.methods.Agon":
+        arguments.setdefault("hidden_opponent", False)
+    if name == "lightning_cohort.methods.CoSIR":
+        arguments.pop("discount", None)
+        # CoSIR used to replace the default task, after the recipe had been written.
+        if _class_path(model.get("task")) == "lightning_cohort.tasks.MathTask":
+            task = "lightning_cohort.tasks.RatingTableTask"
+            model["task"] = {"class_path": task, "init_args": {}}
 
 
-def _policy(stored: Any) -> Any:
-    is_written_out = isinstance(stored, dict) and stored.keys() >= _FIRST_API_KEYS
-    if not is_written_out or "api_rate_limit_wait" in stored:
-        return stored
-    upgraded = stored | {"api_rate_limit_wait": 180.0}
-    if stored["api_key_env"] == "OPENAI_API_KEY":
-        upgraded["api_key_env"] = None
-        if None not in stored.values():  # The commands write no nulls, and a run from Python does.
-            del upgraded["api_key_env"]
-    return upgraded
+def _upgrade_validation(model: dict[str, Any]) -> None:
+    """A recipe with no `average_samples` is of a run that averaged over sampled replies."""
+    validation = model.get("validation")
+    if isinstance(validation, dict) and "average_samples" not in validation:
+        validation.setdefault("samples", SAMPLES_BEFORE_FORMAT_3)
+        validation["average_samples"] = True
 
 
-def _with_average_samples(stored: dict[str, Any]) -> dict[str, Any]:
-    """Today a stored recipe always has that key."""
-    model = stored.get("model")
-    validation = model.get("validation") if isinstance(model, dict) else None
-    if not isinstance(validation, dict) or "average_samples" in validation:
-        return stored
-    upgraded = {"samples": SAMPLES_BEFORE_FORMAT_3} | validation | {"average_samples": True}
-    return stored | {"model": stored["model"] | {"validation": upgraded}}
+def _class_path(choice: Any) -> str | None:
+    return choice.get("class_path") if isinstance(choice, dict) else None

@@ -1,32 +1,64 @@
-"""Before training: would these models make a useful cohort?"""
+"""Measure, before any training, whether some models would make a useful cohort."""
 
 import gc
+import json
 import random
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.files import replacing
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.diversity import Diversity
 from lightning_cohort.evaluation.predictions import team_episodes
-from lightning_cohort.evaluation.probe_summary import recommendation
+from lightning_cohort.evaluation.probe_summary import plot, recommendation
 from lightning_cohort.methods import TTRL
+from lightning_cohort.planning import checks as preflight
 from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.records import Episode, Problem
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
+from lightning_cohort.run.folder import fresh_folder
 from lightning_cohort.tasks import Task
 
 
-def probe(
+def probe_recipe(
+    recipe: Recipe, models: list[str], count: int, samples: int, output: str | None
+) -> tuple[dict[str, Any], Path]:
+    """Probe the recipe's policies and `models`. Return the findings, and the folder they are in."""
+    added = {re.sub(r"[^\w-]", "_", Path(model).name): model for model in models}
+    require(len(added) == len(models), "Two of --models have one name. Use a recipe.")
+    policies = (recipe.model_arguments["policies"] or {}) | added
+    require(len(policies) >= 2, "probe needs two models or more. Add --models.")
+    # The probe measures each model's vote over its own replies, which is how TTRL answers.
+    collector = recipe.module(policies=policies, method=TTRL()).collector
+    hardware = recipe.hardware()
+    problems = _choose_problems(collector.task, recipe.data, count)
+    preflight.check_questions(collector, problems, "data")
+    preflight.check_models(collector.sampler, hardware)
+    folder = Path(output).expanduser() if output else fresh_folder(Path("runs/probes"))
+    with replacing(folder / "probe.json") as draft, draft.open("w", encoding="utf-8") as file:
+        with quiet():  # The file is opened first, to find out at once if it can be written.
+            found = _probe(collector, hardware, problems, samples)
+        print(json.dumps(found, indent=1), file=file)
+    with replacing(folder / "probe.png") as draft:
+        plot(found).savefig(draft, format="png", dpi=130)
+    return found, folder
+
+
+def _probe(
     collector: Collector, hardware: Hardware, problems: Sequence[Problem], samples: int
 ) -> dict[str, Any]:
     """The contents of probe.json. Each model draws two groups, to be compared with itself too."""
@@ -58,8 +90,8 @@ def probe(
     return found
 
 
-def choose_problems(task: Task, data: CohortDataModule, count: int) -> list[Problem]:
-    """A sample of the labeled problems of data.train, or else of data.val; or of unlabeled ones."""
+def _choose_problems(task: Task, data: CohortDataModule, count: int) -> list[Problem]:
+    """Sample labeled problems from data.train, or else from data.val, or else unlabeled ones."""
     unlabeled: list[Problem] = []
     for key in ("train", "val"):
         problems = getattr(data, f"{key}_problems")

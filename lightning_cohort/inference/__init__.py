@@ -1,0 +1,1 @@
+"""The commands that sample from models and train nothing: predict, probe, failures, rephrase."""

@@ -11,15 +11,18 @@ from examples import rewards
 from examples.brevity import RightAndShort
 from examples.calculator import calculator
 from examples.tutoring import Tutoring
-from lightning_cohort import CohortDataModule, CohortModule, Problem
+from lightning_cohort import CohortDataModule, CohortModule, Method, Problem, RolloutCallback
 from lightning_cohort.data.datamodule import BenchmarkSettings
+from lightning_cohort.evaluation.settings import ValidationSettings
+from lightning_cohort.objective.loss import LossSettings
+from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.policies.settings import LoraSettings, PolicySettings
-from lightning_cohort.recipe import schema
+from lightning_cohort.recipe.classes import built_in_names, find_class
 from lightning_cohort.records import ToolCall
 from lightning_cohort.rewards import Judge
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 from lightning_cohort.rollout.tools.toolbox import Toolbox
-from lightning_cohort.tasks import TextTask
+from lightning_cohort.tasks import Task, TextTask
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -29,8 +32,9 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 def test_every_key_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     classes = [CohortModule, CohortDataModule, PolicySettings, LoraSettings, VllmSettings]
-    classes += [Judge, BenchmarkSettings, *schema._SECTIONS.values()]
-    classes += [cls for built_in in schema._BUILT_IN.values() for cls in built_in]
+    classes += [Judge, BenchmarkSettings, RolloutCallback, LossSettings, OptimizerSettings]
+    classes += [ValidationSettings]
+    classes += [find_class(base, x, "") for base in (Method, Task) for x in built_in_names(base)]
     keys = {key for cls in classes for key in inspect.signature(cls).parameters} - {"kwargs"}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`:]", text)} == set()
 

@@ -53,15 +53,14 @@ def run_command(args: list[str]) -> None:
 def _parse_with_recipe(parser: ArgumentParser, args: list[str]) -> dict[str, Any]:
     for number, arg in enumerate(args):
         if _KEY_HELP.fullmatch(arg):
-            from lightning_cohort.recipe.help import add_recipe_keys
+            from lightning_cohort.recipe.help import show_keys
 
-            add_recipe_keys(parser)
-            parser.parse_args(["--help"] if arg == "--help-all" else args[number:])
+            show_keys(parser.prog, args[number:])
     recipe = Recipe(args)
-    own = parser.parse_args(recipe.other_args).as_dict()
-    if own["print_config"]:
+    if "--print_config" in recipe.other_args:
         print(yaml.safe_dump(recipe.printable(), sort_keys=False, allow_unicode=True), end="")
         parser.exit()
+    own = parser.parse_args(recipe.other_args).as_dict()
     return own | {"recipe": recipe, "ckpt_path": recipe.config.ckpt_path}
 
 
@@ -76,7 +75,7 @@ def _parser(name: str, run: Callable[..., None]) -> ArgumentParser:
         exit_on_error=False,
         allow_abbrev=False,
     )
-    if "recipe" in parameters:
+    if "recipe" in parameters:  # These two are only for --help. `_parse_with_recipe` reads them.
         text = "A YAML file or a bundled recipe's name. Several merge, and later ones win."
         parser.add_argument("-c", "--config", metavar="R", help=text)
         text = "Print the recipe with every key, and exit."

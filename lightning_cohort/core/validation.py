@@ -8,7 +8,7 @@ from itertools import chain, repeat
 from pathlib import PurePath
 from typing import Any, TypeVar, cast, get_args
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, validate_call
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, validate_call
 
 from lightning_cohort.core.errors import CohortError, suggest
 from lightning_cohort.core.secrets import without_secrets
@@ -33,7 +33,7 @@ _NEEDS_AN_OBJECT = ("is_instance_of", "is_subclass_of", "callable_type", "enum")
 
 
 class SettingError(CohortError):
-    """`template` has a {} for the key of the object that holds the setting."""
+    """A wrong setting. `template` is the message, with a {} for the recipe key of its owner."""
 
     template = ""
 
@@ -73,6 +73,8 @@ def check(kind: Any, value: Any, key: str) -> None:
     try:
         is_number = isinstance(value, int | float)  # Or pydantic would take `true` for 1.
         TypeAdapter(tuple[kind], config=_CONFIG).validate_python((value,), strict=is_number)
+    except PydanticUserError:  # A user's annotation that pydantic has no check for
+        return
     except ValidationError as error:
         faults = error.errors()
         if not any(fault["type"] in _NEEDS_AN_OBJECT for fault in faults):

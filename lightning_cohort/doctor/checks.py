@@ -130,7 +130,7 @@ def _load(module: str) -> Any:
 
 def _need(package: str) -> None:
     if not find_spec(package.replace("-", "_")):
-        remark = " (it replaces torch)" * (package == "vllm")
+        remark = " (it replaces torch)" if package == "vllm" else ""
         raise Skipped(f"{package} is not installed. To add it{remark}: {install_command(package)}")
 
 

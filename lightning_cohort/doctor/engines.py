@@ -64,7 +64,7 @@ class EngineChecks:
         return f"it freed {freed:.1f} GB; awake again, {self._compare()}"
 
     def _compare(self) -> str:
-        """Prompts of several lengths, and replies that end at different times."""
+        """Compare the engine's log-probs with the trainer's, on texts of several lengths."""
         prompts = [tuple(range(10, 10 + length)) for length in (5, 40, 70) for _ in range(2)]
         jobs = [Job(POLICY, prompt, 8 + 4 * n, seed=n) for n, prompt in enumerate(prompts)]
         replies = self._engine.sample(jobs, _SAMPLING, lambda _: None)

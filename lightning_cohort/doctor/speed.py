@@ -8,6 +8,7 @@ from typing import Any
 
 import psutil
 import torch
+from lightning import LightningModule, Trainer
 
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.doctor.random_models import SHAPES, save_random_model
@@ -18,7 +19,7 @@ _PROMPT_TOKENS, _STEPS = 128, 3
 
 
 def measure(folder: Path, engine: str) -> str:
-    """The median of whole steps of `fit`, after one that warms up."""
+    """Report the median speed over whole steps of `fit`, leaving out the first as a warm-up."""
     on_gpu = Hardware.choose().on_gpu
     name, problems, tokens = ("Qwen3-0.6B", 8, 256) if on_gpu else ("SmolLM2-135M", 2, 32)
     model, meter = save_random_model(folder / "model", SHAPES[name]), _Meter(on_gpu)
@@ -40,10 +41,8 @@ def measure(folder: Path, engine: str) -> str:
     ]
     for phase, steps in meter.phases.items():
         speeds, peaks = zip(*steps[1:], strict=True)
-        lines.append(
-            f"{phase}: {median(speeds):,.0f} reply tokens/s, peak memory {max(peaks):.1f} GB"
-            + " in the trainer's process" * (engine == "vllm")
-        )
+        line = f"{phase}: {median(speeds):,.0f} reply tokens/s, peak memory {max(peaks):.1f} GB"
+        lines.append(f"{line} in the trainer's process" if engine == "vllm" else line)
     return "\n".join(lines)
 
 
@@ -64,14 +63,16 @@ class _Meter(Alternating):
         self._sampling_peak = self._peak_gb()
         super().score(episodes)
 
-    def on_train_batch_end(self, _: Any, __: Any, ___: Any, batch: Batch, index: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, index: int
+    ) -> None:
         tokens = sum(len(turn.token_ids) for episode in batch.episodes for turn in episode.turns)
         sampling, whole = batch.metrics["time/rollout"], batch.metrics["time/step"]
         self.phases["sampling"].append((tokens / sampling, self._sampling_peak))
         self.phases["training"].append((tokens / (whole - sampling), self._peak_gb()))
 
     def _peak_gb(self) -> float:
-        """Since the last call."""
+        """The peak memory since the last call."""
         peak, self._resident = self._resident, 0
         if self._on_gpu:
             peak = torch.cuda.max_memory_allocated()

@@ -1,10 +1,11 @@
 """Check that training on this device computes what plain PEFT does on the CPU."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
-from lightning import Callback
+from lightning import Callback, LightningModule, Trainer
 from peft import PeftModel
 from torch import Tensor
 from transformers import AutoModelForCausalLM
@@ -13,6 +14,7 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.doctor.workload import POLICY, fit
 from lightning_cohort.records import Batch
+from lightning_cohort.training.module import CohortModule
 
 _RANK = 32  # bitsandbytes keeps the optimizer's state of a smaller tensor in fp32.
 _RATE = 1e-3
@@ -25,7 +27,7 @@ def check_update(
     quantization: str | None = None,
     optimizer: str = "adamw",
 ) -> str:
-    """Two steps, of which the second's gradient and the move that follows it are compared."""
+    """Train two steps, and compare the second's gradient and update with plain PEFT's gradient."""
     step = _SecondStep(folder / "adapter")
     module = fit(
         folder / "run",
@@ -37,7 +39,9 @@ def check_update(
     require(not step.batch.metrics[f"train/{POLICY}/skipped"], "The gradient is not finite.")
     expected = _plain_gradient(model, folder / "adapter", step.batch)
     cosine = _cosine(step.gradient, expected)
-    least = 0.8 if quantization else 0.999 if module.trainer.precision == "32-true" else 0.98
+    least = 0.999 if module.trainer.precision == "32-true" else 0.98
+    if quantization:
+        least = 0.8
     require(
         cosine >= least,
         f"The gradient's cosine with plain PEFT's on the CPU is {cosine:.3f}, under {least}.",
@@ -72,12 +76,18 @@ class _SecondStep(Callback):
     def __init__(self, adapter: Path) -> None:
         self._adapter = adapter
 
-    def on_train_batch_start(self, trainer: Any, module: Any, batch: Batch, index: int) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Batch, index: int
+    ) -> None:
+        module = cast(CohortModule, pl_module)
         self.batch, self.weights = batch, _weights(module)
-        module.cohort.local_policies[POLICY].save_adapter(self._adapter)
+        self._policy = module.cohort.local_policies[POLICY]
+        self._policy.save_adapter(self._adapter)
 
-    def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
-        parameters = module.cohort.local_policies[POLICY].parameters.values()
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
+    ) -> None:
+        parameters = self._policy.parameters.values()
         self.gradient = _flat(torch.zeros_like(p) if p.grad is None else p.grad for p in parameters)
 
 
@@ -95,11 +105,11 @@ def _plain_gradient(model: str, adapter: Path, batch: Batch) -> Tensor:
     return _flat(p.grad for p in plain.parameters() if p.requires_grad)
 
 
-def _weights(module: Any) -> Tensor:
+def _weights(module: CohortModule) -> Tensor:
     return _flat(module.cohort.local_policies[POLICY].parameters.values())
 
 
-def _flat(tensors: Any) -> Tensor:
+def _flat(tensors: Iterable[Any]) -> Tensor:
     return torch.cat([tensor.detach().flatten().cpu() for tensor in tensors])
 
 

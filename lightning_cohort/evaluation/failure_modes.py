@@ -54,7 +54,7 @@ _VERDICT = re.compile(
 
 
 def record_of(turns: Sequence[Mapping[str, Any]]) -> str:
-    """From an episode's lines in a transcript: each speaker's first prompt, and all replies."""
+    """An episode of a transcript as text: each speaker's first prompt, and all the replies."""
     parts, briefed = [], set()
     for turn in (turn for turn in turns if turn["role"] not in _CONTROLS):
         speaker = turn["group"].partition(",")[0] or f"{turn['policy']} ({turn['role']})"
@@ -79,7 +79,7 @@ def request_labels(judge: str, record: str, name: str) -> Request:
 
 
 def read_labels(verdict: Turn) -> Labels:
-    """A verdict on a record that lost its middle counts as none: that could hide a failure."""
+    """Read the judge's labels. A shortened record gets none, since the cut could hide a failure."""
     text = answer_text(verdict.text, verdict.prefill)
     found = _VERDICT.findall(text.rpartition("\n")[0] if verdict.truncated else text)
     given = {} if verdict.shortened else {code: word.lower() == "yes" for code, word in found}
@@ -87,7 +87,7 @@ def read_labels(verdict: Turn) -> Labels:
 
 
 def failure_table(talks: Sequence[Labels]) -> str:
-    """A category, and the count, use only the talks in which all their modes were answered."""
+    """The share of talks with each failure. A row counts only talks with all its modes answered."""
 
     def answered(prefix: str) -> list[list[bool]]:
         own = ([label for code, label in talk.items() if code.startswith(prefix)] for talk in talks)

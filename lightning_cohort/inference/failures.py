@@ -58,17 +58,16 @@ def label_failures(
 
 
 def _read_talks(names: list[str]) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
-    """Each held-out game: where it is from, and its turns."""
+    """Read each held-out game as a pair: where it is from, and its turns."""
 
     require(names, "Name the files or folders that `validate` wrote, with --transcripts.")
     files: list[Path] = []
     for path in (Path(name).expanduser() for name in names):
         require(path.exists(), f"{path} does not exist. Check the path.")
-        files += (
-            sorted(path.glob("transcripts/*.jsonl")) + sorted(path.glob("*.jsonl"))
-            if path.is_dir()
-            else [path]
-        )
+        if path.is_dir():
+            files += sorted(path.glob("transcripts/*.jsonl")) + sorted(path.glob("*.jsonl"))
+        else:
+            files.append(path)
     episodes = defaultdict(list)
     for file in dict.fromkeys(file.resolve() for file in files):
         for turn in read_turns(file):

@@ -80,7 +80,7 @@ class Change(NamedTuple):
 
 class _Loader(yaml.SafeLoader):
     def construct_document(self, node: Any) -> Any:
-        """A few lines of aliases can stand for billions of values, or hold themselves."""
+        """Limit the size, since a few lines of aliases can expand to billions of values."""
         waiting, count = [(node, 0)], 0
         while waiting:
             (inner, depth), count = waiting.pop(), count + 1
@@ -96,7 +96,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Hashable, Any]:
-        """YAML lets the last of two equal keys win, which would drop a policy in silence."""
+        """Refuse a repeated key. YAML would keep the last, and silently drop a policy."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):

@@ -35,7 +35,9 @@ _TRL_KEYS = {
     "max_completion_length": "model.rollout.max_new_tokens",
     "learning_rate": "model.optimizer.lr",
 }
-_NO_REASON = re.compile(r":$|^Does not validate|^Subtypes|^Expected a <class '(NoneType|list|bool)'")
+_NO_REASON = re.compile(
+    r":$|^Does not validate|^Subtypes|^Expected a <class '(NoneType|list|bool)'"
+)
 _LOSS_TYPE_HINT = "TRL's dapo, grpo and dr_grpo are values of `normalization`: see docs/trl.md."
 
 
@@ -211,19 +213,22 @@ def _read_values(signature: Signature, changes: dict[str, list[Change]], key: st
                 edits.pop(name, None)
     for name in signature.values:
         require(name in changes or name not in signature.required, f"{key}.{name} is missing.")
-        if values.get(name, ...) is None and signature.defaults[name] is not None:
-            _check(signature, name, None, key)  # jsonargparse would let any null through.
     # To append to a list, or to change a part of a logger, jsonargparse needs flags.
     flags = [Change((), values[name]).as_flag(name) for name in edits if name in values]
     flags += [change.as_flag(name) for name, own in edits.items() for change in own]
     whole = {k: value for k, value in values.items() if k not in edits or k in signature.required}
     try:
         parsed = signature.parser.parse_object(whole)
-        return signature.parser.parse_args(flags, parsed) if flags else parsed
+        if flags:
+            parsed = signature.parser.parse_args(flags, parsed)
     except ArgumentError as error:
         for name, value in whole.items():
             _check(signature, name, value, key)
         raise _object_error(str(error), key) from None
+    for name in whole:  # jsonargparse takes any null, and misses the bounds of a quoted annotation.
+        if isinstance(parsed[name], int | float | None):
+            _check(signature, name, parsed[name], key)
+    return parsed
 
 
 def _check(signature: Signature, name: str, value: Any, key: str) -> None:

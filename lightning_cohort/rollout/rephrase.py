@@ -32,7 +32,7 @@ def rewordings(sampler: Sampler, policy: str, problems: Sequence[Problem]) -> It
 
 
 def _rewording(turn: Turn, question: str) -> str | None:
-    """A number that is lost changes the problem, and one that is added may be its answer."""
+    """Accept a rewording only if it has the same numbers. An added one may be the answer."""
     text = answer_text(turn.text, turn.prefill).strip()
     before, after = ({*re.findall(r"\d+(?:\.\d+)?", t.replace(",", ""))} for t in (question, text))
     return text if before == after and text != question and not turn.truncated else None

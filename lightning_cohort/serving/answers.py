@@ -25,7 +25,7 @@ _LOWEST_TEMPERATURE = 1e-4  # Far below it, dividing the logits overflows.
 
 
 class _Settings(NamedTuple):
-    """Requests that share these are sampled together."""
+    """Requests with equal settings are sampled together."""
 
     team: str
     samples: int
@@ -51,8 +51,10 @@ class Answerer:
             except Exception as error:  # A task of the user's may raise anything on a request.
                 results[number] = Refusal(400, _message(error), "messages")
                 continue
-            # Within a context, a repeated question draws new numbers, which a seed must not.
-            asked[settings, problem.question] += settings.seed is not None
+            # In one batch, a repeated question gets another reply. With a seed it must get the
+            # same one, so each repeat goes in a batch of its own.
+            if settings.seed is not None:
+                asked[settings, problem.question] += 1
             groups[settings, asked[settings, problem.question]][number] = problem
         for (settings, _), problems in groups.items():
             try:
@@ -80,7 +82,7 @@ class Answerer:
         )
 
     def _problem(self, request: ChatRequest, settings: _Settings) -> Problem:
-        """Its prompts are tried now, so that a faulty request fails alone."""
+        """Read a request and try its prompts, so that a faulty one fails without its batch."""
         collector, task = self._collector, self._collector.task
         [problem] = read_source([request.fields | {"question": request.messages}], "The request")
         require(

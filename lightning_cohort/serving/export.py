@@ -54,9 +54,8 @@ def export(
     )
     checkpoint = read_checkpoint(path)
     record = identity.stored_record(checkpoint)
-    names = [
-        name for name in record["models"] if f"{name}.lora" in record["identity"]
-    ]  # Not served
+    # A model behind `api` has no adapter.
+    names = [name for name in record["models"] if f"{name}.lora" in record["identity"]]
     require(policy or len(names) == 1, f"Name one of {', '.join(names)} with --policy.")
     name = policy or names[0]
     require(name in names, f"--policy is '{name}'. {suggest(name, names)}")
@@ -182,5 +181,5 @@ def _merge(
         "processor_config.json",
         "chat_template.json",
     ):
-        with suppress(OSError):  # A vision model's processor, with the video part that we leave out
+        with suppress(OSError):  # Only a vision model has these files.
             shutil.copyfile(cached_file(source.name, name, revision=source.commit), folder / name)

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from lightning_cohort.analysis.comparison.runs import flatten
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.secrets import is_secret_name, without_secrets
-from lightning_cohort.recipe.layering import read_yaml
+from lightning_cohort.recipe.layering import Change, read_yaml
 from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.sweep.controls import controls
 
@@ -26,7 +25,7 @@ _KEY = re.compile(r"(?:trainer|model|data)\.[\w.+-]+")
 
 @dataclass(frozen=True)
 class SweepArm:
-    """`team` is the policy or team that stands for it."""
+    """One variant of the recipe. `team` is the policy or team whose score stands for the arm."""
 
     name: str
     flags: tuple[str, ...] = ()
@@ -49,7 +48,7 @@ def sweep_arms(
     ]
     found: dict[str, list[SweepArm]] = {}
     for point, flags in points:
-        if source == "controls":  # They depend on the varied values, and so come after them.
+        if source == "controls":  # Controls depend on the varied values, and so come after them.
             flags = _ordered(flags)
             own = controls(Recipe([*recipe.args, *flags]))
             named = [SweepArm(k, (*flags, *more), team) for k, (more, team) in own.items()]
@@ -68,7 +67,7 @@ def sweep_arms(
 
 
 def _ordered(flags: list[str]) -> list[str]:
-    """Naming another class or data set replaces the keys beside it, so such a flag goes first.
+    """Put first the flags that name a class or a data set, since they replace the keys beside them.
 
     A null goes last, or a later flag would bring back the policy that it removed.
     """
@@ -95,7 +94,7 @@ def _varied(vary: list[str]) -> list[list[SweepArm]]:
 
 
 def _name_of(value: str, key: str) -> str:
-    """An arm's name is stored and printed, and a varied mapping may have a secret in it."""
+    """A varied value with its secrets masked, since an arm's name is stored and printed."""
     with suppress(yaml.YAMLError):
         parsed = yaml.safe_load(value)
         if (stored := without_secrets(parsed, key.rpartition(".")[2])) != parsed:
@@ -104,7 +103,7 @@ def _name_of(value: str, key: str) -> str:
 
 
 def _values(text: str, whole: str) -> list[str]:
-    """They are split as a YAML list is, so a value may be a list, or a quoted text with commas."""
+    """Split the values of --vary as a YAML list, so each may be a list or a quoted text."""
     # Unquoted, an interpolation's braces would be YAML's own.
     source = "[" + re.sub(r"(?<![^,]) *([^,'\"{\[]*\$\{[^{}]*\}[^,{}]*)", r"'\1'", text) + "]"
     try:
@@ -139,8 +138,7 @@ def _arm(name: str, settings: dict[str, Any], source: str) -> SweepArm:
     flags = []
     for key, value in changes.items():
         _require_key(key, f"{source}, arm '{name}'")
-        is_text = isinstance(value, str | date)
-        flags.append(f"--{key}={value if is_text else json.dumps(value, default=str)}")
+        flags.append(Change((), value).as_flag(key))
     return SweepArm(name, tuple(flags), settings.get("team") and str(settings["team"]))
 
 

@@ -1,12 +1,13 @@
 """A method's controls, as the flags of a sweep's arms."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import require
 from lightning_cohort.methods import Control
+from lightning_cohort.recipe.classes import class_path
+from lightning_cohort.recipe.layering import Change
 from lightning_cohort.recipe.parsed import Recipe
 
 Arms = dict[str, tuple[list[str], str | None]]
@@ -36,12 +37,12 @@ def controls(recipe: Recipe) -> Arms:
 
 def _flags(control: Control, policies: dict[str, Any]) -> Iterator[str]:
     if control.method:
-        yield f"--model.method={control.method.__module__}.{control.method.__qualname__}"
+        yield f"--model.method={class_path(control.method)}"
     for name, value in control.init_args.items():
-        yield f"--model.method.{name}={value if isinstance(value, str) else json.dumps(value)}"
+        yield Change((name,), value).as_flag("model.method")
     sources = control.policies or {name: name for name in policies}
     for name in {**policies, **sources}:
         if sources.get(name) != name:
             yield f"--model.policies.{name}=null"  # Or new settings would merge with these.
             if name in sources:
-                yield f"--model.policies.{name}={json.dumps(policies[sources[name]])}"
+                yield Change((name,), policies[sources[name]]).as_flag("model.policies")

@@ -23,7 +23,7 @@ class Launcher(Protocol):
     def start(self, job: Job) -> None: ...
 
     def is_running(self, job: Job) -> bool:
-        """Call it until it is false. The job has then failed if it has stages left."""
+        """Poll a job. Once this is false, the job has failed if it has stages left."""
 
     def close(self) -> None: ...
 
@@ -47,10 +47,11 @@ class Local:
         )
         self.slots = 1 if is_multi_device else workers or count or 1
         self._free: list[dict[str, str]] = [{} for _ in range(self.slots)]
-        for variables, gpu in zip(self._free, listed.split(","), strict=False):
-            variables |= {"CUDA_VISIBLE_DEVICES": gpu} if count and not is_multi_device else {}
-        for variables in self._free if self.slots > 1 else ():
-            variables["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // self.slots))
+        for slot, variables in enumerate(self._free):
+            if count and not is_multi_device:
+                variables["CUDA_VISIBLE_DEVICES"] = listed.split(",")[slot]
+            if self.slots > 1:
+                variables["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // self.slots))
         self._running: dict[Job, tuple[subprocess.Popen, dict[str, str]]] = {}
 
     def start(self, job: Job) -> None:

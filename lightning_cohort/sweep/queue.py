@@ -17,7 +17,7 @@ _TRAINING_SHARE = 0.8  # Of a run's time, for the estimate of what is left
 
 
 def run_all(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
-    """Returns the jobs that failed."""
+    """Run each job that has stages left, and return those that failed."""
     waiting = [job for job in jobs if job.waiting_stages]
     running, failed = list[Job](), list[Job]()
     say(f"Runs done: {len(jobs) - len(waiting)} of {len(jobs)}.")
@@ -32,8 +32,11 @@ def run_all(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
             time.sleep(_POLL_SECONDS)
             for job in [job for job in running if not launcher.is_running(job)]:
                 running.remove(job)
-                failed += [job] * bool(job.waiting_stages)
-                say(f"Failed: {job.name}: {_reason(job)}" if job in failed else f"Done: {job.name}")
+                if job.waiting_stages:
+                    failed.append(job)
+                    say(f"Failed: {job.name}: {_reason(job)}")
+                else:
+                    say(f"Done: {job.name}")
             if running and time.monotonic() - shown >= _REPORT_SECONDS:
                 shown = time.monotonic()
                 now = {job: _progress(job) for job in at_start if job not in failed}
@@ -51,7 +54,7 @@ def run_all(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
 
 @contextmanager
 def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """The launcher then waits for its runs to save their steps."""
+    """Treat SIGTERM as Ctrl-C, on which the launcher waits for its runs to save their steps."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
@@ -60,7 +63,7 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
 
 
 def _progress(job: Job) -> tuple[float, str]:
-    """The share of its work that is done, and that in words."""
+    """The fraction of a job's work that is done, and a few words on where it is."""
     stages, step, steps = job.waiting_stages, 0, job.recipe["trainer"]["max_steps"]
     if "fit" not in stages:
         scored = 1 - len(stages) / max(1, len(job.stages) - 1)

@@ -56,7 +56,7 @@ def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def cluster_flags(settings: dict[str, Any]) -> list[str]:
-    """What other commands need to find a job that sbatch sent to another cluster."""
+    """The flags with which squeue and sacct find a job that was sent to another cluster."""
     extra = _extra(settings)
     names = extra.get("clusters") or extra.get("cluster") or os.environ.get("SBATCH_CLUSTERS")
     return [f"--clusters={names}"] if names else []
@@ -121,7 +121,7 @@ def ended_jobs(ids: Sequence[str], flags: Sequence[str]) -> dict[str, str]:
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
-    """A command that is not installed knows no job."""
+    """Run one of SLURM's commands. One that is not installed gives an empty answer."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=False)
     except FileNotFoundError:

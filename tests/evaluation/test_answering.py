@@ -11,11 +11,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from lightning_cohort import CohortError, Episode, Problem, Request, RunReport, predict
 from lightning_cohort.analysis.recommendation import recommend
 from lightning_cohort.cli import main
-from lightning_cohort.cli.serve import _loaded
 from lightning_cohort.methods import CoRL
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.serving.loading import loaded
 from lightning_cohort.serving.protocol import ChatRequest
 from tests import tiny
 
@@ -148,7 +148,7 @@ def test_serve_and_a_merged_model_answer_as_predict_does(pair, tmp_path):
     fit(tmp_path, pair, CoRL(3))
     rows = predict(tmp_path, VAL[:4], team="a")
     chats = [[{"role": "user", "content": row["question"]}] for row in rows]
-    with _loaded(str(tmp_path), []) as answerer:
+    with loaded(str(tmp_path), {}) as answerer:
         replies = answerer.answer([ChatRequest(model="a", messages=chat) for chat in chats])
         votes = answerer.answer([ChatRequest(model="ensemble", messages=x, seed=0) for x in chats])
     assert [reply.text for reply in replies] == [row["reply"] for row in rows]
@@ -198,7 +198,7 @@ def test_a_team_is_deployed_with_its_methods_state(pair, tmp_path):
     assert {turn["policy"] for turn in scored} == {"b"}
     rows = predict(tmp_path, VAL, team="debate")
     chats = [[{"role": "user", "content": problem.question}] for problem in VAL]
-    with _loaded(str(tmp_path), []) as answerer:
+    with loaded(str(tmp_path), {}) as answerer:
         served = answerer.answer([ChatRequest(model="debate", messages=chat) for chat in chats])
     assert [x["reply"] for x in rows] == [x["text"] for x in scored] == [x.text for x in served]
 

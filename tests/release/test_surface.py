@@ -14,6 +14,8 @@ RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 # None is still 2 GB on a CPU. On a GPU it is what the card has to spare, which changes only speed.
 NEW_DEFAULTS = {"lightning_cohort:RolloutCallback: the default of kv_cache_gb was 2.0"}
+# The changelog has the upgrade step for each of these.
+BREAKS = {f"lightning_cohort.{x}:CoSIR: discount is gone" for x in ("methods", "methods.cosir")}
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.stem)
@@ -57,7 +59,7 @@ def test_python_names_and_signatures(released):
         value = reduce(getattr, name.split("."), import_module(module))
         if then is not None:
             faults += [f"{key}: {fault}" for fault in breaks(then, surface.parameters(value))]
-    assert set(faults) <= NEW_DEFAULTS
+    assert set(faults) <= NEW_DEFAULTS | BREAKS
 
 
 def test_commands_and_flags(released):

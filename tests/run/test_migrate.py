@@ -1,5 +1,7 @@
 import pytest
+import yaml
 
+from lightning_cohort import CohortError
 from lightning_cohort.core.describe import describe
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.recipe.parsed import Recipe
@@ -25,3 +27,14 @@ def test_a_policy_with_the_old_default_key_becomes_what_is_written_today():
 def test_a_key_that_the_user_named_stays(policy):
     named = policy | {"api_key_env": "OPENAI_API_KEY"}
     assert migrated(named) == named
+
+
+def test_a_stored_cosir_recipe_equals_a_new_one_and_a_users_own_is_refused(tmp_path):
+    flags = ["--model.policies.a=x", "--model.validation.average_samples=false"]
+    today = Recipe([*flags, "--model.method=CoSIR"]).resolved()
+    old = Recipe([*flags, "--model.method=CoSIR", "--model.task=MathTask"]).resolved()
+    old["model"]["method"]["init_args"]["discount"] = 0.9
+    assert migrate.recipe(old) == today == migrate.recipe(today)
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(old))
+    with pytest.raises(CohortError, match=r"Unknown key model\.method\.discount"):
+        Recipe(file=tmp_path / "mine.yaml")

@@ -1,8 +1,8 @@
 import pytest
 
 from lightning_cohort import Problem, predict
-from lightning_cohort.cli.serve import _loaded
 from lightning_cohort.methods import TTRL
+from lightning_cohort.serving.loading import loaded
 from lightning_cohort.serving.protocol import ChatRequest, Reply, completion
 from tests import tiny
 
@@ -15,7 +15,7 @@ def test_a_cascade_answers_as_in_predict_and_counts_its_draft(pair, tmp_path):
     tiny.fit(tmp_path, pair, method=tiny.short_agon(), task=tiny.FirstByte())
     questions = [f"Why {n}?" for n in range(4)]
     rows = predict(tmp_path, questions, team="a+b", overrides={"model.validation.temperature": 0})
-    with _loaded(str(tmp_path), ["model.validation.temperature=0"]) as answerer:
+    with loaded(str(tmp_path), {"model.validation.temperature": "0"}) as answerer:
         *replies, alone = answerer.answer(
             [request(team, q) for team, q in zip(["a+b"] * 4 + ["a"], questions * 2, strict=False)]
         )
@@ -36,7 +36,7 @@ def test_columns_come_from_the_request_and_no_answer_is_said(llama, tmp_path, mo
     data = {"train": [Problem("Q", fields={"sum": "1"})] * 2}
     tiny.fit(tmp_path, policies, method=TTRL(2), task=tiny.FirstByte(), data=data, steps=1)
     monkeypatch.setattr(tiny.FirstByte, "read", Silent.read)
-    with _loaded(str(tmp_path), []) as answerer:
+    with loaded(str(tmp_path), {}) as answerer:
         given = request("ensemble", fields={"sum": "2 + 2"}, seed=3)
         lacking, first, second = answerer.answer([request("a"), given, given])
     assert (lacking.status, '"fields": {"sum": ...}' in lacking.message) == (400, True)

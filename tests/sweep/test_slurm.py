@@ -133,3 +133,9 @@ def test_sbatch_and_the_requeue_get_the_same_time_limit(job, settings, minutes, 
 def test_a_time_limit_in_another_form_is_refused(job):
     with pytest.raises(CohortError, match="'4h' must be minutes"):
         Slurm({"slurm_time": "4h"}, None, Path.cwd())
+
+
+@pytest.mark.parametrize("limit", ["12:00:00", "'12:00:00'", "0-12:00", "720", "720:00"])
+def test_a_time_limit_needs_no_quotes(limit):
+    settings = slurm.read_settings(f"{{slurm_time: {limit}, slurm_gres: 'gpu:1'}}")
+    assert slurm.with_defaults(settings)["timeout_min"] == 720

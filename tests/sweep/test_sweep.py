@@ -14,6 +14,7 @@ import yaml
 
 from lightning_cohort.analysis.comparison.runs import settings_of
 from lightning_cohort.cli import main
+from lightning_cohort.methods import TTRL, Control, CoRL
 from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.sweep.arms import sweep_arms
 from lightning_cohort.sweep.jobs import prepare_jobs
@@ -165,6 +166,34 @@ def test_the_controls_follow_the_varied_values(recipe):
     assert "labels, rank=4" not in arms
     arms = resolved([recipe, "--model.method=Agon"], ["model.method.group_size=3"], "controls")
     assert arms["grpo, group_size=3"]["model"]["method"]["init_args"]["group_size"] == 6
+
+
+class Subclassed(CoRL):
+    pass
+
+
+class WithOwnControls(CoRL):
+    def controls(self):
+        alone = Control(method=TTRL, policies={"a": "b"}, team="a")
+        return {"ours": Control(), "strict": Control(init_args={"vote_threshold": 0.5}), "b": alone}
+
+
+def test_a_subclass_of_a_method_has_its_controls(recipe):
+    arms = resolved([recipe, f"--model.method={__name__}.Subclassed"], source="controls")
+    assert list(arms) == list(resolved([recipe], source="controls"))
+    classes = {name: arm["model"]["method"]["class_path"] for name, arm in arms.items()}
+    assert classes["twin"].endswith(".Subclassed") and classes["ttrl"].endswith(".TTRL")
+
+
+def test_a_method_brings_controls_of_its_own(recipe):
+    base = [recipe, f"--model.method={__name__}.WithOwnControls", "--model.policies.b.lr=0.5"]
+    ours, strict, alone = (arm["model"] for arm in resolved(base, source="controls").values())
+    assert ours == Recipe(base).resolved()["model"]
+    assert strict["method"]["init_args"] == ours["method"]["init_args"] | {"vote_threshold": 0.5}
+    assert alone["method"]["class_path"] == "lightning_cohort.methods.TTRL"
+    assert alone["method"]["init_args"]["group_size"] == 2
+    assert alone["policies"] == {"a": ours["policies"]["b"]}
+    assert [arm.team for arm in sweep_arms(Recipe(base), [], "controls", [])] == [None, None, "a"]
 
 
 @pytest.mark.parametrize(("count", "expected"), [(2, [2, 0]), (0, [0])])

@@ -178,7 +178,7 @@ def read_choice(
 
 def by_name(changes: Iterable[Change], key: str) -> dict[str, list[Change]]:
     """Sort the changes to the mapping `key` by the entry that they change."""
-    found = defaultdict(list)
+    found: dict[str, list[Change]] = defaultdict(list)
     for change in changes:
         if change.is_null:
             found.clear()

@@ -15,6 +15,7 @@ from lightning_cohort.training.module import CohortModule
 from lightning_cohort.training.trainer import CohortTrainer
 
 CLASSES = {"trainer": CohortTrainer, "model": CohortModule, "data": CohortDataModule}
+MODEL_SECTIONS = ("rollout", "loss", "optimizer", "validation")
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Sections:
 
 def _read_model(changes: dict[str, list[Change]]) -> Settings:
     """The task is read last, since the method chooses its class where the recipe names none."""
-    for name in ("rollout", "loss", "optimizer", "validation"):  # Their defaults are stored too.
+    for name in MODEL_SECTIONS:  # Naming each makes its defaults a part of config.yaml.
         changes.setdefault(name, []).append(Change((), {}))
     task = changes.pop("task", [])
     model = read_settings(CohortModule, changes, "model")

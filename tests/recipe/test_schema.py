@@ -1,5 +1,7 @@
 """Overrides and bounds, on recipes whose models and data are never opened."""
 
+import subprocess
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -141,3 +143,21 @@ def test_help_shows_bounds_plainly(flags, shown, capsys):
         main(["fit", *flags])
     text = " ".join(capsys.readouterr().out.split())
     assert shown in text and "Annotated" not in text
+
+
+@pytest.mark.slow
+def test_a_benchmark_task_is_imported_only_when_it_is_named():
+    code = f"""
+import sys
+from lightning_cohort.recipe.parsed import Recipe
+
+def imported():
+    return {{name.rpartition(".")[2] for name in sys.modules if ".tasks.transfer." in name}}
+
+Recipe({BASE}).model_arguments
+assert not {{"hidden_bench", "bench_form"}} & imported()
+stored = Recipe({[*BASE, "--model.task=HiddenBenchTask"]}).resolved()
+assert stored["model"]["task"]["class_path"] == "lightning_cohort.tasks.HiddenBenchTask"
+assert {{"hidden_bench", "bench_form"}} & imported() == {{"hidden_bench"}}
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

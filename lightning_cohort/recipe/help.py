@@ -17,6 +17,7 @@ class _Formatter(DefaultHelpFormatter):
     def _split_lines(self, text: str, width: int) -> list[str]:
         """Show `Annotated[float, Gt(gt=0), Le(le=1)]` as `float > 0 and <= 1`."""
         text = re.sub(r", [GL][te]\((\w+)=(.*?)\)", lambda x: f" {_SIGNS[x[1]]} {x[2]}", text)
+        text = re.sub(r"Annotated\[(.*?), SkipValidation\(\)\]", r"\1", text)
         text = re.sub(r"Annotated\[([^\[\]]*)\]", r"\1", text)
         return super()._split_lines(re.sub(r"(\d) <", r"\1 and <", text), width)
 

@@ -19,6 +19,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 
+from lightning_cohort.core.callables import listed
 from lightning_cohort.core.describe import NOT_STORED, describe
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.validation import build, check, not_a_mapping
@@ -206,14 +207,17 @@ def _read_values(signature: Signature, changes: dict[str, list[Change]], key: st
     for name, own in changes.items():
         for change in own:
             is_object = isinstance(values.get(name), dict) and "class_path" in values[name]
-            if change.path or change.appends or (is_object and isinstance(change.value, str)):
+            if change.appends and not change.path and name not in edits:
+                earlier = values.get(name, signature.defaults[name])
+                values[name] = _as_list(earlier) + _as_list(change.value)
+            elif change.path or change.appends or (is_object and isinstance(change.value, str)):
                 edits.setdefault(name, []).append(change)
             else:
                 values[name] = None if change.is_null else change.value
                 edits.pop(name, None)
     for name in signature.values:
         require(name in changes or name not in signature.required, f"{key}.{name} is missing.")
-    # To append to a list, or to change a part of a logger, jsonargparse needs flags.
+    # jsonargparse changes a part of an object, such as a logger, only by a flag.
     flags = [Change((), values[name]).as_flag(name) for name in edits if name in values]
     flags += [change.as_flag(name) for name, own in edits.items() for change in own]
     whole = {k: value for k, value in values.items() if k not in edits or k in signature.required}
@@ -297,6 +301,12 @@ def _as_mapping(value: Any) -> Any:
     if value.endswith((".yaml", ".yml", ".json")):
         return read_yaml(Path(value).expanduser())
     return parse_text(value)
+
+
+def _as_list(value: Any) -> list[Any]:
+    """A text is one item, unless it is a list, a mapping or a null in YAML."""
+    parsed = parse_text(value) if isinstance(value, str) else value
+    return listed(parsed if isinstance(parsed, list | dict | None) else value)
 
 
 def _is_part(kind: Any) -> bool:

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_cohort import doctor
 from lightning_cohort.cli import main
-from lightning_cohort.doctor import packages
+from lightning_cohort.doctor import packages, report
 from lightning_cohort.doctor.checks import CHECKS
 from lightning_cohort.policies.fast import layers
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
@@ -33,7 +32,7 @@ def failure(monkeypatch, capsys):
 
     def run(name):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # So that the command's own setting is undone
-        monkeypatch.setattr(doctor, "CHECKS", {name: CHECKS[name]})
+        monkeypatch.setattr(report, "CHECKS", {name: CHECKS[name]})
         with pytest.raises(SystemExit, match="1"):
             main(["doctor"])
         status, text = lines(capsys.readouterr().out)[name]
@@ -47,18 +46,18 @@ def failure(monkeypatch, capsys):
 HEALTHY = """
 import socket, sys
 socket.getaddrinfo = lambda *address, **_: print("looked up", address, file=sys.stderr)
-from lightning_cohort import doctor
+from lightning_cohort.doctor import packages, report
 if sys.argv[1] == "allow":  # This machine forbids user namespaces.
-    del doctor.CHECKS["sandbox"]
-faults = doctor.packages.faults
+    del report.CHECKS["sandbox"]
+faults = packages.faults
 
 def with_small_models():
     from lightning_cohort.doctor.random_models import SHAPES
     SHAPES.update(dict.fromkeys(SHAPES, SHAPES["tiny"]))
     return faults()
 
-doctor.packages.faults = with_small_models
-doctor.run(speed=True)
+packages.faults = with_small_models
+report.run_checks(speed=True)
 """
 
 

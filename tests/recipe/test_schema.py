@@ -99,7 +99,9 @@ def test_the_method_is_built_once_and_chooses_the_task():
 def test_lists_are_appended_to_and_lightnings_objects_take_flags():
     flags = ["--model.rollout.stop=[a]", "--model.rollout.stop+=b", "--trainer.logger=CSVLogger"]
     flags += ["--trainer.logger.save_dir=x", "--trainer.callbacks+=EarlyStopping"]
-    stored = Recipe([*BASE, *flags, "--trainer.callbacks.monitor=m"]).resolved()
+    flags += ["--trainer.callbacks.monitor=m", "--model.task.tools+=math.sqrt"]
+    stored = Recipe([*BASE, *flags]).resolved()
+    assert stored["model"]["task"]["init_args"]["tools"] == ["math.sqrt"]
     [callback] = stored["trainer"]["callbacks"]
     assert stored["model"]["rollout"]["stop"] == ["a", "b"]
     assert stored["trainer"]["logger"]["init_args"]["save_dir"] == "x"
@@ -134,6 +136,7 @@ def test_an_incomplete_recipe_is_printed_and_can_be_read_again(tmp_path, capsys)
 @pytest.mark.parametrize(
     ("flags", "shown"),
     [
+        (["--model.task.help", "QATask"], "--model.task.tools"),
         (["--help-all"], "--model.optimizer.lr"),
         (["--model.method.help", f"{__name__}.Mine"], "(type: float > 0 and <= 1, default: 1.0)"),
     ],

@@ -206,7 +206,7 @@ def _read_values(signature: Signature, changes: dict[str, list[Change]], key: st
     edits: dict[str, list[Change]] = {}
     for name, own in changes.items():
         for change in own:
-            is_object = isinstance(values.get(name), dict) and "class_path" in values[name]
+            is_object = "class_path" in str(values.get(name))
             if change.appends and not change.path and name not in edits:
                 earlier = values.get(name, signature.defaults[name])
                 values[name] = _as_list(earlier) + _as_list(change.value)

@@ -1,7 +1,7 @@
 """Reward callbacks: who is asked what, and what each turn earned."""
 
 from lightning_cohort.methods.agon import Agon
-from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements
+from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements, RewardFuncs
 from lightning_cohort.methods.co_rewarding import CoRewarding
 from lightning_cohort.methods.co_rl import CoRL
 from lightning_cohort.methods.cosir import CoSIR
@@ -22,5 +22,6 @@ __all__ = [
     "Intuitor",
     "Method",
     "Requirements",
+    "RewardFuncs",
     "VoteMethod",
 ]

@@ -11,7 +11,7 @@ from typing import Literal
 from lightning import LightningModule, Trainer
 from pydantic import NonNegativeFloat
 
-from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements
+from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements, RewardFuncs
 from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.records import (
     Batch,
@@ -23,9 +23,13 @@ from lightning_cohort.records import (
     Teams,
     Turn,
 )
-from lightning_cohort.tasks.base import Task, agree_or_false
-from lightning_cohort.tasks.withholding import standing_alone
-from lightning_cohort.toolkit import CallableSpec, group_advantages, require, validated
+from lightning_cohort.tasks import Task, agree_or_false
+from lightning_cohort.toolkit import (
+    group_advantages,
+    require,
+    standing_alone,
+    validated,
+)
 
 _CHALLENGE = """\
 Another solver has attempted the problem below. Its final answer is withheld, and its working may \
@@ -68,7 +72,7 @@ class Agon(Method):
         train_challenger: bool = True,
         rival_noise: NonNegativeFloat = 0.001,
         challenge_prompt: str = _CHALLENGE,
-        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
+        reward_funcs: RewardFuncs = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge
 from lightning import Callback
+from pydantic import SkipValidation
 
 from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.records import Episode, Generate, Metrics, Problem, Request, Teams
@@ -16,6 +17,9 @@ from lightning_cohort.toolkit import CallableSpec, validated
 
 GroupSize = Annotated[int, Ge(2)]
 """A reply learns only by comparison with the others of its group."""
+
+RewardFuncs = SkipValidation[list[CallableSpec] | CallableSpec | None]
+"""One reward function or several. They are checked as they are loaded."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +88,7 @@ class Method(RemembersArguments, Callback, ABC):
         self,
         group_size: GroupSize = 8,
         *,
-        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
+        reward_funcs: RewardFuncs = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """

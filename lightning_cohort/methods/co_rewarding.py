@@ -6,10 +6,10 @@ from typing import Annotated
 
 from annotated_types import Ge, Le
 
-from lightning_cohort.methods.base import GroupSize, Requirements
+from lightning_cohort.methods.base import GroupSize, Requirements, RewardFuncs
 from lightning_cohort.methods.voting import VoteMethod
 from lightning_cohort.records import AVERAGE, Episode, Generate, Problem
-from lightning_cohort.toolkit import CallableSpec, validated
+from lightning_cohort.toolkit import validated
 
 
 @validated
@@ -25,7 +25,7 @@ class CoRewarding(VoteMethod):
         *,
         ema_start: Annotated[float, Ge(0), Le(1)] = 0.99,
         ema_end: Annotated[float, Ge(0), Le(1)] = 0.9999,
-        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
+        reward_funcs: RewardFuncs = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
 
-from lightning_cohort.methods.base import Control, GroupSize
+from lightning_cohort.methods.base import Control, GroupSize, RewardFuncs
 from lightning_cohort.methods.co_rewarding import CoRewarding
 from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.methods.self_rewarding import RENT, TTRL, Intuitor
 from lightning_cohort.methods.voting import VoteMethod
 from lightning_cohort.tasks import Task
-from lightning_cohort.toolkit import CallableSpec, require, validated
+from lightning_cohort.toolkit import require, validated
 
 
 @validated
@@ -24,7 +24,7 @@ class CoRL(VoteMethod):
         vote_threshold: Annotated[float, Ge(0), Le(1)] = 0.0,
         topology: Literal["ring", "pooled"] = "ring",
         *,
-        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
+        reward_funcs: RewardFuncs = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """

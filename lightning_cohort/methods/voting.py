@@ -9,10 +9,10 @@ from typing import Annotated
 
 from annotated_types import Ge, Le
 
-from lightning_cohort.methods.base import GroupSize, Method
+from lightning_cohort.methods.base import GroupSize, Method, RewardFuncs
 from lightning_cohort.records import AVERAGE, Episode, Teams, Turn
 from lightning_cohort.tasks import GradingError
-from lightning_cohort.toolkit import CallableSpec, require, validated
+from lightning_cohort.toolkit import require, validated
 
 
 @validated
@@ -26,7 +26,7 @@ class VoteMethod(Method):
         group_size: GroupSize = 8,
         vote_threshold: Annotated[float, Ge(0), Le(1)] = 0.0,
         *,
-        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
+        reward_funcs: RewardFuncs = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """

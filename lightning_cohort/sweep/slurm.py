@@ -13,6 +13,7 @@ import psutil
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.recipe.layering import parse_text
 from lightning_cohort.sweep import worker
 
 MOST_REQUEUES = 40
@@ -31,6 +32,14 @@ _ENDED = {
 }
 
 
+def read_settings(text: str) -> dict[str, Any]:
+    """Read --slurm. A time such as 12:00:00 gets quotes, or YAML would make it a base-60 number."""
+    settings = parse_text(re.sub(r"(time: +)(\d+(?::\d+)+)", r"\1'\2'", text))
+    if not isinstance(settings, dict):
+        raise CohortError("--slurm must be a mapping, such as '{slurm_partition: gpu}'.")
+    return settings
+
+
 def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """The time limit, however it is given, becomes `timeout_min`. submitit requeues by that."""
     options, extra = dict(settings), _extra(settings)
@@ -47,7 +56,7 @@ def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def cluster_flags(settings: dict[str, Any]) -> list[str]:
-    """What other commands need to find a job that sbatch sent to another cluster."""
+    """The flags with which squeue and sacct find a job that was sent to another cluster."""
     extra = _extra(settings)
     names = extra.get("clusters") or extra.get("cluster") or os.environ.get("SBATCH_CLUSTERS")
     return [f"--clusters={names}"] if names else []
@@ -112,7 +121,7 @@ def ended_jobs(ids: Sequence[str], flags: Sequence[str]) -> dict[str, str]:
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
-    """A command that is not installed knows no job."""
+    """Run one of SLURM's commands. One that is not installed gives an empty answer."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=False)
     except FileNotFoundError:

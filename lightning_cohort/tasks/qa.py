@@ -20,8 +20,8 @@ from lightning_cohort.tasks.replies import (
     last_mark,
 )
 from lightning_cohort.tasks.tool_settings import ToolSettings
-from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
-from lightning_cohort.toolkit import validated
+from lightning_cohort.tasks.withholding import WITHHELD, withhold
+from lightning_cohort.toolkit import standing_alone, validated
 
 _LABEL_COLUMNS = ("answers", "golden_answers", "possible_answers", "answer_aliases", "aliases")
 _LABEL_KEYS = ("text", "value", "aliases", "target")  # In SQuAD's, TriviaQA's and verl's mappings

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from lightning_cohort.tasks.replies import boxes, statements
+from lightning_cohort.toolkit import standing_alone
 
 WITHHELD = "[withheld]"
 _CLOSING = 3  # At least this many sentences
@@ -48,13 +49,6 @@ def withhold(
             elif back >= _CLOSING and re.search(working, _NUMBERING.sub("", sentence)):
                 break
     return unless_all_masked("".join(sentences))
-
-
-def standing_alone(pattern: str) -> re.Pattern[str]:
-    """The pattern outside any longer word or number. Only a single letter keeps its case."""
-    flags = re.IGNORECASE if len(pattern) > 1 else re.NOFLAG
-    # In ASCII's terms, since Chinese and Japanese put no space around a number.
-    return re.compile(rf"(?a:(?<![\w.]))(?:{pattern})(?a:(?!\w|[.,]\d))", flags)
 
 
 def unless_all_masked(summary: str) -> str:

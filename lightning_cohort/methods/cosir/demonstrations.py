@@ -4,10 +4,15 @@ from collections.abc import Mapping
 
 from lightning_cohort.methods.cosir.rewards import ACTION_TOLERANCE
 from lightning_cohort.records import Turn
-from lightning_cohort.tasks.rating import prompts
-from lightning_cohort.tasks.rating.credit import request_value
-from lightning_cohort.tasks.rating.evidence import Evidence, RoutedRequest
-from lightning_cohort.tasks.rating.state import Move, State, spoken_text
+from lightning_cohort.tasks.rating import (
+    Evidence,
+    Move,
+    RoutedRequest,
+    State,
+    prompts,
+    request_value,
+    spoken_text,
+)
 
 
 def request_demonstrations(state: State, sampled: Mapping[Turn, Move], count: int) -> list[str]:

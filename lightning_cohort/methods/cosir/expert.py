@@ -2,8 +2,7 @@
 
 import random
 
-from lightning_cohort.tasks.rating import prompts
-from lightning_cohort.tasks.rating.evidence import Evidence
+from lightning_cohort.tasks.rating import Evidence, prompts
 from lightning_cohort.toolkit import derive_seed
 
 

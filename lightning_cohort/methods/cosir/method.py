@@ -7,17 +7,14 @@ from typing import Literal
 from lightning import LightningModule, Trainer
 from pydantic import NonNegativeInt
 
-from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements
+from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements, RewardFuncs
 from lightning_cohort.methods.cosir import rewards
 from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.records import Episode, Generate, Problem, Request, Span, Teams, Turn
-from lightning_cohort.tasks import RatingTableTask, Task
-from lightning_cohort.tasks.rating.game import Game
-from lightning_cohort.tasks.rating.scores import game_scores
-from lightning_cohort.tasks.rating.state import Move, State
-from lightning_cohort.tasks.teams.base import Seating
-from lightning_cohort.toolkit import CallableSpec, require, validated, warn
+from lightning_cohort.tasks import RatingTableTask, Seating, Task
+from lightning_cohort.tasks.rating import Game, Move, State, game_scores
+from lightning_cohort.toolkit import require, validated, warn
 
 
 @validated
@@ -36,7 +33,7 @@ class CoSIR(Method):
         private_answers: Literal["every_turn", "final", "none"] = "every_turn",
         answer_group_size: GroupSize | None = None,
         warmup_steps: NonNegativeInt = 0,
-        reward_funcs: list[CallableSpec] | CallableSpec | None = None,
+        reward_funcs: RewardFuncs = None,
         reward_weights: list[float] | None = None,
     ) -> None:
         """

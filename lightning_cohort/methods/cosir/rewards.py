@@ -8,9 +8,7 @@ from itertools import groupby
 from statistics import fmean
 
 from lightning_cohort.records import Span, Turn
-from lightning_cohort.tasks.rating.evidence import MIN_PROBABILITY
-from lightning_cohort.tasks.rating.mentions import sentence_at
-from lightning_cohort.tasks.rating.state import Move, State, spoken_text
+from lightning_cohort.tasks.rating import MIN_PROBABILITY, Move, State, sentence_at, spoken_text
 
 ACTION_TOLERANCE = 0.03
 _ACTION_WEIGHT = 16

@@ -17,8 +17,8 @@ from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_settings import ToolSettings
-from lightning_cohort.tasks.withholding import WITHHELD, standing_alone, withhold
-from lightning_cohort.toolkit import validated
+from lightning_cohort.tasks.withholding import WITHHELD, withhold
+from lightning_cohort.toolkit import standing_alone, validated
 
 _WORDS = re.compile(r"\A[^=+^]*?(?:[^\W\d_]{3}|[^\W\x00-\u04ff]|\Ano\Z)[^=+^]*\Z", re.IGNORECASE)
 _NAME_OR_DEGREES = re.compile(r"^.*(?:=|\\approx)|\^\{?\\circ\}?")

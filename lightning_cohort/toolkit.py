@@ -8,6 +8,7 @@ from lightning_cohort.core.chats import extended as extend_prompt
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import derive_seed, fingerprint, split_of
+from lightning_cohort.core.patterns import standing_alone
 from lightning_cohort.core.validation import validated
 from lightning_cohort.objective.advantages import group_advantages
 
@@ -21,6 +22,7 @@ __all__ = [
     "on_first_rank",
     "require",
     "split_of",
+    "standing_alone",
     "suggest",
     "validated",
     "warn",

@@ -108,8 +108,10 @@ def exported_names(tree):
 def imports(tree, top):
     """Each import from the package: its line, its module without `top`, and its name."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and (node.level or package_of(node.module) == top):
-            source = "a relative import" if node.level else node.module.partition(".")[2]
+        if isinstance(node, ast.ImportFrom) and (
+            node.level > 1 or package_of(node.module or "") == top
+        ):
+            source = "a parent package" if node.level else node.module.partition(".")[2]
             yield from ((node.lineno, source, alias.name) for alias in node.names)
         elif isinstance(node, ast.Import):
             ours = [alias.name for alias in node.names if package_of(alias.name) == top]

@@ -24,6 +24,7 @@ def write_problems(problems: Sequence[Problem], path: Path) -> None:
                 x if isinstance(x, str) else [base64.b64encode(x).decode()] for x in problem.images
             ]
             row = vars(problem) | {"images": images}
+            del row["position"]
             if isinstance(problem.answer, StructuredLabel):
                 row["answer"] = [problem.answer]
             print(json.dumps(describe(map_text(row, _bytes_as_text, bytes))), file=file)

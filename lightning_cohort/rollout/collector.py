@@ -116,7 +116,9 @@ class Collector:
             method.task = task
         context = context or held_out_context(held, label)
         problems = self._prepared(problems, task)
-        answer = partial(answer_by, held.protocol, task) if held.protocol else partial(_ask, method)
+        answer = (
+            partial(answer_by, held.protocol, task) if held.protocol else partial(_answer, method)
+        )
         episodes = task.play(
             problems,
             partial(self.sampler.generate, context=context),
@@ -207,7 +209,7 @@ def held_out_context(held: HeldOutSet, label: str) -> SamplingContext:
     return SamplingContext("val", f"{label}, sampling", held.task, *limits)
 
 
-def _ask(
+def _answer(
     method: Method, problems: Sequence[Problem], generate: Generate, teams: Teams, samples: int
 ) -> list[Episode]:
     """The method's `answer`. A single policy that it leaves out answers in the default way."""

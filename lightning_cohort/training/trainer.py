@@ -159,7 +159,9 @@ class CohortTrainer(Trainer):
                     "answers that you would deploy, set model.validation.average_samples to false."
                 )
             held_out = datamodule.val_problems if self.limit_val_batches else []
-            labeled = any(model.task.label(problem) is not None for problem in held_out)
+            labeled = model.task.is_multi_agent or any(
+                model.task.label(problem) is not None for problem in held_out
+            )
             picks_best = bool(held_out) and (labeled or not model.best_metric.needs_labels)
             if not picks_best:
                 is_accuracy = model.best_metric.needs_labels

@@ -120,7 +120,7 @@ def files_limited_to(size):
     [
         ("policies.adapters.save_file", "adapters/a", -1),
         ("policies.adapters.save_file", "best/a", 1),
-        ("run.transcripts.Transcripts._write", "train-000003.jsonl", 4),
+        ("training.callbacks.transcripts.Transcripts._write", "train-000003.jsonl", 4),
     ],
 )
 def test_a_full_disk_names_the_file(llama, tmp_path, whole, monkeypatch, writer, name, call):
@@ -136,7 +136,7 @@ def test_a_full_disk_names_the_file(llama, tmp_path, whole, monkeypatch, writer,
 
     with monkeypatch.context() as patch:
         patch.setattr(target, limited)
-        with pytest.raises(CohortError, match=f"{name}: File too large.*Free some space"):
+        with pytest.raises(CohortError, match=f"{name}: .*File too large.*Free some space"):
             fit(tmp_path, llama, Fault())
     assert not list(tmp_path.rglob("*.partial"))
     assert call < 4 or tiny.checkpoint(tmp_path)["global_step"] == 2

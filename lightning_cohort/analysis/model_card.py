@@ -2,18 +2,25 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from lightning_cohort.analysis.shown_settings import shown_recipe, without_folders
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.evaluation.conditions import changes
-from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.evaluation.text_tables import markdown
 from lightning_cohort.run.folder import RunFolder
+
+
+class BaseModel(Protocol):
+    """A base model's name or path, and the transformers class that loads it."""
+
+    name: str
+    loader: Any
 
 
 def model_card(
     name: str,
-    source: ModelSource,
+    source: BaseModel,
     record: Mapping[str, Any],
     step: int,
     folder: RunFolder,
@@ -23,7 +30,8 @@ def model_card(
 ) -> str:
     facts, base = record["identity"], source.name
     lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
-    lines += [] if Path(base).is_dir() else [f"base_model: {base}"]
+    if not Path(base).is_dir():
+        lines.append(f"base_model: {base}")
     lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]
     lines.append(
         f"`{without_folders(base)}` {'merged with' if merged else 'with'} a LoRA adapter, after "
@@ -39,9 +47,8 @@ def model_card(
     if instructions := _decoding_instructions(record["validation"]):
         lines += ["", instructions]
     summary = run_summary(folder, step, [name], is_picked=is_best)
-    for title, (header, *rows) in summary.tables:
-        table = [header[1:], ["---"] * (len(header) - 1), *(row[1:] for row in rows)]
-        lines += ["", f"## {title}", "", *(f"| {' | '.join(row)} |" for row in table)]
+    for title, table in summary.tables:
+        lines += ["", f"## {title}", "", markdown([row[1:] for row in table])]
     scored = [n for n in folder.validated_steps() if n <= step]
     caveats = (folder.best_score(name) or {}).get("caveats", []) if is_best else []
     notes = [*caveats, *summary.notes, *changes(scored, folder.conditions())]

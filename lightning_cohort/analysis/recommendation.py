@@ -7,6 +7,7 @@ from statistics import fmean
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.differences import gain
 from lightning_cohort.evaluation.text_tables import format_gain
+from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.scores import Scores
 
 
@@ -21,10 +22,6 @@ class Recommendation:
     def team(self) -> str:
         return self.ranking[0][0]
 
-    @property
-    def has_rivals(self) -> bool:
-        return len(self.ranking) > 1
-
     def __str__(self) -> str:
         scores, (team, metric) = self.scores, self.ranking[0]
         values = scores.by_problem(team, metric)
@@ -36,7 +33,7 @@ class Recommendation:
             text += (
                 f" That validation left out {unscored}, which `validate --ckpt_path last` scores."
             )
-        if not self.has_rivals:
+        if len(self.ranking) == 1:
             return text
         second, theirs = self.ranking[1][0], scores.by_problem(*self.ranking[1])
         lead = gain({0: values}, {0: theirs}, scores.scale(metric, [values, theirs]))
@@ -48,7 +45,7 @@ class Recommendation:
 
 
 def recommend(scores: Scores | None, metric: str | None = None) -> Recommendation | None:
-    """By `metric`, or else by the run's own. In a tie a policy, which costs less, beats a team."""
+    """Rank by `metric`, or else by the run's own. A policy costs less, so it wins a tie."""
     if scores is None:
         return None
     metric = metric or scores.best_metric
@@ -65,3 +62,9 @@ def recommend(scores: Scores | None, metric: str | None = None) -> Recommendatio
 
     ranking = sorted((each for each in candidates if scores.by_problem(*each)), key=rank)
     return Recommendation(scores, ranking) if ranking else None
+
+
+def deployment_advice(folder: RunFolder) -> Recommendation | None:
+    """The run's recommendation, if it has more than one policy or team to choose from."""
+    choice = recommend(folder.latest_scores())
+    return choice if choice and len(choice.ranking) > 1 else None

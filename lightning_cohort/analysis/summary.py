@@ -10,19 +10,19 @@ from lightning_cohort.evaluation.scales import APPLIED
 from lightning_cohort.evaluation.text_tables import (
     Table,
     aligned,
-    by_score,
     format_estimate,
     format_gain,
     verdict_notes,
     without_empty_columns,
 )
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.migrate.folders import logged_summary
 from lightning_cohort.run.scores import Scores
 
 
 @dataclass
 class Line:
-    """One score of one policy or team. `before` is None unless it measured that score alike."""
+    """One score of one policy or team. `before` is None if no earlier score is comparable."""
 
     team: str
     metric: str
@@ -56,11 +56,11 @@ def summarize(
     teams: Collection[str] | None = None,
     picked_among: int = 1,
 ) -> Summary:
-    """For each set, its scores at an earlier step, if any, and at a later one.
+    """Tables and verdicts. Each pair is a set's scores at an earlier step, or None, and a later.
 
     Args:
-        teams: Those to show. The verdicts still allow for all, so that they are the same anywhere.
-        picked_among: The number of steps of which the later one was picked as the best.
+        teams: The teams to show. Verdicts still count all comparisons, so every page has the same.
+        picked_among: If the later step was picked as the best of several, their number.
     """
     lines = [line for before, after in pairs for line in _lines(before, after)]
     shown = list(filter(_is_worth_showing, lines))
@@ -68,7 +68,8 @@ def summarize(
         own = [line for line in shown if line.is_main == is_main]
         for line, verdict in zip(own, verdicts([x.gain for x in own], picked_among), strict=True):
             line.verdict = verdict
-    summary, shown = Summary(lines), [x for x in shown if teams is None or x.team in teams]
+    summary = Summary(lines)
+    shown = [line for line in shown if teams is None or line.team in teams]
     for before, after in pairs:
         name = "data.val" if after.set == "val" else after.set.removeprefix("bench/")
         for is_main, title in ((True, f"Scores on {name}"), (False, f"Other scores on {name}")):
@@ -95,16 +96,10 @@ def run_summary(
     if not (steps := first_and_last((n for n in rows if n <= step), folder.conditions())):
         return Summary()
     before, after = folder.scores_at(steps[0]), folder.scores_at(steps[-1])
-    if after:
-        picked_among = len(rows) if is_picked else 1
-        return summarize([(before if len(steps) > 1 else None, after)], teams, picked_among)
-    logged = dict.fromkeys(key.split("/")[1] for key in rows[steps[-1]] if key.startswith("val/"))
-    table = by_score("val", {f"step {n}": rows[n] for n in steps}, list(teams or logged))
-    note = (
-        "The run has no scores by problem, so their number, their decoding and the gain are "
-        "unknown. `validate --compare true` gives them."
-    )
-    return Summary([], [("Scores on data.val, with 95% intervals", table)], [note])
+    if after is None:
+        return Summary([], *logged_summary({n: rows[n] for n in steps}, teams))
+    picked_among = len(rows) if is_picked else 1
+    return summarize([(before if len(steps) > 1 else None, after)], teams, picked_among)
 
 
 def _lines(before: Scores | None, after: Scores) -> Iterator[Line]:

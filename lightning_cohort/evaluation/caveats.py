@@ -1,4 +1,4 @@
-"""The sentences that must stand beside a score that is likely to be too good."""
+"""The warnings that are printed beside a score that is likely to be too good."""
 
 
 def picked_caveat(subject: str) -> str:
@@ -6,7 +6,7 @@ def picked_caveat(subject: str) -> str:
 
 
 def overlap_caveats(key: str, size: int, in_train: int, in_val: int) -> list[str]:
-    """For the held-out set under `key`, given how many of its problems other sets have."""
+    """Warnings for the held-out set `key`, given how many of its problems are in other sets."""
     caveats = []
     if in_train:
         caveats.append(

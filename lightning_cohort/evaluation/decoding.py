@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 SAMPLED_PREFIX = "sampled_"
-"""Opens the name of a score that is a mean over `samples`, beside the deployed answer's."""
+"""The prefix of a score that is a mean over `samples`, as in sampled_accuracy."""
 
 SAMPLED_SUFFIX = "/sampled"
-"""After a team's name, it stands for those samples, in `Episode.finals` and in stored scores."""
+"""A team's samples are kept under its name plus this suffix, in `Episode.finals` and `Scores`."""
 
 VOTE = "maj_at_k_ties_split"
 
@@ -17,7 +17,7 @@ POOLED: dict[str, Pooling] = {"pass_at_k": "any", "maj_at_k": "vote", VOTE: "vot
 
 
 class Decoding(NamedTuple):
-    """A problem's score is the mean over its `replies`, their vote's, or 1 if any is right."""
+    """How a score's replies were sampled. `pooling` says how a problem's replies make one score."""
 
     temperature: float = 0.0
     top_p: float = 1.0
@@ -30,7 +30,7 @@ class Decoding(NamedTuple):
         return self.replies if self.pooling == "mean" else 1
 
     def is_like(self, other: "Decoding") -> bool:
-        """Whether two scores measure the same thing. A mean does so however many it is over."""
+        """Whether two scores measure the same thing. For a mean, the number of replies is free."""
         if self.pooling == other.pooling == "mean":
             return (self.temperature, self.top_p) == (other.temperature, other.top_p)
         return self == other
@@ -45,7 +45,7 @@ class Decoding(NamedTuple):
 
 
 def decoding_of(decodings: Mapping[str, Decoding], team: str, metric: str) -> Decoding:
-    """Of one of a team's scores, given the decoding of each team's answers and of its samples."""
+    """The decoding behind one score of a team: that of its answer, or that of its samples."""
     if metric not in POOLED and not metric.startswith(SAMPLED_PREFIX):
         return decodings[team]
     samples = decodings.get(team + SAMPLED_SUFFIX, decodings[team])

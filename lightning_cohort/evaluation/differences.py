@@ -22,7 +22,7 @@ from lightning_cohort.evaluation.intervals import (
 from lightning_cohort.evaluation.scales import Scale
 
 ByProblem = Mapping[tuple[str, int], float]
-"""One run's scores, under each problem's cluster and its place in the set."""
+"""One run's scores, under each problem's cluster and its index in the set."""
 
 BySeed = Mapping[int, ByProblem]
 
@@ -45,7 +45,7 @@ class Gain:
         return Estimate(self.mean, self.mean - half, self.mean + half).within(-span, span)
 
     def is_clear(self, comparisons: int) -> bool:
-        """Whether it differs from 0, with the error rate divided among so many comparisons."""
+        """Whether the gain differs from 0, with the error rate divided among `comparisons`."""
         return abs(self.mean) > self._half_width(ERROR_RATE / comparisons)
 
     def _half_width(self, error_rate: float) -> float:
@@ -53,7 +53,7 @@ class Gain:
 
 
 def mean_score(runs: BySeed, scale: Scale, repeats: int = 1) -> Estimate:
-    """`repeats` is how many times a run scored each problem."""
+    """The mean over seeds and problems. `repeats` is how many times a run scored each problem."""
     means, problems = _means(runs.values()), _mean_by_problem(runs.values())
     values, clusters = [*problems.values()], [cluster for cluster, _ in problems]
     if scale.is_share:
@@ -100,7 +100,7 @@ def gain(
 
 
 def verdicts(gains: Sequence[Gain | None], picked_among: int = 1) -> list[str]:
-    """One for each of a table's gains, by Holm's method.
+    """A verdict for each of a table's gains, by Holm's method.
 
     The chance of any false verdict in the whole table is then at most the error rate.
 
@@ -119,7 +119,7 @@ def verdicts(gains: Sequence[Gain | None], picked_among: int = 1) -> list[str]:
 
 
 def gain_from_answering(accuracy: Sequence[float], answered: Sequence[float]) -> float:
-    """Of a gain in accuracy, the part that comes from answering more often.
+    """The part of a gain in accuracy that comes from answering more often.
 
     Each argument is (before, after). The further answers are credited with the mean of the two
     precisions, so this part and the gain in precision add up to the whole.
@@ -140,7 +140,7 @@ def _errors_of_two_arms(a: Sequence[float], b: Sequence[float]) -> list[Standard
     """Welch's error, if the arms have equally many seeds, and otherwise each arm's own.
 
     With unequal numbers of seeds, Welch's test gives up to twice its share of false verdicts.
-    Equal seeds are not paired. Among so few, their differences often agree by chance.
+    Runs with the same seed are not paired, since a few differences often agree by chance.
     """
     errors = [_error_over_seeds(means) for means in (a, b) if len(means) > 1]
     if len(a) != len(b) or not (fourths := sum(error.size**4 for error in errors)):

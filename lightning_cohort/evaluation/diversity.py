@@ -20,7 +20,7 @@ _RESAMPLING = {"n_resamples": 1000, "rng": 0}
 
 
 def kappa(first: Any, second: Any) -> Any:
-    """Cohen's κ along the last axis. It is NaN where both are always right, or always wrong."""
+    """Cohen's κ along the last axis, or NaN where both are always right or always wrong."""
     p, q = first.mean(-1), second.mean(-1)
     chance = p * q + (1 - p) * (1 - q)
     with np.errstate(invalid="ignore"):
@@ -41,10 +41,10 @@ def net_share(gained: Any, lost: Any) -> Interval:
 
 
 def kappa_interval(first: Any, second: Any) -> Interval:
-    """Cohen's κ, with the 95% interval of its resamples.
+    """Cohen's κ, with a 95% bootstrap interval.
 
-    The resamples draw from one more problem of each of the four kinds. Otherwise two models that
-    happen to agree on every problem would get an interval of no width.
+    The data is padded with one problem for each pair of right and wrong. Otherwise two models
+    that happen to agree on every problem would get an interval of no width.
     """
     if np.isnan(value := float(kappa(first, second))):
         return dict.fromkeys(("value", "low", "high"))
@@ -63,7 +63,7 @@ def _as_interval(estimate: Estimate) -> Interval:
 
 @dataclass
 class Diversity:
-    """The problems either all have labels, or none has."""
+    """Statistics of one model's answers, or of two models'. All problems have labels, or none."""
 
     task: Task
     problems: Sequence[Problem]
@@ -86,7 +86,7 @@ class Diversity:
         return found
 
     def together(self, first: Answers, second: Answers) -> dict[str, Interval]:
-        """Compare two models' votes, which are what teaches, and also their single replies."""
+        """Compare two models' votes, which Co-RL uses as labels, and their single replies."""
         votes = self._votes(first), self._votes(second)
         same = np.array([agree_or_false(self.task, *pair) for pair in zip(*votes, strict=True)])
         found = {"agreement": share(same)}

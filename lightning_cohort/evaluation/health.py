@@ -4,10 +4,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from lightning_cohort.evaluation.conditions import Conditions, History, conditions_at, difference
-from lightning_cohort.records import Metrics
-from lightning_cohort.rewards.weighted import UNREADABLE
-from lightning_cohort.tasks.base import Answers
+from lightning_cohort.records import AVERAGE, Metrics
 
+UNREADABLE = "_unreadable"
 _SILENT_STEPS = 5
 _WINDOW = 32  # The recent problems that are checked for a collapse to one answer.
 _COLLAPSE_SHARE = 0.85
@@ -20,16 +19,28 @@ class HealthMonitor:
         self._silent: Counter[str] = Counter()
         self._warned: dict[tuple[str, str], int] = {}
 
-    def warnings(
-        self, step: int, name: str, metrics: Mapping[str, float], answers: Answers
-    ) -> Iterator[str]:
-        """Call it for each step in order, with a policy's answers to each of its problems."""
-        for kind, message in self._faults(name, metrics, answers).items():
-            if step >= self._warned.get((name, kind), -_REPEAT_STEPS) + _REPEAT_STEPS:
-                self._warned[name, kind] = step
-                yield f"step {step}: policy '{name}' {message}"
+    @property
+    def policies(self) -> list[str]:
+        """The policies that have been seen so far."""
+        return list(self._answers)
 
-    def _faults(self, name: str, metrics: Mapping[str, float], given: Answers) -> dict[str, str]:
+    def warnings(
+        self, step: int, metrics: Mapping[str, float], turns: Iterable[tuple[str, int, str | None]]
+    ) -> Iterator[str]:
+        """Call this for each step in order, with each turn's policy, episode number and answer."""
+        answers: dict[str, dict[int, list[str | None]]] = defaultdict(lambda: defaultdict(list))
+        for name, episode, answer in turns:
+            if not name.endswith(AVERAGE):
+                answers[name][episode].append(answer)
+        for name, groups in answers.items():
+            for kind, message in self._faults(name, metrics, groups.values()).items():
+                if step >= self._warned.get((name, kind), -_REPEAT_STEPS) + _REPEAT_STEPS:
+                    self._warned[name, kind] = step
+                    yield f"step {step}: policy '{name}' {message}"
+
+    def _faults(
+        self, name: str, metrics: Mapping[str, float], given: Iterable[list[str | None]]
+    ) -> dict[str, str]:
         def metric(key: str) -> float | None:
             return metrics.get(f"train/{name}/{key}")
 
@@ -45,11 +56,8 @@ class HealthMonitor:
                 "Read them in the transcripts, and check their problems' labels or tests."
             )
         for key, share in metrics.items():
-            if (
-                key.startswith(f"train/{name}/rewards/")
-                and key.endswith(UNREADABLE)
-                and share > 0.1
-            ):
+            is_judges = key.startswith(f"train/{name}/rewards/") and key.endswith(UNREADABLE)
+            if is_judges and share > 0.1:
                 faults["judge"] = (
                     f"got the lowest score for {share:.0%} of its replies because the judge gave "
                     "no readable verdict. Read those in the transcripts, and raise the Judge's "
@@ -105,7 +113,7 @@ def lack_of_signal(rows: Metrics, policies: Collection[str]) -> list[str]:
 def declines(rows: Metrics, policies: Iterable[str], history: History) -> Iterator[tuple[int, str]]:
     """Each step at which a held-out accuracy's whole interval drops below the best so far.
 
-    Peers that mislead each other lose most of their accuracy before they collapse to one answer.
+    This warns earlier than the check for a collapse to one answer, since accuracy falls first.
     """
     for trend in map(Trend, policies):
         for step in sorted(rows):
@@ -114,7 +122,7 @@ def declines(rows: Metrics, policies: Iterable[str], history: History) -> Iterat
 
 
 class Trend:
-    """One policy's held-out accuracy, which is given to it step by step."""
+    """Follows one policy's held-out accuracy from step to step."""
 
     def __init__(self, name: str) -> None:
         self._name = name

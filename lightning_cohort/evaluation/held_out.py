@@ -1,8 +1,11 @@
 """Held-out scores, with confidence intervals."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean
+
+import torch
+from torchmetrics import Metric
 
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.decoding import (
@@ -19,72 +22,100 @@ from lightning_cohort.evaluation.scales import APPLIED, scale_of
 from lightning_cohort.records import Episode, Problem, Turn
 
 Estimates = dict[tuple[str, str], Estimate]
-"""By team and score."""
+"""Means with their intervals, by team and score."""
 
 
-class HeldOutScores:
+class HeldOutScores(Metric):
     """One validation's scores on one set. A reply on which the grader failed counts as wrong.
 
-    `decodings` says how each team answered, going by its replies. `top_p` is the one in force,
-    and `weights` are the reward functions'.
+    The state `rows` has a CPU tensor for each episode, with a row (column, problem, value) for
+    each score of each reply. A column is one score of one team. Every rank holds the whole batch,
+    so the state is never synced.
+
+    Args:
+        top_p: The top_p of sampling, which `decodings` records with how each team answered.
+        weights: The reward functions' weights, by name.
     """
+
+    rows: list[torch.Tensor]
 
     def __init__(
         self, held: HeldOutSet, top_p: float = 1.0, weights: Mapping[str, float] | None = None
     ) -> None:
+        super().__init__(sync_on_compute=False)
         self.held, self._top_p, self._weights = held, top_p, weights or {}
+        self.add_state("rows", default=[], dist_reduce_fx="cat")
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
         self.decodings: dict[str, Decoding] = {}
-        self._values: dict[tuple[str, str], dict[object, list[float]]] = {}
-        self._clusters: dict[object, str] = {}
-        self._plays = Counter[tuple[str, object]]()
-        self._seen = 0
-        self._estimates: Estimates = {}
+        self._columns: dict[tuple[str, str], int] = {}
+        self._problems: dict[object, int] = {}
+        self._clusters: dict[int, str] = {}
+        self._plays = Counter[tuple[str, int]]()
 
     def update(self, episode: Episode) -> None:
-        self._estimates, self._seen = {}, self._seen + 1
-        place = episode.problem.id if episode.scores else self._seen  # A game may be played again.
-        self._clusters[place] = self.held.task.cluster_of(episode.problem) or f"#{place}"
+        # The plays of one game share a problem. Any other episode is a problem of its own.
+        problem_id = episode.problem.id if episode.scores else self.update_count
+        problem = self._problems.setdefault(problem_id, len(self._problems))
+        self._clusters[problem] = self.held.task.cluster_of(episode.problem) or f"#{problem_id}"
+        rows = []
         for name, finals in episode.finals.items():
             team = name.removesuffix(SAMPLED_SUFFIX)
             is_deployed = self.held.as_deployed and name == team
-            self._plays[name, place] += 1
-            replies = self._plays[name, place] if episode.scores else len(finals)
+            self._plays[name, problem] += 1
+            replies = self._plays[name, problem] if episode.scores else len(finals)
             self._note_decoding(name, finals, replies, is_deployed)
             turns = self.held.scored_turns(finals) if is_deployed else finals
             for key, values in self._scores(episode, turns).items():
                 if key in POOLED and is_deployed:
                     continue
                 metric = key if name == team or key in POOLED else SAMPLED_PREFIX + key
-                self._values.setdefault((team, metric), {}).setdefault(place, []).extend(values)
+                column = self._columns.setdefault((team, metric), len(self._columns))
+                rows += [(column, problem, float(value)) for value in values]
+        self.rows.append(torch.tensor(rows, dtype=torch.float64, device="cpu").reshape(-1, 3))
+
+    def compute(self) -> dict[str, float]:
+        """The metrics to log: each score's mean, with `_low` and `_high` for its interval."""
+        return flat(self.held.prefix, self.estimates())
 
     @property
     def problem_count(self) -> int:
-        """Fewer than the set has, if Lightning's `limit_val_batches` cut the validation short."""
-        return len(self._clusters)
+        """The problems scored. Lightning's `limit_val_batches` may leave some of the set out."""
+        return len(self._problems)
 
     def estimates(self) -> Estimates:
-        if self._estimates:
-            return self._estimates
-        for (team, key), found in self._values.items():
-            means = {(self._clusters[p], n): fmean(found[p]) for n, p in enumerate(found)}
-            if not (key.endswith(APPLIED) and min(means.values()) == 1):
-                scale = scale_of(key, means.values(), self._weights)
-                repeats = decoding_of(self.decodings, team, key).repeats
-                self._estimates[team, key] = mean_score({0: means}, scale, repeats)
-        return self._estimates
+        estimates = {}
+        for (team, key), means in self._means().items():
+            if key.endswith(APPLIED) and min(means.values()) == 1:
+                continue
+            by_problem = {(self._clusters[problem], problem): x for problem, x in means.items()}
+            scale = scale_of(key, means.values(), self._weights)
+            repeats = decoding_of(self.decodings, team, key).repeats
+            estimates[team, key] = mean_score({0: by_problem}, scale, repeats)
+        return estimates
 
     def by_problem(self) -> tuple[list[str], dict[str, list[float | None]]]:
         """Each problem's cluster, and under "team/score" its mean, or None where it has none."""
         return list(self._clusters.values()), {
-            f"{team}/{key}": [fmean(found[p]) if p in found else None for p in self._clusters]
-            for (team, key), found in self._values.items()
+            f"{team}/{key}": [means.get(problem) for problem in self._clusters]
+            for (team, key), means in self._means().items()
         }
 
-    def compute(self) -> dict[str, float]:
-        return flat(self.held.prefix, self.estimates())
+    def _means(self) -> dict[tuple[str, str], dict[int, float]]:
+        """By team and score, each problem's mean over its replies."""
+        values: list[dict[int, list[float]]] = [defaultdict(list) for _ in self._columns]
+        for episode in self.rows:
+            for column, problem, value in episode.tolist():
+                values[int(column)][int(problem)].append(value)
+        return {
+            name: {problem: fmean(found) for problem, found in values[column].items()}
+            for name, column in self._columns.items()
+        }
 
     def _note_decoding(self, name: str, turns: list[Turn], replies: int, is_vote: bool) -> None:
-        """Where problems or turns differ, the highest temperature and the most replies stand."""
+        """Record a team's highest temperature and largest number of replies so far."""
         known = self.decodings.get(name, Decoding())
         temperature = float(max([known.temperature, *(turn.temperature for turn in turns)]))
         replies = max(known.replies, replies)
@@ -127,8 +158,10 @@ class HeldOutScores:
 
 
 def all_metrics(scores: Collection[HeldOutScores]) -> dict[str, float]:
-    sums = transfer_sums((scored.held, scored.estimates()) for scored in scores)
-    return {k: v for scored in scores for k, v in scored.compute().items()} | flat("transfer", sums)
+    scores = [scored for scored in scores if scored.update_called]
+    metrics = {key: value for scored in scores for key, value in scored.compute().items()}
+    sums = transfer_sums((x.held, x.estimates()) for x in scores if x.held.task.is_transfer)
+    return metrics | flat("transfer", sums)
 
 
 def transfer_sums(scores: Iterable[tuple[HeldOutSet, Estimates]]) -> Estimates:
@@ -155,6 +188,7 @@ def transfer_sums(scores: Iterable[tuple[HeldOutSet, Estimates]]) -> Estimates:
 
 
 def flat(prefix: str, estimates: Estimates) -> dict[str, float]:
+    """The estimates under their logged names, as in val/a/accuracy_low."""
     return {
         f"{prefix}/{team}/{key}{end}": value
         for (team, key), estimate in estimates.items()

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from scipy import stats
+from scipy import special  # scipy.stats takes three times as long to import.
 
 ERROR_RATE = 0.05
-_Z = float(stats.norm.ppf(1 - ERROR_RATE / 2))
+_Z = float(special.ndtri(1 - ERROR_RATE / 2))
 
 Clusters = Sequence[Hashable] | None
-"""One for each value. None makes every value independent."""
+"""Each value's cluster. None makes every value independent."""
 
 
 class Estimate(NamedTuple):
@@ -29,20 +29,20 @@ class StandardError(NamedTuple):
     degrees_of_freedom: float
 
     def half_width(self, error_rate: float = ERROR_RATE) -> float:
-        """Of Student's t interval."""
+        """The half-width of Student's t interval."""
         if self.degrees_of_freedom <= 0:
             return math.inf
-        return float(stats.t.isf(error_rate / 2, self.degrees_of_freedom)) * self.size
+        return -float(special.stdtrit(self.degrees_of_freedom, error_rate / 2)) * self.size
 
 
 def proportion_interval(
     shares: Sequence[float], samples: int, clusters: Clusters = None
 ) -> Estimate:
-    """The mean of per-problem shares, from so many samples in all, with Wilson's interval.
+    """The mean of per-problem shares, with Wilson's interval. `samples` is their total number.
 
     Samples of one problem or cluster are not independent, so the interval uses the effective number
-    of samples: from one per cluster, if its samples always agree, up to all of them. That is no
-    whole number, which scipy's Wilson interval would need.
+    of samples: from one per cluster, if its samples always agree, up to all of them. That number
+    is fractional, so scipy's Wilson interval cannot be used.
     """
     mean, (count, squares) = fmean(shares), _cluster_squares(shares, clusters)
     n = float(count)
@@ -59,7 +59,7 @@ def proportion_interval(
 
 
 def mean_interval(values: Sequence[float], clusters: Clusters = None) -> Estimate:
-    """Student's t interval. Its floor binds only where the clusters' means nearly all agree."""
+    """The mean with Student's t interval, which keeps a width even if all the values agree."""
     mean, half = fmean(values), error_of_mean(values, clusters, span_of(values) / 2).half_width()
     return Estimate(mean, mean - half, mean + half)
 
@@ -67,9 +67,10 @@ def mean_interval(values: Sequence[float], clusters: Clusters = None) -> Estimat
 def error_of_mean(
     values: Sequence[float], clusters: Clusters, floor: float = 0.0, prior: float = 0.0
 ) -> StandardError:
-    """The sum of squares gains `prior`², and is at least `floor`².
+    """The cluster-robust standard error of the mean.
 
-    Otherwise a few problems that happen to agree would give an interval of no width.
+    `prior`² is added to the sum of squares, which is then raised to at least `floor`². Otherwise
+    a few problems that happen to agree would give an interval of no width.
     """
     count, squares = _cluster_squares(values, clusters)
     squares = max(squares + prior**2, floor**2)
@@ -77,7 +78,7 @@ def error_of_mean(
 
 
 def span_of(values: Sequence[float]) -> float:
-    """How far one more problem's value may lie from the others. 1 if they are all equal."""
+    """The range of the values, or 1 if they are all equal."""
     return 1.0 if math.isclose(max(values), min(values)) else max(values) - min(values)
 
 

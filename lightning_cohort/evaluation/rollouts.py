@@ -1,4 +1,4 @@
-"""What a step's rollouts say about each policy, whatever the method."""
+"""The metrics of a step's rollouts that every method logs for each policy."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -31,15 +31,11 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
                 for key, value in reply_scores(turn, episode.problem, task).items():
                     values[f"{name}/{key}"].append(value)
                 if task.tool_settings:
-                    failed = turn.tool_failures
-                    values[f"{name}/tool_failures"] += [1] * failed + [0] * (
-                        turn.tool_calls - failed
-                    )
+                    outcomes = [call < turn.tool_failures for call in range(turn.tool_calls)]
+                    values[f"{name}/tool_failures"] += outcomes
                 values[f"{name}/truncated"].append(turn.truncated)
                 # The mean -log p of sampled tokens estimates the entropy with no forward pass.
-                values[f"{name}/entropy"] += [
-                    -logprob for logprob in turn.where_sampled(turn.logprobs)
-                ]
+                values[f"{name}/entropy"] += [-x for x in turn.where_sampled(turn.logprobs)]
     means = {key: fmean(found) for key, found in values.items() if found}
     sampled = (turn for episode in episodes for turn in episode.turns if not turn.demonstration)
     means["tokens"] = sum(len(turn.where_sampled(turn.token_ids)) for turn in sampled)
@@ -47,7 +43,7 @@ def rollout_metrics(episodes: Sequence[Episode], task: Task) -> dict[str, float]
 
 
 def reply_scores(turn: Turn, problem: Problem, task: Task) -> dict[str, float]:
-    """What training and validation both report of a reply, beside its accuracy."""
+    """A reply's scores other than accuracy, which training and validation both log."""
     scores = {f"rewards/{name}": value for name, value in turn.rewards.items()}
     if task.tool_settings:
         scores |= {"tool_use": float(turn.tool_calls > 0), "tool_calls": turn.tool_calls}
@@ -55,6 +51,6 @@ def reply_scores(turn: Turn, problem: Problem, task: Task) -> dict[str, float]:
 
 
 def _total_reward(turn: Turn) -> float:
-    """Reward functions add to the spans. A method's own reward for the turn stands for them."""
+    """The turn's reward plus its spans' rewards, unless the method set the turn's reward itself."""
     has_spans = turn.reward is None or turn.rewards
     return float((turn.reward or 0) + (sum(s.reward for s in turn.spans) if has_spans else 0))

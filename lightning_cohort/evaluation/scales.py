@@ -7,9 +7,9 @@ from typing import NamedTuple
 from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
 
 APPLIED = "_applied"
-"""Ends the name of the share of replies to which a reward function applied."""
+"""The suffix of the metric that counts the replies for which a reward function gave a score."""
 
-# These are the beginnings of names.
+# Each entry matches the start of a metric's name.
 _COUNTS = ("surprisal", "statements", "fabrications", "turns", "messages", "replies", "tool_calls")
 _LOWER_IS_BETTER = ("surprisal", "fabricat", "not_understood", "tax", "conformity")
 _HIGHER_IS_BETTER = (
@@ -20,7 +20,8 @@ _HIGHER_IS_BETTER = (
 
 
 class Scale(NamedTuple):
-    """
+    """A metric's range, and how to read a change in it.
+
     Attributes:
         sign: 1 if higher is better, -1 if lower is, and 0 if neither is known to be.
         is_share: Whether the metric is a share of replies or games, as an accuracy is.
@@ -33,7 +34,7 @@ class Scale(NamedTuple):
 
 
 def scale_of(metric: str, values: Collection[float], weights: Mapping[str, float]) -> Scale:
-    """A reward declares no range, so its `values` decide. `weights` are the reward functions'."""
+    """The metric's scale. A reward's range comes from `values` and the functions' `weights`."""
     name = metric.removeprefix(SAMPLED_PREFIX)
     sign = direction_of(name, weights)
     if name == "tax":
@@ -43,9 +44,9 @@ def scale_of(metric: str, values: Collection[float], weights: Mapping[str, float
     if name == "reward" and (min(weights.values(), default=0) < 0 or sum(weights.values()) > 1):
         # A weighted sum of shares is no share, but it keeps its sign where all the weights agree.
         both = [*values, *weights.values()]
-        return Scale(
-            0.0 if min(both) >= 0 else -math.inf, 0.0 if max(both) <= 0 else math.inf, 1, False
-        )
+        low = 0.0 if min(both) >= 0 else -math.inf
+        high = 0.0 if max(both) <= 0 else math.inf
+        return Scale(low, high, 1, False)
     if not all(0 <= value <= 1 for value in values):
         return Scale(-math.inf, math.inf, sign, False)
     return Scale(0.0, 1.0, sign, not name.startswith("reward") or {*values} <= {0, 1})

@@ -1,21 +1,23 @@
 """Scores, gains and verdicts as text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lightning_cohort.evaluation.differences import NO_VERDICT, UNCLEAR, Gain
 from lightning_cohort.evaluation.intervals import Estimate
 
 Table = list[list[str]]
-"""Its first row is the header."""
-
-Validations = Mapping[str, Mapping[str, float]]
-"""The metrics of each validation to be shown, under its heading."""
+"""Rows of cells. The first row is the header."""
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def markdown(table: Table) -> str:
+    header, *rows = table
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def without_empty_columns(table: Table) -> Table:
@@ -24,7 +26,7 @@ def without_empty_columns(table: Table) -> Table:
 
 
 def format_estimate(estimate: Estimate | None, sign: str = "", digits: int = 3) -> str:
-    """An interval that would round to no width gets more digits."""
+    """Format as "mean [low, high]", with more digits if the interval would round to no width."""
     if estimate is None:
         return ""
     while digits < 9 and round(estimate.low, digits) == round(estimate.high, digits):
@@ -56,14 +58,16 @@ def verdict_notes(judged: Sequence[tuple[Gain | None, str]]) -> list[str]:
     return notes
 
 
-def cell(metrics: Mapping[str, float], key: str) -> str:
+def _cell(metrics: Mapping[str, float], key: str) -> str:
     if key not in metrics:
         return "unknown"
     return format_estimate(Estimate(*(metrics[key + end] for end in ("", "_low", "_high"))))
 
 
-def by_score(prefix: str, validations: Validations, teams: Sequence[str]) -> Table:
-    """Logged metrics, with a row for each score of each team."""
+def by_score(
+    prefix: str, validations: Mapping[str, Mapping[str, float]], teams: Iterable[str]
+) -> Table:
+    """Logged metrics, with a row for each score of each team and a column for each validation."""
     rows = [["policy", "score", *validations]]
     for team in teams:
         start = f"{prefix}/{team}/"
@@ -71,5 +75,5 @@ def by_score(prefix: str, validations: Validations, teams: Sequence[str]) -> Tab
             k for m in validations.values() for k in m if k.startswith(start) and f"{k}_low" in m
         }
         for key in sorted(keys):
-            rows.append([team, key[len(start) :], *(cell(m, key) for m in validations.values())])
+            rows.append([team, key[len(start) :], *(_cell(m, key) for m in validations.values())])
     return rows

@@ -14,11 +14,13 @@ from filelock import FileLock, Timeout
 
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing, require_no_link_out
-from lightning_cohort.core.masking import environment_fingerprints, masked
+from lightning_cohort.core.masking import environment_fingerprints, masked, masked_texts
 from lightning_cohort.evaluation.conditions import History, difference, first_and_last
 from lightning_cohort.records import Metrics
 from lightning_cohort.run import migrate
-from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.files import append_to_log, read_log, reading, start_log
+from lightning_cohort.run.metrics_file import read_metrics, record_of
+from lightning_cohort.run.migrate.folders import full_status
 from lightning_cohort.run.saved_recipe import (
     ARM_FILE,
     PLANNED_RECIPE,
@@ -46,17 +48,20 @@ def fresh_folder(parent: Path) -> Path:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
-    """A JSON or YAML file of a run. It is empty if there is no such file."""
+    """The contents of a run's JSON or YAML file, or {} if there is no such file."""
     load = json.loads if path.suffix == ".json" else yaml.safe_load
-    try:
+    with reading(path, "Restore it, or remove it."):
         return dict(load(path.read_bytes())) if path.exists() else {}
-    except (OSError, ValueError, TypeError, yaml.YAMLError):
-        raise CohortError(f"{path} is damaged. Restore it, or remove it.") from None
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
-    """One that `fit` or `sweep` wrote."""
+    """Read a recipe that `fit` or `sweep` wrote."""
     return migrate.recipe(read_mapping(path))
+
+
+def validated(metrics: Metrics) -> Metrics:
+    """The rows that have scores on data.val."""
+    return {n: row for n, row in metrics.items() if any(key.startswith("val/") for key in row)}
 
 
 def _write_recipe(path: Path, recipe: dict[str, Any]) -> None:
@@ -75,6 +80,8 @@ class RunFolder:
         self.snapshots = root / "snapshots"
         self.data = root / "data"
         self.metrics = root / "metrics.csv"
+        self._record = record_of(self.metrics)
+        self._warnings = root / "warnings.jsonl"
         self._conditions = root / "conditions.json"
         self.tensorboard = root / "tensorboard"
         self.transcripts = root / "transcripts"
@@ -86,15 +93,21 @@ class RunFolder:
         self.sweep_recipe = root / SWEEP_RECIPE
 
     def done_mark(self, stage: str) -> Path:
-        """It exists once a sweep has run that command to its end."""
+        """The file that a sweep creates once that command has finished."""
         return self.root / f"{stage}.done"
+
+    @property
+    def has_metrics(self) -> bool:
+        return self._record.exists() or self.metrics.exists()
 
     def require_no_links_out(self, with_weights: bool = False) -> None:
         """A folder from someone else must not make a command read the reader's own files."""
-        read = [self.metrics, self._conditions, self.status, self.arm, self.best, self.scores]
+        read = [self.metrics, self._record, self._warnings, self._conditions, self.status]
+        read += [self.arm, self.best, self.scores]
         read += [self.transcripts, self.validations, self.planned_recipe, self.sweep_recipe]
         read += [*self.root.glob("config*.yaml"), *self.root.glob("best-until-step-*")]
-        read += [self.checkpoint, self.adapters, self.snapshots] if with_weights else []
+        if with_weights:
+            read += [self.checkpoint, self.adapters, self.snapshots]
         for path in read:
             require_no_link_out(path, self.root, recursive=True)
 
@@ -148,7 +161,8 @@ class RunFolder:
 
     def check_files(self, policies: Iterable[str]) -> None:
         """Refuse a damaged file that the run would read later, before any weights load."""
-        read_mapping(self.status)
+        self.read_status()
+        self.method_warnings()
         for step in first_and_last(self.validated_steps(), self.conditions()):
             self.scores_at(step)
         for policy in policies:
@@ -157,8 +171,10 @@ class RunFolder:
     def begin(self, step: int, recipe: dict[str, Any]) -> None:
         """Remove what was written after `step`, since those steps are about to be repeated."""
         self._save_recipe(recipe, step)
-        for draft in self.checkpoint.parent.glob(".*.partial"):  # No later save may replace it.
+        for draft in self.checkpoint.parent.glob(".*.partial"):  # Left by a kill during a save
             remove(draft)
+        kept = [(n, warning) for n, warning in read_log(self._warnings, str) if n <= step]
+        start_log(self._warnings, kept)
         history = self.conditions()
         if any(n > step for n in history):
             self.save_conditions({n: found for n, found in history.items() if n <= step})
@@ -168,37 +184,49 @@ class RunFolder:
             if number.isdigit() and int(number) > step:
                 remove(path)
 
-    @property
-    def is_masked(self) -> bool:
-        """Whether the run was begun by a release that keeps the environment out of config.yaml."""
-        return "environment" in read_mapping(self.status)
+    def save_warning(self, step: int, message: str) -> None:
+        append_to_log(self._warnings, step, {"message": masked_texts(message)})
+
+    def method_warnings(self) -> list[str]:
+        with reading(self._warnings, "Remove it."):
+            return [f"step {n}: {each['message']}" for n, each in read_log(self._warnings, str)]
+
+    def training_transcripts(self) -> dict[int, Path]:
+        """Each step's file, in order."""
+        paths = sorted(self.transcripts.glob("train-*.jsonl"))
+        steps = {path.stem.removeprefix("train-"): path for path in paths}
+        return {int(step): path for step, path in steps.items() if step.isdecimal()}
+
+    def read_status(self) -> dict[str, Any]:
+        """`finished`, and the fingerprints `data.train`, `code` and `environment`, or None."""
+        return full_status(read_mapping(self.status), self.adapters.exists(), self.config.exists())
 
     def changed_variables(self, settings: Any) -> list[str]:
         """The environment variables in `settings` that had other values when the run trained."""
-        then = read_mapping(self.status).get("environment", {})
+        then = self.read_status()["environment"] or {}
         now = environment_fingerprints(settings)
         return [f"${name}" for name in now if then.get(name, now[name]) != now[name]]
 
     def save_status(self, is_finished: bool, training_data: str, code: dict[str, str]) -> None:
-        """`adapters/` cannot tell, since it stays when a finished run is extended.
+        """Write status.json. `code` has the fingerprints of the user's code, by its name.
 
-        `code` has the fingerprints of the user's code. Those from before an edit are kept.
+        The fingerprints from before an edit are kept, so each name has a list of them.
         """
-        versions = read_mapping(self.status).get("code", {}) if self._has_steps() else {}
+        earlier, has_steps = self.read_status(), self._has_steps()
+        versions = earlier["code"] if has_steps and earlier["code"] else {}
         for name, digest in code.items():
             if digest not in versions.setdefault(name, [])[-1:]:
                 versions[name].append(digest)
         status = {"finished": is_finished, "data.train": training_data, "code": versions}
-        is_new = not (self.status.exists() or self._has_steps())
-        if is_new or self.is_masked:
+        is_new = not (self.status.exists() or has_steps)
+        if is_new or earlier["environment"] is not None:  # What was unknown stays unknown.
             status["environment"] = environment_fingerprints(read_mapping(self.config))
         with replacing(self.status) as draft:
             draft.write_text(json.dumps(status))
 
     def validated_steps(self) -> Metrics:
-        """The rows of metrics.csv that have scores on data.val."""
-        rows = sorted(read_metrics(self.metrics).items())
-        return {step: row for step, row in rows if any(key.startswith("val/") for key in row)}
+        """The rows of metrics that have scores on data.val."""
+        return validated(read_metrics(self.metrics))
 
     def scores_at(self, step: int) -> Scores | None:
         """Each problem's scores on data.val, if they were stored at that step."""
@@ -208,8 +236,8 @@ class RunFolder:
     def latest_scores(self, step: float = math.inf, averages: bool | None = None) -> Scores | None:
         """The scores on data.val by which to choose what to deploy at `step`.
 
-        They are `fit`'s last, unless those leave a team out or were decoded in the other way. A
-        later `validate` then stands in.
+        These are `fit`'s last scores. If those leave out a team, or have another
+        `average_samples`, the scores of a later `validate` are used.
 
         Args:
             averages: The `average_samples` of the answers to be given. None is the run's own.
@@ -228,28 +256,25 @@ class RunFolder:
         return own if is_own_way else None
 
     def later_scores(self) -> list[Scores]:
-        """Those of each `validate` that scored this run's policies unchanged, the newest first."""
+        """The scores of each `validate` of this run's unchanged policies, the newest first."""
         paths = sorted(self.validations.glob(f"*/scores/{SCORE_FILES}"), reverse=True)
         return [scores for scores in map(read_scores, paths) if scores.is_own]
 
     def conditions(self) -> History:
-        """Those of its held-out scores. A folder of an earlier release has none."""
+        """The conditions of the run's held-out scores, by the step from which they held."""
         if not self._conditions.exists():
             return {}
-        with suppress(OSError, ValueError, TypeError, AttributeError):
+        fix = "Restore it, or remove it: the scores so far are then not compared with later ones."
+        with reading(self._conditions, fix):
             stored = json.loads(self._conditions.read_bytes())
             return migrate.conditions({int(step): dict(found) for step, found in stored.items()})
-        raise CohortError(
-            f"{self._conditions} is damaged. Restore it, or remove it: the scores so far are then "
-            "not compared with later ones."
-        )
 
     def save_conditions(self, history: History) -> None:
         with replacing(self._conditions) as draft:
             draft.write_text(json.dumps(history, indent=2) + "\n")
 
     def best_scores(self, policy: str) -> dict[Path, dict[str, Any]]:
-        """By adapter folder: the current best first, and then the best under other conditions."""
+        """Each best adapter's score by its folder: best/ first, then each best-until-step-N/."""
         parents = [self.best, *sorted(self.root.glob("best-until-step-*"))]
         scores = {parent / policy: self.best_score(policy, parent) for parent in parents}
         return {path: score for path, score in scores.items() if score}
@@ -258,15 +283,17 @@ class RunFolder:
         path = (parent or self.best) / policy / "score.json"
         if not path.exists():
             return None
-        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            score = migrate.best_score(json.loads(path.read_bytes()))
-            if isinstance(score["step"], int) and isinstance(score[score["metric"]], int | float):
-                return score
         # Without its score, the best adapter would be overwritten by the next one, however poor.
-        raise CohortError(
-            f"{path} is damaged. Restore it, or move {path.parent} out of the run folder: that "
-            "adapter stays usable, and the next validation picks a new best one."
+        fix = (
+            f"Restore it, or move {path.parent} out of the run folder: that adapter stays usable, "
+            "and the next validation picks a new best one."
         )
+        with reading(path, fix):
+            score = migrate.best_score(json.loads(path.read_bytes()))
+            step, value = score["step"], score[score["metric"]]
+        is_valid = isinstance(step, int) and isinstance(value, int | float)
+        require(is_valid, f"{path} is damaged. {fix}")
+        return score
 
     def _save_recipe(self, recipe: dict[str, Any], step: int) -> None:
         """Write config.yaml. An earlier, different one is kept, named for the step it ran to."""
@@ -291,7 +318,7 @@ class RunFolder:
         try:
             return any(step > 0 for step in read_metrics(self.metrics))
         except CohortError:
-            return True  # Some other program's metrics.csv.
+            return True  # The folder has another program's metrics.
 
 
 def claim_folder(
@@ -300,11 +327,11 @@ def claim_folder(
     """A fit's folder, held until `stack` closes, and the checkpoint that it starts from."""
     if ckpt_path == "last" and root is None:
         earlier = sorted(Path("runs").glob("*/checkpoints/last.ckpt"))
-        require(
-            not earlier,
-            "--ckpt_path last needs the run's folder, as in --trainer.default_root_dir "
-            f"{earlier and earlier[-1].parents[1]}",
-        )
+        if earlier:
+            raise CohortError(
+                "--ckpt_path last needs the run's folder, as in --trainer.default_root_dir "
+                f"{earlier[-1].parents[1]}"
+            )
     folder = RunFolder(root or fresh_folder(Path("runs")))
     stack.enter_context(folder.locked())
     return folder, folder.starting_point(ckpt_path)

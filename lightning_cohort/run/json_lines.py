@@ -10,11 +10,12 @@ from lightning_cohort.core.errors import CohortError, require
 
 
 def require_new(name: str | None) -> None:
-    path = Path(name or "").expanduser()
-    require(
-        name == "-" or not (name and path.is_dir()), f"--output {path} is a folder. Name a file."
-    )
-    taken = name != "-" and path.is_file() and path.stat().st_size
+    """Refuse an --output that would overwrite something."""
+    if not name or name == "-":
+        return
+    path = Path(name).expanduser()
+    require(not path.is_dir(), f"--output {path} is a folder. Name a file.")
+    taken = path.is_file() and path.stat().st_size
     require(not taken, f"{path} exists. Remove it, or name another file with --output.")
 
 

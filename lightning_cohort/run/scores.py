@@ -1,6 +1,6 @@
 """Each problem's held-out scores: a JSON file for each set and validation.
 
-Every table of scores, and every gain, is worked out from these.
+Every table of scores, and every gain, is computed from these files.
 """
 
 import json
@@ -9,31 +9,32 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.files import replacing
 from lightning_cohort.evaluation.decoding import VOTE, Decoding, decoding_of
 from lightning_cohort.evaluation.differences import ByProblem, mean_score
 from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.evaluation.scales import Scale, direction_of, scale_of
 from lightning_cohort.run import migrate
+from lightning_cohort.run.files import reading
 
 SCORE_FILES = f"*-{'[0-9]' * 6}.json"
 
 
 @dataclass(frozen=True)
 class Scores:
-    """
+    """One validation's scores on one held-out set.
+
     Attributes:
         set: `val`, or `bench/` and a benchmark's name.
-        step: Of the weights. 0 is the untrained start.
+        step: The training step of the weights. 0 is the untrained start.
         is_own: False if `validate` was given another run's checkpoint, or changed policies.
         measurement: The conditions that two runs must share to be compared.
         policies: The further conditions that two steps of one run must share.
-        clusters: One for each problem. Problems that share one are not independent.
-        values: Under "team/score", one for each problem, or None where it has none.
-        teams: The method's own teams, as against its single policies.
+        clusters: Each problem's cluster. Problems in one cluster are not independent.
+        values: Under "team/score", each problem's value, or None where it has none.
+        teams: The names of the method's teams. Single policies are not listed.
         decodings: How each policy and team answered.
-        caveats: Sentences that must stand beside these scores.
+        caveats: Warnings to print wherever these scores are shown.
         best_metric: The score by which the run picks its best adapter and team.
         averages_samples: The run's `model.validation.average_samples`.
     """
@@ -63,7 +64,7 @@ class Scores:
 
     @property
     def unscored_teams(self) -> list[str]:
-        """A validation in the middle of a run leaves out the votes."""
+        """The teams with no score. A validation in the middle of a run skips voting teams."""
         return [team for team in self.teams if team not in self.names]
 
     def metrics(self, team: str) -> list[str]:
@@ -73,7 +74,7 @@ class Scores:
         """The score of the team's answer: its accuracy, or with no labels its reward."""
         own = self.metrics(team)
         if self.averages_samples and team == "ensemble" and team in self.teams and VOTE in own:
-            return VOTE  # Its `accuracy` is then only its members' mean.
+            return VOTE  # The ensemble's `accuracy` is then only its members' mean.
         return "accuracy" if "accuracy" in own else "reward"
 
     def decoding(self, team: str, metric: str) -> Decoding:
@@ -87,7 +88,7 @@ class Scores:
         return direction_of(metric, self.measurement.get("reward_funcs", {}))
 
     def scale(self, metric: str, sides: Sequence[ByProblem]) -> Scale:
-        """`sides` are the metric's values in all that is to be compared."""
+        """The metric's range and direction, given its values on all `sides` of a comparison."""
         values = [value for side in sides for value in side.values()]
         return scale_of(metric, values, self.measurement.get("reward_funcs", {}))
 
@@ -101,9 +102,7 @@ class Scores:
 
 
 def read_scores(path: Path) -> Scores:
-    try:
+    with reading(path, "Remove it, and run `validate` again."):
         stored = migrate.scores(json.loads(path.read_bytes()))
         stored["decodings"] = {team: Decoding(*each) for team, each in stored["decodings"].items()}
         return Scores(**stored)
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
-        raise CohortError(f"{path} is damaged. Remove it, and run `validate` again.") from None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.core.errors import require
+from lightning_cohort.run.files import reading
 
 OPTIONAL_FIELDS = ("rewards", "tool_messages")
 _SHARED = ("problem", "question", "label", "episode_notes")
@@ -17,6 +17,7 @@ _OWN = (
 
 
 def read_episodes(path: Path) -> list[dict[str, Any]]:
+    """The turns by episode. A turn's `prompt` is an index into its episode's `prompts`."""
     episodes: dict[int, dict[str, Any]] = {}
     for turn in read_turns(path):
         empty: dict[str, Any] = {key: turn[key] for key in _SHARED} | {"prompts": [], "turns": []}
@@ -42,10 +43,8 @@ def _as_line(message: dict[str, Any]) -> str:
 def read_turns(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            try:
+            with reading(f"{path}, line {number}", "Remove that line or the file."):
                 turn = json.loads(line)
-                is_whole = turn.keys() >= _REQUIRED
-            except (ValueError, AttributeError):
-                is_whole = False
-            require(is_whole, f"{path}, line {number} is damaged. Remove that line or the file.")
+                if not turn.keys() >= _REQUIRED:
+                    raise KeyError(_REQUIRED - turn.keys())
             yield turn

@@ -1,84 +1,77 @@
-"""metrics.csv: one row per step, however often the run is resumed."""
+"""The logger that writes metrics.jsonl, and metrics.csv for people to read."""
 
 import csv
 import io
-import os
-from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_cohort.core.files import remove, replacing, writing
-from lightning_cohort.run.metrics_file import journal_of, read_metrics
+from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.files import replacing, writing
+from lightning_cohort.run.files import append_to_log, start_log
+from lightning_cohort.run.metrics_file import read_metrics, record_of
 
 
 class MetricsFile(Logger):
-    """Lightning's CSV logger would erase the file on resume. This one keeps it up to `step`.
+    """Keeps the run's metrics up to `step`, where Lightning's CSVLogger would erase them on resume.
 
-    A new step is appended. A change to a row, such as its validation, rewrites the file from that
-    row on, with a copy of those rows in a journal in case the process is killed meanwhile. Only a
-    new column rewrites the whole file.
+    Each `log_metrics` appends a line to both files. `finalize` merges the CSV's lines by step.
     """
 
     name = version = ""
 
     def __init__(self, path: Path, step: int) -> None:
         super().__init__()
-        self._path = path
+        self._csv, self._record = path, record_of(path)
         self.rows = {n: row for n, row in read_metrics(path).items() if n <= step}
-        self._columns = {key for row in self.rows.values() for key in row}
-        self._steps = sorted(self.rows)
-        self._offsets: list[int] = []  # Where each row of the file begins, and where the file ends.
-        if path.exists() or journal_of(path).exists():
-            self._write(0)
+        self._columns = sorted({key for row in self.rows.values() for key in row})
+        self._start()
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """They are in config.yaml."""
+        """Do nothing: config.yaml has the hyperparameters."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        step = step or 0
-        index = bisect_left(self._steps, step)
-        if step not in self.rows:
-            self._steps.insert(index, step)
-        self.rows.setdefault(step, {}).update(metrics)
-        has_new_column = not self._columns.issuperset(metrics)
-        self._columns.update(metrics)
-        self._write(0 if has_new_column else index)
+        self.rows.setdefault(step or 0, {}).update(metrics)
+        self._columns = sorted({*self._columns, *metrics})
+        self._append(step or 0, metrics)
 
     @rank_zero_only
-    def _write(self, first: int) -> None:
-        """Write the rows from index `first` on, or all rows if another program saved the file."""
-        path, journal, columns = self._path, journal_of(self._path), sorted(self._columns)
-        if not (path.is_file() and self._offsets[-1:] == [path.stat().st_size]):
-            first = 0
-        header = _line(["step", *columns])
-        lines = [self._row(step, columns) for step in self._steps[first:]]
-        if first == 0:
-            with replacing(path) as draft:
-                draft.write_bytes(b"".join([header, *lines]))
-            self._offsets = [len(header)]
-        else:
-            if self._offsets[first] < self._offsets[-1]:
-                with replacing(journal) as draft:
-                    draft.write_bytes(b"".join([header, *lines]))
-            with writing(path), path.open("ab") as file:
-                file.truncate(self._offsets[first])
-                file.writelines(lines)
-                file.flush()
-                os.fsync(file.fileno())
-            del self._offsets[first + 1 :]
-        remove(journal)
-        for line in lines:
-            self._offsets.append(self._offsets[-1] + len(line))
+    def finalize(self, status: str) -> None:
+        with suppress(CohortError):  # A full disk must not hide the error that ended the run.
+            self._write_csv()
 
-    def _row(self, step: int, columns: list[str]) -> bytes:
-        row = self.rows[step]
-        return _line([step, *(f"{row[key]:.7g}" if key in row else "" for key in columns)])
+    @rank_zero_only
+    def _start(self) -> None:
+        start_log(self._record, self.rows.items())
+        self._write_csv()
+
+    @rank_zero_only
+    def _append(self, step: int, metrics: Mapping[str, float]) -> None:
+        append_to_log(self._record, step, {key: float(f"{x:.7g}") for key, x in metrics.items()})
+        with writing(self._csv), self._csv.open("ab+") as file:
+            file.seek(0)
+            if file.readline() == self._header():
+                file.write(self._row(step, metrics))
+                return
+        self._write_csv()  # There is a new column, or another program saved the file.
+
+    def _write_csv(self) -> None:
+        with replacing(self._csv) as draft, draft.open("wb") as file:
+            file.write(self._header())
+            file.writelines(self._row(step, self.rows[step]) for step in sorted(self.rows))
+
+    def _header(self) -> bytes:
+        return _line(["step", *self._columns])
+
+    def _row(self, step: int, row: Mapping[str, float]) -> bytes:
+        return _line([step, *(f"{row[key]:.7g}" if key in row else "" for key in self._columns)])
 
 
 def _line(cells: Iterable[object]) -> bytes:
-    csv.writer(text := io.StringIO()).writerow(cells)
+    text = io.StringIO()
+    csv.writer(text).writerow(cells)
     return text.getvalue().encode()

@@ -1,4 +1,4 @@
-"""A run's TensorBoard logs. They repeat metrics.csv, so a failure to write them stops nothing."""
+"""A run's TensorBoard logs. They repeat metrics.csv, so the run goes on if writing them fails."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -28,10 +28,7 @@ class _Logger(TensorBoardLogger):
             return
         try:
             write(*args)
-        except (
-            OSError,
-            ValueError,
-        ) as error:  # Lightning wraps the writer's error in a ValueError.
+        except (OSError, ValueError) as error:  # Lightning wraps an OSError in a ValueError.
             cause = error if isinstance(error, OSError) else error.__cause__
             if not isinstance(cause, OSError):
                 raise
@@ -46,7 +43,7 @@ def tensorboard_logger(folder: Path, step: int) -> Iterator[TensorBoardLogger]:
     previous = threading.excepthook
 
     def report(failure: threading.ExceptHookArgs) -> None:
-        """The writer's thread hands its error to the logger, so it need not print a traceback."""
+        """Hide the traceback of TensorBoard's writer thread. The logger reports that error."""
         is_writer = type(failure.thread).__module__.startswith("tensorboard.")
         if not (is_writer and isinstance(failure.exc_value, OSError)):
             previous(failure)

@@ -4,6 +4,8 @@ from itertools import product
 from types import SimpleNamespace
 
 import pytest
+import torch
+from torchmetrics import Metric
 
 from lightning_cohort import Episode, Problem, Turn
 from lightning_cohort.cli import main
@@ -21,7 +23,7 @@ TASK = MathTask()
 
 
 def episode(label, *answers):
-    turns = [Turn("a", answer=answer) for answer in answers]
+    turns = [Turn("a", answer=answer, token_ids=(1,)) for answer in answers]
     return Episode(Problem("?", label), turns, finals={"a": turns})
 
 
@@ -40,6 +42,19 @@ def test_held_out_scores():
     expected = {"accuracy": 5 / 16, "pass_at_k": 3 / 4, "maj_at_k": 1 / 4, "answered": 16 / 20}
     expected["maj_at_k_ties_split"] = 1.5 / 4
     assert {key: found[f"val/a/{key}"] for key in expected} == pytest.approx(expected)
+
+
+def test_held_out_scores_are_a_metric_that_resets_and_is_never_synced(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)  # A sync would fail.
+    scores = HeldOutScores(HeldOutSet([], TASK, 1))
+    scores.update(episode("1", "1"))
+    assert isinstance(scores, Metric) and scores.compute()["val/a/accuracy"] == 1
+    scores.update(episode("1", "2"))
+    assert scores.compute()["val/a/accuracy"] == 0.5
+    assert len(scores.metric_state["rows"]) == 2 and not scores.state_dict()
+    scores.reset()
+    scores.update(episode("1", "2"))
+    assert (scores.compute()["val/a/accuracy"], scores.problem_count) == (0, 1)
 
 
 def test_a_silent_member_gives_an_ensemble_no_lead_once_ties_are_split():
@@ -116,11 +131,11 @@ def test_rollout_metrics():
     ("signals", "warned"), [([0, 0, 0, 0, 0.5, 0, 0], 0), ([0.5] + [0] * 9, 1)]
 )
 def test_only_several_silent_steps_in_a_row_are_warned_of(capsys, signals, warned):
-    health, module = HealthWarnings(), SimpleNamespace(cohort=SimpleNamespace(local_policies=["a"]))
+    health = HealthWarnings()
     for step, signal in enumerate(signals, 1):
         episodes = [episode(None, str(n % 2), str(n % 2)) for n in range(8)]
         batch = Batch([], episodes, {"train/a/signal": signal, "train/a/truncated": 0.2})
-        health.on_train_batch_end(SimpleNamespace(global_step=step), module, None, batch, 0)
+        health.on_train_batch_end(SimpleNamespace(global_step=step), None, None, batch, 0)
     printed = capsys.readouterr().err
     assert printed.count("warning") == printed.count("no learning signal for 5 steps") == warned
 

@@ -113,6 +113,8 @@ def test_it_resumes_and_logs_the_released_metrics(run):
     after = metrics(run)
     assert Path("checked").exists()
     assert after[:3] == before
+    assert list(lightning_cohort.RunReport(run).metrics) == list(range(7))
+    assert (run / "metrics.jsonl").exists()
     assert [row["step"] for row in after[3:]] == ["3", "4", "5", "6"]
     assert names(before[2:]) <= names(after[3:])
     assert max(float(row["train/a/sampler_gap"]) for row in after[3:]) < 1e-4
@@ -184,6 +186,15 @@ def test_a_cosir_run_says_once_that_its_rewards_have_changed(capfd):
         longer = [f"--trainer.max_steps={steps}", "--model.allow_changes=[max_steps]"]
         command("fit", "--config", "runs/cosir/config.yaml", "--ckpt_path=last", *longer)
         assert capfd.readouterr().err.count("`discount` is ignored") == times
+
+
+@only("d8f4833")
+def test_a_best_adapter_with_no_conditions_is_kept_until_it_is_beaten():
+    path = Path("runs/co-rl/best/a/score.json")
+    path.write_text(unbeaten := json.dumps(json.loads(path.read_text()) | {"accuracy": 1.0}))
+    command("fit", "--config=runs/co-rl/config.yaml", *LONGER)
+    assert path.read_text() == unbeaten
+    assert not list(Path("runs/co-rl").glob("best-until-step-*"))
 
 
 def scores_in(path):

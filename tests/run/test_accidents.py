@@ -4,6 +4,7 @@ import errno
 import os
 import pkgutil
 import resource
+import shutil
 import zipfile
 from contextlib import contextmanager, suppress
 
@@ -120,7 +121,7 @@ def files_limited_to(size):
     [
         ("policies.adapters.save_file", "adapters/a", -1),
         ("policies.adapters.save_file", "best/a", 1),
-        ("run.transcripts.Transcripts._write", "train-000003.jsonl", 4),
+        ("training.callbacks.transcripts.Transcripts._write", "train-000003.jsonl", 4),
     ],
 )
 def test_a_full_disk_names_the_file(llama, tmp_path, whole, monkeypatch, writer, name, call):
@@ -158,10 +159,16 @@ def test_a_run_goes_on_without_tensorboard(llama, tmp_path, whole, monkeypatch, 
     assert capsys.readouterr().err.count("tensorboard: No space left") == 1
 
 
+@pytest.fixture(scope="module")
+def one_step(llama, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one_step")
+    tiny.fit(folder, {"a": llama}, steps=1, data={"val": tiny.problems(2)})
+    return folder
+
+
 @pytest.fixture
-def run(llama, tmp_path):
-    tiny.fit(tmp_path, {"a": llama}, steps=1, data={"val": tiny.problems(2)})
-    return tmp_path
+def run(one_step, tmp_path):
+    return shutil.copytree(one_step, tmp_path / "run")
 
 
 def test_every_command_refuses_a_checkpoint_with_zeroed_bytes(run, capsys):
@@ -223,8 +230,9 @@ def test_a_damaged_score_never_costs_the_best_adapter(run, text, capsys):
     assert list(read_metrics(run / "metrics.csv")) == [0, 1, 2]
 
 
-def test_a_torn_metrics_file_is_reported_exported_and_resumed(run):
-    os.truncate(run / "metrics.csv", (run / "metrics.csv").stat().st_size - 30)
+@pytest.mark.parametrize("name", ["metrics.csv", "metrics.jsonl"])
+def test_a_torn_metrics_file_is_reported_exported_and_resumed(run, name):
+    os.truncate(run / name, (run / name).stat().st_size - 30)
     main(["report", str(run)])
     main(["export", str(run), f"--output={run}/out"])
     main(["fit", f"--config={run}/config.yaml", "--ckpt_path=last"])

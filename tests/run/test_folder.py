@@ -23,7 +23,7 @@ def test_what_a_run_leaves(pair, tmp_path, capsys):
     assert {path.name for path in tmp_path.glob("[!.]*")} == {
         "conditions.json",
         *("adapters", "best", "checkpoints", "metrics.csv", "tensorboard", "transcripts"),
-        *("config.yaml", "data", "scores", "status.json"),
+        *("config.yaml", "data", "scores", "status.json", "metrics.jsonl", "warnings.jsonl"),
     }
     rows = read_metrics(tmp_path / "metrics.csv")
     assert [n for n, row in rows.items() if "val/b/accuracy_high" in row] == [0, 2, 3]

@@ -37,6 +37,24 @@ def test_no_file_of_the_working_directory_runs(received):
     assert not (received / "ran").exists()
 
 
+def test_reading_a_run_imports_no_training_library(received):
+    script = """
+import sys
+from lightning_cohort import RunReport
+from lightning_cohort.analysis import model_card
+from lightning_cohort.cli import main
+main(["compare", "."])
+main(["report", "."])
+report = RunReport(".")
+report.summary(), report.plot(), report.transcripts()
+print(sys.modules.keys() & {"torch", "lightning", "transformers", "peft", "datasets"})
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines()[-1] == "set()"
+
+
 def test_only_a_users_code_imports_from_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (library := tmp_path / "venv/site-packages").mkdir(parents=True)
@@ -53,7 +71,10 @@ def test_only_a_users_code_imports_from_the_working_directory(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("name", ["config.yaml", "transcripts", "scores/val-000001.json"])
+@pytest.mark.parametrize(
+    "name",
+    ["config.yaml", "transcripts", "scores/val-000001.json", "metrics.jsonl", "warnings.jsonl"],
+)
 def test_a_link_out_of_the_folder_is_not_read(received, tmp_path, capsys, command, name):
     (received / name).symlink_to((received / name).rename(tmp_path / "private"))
     with pytest.raises(SystemExit):

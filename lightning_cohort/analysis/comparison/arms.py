@@ -17,7 +17,7 @@ _LONGEST_NAME = 80
 
 @dataclass(eq=False)
 class Arm:
-    """`runs` are those that are scored, and `unfinished` those that failed or are still to end."""
+    """The finished `runs` are scored. The `unfinished` ones have failed or are still going."""
 
     name: str
     runs: list[Run]
@@ -29,14 +29,14 @@ class Arm:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Its recipe's, and the fingerprints of the user's code."""
-        code = next((run.code for run in self.all_runs if run.code), {})
+        """The recipe's settings, and the fingerprints of the user's code."""
+        code = next((run.status["code"] for run in self.all_runs if run.status["code"]), {})
         versions = {f"code.{k}": "+".join(digest[:8] for digest in v) for k, v in code.items()}
         return self.all_runs[0].settings | versions
 
     @property
     def team(self) -> str | None:
-        """The policy or team that stands for it, if it names one."""
+        """The policy or team whose score represents the arm, if the arm names one."""
         return self.all_runs[0].arm.get("team")
 
 
@@ -61,19 +61,22 @@ def group(runs: Sequence[Run]) -> list[Arm]:
     for key in [key for key in groups if not key.code]:
         if len(known := [k for k in groups if k.code and k._replace(code="") == key]) == 1:
             groups[known[0]] += groups.pop(key)
-    # So does a run from outside a sweep, if that arm is a sweep's.
+    # A run from outside a sweep joins the one arm of a sweep that has its recipe and code.
     for key in [key for key in groups if not key.name]:
         named = [k for k in groups if k.name and k.settings == key.settings]
         named = [k for k in named if k.code == key.code or not (k.code and key.code)]
         if len(named) == 1:
             groups[named[0]] += groups.pop(key)
-    order = {run: place for place, run in enumerate(runs)}
     arms = [
         Arm(key.name, [r for r in own if r.is_finished], [r for r in own if not r.is_finished])
-        for key, own in sorted(
-            groups.items(), key=lambda item: min(map(order.__getitem__, item[1]))
-        )
+        for key, own in sorted(groups.items(), key=lambda item: min(map(runs.index, item[1])))
     ]
+    _name(arms)
+    return arms
+
+
+def _name(arms: Sequence[Arm]) -> None:
+    """Give each arm a unique name: the sweep's, or the settings that differ, or its folder's."""
     taken, keys = Counter(arm.name for arm in arms), _naming_keys(arms)
     for arm in arms:
         if not arm.name or taken[arm.name] > 1:
@@ -83,22 +86,21 @@ def group(runs: Sequence[Run]) -> list[Arm]:
     for arm in arms:
         if taken[arm.name] > 1:
             arm.name = str(arm.all_runs[0].path)
-    return arms
 
 
 def _key(run: Run) -> _Key:
-    """How a run validates is no part of it. Scores that differ in that are never pooled anyway."""
+    """Leave out model.validation, since scores that differ in it are never pooled anyway."""
     trained = {k: v for k, v in run.settings.items() if not k.startswith("model.validation.")}
     settings = json.dumps(trained or str(run.path), sort_keys=True, default=str)
-    # A run that failed may have done so by a fault in the code, which was then mended.
-    is_known = run.code is not None and run.is_finished
-    code = json.dumps(run.code, sort_keys=True) if is_known else ""
+    # A failed run's code is ignored: it may have had a bug that was then fixed.
+    is_known = run.status["code"] is not None and run.is_finished
+    code = json.dumps(run.status["code"], sort_keys=True) if is_known else ""
     return _Key(settings, run.arm.get("name", ""), run.arm.get("team"), code)
 
 
 def require_replicates(arm: Arm) -> None:
-    """Its runs must differ in their seeds, and in nothing else."""
-    by_data = {run.status["data.train"]: run.path for run in arm.runs if "data.train" in run.status}
+    """Refuse an arm whose runs share a seed, or trained on different data."""
+    by_data = {run.status["data.train"]: run.path for run in arm.runs if run.status["data.train"]}
     require(
         len(by_data) <= 1,
         f"{' and '.join(map(str, by_data.values()))} have the same recipe, but the contents of "
@@ -108,7 +110,7 @@ def require_replicates(arm: Arm) -> None:
         paths = " and ".join(str(run.path) for run in arm.runs if run.seed == seed)
         require(
             count == 1,
-            f"{paths} have the same recipe and seed, so they are no independent runs. Name one.",
+            f"{paths} have the same recipe and seed, so they are not independent. Name one.",
         )
 
 
@@ -122,17 +124,17 @@ def format_setting(arm: Arm, key: str) -> str:
     if key.endswith("class_path"):
         return str(value).rpartition(".")[2]
     if key in arm.all_runs[0].settings:
-        value = shown(value, key.rpartition(".")[2], arm.all_runs[0].is_masked)
+        value = shown(value, key.rpartition(".")[2], arm.all_runs[0].status)
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def plain_key(key: str) -> str:
-    """As a flag may write it: model.method.init_args.group_size is model.method.group_size."""
+    """The key's short form: model.method.init_args.group_size is model.method.group_size."""
     return key.replace(".init_args", "").removesuffix(".class_path")
 
 
 def short_key(key: str, keys: Sequence[str]) -> str:
-    """Its last part, unless another of the keys ends alike."""
+    """The key's last part, unless another of the keys has the same last part."""
     if key.startswith("code."):
         return key
     ends = [plain_key(each).rpartition(".")[2] for each in keys]
@@ -141,7 +143,7 @@ def short_key(key: str, keys: Sequence[str]) -> str:
 
 
 def _naming_keys(arms: Sequence[Arm]) -> list[str]:
-    """As few as tell the arms apart. Another method brings keys that would add nothing."""
+    """Just enough of the differing keys to tell the arms apart, preferring class names."""
     keys: list[str] = []
 
     def distinct(keys: list[str]) -> int:

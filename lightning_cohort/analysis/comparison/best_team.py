@@ -1,4 +1,4 @@
-"""Which scores stand for an arm, and the choices that are made on data.val."""
+"""Select each run's scores, and choose the best team or setting on data.val."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -12,11 +12,11 @@ from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
 from lightning_cohort.run.scores import Scores
 
 BEST = "best"
-"""As an arm's team: whichever of the method's own teams does best on data.val."""
+"""An arm with this `team` is scored by the method's team that does best on data.val."""
 
 
 def comparable_part(measurement: dict[str, Any], metric: str) -> dict[str, Any]:
-    """Reward functions bear only on their own scores."""
+    """The conditions that matter to `metric`. Reward functions matter only to rewards."""
     is_reward = metric.removeprefix(SAMPLED_PREFIX).startswith("reward")
     return {k: v for k, v in measurement.items() if is_reward or not k.startswith("reward_funcs")}
 
@@ -59,7 +59,7 @@ def team_of(run: Run, team: str, metric: str | None) -> str:
 
 
 def choose(arms: Sequence[Arm], key: str, metric: str | None) -> tuple[list[Arm], list[str]]:
-    """Of arms that differ only in `key`, the best on data.val, and a sentence on each choice."""
+    """Of arms that differ only in `key`, keep the best on data.val, with a note on each choice."""
     differing = {plain_key(each): each for each in differing_keys(arms)}
     require(
         plain_key(key) in differing,
@@ -78,7 +78,8 @@ def choose(arms: Sequence[Arm], key: str, metric: str | None) -> tuple[list[Arm]
             for arm in own
         }
         sign = _sign(scores[own[0].runs[0]], metric)
-        chosen.append(best := max(own, key=lambda arm: sign * means[arm]))
+        best = max(own, key=lambda arm: sign * means[arm])
+        chosen.append(best)
         tried = ", ".join(f"{format_setting(arm, key)} gave {means[arm]:.3f}" for arm in own)
         first = scores[best.runs[0]]
         notes.append(
@@ -94,7 +95,7 @@ def _validation_score(arm: Arm, run: Run, scores: Scores, metric: str | None) ->
 
 
 def _validation(runs: Sequence[Run], metric: str | None) -> dict[Run, Scores]:
-    """Greedy scores if all have them, since those have less noise."""
+    """Each run's scores on data.val: the greedy ones if all runs have them, for less noise."""
     tries = [alike_scores(runs, "val", mode, metric) for mode in ("greedy", "sampled")]
     found = [each for each in tries if isinstance(each, dict)]
     require(found, f"A choice needs comparable scores on data.val, and {tries[-1]}.")

@@ -1,4 +1,4 @@
-"""A comparison as text for the console, Markdown, LaTeX or CSV. Names stay text in each."""
+"""A comparison as text for the console, Markdown, LaTeX or CSV. Each format escapes the names."""
 
 import csv
 import io
@@ -18,6 +18,7 @@ from lightning_cohort.evaluation.text_tables import (
     aligned,
     format_estimate,
     format_gain,
+    markdown,
     without_empty_columns,
 )
 
@@ -77,7 +78,7 @@ def tables(result: Comparison) -> Iterator[tuple[str, Table]]:
 
 
 def _seed_table(rows: list[Row]) -> Table:
-    """Each seed's own score, so that one that collapsed is seen."""
+    """Each seed's own score, so that the mean cannot hide a collapsed seed."""
     seeds = sorted({seed for row in rows for seed in row.values})
     table = [["arm", "policy", "decoding", *(f"seed {seed}" for seed in seeds)]]
     for row in rows:
@@ -96,7 +97,7 @@ def cost_table(result: Comparison) -> Table:
     table = [["arm", "steps", "sampled tokens", "time"]]
     for arm in result.arms:
         steps, tokens, seconds = _costs(arm)
-        cells = [f"{value:,.0f}" * math.isfinite(value) for value in (steps, tokens)]
+        cells = [f"{value:,.0f}" if math.isfinite(value) else "" for value in (steps, tokens)]
         table.append([arm.name, *cells, format_duration(seconds) if seconds > 0 else ""])
     return without_empty_columns(table)
 
@@ -117,14 +118,12 @@ def as_markdown(result: Comparison) -> str:
 
     parts = []
     for title, table in tables(result):
-        header, *rows = _escaped(table, escape)
-        lines = (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-        parts += [f"**{escape(title)}**", "\n".join(lines)]
+        parts += [f"**{escape(title)}**", markdown(_escaped(table, escape))]
     return "\n\n".join([*parts, *map(escape, notes(result))]) + "\n"
 
 
 def as_latex(result: Comparison) -> str:
-    """It needs no package."""
+    """Render LaTeX tables that need no extra package."""
 
     def escape(text: str) -> str:
         return _printable(text).translate(str.maketrans(_LATEX))

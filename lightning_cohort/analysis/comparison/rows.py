@@ -28,7 +28,7 @@ ByRun = Mapping[Run, Scores]
 
 @dataclass
 class Row:
-    """`source` is the first seed's scores, and `versus` the row of the `difference`."""
+    """`source` is the first seed's scores. `difference` is this row minus the row `versus`."""
 
     source: Scores
     arm: Arm
@@ -84,10 +84,11 @@ def arm_rows(arm: Arm, scores: ByRun, metric: str | None) -> tuple[list[Row], li
             return [], [f"In '{arm.name}', from {arm.runs[0].path} to {run.path}, {reason}."]
     for label in [arm.team] if arm.team else first.names:
         teams = {run: team_of(run, label, metric) for run in arm.runs}
-        key = metric or first.main_metric(teams[arm.runs[0]])
-        if not first.by_problem(teams[arm.runs[0]], key):
+        team = teams[arm.runs[0]]
+        key = metric or first.main_metric(team)
+        if not first.by_problem(team, key):
             continue
-        decoding = first.decoding(teams[arm.runs[0]], key)
+        decoding = first.decoding(team, key)
         if not (values := _by_seed(scores, teams, key, decoding)):
             left_out.append(f"In '{arm.name}', the seeds of {label} were not scored in one way.")
             continue
@@ -129,7 +130,7 @@ def _add_gain(row: Row, scores: ByRun, teams: Mapping[Run, str]) -> None:
 
 
 def _by_seed(scores: ByRun, teams: Mapping[Run, str], metric: str, decoding: Decoding) -> BySeed:
-    """Empty unless every run has the score, with that decoding."""
+    """Each seed's values by problem, or {} if any run lacks the score with that decoding."""
     found = {run.seed: scores[run].by_problem(team, metric) for run, team in teams.items()}
     is_alike = all(found.values()) and all(
         scores[run].decoding(team, metric).is_like(decoding) for run, team in teams.items()

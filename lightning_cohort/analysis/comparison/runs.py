@@ -11,15 +11,10 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import require_no_link_out
 from lightning_cohort.core.masking import variables_in, without_moved_secrets
 from lightning_cohort.core.secrets import without_secrets
-from lightning_cohort.evaluation.conditions import (
-    CODE,
-    Conditions,
-    History,
-    conditions_at,
-    difference,
-)
+from lightning_cohort.evaluation.conditions import Conditions, History, conditions_at, difference
 from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.run.migrate.folders import score_conditions
 from lightning_cohort.run.scores import SCORE_FILES, Scores, read_scores
 
 # These say where and how fast a run goes, and not what it learns.
@@ -31,9 +26,9 @@ _OPERATIONAL = (
 
 
 class Run:
-    """For a run of a sweep, `arm` has its arm's `name`, `index`, `team` and `stages`.
+    """One run folder's metrics, settings and scores.
 
-    `code` has the fingerprints of the user's code that trained it, or is None if they are unknown.
+    For a run of a sweep, `arm` has its arm's `name`, `index`, `team` and `stages`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -49,17 +44,15 @@ class Run:
         recipe = read_recipe(self.folder.config) or read_recipe(self.folder.planned_recipe)
         self.seed: int = recipe.get("seed_everything", 0)
         self._recipe_settings = settings_of(recipe)
-        self.status = read_mapping(self.folder.status)
-        self.is_masked = self.folder.is_masked
-        self.code: dict[str, list[str]] | None = self.status.get("code")
+        self.status = self.folder.read_status()
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Its recipe's, and under `$NAME` a hash of each environment variable that they name.
+        """The recipe's settings, and under `$NAME` a hash of each environment variable in them.
 
         A recipe cannot name a script's reward functions, so their names come from the scores.
         """
-        found, hashes = self._recipe_settings, self.status.get("environment", {})
+        found, hashes = self._recipe_settings, self.status["environment"] or {}
         named = variables_in(found)
         found = found | {f"${name}": f"#{hashes[name]}" for name in hashes if name in named}
         if NOT_STORED in str(found.get("model.method.init_args.reward_funcs")):
@@ -73,11 +66,8 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        """A folder that `validate` wrote has no recipe, and nothing to finish."""
         is_scored = all(self.folder.done_mark(x).exists() for x in self.arm.get("stages", ()))
-        has_adapters = self.folder.adapters.exists()
-        is_done = self.status.get("finished", has_adapters or not self.settings)
-        return bool(self.metrics) and is_scored and is_done
+        return bool(self.metrics) and is_scored and self.status["finished"]
 
     @property
     def was_changed(self) -> bool:
@@ -91,7 +81,8 @@ class Run:
     @property
     def edited_code(self) -> list[str]:
         """The parts of the user's code that were edited between resumes."""
-        return [name for name, versions in (self.code or {}).items() if len(versions) > 1]
+        code = self.status["code"] or {}
+        return [name for name, versions in code.items() if len(versions) > 1]
 
     def total(self, metric: str) -> float:
         values = [row[metric] for row in self.metrics.values() if metric in row]
@@ -99,12 +90,12 @@ class Run:
 
     @cached_property
     def step(self) -> int:
-        """The last that was scored."""
+        """The last step that was scored."""
         return max((scores.step for scores in self._scores), default=0)
 
     @property
     def final_scores(self) -> list[Scores]:
-        """Newest first."""
+        """The scores at the last step that was scored, the newest first."""
         return [scores for scores in self._scores if scores.step == self.step]
 
     def start_of(self, final: Scores) -> Scores | None:
@@ -114,10 +105,8 @@ class Run:
         return next((s for s in starts if not difference(self._conditions(s), wanted)), None)
 
     def _conditions(self, scores: Scores) -> Conditions:
-        """Scores that have no fingerprint of some code take the run's at their step."""
-        known = conditions_at(self._history, scores.step) if scores.set == "val" else {}
-        code = {key: value for key, value in known.items() if key.endswith(CODE)}
-        return code | scores.measurement | scores.policies
+        of_run = conditions_at(self._history, scores.step) if scores.set == "val" else {}
+        return score_conditions(scores.measurement | scores.policies, of_run)
 
     @cached_property
     def _history(self) -> History:
@@ -125,7 +114,7 @@ class Run:
 
     @cached_property
     def _scores(self) -> list[Scores]:
-        """Those of `fit`, and those of a `validate` that scored this run's policies unchanged."""
+        """The scores of each `validate` of the unchanged policies, then `fit`'s first and last."""
         found = self.folder.later_scores()
         by_step: dict[int, list[Path]] = {}
         for path in self.folder.scores.glob(SCORE_FILES):
@@ -135,11 +124,11 @@ class Run:
 
 
 def run_folders(paths: Iterable[str | Path]) -> list[Path]:
-    """A sweep's folder stands for those of all its runs, in the order of its arms."""
+    """The run folders, with each sweep's folder expanded to its runs in the order of its arms."""
 
     def expand(path: Path) -> Iterator[Path]:
         is_sweep = RunFolder(path).sweep_recipe.exists()
-        if RunFolder(path).metrics.exists() or not is_sweep:
+        if RunFolder(path).has_metrics or not is_sweep:
             yield path
         if not is_sweep:
             return
@@ -147,10 +136,8 @@ def run_folders(paths: Iterable[str | Path]) -> list[Path]:
         for run in runs:
             require_no_link_out(run.root, path)
             require_no_link_out(run.arm, run.root)
-        runs = [run for run in runs if run.arm.exists() or run.metrics.exists()]
-        require(
-            any(run.metrics.exists() for run in runs), f"No run of the sweep in {path} has begun."
-        )
+        runs = [run for run in runs if run.arm.exists() or run.has_metrics]
+        require(any(run.has_metrics for run in runs), f"No run of the sweep in {path} has begun.")
         runs.sort(key=lambda run: read_mapping(run.arm).get("index", 0))
         yield from (run.root for run in runs)
 

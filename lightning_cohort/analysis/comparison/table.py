@@ -15,7 +15,7 @@ from lightning_cohort.run.scores import Scores
 
 @dataclass
 class Comparison:
-    """`arms` have the baseline first. `failed` are the arms of which no run has finished."""
+    """The first of `arms` is the baseline. `failed` are the arms with no finished run."""
 
     arms: list[Arm]
     failed: list[Arm] = field(default_factory=list)
@@ -47,7 +47,9 @@ def compare(
     names = [arm.name for arm in kept]
     # The name may be given without the value that --choose picks.
     begun = [name for name in names if name.startswith(f"{baseline}, ")]
-    baseline = begun[0] if len(begun) == 1 and baseline not in names else baseline or names[0]
+    if len(begun) == 1 and baseline not in names:
+        baseline = begun[0]
+    baseline = baseline or names[0]
     require(
         baseline in names or baseline not in [arm.name for arm in failed],
         f"--baseline is '{baseline}', of which no run has finished. Name another arm.",
@@ -60,7 +62,7 @@ def compare(
     fallback = [] if sets or chosen_key else [("val", "greedy"), ("val", "sampled")]
     for name, mode in [*views, *(view for view in fallback if view in scored - {*views})]:
         if (name, mode) not in views and any(row.set != "val" for row in result.rows):
-            continue  # data.val stands in only where no benchmark can be compared.
+            continue  # data.val is shown only if no benchmark can be compared.
         scores = alike_scores(runs, name, mode, metric)
         if isinstance(scores, str):
             refusals.append(f"The {mode} scores on {name} cannot be compared: {scores}.")
@@ -73,7 +75,8 @@ def compare(
         rows: list[Row] = []
         for arm in result.arms:
             own, left_out = arm_rows(arm, scores, metric)
-            rows, refusals = rows + own, refusals + left_out
+            rows += own
+            refusals += left_out
         add_differences(rows, result.arms[0])
         result.rows += rows
     known = {key.partition("/")[2] for s in runs[0].final_scores for key in s.values}
@@ -90,7 +93,7 @@ def compare(
 def _views(
     found: set[tuple[str, str]], asked: Sequence[str], leaves_out_val: bool
 ) -> list[tuple[str, str]]:
-    """Each set with each way of decoding. By default the benchmarks, or data.val if it is alone."""
+    """The (set, decoding) pairs to compare. The default is the benchmarks, or else data.val."""
     names = {name.removeprefix("bench/"): name for name, _ in sorted(found)}
     for name in asked:
         require(name in names, f"--sets has '{name}', which was not scored. {suggest(name, names)}")
@@ -111,7 +114,7 @@ def _is_val(run: Run, scores: Scores) -> bool:
 
 
 def judge(gains: Sequence[Row], differences: Sequence[Row]) -> None:
-    """Give verdicts on these rows' gains and on those rows' differences, all as one table."""
+    """Set the rows' verdicts, with one multiple-comparison correction over both lists."""
     found = iter(verdicts([*(row.gain for row in gains), *(row.difference for row in differences)]))
     for row in gains:
         row.gain_verdict = next(found)
@@ -120,7 +123,7 @@ def judge(gains: Sequence[Row], differences: Sequence[Row]) -> None:
 
 
 def row_notes(rows: Sequence[Row]) -> list[str]:
-    """The caveats of the rows' scores, and what their verdicts need said."""
+    """The caveats of the rows' scores, and the notes that explain their verdicts."""
     arms: dict[str, dict[Arm, None]] = {}
     for row in rows:
         for caveat in row.caveats:
@@ -147,7 +150,7 @@ def _cautions(result: Comparison) -> Iterator[str]:
             )
     for arm in (*result.arms, *result.failed):
         if paths := ", ".join(str(run.path) for run in arm.unfinished):
-            bias = " If they failed because of their settings, the arm's scores flatter it."
+            bias = " If they failed because of their settings, the arm's scores are too high."
             yield (
                 f"In '{arm.name}', {len(arm.unfinished)} of {len(arm.all_runs)} runs have failed "
                 f"or have not finished: {paths}.{bias if arm.runs else ''}"

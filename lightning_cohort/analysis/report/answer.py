@@ -11,7 +11,7 @@ from lightning_cohort.analysis.comparison.formats import seed_count, team_label
 from lightning_cohort.analysis.comparison.rows import Row
 from lightning_cohort.analysis.comparison.runs import Run
 from lightning_cohort.analysis.comparison.table import Comparison, compare, judge, row_notes
-from lightning_cohort.analysis.recommendation import recommend
+from lightning_cohort.analysis.recommendation import deployment_advice
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.evaluation.text_tables import (
@@ -20,6 +20,7 @@ from lightning_cohort.evaluation.text_tables import (
     format_gain,
     without_empty_columns,
 )
+from lightning_cohort.run.folder import validated
 
 Part = dict[str, Any]
 """A `title` with a `table`, or else a `lead`, a `text` or a `warning`."""
@@ -39,7 +40,7 @@ def answer_and_comparison(
 ) -> tuple[list[Part], list[Part]]:
     """What each of the arms `shown` gained, and how those `compared` differ.
 
-    The verdicts of both allow for each other, as those in the one table of `compare` do.
+    Both share one multiple-comparison correction, as in `compare`.
     """
     rows, unpaired = _gain_rows(shown)
     finished = [arm for arm in compared if arm.runs]
@@ -62,7 +63,7 @@ def answer_and_comparison(
 
 
 def _gain_rows(arms: Sequence[Arm]) -> tuple[list[Row], list[Part]]:
-    """An arm with no scores by problem, as from an earlier release, shows its logged ones."""
+    """The rows of each arm's gains, and a run-by-run summary of each arm that `compare` refuses."""
     rows: list[Row] = []
     parts: list[Part] = []
     for arm in arms:
@@ -83,8 +84,8 @@ def _notes(rows: Sequence[Row]) -> list[Part]:
 
 
 def _what_to_deploy(arm: Arm, with_name: bool) -> Iterator[Part]:
-    found = [recommend(run.folder.latest_scores()) for run in arm.runs]
-    if not (choices := [choice for choice in found if choice and choice.has_rivals]):
+    choices = [choice for run in arm.runs if (choice := deployment_advice(run.folder))]
+    if not choices:
         return
     opening = f"To deploy from {arm.name}" if with_name else "To deploy"
     if len(arm.runs) == 1:
@@ -122,7 +123,8 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
     methods = dict.fromkeys(format_setting(arm, "model.method.class_path") for arm in arms)
     facts = [f"{v}: {settings[k]}" for k, v in _SETTINGS.items() if k in settings.keys() - varied]
     runs = sum(len(arm.all_runs) for arm in arms)
-    count = f" There are {runs} runs in {len(arms)} arm{'s' * (len(arms) > 1)}." * (runs > 1)
+    arm_count = "1 arm" if len(arms) == 1 else f"{len(arms)} arms"
+    count = f" There are {runs} runs in {arm_count}." if runs > 1 else ""
     return [
         f"{' and '.join(methods)} trained {' and '.join(models)} on {data}.{count}",
         " · ".join(facts),
@@ -146,7 +148,8 @@ def _differences(result: Comparison, arms: Sequence[Arm]) -> list[Part]:
                 names = row.arm.name, team_label(row), seed_count(row.arm), str(row.decoding)
                 against = f"{other.arm.name}: {team_label(other)}"
                 table.append([*names, against, format_gain(row.difference), row.difference_verdict])
-        parts += [{"title": title, "table": table}] * (len(table) > 1)
+        if len(table) > 1:
+            parts.append({"title": title, "table": table})
     parts += _notes(result.rows) + [{"text": note} for note in result.notes]
     cost = {"title": "The cost of training one run", "table": formats.cost_table(result)}
     return [*parts, *_recipes(arms), cost]
@@ -162,7 +165,7 @@ def _gains(rows: list[Row], with_arms: bool) -> Table:
         )
         table.append(
             [
-                *(row.arm.name * with_arms, team_label(row), seed_count(row.arm)),
+                *(row.arm.name if with_arms else "", team_label(row), seed_count(row.arm)),
                 str(row.decoding),
                 f"{row.start.mean:.3f}" if row.start else "not scored",
                 f"{row.score.mean:.3f}" if row.start else format_estimate(row.score),
@@ -175,14 +178,10 @@ def _gains(rows: list[Row], with_arms: bool) -> Table:
 
 
 def _unpaired(run: Run, reason: str) -> list[Part]:
-    scores = ("/accuracy", "/reward")
-    if not any(
-        key.endswith(scores) for row in run.folder.validated_steps().values() for key in row
-    ):
-        text = (
-            "no labeled validation ran, so accuracy is unknown. A rising reward is no proof of it."
-        )
-        return [{"warning": f"{run.path.name}: {text}"}]
+    keys = (key for row in validated(run.metrics).values() for key in row)
+    if not any(key.endswith(("/accuracy", "/reward")) for key in keys):
+        text = "no labeled validation ran, so accuracy is unknown."
+        return [{"warning": f"{run.path.name}: {text} A rising reward is no proof of it."}]
     summary = run_summary(run.folder)
     tables = [{"title": f"{run.path.name}: {t}", "table": table} for t, table in summary.tables]
     return [*tables, *({"text": note} for note in (*summary.notes, reason))]

@@ -1,11 +1,8 @@
-"""Plots of the metrics of one run or several."""
+"""The metrics of one run or several, arranged as curves."""
 
-import re
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
-
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
 from lightning_cohort.records import Metrics
@@ -15,31 +12,52 @@ Points = list[tuple[int, float, float, float]]
 
 Lines = dict[str, Points]
 
-_METHOD_METRICS = re.compile("agon/|game/|code/|vote_|target|abstained")
+# What the trainer logs under train/ and train/<policy>/, whatever the method and task
+_TRAINER_METRICS = {
+    *("labeled", "tokens", "resampled", "reward", "reward_std", "signal", "accuracy", "answered"),
+    *("answer_diversity", "truncated", "grader_failed", "length", "entropy", "tool_use"),
+    *("tool_calls", "tool_failures", "loss", "kl", "clipped", "grad_norm", "lr", "skipped"),
+    "sampler_gap",
+}
 
 
 def panels(runs: Mapping[str, Metrics]) -> dict[str, dict[str, Lines]]:
-    """By section and title. Policies and runs share the panel of a metric."""
+    """The lines by section and title. Policies and runs share the panel of a metric."""
     sections: dict[str, dict[str, Lines]] = {k: {} for k in ("Held out", "The method", "Training")}
     for run, rows in runs.items():
-        for step, row in sorted(rows.items()):
-            for key, value in row.items():
-                if key.endswith(("_low", "_high")) and key.rpartition("_")[0] in row:
-                    continue
-                stage, *middle, title = key.split("/") if "/" in key else ("", key)
-                if middle[-1:] in (["rewards"], [f"{SAMPLED_PREFIX}rewards"]):
-                    title = f"{middle.pop()}/{title}"
-                section = "The method" if _METHOD_METRICS.search(key) else "Training"
-                section = "Held out" if stage in ("val", "bench", "transfer", "gain") else section
-                title = f"seconds: {title}" if stage == "time" else title
-                label = " ".join([run][: len(runs) - 1] + middle)
-                point = step, value, row.get(f"{key}_low", value), row.get(f"{key}_high", value)
-                sections[section].setdefault(title, {}).setdefault(label, []).append(point)
+        keys = dict.fromkeys(key for row in rows.values() for key in row)
+        policies = {key.split("/")[1] for key in keys if key.endswith(("/truncated", "/lr"))}
+        for key in keys:
+            if key.endswith(("_low", "_high")) and key.rpartition("_")[0] in keys:
+                continue
+            section, title, owner = _placement(key, policies)
+            label = " ".join([run, *owner] if len(runs) > 1 else owner)
+            points = sections[section].setdefault(title, {}).setdefault(label, [])
+            points += [_point(step, row, key) for step, row in rows.items() if key in row]
+            points.sort()
     return {name: dict(sorted(found.items())) for name, found in sections.items() if found}
 
 
+def _placement(key: str, policies: Collection[str]) -> tuple[str, str, list[str]]:
+    """A metric's section, its title, and the parts of its name that say whose it is."""
+    stage, *owner, title = key.split("/") if "/" in key else ("", key)
+    is_reward = owner[-1:] in (["rewards"], [f"{SAMPLED_PREFIX}rewards"])
+    if is_reward:
+        title = f"{owner.pop()}/{title}"
+    if stage in ("val", "bench", "transfer", "gain"):
+        return "Held out", title, owner
+    if stage == "time":
+        return "Training", f"seconds: {title}", owner
+    is_trainers = (is_reward or title in _TRAINER_METRICS) and all(x in policies for x in owner)
+    return "The method" if stage == "train" and not is_trainers else "Training", title, owner
+
+
+def _point(step: int, row: Mapping[str, float], key: str) -> tuple[int, float, float, float]:
+    return step, row[key], row.get(f"{key}_low", row[key]), row.get(f"{key}_high", row[key])
+
+
 def over_seeds(runs: Sequence[Metrics]) -> Metrics:
-    """Each metric's mean. Its `_low` and `_high` become the range of the runs."""
+    """Each metric's mean over the runs, with their range as `_low` and `_high`."""
     if len(runs) == 1:
         return runs[0]
     merged: dict[int, dict[str, float]] = {}
@@ -55,31 +73,8 @@ def over_seeds(runs: Sequence[Metrics]) -> Metrics:
 
 
 def thinned(points: Points, most: int) -> Points:
-    """The means of runs of neighbouring points, each at the last of its steps."""
-    size = -(-len(points) // most)
+    """At most `most` points, each the mean of neighbouring points at the last of their steps."""
+    size = math.ceil(len(points) / most)
     parts = (points[start : start + size] for start in range(0, len(points), size))
     columns = (list(zip(*part, strict=True)) for part in parts)
     return [(steps[-1], fmean(y), fmean(low), fmean(high)) for steps, y, low, high in columns]
-
-
-def plot(panels: Mapping[str, Lines], columns: int = 3) -> Figure:
-    labels = list(dict.fromkeys(label for lines in panels.values() for label in lines))
-    columns = min(columns, len(panels))
-    rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(3.8 * columns, 2.5 * rows + 0.4), layout="constrained")
-    handles = {}
-    for number, (title, lines) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, number)
-        for label, points in lines.items():
-            steps, values, low, high = zip(*points, strict=True)
-            index = labels.index(label)
-            style = ("-", "--", ":")[index // 10 % 3] + "o" * (len(points) < 30)
-            [handles[label]] = axes.plot(steps, values, style, color=f"C{index % 10}", markersize=3)
-            axes.fill_between(steps, low, high, color=f"C{index % 10}", alpha=0.15, linewidth=0)
-        axes.set_title(title, fontsize=10, parse_math=False)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("step", fontsize=10)
-    if named := {label.replace("$", r"\$").lstrip("_"): h for label, h in handles.items() if label}:
-        figure.legend(named.values(), named, loc="outside upper center", ncols=4, frameon=False)
-    return figure

@@ -71,7 +71,7 @@ def page_text(paths: Sequence[Path], transcript_bytes: int) -> str:
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
-    """As many of the paths' last parts as tell them apart."""
+    """The shortest endings of the paths that are all different."""
     for count in range(1, max(len(path.parts) for path in paths)):
         if len(set(names := ["/".join(path.parts[-count:]) for path in paths])) == len(paths):
             return names
@@ -98,17 +98,17 @@ def _plots(arms: Sequence[Arm]) -> dict[str, Any]:
 def _summary(name: str, run: Run, budget: int) -> dict[str, Any]:
     folder = run.folder
     paths = sorted(folder.transcripts.glob("*-*.jsonl"))
-    training = [path for path in paths if path.name.startswith("train-")]
-    shown = _spread(training, _FILES * 3 // 4) + _spread(
-        sorted({*paths} - {*training}), _FILES // 4
-    )
+    training = list(folder.training_transcripts().values())
+    held_out = sorted({*paths} - {*training})
+    shown = _spread(training, _FILES * 3 // 4) + _spread(held_out, _FILES // 4)
     transcripts = {}
     for path in shown:
         episodes, left = read_episodes(path), budget // len(shown)
         kept: list[Any] = []
         for episode in episodes:
             left -= len(json.dumps(episode))
-            kept += [episode] if left > 0 or not kept else []
+            if left > 0 or not kept:
+                kept.append(episode)
         transcripts[path.stem] = {"episodes": kept, "of": len(episodes)}
     return {
         "name": name,

@@ -5,31 +5,29 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback
+from lightning import Callback, Trainer
 
 from lightning_cohort.core.files import replacing
-from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.conditions import conditions_at, difference
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.migrate.folders import best_conditions
+from lightning_cohort.training.module import CohortModule
 
 
 class SaveAdapters(Callback):
-    """Only a held-out score picks the best. A vote reward rises in a collapse too."""
+    """Picks the best adapter by a held-out score, since training rewards can rise in a collapse."""
 
     def __init__(self, folder: RunFolder, picks_best: bool) -> None:
         self._folder = folder
         self._picks_best = picks_best
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         validated, step = pl_module.scores[""], pl_module.completed_steps
         scores = validated.compute()
         now = conditions_at(self._folder.conditions(), step)
-        # Earlier releases stored only this much with a best score.
-        measured_on = fingerprint(
-            trainer.datamodule.identity["data.val"], pl_module.validation.temperature
-        )
+        settings = pl_module.validation.temperature, bool(pl_module.validation.average_samples)
         key, sign = pl_module.best_metric
         for policy in pl_module.cohort.trainable:
             if (score := scores.get(f"val/{policy.name}/{key}")) is None:
@@ -39,8 +37,7 @@ class SaveAdapters(Callback):
                 path: sign * best[key]
                 for path, best in scored.items()
                 if best["metric"] == key
-                if not difference(best.get("conditions", {}), now)
-                or (pl_module.validation.average_samples and best.get("measured_on") == measured_on)
+                if not difference(best_conditions(best, now, *settings), now)
             }
             if current in scored and current not in alike:
                 _copy(current, self._folder.root / f"best-until-step-{step}" / policy.name)
@@ -60,13 +57,14 @@ class SaveAdapters(Callback):
             elif holder != current:
                 _copy(holder, current)
 
-    def on_train_batch_end(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
-        has_best = self._picks_best and self._folder.best.exists()  # Its function may never apply.
+    def on_train_batch_end(self, trainer: Trainer, pl_module: CohortModule, *_: Any) -> None:
+        # best/ stays empty if the reward function that picks it never gives a score.
+        has_best = self._picks_best and self._folder.best.exists()
         if not has_best and trainer.global_step % trainer.val_check_batch == 0:
             for policy in pl_module.cohort.trainable:
                 _save(policy, self._folder.snapshots / f"step-{trainer.global_step:06d}")
 
-    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         for policy in pl_module.cohort.local_policies.values():
             _save(policy, self._folder.adapters)
 

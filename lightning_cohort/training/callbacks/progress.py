@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lightning import Callback
+from lightning import Callback, Trainer
 
-from lightning_cohort.analysis.recommendation import recommend
+from lightning_cohort.analysis.recommendation import deployment_advice
 from lightning_cohort.analysis.summary import run_summary, summarize
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.evaluation.caveats import picked_caveat
@@ -15,21 +15,21 @@ from lightning_cohort.evaluation.health import lack_of_signal
 from lightning_cohort.evaluation.held_out import Estimates, flat, transfer_sums
 from lightning_cohort.evaluation.text_tables import aligned, by_score
 from lightning_cohort.records import Batch, Metrics
-from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.folder import RunFolder, validated
 from lightning_cohort.run.scores import Scores
+from lightning_cohort.training.module import CohortModule
 
 
 class StepLines(Callback):
     def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        head = (
-            f"step {trainer.global_step}/{trainer.max_steps} ({batch.metrics['time/step']:.0f} s)"
-        )
+        seconds = batch.metrics["time/step"]
+        head = f"step {trainer.global_step}/{trainer.max_steps} ({seconds:.0f} s)"
         keys = ("reward", "answered", "tool_use", "length")
         say(" | ".join([head, *_parts("train", pl_module, batch.metrics, keys, {})]))
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         if trainer.state.fn == "fit":
             scores = pl_module.scores[""]
             head = f"validation at step {trainer.global_step}, {scores.problem_count} problems"
@@ -40,7 +40,7 @@ class StepLines(Callback):
 
 def _parts(
     stage: str,
-    module: Any,
+    module: CohortModule,
     metrics: Mapping[str, float],
     keys: Sequence[str],
     decodings: Mapping[str, Decoding],
@@ -52,18 +52,19 @@ def _parts(
             yield f"{name}: {', '.join(shown)}{decoding}"
 
 
-def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
-    """The held-out scores and gains, what to deploy, and where the adapters are."""
+def print_outcome(module: CohortModule, folder: RunFolder, rows: Metrics) -> None:
+    """Print the held-out scores and gains, what to deploy, and where the adapters are."""
     names = list(module.teams)
-    if module.trainer.datamodule.val_problems:
+    if module.trainer.datamodule.val_problems:  # type: ignore[attr-defined]
         if summary := str(run_summary(folder)):
             print(f"{summary}\n")
-        if (choice := recommend(folder.latest_scores())) and choice.has_rivals:
+        if choice := deployment_advice(folder):
             print(f"To deploy: {choice}")
     print(f"Final adapters: {folder.adapters}")
     for name in names:
         if best := folder.best_score(name):
-            key, size = best["metric"], f", {best['problems']} problems" if best["problems"] else ""
+            key = best["metric"]
+            size = f", {best['problems']} problems" if best["problems"] else ""
             print(
                 f"Best of {name}: {key} {best[key]:.3f} ({best['decoding']}{size}) at step "
                 f"{best['step']}, in {folder.best / name}. {picked_caveat('It')}"
@@ -71,13 +72,13 @@ def print_outcome(module: Any, folder: RunFolder, rows: Metrics) -> None:
     has_accuracy = any(f"val/{names[0]}/accuracy" in row for row in rows.values())
     if not folder.best.exists() or not (has_accuracy or module.collector.scoring.replaces_score):
         print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
-    changed = changes(folder.validated_steps(), folder.conditions())
+    changed = changes(validated(rows), folder.conditions())
     for message in (*changed, *lack_of_signal(rows, module.cohort.local_policies)):
         warn(message)
 
 
-def print_validation(module: Any, validations: Sequence[Mapping[str, Scores]]) -> None:
-    """The tables of each set. Of two validations, the gain is shown and logged too."""
+def print_validation(module: CohortModule, validations: Sequence[Mapping[str, Scores]]) -> None:
+    """Print each set's tables. Given two validations, also print and log the gains."""
     *earlier, last = validations
     summary = summarize([(earlier[0][k] if earlier else None, last[k]) for k in last])
     print(summary)
@@ -106,7 +107,7 @@ def print_validation(module: Any, validations: Sequence[Mapping[str, Scores]]) -
         )
 
 
-def _sums(module: Any, validation: Mapping[str, Scores]) -> dict[str, float]:
+def _sums(module: CohortModule, validation: Mapping[str, Scores]) -> dict[str, float]:
     accuracies = {
         name: {
             (team, "accuracy"): scores.estimate(team, "accuracy")
@@ -118,5 +119,5 @@ def _sums(module: Any, validation: Mapping[str, Scores]) -> dict[str, float]:
     return _transfer_metrics(module, accuracies)
 
 
-def _transfer_metrics(module: Any, by_set: Mapping[str, Estimates]) -> dict[str, float]:
+def _transfer_metrics(module: CohortModule, by_set: Mapping[str, Estimates]) -> dict[str, float]:
     return flat("transfer", transfer_sums((module.scores[k].held, v) for k, v in by_set.items()))

@@ -6,13 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback
+from lightning import Callback, Trainer
 
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.masking import masked_texts
 from lightning_cohort.records import Batch, Episode
 from lightning_cohort.run.transcripts import OPTIONAL_FIELDS
 from lightning_cohort.tasks import Task
+from lightning_cohort.training.module import CohortModule
 
 _TURN_FIELDS = (
     *("policy", "role", "group", "prompt", "prefill", "text", "truncated", "answer"),
@@ -27,27 +28,26 @@ class Transcripts(Callback):
         self._held_out: dict[str, list[Episode]] = {}
 
     def on_train_batch_start(
-        self, trainer: Any, pl_module: Any, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: CohortModule, batch: Batch, batch_idx: int
     ) -> None:
         self._unwritten = batch
 
-    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: CohortModule, *_: Any) -> None:
         """Write before the weights change, so that a failure here can still save the last step."""
         batch, self._unwritten = self._unwritten, None
         if batch is not None:
             self._write("train", trainer.global_step + 1, batch.episodes, pl_module.task)
 
     def on_validation_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Batch, *args: Any, **kwargs: Any
+        self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, *_: Any
     ) -> None:
         self._held_out.setdefault(batch.benchmark, []).extend(batch.episodes)
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         for name, episodes in self._held_out.items():
             held = pl_module.scores[name].held
-            self._write(
-                held.prefix.replace("/", "-"), pl_module.completed_steps, episodes, held.task
-            )
+            stage = held.prefix.replace("/", "-")
+            self._write(stage, pl_module.completed_steps, episodes, held.task)
         self._held_out = {}
 
     def _write(self, stage: str, step: int, episodes: Sequence[Episode], task: Task) -> None:
@@ -63,7 +63,8 @@ class Transcripts(Callback):
                     "label": problem.answer,
                     "episode_notes": episode.notes | episode.scores,
                 }
-                shared |= {"history": problem.history} if problem.history else {}
+                if problem.history:
+                    shared["history"] = problem.history
                 places = {turn: place for place, turn in enumerate(episode.turns)}
                 for turn in episode.turns:
                     line = shared | {name: getattr(turn, name) for name in _TURN_FIELDS}
@@ -74,6 +75,5 @@ class Transcripts(Callback):
                     line["tokens"] = len(turn.where_sampled(turn.token_ids))
                     line |= {key: value for key in OPTIONAL_FIELDS if (value := getattr(turn, key))}
                     line["spans"] = [asdict(span) for span in turn.spans]
-                    print(
-                        json.dumps(masked_texts(line), ensure_ascii=False, default=str), file=file
-                    )
+                    text = json.dumps(masked_texts(line), ensure_ascii=False, default=str)
+                    file.write(text + "\n")

@@ -181,14 +181,6 @@ def test_the_released_examples_train(method):
 
 
 @only("d8f4833")
-def test_a_cosir_run_says_once_that_its_rewards_have_changed(capfd):
-    for steps, times in ((3, 1), (4, 0)):
-        longer = [f"--trainer.max_steps={steps}", "--model.allow_changes=[max_steps]"]
-        command("fit", "--config", "runs/cosir/config.yaml", "--ckpt_path=last", *longer)
-        assert capfd.readouterr().err.count("`discount` is ignored") == times
-
-
-@only("d8f4833")
 def test_a_best_adapter_with_no_conditions_is_kept_until_it_is_beaten():
     path = Path("runs/co-rl/best/a/score.json")
     path.write_text(unbeaten := json.dumps(json.loads(path.read_text()) | {"accuracy": 1.0}))

@@ -160,7 +160,7 @@ def test_the_bytes_read_and_written_for_a_step_do_not_grow(tmp_path):
         after = psutil.Process().io_counters()
         return after.write_chars + after.read_chars - before.write_chars - before.read_chars
 
-    assert 0 < cost(20_000) < cost(10) + 100
+    assert 0 < cost(20_000) < cost(2000) + 100  # Both are larger than a read buffer.
 
 
 def test_a_decline_warning_reads_only_the_new_row(tmp_path):

@@ -30,7 +30,8 @@ class Arm:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The recipe's settings, and the fingerprints of the user's code."""
-        code = next((run.status["code"] for run in self.all_runs if run.status["code"]), {})
+        known = (run.status["code"] for run in self.all_runs)
+        code: dict[str, list[str]] = next(filter(None, known), {})
         versions = {f"code.{k}": "+".join(digest[:8] for digest in v) for k, v in code.items()}
         return self.all_runs[0].settings | versions
 

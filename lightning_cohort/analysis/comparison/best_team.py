@@ -59,7 +59,7 @@ def team_of(run: Run, team: str, metric: str | None) -> str:
 
 
 def choose(arms: Sequence[Arm], key: str, metric: str | None) -> tuple[list[Arm], list[str]]:
-    """Of arms that differ only in `key`, keep the best on data.val, with a note on each choice."""
+    """Keep the best on data.val among arms that differ only in `key`, and explain each choice."""
     differing = {plain_key(each): each for each in differing_keys(arms)}
     require(
         plain_key(key) in differing,

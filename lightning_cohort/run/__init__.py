@@ -1,1 +1,1 @@
-"""The run folder, the checkpoint format, start-up checks, logs and the report."""
+"""The run folder and its files, the checkpoint format, and upgrades of earlier forms."""

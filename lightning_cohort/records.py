@@ -35,6 +35,9 @@ AVERAGE = ".ema"
 VERL_LABEL = "reward_model"
 """The column of verl's data that holds the label."""
 
+UNREADABLE = "_unreadable"
+"""Ends the name under which a judge's unreadable verdicts are counted."""
+
 IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
 """Marks where an image goes in a question."""
 

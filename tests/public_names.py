@@ -72,6 +72,8 @@ def defined_names(tree):
             names.add(node.id)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and on_self(node):
             names.add(node.attr)
+        elif isinstance(node, ast.keyword) and node.arg:  # As in `vars(self).update(_x=1)`
+            names.add(node.arg)
     return names
 
 

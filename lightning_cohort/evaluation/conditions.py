@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from lightning_cohort.core.alike import CODE as CODE
 from lightning_cohort.core.alike import differences
 
 Conditions = Mapping[str, Any]

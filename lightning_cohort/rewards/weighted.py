@@ -14,12 +14,9 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.secrets import without_secrets
-from lightning_cohort.records import Generate, Turn
+from lightning_cohort.records import UNREADABLE, Generate, Turn
 from lightning_cohort.rewards.functions import Inputs, RewardFunction, environment_reward, is_finite
 from lightning_cohort.rewards.judge import Judge
-
-UNREADABLE = "_unreadable"
-"""Ends the name under which a judge's unreadable verdicts are counted."""
 
 
 class WeightedRewards:

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from lightning_cohort.analysis.comparison.arms import plain_key, short_key
-from lightning_cohort.analysis.comparison.runs import flatten
+from lightning_cohort.core.alike import flatten
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.secrets import is_secret_name, without_secrets

@@ -19,6 +19,7 @@ from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.json_lines import json_lines, require_new
+from lightning_cohort.run.migrate.folders import best_logged_team
 from lightning_cohort.training.module import CohortModule
 
 
@@ -67,13 +68,8 @@ def _best_team(module: CohortModule, folder: RunFolder, step: int) -> str | None
             return None
         say(" ".join([f"Answering with {choice}", *choice.scores.caveats]))
         return choice.team
-    # With no scores by problem, the logged means still rank the method's teams.
-    rows = [row for n, row in folder.validated_steps().items() if n <= step]
     names = module.method.teams() or module.teams
-    ranked = [team for team in names if rows and f"val/{team}/{key}" in rows[-1]]
-    if best := max(ranked, key=lambda team: sign * rows[-1][f"val/{team}/{key}"], default=None):
-        say(f"Answering with {best}, by the logged {key} on data.val. Choose another with --team.")
-    return best
+    return best_logged_team(folder.validated_steps(), step, names, key, sign)
 
 
 def _default_team(collector: Collector) -> str:

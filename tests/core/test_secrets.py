@@ -223,6 +223,7 @@ def test_the_pages_of_an_earlier_releases_run_do_not_print_what_it_stored(recipe
     status.write_text(json.dumps({"finished": True}))
     main(["report", "run", "--output=page.html"])
     main(["export", "run", "--output=exported"])
+    Path("run/metrics.jsonl").unlink()
     Path("run/metrics.csv").unlink()  # As if it had stopped before its first step
     main(["report", "run", "--output=early.html"])
     assert leaks("page.html", "early.html", "exported") == []

@@ -12,8 +12,8 @@ import psutil
 import pytest
 import yaml
 
-from lightning_cohort.analysis.comparison.runs import settings_of
 from lightning_cohort.cli import main
+from lightning_cohort.core.alike import settings_of
 from lightning_cohort.methods import TTRL, Control, CoRL
 from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.sweep.arms import sweep_arms

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from peft import get_peft_model
 from safetensors import SafetensorError
+from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.checkpoint import checkpoint
 
 from lightning_cohort.core.errors import CohortError, first_line
@@ -62,9 +63,9 @@ class Base(torch.nn.Module):
             return 0.5
         return 0.01 if self.scorer.is_exact else 0.25
 
-    def shard(self, device: torch.device) -> None:
+    def shard(self, mesh: DeviceMesh) -> None:
         """Spread the layers over the ranks, once every adapter has been added."""
-        sharding.shard(self._layers, device.type)
+        sharding.shard(self._layers, mesh)
         self.sharded = True
 
     def lockstep(self) -> AbstractContextManager[None]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
 
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import error_context, on_out_of_memory, require
@@ -24,6 +25,8 @@ class Cohort(torch.nn.Module):
     """The constructor reads configs and tokenizers. Only `load` reads weights."""
 
     hardware: Hardware
+    mesh: DeviceMesh
+    """The ranks over which FSDP shards the bases. Lightning's strategy provides it."""
 
     def __init__(
         self,
@@ -134,8 +137,9 @@ class Cohort(torch.nn.Module):
                         say("  Its logits cannot be computed in chunks, so it needs more memory.")
                 policy.attach(bases[policy.base_key], seed)
         self.bases.extend(bases.values())
-        for base in bases.values() if is_sharded else ():
-            base.shard(device)
+        if is_sharded:
+            for base in bases.values():
+                base.shard(self.mesh)
 
     def stored_tensors(self) -> dict[str, Tensor]:
         kept = (*self.local_policies.values(), *self.averages.values())

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from torch.distributed.device_mesh import DeviceMesh
+
 from lightning_cohort.core import ranks
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.fast.scorer import Scorer
 
 
-def shard(layers: list[Any], device_type: str) -> None:
+def shard(layers: list[Any], mesh: DeviceMesh) -> None:
     """Shard the layers' frozen weights. Adapters, embeddings and the output layer stay whole."""
-    from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard, share_comm_ctx
 
-    mesh = init_device_mesh(device_type, (ranks.size(),))
     for layer in layers:
         adapters = {p for name, p in layer.named_parameters() if "lora_" in name}
         fully_shard(layer, mesh=mesh, ignored_params=adapters, reshard_after_forward=True)

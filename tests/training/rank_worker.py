@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 from lightning import Callback, Trainer, seed_everything
+from lightning.pytorch.strategies import ModelParallelStrategy
 from torch.distributed.tensor import DTensor
 
 from lightning_cohort import CohortDataModule, CohortError, CohortModule
 from lightning_cohort.core import ranks
 from lightning_cohort.methods import GRPO, RENT, CoRewarding, CoSIR
-from lightning_cohort.rewards import Judge
 from lightning_cohort.tasks import TextTask
 from tests import own, tiny
 
@@ -147,7 +147,7 @@ def run_all(root, strategy):
     parts = {"optimizer": {"lr": 1e-4, "minibatch_size": 5}, "loss": {"kl_coef": 0.1}, "steps": 1}
     run("minibatches", mixed, **(sampled | parts))
     caller = {"b": {"model": str(root / "caller"), "answer_prefix": own.CALL}}
-    judge = Judge("Kind?", max_new_tokens=2, retries=0)
+    judge = {"class_path": "Judge", "init_args": {"rubric": "Kind?", "max_new_tokens": 2, "retries": 0}}
     run(
         "own_task",
         caller,
@@ -164,10 +164,11 @@ def run_all(root, strategy):
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)
     except CohortError as error:
         found["stopped"] = error.exit_code
+    single = {"a": {"model": llama, "lora": {"target_modules": ["down_proj"]}}}
     for place, rank in FAILURES if strategy != "auto" else ():
         method, name = FailOneRank(place, rank), f"{place}{rank}"
         try:
-            run(name, mixed, steps=3, method=method, task=FailingTask(method.fail))
+            run(name, single, steps=3, method=method, task=FailingTask(method.fail))
         except (TimeoutError, CohortError) as error:
             step = tiny.checkpoint(root / strategy / name)["global_step"]
             found[name] = type(error).__name__, str(error), step
@@ -175,20 +176,20 @@ def run_all(root, strategy):
         # With one problem, a rank reaches the first update without a loss of its own.
         run("fp16", mixed, trainer={"precision": "16-mixed"}, data={"batch_size": 1})
         try:
-            run("exhausted", mixed, trainer={"callbacks": [ExhaustOneRank()]})
+            run("exhausted", single, trainer={"callbacks": [ExhaustOneRank()]})
         except CohortError as error:
             found["exhausted"] = str(error), tiny.checkpoint(root / "ddp/exhausted")["global_step"]
         for name in ("checkpoints", "transcripts"):
             try:
-                run(f"no_{name}", mixed, trainer={"callbacks": [BlockFolder(name)]})
+                run(f"no_{name}", single, trainer={"callbacks": [BlockFolder(name)]})
             except CohortError as error:
                 found[f"no_{name}"] = str(error)
     if strategy != "fsdp":
         found["plain"] = with_lightnings_own_trainer(mixed, hardware)
     if strategy != "auto":
-        run(
-            "from_one", mixed, ckpt_path=str(root / "auto/stopped/checkpoints/last.ckpt"), **sampled
-        )
+        start = str(root / "auto/stopped/checkpoints/last.ckpt")
+        own_strategy = {"strategy": ModelParallelStrategy()} if strategy == "fsdp" else {}
+        run("from_one", mixed, ckpt_path=start, trainer=own_strategy, **sampled)
     torch.save(found, root / f"{strategy}{ranks.index()}.pt")
     return mixed, sampled
 

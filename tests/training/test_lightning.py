@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+from datetime import timedelta
 from unittest import mock
 
 import pytest
@@ -13,7 +14,7 @@ from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy, SingleDeviceStrategy
+from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy, ModelParallelStrategy, SingleDeviceStrategy
 
 from lightning_cohort import CohortDataModule, CohortError, CohortModule, CohortTrainer, RunReport
 from lightning_cohort.methods import CoRL
@@ -113,13 +114,64 @@ def test_lightnings_own_trainer_validates_and_resumes_to_the_same_weights(pair, 
     assert "val/a/accuracy" in trainer.callback_metrics
 
 
-def test_a_strategy_that_cannot_work_is_refused_by_name(pair, tmp_path):
-    with pytest.raises(CohortError, match="ModelParallelStrategy"):
-        tiny.fit(tmp_path, pair, trainer={"strategy": ModelParallelStrategy(), "devices": 1})
+@pytest.fixture
+def one_rank():
+    """Lightning starts a process group in this process, and sets its variables."""
+    with mock.patch.dict(os.environ):
+        yield {"devices": 1, "plugins": [LightningEnvironment()]}
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
-def test_a_static_graph_is_refused_before_it_can_hang(pair, tmp_path):
-    strategy = DDPStrategy(static_graph=True, cluster_environment=LightningEnvironment())
-    with mock.patch.dict(os.environ), pytest.raises(CohortError, match="static_graph"):
-        tiny.fit(tmp_path, pair, trainer={"strategy": strategy, "devices": 1})
-    torch.distributed.destroy_process_group()
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (FSDPStrategy, {}, "is a FSDPStrategy.*fsdp or a ModelParallelStrategy"),
+        (ModelParallelStrategy, {"tensor_parallel_size": 2}, "Remove tensor_parallel_size"),
+        (ModelParallelStrategy, {"data_parallel_size": 2}, "data_parallel_size 2, but .* is 1"),
+        (DDPStrategy, {"start_method": "spawn"}, "spawns or forks"),
+        (DDPStrategy, {"static_graph": True}, "static_graph"),
+    ],
+)
+def test_a_strategy_that_cannot_work_is_refused(pair, tmp_path, one_rank, make, options, message):
+    with pytest.raises(CohortError, match=message):
+        tiny.fit(tmp_path, pair, trainer=one_rank | {"strategy": make(**options)})
+
+
+def test_lightnings_own_trainer_is_refused_a_model_parallel_strategy(pair, one_rank):
+    trainer = Trainer(max_steps=1, logger=False, strategy=ModelParallelStrategy(), **one_rank)
+    with pytest.raises(CohortError, match=r"is a ModelParallelStrategy.*give CohortTrainer"):
+        trainer.fit(CohortModule(pair, CoRL()), CohortDataModule(tiny.problems()))
+
+
+def test_a_model_parallel_strategy_keeps_its_settings_and_writes_one_file(pair, tmp_path, one_rank):
+    strategy = ModelParallelStrategy(1, 1, timeout=timedelta(seconds=77))
+    strategy.checkpoint_io = Gzipped()
+    start_group = torch.distributed.init_process_group
+    with mock.patch("torch.distributed.init_process_group", wraps=start_group) as started:
+        module, _ = tiny.fit(tmp_path, pair, trainer=one_rank | {"strategy": strategy})
+    assert started.call_args.kwargs["timeout"].seconds == 77
+    meshes = {p.device_mesh for p in module.parameters() if hasattr(p, "device_mesh")}
+    assert meshes == {module.device_mesh["data_parallel"]}
+    stored = Gzipped().load_checkpoint(tmp_path / "checkpoints/last.ckpt")
+    tiny.assert_identical(stored["state_dict"], module.state_dict())
+
+
+class LogsItsStep(Callback):
+    def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
+        pl_module.log_dict({"step_seen": trainer.global_step, "batch": batch_idx}, batch_size=1)
+
+
+def test_resuming_after_each_failed_step_keeps_lightnings_counts(llama, tmp_path):
+    """Step 3 fails after a validation, and step 4 between two."""
+
+    def fit(name, *crash):
+        trainer = {"callbacks": [*crash, LogsItsStep()], "val_check_interval": 2}
+        options = {"data": {"val": tiny.problems(1)}, "trainer": trainer, "ckpt_path": "last"}
+        tiny.fit(tmp_path / name, {"a": llama}, steps=5, **options)
+        return tiny.folder_contents(tmp_path / name)
+
+    for step in (2, 3):
+        with pytest.raises(tiny.Crash.Error):
+            fit("parts", tiny.Crash(after=step))
+    assert fit("parts") == fit("whole")

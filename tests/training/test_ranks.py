@@ -1,8 +1,5 @@
-"""Two gloo processes against one. DDP is started by Lightning, and FSDP by torchrun."""
+"""Two gloo processes against one. FSDP is started by Lightning, and DDP by torchrun."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,11 +7,15 @@ import pytest
 import torch
 import yaml
 
+import lightning_cohort
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.scores import read_scores
 from tests import own, tiny
 from tests.training import rank_worker
+from tests.training.forked import run_modules
 
+pytestmark = pytest.mark.slow
+REPOSITORY = Path(__file__).parents[2]
 ONLY_DDP = pytest.mark.parametrize("two", ["ddp"], indirect=True)
 
 
@@ -31,32 +32,19 @@ def one(tmp_path_factory):
     )
 
 
-def torchrun(*options):
-    port = tiny.free_port()
-    return [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-        *options,
-    ]
+def torchrun(port, script, *options):
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return ["torch.distributed.run", *address, *options, "--start-method=fork", "--run-path", script]
 
 
 @pytest.fixture(scope="module", params=["ddp", "fsdp"])
 def two(one, request):
     strategy = request.param
-    launcher = [sys.executable] if strategy == "ddp" else torchrun("--nproc-per-node=2")
-    command = [*launcher, "-m", "tests.training.rank_worker", str(one.root), strategy]
-    done = subprocess.run(
-        command,
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-        timeout=400,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr[-6000:]
+    launcher = ["tests.training.rank_worker"]
+    if strategy == "ddp":
+        launcher = torchrun(tiny.free_port(), rank_worker.__file__, "--nproc-per-node=2")
+    [code], [printed] = run_modules([[*launcher, str(one.root), strategy]], REPOSITORY)
+    assert code == 0, printed[-6000:]
     runs = [torch.load(one.root / f"{strategy}{rank}.pt") for rank in range(2)]
     return SimpleNamespace(strategy=strategy, folder=one.root / strategy, runs=runs)
 
@@ -147,7 +135,7 @@ def test_an_exception_on_one_rank_stops_both_and_saves_the_last_step(two, place,
     assert other[1].endswith("TimeoutError: no verdict")
 
 
-def test_a_failed_rank_exits_if_the_others_never_answer():
+def test_a_failed_rank_exits_if_the_others_never_answer(tmp_path):
     script = """
 import time
 from lightning_cohort.training import failure
@@ -157,9 +145,9 @@ failure.ranks.index = lambda: 1
 with failure.stopping_together(TimeoutError("no verdict"), 0):
     pass
 """
-    options = {"capture_output": True, "text": True, "timeout": 120}
-    done = subprocess.run([sys.executable, "-c", script], check=False, **options)
-    assert (done.returncode, "TimeoutError: no verdict" in done.stderr) == (1, True)
+    (tmp_path / "stuck.py").write_text(script)
+    [code], [printed] = run_modules([["stuck"]], tmp_path, timeout=120)
+    assert (code, "TimeoutError: no verdict" in printed) == (1, True)
 
 
 def test_fsdp_holds_half_of_the_layers_on_each_rank(one, two):
@@ -168,14 +156,15 @@ def test_fsdp_holds_half_of_the_layers_on_each_rank(one, two):
 
 
 def test_a_signal_to_one_rank_saves_and_any_number_of_ranks_resumes(one, two):
+    """Under FSDP, the run from one process's checkpoint is given `ModelParallelStrategy()`."""
     assert [runs["stopped"] for runs in two.runs] == [143, 143]
     last_step = one.runs["sampled"]["samples"][2:]
-    assert two.runs[0]["from_one"]["samples"] == last_step
+    resumed, whole = two.runs[0]["from_one"], two.runs[0]["sampled"]
+    assert (resumed["samples"], resumed["held"]) == (last_step, whole["held"])
+    torch.testing.assert_close(resumed["weights"], whole["weights"], rtol=0, atol=2e-5)
     module, run = tiny.fit(two.folder / "stopped", one.policies, ckpt_path="last", **one.options)
     assert run.samples() == last_step
-    torch.testing.assert_close(
-        module.state_dict(), two.runs[0]["sampled"]["weights"], rtol=0, atol=2e-5
-    )
+    torch.testing.assert_close(module.state_dict(), whole["weights"], rtol=0, atol=2e-5)
 
 
 def as_slurm_task(number, port):
@@ -183,10 +172,12 @@ def as_slurm_task(number, port):
     job = {"JOB_NAME": "job", "NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1}
     task = {"PROCID": number, "NODEID": number, "LOCALID": 0}
     slurm = {f"SLURM_{key}": str(value) for key, value in (job | task).items()}
-    return os.environ | slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    return slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
 
 
-@pytest.mark.parametrize(("strategy", "slurm"), [("ddp", False), ("fsdp", True)])
+@pytest.mark.parametrize(
+    ("strategy", "slurm"), [("ddp", False), ({"class_path": "ModelParallelStrategy"}, True)]
+)
 def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path, strategy, slurm):
     recipe = {
         "trainer": {"max_steps": 2, "strategy": strategy, "accelerator": "cpu", "num_nodes": 2},
@@ -198,24 +189,15 @@ def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path, 
         "data": {"train": {"generator": "arithmetic", "split": "train"}, "batch_size": 3},
     }
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
-    launcher, command = (
-        torchrun("--nnodes=2"),
-        ["-m", "lightning_cohort", "fit", "-c", "recipe.yaml"],
-    )
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": tmp_path}
-    port = tiny.free_port()
-    nodes = [
-        subprocess.Popen([sys.executable, *command], env=as_slurm_task(n, port), **pipes)
-        if slurm
-        else subprocess.Popen([*launcher, f"--node-rank={n}", *command], **pipes)
-        for n in range(2)
-    ]
-    try:
-        printed = [node.communicate(timeout=200)[0] for node in nodes]
-    finally:
-        for node in nodes:
-            node.terminate()
-    assert [node.returncode for node in nodes] == [0, 0], printed
+    port, command = tiny.free_port(), ["fit", "-c", "recipe.yaml"]
+    if slurm:
+        tasks = [as_slurm_task(n, port) for n in range(2)]
+        codes, printed = run_modules([["lightning_cohort", *command]] * 2, tmp_path, tasks)
+    else:
+        script = str(Path(lightning_cohort.__file__).with_name("__main__.py"))
+        nodes = [torchrun(port, script, "--nnodes=2", f"--node-rank={n}") for n in range(2)]
+        codes, printed = run_modules([node + command for node in nodes], tmp_path)
+    assert codes == [0, 0], printed
     assert ["step 2/2" in text for text in printed] == [True, False]
     assert "sync_dist" not in printed[0]
     [folder] = tmp_path.glob("runs/*")

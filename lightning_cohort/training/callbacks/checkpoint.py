@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import Trainer
 from lightning.pytorch.callbacks import Callback, Checkpoint, LambdaCallback
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import CohortError, first_line
+from lightning_cohort.records import Batch
 from lightning_cohort.run.checkpoints import VALIDATION_PENDING
 from lightning_cohort.training.failure import stopping_together
+from lightning_cohort.training.module import CohortModule
 
 
 class LastCheckpoint(Checkpoint):
@@ -27,24 +30,27 @@ class LastCheckpoint(Checkpoint):
         self._saved_at = time.monotonic()
         self._validation_pending = False
         self._method_state: dict[str, Any] | None = None  # None while there is nothing to save.
+        self._step = -1
+        self._loop_state: dict[str, Any] = {}
         self._step_seconds = 0.0
         self._has_failed = False
 
     @property
     def callbacks(self) -> list[Callback]:
-        """Lightning runs a Checkpoint's hooks last, after the method's, which may fail.
+        """This callback, and an earlier hook that marks each step as finished.
 
-        The other callback counts a step as finished before that, once its files are written.
+        Lightning runs a Checkpoint's hooks last. If the method's `on_train_batch_end` fails before
+        them, the finished step must still be saved.
         """
         return [LambdaCallback(on_train_batch_end=self._finish_step), self]
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: CohortModule) -> None:
         self._remember_step(trainer, pl_module)
         if ranks.on_first(lambda: not self._path.exists()):
             self._save(trainer)
 
     def on_train_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         self._finish_step(trainer, pl_module)
         self._step_seconds = batch.metrics["time/step"]
@@ -57,16 +63,16 @@ class LastCheckpoint(Checkpoint):
         ):
             self._save(trainer)
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         if not trainer.sanity_checking:
-            self._remember_step(trainer, pl_module)
+            self._method_state = copy.deepcopy(pl_module.method.state_dict())
             self._validation_pending = False
             self._save(trainer)
 
-    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         self._method_state = None
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, pl_module: CohortModule, exception: BaseException) -> None:
         """Save the steps completed, if the failure left rank 0's weights as they were."""
         if self._method_state is None or isinstance(exception, KeyboardInterrupt):
             return
@@ -82,28 +88,27 @@ class LastCheckpoint(Checkpoint):
             if str(error) != str(exception):
                 warn(f"Step {self._step} could not be saved. {first_line(error)}")
 
-    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Wherever Lightning's loop is, record it as between two steps."""
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: CohortModule, checkpoint: dict[str, Any]) -> None:
         if self._has_failed:  # The unfinished step may have changed the method's state.
             checkpoint["callbacks"][pl_module.method.state_key] = self._method_state
         for name, state in checkpoint["callbacks"].items():
             _require_loadable(name, state)
         checkpoint[VALIDATION_PENDING] = self._validation_pending
-        loop, step = checkpoint["loops"]["fit_loop"], trainer.global_step
-        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = step
-        for name, count in (("batch_progress", step), ("val_loop.batch_progress", 0)):
-            for counts in (loop[f"epoch_loop.{name}"][key] for key in ("total", "current")):
-                counts.update(dict.fromkeys(counts, count))
+        if trainer.global_step == self._step:
+            # Lightning resumes exactly only from the end of a step. From its state in mid-step or
+            # after a validation, it would validate or log one step off for the rest of the run.
+            checkpoint["loops"]["fit_loop"] = self._loop_state
 
-    def _remember_step(self, trainer: Any, module: Any) -> None:
+    def _remember_step(self, trainer: Trainer, module: CohortModule) -> None:
         self._method_state = copy.deepcopy(module.method.state_dict())
+        self._loop_state = trainer.fit_loop.state_dict()
         self._step = trainer.global_step
 
-    def _finish_step(self, trainer: Any, module: Any, *_: Any) -> None:
+    def _finish_step(self, trainer: Trainer, module: CohortModule, *_: Any) -> None:
         self._remember_step(trainer, module)
         self._validation_pending = _is_milestone(trainer) and trainer.enable_validation
 
-    def _save(self, trainer: Any) -> None:
+    def _save(self, trainer: Trainer) -> None:
         def write() -> None:
             try:
                 trainer.save_checkpoint(self._path, weights_only=False)
@@ -118,12 +123,12 @@ class LastCheckpoint(Checkpoint):
             self._method_state = None
 
 
-def _is_milestone(trainer: Any) -> bool:
+def _is_milestone(trainer: Trainer) -> bool:
     return trainer.global_step % trainer.val_check_batch == 0 or trainer.should_stop
 
 
 def _require_loadable(name: str, state: Any) -> None:
-    """Checkpoints are read without running code, which the user should learn before a resume."""
+    """Checkpoints are read without running code, so refuse a state that would need it."""
     buffer = io.BytesIO()
     try:
         torch.save(state, buffer)

@@ -5,7 +5,7 @@ import signal
 import threading
 from typing import Any
 
-from lightning import Callback
+from lightning import Callback, LightningModule, Trainer
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.errors import CohortError
@@ -20,19 +20,19 @@ class Interrupted(CohortError):
 
 
 class StopOnSignal(Callback):
-    """The handler only sets a flag. All ranks stop together, before the next batch.
+    """Stop all ranks together before the next batch, once any of them has received a signal.
 
-    It replaces Lightning's, which saves nothing and exits with 0. Lightning restores the
+    The handler replaces Lightning's, which saves nothing and exits with 0. Lightning restores the
     process's own handlers when the run ends.
     """
 
     def __init__(self) -> None:
         self._received = 0
 
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_train_start(trainer, pl_module)
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, self._set_flag)

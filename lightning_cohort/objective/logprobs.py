@@ -16,7 +16,7 @@ STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def logits_per_chunk(card_bytes: int | None) -> int:
-    """Few suit a CPU. A GPU waits on each chunk's launches, so it gives 1/16 of its memory."""
+    """Small chunks on a CPU. On a GPU, 1/16 of its memory, since each chunk costs launches."""
     if card_bytes is None:
         return 1 << 22  # Above 32 MB, glibc would map each tensor anew.
     return min(1 << 28, card_bytes // (16 * BYTES_PER_LOGIT))
@@ -34,7 +34,7 @@ def token_logprobs(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The log-prob of each target under softmax(head(hidden) / temperature), and statistics.
 
-    Logits are computed for so many `rows` at a time. With `top_p` under 1, "log_kept" is the log
+    Logits are computed for `rows` tokens at a time. With `top_p` under 1, "log_kept" is the log
     of the probability that the cut keeps.
 
     The head is frozen and a token's log-prob depends on its own hidden state alone. So each

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
+from annotated_types import Ge, Gt, Le
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from lightning_cohort.core.errors import require
@@ -45,43 +47,28 @@ class LossSettings:
     """
 
     scale_advantages: bool = True
-    clip_low: float = 0.2
-    clip_high: float = 0.2
-    dual_clip: float | None = None
-    kl_coef: float = 0.0
+    clip_low: Annotated[float, Ge(0), Le(1)] = 0.2
+    clip_high: NonNegativeFloat = 0.2
+    dual_clip: Annotated[float, Gt(1)] | None = None
+    kl_coef: NonNegativeFloat = 0.0
     kl_estimator: Literal["k3", "k2"] = "k3"
     kl_tokens: Literal["all", "zero_advantage"] = "all"
     normalization: Literal["token", "sequence", "constant"] = "token"
-    constant_length: int | None = None
-    importance_cap: float | None = 2.0
-    imitation_coef: float = 0.1
+    constant_length: PositiveInt | None = None
+    importance_cap: Annotated[float, Ge(1)] | None = 2.0
+    imitation_coef: NonNegativeFloat = 0.1
     loss_type: Literal["clip", "cispo"] = "clip"
     importance_sampling_level: Literal["token", "sequence"] = "token"
     mask_truncated_completions: bool = False
-    soft_punish_cache: int | None = None
-    entropy_coef: float = 0.0
+    soft_punish_cache: PositiveInt | None = None
+    entropy_coef: NonNegativeFloat = 0.0
 
     def __post_init__(self) -> None:
-        require(0 <= self.clip_low <= 1, "clip_low must be from 0 to 1.")
-        require(self.clip_high >= 0, "clip_high must not be negative.")
-        require(self.dual_clip is None or self.dual_clip > 1, "dual_clip must be above 1, or null.")
-        require(self.kl_coef >= 0, "kl_coef must not be negative.")
-        if self.constant_length is not None:
-            require(self.constant_length >= 1, "constant_length must be at least 1.")
-            require(
-                self.normalization == "constant", "constant_length needs normalization: constant."
-            )
-        require(self.imitation_coef >= 0, "imitation_coef must not be negative.")
         require(
-            self.importance_cap is None or self.importance_cap >= 1,
-            "importance_cap must be at least 1, or null.",
+            self.constant_length is None or self.normalization == "constant",
+            "constant_length needs normalization: constant.",
         )
         require(self.loss_type != "cispo" or self.dual_clip is None, "cispo has no dual_clip.")
-        require(
-            self.soft_punish_cache is None or self.soft_punish_cache >= 1,
-            "soft_punish_cache must be at least 1, or null.",
-        )
-        require(self.entropy_coef >= 0, "entropy_coef must not be negative.")
 
 
 class Loss(NamedTuple):
@@ -95,7 +82,8 @@ class Loss(NamedTuple):
 def turn_weights(lengths: Sequence[int], normalization: str, max_length: int) -> list[float]:
     """The weight of each token of each turn, given all of a policy's turns in an update.
 
-    With the normalizer in the weights, micro-batches simply add up, and a skipped turn counts.
+    The weights include the normalizer. So micro-batch losses add up to the update's loss, and a
+    turn that is skipped for its zero advantage still counts in the denominator.
     """
     if normalization == "sequence":
         return [1 / (len(lengths) * max(length, 1)) for length in lengths]
@@ -118,7 +106,7 @@ def grpo_loss(
     """The weighted sum of per-token losses. Tensors share a shape; a weight of 0 is padding.
 
     `old` are the trainer's log-probs before this step's first update. `turns` numbers each token's
-    turn from 0, for a sequence-level ratio. `entropy` is each token's part of the update's mean.
+    turn from 0, for a sequence-level ratio. `entropy` is already weighted, so it is summed.
     """
 
     def log_ratio(top: Tensor, bottom: Tensor) -> Tensor:

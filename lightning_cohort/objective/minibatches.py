@@ -9,7 +9,7 @@ from lightning_cohort.records import Turn
 
 
 def minibatches(turns: Sequence[Turn], size: int | None, seed: int) -> list[Sequence[Turn]]:
-    """Even parts of at most `size`. Whole groups are shuffled, so they still share a prompt."""
+    """Split evenly into parts of at most `size`. Turns with one prompt are shuffled as a unit."""
     if size is None or len(turns) <= size:
         return [turns]
     by_prompt: dict[tuple[int, ...], list[Turn]] = {}

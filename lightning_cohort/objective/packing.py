@@ -30,7 +30,7 @@ class Packed:
     """Samples in one row, each distinct prompt once.
 
     `predictors` holds, for each reply token of each sample, the index of the token before it.
-    The first `cached` tokens are of a prompt that an earlier pass computed, and are not fed again.
+    The first `cached` tokens belong to a prompt that an earlier pass computed, and are not fed.
     """
 
     ids: list[int] = field(default_factory=list)
@@ -92,7 +92,7 @@ def micro_batches(samples: Iterable[Sample], budget: int, shared: bool) -> list[
 
 
 def reply_batches(group: list[Sample], budget: int) -> list[list[Sample]] | None:
-    """The passes for a group whose prompt is worth caching between them, or else None.
+    """A group's micro-batches if caching its prompt across them saves work, and otherwise None.
 
     The cached prompt's activations count in the budget, but a quarter is always left for replies.
     """

@@ -19,7 +19,7 @@ from lightning_cohort.policies.architecture import Architecture, is_plain_linear
 from lightning_cohort.policies.settings import LoraSettings
 from lightning_cohort.policies.source import locate
 
-# Each changes the shared base or the output layer, or depends on where a token stands in its row.
+# Each option changes the shared base or the output layer, or depends on a token's position.
 _REFUSED_OPTIONS = (
     "modules_to_save",
     "trainable_token_indices",
@@ -40,9 +40,9 @@ class Adapter(NamedTuple):
         return layers_of(self.weights)
 
     def fitted_to(self, architecture: Architecture) -> "Adapter":
-        """The same adapter for the publisher's class, whichever class it was made on.
+        """Rename the layers for the model class that we load, from whichever class they had.
 
-        Its config names each layer in full. Endings such as `down_proj` would also match a vision
+        The config names each layer in full. Endings such as `down_proj` would also match a vision
         tower or fused experts, and on the wrong class PEFT would only warn, and load no weights.
         """
         own, config = architecture.local_name, copy.deepcopy(self.config)
@@ -124,7 +124,7 @@ def read(location: str, architecture: Architecture) -> Adapter:
 
 
 def require_fit(peft: Any, name: str, weights: Mapping[str, Tensor], location: str) -> None:
-    """PEFT alone would silently skip any weights that do not fit."""
+    """Refuse weights that do not fit the model, which PEFT would silently skip."""
     expected = of(peft, name).weights
     for key in sorted(expected.keys() | weights.keys()):
         if not (key in expected and key in weights and expected[key].shape == weights[key].shape):
@@ -142,6 +142,7 @@ def of(peft: Any, name: str) -> Adapter:
 
 
 def add_noise(parameters: Mapping[str, Tensor], std: float, seed: int) -> None:
+    """Overwrite every `lora_B` with Gaussian noise."""
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in parameters.items():
         if "lora_B" in name:
@@ -156,7 +157,7 @@ def _shape_error(location: str, place: str) -> CohortError:
 
 
 def _targeted(config: Any, layers: set[str], architecture: Architecture) -> set[str]:
-    """The model's layers that a config asks for, in the class that gave `layers` their names."""
+    """The model's layers that `config` targets. It names them as `layers` does, not as we do."""
     renamed = ((name, architecture.local_name(name)) for name in sorted(layers))
     theirs, ours = next((pair for pair in renamed if pair[0] != pair[1]), ("", ""))
     inner = architecture.within_decoder(ours)

@@ -8,7 +8,7 @@ import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
-# Their fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
+# These models' fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
 _MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 _RECURRENT_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding"}
@@ -56,7 +56,7 @@ class Architecture:
 
     @property
     def takes_image_features(self) -> bool:
-        """Gemma 4's small models, whose layers share keys, need more than an image's embeddings."""
+        """Whether an image can enter as embeddings alone. Gemma 4's small models need more."""
         text = self._config.get_text_config(decoder=True)
         return self.is_attention_only and not getattr(text, "num_kv_shared_layers", 0)
 
@@ -94,7 +94,7 @@ def decoder_layers(model: Any) -> list[Any]:
 
 
 def is_plain_linear(module: Any) -> bool:
-    """Some routers of mixtures of experts are linear layers by class, and return their choices."""
+    """False for the MoE routers that subclass Linear but return their choice of experts."""
     if type(module) in (torch.nn.Linear, Conv1D):
         return True
     if not isinstance(module, torch.nn.Linear):

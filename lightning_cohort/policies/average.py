@@ -1,4 +1,4 @@
-"""A moving average of a policy's adapter, which can be sampled and is never trained."""
+"""An EMA of a policy's adapter, which can be sampled and is never trained."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ class AveragePolicy(Policy):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Its policy's stands for it."""
+        """Empty: the source policy's identity already covers this average."""
         return {}
 
     def attach(self, base: Base, seed: int) -> None:

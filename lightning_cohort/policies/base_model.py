@@ -50,7 +50,7 @@ class Base(torch.nn.Module):
         self._trainable: list[torch.nn.Parameter] = []
         self._adapting_vision: set[str] = set()
         self._mixable: set[str] = set()
-        self._needs_peft = False  # Some adapter is more than `FastLora` can run.
+        self._needs_peft = False  # True if an adapter has features that `FastLora` lacks.
         self._layers = decoder_layers(model)
         if gradient_checkpointing:
             for layer in self._layers:
@@ -58,8 +58,8 @@ class Base(torch.nn.Module):
 
     @property
     def sampler_gap_limit(self) -> float:
-        """Several times the gaps of healthy runs, which benchmarks/sampler_gap.py measures."""
-        if self.quantization == "int8":  # Its rounding depends on the other tokens in the batch.
+        """The largest `sampler_gap` allowed: several times what benchmarks/sampler_gap.py finds."""
+        if self.quantization == "int8":  # int8's rounding depends on the other tokens in the batch.
             return 0.5
         return 0.01 if self.scorer.is_exact else 0.25
 
@@ -77,7 +77,8 @@ class Base(torch.nn.Module):
     ) -> Iterator[tuple[list[Sample], PromptCache | None]]:
         """The arguments for each call of `scorer.score`, within `scorer.scoring()`.
 
-        Run a pass's backward before asking for the next: a cached prompt's follows its replies'.
+        Run each pass's backward before taking the next pass. A cached prompt's own backward runs
+        here, after those of its replies.
         """
         shared, others = self.scorer.shares_prompts, []
         for group in by_prompt(samples):
@@ -96,7 +97,7 @@ class Base(torch.nn.Module):
         return super().train(False)
 
     def add_adapter(self, config: Any, seed: int, trainable: bool) -> str:
-        """Add an adapter. Its name, which is returned, is a substring of no other name."""
+        """Add an adapter, and return its name. PEFT needs that to be a substring of no other."""
         name = f"cohort{len(self.peft.peft_config) if self.peft else 0}adapter"
         config.base_model_name_or_path = self.source.name
         config.revision = self.source.commit
@@ -124,7 +125,7 @@ class Base(torch.nn.Module):
         return name
 
     def adapter_parameters(self, adapter: str) -> dict[str, torch.nn.Parameter]:
-        """The adapter's parameters, under names that do not hold its own."""
+        """The adapter's parameters, with the adapter's name removed from their keys."""
         return {
             name.replace(f".{adapter}.", "."): parameter
             for name, parameter in self.peft.named_parameters()

@@ -80,7 +80,7 @@ class CallFormat(NamedTuple):
         return before, [call for each in found for call in each.calls]
 
     def find(self, text: str) -> Iterator[Found]:
-        """An opening within a call's arguments starts no call."""
+        """Find each call in a message, ignoring any opening inside a call's arguments."""
         position = 0
         while opening := re.compile(self.opening).search(text, position):
             cursor = _Cursor(text, opening.end())
@@ -93,7 +93,7 @@ class CallFormat(NamedTuple):
 def read_calls(
     read: Callable[[T], Calls], source: T, kind: type[ToolCall] = ToolCall
 ) -> list[ToolCall]:
-    """One or more calls. If they cannot be read, one whose `error` says why."""
+    """Parse one or more calls. On failure, return one call whose `error` says why."""
     try:
         calls = [kind(_storable(name), _arguments(given)) for name, given in read(source)]
         if calls and all(isinstance(c.name, str) and isinstance(c.arguments, dict) for c in calls):
@@ -116,7 +116,7 @@ def read_value(text: str) -> Any:
 
 
 def _arguments(given: Any) -> Any:
-    """A server gives them as JSON text, and a call with none may have a null."""
+    """Parse a call's arguments, which a server gives as JSON text, or as null for none."""
     if isinstance(given, str):
         given = json.loads(given or "{}", strict=False)
     return {} if given is None else _storable(given)
@@ -211,7 +211,7 @@ def _python_calls(cursor: _Cursor) -> Calls:
 
 def _parse_python(source: str, mode: str) -> Any:
     with warnings.catch_warnings(action="ignore"):  # As about the escape in "\d"
-        return ast.parse(source.replace("\0", "\\x00"), mode=mode)  # It refuses a raw NUL.
+        return ast.parse(source.replace("\0", "\\x00"), mode=mode)  # ast refuses a raw NUL.
 
 
 class _JsonConstants(ast.NodeTransformer):
@@ -223,7 +223,7 @@ def _literal(node: ast.expr) -> Any:
     """A Python literal, which may hold JSON's true, false and null."""
     try:
         return ast.literal_eval(_JsonConstants().visit(node))
-    except ValueError:  # Its text has a memory address, which would differ from run to run.
+    except ValueError:  # The error has a memory address, which would differ from run to run.
         raise ValueError("each value must be a literal") from None
 
 

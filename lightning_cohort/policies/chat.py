@@ -66,7 +66,7 @@ class Chat:
         if prefix is None:
             prefix = fill_prefix(self._settings.answer_prefix, problem, plain)
         is_thinking = self._opens_thinking(text)
-        prefill = THINK_OPEN * is_thinking + self._thinking.to_standard(prefix)
+        prefill = (THINK_OPEN if is_thinking else "") + self._thinking.to_standard(prefix)
         text += self._thinking.to_own(prefix, not is_thinking)
         return Prompt(tuple(text.split(BREAK)), prefill.replace(BREAK, ""), images)
 
@@ -80,7 +80,7 @@ class Chat:
     def tool_calls(
         self, ids: Sequence[int], prefill: str, tools: Messages
     ) -> tuple[str, list[ToolCall]]:
-        """A message's text before its calls, and the calls. One before `</think>` is none."""
+        """A message's text before its tool calls, and the calls. Those in thinking are ignored."""
         raw = partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
         text, call_format = prefill + raw(ids), self.tools(tools).format
         ends = self._thinking.ends_of_thinking(text)
@@ -104,12 +104,14 @@ class Chat:
         tools: Messages,
         thinking: bool | None,
     ) -> tuple[tuple[int, ...], str]:
-        """The ids from a message's last token to the start of the next, and that one's prefill."""
+        """The ids of the tool results up to the next assistant message, and its prefill."""
         plain = [*map(self._control_tokens.broken, results)]
         end, text = self.tools(tools).results(names, plain, thinking)
-        pieces = [end] * (last_token not in self.end_ids) + text.split(BREAK)
+        pieces = text.split(BREAK)
+        if last_token not in self.end_ids:
+            pieces.insert(0, end)
         ids = tuple(chain.from_iterable(map(self._encode, pieces)))
-        return ids, THINK_OPEN * self._opens_thinking(text)
+        return ids, THINK_OPEN if self._opens_thinking(text) else ""
 
     def _opens_thinking(self, prompt: str) -> bool:
         standard = self._thinking.to_standard(prompt)
@@ -134,7 +136,7 @@ class Chat:
         return ids
 
     def encode_reply(self, text: str, prefill: str = "") -> tuple[int, ...]:
-        """A scripted reply, opened and ended as the policy would."""
+        """The ids of a given reply, with the policy's own thinking marks and end token."""
         end = self._turn_end or tuple(sorted(self.end_ids))[:1]
         return self._encode(self._thinking.to_own(text, not prefill)) + end
 

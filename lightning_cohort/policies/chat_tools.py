@@ -16,7 +16,7 @@ _MARK, _RESULT = "(last argument)", "(result)"
 
 
 class ChatTools:
-    """Made for one set of tools, given as JSON schemas. It refuses a template that has none."""
+    """A template's format for one set of JSON schemas. Refuses a template without tool use."""
 
     def __init__(
         self, template: ChatTemplate, tools: Messages, end_tokens: Collection[str]
@@ -38,7 +38,7 @@ class ChatTools:
     ) -> tuple[str, str]:
         """The token that ends a message of calls, and the text from there to the next message.
 
-        It is cut from an example, since a template may rewrite or drop a real message's thinking.
+        Both are cut from a made-up exchange, since a template may rewrite a real one's thinking.
         """
         names = [name if name in self._names else "unknown" for name in names]
         if not self._writes_several_calls:  # As Llama 3 and gpt-oss

@@ -41,8 +41,9 @@ class Cohort(torch.nn.Module):
         """
         Args:
             settings: Each policy's model, or its settings as a mapping or a `PolicySettings`.
-            noise: The standard deviation of a new `lora_B` on a base that an earlier policy has.
-            assistants: Frozen models that may be called, and never play. They share the bases.
+            noise: From a policy's name to the standard deviation of its new `lora_B`. It applies
+                only if an earlier policy has the same base, to make the two differ.
+            assistants: Frozen models that a method or task may call. They share the bases.
             with_averages: Keep a moving average of each loaded policy.
         """
         super().__init__()
@@ -91,22 +92,23 @@ class Cohort(torch.nn.Module):
                 if not policy.adapter and made.base_key in earlier:
                     made.noise = noise(name)
                 self.local_policies[name] = self.policies[name] = made
-        averages = map(AveragePolicy, self.local_policies.values() if with_averages else ())
-        self.averages = {average.name: average for average in averages}
+        self.averages: dict[str, AveragePolicy] = {}
+        if with_averages:
+            self.averages = {x.name: x for x in map(AveragePolicy, self.local_policies.values())}
 
     @property
     def handles(self) -> dict[str, ModelHandle]:
-        """All that the Sampler can be asked for."""
+        """Every model that the Sampler can sample from: policies, assistants and averages."""
         return self.policies | self.assistants | self.averages
 
     @property
     def local_models(self) -> dict[str, Policy]:
-        """All that are loaded."""
+        """The `handles` that are loaded in this process, and not behind an API."""
         return {name: each for name, each in self.handles.items() if isinstance(each, Policy)}
 
     @property
     def trainable(self) -> list[Policy]:
-        """By name, so that the optimizer's state does not depend on the recipe's order."""
+        """Sorted by name, so that the optimizer's state does not depend on the recipe's order."""
         return [p for _, p in sorted(self.local_policies.items()) if not p.settings.frozen]
 
     def load(self, hardware: Hardware, seed: int = 0) -> None:
@@ -146,7 +148,7 @@ class Cohort(torch.nn.Module):
         return {key: tensor for policy in kept for key, tensor in policy.stored_tensors().items()}
 
     def restore(self, stored: Mapping[str, Any]) -> None:
-        """Averages are optional on both sides. One that was not stored starts from its policy."""
+        """Load a checkpoint's tensors. A missing average starts as a copy of its policy."""
         tensors = self.stored_tensors()
         stored = {self._current_key(key): tensor for key, tensor in stored.items()}
         starts = {k.replace("/adapter/", "/average/", 1): tensor for k, tensor in stored.items()}

@@ -26,7 +26,6 @@ class ControlTokens:
         self._start = re.compile(f"(?=({'|'.join(map(re.escape, sorted(spellings))) or '(?!)'})).")
 
     def broken(self, text: str, has_images: bool = False) -> str:
-        """With images, <image> is the question's way to place one."""
-        return self._start.sub(
-            lambda match: match[0] + BREAK * (not has_images or match[1] != "<image>"), text
-        )
+        """Put a BREAK in each control token's text. With images, <image> stays, to place one."""
+        kept = "<image>" if has_images else None
+        return self._start.sub(lambda m: m[0] if m[1] == kept else m[0] + BREAK, text)

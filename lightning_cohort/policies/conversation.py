@@ -14,9 +14,10 @@ def conversation(
 ) -> list[Message]:
     """The system message, the problem's history and the prompt. `plain` escapes the data's text."""
     asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    own = asked[: asked[0]["role"] == "system"]
+    own = asked[:1] if asked[0]["role"] == "system" else []
     messages = map_text([*own, *problem.history, *asked[len(own) :]], plain)
     if system_prompt is None and problem.system is not None:
         system_prompt = plain(problem.system)
-    is_added = system_prompt is not None and not own
-    return [{"role": "system", "content": system_prompt}] * is_added + messages
+    if system_prompt is None or own:
+        return messages
+    return [{"role": "system", "content": system_prompt}, *messages]

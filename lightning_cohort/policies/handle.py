@@ -1,4 +1,4 @@
-"""What a loaded model and a served one have in common, and the served one."""
+"""The base class of loaded and served models, and the class of served ones."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,7 +21,7 @@ class ModelHandle:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What a resume must not change."""
+        """The settings that must match a checkpoint's when a run resumes."""
         raise NotImplementedError
 
     def apply_question_column(self, problem: Problem) -> Problem:
@@ -41,7 +41,7 @@ class ServedPolicy(ModelHandle):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """The server may move to another address."""
+        """The model and its prompt. The URL is left out, so that the server may move."""
         settings = self.settings
         prompt = settings.system_prompt, settings.chat_template_kwargs, settings.question_column
         model = comparable(settings.model, f"{self.recipe_key}.model")

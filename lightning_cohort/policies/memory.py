@@ -17,9 +17,13 @@ _BYTES_PER_WEIGHT = {"nf4": 0.5 + 1 / 64 + 1 / 4096, "int8": 1.0}  # nf4's block
 
 @dataclass
 class BaseSize:
-    """Bytes, for one base and the policies on it. `layer` is a token's saved activations.
+    """The memory of one base and its policies, in bytes unless it is a count.
 
-    `count` is the number of the base's parameters.
+    Attributes:
+        count: The number of the base's parameters.
+        trained: The part of `adapters` that has gradients.
+        layer: One token's saved activations in one layer.
+        checkpoint: What gradient checkpointing saves in place of `layer`.
     """
 
     count: int
@@ -32,11 +36,9 @@ class BaseSize:
     vocabulary: int
 
     def activations(self, tokens: int, checkpointing: bool) -> float:
-        kept = (
-            self.layer + self.layers * self.checkpoint
-            if checkpointing
-            else self.layers * self.layer
-        )
+        kept = self.layers * self.layer
+        if checkpointing:
+            kept = self.layer + self.layers * self.checkpoint
         return tokens * (kept + self.layer)  # The backward pass holds about one layer's more.
 
 
@@ -71,7 +73,7 @@ def base_size(policies: Sequence[Policy], dtype: torch.dtype) -> BaseSize:
 
 
 def _linear_layers(model: Any, head: Any) -> dict[str, tuple[int, int]]:
-    """The sizes of each one's input and output."""
+    """Each linear layer's input and output size, by name."""
     return {
         f".{name}": (m.weight.shape[0], m.weight.shape[1])
         if isinstance(m, Conv1D)

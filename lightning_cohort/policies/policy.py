@@ -27,7 +27,7 @@ from lightning_cohort.records import Problem
 
 
 class Policy(ModelHandle):
-    """It can render prompts at once, and has weights after `attach`."""
+    """A locally loaded model. It can render prompts at once, and has weights after `attach`."""
 
     base: Base
     adapter: str
@@ -60,7 +60,7 @@ class Policy(ModelHandle):
 
     @property
     def start_config_json(self) -> str | None:
-        """The settings of the adapter that it began from, which `export` needs."""
+        """The PEFT config of the adapter that the policy started from, which `export` needs."""
         return self._start_config and json.dumps(self._start_config.to_dict(), default=sorted)
 
     @property
@@ -129,11 +129,12 @@ class Policy(ModelHandle):
         if start is not None:
             lora = {"rank": start.r, "alpha": start.lora_alpha, "rslora": start.use_rslora}
         prompt = (settings.system_prompt, settings.chat_template_kwargs, settings.answer_prefix)
-        newer = (settings.question_column, settings.processor_kwargs)
+        optional = (settings.question_column, settings.processor_kwargs)
+        hashed = prompt + optional if any(optional) else prompt
         return self.source.identity | {
             "quantization": settings.quantization,
             "lora": lora,
-            "prompt": fingerprint(*prompt, *newer if any(newer) else ()),
+            "prompt": fingerprint(*hashed),
         }
 
     @contextmanager
@@ -164,8 +165,23 @@ class Policy(ModelHandle):
                         found.setdefault(sample, {})[name] = part
         return found
 
+    def zero_grad(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None
+
     def save_adapter(self, folder: Path) -> None:
         adapters.of(self.base.peft, self.adapter).fitted_to(self.source.architecture).save(folder)
+
+
+@contextmanager
+def restoring_adapters(policies: Iterable[Policy]) -> Iterator[None]:
+    """Undo any change that the block makes to the adapters' weights."""
+    saved = [(p, p.detach().clone()) for policy in policies for p in policy.parameters.values()]
+    try:
+        yield
+    finally:
+        for parameter, value in saved:
+            parameter.data.copy_(value)
 
 
 def by_base(policies: Mapping[str, Policy]) -> list[list[Policy]]:

@@ -10,7 +10,7 @@ from transformers import BitsAndBytesConfig, FineGrainedFP8Config, Mxfp4Config
 
 from lightning_cohort.core.errors import require
 
-# On import it may warn of a missing kernel, for the inference path that `prepare_layers` turns off.
+# bitsandbytes warns on import of a missing kernel, for a path that `prepare_layers` turns off.
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
@@ -42,7 +42,7 @@ def is_prequantized(config: Any) -> bool:
 def loading_options(config: Any, quantization: str | None, dtype: torch.dtype) -> dict[str, Any]:
     """The arguments of `from_pretrained` for the `effective` quantization."""
     if quantization == "int8":
-        # It would say at every layer of every pass that it computes in fp16.
+        # bitsandbytes would say at every layer of every pass that it computes in fp16.
         warnings.filterwarnings("ignore", message="MatMul8bitLt: inputs will be cast")
         logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
     if is_prequantized(config):
@@ -58,7 +58,7 @@ def loading_options(config: Any, quantization: str | None, dtype: torch.dtype) -
 
 
 def prepare_layers(model: torch.nn.Module, dtype: torch.dtype) -> None:
-    """Make every layer compute in `dtype`. A quantized checkpoint loads in its maker's."""
+    """Make every layer compute in `dtype`. A quantized checkpoint loads in its saved dtype."""
     layer: Any
     for layer in model.modules():
         if type(layer).__name__ == "Linear4bit":
@@ -84,7 +84,7 @@ def _stored(config: Any) -> Mapping[str, Any]:
 
 
 def _bitsandbytes_kind(stored: Mapping[str, Any]) -> str | None:
-    """Its other 4-bit type, fp4, behaves as nf4 does in all that we do."""
+    """`nf4`, `int8` or None. fp4 counts as nf4, since we treat the two alike."""
     return "nf4" if stored.get("load_in_4bit") else "int8" if stored.get("load_in_8bit") else None
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
 from lightning_cohort.core.errors import require
-from lightning_cohort.core.validation import build, validated
+from lightning_cohort.core.validation import validated
 
 OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
 _API_URL = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d+)?(/[^\s@?#]*)?", re.A | re.I)
@@ -28,13 +30,11 @@ class LoraSettings:
             language model but its output layer.
     """
 
-    rank: int = 16
-    alpha: int | None = None
+    rank: PositiveInt = 16
+    alpha: PositiveInt | None = None
     target_modules: list[str] | None = None
 
     def __post_init__(self) -> None:
-        require(self.rank >= 1, "rank must be at least 1.")
-        require(self.alpha is None or self.alpha > 0, "alpha must be above 0.")
         require(self.target_modules != [], "target_modules is empty. Use null for every layer.")
 
     @property
@@ -53,7 +53,7 @@ class PolicySettings:
         quantization: Keep the frozen base in 4 or 8 bits, with bitsandbytes.
         lora: The shape of a new adapter.
         adapter: A PEFT LoRA folder or hub id to start from, in place of `lora`.
-        frozen: The policy speaks and votes, but is not trained.
+        frozen: The policy replies and votes, but is not trained.
         lr: A learning rate in place of the optimizer's.
         system_prompt: The system message.
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
@@ -85,17 +85,13 @@ class PolicySettings:
     processor_kwargs: dict[str, Any] = field(default_factory=dict)
     api: str | None = None
     api_key_env: str | None = None
-    api_concurrency: int = 16
-    api_retries: int = 3
-    api_timeout: float = 600.0
+    api_concurrency: PositiveInt = 16
+    api_retries: NonNegativeInt = 3
+    api_timeout: PositiveFloat = 600.0
     api_options: dict[str, Any] = field(default_factory=dict)
-    api_rate_limit_wait: float = 180.0
+    api_rate_limit_wait: NonNegativeFloat = 180.0
 
     def __post_init__(self) -> None:
-        self.lora = build(LoraSettings, self.lora, "lora")
-        require(
-            self.quantization in (None, "nf4", "int8"), "quantization must be nf4, int8 or null."
-        )
         require(self.lr is None or self.lr > 0, "lr must be above 0. Use `frozen: true` for none.")
         require(
             self.adapter is None or self.lora == LoraSettings(),
@@ -105,7 +101,7 @@ class PolicySettings:
             self._check_api(self.api)
 
     def _check_api(self, api: str) -> None:
-        """No message repeats the URL or the variable, either of which may hold a key by mistake."""
+        """Errors never quote `api` or `api_key_env`, in case a secret was typed there."""
         require(
             _API_URL.fullmatch(api),
             "api must be a URL such as http://127.0.0.1:8000/v1, with no password or query. The "
@@ -113,11 +109,6 @@ class PolicySettings:
         )
         require(_has_valid_address(api), "api needs a valid host, and a port from 1 to 65535.")
         require_variable_name(self.api_key_env)
-        require(
-            self.api_concurrency >= 1 and self.api_retries >= 0 and self.api_timeout > 0,
-            "api_concurrency starts at 1 and api_retries at 0, and api_timeout must be above 0.",
-        )
-        require(self.api_rate_limit_wait >= 0, "api_rate_limit_wait must not be negative.")
         plain = PolicySettings(model=self.model)
         for key in _NEED_WEIGHTS:
             require(

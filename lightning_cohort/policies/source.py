@@ -116,7 +116,7 @@ class ModelSource:
         return self.text_config.num_hidden_layers * width * pair // len(self.layer_configs)
 
     def paged_cache_bytes(self, dtype: Any, tokens: int, rows: int) -> int:
-        """For so many tokens in all. Recurrent layers keep a state for each row instead."""
+        """The KV cache's size for `tokens` tokens, plus the recurrent states of `rows` rows."""
         config = self.text_config
         layers = config.num_hidden_layers
         kinds = getattr(config, "layer_types", None) or ()
@@ -172,7 +172,7 @@ class ModelSource:
 
     @cached_property
     def end_ids(self) -> frozenset[int]:
-        """Every token that the model's files name as an end. Nothing else is taken from them."""
+        """Every EOS token that the tokenizer, the config or the generation config names."""
         holders = [self.tokenizer, self.config, self.text_config]
         with suppress(OSError):
             holders.append(
@@ -194,7 +194,7 @@ class ModelSource:
         }
 
     def _pick_loader(self) -> Any:
-        """The class that the publisher ships, so that adapters have the names that all expect."""
+        """The Auto class of the published model, so that adapters get the usual layer names."""
         kind, text = type(self.config), self.text_config
         attends_both_ways = (
             (kind in MODEL_FOR_MASKED_LM_MAPPING and not getattr(text, "is_decoder", False))
@@ -220,7 +220,7 @@ class ModelSource:
 
 
 def _folder_digest(folder: Path) -> str:
-    """A local model's substitute for a commit. It reads 256 blocks of each weights file."""
+    """A hash that stands in for a local model's commit, from 256 blocks of each weights file."""
     digest = hashlib.sha256((folder / "config.json").read_bytes())
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         size = path.stat().st_size

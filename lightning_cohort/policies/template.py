@@ -7,7 +7,7 @@ markers for contents, to find a form in which every marker reaches the prompt.
 
 import re
 from collections.abc import Sequence
-from itertools import product
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -79,7 +79,7 @@ class ChatTemplate:
         return text
 
     def exchange(self, question: str, reply: str, **fields: str) -> str:
-        """A question and its finished reply. It is empty if the template cannot write those."""
+        """Render a question and its finished reply, or return '' if the template cannot."""
         if not self.text:
             return ""
         messages = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
@@ -105,7 +105,8 @@ class ChatTemplate:
         marked = [{"role": role, "content": f"(message {n})"} for n, role in enumerate(roles)]
         can_fold = roles[:2] == ("system", "user")
         faults = []
-        for form in map(_Form._make, product((False, True)[: 1 + can_fold], (False, True))):
+        folds = (False, True) if can_fold else (False,)
+        for form in starmap(_Form, product(folds, (False, True))):
             try:
                 text = self._render(marked, form, int(has_images))
             except _REFUSALS as error:
@@ -153,7 +154,7 @@ class ChatTemplate:
 
 
 def _with_images(messages: Messages, count: int) -> Messages:
-    """They go where the user says <image>, if that is said for each, or before the first words."""
+    """Put the images at their <image> marks if each has one, or else before the first question."""
     asked = [message for message in messages if message["role"] == "user"]
     marks = [mark for message in asked for mark in IMAGE_MARK.findall(message["content"])]
     in_order = re.findall(r"\d+", " ".join(marks)) in ([], [str(n + 1) for n in range(count)])
@@ -164,6 +165,8 @@ def _with_images(messages: Messages, count: int) -> Messages:
             whole = message["content"].replace("<image>", "")  # A numbered mark stays as words.
             texts = [""] * (count if message is asked[0] and not is_placed else 0) + [whole]
         for text in texts:
-            parts += [{"type": "image"}, {"type": "text", "text": text}][: 1 + bool(text)]
+            parts.append({"type": "image"})
+            if text:
+                parts.append({"type": "text", "text": text})
         chat.append(message | {"content": parts[1:]})
     return chat

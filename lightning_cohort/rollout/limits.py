@@ -1,6 +1,6 @@
 """The sizes that bound a run's memory. They are halved when it runs out, and the work is redone.
 
-They change the rounding, so a checkpoint keeps them, and resuming stays exact.
+The sizes affect floating-point rounding, so checkpoints store them to keep resuming exact.
 """
 
 import gc
@@ -27,7 +27,10 @@ class MemoryLimits:
     micro_batch_tokens: int = 1024
 
     def retry_decoding(self, work: Callable[[], T], replies: int, is_sharded: bool) -> T:
-        """A call with few `replies` must go below that number of rows, but later calls need not."""
+        """On OOM, halve the rows and the KV cache and retry.
+
+        This call must drop below its own number of `replies`. Later calls get the halved limit.
+        """
         lasting_rows = self.decode_rows
 
         def halve() -> str | None:
@@ -46,7 +49,7 @@ class MemoryLimits:
     def retry_passes(
         self, work: Callable[[], T], samples: Collection[Sample], is_sharded: bool
     ) -> T:
-        """A pass was no larger than all the samples, and cannot be smaller than the longest."""
+        """On OOM, halve micro_batch_tokens and retry, down to the longest sample."""
 
         def halve() -> str | None:
             lengths = [len(sample.prompt) + len(sample.reply) for sample in samples]
@@ -75,7 +78,7 @@ class MemoryLimits:
             except OutOfMemory as error:
                 # FSDP's ranks cannot go on once one has left a forward pass.
                 if is_sharded or (smaller := halve()) is None:
-                    vars(self).update(before)  # The smaller ones did not help, so none is saved.
+                    vars(self).update(before)  # Smaller sizes did not help, so do not keep them.
                     raise
                 say(f"Ran out of memory while {error.doing}. Trying again with {smaller}.")
             gc.collect()

@@ -1,4 +1,4 @@
-"""How much memory sampling takes, and how much of a card is left for its KV cache.
+"""How much memory sampling takes, and how much of a GPU is left for its KV cache.
 
 The models' part comes from their configs, so `plan` can use it with no weights loaded.
 """
@@ -19,8 +19,8 @@ from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.settings import RolloutSettings
 
 GB = 2**30
-LIBRARIES = 0.65 * GB  # Python and torch in a CPU's memory, or CUDA's own in a card's
-USABLE = 0.8  # Of a card. The rest is for fragmentation, and for the errors of these estimates.
+LIBRARIES = 0.65 * GB  # Python and torch on a CPU, or the CUDA context on a GPU
+USABLE = 0.8  # The fraction of a GPU. The rest covers fragmentation and estimation errors.
 _VLLM_OVERHEAD = 1.5 * GB  # An engine's context, graphs and activations
 _BYTES_PER_SCORE = 14  # An attention score and its weight, on their way through the softmax
 _DEFAULT_CACHE, _LEAST_CACHE = 2 * GB, GB // 2
@@ -51,7 +51,7 @@ class SamplingMemory:
         return sum(self._served_weights(dequantized)) + len(self._sizes) * _VLLM_OVERHEAD
 
     def cache_bytes(self, beside: float) -> int:
-        """`kv_cache_gb`, or else what the card has left with so many more bytes `beside` it."""
+        """The KV cache's budget: `kv_cache_gb`, or the GPU's free memory minus `beside` bytes."""
         if self._rollout.kv_cache_gb is not None:
             return int(self._rollout.kv_cache_gb * GB)
         room = self._room()
@@ -80,7 +80,7 @@ class SamplingMemory:
         ]
 
     def _room(self) -> float | None:
-        """The card's memory that the weights, their gradients and AdamW leave."""
+        """The GPU memory left after the weights, gradients and AdamW's state. None on a CPU."""
         card, device = self._hardware.card_bytes, self._hardware.device
         if card is None:
             return None

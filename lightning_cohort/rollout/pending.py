@@ -23,7 +23,7 @@ from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
 
 @dataclass(eq=False, kw_only=True)
 class PendingReply(ABC):
-    """`calls` are those of its last message, and `rounds` counts the messages that got results."""
+    """An unfinished reply, with its last message's tool `calls` and the tool `rounds` so far."""
 
     turn: Turn
     request: Request
@@ -36,7 +36,7 @@ class PendingReply(ABC):
     _before_calls: str = ""
 
     def add_results(self, results: Sequence[Result]) -> None:
-        """If they leave no room for another message, the turn is then `truncated`."""
+        """Append the tools' results. If they leave no room to go on, the turn is `truncated`."""
         turn, read = self.turn, [call.as_message_part() for call in self.calls if not call.error]
         content = self._before_calls if len(read) == len(self.calls) else turn.prefill + turn.text
         asked = {"role": "assistant", "content": content}
@@ -61,14 +61,14 @@ class PendingReply(ABC):
         return derive_seed(self.seed, self.rounds) if self.rounds else self.seed
 
     def _until_stop(self, text: str) -> str:
-        for stop in self.sampling.stop:  # It stays in the text: it may close the answer.
+        for stop in self.sampling.stop:  # Keep the stop string: it may close the answer.
             text = "".join(text.partition(stop)[:2])
         return text
 
 
 @dataclass(eq=False, kw_only=True)
 class LocalReply(PendingReply):
-    """Its ids only ever grow, so those that are trained on are those that were sampled."""
+    """A loaded policy's reply. Its ids are only appended to, and never tokenized again."""
 
     policy: Policy
     _last_message_start: int = 0
@@ -76,14 +76,15 @@ class LocalReply(PendingReply):
     @property
     def job(self) -> Job:
         prompt, written = self.turn.prompt_ids, self.turn.token_ids
-        context = prompt + written if written else prompt  # Adding would drop a prompt's images.
+        context = prompt + written if written else prompt  # `+` would lose an ImagePrompt.
         return Job(self.policy.name, context, self.max_tokens - len(written), self._next_seed)
 
     def add(self, completion: Completion) -> None:
         turn, chat = self.turn, self.policy.chat
         turn.token_ids += tuple(completion.ids)
         turn.logprobs += tuple(completion.logprobs)
-        turn.tool_mask += (True,) * len(completion.ids) if turn.tool_mask else ()
+        if turn.tool_mask:
+            turn.tool_mask += (True,) * len(completion.ids)
         turn.text = self._until_stop(chat.decode(completion.ids))
         turn.truncated = completion.truncated
         if self.tools and not turn.truncated:
@@ -92,7 +93,7 @@ class LocalReply(PendingReply):
             )
 
     def set_offsets(self) -> None:
-        """Tokens before the last message end at 0 in its text."""
+        """Set each token's end in `turn.text`. Tokens of earlier messages get 0."""
         turn, start = self.turn, self._last_message_start
         ends = [0] * start + self.policy.chat.offsets(turn.token_ids[start:])
         turn.offsets = (*(min(end, len(turn.text)) for end in ends[:-1]), len(turn.text))
@@ -114,14 +115,14 @@ class LocalReply(PendingReply):
 
 @dataclass(eq=False, kw_only=True)
 class ServedReply(PendingReply):
-    """`messages` are in the form of OpenAI's API."""
+    """A served policy's reply. `messages` are in the form of OpenAI's API."""
 
     policy: ServedPolicy
     messages: list[Message]
 
     @property
     def body(self) -> dict[str, Any]:
-        """`stop` is applied here, since a server would drop that text from the reply."""
+        """The request's JSON. It has no `stop`, since a server would drop that text."""
         settings, thinking = self.policy.settings, self.request.thinking
         options = {} if thinking is None else {"enable_thinking": thinking}
         body = {

@@ -14,7 +14,7 @@ from lightning_cohort.records import Problem, Request, Turn
 def open_turns(
     policy: Policy, request: Request, reply_tokens: int, tools: Messages = ()
 ) -> list[Turn]:
-    """A demonstration's turns are complete, since its reply is given."""
+    """Make a request's turns. A demonstration's are complete, since its reply is given."""
     with error_context(policy.recipe_key):
         prompt, prompt_ids, shortened = _fit_to_context(policy, request, reply_tokens, tools)
         require_room(policy, len(prompt_ids), 1, request.problem)
@@ -43,7 +43,7 @@ def _fit_to_context(
     """The prompt, its ids, and how many characters were left out."""
     *earlier, last = messages_of(request)
     quote, room = request.quote, (policy.source.context_length or math.inf) - reply_tokens
-    kept = 1 + (bool(earlier) and earlier[0]["role"] == "system")
+    kept = 2 if earlier and earlier[0]["role"] == "system" else 1
 
     def rendered(exchanges: int, cut: int) -> tuple[Prompt, tuple[int, ...], int]:
         head, resumes = (len(quote) - cut) // 2, kept + 2 * exchanges

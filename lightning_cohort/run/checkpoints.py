@@ -45,7 +45,7 @@ def _check_crc(path: Path) -> None:
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's default copies a file from the temporary folder, which a kill can cut short."""
+    """Write by renaming. Lightning's default makes a copy, which a kill can cut short."""
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         with replacing(Path(path)) as draft, draft.open("wb") as file:

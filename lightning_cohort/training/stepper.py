@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
+from lightning import LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
 
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import require
@@ -46,11 +48,11 @@ class PolicyStepper:
         schedule = partial(lr_factor, settings, total=total)
         self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, schedule, step - 1)
 
-    def backward(self, module: Any, update: PolicyUpdate, minibatch: int) -> None:
+    def backward(self, module: LightningModule, update: PolicyUpdate, minibatch: int) -> None:
         """Set a policy's gradient. After an fp16 overflow, repeat that with a lower loss scale.
 
-        The scaler alone would drop every policy's update, and with it the whole rollout. Its own
-        scale stays as it is: a low one would make the other policies' gradients underflow.
+        The scaler alone would drop every policy's update, and with it the whole rollout. The
+        shared scale is not lowered, since that would make other policies' gradients underflow.
         """
         update.backward(module.manual_backward, minibatch)
         scaler = getattr(module.trainer.precision_plugin, "scaler", None)
@@ -58,13 +60,12 @@ class PolicyStepper:
         if scaler is None or _is_finite(policy):
             return
         while not _is_finite(policy) and divisor < scaler.get_scale():
-            _drop_gradient(policy)
             divisor *= _BACKOFF
             update.backward(lambda loss: module.manual_backward(loss / divisor), minibatch)  # noqa: B023
         for gradient in _gradients(policy):
             gradient *= divisor
         if not _is_finite(policy):
-            _drop_gradient(policy)
+            policy.zero_grad()
             self._overflowed.add(policy.name)
             return
         say(
@@ -72,19 +73,21 @@ class PolicyStepper:
             f"fp16, and was computed again with the loss scale {scaler.get_scale() / divisor:g}."
         )
 
-    def step(self, module: Any, ends_batch: bool) -> None:
+    def step(self, module: LightningModule, ends_batch: bool) -> None:
         trainer, groups = module.trainer, self.optimizer.param_groups
         self._step = trainer.global_step
-        plugin = trainer.precision_plugin
+        plugin: Any = trainer.precision_plugin
         scaler = getattr(plugin, "scaler", None)
-        if scaler is not None:  # It initializes on first use, and a rank may have had no loss.
+        if scaler is not None:  # The scaler starts on first use, and a rank may have had no loss.
             scaler.scale(torch.zeros((), device=trainer.strategy.root_device))
         idle = scaler is not None and all(p.grad is None for g in groups for p in g["params"])
         try:
-            if idle:  # The fp16 scaler refuses a step with no gradient at all.
+            # GradScaler refuses a step with no gradients, yet Lightning must count the step. A
+            # dummy gradient would count toward the scale's growth, so the scaler is left out.
+            if idle:
                 plugin.scaler = None
             if ends_batch:  # Lightning counts a step for each call of its wrapper.
-                module.optimizers().step()
+                cast(LightningOptimizer, module.optimizers()).step()
                 self.scheduler.step()
             else:
                 trainer.strategy.optimizer_step(self.optimizer, lambda: None)
@@ -94,7 +97,7 @@ class PolicyStepper:
         self.optimizer.zero_grad(set_to_none=True)
 
     def clip(self) -> None:
-        """Lightning calls this within the step, once fp16 gradients have been unscaled."""
+        """Clip each policy's gradient. Call this within the step, after fp16 unscaling."""
         limit = self._settings.max_grad_norm or torch.inf
         for policy, group in zip(self._policies, self.optimizer.param_groups, strict=True):
             norm = torch.nn.utils.clip_grad_norm_(group["params"], limit)
@@ -108,7 +111,7 @@ class PolicyStepper:
                 self._skip(policy)
 
     def _skip(self, policy: Policy) -> None:
-        _drop_gradient(policy)
+        policy.zero_grad()
         self._overflowed.discard(policy.name)
         self._skipped[policy.name] += 1
         fault = f"the gradient of policy '{policy.name}' ({policy.settings.model}) is not finite"
@@ -126,8 +129,3 @@ def _gradients(policy: Policy) -> list[torch.Tensor]:
 
 def _is_finite(policy: Policy) -> bool:
     return bool(torch.nn.utils.get_total_norm(_gradients(policy), torch.inf).isfinite())
-
-
-def _drop_gradient(policy: Policy) -> None:
-    for parameter in policy.parameters.values():
-        parameter.grad = None

@@ -60,6 +60,7 @@ class PolicyUpdate:
         self._max_length = settings.constant_length or max_length
         self._sampled = [turn for turn in turns if turn.logprobs]
         self._sampled_prompts = {turn.prompt_ids for turn in self._sampled}
+        imitated = imitated if settings.imitation_coef else ()
         self._imitated = set(imitated)
         counted = [] if policy.settings.frozen else [turn for turn in turns if turn in advantages]
         parts = minibatches(counted, minibatch_size, seed)
@@ -94,7 +95,7 @@ class PolicyUpdate:
             if length and (settings.kl_coef or has_bonus or any(advantages[turn])):
                 example = _Example(turn, advantages[turn], weight, 1 / sampled if has_bonus else 0)
                 examples.setdefault(Sample.of(turn), []).append(example)
-        for turn in imitated if settings.imitation_coef else ():  # With a normalizer of their own
+        for turn in imitated:  # The imitation loss has its own normalizer.
             weight = 1 / sum(len(turn.token_ids) for turn in imitated)
             example = _Example(turn, [settings.imitation_coef] * len(turn.token_ids), weight)
             examples.setdefault(Sample.of(turn), []).append(example)
@@ -105,7 +106,10 @@ class PolicyUpdate:
         return 0 if is_masked else len(turn.where_sampled(turn.token_ids))
 
     def measure_start(self, with_old: bool) -> None:
-        """Call it before any update. Without `with_old`, the first pass gives the old log-probs."""
+        """Compute the reference log-probs, and with `with_old` the old ones, before any update.
+
+        Without `with_old`, the first training pass records the old log-probs.
+        """
         mine, temperature = list(dict.fromkeys(chain(*self._mine))), self._sampling.temperature
 
         def measure() -> None:
@@ -119,14 +123,12 @@ class PolicyUpdate:
         self._on_each_rank(measure)
 
     def backward(self, backward: Callable[[Tensor], None], number: int = 0) -> None:
-        """Set a minibatch's gradient, summed over the ranks. If it is empty, that stays None."""
+        """Set a minibatch's gradient, summed over the ranks. An empty minibatch leaves it None."""
         if not self.minibatches[number]:
             return
-        totals = torch.stack(self._on_each_rank(lambda: self._local_passes(backward, number))).sum(
-            0
-        )
+        by_rank = self._on_each_rank(partial(self._local_passes, backward, number))
         ranks.sum_gradients(list(self.policy.parameters.values()))
-        value, kl, clipped, tokens = totals.tolist()
+        value, kl, clipped, tokens = torch.stack(by_rank).sum(0).tolist()
         self.metrics |= {"loss": value, "clipped": clipped / tokens}
         if self._settings.kl_coef:
             self.metrics["kl"] = kl / tokens
@@ -142,8 +144,7 @@ class PolicyUpdate:
         @on_out_of_memory("training", _MEMORY_ADVICE)
         def attempt() -> T:
             self._old, self._log_kept = dict(old), dict(log_kept)
-            for parameter in self.policy.parameters.values():
-                parameter.grad = None
+            self.policy.zero_grad()
             return passes()
 
         samples, is_sharded = [*chain(*self.minibatches)], self.policy.base.sharded
@@ -179,8 +180,8 @@ class PolicyUpdate:
     def sampler_gap(self) -> float | None:
         """The mean absolute difference of sampler and trainer log-probs per sampled token.
 
-        Call it once the old log-probs are known, before any update. If they are of no sampled turn,
-        the longest is scored now, so that no step goes unchecked.
+        Call this once the old log-probs are known, before any update. If no sampled turn is trained
+        on, the longest one is scored now, so that every step is checked.
         """
         if not self._sampled:
             return None
@@ -208,7 +209,7 @@ class PolicyUpdate:
                 self._log_kept[sample] = found["log_kept"]
 
     def _sampler_logprobs(self, turn: Turn) -> Tensor:
-        """As they were before the top-p cut renormalized them, like the trainer's."""
+        """The sampler's log-probs, with the top-p renormalization undone to match the trainer's."""
         sample = Sample.of(turn)
         return self._old[sample].new_tensor(turn.logprobs) + self._log_kept.get(sample, 0)
 

@@ -1,6 +1,7 @@
 """Run `python -m MODULE` in a fork of one process that has imported torch, which takes seconds."""
 
-import multiprocessing
+import gc
+import multiprocessing.forkserver
 import os
 import runpy
 import sys
@@ -11,13 +12,20 @@ _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["tests.training.rank_worker", "lightning_cohort.recipe.schema"])
 
 
+def start_server():
+    """Begin the imports now, in the background."""
+    multiprocessing.forkserver.ensure_running()
+
+
 def run_modules(commands, cwd, environments=None, timeout=400):
     """Run the commands at once. Returns their exit codes, and what each printed."""
     with ExitStack() as stack:
         started = []
         for command, extra in zip(commands, environments or [{}] * len(commands), strict=True):
             log = stack.enter_context(NamedTemporaryFile("w+"))
-            process = _SERVER.Process(target=_run, args=(command, cwd, os.environ | extra, log.name))
+            process = _SERVER.Process(
+                target=_run, args=(command, cwd, os.environ | extra, log.name)
+            )
             process.start()
             stack.callback(process.terminate)
             started.append((process, log))
@@ -27,6 +35,7 @@ def run_modules(commands, cwd, environments=None, timeout=400):
 
 
 def _run(command, cwd, environment, log):
+    gc.freeze()  # Or each collection would walk, and so copy, all that the imports made.
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)

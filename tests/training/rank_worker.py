@@ -134,20 +134,24 @@ def run_all(root, strategy):
         "steps": 3,
         "task": tiny.FirstByte(),
         "optimizer": {"lr": 1e-4},
-        "rollout": {"max_new_tokens": 12},
+        "rollout": {"max_new_tokens": 10},
         "data": {"batch_size": 3, "val": tiny.problems(7)},
     }
     run("sampled", mixed, **sampled)
     agon = {"method": tiny.short_agon(), "steps": 2, "data": {"train": tiny.problems(2)}}
     run("agon", mixed, **(sampled | agon))
-    run("average", mixed, **(sampled | {"method": CoRewarding(ema_start=0.5), "steps": 2}))
+    unvalidated = sampled | {"data": {"batch_size": 3}, "steps": 2}
+    run("average", mixed, method=CoRewarding(4, ema_start=0.5), **unvalidated)
     seats = {name: {"model": str(root / "roomy")} for name in "ab"}
     games = {"train": tiny.GAMES, "imitation": tiny.problems(3)}
     run("cosir", seats, method=CoSIR(2), steps=1, data=games)
     parts = {"optimizer": {"lr": 1e-4, "minibatch_size": 5}, "loss": {"kl_coef": 0.1}, "steps": 1}
-    run("minibatches", mixed, **(sampled | parts))
+    run("minibatches", mixed, **(unvalidated | parts))
     caller = {"b": {"model": str(root / "caller"), "answer_prefix": own.CALL}}
-    judge = {"class_path": "Judge", "init_args": {"rubric": "Kind?", "max_new_tokens": 2, "retries": 0}}
+    judge = {
+        "class_path": "Judge",
+        "init_args": {"rubric": "Kind?", "max_new_tokens": 2, "retries": 0},
+    }
     run(
         "own_task",
         caller,

@@ -14,7 +14,12 @@ from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy, ModelParallelStrategy, SingleDeviceStrategy
+from lightning.pytorch.strategies import (
+    DDPStrategy,
+    FSDPStrategy,
+    ModelParallelStrategy,
+    SingleDeviceStrategy,
+)
 
 from lightning_cohort import CohortDataModule, CohortError, CohortModule, CohortTrainer, RunReport
 from lightning_cohort.methods import CoRL
@@ -155,6 +160,22 @@ def test_a_model_parallel_strategy_keeps_its_settings_and_writes_one_file(pair, 
     assert meshes == {module.device_mesh["data_parallel"]}
     stored = Gzipped().load_checkpoint(tmp_path / "checkpoints/last.ckpt")
     tiny.assert_identical(stored["state_dict"], module.state_dict())
+
+
+def test_fsdp_validates_and_predicts_as_one_device_does(pair, tmp_path, one_rank):
+    def answers(**hardware):
+        def start():
+            module = CohortModule(pair, tiny.HighFirst(), rollout={"max_new_tokens": 6})
+            return CohortTrainer(default_root_dir=tmp_path, accelerator="cpu", **hardware), module
+
+        trainer, module = start()
+        data = CohortDataModule(val=tiny.problems(2))
+        scores = trainer.validate(module, data, "last", compare=True)
+        trainer, module = start()
+        return scores, trainer.predict(module, tiny.problems(2), ckpt_path="last", team="a")
+
+    tiny.fit(tmp_path, pair, steps=1)
+    assert answers() == answers(strategy="fsdp", **one_rank)
 
 
 class LogsItsStep(Callback):

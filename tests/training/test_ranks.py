@@ -12,7 +12,7 @@ from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.scores import read_scores
 from tests import own, tiny
 from tests.training import rank_worker
-from tests.training.forked import run_modules
+from tests.training.forked import run_modules, start_server
 
 pytestmark = pytest.mark.slow
 REPOSITORY = Path(__file__).parents[2]
@@ -21,6 +21,7 @@ ONLY_DDP = pytest.mark.parametrize("two", ["ddp"], indirect=True)
 
 @pytest.fixture(scope="module")
 def one(tmp_path_factory):
+    start_server()
     root = tmp_path_factory.mktemp("ranks")
     tiny.save_adapter(root / "adapter", tiny.save_model(root / "llama"))
     tiny.save_model(root / "gpt2", "gpt2")
@@ -34,7 +35,14 @@ def one(tmp_path_factory):
 
 def torchrun(port, script, *options):
     address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    return ["torch.distributed.run", *address, *options, "--start-method=fork", "--run-path", script]
+    return [
+        "torch.distributed.run",
+        *address,
+        *options,
+        "--start-method=fork",
+        "--run-path",
+        script,
+    ]
 
 
 @pytest.fixture(scope="module", params=["ddp", "fsdp"])
@@ -175,9 +183,10 @@ def as_slurm_task(number, port):
     return slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
 
 
-@pytest.mark.parametrize(
-    ("strategy", "slurm"), [("ddp", False), ({"class_path": "ModelParallelStrategy"}, True)]
-)
+SHARDED = {"class_path": "ModelParallelStrategy", "init_args": {"timeout": "1:00:00"}}
+
+
+@pytest.mark.parametrize(("strategy", "slurm"), [("ddp", False), (SHARDED, True)])
 def test_the_command_runs_across_two_nodes_and_only_one_speaks(llama, tmp_path, strategy, slurm):
     recipe = {
         "trainer": {"max_steps": 2, "strategy": strategy, "accelerator": "cpu", "num_nodes": 2},

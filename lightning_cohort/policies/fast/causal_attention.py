@@ -12,18 +12,17 @@ from lightning_cohort.core.console import say
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-    """The queries are those of the last keys."""
+    """Causal attention in which the queries belong to the last positions of the keys."""
     context = key.shape[2] - query.shape[2]
     if context and has_lower_right_kernels(query.device, query.dtype):
         return _lower_right_attention(query, key, value, **options)
     query = pad(query, (0, 0, context, 0)) if context else query  # Blank queries for the context
-    return scaled_dot_product_attention(query, key, value, is_causal=True, **options)[
-        :, :, context:
-    ]
+    output = scaled_dot_product_attention(query, key, value, is_causal=True, **options)
+    return output[:, :, context:]
 
 
 def _lower_right_attention(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-    bias = causal_lower_right(1, 1)  # Its constructor would allocate queries x keys floats.
+    bias = causal_lower_right(1, 1)  # The real sizes would allocate queries x keys floats.
     bias.seq_len_q, bias.seq_len_kv = query.shape[2], key.shape[2]
     return scaled_dot_product_attention(query, key, value, bias, **options)
 
@@ -39,7 +38,7 @@ def has_lower_right_kernels(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def lower_right_agrees(device: torch.device, dtype: torch.dtype) -> bool:
-    """Compare its output and gradients with a masked softmax. A model's trial is too short to."""
+    """Whether `causal_lower_right` gives the output and gradients of a masked softmax."""
     states = torch.randn(4, 1, 2, 200, 64, generator=torch.Generator().manual_seed(0)).to(dtype)
     hidden, found = torch.ones(130, 200, dtype=torch.bool).triu(71), []
     # The hooks keep this out of a checkpointed layer's record of saved tensors.
@@ -47,12 +46,8 @@ def lower_right_agrees(device: torch.device, dtype: torch.dtype) -> bool:
     with torch.enable_grad(), unrecorded, torch.autocast(device.type, enabled=False):
         for is_plain in (True, False):
             given = (states.float() if is_plain else states.to(device)).clone().requires_grad_()
-            query, key, value, weights = (
-                given[0, :, :, 70:],
-                given[1],
-                given[2],
-                given[3, :, :, 70:],
-            )
+            query, weights = given[0, :, :, 70:], given[3, :, :, 70:]
+            key, value = given[1], given[2]
             if is_plain:
                 output = (query @ key.mT / 8).masked_fill(hidden, -torch.inf).softmax(-1) @ value
             else:

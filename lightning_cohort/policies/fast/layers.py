@@ -43,7 +43,7 @@ class FastLora:
         return (down.weight, up.weight, layer.scaling[adapter]) if up.bias is None else None
 
     def select(self, adapter: str | None) -> None:
-        """For an adapter that is more than A and B, PEFT's own forward pass runs."""
+        """Activate an adapter. One with more than A and B, such as DoRA, runs through PEFT."""
         self._factors, self._mix, self._merged = self.factors(adapter), None, None
         self._is_absent = adapter not in self._layer.lora_A
 
@@ -118,7 +118,7 @@ class AdapterMix:
         self._layers = layers
         is_one_in_fp32 = len(adapters) == 1 and dtype == torch.float32 and device.type == "cpu"
         self._can_merge = is_one_in_fp32 and sum(each.nbytes for each in layers) <= MERGED_BYTES
-        # Layers may differ in their adapters' ranks. For each such list, who owns each column.
+        # Ranks may differ by layer. Map each tuple of ranks to its columns' adapters.
         self._owners = {
             ranks: torch.repeat_interleave(torch.tensor(ranks)).to(device)
             for ranks in {layer.select_mix(self, adapters, dtype) for layer in layers}
@@ -126,7 +126,7 @@ class AdapterMix:
         self.assign(torch.zeros(1, dtype=torch.long, device=device))
 
     def merge(self) -> None:
-        """On a CPU, LoRA's small products take a tenth of a decode step. In fp32 they can go."""
+        """Merge a single fp32 adapter into the weights, saving a tenth of a CPU's decode step."""
         for layer in self._layers if self._can_merge else ():
             layer.merge()
         self._can_merge = False

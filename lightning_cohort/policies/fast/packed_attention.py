@@ -5,6 +5,7 @@ is a causal block, which needs no mask and so can take the flash kernel. Short r
 windows use masked blocks of a few hundred queries, so that no mask grows with a reply's square.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from lightning_cohort.objective.packing import Packed, Segment
 from lightning_cohort.policies.fast.causal_attention import causal_attention
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
 
-MASKED_QUERIES = 512  # The most in a masked block
+MASKED_QUERIES = 512  # The most queries in one masked block
 
 
 class _Block(NamedTuple):
@@ -60,11 +61,8 @@ class PackedAttention:
             if not is_fused or (block.is_causal and (context or length > MASKED_QUERIES)):
                 size: object = number  # Alone: padding would cost more than a call does.
             else:
-                size = (
-                    block.is_causal,
-                    max(length, 16).bit_length(),
-                    (context + length).bit_length(),
-                )
+                query_bits, key_bits = max(length, 16).bit_length(), (context + length).bit_length()
+                size = block.is_causal, query_bits, key_bits
             by_size[size].append(block)
         buckets = [_Bucket(blocks, self._tokens, cached) for blocks in by_size.values()]
         places, start = [0] * len(self._visible), 0
@@ -158,7 +156,7 @@ class _Bucket:
 
 
 def _padded(rows: list[list[int]], device: torch.device, multiple: int = 1) -> Tensor:
-    width = -(-max(map(len, rows)) // multiple) * multiple
+    width = math.ceil(max(map(len, rows)) / multiple) * multiple
     return torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=device)
 
 

@@ -11,7 +11,7 @@ from lightning_cohort.policies.fast.shared_attention import Attention, Attention
 
 
 class PromptCache:
-    """It leaves out the last token. Each pass feeds that again, to predict a reply's first."""
+    """Keys and values of all but the prompt's last token, which each pass feeds again."""
 
     def __init__(self, prompt: tuple[int, ...]) -> None:
         self.length = len(prompt) - 1
@@ -47,7 +47,7 @@ class PromptCache:
         return attend(query, key, value, options)
 
     def backward(self) -> None:
-        """Call it after the backward passes of all the replies."""
+        """Backpropagate through the prompt, after the backward passes of all the replies."""
         pairs = [pair for layer in self._layers.values() for pair in layer]
         grads = [(kept, copy.grad.to(kept)) for kept, copy in pairs if copy.grad is not None]
         if grads:

@@ -33,7 +33,7 @@ MODEL_ERRORS = (TypeError, ValueError, AttributeError, LookupError, RuntimeError
 
 
 class Scorer:
-    """`score` shares prompts inside `scoring()`, which must then hold its backward pass too."""
+    """Call `score`, and its backward pass, inside `scoring()` to compute each prompt once."""
 
     def __init__(
         self, model: Any, dtype: torch.dtype, share_prompts: bool, source: ModelSource
@@ -108,7 +108,7 @@ class Scorer:
             )
 
     def cache_prompt(self, prompt: tuple[int, ...]) -> PromptCache:
-        """For several calls of `score` on this prompt's replies."""
+        """Compute a prompt once, for several calls of `score` on its replies."""
         cache, (inputs, packed) = PromptCache(prompt), self.packed([Sample(prompt, (0,))])
         inputs["cohort_attention"] = partial(cache.record, inputs["cohort_attention"])
         with self.autocast(), self.with_images(packed):
@@ -118,7 +118,7 @@ class Scorer:
     def packed(
         self, samples: Sequence[Sample], cache: PromptCache | None = None
     ) -> tuple[dict[str, Any], Packed]:
-        """The model's inputs within `packing()`. They ask for the predictors' logits alone."""
+        """The model's inputs within `packing()`. Only logits that predict a reply are kept."""
         packed = pack(samples, cache.length if cache else 0)
         ids = self.tensor([packed.ids[packed.cached :]])
         visible = last_visible(packed, self._image_features_in(packed))
@@ -137,15 +137,13 @@ class Scorer:
         return with_image_features(self.model, packed, features) if features else nullcontext()
 
     def next_position(self, prompt: tuple[int, ...]) -> int:
-        return (
-            self._features_of(prompt).next_position
-            if isinstance(prompt, ImagePrompt)
-            else len(prompt)
-        )
+        if isinstance(prompt, ImagePrompt):
+            return self._features_of(prompt).next_position
+        return len(prompt)
 
     @torch.no_grad()
     def image_logprobs_agree(self, prompt: ImagePrompt) -> bool:
-        """Compare with the ordinary forward pass, which is given the pixels."""
+        """Whether cached image features give the log-probs of the model's own forward pass."""
         reply = (5, 6, 7, 8, 9, 8, 7)
         inputs = self._pixels(prompt)
         for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Job:
-    """One reply to sample. It depends on `seed` alone, not on the jobs that it runs beside."""
+    """One reply to sample. Its randomness comes from `seed` alone, and not from the batch."""
 
     policy: str
     prompt: tuple[int, ...]

@@ -72,8 +72,10 @@ class LastCheckpoint(Checkpoint):
     def on_train_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         self._method_state = None
 
-    def on_exception(self, trainer: Trainer, pl_module: CohortModule, exception: BaseException) -> None:
-        """Save the steps completed, if the failure left rank 0's weights as they were."""
+    def on_exception(
+        self, trainer: Trainer, pl_module: CohortModule, exception: BaseException
+    ) -> None:
+        """Save the last completed step, unless the failed one has changed rank 0's weights."""
         if self._method_state is None or isinstance(exception, KeyboardInterrupt):
             return
         self._has_failed = True
@@ -88,7 +90,9 @@ class LastCheckpoint(Checkpoint):
             if str(error) != str(exception):
                 warn(f"Step {self._step} could not be saved. {first_line(error)}")
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: CohortModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: CohortModule, checkpoint: dict[str, Any]
+    ) -> None:
         if self._has_failed:  # The unfinished step may have changed the method's state.
             checkpoint["callbacks"][pl_module.method.state_key] = self._method_state
         for name, state in checkpoint["callbacks"].items():

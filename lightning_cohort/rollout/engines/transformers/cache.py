@@ -84,17 +84,18 @@ class PagedCache:
             for number, sizes in shape.layers.items()
         }
         self.layers = [self._pools[source] for source in shape.sources]
-        self.states = [s.new_zeros(rows, *s.shape[1:]) for s in self._template_states()]
+        states = shape.states.tensors if shape.states else []
+        self.states = [state.new_zeros(rows, *state.shape[1:]) for state in states]
 
     @property
     def free_pages(self) -> int:
         return self.size - PADDING_PAGE - 1 - len(self.reply_pages) - len(self.prompt_pages)
 
     def pages_for(self, tokens: int) -> int:
-        return -(-tokens // self.page_size)
+        return math.ceil(tokens / self.page_size)
 
     def add_prompts(self, prompts: Sequence[Prompt]) -> Callable[[int, Tensor, Tensor], None]:
-        """Give them pages, and return the function with which `prefill` fills those."""
+        """Allocate the prompts' pages, and return the function that `prefill` fills them with."""
         slots: list[int] = []
         for prompt in prompts:
             end = (self.size - len(self.prompt_pages)) * self.page_size
@@ -131,23 +132,17 @@ class PagedCache:
                 tensor[into] = tensor[out_of]
 
     def _zeros(self, heads: int, width: int) -> Tensor:
-        """Hidden tokens are multiplied by a weight of zero, so they must be finite."""
+        """A zeroed pool. Masked slots are multiplied by zero, so they must not hold NaN."""
         size, dtype = (self.size, heads, self.page_size, width), self._shape.dtype
         if self.device.type != "cpu":
             return torch.zeros(size, dtype=dtype, device=self.device)
         # Unlike torch's zeros, NumPy's take no memory until they are written to.
-        return (
-            torch.from_numpy(np.zeros(math.prod(size) * dtype.itemsize, np.uint8))
-            .view(dtype)
-            .view(size)
-        )
-
-    def _template_states(self) -> list[Tensor]:
-        return self._shape.states.tensors if self._shape.states else []
+        raw = np.zeros(math.prod(size) * dtype.itemsize, np.uint8)
+        return torch.from_numpy(raw).view(dtype).view(size)
 
 
 def _close_gaps(items: list[T], is_kept: Callable[[T], bool]) -> dict[int, int]:
-    """Drop items by moving the last ones into their places. Returns each new place's old one."""
+    """Drop items by moving the last ones into their places. Returns {new index: old index}."""
     kept = [place for place, item in enumerate(items) if is_kept(item)]
     gaps = sorted(set(range(len(kept))) - set(kept))
     moves = dict(zip(gaps, kept[len(kept) - len(gaps) :], strict=True))

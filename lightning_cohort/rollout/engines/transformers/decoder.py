@@ -11,7 +11,7 @@ from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memo
 from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.fast.scorer import MODEL_ERRORS
 from lightning_cohort.policies.fast.shared_attention import sdpa_backends
-from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.policy import Policy, restoring_adapters
 from lightning_cohort.rollout.engines.base import Job, Sampling
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape
 from lightning_cohort.rollout.engines.transformers.graph import has_graphs
@@ -20,8 +20,8 @@ from lightning_cohort.rollout.engines.transformers.reply import Reply
 from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
 from lightning_cohort.rollout.limits import MemoryLimits
 
-_TRIAL_BYTES = 2**30  # A limit, of which the trial's few tokens take little
-_TRIAL_SAMPLING = Sampling(top_p=1 - 1e-6)  # It runs the top-p cut, which then changes nothing.
+_TRIAL_BYTES = 2**30  # An upper bound. The trial allocates only what its few tokens need.
+_TRIAL_SAMPLING = Sampling(top_p=1 - 1e-6)  # Exercises the top-p code without cutting a token.
 
 
 class DecodePath(Enum):
@@ -38,7 +38,10 @@ class Decoder:
         self._shape: CacheShape | None = None
         for path in self._fast_paths():
             self.path = path
-            with _distinct_adapters(policies):
+            with restoring_adapters(policies):
+                # New adapters are all zero, which would hide a row that is given the wrong one.
+                for seed, policy in enumerate(policies):
+                    add_noise(policy.parameters, std=0.005, seed=seed)
                 fault = self._fault()
             if fault is None:
                 return
@@ -49,7 +52,7 @@ class Decoder:
 
     @torch.no_grad()
     def decode(self, replies: Sequence[Reply], sampling: Sampling, limits: MemoryLimits) -> None:
-        """Complete those of the replies that are its policies'."""
+        """Complete the replies that belong to this decoder's policies, and ignore the others."""
         base = self._base
         own = {p.adapter: [r for r in replies if r.policy is p] for p in self._policies}
         # Under FSDP, a rank with no replies must still join the others' passes.
@@ -78,7 +81,10 @@ class Decoder:
 
     @torch.no_grad()
     def _fault(self) -> str | None:
-        """Sample a few replies, one in a refilled row, and score them by the plain forward pass."""
+        """Why the current path cannot be used, or None if it can.
+
+        Samples a few replies, one in a reused row, and compares with the plain forward pass.
+        """
         scorer, prompts = self._base.scorer, (tuple(range(10, 19)), tuple(range(20, 25)))
         replies = [
             Reply(
@@ -104,7 +110,7 @@ class Decoder:
             gaps.append(float((plain.cpu() - torch.tensor(sampled)).abs().mean()))
         if all(gap < scorer.tolerance for gap in gaps):
             return None
-        return f"its log-probs were {max(gaps):.2g} a token from the plain forward pass's."
+        return f"its log-probs differed from the plain forward pass by {max(gaps):.2g} per token."
 
     def _say_not(self, path: DecodePath, reason: str) -> None:
         model = self._policies[0].settings.model
@@ -112,7 +118,7 @@ class Decoder:
 
     @contextmanager
     def _lockstep(self) -> Iterator[None]:
-        """An error of ours is raised only once this rank has matched the other ranks' passes."""
+        """Under FSDP, delay a CohortError until this rank has joined all the others' passes."""
         failure = None
         with self._base.lockstep(), self._base.scorer.autocast():
             try:
@@ -121,16 +127,3 @@ class Decoder:
                 failure = error
         if failure:
             raise failure
-
-
-@contextmanager
-def _distinct_adapters(policies: Sequence[Policy]) -> Iterator[None]:
-    """New adapters are all zero, which would hide a row that is given the wrong one."""
-    saved = [(p, p.detach().clone()) for policy in policies for p in policy.parameters.values()]
-    try:
-        for seed, policy in enumerate(policies):
-            add_noise(policy.parameters, std=0.005, seed=seed)
-        yield
-    finally:
-        for parameter, value in saved:
-            parameter.data.copy_(value)

@@ -39,7 +39,7 @@ class TransformersEngine:
         """Each call of `sample` frees its cache as it ends."""
 
     def close(self) -> None:
-        """It holds nothing of its own."""
+        """Do nothing: this engine has no process or file."""
 
 
 def _batches(policies: list[Policy]) -> list[list[Policy]]:

@@ -17,7 +17,7 @@ def has_graphs(device: torch.device) -> bool:
 
 
 class Replayed:
-    """The function must depend on its arguments' contents, and on tensors that stay in place.
+    """A function run as a CUDA graph. It may read only its arguments and tensors that never move.
 
     The first call with new shapes runs as usual, which warms the kernels up, and is then captured.
     Only the latest graph is kept. The function is not: if it is a method of this object's owner,
@@ -73,7 +73,7 @@ def _no_garbage_collection() -> Iterator[None]:
 
 @contextmanager
 def _refusing_syncs() -> Iterator[None]:
-    """A model that reads a value raises an error here. In a capture it could break CUDA."""
+    """Raise an error on any GPU-to-CPU sync, which could break CUDA during a capture."""
     before = torch.cuda.get_sync_debug_mode()
     torch.cuda.set_sync_debug_mode("error")
     try:

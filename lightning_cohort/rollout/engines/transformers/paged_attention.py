@@ -101,13 +101,11 @@ class PagedAttention:
         if (key_heads, heads) not in self._spans:
             table, spans = self._table, []
             head = torch.arange(heads, device=table.last.device).view(key_heads, 1, -1)
+            replies = slice(len(table.reply_readers))
+            prompts = slice(-len(table.prompt_readers), None)
             for pages, readers, columns in (
-                (slice(len(table.reply_readers)), table.reply_readers, table.reply_columns),
-                (
-                    slice(-len(table.prompt_readers), None),
-                    table.prompt_readers,
-                    table.prompt_columns,
-                ),
+                (replies, table.reply_readers, table.reply_columns),
+                (prompts, table.prompt_readers, table.prompt_columns),
             ):
                 queries = (readers[:, None, :, None] * heads + head).flatten(2)
                 cells = queries * self._columns + columns[:, None, None]

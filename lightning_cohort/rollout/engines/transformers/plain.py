@@ -1,6 +1,6 @@
 """Decoding with a model's own cache and attention, one adapter at a time and with no refilling.
 
-It serves `share_prompts: false`, and the models that the paged cache does not suit.
+This path is for `share_prompts: false`, and for models that the paged cache does not suit.
 """
 
 import inspect

@@ -15,7 +15,7 @@ PREFILL_TOKENS = 2048  # Bounds the activations of one pass over several prompts
 
 
 class Prefilled(NamedTuple):
-    """Each sample's next logits. A hybrid is given one sample, and has its states after it."""
+    """Each sample's next-token logits, and a hybrid model's states after its single sample."""
 
     logits: Tensor
     states: RecurrentStates | None

@@ -36,11 +36,11 @@ class Reply:
         return Sample(self.job.prompt, tuple(self.completion.ids))
 
     def uniforms(self, count: int) -> list[float]:
-        """One for each of its next tokens."""
+        """Draw a uniform random number for each of the next `count` tokens."""
         return [self._random.random() for _ in range(count)]
 
     def add(self, token: int, logprob: float) -> None:
-        """Tokens past its end are ignored."""
+        """Append a token, unless the reply has already ended."""
         if self.is_done:
             return
         if not math.isfinite(logprob):
@@ -60,7 +60,7 @@ class Reply:
 
 
 def add_tokens(replies: Sequence[Reply], steps: Sequence[tuple[Tensor, Tensor]]) -> None:
-    """Give the replies several steps' tokens and log-probs. Only here does Python wait for them."""
+    """Give the replies several steps' tokens and log-probs. This is the only GPU sync."""
     # fp32 holds any token id exactly.
     drawn = torch.stack([part.float() for step in steps for part in step]).T.tolist()
     for reply, row in zip(replies, drawn, strict=False):  # There may be rows of padding.

@@ -5,6 +5,7 @@ takes pages as it grows. If they run out, the shortest reply is evicted: it wait
 tokens so far are then computed as its prompt.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from lightning_cohort.rollout.engines.transformers.step import DecodeStep
 from lightning_cohort.rollout.limits import MemoryLimits
 
 STEPS_PER_CHECK = 8
-_STEPS_TO_MERGE = 48  # Merging an adapter costs about as much as it saves in so many steps.
+_STEPS_TO_MERGE = 48  # Merging an adapter costs about as much as it saves in this many steps.
 
 
 class _Start(NamedTuple):
@@ -51,9 +52,8 @@ class Scheduler:
         for adapter, own in enumerate(replies):
             for reply in own:
                 group = groups.setdefault((adapter, reply.job.prompt), [])
-                group.append(
-                    Row(reply, group[0].prompt if group else Prompt(adapter, reply.so_far))
-                )
+                prompt = group[0].prompt if group else Prompt(adapter, reply.so_far)
+                group.append(Row(reply, prompt))
         self._waiting = deque(row for group in groups.values() for row in group)
         self._cache = _cache_for(self._waiting, shape, limits.decode_rows, limits.cache_bytes)
         self._step = DecodeStep(base, self._cache, shape.states, mix, sampling, is_captured)
@@ -120,7 +120,7 @@ class Scheduler:
                 yield prompt, _Start(row, states.tensors if states else [])
 
     def _grow(self, steps: int) -> None:
-        """Give each row the pages for so many steps, after evicting rows if there are too few."""
+        """Give each row pages for `steps` more tokens, after evicting rows if there are too few."""
         cache = self._cache
 
         def wanted(row: Row) -> int:
@@ -140,7 +140,7 @@ class Scheduler:
 
 
 def _prefill_batches(prompts: list[Prompt], is_hybrid: bool) -> Iterator[list[Prompt]]:
-    """A recurrent layer would carry one packed prompt into the next, so each goes alone."""
+    """Batch prompts by adapter. A hybrid's go alone, or its state would leak between them."""
     batch: list[Prompt] = []
     for prompt in prompts:
         is_full = sum(p.length for p in (*batch, prompt)) > prefill.PREFILL_TOKENS
@@ -155,14 +155,14 @@ def _prefill_batches(prompts: list[Prompt], is_hybrid: bool) -> Iterator[list[Pr
 
 
 def _cache_for(rows: Sequence[Row], shape: CacheShape, max_rows: int, budget: int) -> PagedCache:
-    """No larger than these rows can fill, nor than the budget, unless one row alone needs more."""
+    """Allocate what the rows can fill, within `budget` bytes unless one row alone needs more."""
     longest = max(row.prompt.length + row.reply.remaining for row in rows)
     page_size = min(256, max(32, 1 << (longest // 16).bit_length()))
     count = min(len(rows), max_rows)
     if shape.row_bytes:  # Recurrent states may take half of the budget.
         count = max(1, min(count, budget // 2 // shape.row_bytes))
-    replies = sorted(-(-row.reply.remaining // page_size) for row in rows)
-    prompts = sorted(-(-prompt.length // page_size) for prompt in {row.prompt for row in rows})
+    replies = sorted(math.ceil(row.reply.remaining / page_size) for row in rows)
+    prompts = sorted(math.ceil(p.length / page_size) for p in {row.prompt for row in rows})
     needed = sum(replies[-count:]) + sum(prompts[-count - 1 :])
     affordable = (budget - count * shape.row_bytes) // (page_size * shape.token_bytes)
     # An evicted reply's tokens may take a page more, and another prompt may be waiting for rows.

@@ -11,12 +11,12 @@ class RecurrentStates(DynamicCache):
     """A cache for the model that keeps only these states. It updates them in place."""
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> Any:
-        """The keys and values go on to `cohort_attention`, which stores them."""
+        """Pass the keys and values through: `cohort_attention` stores them."""
         return key_states, value_states
 
     @property
     def tensors(self) -> list[Tensor]:
-        """Each has a row for each row of the batch."""
+        """All the layers' states, each with the batch as its first dimension."""
         return [holder[key] for holder, key in self._places()]
 
     @tensors.setter

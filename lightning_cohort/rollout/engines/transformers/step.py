@@ -1,6 +1,6 @@
 """The decode step: one token for every row, from tensors alone.
 
-It reads no tensor's value and branches on none, and its shapes follow from its inputs'. So a GPU
+The step reads no tensor's value, and its shapes depend only on its inputs' shapes. So a GPU
 can replay it as a CUDA graph, and Python need not wait for one step before it launches the next.
 """
 
@@ -36,13 +36,13 @@ class DecodeStep:
         self._scorer, self._cache, self._mix, self._sampling = base.scorer, cache, mix, sampling
         self._states = copy.deepcopy(states)
         self._state_inputs = state_inputs(base.scorer.model, self._states)
-        # It saves time in every operation. FSDP and bitsandbytes keep tensors that training needs.
+        # inference_mode is faster, but FSDP and bitsandbytes keep tensors that training needs.
         self._is_inference = not (is_captured or base.sharded or base.quantization)
         self._graph = Replayed() if is_captured else None
         self._sizes: Sizes | None = None
 
     def run(self, steps: int) -> list[tuple[Tensor, Tensor]]:
-        """The tokens and log-probs of so many steps. The rows must have their pages for them."""
+        """Decode `steps` tokens for each row, whose pages must already be allocated."""
         cache, tensor = self._cache, self._scorer.tensor
         needed = Sizes.of(cache)
         self._sizes = needed.padded(cache, self._sizes) if self._graph else needed

@@ -43,7 +43,7 @@ class Sizes(NamedTuple):
         )
 
     def padded(self, cache: PagedCache, current: "Sizes | None") -> "Sizes":
-        """Sizes that hold these and seldom change, since each change costs a new CUDA graph."""
+        """Round the sizes up, since each change of size costs a new CUDA graph."""
         if current is not None:
             fits = all(need <= size for need, size in zip(self, current, strict=True))
             if fits and 3 * self.reply_pages > current.reply_pages:
@@ -55,7 +55,7 @@ class Sizes(NamedTuple):
 
 
 def page_tables(cache: PagedCache, sizes: Sizes, steps: int) -> list[PageTable]:
-    """A row that reaches its limit stays at its last token, within the model's context."""
+    """One table for each step. A row that reaches its token limit stays at its last token."""
     size, readers, nobody = cache.page_size, _readers(cache), [sizes.rows]
     start = {p.owner: 0 for p in cache.prompt_pages} | {
         row: cache.pages_for(row.prompt.length) for row in cache.rows

@@ -104,6 +104,6 @@ def check_schedule(trainer: Trainer, data: CohortDataModule) -> None:
     )
     limit = trainer.limit_train_batches
     require(
-        isinstance(limit, float) and limit == 1 and not trainer.overfit_batches,
+        isinstance(limit, float) and limit == 1 and not trainer.overfit_batches,  # type: ignore[attr-defined]
         "In place of trainer.limit_train_batches or overfit_batches, set data.train.limit.",
     )

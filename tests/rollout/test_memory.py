@@ -24,7 +24,7 @@ def policies(tmp_path, monkeypatch):
     tiny.save_tokenizer(tmp_path)
     monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(total=32 * GB))
     monkeypatch.setattr(memory.shutil, "disk_usage", lambda _: SimpleNamespace(free=32 * GB))
-    return Cohort({"a": {"model": str(tmp_path), "quantization": "nf4"}}).models
+    return Cohort({"a": {"model": str(tmp_path), "quantization": "nf4"}}).local_models
 
 
 def card(gb):

@@ -127,8 +127,9 @@ class AdapterMix:
 
     def merge(self) -> None:
         """Merge a single fp32 adapter into the weights, saving a tenth of a CPU's decode step."""
-        for layer in self._layers if self._can_merge else ():
-            layer.merge()
+        if self._can_merge:
+            for layer in self._layers:
+                layer.merge()
         self._can_merge = False
 
     def assign(self, adapters: Tensor) -> None:

@@ -128,6 +128,8 @@ class LastCheckpoint(Checkpoint):
 
 
 def _is_milestone(trainer: Trainer) -> bool:
+    """Whether a validation is due, or would be if the run had data.val."""
+    assert trainer.val_check_batch is not None
     return trainer.global_step % trainer.val_check_batch == 0 or trainer.should_stop
 
 

@@ -94,14 +94,14 @@ def test_a_graph_that_gives_other_logprobs_is_not_used(tmp_path, monkeypatch, ca
     emulate_cuda_graphs(monkeypatch)
     monkeypatch.setattr(RecordedGraph, "replay", lambda _: None)
     assert engine_of(cohort_of("llama", tmp_path)).decoders[0].path is DecodePath.PAGED
-    assert "without CUDA graphs: its log-probs were" in capsys.readouterr().err
+    assert "without CUDA graphs: its log-probs differed" in capsys.readouterr().err
 
 
 def test_a_model_that_the_pages_get_wrong_keeps_its_own_cache(tmp_path, monkeypatch, capsys):
     cohort, forward = cohort_of("llama", tmp_path), LlamaMLP.forward
     monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: forward(self, x).cumsum(1))
     assert engine_of(cohort).decoders[0].path is DecodePath.PLAIN
-    assert "without continuous batching: its log-probs were" in capsys.readouterr().err
+    assert "without continuous batching: its log-probs differed" in capsys.readouterr().err
 
 
 def test_the_trial_tells_new_adapters_apart_and_leaves_them_as_they_were(tmp_path, monkeypatch):

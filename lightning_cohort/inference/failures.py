@@ -65,7 +65,8 @@ def _read_talks(names: list[str]) -> list[tuple[dict[str, Any], list[dict[str, A
     for path in (Path(name).expanduser() for name in names):
         require(path.exists(), f"{path} does not exist. Check the path.")
         if path.is_dir():
-            files += sorted(path.glob("transcripts/*.jsonl")) + sorted(path.glob("*.jsonl"))
+            folder = path / "transcripts" if (path / "transcripts").is_dir() else path
+            files += sorted(folder.glob("*.jsonl"))
         else:
             files.append(path)
     episodes = defaultdict(list)

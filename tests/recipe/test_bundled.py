@@ -115,7 +115,8 @@ def test_it_runs(roomy, tmp_path, name):
         )
     given = layering.layer(["corl-16gb", name] if name in BENCHMARKS else [name], {})
     model = tiny_vision.save_model(tmp_path / "seeing", "idefics3") if "vision" in name else roomy
-    for policy in (given["model"]["policies"] | given["model"].get("assistants", {})).values():
+    named = given["model"]["policies"] | given["model"].get("assistants", {})
+    for policy in filter(None, named.values()):
         policy.update(model=model, chat_template_kwargs={}, processor_kwargs={})
     given["trainer"] |= {"max_steps": 1, "default_root_dir": str(tmp_path / "run")}
     given["trainer"] |= {"accelerator": "cpu", "strategy": "auto", "precision": "32-true"}

@@ -243,5 +243,5 @@ def test_a_stop_iteration_in_a_method_ends_the_run(pair, tmp_path):
         def score(self, episodes):
             next(iter(()))
 
-    with pytest.raises(CohortError, match="Step 1 ended early"):
+    with pytest.raises(CohortError, match="raised StopIteration at step 1"):
         tiny.fit(tmp_path, pair, method=Exhausted())

@@ -171,7 +171,7 @@ def _names_in(template: str) -> list[str]:
     return [name for name in PLACEHOLDER.findall(template) if name]
 
 
-def header_score(table: SourceSettings, cells: list[str]) -> int:
+def header_score(table: SourceSettings, cells: Iterable[str]) -> int:
     """Rate a row as a header: 1 if it names a question column, 2 if also an answer column."""
     names = {*map(plain_name, cells)}
     layouts = [name for name, marks in LAYOUTS.items() if names & {*marks}]

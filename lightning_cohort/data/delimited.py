@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -11,7 +11,9 @@ from typing import IO, NamedTuple
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.data.cells import COMMA_NUMBER
+from lightning_cohort.data.columns import header_score
 from lightning_cohort.data.raw_rows import CellKind, RawRow, Rows
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.text_files import MAX_ROW, text_lines
 
 TITLE_ROWS = 20  # The header must be within this many rows of the top.
@@ -26,11 +28,9 @@ class TableLine(NamedTuple):
     kinds: Sequence[CellKind]
 
 
-def under_header(
-    path: Path, lines: Iterable[TableLine], given: list[str] | None, if_too_wide: str
-) -> Rows:
-    """The first line is the header, unless one is `given`. `if_too_wide` is an error's advice."""
-    header = given or []
+def under_header(table: SourceSettings, lines: Iterable[TableLine], if_too_wide: str) -> Rows:
+    """The first line is the header, unless the recipe has one. `if_too_wide` is error advice."""
+    path, header = table.local_path, table.header
     repeats, short, first_short = 0, 0, ""
     for place, cells, kinds in lines:
         if not header:
@@ -60,13 +60,8 @@ def require_distinct(names: Iterable[object], where: str) -> None:
         require(count == 1 or not name, f"{where} repeats the column name '{name}'. Rename one.")
 
 
-def csv_rows(
-    path: Path,
-    file: IO[str],
-    header_score: Callable[[list[str]], int],
-    given: list[str] | None = None,
-) -> Rows:
-    """`given` is the header of a file that has none."""
+def csv_rows(table: SourceSettings, file: IO[str]) -> Rows:
+    path = table.local_path
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     lines = text_lines(path, file)
     top = list(islice(lines, TITLE_ROWS))
@@ -76,9 +71,9 @@ def csv_rows(
     def score(line: int, delimiter: str) -> int:
         start = [text[: _MAX_COLUMNS * 10] for text in top[line : line + 1]]
         cells = next(csv.reader(start, delimiter=delimiter), [])
-        if given:
-            return line == 0 and len(cells) == len(given)
-        return header_score(cells)
+        if table.header:
+            return line == 0 and len(cells) == len(table.header)
+        return header_score(table, cells)
 
     # The header is the first line with the best `header_score`. Lines above it are a title.
     default = (0, "\t" if ".tsv" in path.suffixes else ",")
@@ -86,7 +81,7 @@ def csv_rows(
     skip, delimiter = max(candidates, key=lambda candidate: score(*candidate))
     narrow = _not_too_wide(path, enumerate(chain(top[skip:], lines), skip + 1), delimiter)
     fix = f"Put quotes around any cell that holds {delimiter!r}."
-    return under_header(path, _split_lines(path, narrow, delimiter, skip), given, fix)
+    return under_header(table, _split_lines(path, narrow, delimiter, skip), fix)
 
 
 def _split_lines(

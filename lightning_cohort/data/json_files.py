@@ -5,14 +5,15 @@ into a missing value, and their errors name no row.
 """
 
 import json
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.data.columns import header_score
 from lightning_cohort.data.raw_rows import RawRow, Rows, numbered
+from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.text_files import BOM, MAX_ROW, text_lines
 from lightning_cohort.data.typed_values import AsTyped
 
@@ -20,15 +21,16 @@ from lightning_cohort.data.typed_values import AsTyped
 _DECODER = json.JSONDecoder(parse_float=AsTyped, parse_int=AsTyped, parse_constant=lambda _: None)
 
 
-def json_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int]) -> Rows:
+def json_rows(table: SourceSettings, file: IO[str]) -> Rows:
     """Read one object per line, one array of objects, or such an array under a key."""
+    path = table.local_path
     if _is_json_lines(path, file):
         for number, line in enumerate(text_lines(path, file), 1):
             if text := line.strip():
                 yield RawRow(f"line {number}", _parse(text, path, number))
         return
     value = _parse(file.read().removeprefix(BOM), path, 1)
-    rows = _row_list(path, value, header_score) if isinstance(value, dict) else value
+    rows = _row_list(table, value) if isinstance(value, dict) else value
     if isinstance(rows, list):
         yield from numbered(rows)
     else:
@@ -60,18 +62,17 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         raise CohortError(f"{path}, line {first_line} is nested too deeply.") from None
 
 
-def _row_list(
-    path: Path, value: dict[str, Any], header_score: Callable[[list[str]], int]
-) -> list[Any] | None:
+def _row_list(table: SourceSettings, value: dict[str, Any]) -> list[Any] | None:
     """The list of rows under one of an object's keys. None if the object is itself a row."""
     lists = {
         key: rows
         for key, rows in value.items()
         if isinstance(rows, list) and rows and isinstance(rows[0], dict) and "role" not in rows[0]
     }
-    if len(lists) > 1 or header_score(list(value)):
-        lists = {k: v for k, v in lists.items() if header_score([*v[0]]) and "tests" not in k}
+    if len(lists) > 1 or header_score(table, value):
+        lists = {k: v for k, v in lists.items() if header_score(table, v[0]) and "tests" not in k}
     require(
-        len(lists) <= 1, f"{path} has rows under {' and '.join(lists)}. Keep one list to a file."
+        len(lists) <= 1,
+        f"{table.local_path} has rows under {' and '.join(lists)}. Keep one list to a file.",
     )
     return next(iter(lists.values()), None)

@@ -1,10 +1,11 @@
 """Read the rows of a file, a `datasets` folder or a data set on the hub."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
+from lightning_cohort.data.columns import header_score
 from lightning_cohort.data.delimited import csv_rows
 from lightning_cohort.data.json_files import json_rows
 from lightning_cohort.data.raw_rows import RawRow, Rows, numbered
@@ -16,9 +17,8 @@ _FORMATS = (*_TEXT_FORMATS, ".xlsx", ".parquet")
 _BATCH = 256
 
 
-def read_rows(table: SourceSettings, header_score: Callable[[list[str]], int]) -> Rows:
-    """`header_score` rates how much a list of cells looks like the header."""
-    location, suffix, path = table.path, table.suffix, Path(table.path).expanduser()
+def read_rows(table: SourceSettings) -> Rows:
+    location, suffix, path = table.path, table.suffix, table.local_path
     require(
         table.is_spreadsheet or not table.header,
         f"{location} is not a .csv, .tsv or .xlsx file. Remove `header`.",
@@ -38,25 +38,25 @@ def read_rows(table: SourceSettings, header_score: Callable[[list[str]], int]) -
     if suffix == ".xlsx":
         from lightning_cohort.data.workbooks import workbook_rows  # openpyxl is slow to import.
 
-        yield from workbook_rows(path, table.split, header_score, table.header)
+        yield from workbook_rows(table)
     elif suffix == ".parquet":
         yield from _parquet_rows(path)
     else:
         with opened(path, table.encoding) as file:
             if table.is_json:
-                yield from json_rows(path, file, header_score)
+                yield from json_rows(table, file)
             elif table.is_spreadsheet:
-                yield from csv_rows(path, file, header_score, table.header)
+                yield from csv_rows(table, file)
             else:
-                yield from _txt_rows(path, file, header_score)
+                yield from _txt_rows(table, file)
 
 
-def _txt_rows(path: Path, file: IO[str], header_score: Callable[[list[str]], int]) -> Rows:
-    first = file.readline(1000)
+def _txt_rows(table: SourceSettings, file: IO[str]) -> Rows:
+    path, first = table.local_path, file.readline(1000)
     file.seek(0)
     require(not first.startswith('{"'), f"{path} holds JSON. Name it .jsonl.")
-    if any(header_score(first.split(mark)) == 2 for mark in "\t;,"):
-        return csv_rows(path, file, header_score)
+    if any(header_score(table, first.split(mark)) == 2 for mark in "\t;,"):
+        return csv_rows(table, file)
     require(
         "\t" not in first.strip(),
         f"{path} has tabs and no header, so its labels could end up in the questions. Name it "
@@ -71,7 +71,7 @@ def _parquet_rows(path: Path) -> Rows:
 
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
-            yield from _arrow_rows(file.iter_batches(_BATCH))
+            yield from numbered(_arrow_rows(file.iter_batches(_BATCH)))
     except (OSError, ValueError) as error:
         raise CohortError(f"{path} is not a Parquet file: {first_line(error)}") from None
 
@@ -105,16 +105,14 @@ def _loaded_rows(location: str, split: str | None, config: str | None) -> Rows:
 
 def dataset_rows(dataset: Any) -> Rows:
     """Read a `datasets.Dataset` through Arrow, so that images and audio are not decoded."""
-    return _arrow_rows(dataset.with_format("arrow").iter(batch_size=_BATCH))
+    return numbered(_arrow_rows(dataset.with_format("arrow").iter(batch_size=_BATCH)))
 
 
-def _arrow_rows(batches: Any) -> Rows:
-    return numbered(row for batch in batches for row in _batch_rows(batch))
-
-
-def _batch_rows(batch: Any) -> list[dict[str, Any]]:
-    chats = [field.name for field in batch.schema if "arguments: struct" in str(field.type)]
-    return [row | {name: _unpadded(row[name]) for name in chats} for row in batch.to_pylist()]
+def _arrow_rows(batches: Any) -> Iterator[dict[str, Any]]:
+    for batch in batches:
+        chats = [field.name for field in batch.schema if "arguments: struct" in str(field.type)]
+        for row in batch.to_pylist():
+            yield row | {name: _unpadded(row[name]) for name in chats}
 
 
 def _unpadded(value: Any, is_argument: bool = False) -> Any:

@@ -40,6 +40,10 @@ class SourceSettings:
             ) from None
 
     @cached_property
+    def local_path(self) -> Path:
+        return Path(self.path).expanduser()
+
+    @cached_property
     def suffix(self) -> str:
         """The file's ending without any .gz, such as ".csv"."""
         return Path(Path(self.path).name.lower().removesuffix(".gz")).suffix

@@ -12,7 +12,7 @@ from typing import Any
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.validation import build
 from lightning_cohort.data.cells import as_images, as_label, holds_label, label_cell
-from lightning_cohort.data.columns import Columns, header_score
+from lightning_cohort.data.columns import Columns
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.in_memory import is_in_memory, rows_in_memory
 from lightning_cohort.data.messages import as_history
@@ -152,7 +152,7 @@ def _typed_columns(table: SourceSettings, head: Sequence[RawRow]) -> set[str]:
 
 
 def _rows(table: SourceSettings) -> Rows:
-    for row in read_rows(table, partial(header_score, table)):
+    for row in read_rows(table):
         if not isinstance(row.cells, dict):
             raise CohortError(f'{table.path}, {row.place} must be like {{"question": "..."}}.')
         yield row

@@ -2,16 +2,15 @@
 
 import re
 import warnings
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import date, time, timedelta
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
-from xml.etree.ElementTree import ParseError, iterparse
-from zipfile import BadZipFile, ZipFile
+from xml.etree.ElementTree import iterparse
+from zipfile import ZipFile
 
 from openpyxl.cell.rich_text import CellRichText
 from openpyxl.reader.excel import ExcelReader
@@ -20,8 +19,10 @@ from openpyxl.utils.escape import unescape
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, first_line, require, suggest
+from lightning_cohort.data.columns import header_score
 from lightning_cohort.data.delimited import TITLE_ROWS, TableLine, under_header
 from lightning_cohort.data.raw_rows import CellKind, Rows
+from lightning_cohort.data.settings import SourceSettings
 
 _Merged = dict[tuple[int, int], tuple[int, int]]
 """The last row and column of each merged cell, by its first row and column."""
@@ -29,37 +30,27 @@ _Merged = dict[tuple[int, int], tuple[int, int]]
 _MAX_UNPACKED = 256 << 20  # Bytes of XML. openpyxl keeps all of a workbook's texts in memory.
 _KINDS: dict[str, CellKind] = {"d": "date", "e": "error"}  # By openpyxl's `data_type`
 _SCRIPTS = {"superscript": "^{%s}", "subscript": "_{%s}"}
-_DAMAGE = (
-    BadZipFile,
-    ParseError,
-    zlib.error,
-    EOFError,
-    OSError,
-    LookupError,
-    ValueError,
-    TypeError,
-)
 
 
-def workbook_rows(
-    path: Path, name: str | None, header_score: Callable[[list[str]], int], given: list[str] | None
-) -> Rows:
-    """`name` is the sheet's name, and `given` is the header of a sheet that has none."""
+def workbook_rows(table: SourceSettings) -> Rows:
+    path = table.local_path
     # openpyxl warns of what saving the workbook would lose, such as its drop-down lists.
     warnings.filterwarnings("ignore", module="openpyxl")
     try:
         reader = _read_workbook(path)
         with closing(reader.wb) as book:
-            sheet = _pick_sheet(path, book, name, header_score)
+            sheet = _pick_sheet(table, book)
             files = {each.name: link.target for each, link in reader.parser.find_sheets()}
             with reader.archive.open(files[sheet.title]) as xml:
                 merged = _merged_cells(path, xml)
             lines = _lines(sheet, merged)
-            if not given:
-                lines = islice(lines, _find_header(sheet, header_score)[1], None)
-            lines = _without_headings(path, lines, merged, given)
-            yield from under_header(path, lines, given, "Name each column, or clear that cell.")
-    except _DAMAGE as error:
+            if not table.header:
+                lines = islice(lines, _find_header(table, sheet)[1], None)
+            lines = _without_headings(path, lines, merged, table.header)
+            yield from under_header(table, lines, "Name each column, or clear that cell.")
+    except CohortError:
+        raise
+    except Exception as error:  # The ZIP, XML and workbook readers raise many types of error.
         raise CohortError(
             f"{path} cannot be read as an Excel workbook ({first_line(error)}). Save it as .xlsx "
             "with no password, or give it the ending of its real format."
@@ -77,16 +68,15 @@ def _read_workbook(path: Path) -> ExcelReader:
     return reader
 
 
-def _pick_sheet(
-    path: Path, book: Any, name: str | None, header_score: Callable[[list[str]], int]
-) -> Any:
+def _pick_sheet(table: SourceSettings, book: Any) -> Any:
+    path, name = table.local_path, table.split
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if name is not None:
         require(name in sheets, f"{path} has no sheet '{name}'. {suggest(name, sheets)}")
         return sheets[name]
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
     filled = [sheet for sheet in visible if any(any(x.cells) for x in _lines(sheet, {}))]
-    found = [sheet for sheet in filled if _find_header(sheet, header_score)[0]] or filled
+    found = [sheet for sheet in filled if _find_header(table, sheet)[0]] or filled
     require(found, f"{path} has no rows.")
     # Guessing a sheet could train on a test set.
     require(
@@ -97,9 +87,9 @@ def _pick_sheet(
     return found[0]
 
 
-def _find_header(sheet: Any, header_score: Callable[[list[str]], int]) -> tuple[int, int]:
+def _find_header(table: SourceSettings, sheet: Any) -> tuple[int, int]:
     """The best score among the first rows, and the index of the first row that has it."""
-    scores = [header_score(line.cells) for line in islice(_lines(sheet, {}), TITLE_ROWS)] or [0]
+    scores = [header_score(table, x.cells) for x in islice(_lines(sheet, {}), TITLE_ROWS)] or [0]
     return max(scores), scores.index(max(scores))
 
 

@@ -16,7 +16,7 @@ from lightning_cohort.tasks.transfer.einstein.puzzle import Puzzle, ids_in
 def einstein_ids(path: str) -> list[Problem]:
     """Read Einstein Puzzles' `eval_game_ids.json`, or any file with game ids in each row."""
     problems = []
-    for place, row, _ in read_rows(SourceSettings(path), lambda _: 0):
+    for place, row, _ in read_rows(SourceSettings(path)):
         with error_context(f"{path}, {place}"):
             problems += [Puzzle.from_id(x).problem() for x in ids_in(str(row)) or [str(row)]]
     require(problems, f"{path} has no game ids.")
@@ -35,7 +35,8 @@ def silo_bench(path: str, agents: PositiveInt | None = None) -> list[Problem]:
 
 def _silo_cases(file: Path) -> list[Problem]:
     problems = []
-    for _, row, _ in read_rows(SourceSettings(str(file)), lambda names: "agent_configs" in names):
+    # A column named as the question marks an object as a row, and not a holder of rows.
+    for _, row, _ in read_rows(SourceSettings(str(file), columns={"question": "agent_configs"})):
         try:
             agents = sorted(with_values(row["agent_configs"]), key=lambda agent: agent["agent_id"])
             fields = {

@@ -6,11 +6,10 @@ from typing import Any
 
 from lightning_cohort.core.callables import listed
 from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.data.cells import parsed_structure
+from lightning_cohort.data.cells import is_filled, parsed_structure
 from lightning_cohort.data.raw_rows import RawRow
 from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
 from lightning_cohort.data.settings import SourceSettings
-from lightning_cohort.data.spellings import Spellings
 from lightning_cohort.records import VERL_LABEL, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")
@@ -50,22 +49,23 @@ class Columns:
     ) -> None:
         self._table, self.names, self.is_in_memory = table, names, is_in_memory
         self._path = table.path
-        self.template = _template(table)
-        self.in_template = [*map(self._known, _names_in(self.template))]
-        named = _named_columns(table)
+        in_template = _in_template(table)
+        self.in_template = [*map(self._known, in_template)]
+        roles = table.columns | {"question": in_template} if in_template else table.columns
+        named = [str(name) for each in roles.values() for name in listed(each) if name is not None]
         self._named = {*map(plain_name, named)}
         options = [name for name in names if _OPTION.fullmatch(name)]
-        self._spellings = Spellings([*named, *table.filter], [*_RECOGNIZED, *options])
+        self._as_spelled = {*named, *table.filter}
+        self._read = {*_RECOGNIZED, *options, *map(plain_name, self._as_spelled)}
         self._structured = [VERL_LABEL]
         for role, usual_names in {"question": _CHATS, "history": ["history"]}.items():
             is_named = role in table.columns
             self._structured += [plain_name(table.columns[role])] if is_named else usual_names
         first = [self.cells(row.cells, row.place) for row in head]
 
-        layouts = [name for name, marks in LAYOUTS.items() if {*marks} & {*names}]
         question = Choice("")
-        if not self.template:
-            usual = (*QUESTIONS, *layouts, "messages")
+        if not in_template:
+            usual = (*_usual_questions(names), "messages")
             question = self._choose("question", usual, first, choose_question)
             require(question.column, self._no_question())
         # Without options, a column called "correct" is likelier to hold a verdict than a label.
@@ -89,7 +89,7 @@ class Columns:
 
     def cells(self, given: Row, place: str) -> dict[str, Any]:
         """A row with its column names normalized, and its chats parsed."""
-        row = self._spellings.plain_row(given, f"{self._path}, {place}")
+        row = self._plain_row(given, place)
         return row | {name: parsed_structure(row[name]) for name in self._structured if name in row}
 
     def require_agreement(self, row: Row, where: str) -> None:
@@ -100,6 +100,30 @@ class Columns:
                     f"{where}: '{choice.column}' and '{rival}' differ, and either could be the "
                     f"{role}. {'Rename or remove one.' if self.is_in_memory else remedy}"
                 )
+
+    def _plain_row(self, given: Row, place: str) -> dict[str, Any]:
+        """Normalize the column names, and resolve any that collide, as `Answer` and `answer` do."""
+        row = {plain_name(name): cell for name, cell in given.items()}
+        if len(row) == len(given):
+            return row
+        spellings: dict[str, list[Any]] = {}
+        for name in given:
+            spellings.setdefault(plain_name(name), []).append(name)
+        for plain, names in spellings.items():
+            names = [name for name in names if name in self._as_spelled] or names
+            first, *others = [name for name in names if is_filled(given[name])] or names
+            row[plain] = given[first]
+            differing = [name for name in others if repr(given[name]) != repr(given[first])]
+            for other in differing:
+                require(
+                    plain not in self._read,
+                    f"{self._path}, {place}: '{first}' and '{other}' differ, and are both read as "
+                    f"'{plain}'. Rename one, or name just one under `columns`, spelled as the data "
+                    "has it.",
+                )
+                row[str(first)] = given[first]
+                row[str(other)] = given[other]
+        return row
 
     def _no_question(self) -> str:
         path = self._path
@@ -134,10 +158,7 @@ class Columns:
         return "".join(found)
 
     def _all(self, role: str, usual: list[str]) -> list[str]:
-        named = self._table.columns.get(role, usual)
-        if isinstance(named, list):
-            return [self._known(name) for name in named]
-        return [self._known(named)] if named else []
+        return [self._known(name) for name in listed(self._table.columns.get(role, usual) or [])]
 
     def _known(self, column: object) -> str:
         name = plain_name(column)
@@ -150,35 +171,26 @@ class Columns:
         return name
 
 
-def _named_columns(table: SourceSettings) -> list[str]:
-    """The columns to which the recipe gives a role, in the recipe's spelling."""
-    question = _names_in(_template(table)) or table.columns.get("question")
-    given = table.columns | {"question": question}
-    return [str(name) for names in given.values() for name in listed(names) if name is not None]
-
-
-def _template(table: SourceSettings) -> str:
-    """`columns.question`, if it is a text with names in braces and not a column's name."""
+def _in_template(table: SourceSettings) -> list[str]:
+    """The names in braces in `columns.question`. With any, it is a template and not a column."""
     question = table.columns.get("question")
     require(
         not isinstance(question, Mapping),
         "Put a template under columns.question in quotes, as in '{body} {question}'.",
     )
-    return question if isinstance(question, str) and _names_in(question) else ""
+    return [*filter(None, PLACEHOLDER.findall(question))] if isinstance(question, str) else []
 
 
-def _names_in(template: str) -> list[str]:
-    return [name for name in PLACEHOLDER.findall(template) if name]
+def _usual_questions(names: Iterable[str]) -> list[str]:
+    """The names that a question may have in a table with these columns."""
+    return [*QUESTIONS, *(name for name, marks in LAYOUTS.items() if {*marks} & {*names})]
 
 
 def header_score(table: SourceSettings, cells: Iterable[str]) -> int:
     """Rate a row as a header: 1 if it names a question column, 2 if also an answer column."""
     names = {*map(plain_name, cells)}
-    layouts = [name for name, marks in LAYOUTS.items() if names & {*marks}]
     question, answer = (table.columns.get(role) for role in ("question", "answer"))
-    named = _names_in(_template(table)) or [str(question)]
-    questions = {*map(plain_name, named)} if question else {*QUESTIONS, *layouts}
-    answers = {plain_name(answer)} if answer else {*ANSWERS}
-    if not names & questions:
+    questions = (_in_template(table) or [str(question)]) if question else _usual_questions(names)
+    if names.isdisjoint(map(plain_name, questions)):
         return 0
-    return 2 if names & answers else 1
+    return 1 if names.isdisjoint([plain_name(answer)] if answer else ANSWERS) else 2

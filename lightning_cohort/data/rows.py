@@ -40,7 +40,7 @@ class RowReader:
     def __init__(self, table: SourceSettings, columns: Columns) -> None:
         self._table, self._columns, self._path = table, columns, table.path
         self._title = "/".join(part for part in (Path(table.path).name, table.split) if part)
-        local = Path(table.path).expanduser().resolve()
+        local = table.local_path.resolve()
         self._folder = local if local.is_dir() else local.parent
 
     def problem(self, raw: RawRow) -> Problem:
@@ -105,7 +105,7 @@ class RowReader:
         if any(cells.values()):
             question = PLACEHOLDER.sub(
                 lambda match: cells[plain_name(match[1])] if match[1] else match[0][0],
-                self._columns.template,
+                self._table.columns["question"],
             )
         text = as_text(question, where, self._columns.question)
         columns = [*cells] or [self._columns.question]

@@ -1,5 +1,6 @@
 """The conditions under a source's `filter`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,23 +17,18 @@ def passes(value: Any, condition: Any) -> bool:
     if isinstance(condition, Mapping):
         bounds = {name: _number(bound) for name, bound in condition.items()}
         require(
-            bounds.keys() <= {"min", "max"} and None not in bounds.values(),
+            bounds.keys() <= {"min", "max"} and not any(map(math.isnan, bounds.values())),
             f"A filter's range takes the numbers min and max, not {dict(condition)}.",
         )
-        low, high = bounds.get("min"), bounds.get("max")
-        if number is None:
-            return False
-        return (low is None or number >= low) and (high is None or number <= high)
+        return bounds.get("min", -math.inf) <= number <= bounds.get("max", math.inf)
     choices = condition if isinstance(condition, list) else [condition]
-    return any(
-        str(value).strip().lower() == str(allowed).lower()
-        or (number is not None and number == _number(allowed))
-        for allowed in choices
-    )
+    text = str(value).strip().lower()
+    return any(text == str(allowed).lower() or number == _number(allowed) for allowed in choices)
 
 
-def _number(value: Any) -> float | None:
+def _number(value: Any) -> float:
+    """NaN, which fails every comparison, if the value is no number."""
     try:
         return float(value)
     except (TypeError, ValueError):
-        return None
+        return math.nan

@@ -13,15 +13,12 @@ from lightning_cohort.records import Batch, Problem
 def endless(problems: Sequence[Problem], position: int, seed: int | None) -> Iterator[Problem]:
     """Yield the problems in endless epochs, each reshuffled, skipping the first `position`."""
     first_pass, offset = divmod(position, len(problems))
-
-    def order(number: int) -> Sequence[int]:
-        indices = array("Q", range(len(problems)))
+    for number in count(first_pass):
+        order = array("Q", range(len(problems)))
         if seed is not None:
-            random.Random(derive_seed(seed, "order", number)).shuffle(indices)
-        return indices
-
-    indices = islice((index for n in count(first_pass) for index in order(n)), offset, None)
-    return (problems[index] for index in indices)
+            random.Random(derive_seed(seed, "order", number)).shuffle(order)
+        yield from (problems[index] for index in islice(order, offset, None))
+        offset = 0
 
 
 class Loader:

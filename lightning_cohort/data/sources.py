@@ -123,7 +123,7 @@ def _problems(
 
     if table.filter:
         rows = filter(passes_filter, rows)
-    typed = _typed_columns(table, head)
+    typed = columns_of_values(head, table.decimal) if table.is_spreadsheet else set()
     reader, warnings = RowReader(table, columns), RowWarnings(table, columns)
     count = 0
     for row in islice(rows, table.skip, table.limit and table.skip + table.limit):
@@ -141,14 +141,6 @@ def _problems(
 
 def _column_names(rows: Iterable[RawRow]) -> list[str]:
     return list(dict.fromkeys(plain_name(name) for row in rows for name in row.cells))
-
-
-def _typed_columns(table: SourceSettings, head: Sequence[RawRow]) -> set[str]:
-    """The columns of a CSV file or workbook that reward functions get as numbers or bools."""
-    if not table.is_spreadsheet:
-        return set()
-    has_commas = table.decimal == "," or any("comma number" in row.kinds.values() for row in head)
-    return columns_of_values([row.cells for row in head], has_commas)
 
 
 def _rows(table: SourceSettings) -> Rows:

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from lightning_cohort.core.describe import map_text
+from lightning_cohort.data.raw_rows import RawRow
 
 _VALUE = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?|true|false|", re.I | re.A)
 
@@ -32,20 +33,17 @@ def _value(text: str) -> Any:
         return str(text)
 
 
-def columns_of_values(rows: Iterable[dict[str, str]], has_decimal_commas: bool) -> set[str]:
-    """The columns of a table that hold only numbers and bools in these rows.
+def columns_of_values(rows: Sequence[RawRow], decimal: str | None) -> set[str]:
+    """The columns of a CSV file or workbook that hold only numbers and bools in these rows.
 
     In a table with decimal commas, 1.200 may mean 1200, so its column stays text.
     """
-    cells = [item for row in rows for item in row.items() if item[1]]
-    texts = {k for k, cell in cells if not _is_value(cell) or (has_decimal_commas and "." in cell)}
+    has_commas = decimal == "," or any("comma number" in row.kinds.values() for row in rows)
+    cells = [item for row in rows for item in row.cells.items() if item[1]]
+    texts = {k for k, cell in cells if not _VALUE.fullmatch(cell) or (has_commas and "." in cell)}
     return {name for name, _ in cells} - texts
 
 
 def marked(row: dict[str, str], columns: set[str]) -> dict[str, str]:
     """The row with the numbers and bools of `columns` as `AsTyped`."""
-    return {k: AsTyped(v) if k in columns and _is_value(v) else v for k, v in row.items()}
-
-
-def _is_value(cell: str) -> bool:
-    return bool(_VALUE.fullmatch(cell))
+    return {k: AsTyped(v) if k in columns and _VALUE.fullmatch(v) else v for k, v in row.items()}

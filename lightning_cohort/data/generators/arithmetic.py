@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from lightning_cohort.core.errors import require
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import derive_seed, split_of
 from lightning_cohort.records import Problem
 
@@ -40,10 +40,8 @@ def arithmetic(
                 fields={"expression": expression},
             )
             if len(problems) == size:
-                break
-    require(
-        len(problems) == size,
+                return list(problems.values())
+    raise CohortError(
         f"the {split} split has only {len(problems)} problems of {digits} digits. "
-        "Lower size, or raise digits.",
+        "Lower size, or raise digits."
     )
-    return list(problems.values())

@@ -1,5 +1,6 @@
 """The helpers that the built-in methods and tasks use, and that yours may use too."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -8,7 +9,6 @@ from lightning_cohort.core.chats import extended as extend_prompt
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import derive_seed, fingerprint, split_of
-from lightning_cohort.core.patterns import standing_alone
 from lightning_cohort.core.validation import validated
 from lightning_cohort.objective.advantages import group_advantages
 
@@ -36,3 +36,10 @@ def on_first_rank(work: Callable[[], T]) -> T:
     from lightning_cohort.core import ranks  # Imports torch, which grading does not need.
 
     return ranks.on_first(work)
+
+
+def standing_alone(pattern: str) -> re.Pattern[str]:
+    """The pattern outside any longer word or number. Only a single letter keeps its case."""
+    flags = re.IGNORECASE if len(pattern) > 1 else re.NOFLAG
+    # In ASCII's terms, since Chinese and Japanese put no space around a number.
+    return re.compile(rf"(?a:(?<![\w.]))(?:{pattern})(?a:(?!\w|[.,]\d))", flags)

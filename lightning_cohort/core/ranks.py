@@ -48,15 +48,13 @@ def gather(value: T) -> list[T]:
 
 def on_each(work: Callable[[], T]) -> list[T]:
     """Every rank's result. If one raises a `CohortError`, all do, so that none is left waiting."""
-    outcome: T | CohortError
     try:
-        outcome = work()
+        outcome: Any = work()
     except CohortError as error:
         if error.on_every_rank:
             raise
         outcome = error
-    outcomes: list[Any] = gather(outcome)
-    return outcomes
+    return gather(outcome)
 
 
 def on_first(work: Callable[[], T]) -> T:

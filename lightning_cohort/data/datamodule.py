@@ -1,6 +1,7 @@
 """The training and held-out problems of a run."""
 
 import inspect
+import random
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
@@ -10,14 +11,15 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningDataModule
+import numpy
+import torch
+from lightning import LightningDataModule, Trainer
 from pydantic import PositiveInt
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.describe import describe, for_loggers, not_stored
 from lightning_cohort.core.errors import CohortError, require
-from lightning_cohort.core.global_generators import seed_global_generators
-from lightning_cohort.core.hashing import fingerprint_of_each, run_seed
+from lightning_cohort.core.hashing import derive_seed, fingerprint_of_each, run_seed
 from lightning_cohort.core.masking import masked
 from lightning_cohort.core.validation import build, validated
 from lightning_cohort.data.cells import label_cell
@@ -38,7 +40,7 @@ class BenchmarkSettings:
     """A further held-out set, which `validate` scores and `fit` does not.
 
     Args:
-        source: Its problems, in any form that data.val takes.
+        source: The problems, in any form that data.val takes.
         task: Null is model.task.
         samples: Replies to each problem, or repeats of each game. Null is model.validation's.
         max_new_tokens: Null is the rollout's.
@@ -54,6 +56,8 @@ class BenchmarkSettings:
 
 class CohortDataModule(LightningDataModule):
     """The training and held-out problems."""
+
+    trainer: Trainer
 
     def __init__(
         self,
@@ -168,7 +172,6 @@ class CohortDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Loader:
         """One endless epoch, so that Lightning treats every resume as mid-epoch."""
-        assert self.trainer is not None
         seed = run_seed() if self._shuffle else None
         self._stream = endless(self.train_problems, self.position(), seed)
         batches = (Batch(list(islice(self._stream, self.batch_size))) for _ in count())
@@ -176,7 +179,6 @@ class CohortDataModule(LightningDataModule):
 
     def draw(self, size: int) -> list[Problem]:
         """The next training problems, for the step under way. No later batch repeats them."""
-        assert self.trainer is not None
         self._drawn[self.trainer.global_step] += size
         return list(islice(self._stream, size))
 
@@ -190,19 +192,24 @@ class CohortDataModule(LightningDataModule):
         )
 
     def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        """A resumed step draws what it would have drawn, and every validation draws alike."""
-        assert self.trainer is not None
-        if self.trainer.training:
-            seed_global_generators(self.trainer.global_step)
-        else:
-            seed_global_generators(batch.benchmark, [p.question for p in batch.problems])
+        """Seed the global generators that a user's rewards, tools and environments draw from.
+
+        A resumed step draws what it would have drawn, and every validation draws alike.
+        `seed_everything` would change the run's seed.
+        """
+        place: list[object] = [self.trainer.global_step]
+        if not self.trainer.training:
+            place = [batch.benchmark, [problem.question for problem in batch.problems]]
+        seed = derive_seed(run_seed(), "user code", *place) % 2**32
+        random.seed(seed)
+        numpy.random.seed(seed)
+        torch.manual_seed(seed)
         return batch
 
     def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        assert self.trainer is not None
         return {"step": self.trainer.global_step, "position": self.position()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -214,7 +221,6 @@ class CohortDataModule(LightningDataModule):
 
     def position(self) -> int:
         """Problems used by completed steps. A resumed run may have another batch size."""
-        assert self.trainer is not None
         steps = self.trainer.global_step - self._start["step"]
         drawn = self._drawn.total() - self._drawn[self.trainer.global_step]
         return self._start["position"] + steps * self.batch_size + drawn

@@ -16,7 +16,7 @@ from lightning_cohort.rewards.columns import all_columns
 from lightning_cohort.tasks import Task
 from lightning_cohort.tasks.base import GradingError, agree_or_false
 from lightning_cohort.tasks.qa import accepted_answers
-from lightning_cohort.tasks.withholding import standing_alone
+from lightning_cohort.toolkit import standing_alone
 
 _SHARE = 0.8  # The share of rows in which a column must hold the label
 _GRADED_ROWS, _GRADED_LENGTH = 20, 200

@@ -19,6 +19,12 @@ def is_chat(cell: Any) -> bool:
     return isinstance(cell, list) and bool(cell) and all(isinstance(x, dict) for x in cell)
 
 
+def last_role(cell: Any) -> Any:
+    """The role of a chat's last message. None for any other cell."""
+    last = cell[-1] if isinstance(cell, list) and cell else None
+    return last.get("role") if isinstance(last, dict) else None
+
+
 def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, list[Message]]:
     """Split a chat into question, system message and history. Any other cell is the question."""
     if not is_chat(value):

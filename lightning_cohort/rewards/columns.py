@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from lightning_cohort.data.columns import QUESTIONS
+from lightning_cohort.data.messages import last_role
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks import Task
 
@@ -32,7 +33,7 @@ def without_labels(
 
     def is_safe(name: str, value: Any) -> bool:
         plain = plain_name(name)
-        if plain == problem.label_column or _ends_with_reply(value):
+        if plain == problem.label_column or last_role(value) == "assistant":
             return False
         if (key := name if name in shown else plain) in shown:
             is_whole = repr(shown[key]) == repr(problem.fields.get(key))
@@ -40,8 +41,3 @@ def without_labels(
         return plain in (*QUESTIONS, "messages") or str(value).strip() == problem.question
 
     return {name: value for name, value in all_columns(problem).items() if is_safe(name, value)}
-
-
-def _ends_with_reply(cell: Any) -> bool:
-    last = cell[-1] if isinstance(cell, list) and cell else None
-    return isinstance(last, dict) and last.get("role") == "assistant"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from lightning_cohort.core.callables import failure
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.event_loop import resolve
+from lightning_cohort.data.messages import last_role
 from lightning_cohort.records import Message, Problem, Turn
 
 KEYWORDS = (
@@ -76,51 +77,39 @@ class RewardFunction:
     def start(self, inputs: Inputs) -> Any:
         """Call the function. Returns its rewards, or an awaitable of them if it is async."""
         try:
-            returned = self._call(inputs)
+            keywords = inputs.keywords(inputs.has_messages or self._wants_messages)
+            given = {k: v for k, v in keywords.items() if self._takes_any or k in self._named}
+            returned = self.function(**given)
         except Exception as error:
-            raise self._raised(error, inputs) from error
+            return self._retry_or_raise(error, inputs)
         if inspect.isawaitable(returned):
             return self._finish(returned, inputs)
         return self._checked(returned, inputs)
-
-    def _call(self, inputs: Inputs) -> Any:
-        keywords = inputs.keywords(inputs.has_messages or self._wants_messages)
-        given = {k: v for k, v in keywords.items() if self._takes_any or k in self._named}
-        try:
-            return self.function(**given)
-        except (TypeError, AttributeError) as error:
-            if not self._switches_to_messages(error, inputs):
-                raise
-        return self._call(inputs)
 
     async def _finish(self, returned: Any, inputs: Inputs) -> list[float | None]:
         try:
             rewards = await returned
         except Exception as error:
-            if self._switches_to_messages(error, inputs):
-                return await self.start(inputs)
-            raise self._raised(error, inputs) from error
+            return await self._retry_or_raise(error, inputs)
         return self._checked(rewards, inputs)
 
-    def _switches_to_messages(self, error: Exception, inputs: Inputs) -> bool:
-        """Switch to messages if the error shows that the function expects them and got text.
+    def _retry_or_raise(self, error: Exception, inputs: Inputs) -> Any:
+        """Start again with messages, if the error shows that the function wants them and got text.
 
         Text is tried first, since a function for text would misread messages without an error.
         """
         signs = ("string indices must be integers", "'str' object has no attribute 'get'")
-        if inputs.has_messages or self._wants_messages:
-            return False
-        self._wants_messages = any(sign in str(error) for sign in signs)
-        return self._wants_messages
-
-    def _raised(self, error: Exception, inputs: Inputs) -> CohortError:
+        got_text = not (inputs.has_messages or self._wants_messages)
+        if got_text and any(sign in str(error) for sign in signs):
+            self._wants_messages = True
+            return self.start(inputs)
         message = f"The reward function '{self.name}' raised {failure(error)}."
         if isinstance(error, KeyError):
             columns = ", ".join(inputs.replies[0].problem.row)
             message += f" It is given the columns {columns}."
         elif inputs.has_messages and "list" in str(error):
             message += ' Each completion is a list of messages: read completion[-1]["content"].'
-        return CohortError(message)
+        raise CohortError(message) from error
 
     def _checked(self, returned: Any, inputs: Inputs) -> list[float | None]:
         opening, count = f"The reward function '{self.name}' returned", len(inputs.replies)
@@ -162,11 +151,7 @@ def _short(value: Any) -> str:
 
 
 def _is_conversational(problem: Problem) -> bool:
-    def is_chat(cell: Any) -> bool:
-        last = cell[-1] if isinstance(cell, list) and cell else None
-        return isinstance(last, dict) and last.get("role") == "user"
-
-    return len(problem.dialogue) > 1 or any(map(is_chat, problem.row.values()))
+    return len(problem.dialogue) > 1 or "user" in map(last_role, problem.row.values())
 
 
 def _messages(turn: Turn) -> list[Message]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -33,15 +33,14 @@ _NUMBER = re.compile(r"(?<![\w.])-?\d{1,40}(?:,\d{3})*(?:\.\d{1,40})?(?:/[1-9]\d
 def columns_with_labels(problems: Sequence[Problem], task: Task) -> set[str]:
     """The columns that usually repeat the label, or state one that the prompt does not."""
     labeled = [(problem, labels) for problem in problems if (labels := _labels(problem, task))]
-    checked, found = Counter[str](), Counter[str]()
+    found = defaultdict(list)
     for problem, labels in labeled:
         is_in_prompt = _mentions(task.prompt(problem), labels)
         for name, value in all_columns(problem).items():
             is_copy = _is_copy(value, labels)
             if value is not None and (is_copy or not is_in_prompt):
-                checked[name] += 1
-                found[name] += is_copy or _mentions(value, labels)
-    stating = {name for name, count in checked.items() if found[name] >= _SHARE * count}
+                found[name].append(is_copy or _mentions(value, labels))
+    stating = {name for name, hits in found.items() if sum(hits) >= _SHARE * len(hits)}
     rows = [problem for problem, _ in labeled]
     others = {name for problem in rows for name in all_columns(problem)} - stating
     return stating | {n for n in others if _is_code(n, rows) or _is_respelling(n, rows, task)}
@@ -54,15 +53,14 @@ def columns_stating_labels(
 
     Use this for columns in the prompt, where a passage may rightly mention the label.
     """
-    checked, found = Counter[str](), Counter[str]()
+    found = defaultdict(list)
     for problem in problems:
         labels = _labels(problem, task)
         for name, value in all_columns(problem).items():
             if labels and plain_name(name) in names and value is not None:
-                checked[plain_name(name)] += 1
                 is_stated = plain_name(name) not in _PROSE and _states(value, labels)
-                found[plain_name(name)] += is_stated or _is_copy(value, labels)
-    return {name for name, count in checked.items() if found[name] >= _SHARE * count}
+                found[plain_name(name)].append(is_stated or _is_copy(value, labels))
+    return {name for name, hits in found.items() if sum(hits) >= _SHARE * len(hits)}
 
 
 def _labels(problem: Problem, task: Task) -> list[str]:
@@ -73,12 +71,13 @@ def _labels(problem: Problem, task: Task) -> list[str]:
 
 
 def _numbers(text: str) -> list[Fraction]:
-    def value(number: str) -> Fraction:
+    values = []
+    for number in _NUMBER.findall(text):
         top, _, bottom = number.replace(",", "").partition("/")
-        return Fraction(top) / int(bottom or 1)
-
-    found = ((number, value(number)) for number in _NUMBER.findall(text))
-    return [x for number, x in found if "/" not in number or x.denominator > 1]  # 84/2 is a task.
+        value = Fraction(top) / int(bottom or 1)
+        if not bottom or value.denominator > 1:  # 84/2 is a task.
+            values.append(value)
+    return values
 
 
 def _bare_numbers(texts: Sequence[str]) -> set[Fraction]:

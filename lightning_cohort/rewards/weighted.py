@@ -14,7 +14,7 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.secrets import without_secrets
-from lightning_cohort.records import UNREADABLE, Generate, Turn
+from lightning_cohort.records import UNREADABLE, Generate
 from lightning_cohort.rewards.functions import Inputs, RewardFunction, environment_reward, is_finite
 from lightning_cohort.rewards.judge import Judge
 
@@ -69,23 +69,18 @@ class WeightedRewards:
             return {}
         plain = {k: f for k, f in self.functions.items() if isinstance(f, RewardFunction)}
         results = ranks.on_first(lambda: resolve(f.start(inputs) for f in plain.values()))
-        found: dict[str, Sequence[float | None]] = dict(zip(plain, results, strict=True))
+        found = dict(zip(plain, results, strict=True))
         for name, judge in self.functions.items():
             if isinstance(judge, Judge):
                 scores = judge.scores(inputs.replies, generate)
                 found[name] = [score or 0.0 for score in scores]
                 found[name + UNREADABLE] = [float(score is None) for score in scores]
-        for number, reply in enumerate(inputs.replies):
-            self._add_to_reward(
-                reply.turn, {name: values[number] for name, values in found.items()}
-            )
+        for number, (turn, _, _) in enumerate(inputs.replies):
+            if given := {k: row[number] for k, row in found.items() if row[number] is not None}:
+                turn.rewards |= given
+                total = sum(self.weights.get(name, 0) * value for name, value in given.items())
+                turn.reward = (turn.reward or 0.0) + total
         return ranks.on_first(lambda: {k: fmean(values) for k, values in inputs.metrics.items()})
-
-    def _add_to_reward(self, turn: Turn, values: Mapping[str, float | None]) -> None:
-        if given := {name: value for name, value in values.items() if value is not None}:
-            turn.rewards |= given
-            total = sum(self.weights.get(name, 0) * value for name, value in given.items())
-            turn.reward = (turn.reward or 0.0) + total
 
     def _add(self, function: Any, wanted: str, weight: float) -> str:
         stem = re.sub(r"[^\w.-]+", "_", wanted).strip("_") or "reward"

@@ -7,7 +7,7 @@ A user's sync and async functions therefore share a thread, and a signal can int
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -53,8 +53,7 @@ def in_background(values: Iterable[Any]) -> Iterator[Callable[[], list[Any]]]:
 
 
 async def _together(values: list[Any]) -> list[Any]:
-    waiting: list[Awaitable[Any]] = [value for value in values if inspect.isawaitable(value)]
-    tasks = [asyncio.ensure_future(each) for each in waiting]
+    tasks = [asyncio.ensure_future(value) for value in values if inspect.isawaitable(value)]
     try:
         done = iter(await asyncio.gather(*tasks))
     finally:

@@ -1,6 +1,7 @@
 """Read benchmarks whose files are not tables of questions."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import PositiveInt
@@ -33,8 +34,7 @@ def silo_bench(path: str, agents: PositiveInt | None = None) -> list[Problem]:
     return problems
 
 
-def _silo_cases(file: Path) -> list[Problem]:
-    problems = []
+def _silo_cases(file: Path) -> Iterator[Problem]:
     # A column named as the question marks an object as a row, and not a holder of rows.
     for _, row, _ in read_rows(SourceSettings(str(file), columns={"question": "agent_configs"})):
         try:
@@ -52,5 +52,4 @@ def _silo_cases(file: Path) -> list[Problem]:
                 "agent_configs, each with agent_id, user_prompt, input_shard and expected_output."
             ) from None
         require(len(agents) >= 2, f"{file} has fewer than two agent_configs.")
-        problems.append(Problem(question, id=f"{file.name}: {question}", fields=fields))
-    return problems
+        yield Problem(question, id=f"{file.name}: {question}", fields=fields)

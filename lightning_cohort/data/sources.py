@@ -12,7 +12,7 @@ from typing import Any
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.validation import build
 from lightning_cohort.data.cells import as_images, as_label, holds_label, label_cell
-from lightning_cohort.data.columns import Columns, header_score
+from lightning_cohort.data.columns import Columns
 from lightning_cohort.data.filters import passes
 from lightning_cohort.data.in_memory import is_in_memory, rows_in_memory
 from lightning_cohort.data.messages import as_history
@@ -123,7 +123,7 @@ def _problems(
 
     if table.filter:
         rows = filter(passes_filter, rows)
-    typed = _typed_columns(table, head)
+    typed = columns_of_values(head, table.decimal) if table.is_spreadsheet else set()
     reader, warnings = RowReader(table, columns), RowWarnings(table, columns)
     count = 0
     for row in islice(rows, table.skip, table.limit and table.skip + table.limit):
@@ -143,16 +143,8 @@ def _column_names(rows: Iterable[RawRow]) -> list[str]:
     return list(dict.fromkeys(plain_name(name) for row in rows for name in row.cells))
 
 
-def _typed_columns(table: SourceSettings, head: Sequence[RawRow]) -> set[str]:
-    """The columns of a CSV file or workbook that reward functions get as numbers or bools."""
-    if not table.is_spreadsheet:
-        return set()
-    has_commas = table.decimal == "," or any("comma number" in row.kinds.values() for row in head)
-    return columns_of_values([row.cells for row in head], has_commas)
-
-
 def _rows(table: SourceSettings) -> Rows:
-    for row in read_rows(table, partial(header_score, table)):
+    for row in read_rows(table):
         if not isinstance(row.cells, dict):
             raise CohortError(f'{table.path}, {row.place} must be like {{"question": "..."}}.')
         yield row

@@ -57,7 +57,7 @@ def recommend(scores: Scores | None, metric: str | None = None) -> Recommendatio
     ]
 
     def rank(candidate: tuple[str, str]) -> tuple[float, bool]:
-        sign = scores.direction(candidate[1]) or 1
+        sign = scores.sign(candidate[1])
         return -sign * fmean(scores.by_problem(*candidate).values()), candidate[0] in scores.teams
 
     ranking = sorted((each for each in candidates if scores.by_problem(*each)), key=rank)

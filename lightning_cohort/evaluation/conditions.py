@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from lightning_cohort.core.alike import differences
+from lightning_cohort.core.alike import CODE, differences
 
 Conditions = Mapping[str, Any]
 """A score's facts (see core/alike.py). Empty where a run did not store them."""
@@ -16,6 +16,11 @@ History = Mapping[int, Conditions]
 def hashed(digest: str) -> dict[str, str]:
     """A condition of which only a hash is stored, and which a message therefore does not quote."""
     return {"hash": digest}
+
+
+def code_facts(conditions: Conditions) -> dict[str, Any]:
+    """The conditions that are fingerprints of a user's code."""
+    return {key: value for key, value in conditions.items() if key.endswith(CODE)}
 
 
 def difference(then: Conditions, now: Conditions) -> str | None:

@@ -84,8 +84,9 @@ class Scores:
         found = enumerate(self.values.get(f"{team}/{metric}", ()))
         return {(self.clusters[n], n): value for n, value in found if value is not None}
 
-    def direction(self, metric: str) -> int:
-        return direction_of(metric, self.measurement.get("reward_funcs", {}))
+    def sign(self, metric: str | None) -> int:
+        """For ranking: -1 if lower is better, and otherwise 1."""
+        return direction_of(metric or "accuracy", self.measurement.get("reward_funcs", {})) or 1
 
     def scale(self, metric: str, sides: Sequence[ByProblem]) -> Scale:
         """The metric's range and direction, given its values on all `sides` of a comparison."""

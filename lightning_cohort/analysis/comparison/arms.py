@@ -12,7 +12,6 @@ from lightning_cohort.analysis.shown_settings import shown
 from lightning_cohort.core.alike import differences
 from lightning_cohort.core.errors import require
 
-ABSENT = "(absent)"
 _LONGEST_NAME = 80
 
 
@@ -127,7 +126,7 @@ def differing_keys(arms: Sequence[Arm]) -> list[str]:
 
 
 def format_setting(arm: Arm, key: str) -> str:
-    value = arm.settings.get(key, ABSENT)
+    value = arm.settings.get(key, "(absent)")
     if key.endswith("class_path"):
         return str(value).rpartition(".")[2]
     if key in arm.all_runs[0].settings:

@@ -54,7 +54,7 @@ def team_of(run: Run, team: str, metric: str | None) -> str:
     if len(candidates) == 1:
         return candidates[0]
     validation = _validation([run], metric)[run]
-    sign = _sign(validation, metric)
+    sign = validation.sign(metric)
     return max(candidates, key=lambda name: sign * _mean(validation, name, metric))
 
 
@@ -77,7 +77,7 @@ def choose(arms: Sequence[Arm], key: str, metric: str | None) -> tuple[list[Arm]
             arm: fmean(_validation_score(arm, run, scores[run], metric) for run in arm.runs)
             for arm in own
         }
-        sign = _sign(scores[own[0].runs[0]], metric)
+        sign = scores[own[0].runs[0]].sign(metric)
         best = max(own, key=lambda arm: sign * means[arm])
         chosen.append(best)
         tried = ", ".join(f"{format_setting(arm, key)} gave {means[arm]:.3f}" for arm in own)
@@ -100,10 +100,6 @@ def _validation(runs: Sequence[Run], metric: str | None) -> dict[Run, Scores]:
     found = [each for each in tries if isinstance(each, dict)]
     require(found, f"A choice needs comparable scores on data.val, and {tries[-1]}.")
     return found[0]
-
-
-def _sign(scores: Scores, metric: str | None) -> int:
-    return scores.direction(metric or "accuracy") or 1
 
 
 def _mean(scores: Scores, team: str, metric: str | None) -> float:

@@ -13,6 +13,7 @@ from lightning_cohort.analysis.comparison.rows import Row
 from lightning_cohort.analysis.comparison.table import Comparison, row_notes
 from lightning_cohort.core.console import format_duration
 from lightning_cohort.evaluation.decoding import VOTE
+from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.evaluation.text_tables import (
     Table,
     aligned,
@@ -139,24 +140,16 @@ def as_latex(result: Comparison) -> str:
 
 def as_csv(result: Comparison) -> str:
     """A row for each set, decoding, arm and team, with numbers in columns of their own."""
-    estimates = ("score", "start", "gain", "difference")
-    ends = {name: [name + end for end in ("", "_low", "_high")] for name in estimates}
-    columns = [
-        *("set", "decoding", "arm", "team", "metric", "baseline"),
-        *("gain_verdict", "difference_verdict", "seeds", "steps", "tokens", "seconds"),
-        *(column for name in estimates for column in ends[name]),
-        *("decoded_as", "problems", "seed_scores", "unfinished", "caveats"),
-    ]
-    records = [_csv_record(row, ends) for row in result.rows]
+    records = [*map(_csv_record, result.rows)]
     records += [{"arm": x.name, "seeds": 0, "unfinished": len(x.unfinished)} for x in result.failed]
-    writer = csv.DictWriter(text := io.StringIO(), columns)
+    writer = csv.DictWriter(text := io.StringIO(), list(records[0]))
     writer.writeheader()
     writer.writerows({key: _csv_cell(value) for key, value in each.items()} for each in records)
     return text.getvalue()
 
 
-def _csv_record(row: Row, ends: dict[str, list[str]]) -> dict[str, Any]:
-    record: dict[str, Any] = {
+def _csv_record(row: Row) -> dict[str, Any]:
+    return {
         "set": row.set.removeprefix("bench/"),
         "decoding": "sampled" if row.decoding.temperature else "greedy",
         "arm": row.arm.name,
@@ -167,16 +160,20 @@ def _csv_record(row: Row, ends: dict[str, list[str]]) -> dict[str, Any]:
         "difference_verdict": row.difference_verdict,
         "seeds": row.seeds,
         **dict(zip(("steps", "tokens", "seconds"), _costs(row.arm), strict=True)),
+        **_csv_estimate("score", row.score),
+        **_csv_estimate("start", row.start),
+        **_csv_estimate("gain", row.gain.estimate if row.gain else None),
+        **_csv_estimate("difference", row.difference.estimate if row.difference else None),
         "decoded_as": str(row.decoding),
         "problems": len(row.source.clusters),
         "seed_scores": " ".join(f"{seed}={x:.4g}" for seed, x in row.seed_scores.items()),
         "unfinished": len(row.arm.unfinished),
         "caveats": " ".join(row.caveats),
     }
-    gains = (each.estimate if each else None for each in (row.gain, row.difference))
-    for columns, estimate in zip(ends.values(), (row.score, row.start, *gains), strict=True):
-        record |= zip(columns, estimate or (), strict=False)
-    return record
+
+
+def _csv_estimate(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or ("", "", ""), strict=True))
 
 
 def _csv_cell(value: str | float) -> str:

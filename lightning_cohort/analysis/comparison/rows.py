@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 from lightning_cohort.analysis.comparison.arms import Arm
 from lightning_cohort.analysis.comparison.best_team import BEST, team_of
 from lightning_cohort.analysis.comparison.runs import Run
-from lightning_cohort.core.alike import CODE
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.evaluation.caveats import picked_caveat
-from lightning_cohort.evaluation.conditions import difference
+from lightning_cohort.evaluation.conditions import code_facts, difference
 from lightning_cohort.evaluation.decoding import Decoding
 from lightning_cohort.evaluation.differences import (
     BySeed,
@@ -81,7 +79,7 @@ def arm_rows(arm: Arm, scores: ByRun, metric: str | None) -> tuple[list[Row], li
         f"The arm '{arm.name}' names the team '{arm.team}'. {suggest(str(arm.team), first.names)}",
     )
     for run in arm.runs:
-        if reason := difference(first.policies, first.policies | _code_of(scores[run])):
+        if reason := difference(first.policies, first.policies | code_facts(scores[run].policies)):
             return [], [f"In '{arm.name}', from {arm.runs[0].path} to {run.path}, {reason}."]
     for label in [arm.team] if arm.team else first.names:
         teams = {run: team_of(run, label, metric) for run in arm.runs}
@@ -110,10 +108,6 @@ def add_differences(rows: list[Row], baseline: Arm) -> None:
             scale = row.scale(row.values, other.values)
             row.versus = other
             row.difference = gain(row.values, other.values, scale, is_between_arms=True)
-
-
-def _code_of(scores: Scores) -> dict[str, Any]:
-    return {key: value for key, value in scores.policies.items() if key.endswith(CODE)}
 
 
 def _add_gain(row: Row, scores: ByRun, teams: Mapping[Run, str]) -> None:

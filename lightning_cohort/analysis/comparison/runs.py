@@ -71,12 +71,6 @@ class Run:
         found = (differences(settings, self._recipe_settings) for settings in earlier)
         return any(each.key != "trainer.max_steps" for changed in found for each in changed)
 
-    @property
-    def edited_code(self) -> list[str]:
-        """The parts of the user's code that were edited between resumes."""
-        code = self.status["code"] or {}
-        return [name for name, versions in code.items() if len(versions) > 1]
-
     def total(self, metric: str) -> float:
         values = [row[metric] for row in self.metrics.values() if metric in row]
         return sum(values) if values else math.nan
@@ -109,11 +103,10 @@ class Run:
     def _scores(self) -> list[Scores]:
         """The scores of each `validate` of the unchanged policies, then `fit`'s first and last."""
         found = self.folder.later_scores()
-        by_step: dict[int, list[Path]] = {}
-        for path in self.folder.scores.glob(SCORE_FILES):
-            by_step.setdefault(int(path.stem.rpartition("-")[2]), []).append(path)
-        steps = sorted({min(by_step), max(by_step)}) if by_step else []
-        return found + [read_scores(path) for step in steps for path in sorted(by_step[step])]
+        steps = sorted({path.stem[-6:] for path in self.folder.scores.glob(SCORE_FILES)})
+        for step in sorted({*steps[:1], *steps[-1:]}):
+            found += map(read_scores, sorted(self.folder.scores.glob(f"*-{step}.json")))
+        return found
 
 
 def run_folders(paths: Iterable[str | Path]) -> list[Path]:

@@ -18,9 +18,9 @@ class Comparison:
     """The first of `arms` is the baseline. `failed` are the arms with no finished run."""
 
     arms: list[Arm]
-    failed: list[Arm] = field(default_factory=list)
+    failed: list[Arm]
+    notes: list[str]
     rows: list[Row] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 def compare(
@@ -55,7 +55,7 @@ def compare(
         f"--baseline is '{baseline}', of which no run has finished. Name another arm.",
     )
     require(baseline in names, f"--baseline is '{baseline}'. {suggest(baseline, names)}")
-    result = Comparison(sorted(kept, key=lambda arm: arm.name != baseline), failed, notes=notes)
+    result = Comparison(sorted(kept, key=lambda arm: arm.name != baseline), failed, notes)
     runs, refusals = [run for arm in kept for run in arm.runs], []
     scored = {(scores.set, scores.mode) for run in runs for scores in run.final_scores}
     views = _views(scored, sets, leaves_out_val=bool(chosen_key))
@@ -124,15 +124,11 @@ def judge(gains: Sequence[Row], differences: Sequence[Row]) -> None:
 
 def row_notes(rows: Sequence[Row]) -> list[str]:
     """The caveats of the rows' scores, and the notes that explain their verdicts."""
-    arms: dict[str, dict[Arm, None]] = {}
-    for row in rows:
-        for caveat in row.caveats:
-            arms.setdefault(caveat, {})[row.arm] = None
-    count = len({row.arm for row in rows})
-    notes = [
-        caveat if len(own) == count else f"{', '.join(arm.name for arm in own)}: {caveat}"
-        for caveat, own in arms.items()
-    ]
+    notes = []
+    for caveat in dict.fromkeys(caveat for row in rows for caveat in row.caveats):
+        arms = dict.fromkeys(row.arm for row in rows if caveat in row.caveats)
+        is_of_all = all(row.arm in arms for row in rows)
+        notes.append(caveat if is_of_all else f"{', '.join(arm.name for arm in arms)}: {caveat}")
     judged = [(row.gain, row.gain_verdict) for row in rows]
     return notes + verdict_notes(judged + [(r.difference, r.difference_verdict) for r in rows])
 
@@ -160,5 +156,6 @@ def _cautions(result: Comparison) -> Iterator[str]:
             yield f"{run.path} was last scored at step {run.step}, and has trained further."
         if run.was_changed:
             yield f"{run.path} was resumed with another recipe, and is grouped by its last one."
-        if edited := ", ".join(run.edited_code):
+        code = run.status["code"] or {}
+        if edited := ", ".join(name for name, versions in code.items() if len(versions) > 1):
             yield f"{run.path} was resumed after an edit to the code of {edited}."

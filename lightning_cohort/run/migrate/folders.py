@@ -7,13 +7,12 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
-from lightning_cohort.core.alike import CODE
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.evaluation.caveats import picked_caveat
-from lightning_cohort.evaluation.conditions import Conditions
+from lightning_cohort.evaluation.conditions import Conditions, code_facts
 from lightning_cohort.evaluation.decoding import Decoding
 from lightning_cohort.evaluation.text_tables import Table, by_score
 from lightning_cohort.records import Metrics
@@ -100,7 +99,7 @@ def conditions(history: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
     upgraded: dict[int, dict[str, Any]] = {}
     code: dict[str, Any] = {}
     for step in sorted(history, reverse=True):
-        own = _code_in(history[step])
+        own = code_facts(history[step])
         upgraded[step] = history[step] if own else code | history[step]
         code |= own
     return dict(sorted(upgraded.items()))
@@ -108,7 +107,7 @@ def conditions(history: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
 
 def score_conditions(stored: Conditions, of_run: Conditions) -> Conditions:
     """The conditions of a file of scores/. If it has no fingerprints of code, the run's apply."""
-    return {**_code_in(of_run), **stored}
+    return {**code_facts(of_run), **stored}
 
 
 def scores(stored: dict[str, Any]) -> dict[str, Any]:
@@ -174,10 +173,6 @@ def best_conditions(
     measured_on = fingerprint(now["data.val"]["hash"], temperature)
     is_unchanged = averages_samples and best.get("measured_on") == measured_on
     return now if is_unchanged else best["conditions"]
-
-
-def _code_in(conditions: Conditions) -> dict[str, Any]:
-    return {key: value for key, value in conditions.items() if key.endswith(CODE)}
 
 
 def _decoding(measurement: Mapping[str, Any]) -> Decoding:

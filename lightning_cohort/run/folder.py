@@ -3,8 +3,8 @@
 import json
 import math
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -35,16 +35,15 @@ from lightning_cohort.run.scores import SCORE_FILES, Scores, read_scores
 def fresh_folder(parent: Path) -> Path:
     """Make a new folder named after the time."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
-    for number in count(1):
-        path = parent / (stamp if number == 1 else f"{stamp}-{number}")
+    path, numbers = parent / stamp, count(2)
+    while True:
         try:
             path.mkdir(parents=True)
+            return path
         except FileExistsError:
-            continue
+            path = parent / f"{stamp}-{next(numbers)}"
         except OSError as error:
             raise CohortError(f"Cannot make the folder {path}: {error.strerror}.") from None
-        break
-    return path
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -111,13 +110,11 @@ class RunFolder:
         for path in read:
             require_no_link_out(path, self.root, recursive=True)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[Any]:
         """Hold the folder. The system frees the lock if the process is killed."""
-        lock = FileLock(self.root / ".lock", timeout=0)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            return FileLock(self.root / ".lock", timeout=0).acquire()
         except Timeout:
             raise CohortError(
                 f"Another run is writing to {self.root} now. Wait for it to end, or pick another "
@@ -128,10 +125,6 @@ class RunFolder:
                 f"Cannot write to {self.root}: {error.strerror}. Pick another folder with "
                 "--trainer.default_root_dir."
             ) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def starting_point(self, requested: str | Path | None) -> Path | None:
         """The checkpoint that a fit starts from. Refuses a start that would mix two runs."""

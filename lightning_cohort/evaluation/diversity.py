@@ -1,13 +1,11 @@
 """How alike two models' mistakes are, from their answers to the same problems."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from lightning_cohort.evaluation.differences import gain
 from lightning_cohort.evaluation.intervals import Estimate, proportion_interval
@@ -16,7 +14,7 @@ from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Answers, Task, agree_or_false
 
 Interval = dict[str, float | None]
-_RESAMPLING = {"n_resamples": 1000, "rng": 0}
+_RESAMPLES = 1000
 
 
 def kappa(first: Any, second: Any) -> Any:
@@ -48,12 +46,10 @@ def kappa_interval(first: Any, second: Any) -> Interval:
     """
     if np.isnan(value := float(kappa(first, second))):
         return dict.fromkeys(("value", "low", "high"))
-    padded = np.append(first, [0, 0, 1, 1]), np.append(second, [0, 1, 0, 1])
-    with warnings.catch_warnings(action="ignore"):  # A resample's κ may be NaN, and is left out.
-        found = stats.bootstrap(
-            padded, lambda a, b, axis: kappa(a, b), paired=True, method="percentile", **_RESAMPLING
-        )
-    low, high = map(float, np.nanpercentile(found.bootstrap_distribution, [2.5, 97.5]))
+    first, second = np.append(first, [0, 0, 1, 1]), np.append(second, [0, 1, 0, 1])
+    picks = np.random.default_rng(0).integers(len(first), size=(_RESAMPLES, len(first)))
+    resampled = kappa(first[picks], second[picks])  # Any that is NaN is left out.
+    low, high = map(float, np.nanpercentile(resampled, [2.5, 97.5]))
     return _as_interval(Estimate(value, min(low, value), max(high, value)))
 
 

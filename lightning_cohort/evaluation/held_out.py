@@ -171,10 +171,9 @@ def transfer_sums(scores: Iterable[tuple[HeldOutSet, Estimates]]) -> Estimates:
     """
     found: dict[str, dict[type, list[Estimate]]] = {}
     for held, estimates in scores:
-        task = held.task
         for (team, key), estimate in estimates.items():
-            if key == "accuracy" and task.is_transfer:
-                found.setdefault(team, {}).setdefault(type(task), []).append(estimate)
+            if key == "accuracy" and held.task.is_transfer:
+                found.setdefault(team, {}).setdefault(type(held.task), []).append(estimate)
     return {
         (team, "sum"): sum_interval(
             [

@@ -1,21 +1,42 @@
 """The facts by which a run and its scores are compared with others (see core/alike.py)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lightning_cohort.core.alike import CODE
+from lightning_cohort.core.code import fingerprint_code, is_built_in
 from lightning_cohort.core.describe import describe
 from lightning_cohort.core.hashing import fingerprint, run_seed
 from lightning_cohort.core.masking import comparable, masked
 from lightning_cohort.data.datamodule import CohortDataModule, problems_fingerprint
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.conditions import hashed
+from lightning_cohort.rewards.functions import RewardFunction
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.identity import FORMAT_VERSION
+from lightning_cohort.tasks import Task
 from lightning_cohort.tasks.tool_settings import TOOL_SETTINGS
 
 Code = Mapping[str, str]
-"""The fingerprints of a user's code, as `code_fingerprints` gives them."""
+"""The fingerprints of a user's own code in a run."""
+
+
+def code_fingerprints(collector: Collector, sets: Iterable[HeldOutSet]) -> Code:
+    """Keyed by `method`, `task`, `reward_funcs.NAME`, and each held-out set's key for its task."""
+
+    def of_task(task: Task) -> str | None:
+        toolbox = collector.sampler.toolbox(task)
+        return fingerprint_code(task, *toolbox.callables) if toolbox else fingerprint_code(task)
+
+    method = collector.method
+    # Any argument of a method may change how its own `answer` plays.
+    arguments = None if is_built_in(method.answer) else describe(method)["init_args"]
+    found = {"method": fingerprint_code(method, arguments), "task": of_task(collector.task)}
+    for name, each in collector.scoring.rewards.functions.items():
+        if isinstance(each, RewardFunction):
+            found[f"reward_funcs.{name}"] = fingerprint_code(each.function)
+    found |= {held.key: of_task(held.task) for held in sets}
+    return {key: digest for key, digest in found.items() if digest}
 
 
 def models_record(collector: Collector) -> dict[str, Any]:

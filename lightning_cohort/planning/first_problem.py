@@ -62,8 +62,10 @@ def describe_first(
 
 def _texts(value: object) -> Iterator[str]:
     """Each text with words in a cell, less its first characters: a task may strip "A)"."""
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             yield from _texts(item)
     elif isinstance(value, str) and re.search(r"[^\W\d]{2}", value):
         text = value.replace("\r\n", "\n").strip()

@@ -15,7 +15,6 @@ from lightning_cohort.evaluation.caveats import overlap_caveats
 from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.planning import checks, facts
-from lightning_cohort.planning.fingerprints import code_fingerprints
 from lightning_cohort.planning.problem_checks import check_problems
 from lightning_cohort.policies.checks import require_bitsandbytes
 from lightning_cohort.records import Problem
@@ -161,7 +160,7 @@ def prepare(
         set_names=names,
         shown_images=shown_images,
         columns=columns.decided,
-        code=code_fingerprints(collector, sets.values()),
+        code=facts.code_fingerprints(collector, sets.values()),
         record=record,
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from lightning_cohort.evaluation.decoding import Decoding
@@ -90,15 +91,11 @@ def plot(found: Mapping[str, Any]) -> Figure:
     for axes, rows in zip(panels, (models, pairs), strict=True):
         keys = list(next(iter(rows.values())))
         for number, key in enumerate(keys):
-            known = [
-                (y, row[key])
-                for y, row in enumerate(rows.values())
-                if row[key]["value"] is not None
-            ]
-            heights = [y + 0.7 * ((number + 0.5) / len(keys) - 0.5) for y, _ in known]
-            ends = ([found[end] for _, found in known] for end in ("low", "high"))
-            axes.hlines(heights, *ends, color=f"C{number}")
-            axes.plot([x["value"] for _, x in known], heights, "o", color=f"C{number}", label=key)
+            heights = np.arange(len(rows)) + 0.7 * ((number + 0.5) / len(keys) - 0.5)
+            cells = [[row[key][end] for row in rows.values()] for end in ("value", "low", "high")]
+            values, low, high = np.array(cells, dtype=float)  # None becomes NaN, and is not drawn.
+            axes.hlines(heights, low, high, color=f"C{number}")
+            axes.plot(values, heights, "o", color=f"C{number}", label=key)
         axes.set_yticks(range(len(rows)), list(rows))
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.grid(axis="x", alpha=0.3)

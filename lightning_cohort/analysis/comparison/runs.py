@@ -11,7 +11,7 @@ from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import require_no_link_out
 from lightning_cohort.core.masking import variables_in
-from lightning_cohort.evaluation.conditions import Conditions, History, conditions_at, difference
+from lightning_cohort.evaluation.conditions import Conditions, conditions_at, difference
 from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.migrate.folders import score_conditions
@@ -49,7 +49,7 @@ class Run:
         named = variables_in(found)
         found = found | {f"${name}": f"#{hashes[name]}" for name in hashes if name in named}
         if NOT_STORED in str(found.get("model.method.init_args.reward_funcs")):
-            names = conditions_at(self._history, self.last_step).get("reward_funcs")
+            names = conditions_at(self.folder.conditions(), self.last_step).get("reward_funcs")
             return found | ({"model.method.init_args.reward_funcs": [*names]} if names else {})
         return found
 
@@ -92,12 +92,8 @@ class Run:
         return next((s for s in starts if not difference(self._conditions(s), wanted)), None)
 
     def _conditions(self, scores: Scores) -> Conditions:
-        of_run = conditions_at(self._history, scores.step) if scores.set == "val" else {}
+        of_run = conditions_at(self.folder.conditions(), scores.step) if scores.set == "val" else {}
         return score_conditions(scores.measurement | scores.policies, of_run)
-
-    @cached_property
-    def _history(self) -> History:
-        return self.folder.conditions()
 
     @cached_property
     def _scores(self) -> list[Scores]:

@@ -35,11 +35,10 @@ def csv_metrics(path: Path) -> Iterator[tuple[int, dict[str, float]]]:
     fix = "Correct it, or move the file away to go on without the metrics so far."
     with reading(path, fix):
         lines = _decoded(path.read_bytes()).splitlines(keepends=True) if path.exists() else []
-    lines = [line for line in lines if not line.startswith("sep=")]  # Excel's hint
-    if len(lines) < 2:
-        return
-    delimiter = max(",;\t", key=lines[0].count)
-    with reading(path, fix):
+        lines = [line for line in lines if not line.startswith("sep=")]  # Excel's hint
+        if len(lines) < 2:
+            return
+        delimiter = max(",;\t", key=lines[0].count)
         header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     require("step" in header, f"{path} has no `step` column in its first line. {fix}")
     if not lines[-1].endswith(("\n", "\r")):

@@ -1,9 +1,8 @@
 """Resolve a run once: from its settings and data to a frozen description, or a refusal."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
 from lightning_cohort.core.console import warn
@@ -44,7 +43,7 @@ class PreparedRun:
 
     Attributes:
         schedule: None unless the command trains.
-        set_names: The held-out sets that a validation scores. data.val is "".
+        held_out: The sets that a validation scores, and how each is played. data.val is "".
         shown_images: The models that are given the problems' images.
         columns: Which columns hold labels, and are withheld from a label-free method's rewards.
         code: The fingerprints of the user's code, which may be edited while the command runs.
@@ -57,17 +56,12 @@ class PreparedRun:
     hardware: Hardware
     schedule: Schedule | None
     validation: ValidationSettings
-    set_names: tuple[str, ...]
+    held_out: Mapping[str, HeldOutSet]
     shown_images: frozenset[str]
     columns: ColumnDecisions
     code: Mapping[str, str]
     record: Mapping[str, Any]
     step: int = 0
-
-    @cached_property
-    def held_out(self) -> Mapping[str, HeldOutSet]:
-        """Each set of `set_names`, and how it is played."""
-        return _held_out(self.collector, self.data, self.validation, self.set_names)
 
     @property
     def why_not_vllm(self) -> str | None:
@@ -93,10 +87,11 @@ class PreparedRun:
             if self.validation.average_samples is None and stored["validation"]["average_samples"]:
                 samples = self.validation.samples or stored["validation"]["samples"]
                 validation = replace(self.validation, average_samples=True, samples=samples)
-                run = replace(run, validation=validation)
+                sets = _held_out(self.collector, self.data, validation, self.held_out)
+                run = replace(run, validation=validation, held_out=sets)
         elif self.schedule:  # A checkpoint has fixed its policies' names.
             checks.check_policy_names(self.collector)
-        if self.schedule or self.set_names:
+        if self.schedule or self.held_out:
             checks.check_team_protocols(self.collector, run.validation)
         return run
 
@@ -157,7 +152,7 @@ def prepare(
         hardware=hardware,
         schedule=schedule,
         validation=model.validation,
-        set_names=names,
+        held_out=sets,
         shown_images=shown_images,
         columns=columns.decided,
         code=facts.code_fingerprints(collector, sets.values()),
@@ -169,7 +164,7 @@ def _held_out(
     collector: Collector,
     data: CohortDataModule,
     validation: ValidationSettings,
-    names: Sequence[str],
+    names: Iterable[str],
 ) -> dict[str, HeldOutSet]:
     sets = {}
     for name in names:

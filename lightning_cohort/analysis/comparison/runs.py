@@ -11,7 +11,7 @@ from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import require_no_link_out
 from lightning_cohort.core.masking import variables_in
-from lightning_cohort.evaluation.conditions import Conditions, History, conditions_at, difference
+from lightning_cohort.evaluation.conditions import Conditions, conditions_at, difference
 from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.migrate.folders import score_conditions
@@ -49,7 +49,7 @@ class Run:
         named = variables_in(found)
         found = found | {f"${name}": f"#{hashes[name]}" for name in hashes if name in named}
         if NOT_STORED in str(found.get("model.method.init_args.reward_funcs")):
-            names = conditions_at(self._history, self.last_step).get("reward_funcs")
+            names = conditions_at(self.folder.conditions(), self.last_step).get("reward_funcs")
             return found | ({"model.method.init_args.reward_funcs": [*names]} if names else {})
         return found
 
@@ -70,12 +70,6 @@ class Run:
         )
         found = (differences(settings, self._recipe_settings) for settings in earlier)
         return any(each.key != "trainer.max_steps" for changed in found for each in changed)
-
-    @property
-    def edited_code(self) -> list[str]:
-        """The parts of the user's code that were edited between resumes."""
-        code = self.status["code"] or {}
-        return [name for name, versions in code.items() if len(versions) > 1]
 
     def total(self, metric: str) -> float:
         values = [row[metric] for row in self.metrics.values() if metric in row]
@@ -98,22 +92,17 @@ class Run:
         return next((s for s in starts if not difference(self._conditions(s), wanted)), None)
 
     def _conditions(self, scores: Scores) -> Conditions:
-        of_run = conditions_at(self._history, scores.step) if scores.set == "val" else {}
+        of_run = conditions_at(self.folder.conditions(), scores.step) if scores.set == "val" else {}
         return score_conditions(scores.measurement | scores.policies, of_run)
-
-    @cached_property
-    def _history(self) -> History:
-        return self.folder.conditions()
 
     @cached_property
     def _scores(self) -> list[Scores]:
         """The scores of each `validate` of the unchanged policies, then `fit`'s first and last."""
         found = self.folder.later_scores()
-        by_step: dict[int, list[Path]] = {}
-        for path in self.folder.scores.glob(SCORE_FILES):
-            by_step.setdefault(int(path.stem.rpartition("-")[2]), []).append(path)
-        steps = sorted({min(by_step), max(by_step)}) if by_step else []
-        return found + [read_scores(path) for step in steps for path in sorted(by_step[step])]
+        steps = sorted({path.stem[-6:] for path in self.folder.scores.glob(SCORE_FILES)})
+        for step in sorted({*steps[:1], *steps[-1:]}):
+            found += map(read_scores, sorted(self.folder.scores.glob(f"*-{step}.json")))
+        return found
 
 
 def run_folders(paths: Iterable[str | Path]) -> list[Path]:

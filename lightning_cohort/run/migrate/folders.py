@@ -7,13 +7,12 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
-from lightning_cohort.core.alike import CODE
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.evaluation.caveats import picked_caveat
-from lightning_cohort.evaluation.conditions import Conditions
+from lightning_cohort.evaluation.conditions import Conditions, code_facts
 from lightning_cohort.evaluation.decoding import Decoding
 from lightning_cohort.evaluation.text_tables import Table, by_score
 from lightning_cohort.records import Metrics
@@ -36,11 +35,10 @@ def csv_metrics(path: Path) -> Iterator[tuple[int, dict[str, float]]]:
     fix = "Correct it, or move the file away to go on without the metrics so far."
     with reading(path, fix):
         lines = _decoded(path.read_bytes()).splitlines(keepends=True) if path.exists() else []
-    lines = [line for line in lines if not line.startswith("sep=")]  # Excel's hint
-    if len(lines) < 2:
-        return
-    delimiter = max(",;\t", key=lines[0].count)
-    with reading(path, fix):
+        lines = [line for line in lines if not line.startswith("sep=")]  # Excel's hint
+        if len(lines) < 2:
+            return
+        delimiter = max(",;\t", key=lines[0].count)
         header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     require("step" in header, f"{path} has no `step` column in its first line. {fix}")
     if not lines[-1].endswith(("\n", "\r")):
@@ -100,7 +98,7 @@ def conditions(history: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
     upgraded: dict[int, dict[str, Any]] = {}
     code: dict[str, Any] = {}
     for step in sorted(history, reverse=True):
-        own = _code_in(history[step])
+        own = code_facts(history[step])
         upgraded[step] = history[step] if own else code | history[step]
         code |= own
     return dict(sorted(upgraded.items()))
@@ -108,7 +106,7 @@ def conditions(history: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
 
 def score_conditions(stored: Conditions, of_run: Conditions) -> Conditions:
     """The conditions of a file of scores/. If it has no fingerprints of code, the run's apply."""
-    return {**_code_in(of_run), **stored}
+    return {**code_facts(of_run), **stored}
 
 
 def scores(stored: dict[str, Any]) -> dict[str, Any]:
@@ -174,10 +172,6 @@ def best_conditions(
     measured_on = fingerprint(now["data.val"]["hash"], temperature)
     is_unchanged = averages_samples and best.get("measured_on") == measured_on
     return now if is_unchanged else best["conditions"]
-
-
-def _code_in(conditions: Conditions) -> dict[str, Any]:
-    return {key: value for key, value in conditions.items() if key.endswith(CODE)}
 
 
 def _decoding(measurement: Mapping[str, Any]) -> Decoding:

@@ -60,7 +60,7 @@ class Columns:
         self._structured = [VERL_LABEL]
         for role, usual_names in {"question": _CHATS, "history": ["history"]}.items():
             is_named = role in table.columns
-            self._structured += [plain_name(table.columns[role])] if is_named else usual_names
+            self._structured += [plain_name(str(table.columns[role]))] if is_named else usual_names
         first = [self.cells(row.cells, row.place) for row in head]
 
         question = Choice("")
@@ -193,4 +193,4 @@ def header_score(table: SourceSettings, cells: Iterable[str]) -> int:
     questions = (_in_template(table) or [str(question)]) if question else _usual_questions(names)
     if names.isdisjoint(map(plain_name, questions)):
         return 0
-    return 1 if names.isdisjoint([plain_name(answer)] if answer else ANSWERS) else 2
+    return 1 if names.isdisjoint([plain_name(str(answer))] if answer else ANSWERS) else 2

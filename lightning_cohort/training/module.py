@@ -168,7 +168,7 @@ class CohortModule(LightningModule):
         if self._prepared_by is not self.trainer:
             data = getattr(self.trainer, "datamodule", None)
             self.use(self.prepare_run(self.trainer, data, training=stage == "fit"))
-        self.prepared.data.validates_benchmarks = any(self.prepared.set_names)
+        self.prepared.data.validates_benchmarks = any(self.prepared.held_out)
         self._loaded_step = 0
         self.is_mid_update = False
         # These are by design, and no setting of the user's would change them.

@@ -193,4 +193,4 @@ def header_score(table: SourceSettings, cells: Iterable[str]) -> int:
     questions = (_in_template(table) or [str(question)]) if question else _usual_questions(names)
     if names.isdisjoint(map(plain_name, questions)):
         return 0
-    return 1 if names.isdisjoint([plain_name(str(answer))] if answer else ANSWERS) else 2
+    return 1 if names.isdisjoint([plain_name(answer)] if answer else ANSWERS) else 2

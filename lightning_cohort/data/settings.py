@@ -29,8 +29,12 @@ class SourceSettings:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        for key in self.columns:
+        for key, name in self.columns.items():
             require(key in _ROLES, f"unknown key columns.{key}. {suggest(key, _ROLES)}")
+            require(
+                key not in ("answer", "system", "history") or not isinstance(name, list | dict),
+                f"columns.{key} must be the name of one column.",
+            )
         try:
             "text".encode("utf-8" if self.encoding is None else self.encoding)
         except (LookupError, ValueError):

@@ -260,3 +260,11 @@ def test_an_empty_column_is_no_rival_of_the_label(read):
 def test_the_inner_lists_that_pandas_writes_are_read(read):
     label = {"ground_truth": {"target": numpy.array(["Oslo", "Christiania"], dtype=object)}}
     assert "Christiania" in read({"question": ASK, "reward_model": str(label)}).answer
+
+
+@pytest.mark.parametrize("role", ["answer", "system", "history"])
+@pytest.mark.parametrize("name", [["a", "b"], {"a": "b"}])
+def test_a_role_that_takes_one_column_refuses_several(tmp_path, role, name):
+    (path := tmp_path / "rows.csv").write_text("question,a,b\nWhy?,1,2\n")
+    with pytest.raises(CohortError, match=f"columns.{role} must be the name of one column"):
+        read_problems({"path": path, "columns": {role: name}})

@@ -10,7 +10,7 @@ from lightning_cohort.tasks.rating.mentions import (
     normalize_text,
     of_kind,
 )
-from lightning_cohort.tasks.rating.speech import Answer, Stated
+from lightning_cohort.tasks.rating.speech import Answer
 
 _CHOOSING = re.compile(
     r"\b(?:choice|answer|best option|winner) *(?::|is\b)|\\boxed"
@@ -37,7 +37,7 @@ def read_answer(text: str, game: Game) -> Answer:
     for option, following in zip(named, [*named[1:], None], strict=False):
         total = _total(text, option.end, following.start if following else len(text), game)
         if total and not _is_a_reason(text[option.end : total.start]):
-            found.totals[option.value] = Stated(total.value, option.start, total.end)
+            found.totals[option.value] = total._replace(start=option.start)
     return found
 
 
@@ -60,7 +60,7 @@ def _total(text: str, start: int, end: int, game: Game) -> Mention | None:
     return None
 
 
-def _choice(text: str, named: list[Mention]) -> Stated | None:
+def _choice(text: str, named: list[Mention]) -> Mention | None:
     """The option after the last cue, such as "Choice:", or else the first that "is the best"."""
     for mark in reversed([*_CHOOSING.finditer(text)][-_MARKS_TRIED:]):
         start, end = next((a, b) for a, b in clauses(text) if b >= mark.end())
@@ -71,6 +71,6 @@ def _choice(text: str, named: list[Mention]) -> Stated | None:
         if re.search(r"(?i)n't\b|\b(?:not|second)\b", text[start : chosen[0].end]):
             continue
         between = text[chosen[0].end : chosen[1].start] if len(chosen) > 1 else "."
-        return None if re.fullmatch(r"[\s,/]*+(or|and)?\s*", between) else Stated(*chosen[0][1:])
+        return None if re.fullmatch(r"[\s,/]*+(or|and)?\s*", between) else chosen[0]
     is_bare = len(named) == 1 and len(text.split()) == 1
-    return next((Stated(*m[1:]) for m in named if is_bare or _IS_BEST.match(text, m.end)), None)
+    return next((m for m in named if is_bare or _IS_BEST.match(text, m.end)), None)

@@ -52,8 +52,8 @@ def with_extracted(message: Message, text: str, extraction: str, game: Game) -> 
     for cell, value in _claims(extraction, game):
         if all(statement[:2] != (cell, value) for statement in statements):
             taken = {anchor for statement in statements for anchor in statement.anchors}
-            found = _locate(cell, value, asserted, taken)
-            statements += [found] if found else []
+            if found := _locate(cell, value, asserted, taken):
+                statements.append(found)
     return Message(sorted(statements, key=lambda statement: statement.start), message.asks)
 
 

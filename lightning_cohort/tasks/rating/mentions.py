@@ -59,11 +59,7 @@ class Mention(NamedTuple):
 def normalize_text(text: str) -> str:
     text = _LOOSE_SIGN.sub(lambda match: " " * len(match["gap"]) + match["sign"], text)
     text = re.sub(r"(?<=[ (])\N{EM DASH}(?=\d)", "-", text)
-    return blanked(_NOISE, text.translate(_PLAIN))
-
-
-def blanked(pattern: re.Pattern[str], text: str) -> str:
-    return pattern.sub(lambda match: " " * len(match.group()), text)
+    return _NOISE.sub(lambda match: " " * len(match.group()), text.translate(_PLAIN))
 
 
 @lru_cache(maxsize=4)

@@ -44,6 +44,8 @@ _LONGEST_LIST = 8  # Names or values in a row. It bounds the cells that one phra
 
 
 class RuleParser:
+    """Reads a game's names, but never its table of ratings."""
+
     def message(self, text: str, game: Game) -> Message:
         return _Reader(normalize_text(text), game).read()
 
@@ -96,7 +98,8 @@ class _Reader:
             agents = of_kind("agent", mentions)
             if _is_request(clause, mentions):
                 addressee = agents[-1].value - 1 if agents else self._addressee
-                found.asks += _asks(mentions, self._topic, addressee, trimmed(text, start, end))
+                place = trimmed(text, start, end)
+                found.asks += [Ask(cell, addressee, *place) for cell in self._cells_asked(mentions)]
             else:
                 self._read_claims(clause, mentions, start, (start, end) in asserted)
             # A name before a colon is the speaker's own label.
@@ -110,6 +113,12 @@ class _Reader:
             for s in found.statements
         ]
         return found
+
+    def _cells_asked(self, mentions: list[Mention]) -> Iterator[Cell]:
+        options = of_kind("option", mentions) or of_kind("option", [*self._topic.values()])
+        rows = dict.fromkeys(option.value for option in options)
+        columns = dict.fromkeys(attribute.value for attribute in of_kind("attribute", mentions))
+        return product(rows, columns)
 
     def _read_claims(
         self, clause: str, mentions: list[Mention], start: int, is_asserted: bool
@@ -217,16 +226,3 @@ def _is_label(text: str, held: dict[str, list[Mention]], following: Mention) -> 
         and all(first.start < name.start for name in names)
         and not _PAUSE.search(text, max(name.end for name in names), following.start)
     )
-
-
-def _asks(
-    mentions: Sequence[Mention],
-    topic: dict[str, Mention],
-    agent: int | None,
-    place: tuple[int, int],
-) -> list[Ask]:
-    options = of_kind("option", mentions) or [m for m in topic.values() if m.kind == "option"]
-    rows, columns = (
-        dict.fromkeys(m.value for m in named) for named in (options, of_kind("attribute", mentions))
-    )
-    return [Ask(cell, agent, *place) for cell in product(rows, columns)]

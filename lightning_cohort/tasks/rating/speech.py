@@ -1,9 +1,10 @@
 """What can be understood in a message or a private answer. Places are character offsets."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from lightning_cohort.tasks.rating.game import Cell, Game
+from lightning_cohort.tasks.rating.game import Cell
+from lightning_cohort.tasks.rating.mentions import Mention
 
 
 class Statement(NamedTuple):
@@ -26,14 +27,6 @@ class Ask(NamedTuple):
     end: int = 0
 
 
-class Stated(NamedTuple):
-    """A total, or the number of the option that was chosen."""
-
-    value: int
-    start: int
-    end: int
-
-
 @dataclass
 class Message:
     statements: list[Statement] = field(default_factory=list)
@@ -51,13 +44,7 @@ class Message:
 
 @dataclass
 class Answer:
-    choice: Stated | None = None
-    totals: dict[int, Stated] = field(default_factory=dict)
+    """A private answer. Each total reaches from its option's name to the end of its value."""
 
-
-class Parser(Protocol):
-    """A parser may read a game's names, but not its table of ratings."""
-
-    def message(self, text: str, game: Game) -> Message: ...
-
-    def answer(self, text: str, game: Game) -> Answer: ...
+    choice: Mention | None = None
+    totals: dict[int, Mention] = field(default_factory=dict)

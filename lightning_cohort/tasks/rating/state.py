@@ -1,7 +1,6 @@
 """A game in progress: who is asked what next, and what follows from a reply."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from lightning_cohort.records import Request, Turn
@@ -9,7 +8,8 @@ from lightning_cohort.tasks.rating import prompts
 from lightning_cohort.tasks.rating.credit import Action, Credit, action_credit, statement_credits
 from lightning_cohort.tasks.rating.evidence import Evidence
 from lightning_cohort.tasks.rating.game import Game
-from lightning_cohort.tasks.rating.speech import Answer, Message, Parser
+from lightning_cohort.tasks.rating.parser import RuleParser
+from lightning_cohort.tasks.rating.speech import Answer, Message
 from lightning_cohort.tasks.replies import THINK_CLOSE, answer_text
 from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import Meeting, agent_name, public_message
@@ -17,18 +17,12 @@ from lightning_cohort.tasks.teams.meeting import Meeting, agent_name, public_mes
 
 @dataclass(frozen=True)
 class Move:
-    """A message, and the state of the evidence before it."""
+    """A message, the evidence before it, and what its statements and its action earn."""
 
     before: Evidence
     message: Message
-
-    @cached_property
-    def credits(self) -> list[Credit]:
-        return statement_credits(self.before, self.message)
-
-    @cached_property
-    def action(self) -> Action:
-        return action_credit(self.before, self.message)
+    credits: list[Credit]
+    action: Action
 
 
 @dataclass(frozen=True)
@@ -37,11 +31,11 @@ class State:
 
     meeting: Meeting
     evidence: Evidence
-    parser: Parser
+    parser: RuleParser
     moves: tuple[Move, ...] = ()
 
     @staticmethod
-    def opening(seating: Seating, parser: Parser) -> "State":
+    def opening(seating: Seating, parser: RuleParser) -> "State":
         game, question = Game.of(seating.problem), seating.problem.question
         briefings = [prompts.briefing(question, game, agent) for agent in game.agents]
         return State(Meeting(seating, briefings), Evidence(game), parser)
@@ -68,11 +62,11 @@ class State:
         message = message or self.parser.message(spoken_text(turn), self.game)
         if turn.truncated:  # Its last rating may have been cut short, or about to be hedged.
             message.statements = [s for s in message.statements if s.end < len(turn.text)]
-        move = Move(self.evidence, message)
-        action = move.action
+        credits = statement_credits(self.evidence, message)
+        action = action_credit(self.evidence, message)
         turn.notes["statements"] = [
             {"text": turn.text[s.start : s.end], "start": s.start, "end": s.end} | credit._asdict()
-            for s, credit in zip(message.statements, move.credits, strict=True)
+            for s, credit in zip(message.statements, credits, strict=True)
         ]
         turn.notes["request"] = {
             "kind": action.kind,
@@ -81,7 +75,7 @@ class State:
             "leaves_pending": action.leaves_pending,
             "reward": action.reward,
         }
-        return move
+        return Move(self.evidence, message, credits, action)
 
     def after(self, turn: Turn, move: Move | None = None) -> "State":
         move, evidence = move or self.move(turn), self.evidence
@@ -91,6 +85,7 @@ class State:
         meeting = replace(
             self.meeting,
             said=(*self.meeting.said, public_message(evidence.speaker, turn)),
+            turns=[*self.meeting.turns, turn],
             missed=self.meeting.missed | {(evidence.turn, agent) for agent in missed},
         )
         return State(meeting, evidence.after(move.message), self.parser, (*self.moves, move))

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from lightning_cohort.records import Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.rating.extractor import extraction_request, has_rating, with_extracted
 from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.parser import RuleParser
+from lightning_cohort.tasks.rating.prompts import FINAL_ANSWER
 from lightning_cohort.tasks.rating.scores import game_scores
-from lightning_cohort.tasks.rating.speech import Parser
 from lightning_cohort.tasks.rating.state import Move, State, spoken_text
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.teams.base import Seating, TeamTask
+from lightning_cohort.tasks.teams.meeting import poll
 from lightning_cohort.toolkit import fingerprint, validated
 
 
@@ -27,7 +27,7 @@ class RatingTableTask(TeamTask):
 
     extractor: str | None = None
 
-    parser: ClassVar[Parser] = RuleParser()
+    parser = RuleParser()
 
     def assistants(self) -> Sequence[str]:
         return [self.extractor] if self.extractor else []
@@ -46,21 +46,17 @@ class RatingTableTask(TeamTask):
 
     def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
         states = [State.opening(seating, self.parser) for seating in seatings]
-        said = [list[Turn]() for _ in states]
         while going := [n for n, state in enumerate(states) if not state.is_over]:
             replies = generate([states[n].message_request() for n in going])
             spoken = [(states[n], turn) for n, [turn] in zip(going, replies, strict=True)]
             moves = self.read_moves(spoken, generate)
             for n, (state, turn) in zip(going, spoken, strict=True):
                 states[n] = state.after(turn, moves[turn])
-                said[n].append(turn)
-        answers = iter(generate([s.answer_request(a) for s in states for a in s.game.agents]))
-        episodes = []
-        for state, turns in zip(states, said, strict=True):
-            own = [next(answers)[0] for _ in state.game.agents]
-            problem = state.meeting.seating.problem
-            episodes.append(Episode(problem, turns + own, scores=game_scores(state, own)))
-        return episodes
+        answers = poll([state.meeting for state in states], generate, FINAL_ANSWER)
+        return [
+            state.meeting.episode(game_scores(state, own))
+            for state, own in zip(states, answers, strict=True)
+        ]
 
     def read_moves(
         self, spoken: Sequence[tuple[State, Turn]], generate: Generate

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain, pairwise
 
 from lightning_cohort.tasks.rating.game import FAMILIES, Cell, Game
@@ -22,7 +23,9 @@ def family_game(name: str, tables: Iterator[Game], rng: random.Random) -> Game:
     is_checked = name not in "DE" or rng.random() < _CHECKED_SHARE
     draw = _draw_for_a_decoy if name in "AB" else _draw_at_random
     check = _needs_every_cell if name in "AB" else _needs_every_portion
-    for game in filter(_is_close, tables) if name == "C" else tables:
+    if name == "C":
+        tables = filter(_is_close, tables)
+    for game in tables:
         for _ in range(1 if name == "C" else _DEALS_PER_TABLE):
             shared, private = draw(game, shared_size, sum(sizes), rng)
             portions = [private[start:end] for start, end in pairwise([0, *accumulate(sizes)])]
@@ -64,10 +67,7 @@ def _draw_for_a_decoy(
 
 def _needs_every_cell(game: Game, shared: Sequence[Cell], portions: Portions) -> bool:
     """Equation 8, which ranks options by the totals of known cells."""
-
-    def leaders(cells: Iterable[Cell]) -> set[int]:
-        return _leaders(game, game.totals, cells)
-
+    leaders = partial(_leaders, game, game.totals)
     private, best = {*chain(*portions)}, {game.best}
     return (
         leaders([*shared, *private]) == best
@@ -84,10 +84,7 @@ def _needs_every_portion(game: Game, shared: Sequence[Cell], portions: Portions)
 
 def _failed_checks(game: Game, shared: Sequence[Cell], portions: Portions) -> int:
     """Count failed checks on the posterior. With no shared cells, no portion may suffice."""
-
-    def leaders(cells: Iterable[Cell]) -> set[int]:
-        return _leaders(game, game.posterior, cells)
-
+    leaders = partial(_leaders, game, game.posterior)
     pooled, best = {*chain(shared, *portions)}, {game.best}
     return (
         (leaders(pooled) != best)

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
@@ -46,8 +45,8 @@ def rating_table(
     for number in range(size):
         rng = random.Random(derive_seed("rating_table", split, seed, number))
         scenario = rng.choice(SCENARIOS[split])
-        names = tuple(rng.sample(scenario.options, options))
-        columns = tuple(rng.sample(scenario.attributes, attributes))
+        names = tuple(rng.sample(scenario.options.split(), options))
+        columns = tuple(rng.sample(scenario.attributes.split(), attributes))
         tables = _tables(names, columns, split, rng)
         if families:
             [family] = rng.choices(families, [FAMILIES[name].weight for name in families])
@@ -91,7 +90,7 @@ def _layout_game(layout: str, tables: Iterator[Game], agents: int, rng: random.R
 
 def _deal(game: Game, layout: str, agents: int, rng: random.Random) -> Briefings:
     """Every cell goes to someone. Empty if this table cannot have that layout."""
-    cells = list(product(range(len(game.options)), range(len(game.attributes))))
+    cells = list(game.ratings)
     rng.shuffle(cells)
     shared = _misleading(game, rng) if layout == "hidden_profile" else []
     if layout == "hidden_profile" and not shared:

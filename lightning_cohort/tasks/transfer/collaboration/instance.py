@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -13,24 +13,20 @@ NAMES = (
 
 
 class Instance(NamedTuple):
-    """A kind's `generate` makes one. Neither view settles the answer, and the two together do.
+    """A kind's `generate` makes one. Neither view's lines settle the answer, and both together do.
 
-    Its `read` turns the text of an answer into a list, which is empty if it is unreadable, and its
-    `score` compares that with `truth`.
+    The kind's `read` turns the text of an answer into a list, which is empty if it is unreadable,
+    and its `score` compares that with `truth`.
     """
 
     question: str
-    views: list[str]
+    views: list[list[str]]
     truth: Any
 
 
 def dealt(rng: random.Random, facts: Sequence[str]) -> list[list[str]]:
     shuffled = rng.sample(facts, len(facts))
     return [shuffled[::2], shuffled[1::2]]
-
-
-def as_views(hands: Iterable[Sequence[str]]) -> list[str]:
-    return ["\n".join(hand) for hand in hands]
 
 
 def mentioned(text: str, words: Sequence[str]) -> list[str]:

@@ -4,12 +4,7 @@ import random
 from itertools import combinations, permutations, product
 from typing import Any, NamedTuple
 
-from lightning_cohort.tasks.transfer.collaboration.instance import (
-    Instance,
-    as_views,
-    mentioned,
-    share_right,
-)
+from lightning_cohort.tasks.transfer.collaboration.instance import Instance, mentioned, share_right
 
 _ATTRIBUTES = {
     "colours": ("red", "green", "blue", "white"),
@@ -42,7 +37,8 @@ class _Clue(NamedTuple):
         house = f"The {_WORDS[self.word]} house is"
         if self.other is None:
             return f"{house} house {self.distance + 1}."
-        return f"{house}{' directly right of' * self.distance} the {_WORDS[self.other]} house."
+        relation = "directly right of the" if self.distance else "the"
+        return f"{house} {relation} {_WORDS[self.other]} house."
 
 
 def generate(rng: random.Random) -> Instance:
@@ -62,7 +58,7 @@ def generate(rng: random.Random) -> Instance:
         hands = clues[::2], clues[1::2]
         if all(any(g != truth and all(c.holds(g) for c in hand) for g in grids) for hand in hands):
             cells = [w for house in _HOUSES for n, w in enumerate(_WORDS) if truth[n] == house]
-            return Instance(_QUESTION, as_views([*map(str, hand)] for hand in hands), cells)
+            return Instance(_QUESTION, [[*map(str, hand)] for hand in hands], cells)
 
 
 def read(text: str) -> list[Any]:

@@ -34,7 +34,7 @@ def generate(rng: random.Random) -> Instance:
             marks = dict.fromkeys(floor, ".") | {start: "@", goal: "*"}
             grids = (_rows(marks | dict.fromkeys(unseen, "?")) for unseen in hidden)
             # With spaces, each cell is a token of its own.
-            views = ["\n".join(map(" ".join, grid)) for grid in grids]
+            views = [[" ".join(row) for row in grid] for grid in grids]
             return Instance(_QUESTION, views, _rows(marks))
 
 

@@ -6,13 +6,7 @@ from itertools import combinations, pairwise
 from statistics import fmean
 from typing import Any
 
-from lightning_cohort.tasks.transfer.collaboration.instance import (
-    NAMES,
-    Instance,
-    as_views,
-    dealt,
-    mentioned,
-)
+from lightning_cohort.tasks.transfer.collaboration.instance import NAMES, Instance, dealt, mentioned
 
 _RUNNERS = 7
 
@@ -24,7 +18,7 @@ def generate(rng: random.Random) -> Instance:
         f"{', '.join(sorted(order))} ran a race. In what order did they finish? The answer is the "
         f"{_RUNNERS} names alone, from the first to the last."
     )
-    return Instance(question, as_views(dealt(rng, facts)), order)
+    return Instance(question, dealt(rng, facts), order)
 
 
 def read(text: str) -> list[Any]:

@@ -6,7 +6,6 @@ from typing import Any
 from lightning_cohort.tasks.transfer.collaboration.instance import (
     NAMES,
     Instance,
-    as_views,
     mentioned,
     share_right,
 )
@@ -37,8 +36,8 @@ def generate(rng: random.Random) -> Instance:
                 f"{' '.join(map(queries.__getitem__, answers))} The answer is the {_QUERIES} "
                 "names alone, in that order."
             )
-            facts = ([f"{parents[n]} is the parent of {n}." for n in hand] for hand in hands)
-            return Instance(question, as_views(facts), answers)
+            facts = [[f"{parents[n]} is the parent of {n}." for n in hand] for hand in hands]
+            return Instance(question, facts, answers)
 
 
 def read(text: str) -> list[Any]:

@@ -4,12 +4,7 @@ import random
 import re
 from typing import Any
 
-from lightning_cohort.tasks.transfer.collaboration.instance import (
-    NAMES,
-    Instance,
-    as_views,
-    share_right,
-)
+from lightning_cohort.tasks.transfer.collaboration.instance import NAMES, Instance, share_right
 
 _EVENTS = ("review", "demo", "interview")
 _FREE_HOURS = 5
@@ -30,7 +25,7 @@ def generate(rng: random.Random) -> Instance:
         "The answer is their starting hours in UTC alone, in that order, as whole numbers."
     )
     facts = [[_in_local_time(rng, name, free[name]) for name in hand] for hand in hands]
-    return Instance(question, as_views(facts), slots)
+    return Instance(question, facts, slots)
 
 
 def read(text: str) -> list[Any]:

@@ -53,7 +53,7 @@ def collaboration(
         number, kind = place // len(kinds) + 1, kinds[place % len(kinds)]
         name = f"collaboration:{seed}:{kind}:{number}"
         question, views, truth = _KINDS[kind].generate(random.Random(derive_seed(name)))
-        fields = {"kind": kind, "views": views, "truth": json.dumps(truth)}
+        fields = {"kind": kind, "views": [*map("\n".join, views)], "truth": json.dumps(truth)}
         problems.append(Problem(question, id=name, fields=fields))
     return problems
 

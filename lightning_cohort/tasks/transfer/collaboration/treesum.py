@@ -5,7 +5,7 @@ import re
 from string import ascii_uppercase
 from typing import Any
 
-from lightning_cohort.tasks.transfer.collaboration.instance import Instance, as_views, dealt
+from lightning_cohort.tasks.transfer.collaboration.instance import Instance, dealt
 
 _NODES = 9
 
@@ -27,7 +27,7 @@ def generate(rng: random.Random) -> Instance:
                 f"A tree has {_NODES} nodes. What is the sum of the values of node {subtree[0]} "
                 "and of all the nodes below it? The answer is that number alone."
             )
-            return Instance(question, as_views(hands), sum(map(values.__getitem__, subtree)))
+            return Instance(question, hands, sum(map(values.__getitem__, subtree)))
 
 
 def read(text: str) -> list[Any]:

@@ -14,6 +14,7 @@ class Dialogue:
     agent: int
     chat: list[Message] = field(default_factory=list)
     beliefs: list[str] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
     _quote: str = ""
 
     def hear(self, text: str, quote: str | None = None) -> None:
@@ -28,6 +29,7 @@ class Dialogue:
         self.chat.append({"role": "user", "content": text})
 
     def say(self, turn: Turn) -> None:
+        self.turns.append(turn)
         self.chat.append({"role": "assistant", "content": said(turn)})
 
     def request(self, role: str = "message", is_public: bool = True) -> Request:

@@ -1,6 +1,6 @@
 """Further calls within an agent's turn: the two baselines of the CoSIR paper's Appendix H."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from lightning_cohort.records import Generate, Request, Turn
@@ -62,10 +62,7 @@ def talk_hier(requests: Sequence[Request], generate: Generate) -> list[list[Turn
     return groups
 
 
-WORKFLOWS: dict[str, Callable[[Sequence[Request], Generate], list[list[Turn]]]] = {
-    "tom": theory_of_mind,
-    "talkhier": talk_hier,
-}
+WORKFLOWS = {"tom": theory_of_mind, "talkhier": talk_hier}
 
 
 def _speakers(requests: Sequence[Request]) -> dict[int, AgentRequest]:

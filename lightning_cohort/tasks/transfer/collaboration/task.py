@@ -128,14 +128,12 @@ class CollaborationTask(TransferTask):
             problem = dialogue.seating.problem
             parts = (f"Part {n}:\n{view}" for n, view in enumerate(problem.fields["views"], 1))
             dialogue.hear(_SOLO.format(question=problem.question, views="\n\n".join(parts)))
-        talks = [list[Turn]() for _ in seatings]
         for _ in range(2):
             replies = generate([each.request("solo", is_public=False) for each in dialogues])
-            for dialogue, talk, [turn] in zip(dialogues, talks, replies, strict=True):
-                talk.append(turn)
+            for dialogue, [turn] in zip(dialogues, replies, strict=True):
                 dialogue.say(turn)
                 dialogue.hear(_REVIEW)
-        return talks
+        return [dialogue.turns for dialogue in dialogues]
 
     def _score(self, turns: Sequence[Turn], problem: Problem) -> float:
         """The score of the last answer that was submitted, or 0 if none was."""

@@ -80,43 +80,38 @@ class MathChatTask(TransferTask):
         return self._math.matches(answer, label)
 
     def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
-        episodes = [Episode(seating.problem) for seating in seatings]
-        going = [
-            (e, Dialogue(s, 0), Proxy(self._runner.run))
-            for e, s in zip(episodes, seatings, strict=True)
-        ]
-        for episode, dialogue, _ in going:
-            dialogue.hear(_OPENING + episode.problem.question)
+        chats = [Dialogue(seating, 0) for seating in seatings]
+        for chat in chats:
+            chat.hear(_OPENING + chat.seating.problem.question)
+        going = [(chat, Proxy(self._runner.run)) for chat in chats]
         for number in range(self.rounds + 1):
-            replies = generate([dialogue.request() for _, dialogue, _ in going])
-            for (episode, dialogue, _), [turn] in zip(going, replies, strict=True):
-                episode.turns.append(turn)
-                dialogue.say(turn)
-            going = [game for game in going if not _is_final(game[0].turns[-1])]
+            replies = generate([chat.request() for chat, _ in going])
+            for (chat, _), [turn] in zip(going, replies, strict=True):
+                chat.say(turn)
+            going = [(chat, proxy) for chat, proxy in going if not _is_final(chat.turns[-1])]
             if not going or number == self.rounds:
                 break
             # A time limit could strike on only some ranks, and they must go on alike.
-            asked = [(proxy, said(episode.turns[-1])) for episode, _, proxy in going]
+            asked = [(proxy, said(chat.turns[-1])) for chat, proxy in going]
             responses = on_first_rank(partial(_respond, asked))
-            for (episode, dialogue, _), response in zip(going, responses, strict=True):
-                episode.turns[-1].notes["response"] = response
-                dialogue.hear(response)
-        for episode in episodes:
-            episode.scores = self._scores(episode)
-        return episodes
+            for (chat, _), response in zip(going, responses, strict=True):
+                chat.turns[-1].notes["response"] = response
+                chat.hear(response)
+        return [self._episode(chat.seating.problem, chat.turns) for chat in chats]
 
-    def _scores(self, episode: Episode) -> dict[str, float]:
-        turns, texts = episode.turns, [*map(said, episode.turns)]
+    def _episode(self, problem: Problem, turns: list[Turn]) -> Episode:
+        texts = [*map(said, turns)]
         last = next((turn for turn in reversed(turns) if turn.answer is not None), turns[-1])
         scores = {}
-        if episode.problem.answer is not None:
-            scores["accuracy"] = float(bool(self.check(last, episode.problem)))
-        return scores | {
+        if problem.answer is not None:
+            scores["accuracy"] = float(bool(self.check(last, problem)))
+        scores |= {
             "answered": float(last.answer is not None),
             "wrote_code": float(any(map(python_blocks, texts))),
             "corrections": fmean(bool(_CORRECTION.search(text)) for text in texts),
             "replies": len(turns),
         }
+        return Episode(problem, turns, scores=scores)
 
 
 def _respond(asked: list[tuple[Proxy, str]]) -> list[str]:

@@ -12,7 +12,7 @@ from lightning_cohort.methods.base import Control, GroupSize, Method, Requiremen
 from lightning_cohort.methods.cosir import rewards
 from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
-from lightning_cohort.records import Episode, Generate, Problem, Request, Span, Teams, Turn
+from lightning_cohort.records import Episode, Generate, Problem, Span, Teams, Turn
 from lightning_cohort.tasks import RatingTableTask, Seating, Task
 from lightning_cohort.tasks.rating import Game, Move, State, game_scores
 from lightning_cohort.toolkit import require, validated, warn
@@ -155,34 +155,26 @@ class CoSIR(Method):
     def _candidates(self, states: Sequence[State], generate: Generate) -> list[list[Turn]]:
         """Each state's sampled messages, and then any demonstrations that were made from them."""
         n = self.group_size if self._samples_groups else 1
-        scripts = [expert_message(s.evidence) if self._warming_up else None for s in states]
-        requests = [
-            [state.message_request(n=n, offsets=True, demonstration=script)]
-            for state, script in zip(states, scripts, strict=True)
-        ]
-        groups = self._messages(states, requests, generate)
+        asked = [(s, expert_message(s.evidence) if self._warming_up else None) for s in states]
+        groups = self._messages(asked, n, generate)
         count = 0 if self._warming_up else self.demonstrations
-        requests = [
-            [
-                state.message_request(offsets=True, demonstration=script)
-                for script in request_demonstrations(
-                    state, {t: self._moves[t] for t in group}, count
-                )
-            ]
+        scripts = [
+            request_demonstrations(state, {turn: self._moves[turn] for turn in group}, count)
             for state, group in zip(states, groups, strict=True)
         ]
-        demonstrations = self._messages(states, requests, generate)
-        return [
-            sampled + scripted for sampled, scripted in zip(groups, demonstrations, strict=True)
-        ]
+        asked = [(s, script) for s, own in zip(states, scripts, strict=True) for script in own]
+        scripted = iter(self._messages(asked, 1, generate))
+        for group, own in zip(groups, scripts, strict=True):
+            group += [next(scripted)[0] for _ in own]
+        return groups
 
     def _messages(
-        self, states: Sequence[State], requests: list[list[Request]], generate: Generate
+        self, asked: list[tuple[State, str | None]], n: int, generate: Generate
     ) -> list[list[Turn]]:
-        """The turns of each state's requests, from one call. Their moves are kept for `score`."""
-        replies = iter(generate([request for own in requests for request in own]))
-        groups = [[turn for _ in own for turn in next(replies)] for own in requests]
-        spoken = [(s, turn) for s, group in zip(states, groups, strict=True) for turn in group]
+        """`n` messages for each state and its script, if any. Their moves are kept for `score`."""
+        requests = [s.message_request(n=n, offsets=True, demonstration=text) for s, text in asked]
+        groups = generate(requests)
+        spoken = [(s, turn) for (s, _), group in zip(asked, groups, strict=True) for turn in group]
         self._moves |= self.task.read_moves(spoken, generate)
         return groups
 

@@ -1,7 +1,7 @@
 """Agon (Beliaev, arXiv 2607.07690): one policy drafts, and its rival tries to out-solve it."""
 
 import re
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Literal
 from lightning import LightningModule, Trainer
 from pydantic import NonNegativeFloat
 
+from lightning_cohort.methods.agon_diagnostics import duel_metrics, idle_bonus_warnings
 from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements, RewardFuncs
 from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.records import (
@@ -24,13 +25,8 @@ from lightning_cohort.records import (
     Teams,
     Turn,
 )
-from lightning_cohort.tasks import Task, agree_or_false
-from lightning_cohort.toolkit import (
-    group_advantages,
-    require,
-    standing_alone,
-    validated,
-)
+from lightning_cohort.tasks import Task
+from lightning_cohort.toolkit import require, validated
 
 _CHALLENGE = """\
 Another solver has attempted the problem below. Its final answer is withheld, and its working may \
@@ -44,10 +40,8 @@ Check that working, and then solve the problem yourself.
 
 {problem}"""
 _NO_SUMMARY = "(The solver left no working.)"
-_SAME_ADVANTAGE = 0.01  # The epsilon beside the deviation alone moves one by less.
 _WINDOW, _LEAST_PROBLEMS, _LEAST_DRAFTS = 64, 2, 16  # For the share of drafts that have a summary
 _LEAST_SHARE = 0.15
-_BONUS_FIRST_STEP, _BONUS_WINDOW, _BONUS_LEAST_SHARE = 10, 50, 0.1
 
 
 @validated
@@ -235,62 +229,11 @@ class Agon(Method):
         )
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        values: dict[str, list[float]] = defaultdict(list)
-        for episode in episodes:
-            problem = episode.problem
-            right = {turn: self.task.check(turn, problem) for turn in episode.turns}
-            for turn, correct in right.items():
-                if turn.token_ids:
-                    values[f"{turn.role}_length"].append(len(turn.where_sampled(turn.token_ids)))
-                values[f"{turn.role}_well_formed"].append(turn.notes["well_formed"])
-                if correct is not None:
-                    values[f"{turn.role}_accuracy"].append(correct)
-            duels = [(turn.parent, turn) for turn in episode.turns if turn.parent]
-            if graded := {right[a] for a, _ in duels} - {None}:
-                values["mixed_groups"].append(len(graded) == 2)
-            after_right, after_wrong = (
-                [c for a, b in duels if right[a] is draft and (c := right[b]) is not None]
-                for draft in (True, False)
-            )
-            if after_right and after_wrong:  # Within one problem, its difficulty cancels.
-                values["draft_effect"].append(fmean(after_right) - fmean(after_wrong))
-            if duels and self.conversion_bonus and not self.hidden_opponent:
-                values["bonus_changed_groups"].append(
-                    self._bonus_matters([b for _, b in duels], right)
-                )
-            for a, b in duels:
-                if right[a] is not None and right[b] is not None:
-                    key = "regressions" if right[a] else "conversions"
-                    values[key].append(right[a] != right[b])
-                if self.hidden_opponent:
-                    continue
-                values["shortened"].append(b.shortened > 0)
-                values["empty_summaries"].append(not a.notes["summary"])
-                if a.answer is not None:
-                    summary = Turn(a.policy, a.notes["summary"])
-                    self.task.read(summary, problem)
-                    values["leakage"].append(self._same(summary.answer, a.answer))
-                    anywhere = standing_alone(re.escape(a.answer))
-                    values["answer_in_working"].append(bool(anywhere.search(summary.text)))
-                    if right[a] is False:
-                        values["repeats_wrong"].append(self._same(b.answer, a.answer))
-        return {f"agon/{key}": fmean(found) for key, found in values.items()}
+        reads_drafts, has_bonus = not self.hidden_opponent, bool(self.conversion_bonus)
+        return duel_metrics(self.task, episodes, reads_drafts, has_bonus, self._scales_advantages)
 
     def metric_warnings(self, history: Metrics, max_steps: int) -> Iterator[str]:
-        """Warn if the bonus does so little that the run is its own cooperative control."""
-        step, key = max(history), "train/agon/bonus_changed_groups"
-        if step % _BONUS_WINDOW != min(_BONUS_FIRST_STEP, max_steps):
-            return
-        recent = (history.get(number, {}) for number in range(step - _BONUS_WINDOW + 1, step + 1))
-        shares = [row[key] for row in recent if key in row]
-        if shares and fmean(shares) < _BONUS_LEAST_SHARE:
-            yield (
-                f"Agon's bonus changed the advantages in {fmean(shares):.0%} of the "
-                f"challenger's groups over the last {len(shares)} steps, so this run is close to "
-                "its cooperative control. The bonus needs a group with a right challenge to a "
-                "right draft and another to a wrong one. Choose problems that both rivals solve "
-                "about half the time, or raise group_size."
-            )
+        return idle_bonus_warnings(history, max_steps)
 
     def controls(self) -> dict[str, Control]:
         """Every arm samples as many replies for a problem."""
@@ -309,20 +252,6 @@ class Agon(Method):
             ),
             "grpo": alone(method=GRPO, init_args=doubled),
         }
-
-    def _bonus_matters(self, challenges: list[Turn], right: dict[Turn, bool | None]) -> bool:
-        """Whether a group's advantages differ from those that it would have with no bonus.
-
-        Format and length are left aside. A bonus that only outweighs them is no rivalry.
-        """
-        graded = [turn for turn in challenges if "bonus" in turn.notes]
-        without = [2.0 * bool(right[turn]) for turn in graded]
-        rewards = [x + turn.notes["bonus"] for x, turn in zip(without, graded, strict=True)]
-        both = (group_advantages(each, self._scales_advantages) for each in (rewards, without))
-        return any(abs(ours - plain) > _SAME_ADVANTAGE for ours, plain in zip(*both, strict=True))
-
-    def _same(self, answer: str | None, other: str) -> bool:
-        return answer == other or agree_or_false(self.task, answer, other)
 
 
 def _characters(turn: Turn) -> int:

@@ -1,6 +1,7 @@
 """CoSIR (Chen et al., arXiv 2610.17893): agents are rewarded by the fall in team surprisal."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from statistics import fmean
 from typing import Literal
 
@@ -11,53 +12,50 @@ from lightning_cohort.methods.base import Control, GroupSize, Method, Requiremen
 from lightning_cohort.methods.cosir import rewards
 from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
-from lightning_cohort.records import Episode, Generate, Problem, Request, Span, Teams, Turn
+from lightning_cohort.records import Episode, Generate, Problem, Span, Teams, Turn
 from lightning_cohort.tasks import RatingTableTask, Seating, Task
 from lightning_cohort.tasks.rating import Game, Move, State, game_scores
 from lightning_cohort.toolkit import require, validated, warn
 
 
 @validated
+@dataclass(eq=False, repr=False)
 class CoSIR(Method):
-    """Agents learn to share and to ask, in a game where each knows a part of a rating table."""
+    """Agents learn to share and to ask, in a game where each knows a part of a rating table.
+
+    Args:
+        group_size: Candidate messages sampled at each speaking turn.
+        reward: `outcome` is the Outcome-RL control, which pays only for right final choices.
+        demonstrations: The most demonstrations of a request in a group.
+        private_answers: Which are trained: the speaker's before every turn and everyone's at
+            the end, only the final ones, or none.
+        answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
+        warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
+        reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+        reward_weights: One for each of them. Null is 1 for each.
+    """
+
+    group_size: GroupSize = 16
+    _: KW_ONLY
+    reward: Literal["information", "outcome"] = "information"
+    demonstrations: NonNegativeInt = 2
+    private_answers: Literal["every_turn", "final", "none"] = "every_turn"
+    answer_group_size: GroupSize | None = None
+    warmup_steps: NonNegativeInt = 0
+    reward_funcs: RewardFuncs = None
+    reward_weights: list[float] | None = None
 
     requirements = Requirements(multi_agent=True, token_ids=True, quoted_replies=6)
-    task: RatingTableTask
+    task: RatingTableTask = field(init=False)
 
-    def __init__(
-        self,
-        group_size: GroupSize = 16,
-        *,
-        reward: Literal["information", "outcome"] = "information",
-        demonstrations: NonNegativeInt = 2,
-        private_answers: Literal["every_turn", "final", "none"] = "every_turn",
-        answer_group_size: GroupSize | None = None,
-        warmup_steps: NonNegativeInt = 0,
-        reward_funcs: RewardFuncs = None,
-        reward_weights: list[float] | None = None,
-    ) -> None:
-        """
-        Args:
-            group_size: Candidate messages sampled at each speaking turn.
-            reward: `outcome` is the Outcome-RL control, which pays only for right final choices.
-            demonstrations: The most demonstrations of a request in a group.
-            private_answers: Which are trained: the speaker's before every turn and everyone's at
-                the end, only the final ones, or none.
-            answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
-            warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
-            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-            reward_weights: One for each of them. Null is 1 for each.
-        """
-        super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
+    def __post_init__(self) -> None:
+        super().__init__(
+            self.group_size, reward_funcs=self.reward_funcs, reward_weights=self.reward_weights
+        )
         require(
-            reward != "outcome" or not self.weighted_rewards,
+            self.reward != "outcome" or not self.weighted_rewards,
             "reward_funcs compare a group of replies, and `reward: outcome` samples only one.",
         )
-        self.reward = reward
-        self.demonstrations = demonstrations
-        self.private_answers = private_answers
-        self.answer_group_size = answer_group_size
-        self.warmup_steps = warmup_steps
 
     def default_task(self) -> type[Task]:
         return RatingTableTask
@@ -157,34 +155,26 @@ class CoSIR(Method):
     def _candidates(self, states: Sequence[State], generate: Generate) -> list[list[Turn]]:
         """Each state's sampled messages, and then any demonstrations that were made from them."""
         n = self.group_size if self._samples_groups else 1
-        scripts = [expert_message(s.evidence) if self._warming_up else None for s in states]
-        requests = [
-            [state.message_request(n=n, offsets=True, demonstration=script)]
-            for state, script in zip(states, scripts, strict=True)
-        ]
-        groups = self._messages(states, requests, generate)
+        asked = [(s, expert_message(s.evidence) if self._warming_up else None) for s in states]
+        groups = self._messages(asked, n, generate)
         count = 0 if self._warming_up else self.demonstrations
-        requests = [
-            [
-                state.message_request(offsets=True, demonstration=script)
-                for script in request_demonstrations(
-                    state, {t: self._moves[t] for t in group}, count
-                )
-            ]
+        scripts = [
+            request_demonstrations(state, {turn: self._moves[turn] for turn in group}, count)
             for state, group in zip(states, groups, strict=True)
         ]
-        demonstrations = self._messages(states, requests, generate)
-        return [
-            sampled + scripted for sampled, scripted in zip(groups, demonstrations, strict=True)
-        ]
+        asked = [(s, script) for s, own in zip(states, scripts, strict=True) for script in own]
+        scripted = iter(self._messages(asked, 1, generate))
+        for group, own in zip(groups, scripts, strict=True):
+            group += [next(scripted)[0] for _ in own]
+        return groups
 
     def _messages(
-        self, states: Sequence[State], requests: list[list[Request]], generate: Generate
+        self, asked: list[tuple[State, str | None]], n: int, generate: Generate
     ) -> list[list[Turn]]:
-        """The turns of each state's requests, from one call. Their moves are kept for `score`."""
-        replies = iter(generate([request for own in requests for request in own]))
-        groups = [[turn for _ in own for turn in next(replies)] for own in requests]
-        spoken = [(s, turn) for s, group in zip(states, groups, strict=True) for turn in group]
+        """`n` messages for each state and its script, if any. Their moves are kept for `score`."""
+        requests = [s.message_request(n=n, offsets=True, demonstration=text) for s, text in asked]
+        groups = generate(requests)
+        spoken = [(s, turn) for (s, _), group in zip(asked, groups, strict=True) for turn in group]
         self._moves |= self.task.read_moves(spoken, generate)
         return groups
 

@@ -3,7 +3,6 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import chain
 from statistics import fmean
@@ -45,59 +44,68 @@ _LEAST_SHARE = 0.15
 
 
 @validated
-@dataclass(eq=False, repr=False)
 class Agon(Method):
-    """A challenger reads a draft's working, and earns a bonus for being right where it is wrong.
-
-    Args:
-        group_size: Drafts for each problem. Each gets one challenge.
-        conversion_bonus: For a right challenge to a wrong draft. 0 is the cooperative control.
-        bonus_form: With `margin`, the bonus is for c(b) - c(a), and not c(b) (1 - c(a)).
-        format_weight: For a well-formed reply, in either role: the paper's lambda.
-        length_weight: For a right challenge that is shorter than its right draft.
-        rotate_roles: Swap the roles at every step. False keeps the first policy drafting.
-        shared_draft: Every challenge of a group reads the same draft.
-        hidden_opponent: The paper's single-pass control. No challenge reads a draft, and all
-            of a group are scored against its first. Each policy then answers alone.
-        self_refine: A single policy challenges its own drafts.
-        train_challenger: False samples only drafts in training, which is then plain GRPO.
-            The cascade is still validated.
-        rival_noise: The standard deviation of the second rival's new `lora_B`, if the two
-            share a base.
-        challenge_prompt: The challenger's message, with `{problem}` and `{summary}` in it.
-        reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-        reward_weights: One for each of them. Null is 1 for each.
-    """
-
-    group_size: GroupSize = 8
-    _: KW_ONLY
-    conversion_bonus: NonNegativeFloat = 1.0
-    bonus_form: Literal["conversion", "margin"] = "conversion"
-    format_weight: NonNegativeFloat = 0.5
-    length_weight: NonNegativeFloat = 0.0
-    rotate_roles: bool = True
-    shared_draft: bool = False
-    hidden_opponent: bool = False
-    self_refine: bool = False
-    train_challenger: bool = True
-    rival_noise: NonNegativeFloat = 0.001
-    challenge_prompt: str = _CHALLENGE
-    reward_funcs: RewardFuncs = None
-    reward_weights: list[float] | None = None
+    """A challenger reads a draft's working, and earns a bonus for being right where it is wrong."""
 
     labels = "required"
     requirements = Requirements(quoted_replies=1)
     _scales_advantages = True
 
-    def __post_init__(self) -> None:
-        super().__init__(
-            self.group_size, reward_funcs=self.reward_funcs, reward_weights=self.reward_weights
-        )
+    def __init__(
+        self,
+        group_size: GroupSize = 8,
+        *,
+        conversion_bonus: NonNegativeFloat = 1.0,
+        bonus_form: Literal["conversion", "margin"] = "conversion",
+        format_weight: NonNegativeFloat = 0.5,
+        length_weight: NonNegativeFloat = 0.0,
+        rotate_roles: bool = True,
+        shared_draft: bool = False,
+        hidden_opponent: bool = False,
+        self_refine: bool = False,
+        train_challenger: bool = True,
+        rival_noise: NonNegativeFloat = 0.001,
+        challenge_prompt: str = _CHALLENGE,
+        reward_funcs: RewardFuncs = None,
+        reward_weights: list[float] | None = None,
+    ) -> None:
+        """
+        Args:
+            group_size: Drafts for each problem. Each gets one challenge.
+            conversion_bonus: For a right challenge to a wrong draft. 0 is the cooperative control.
+            bonus_form: With `margin`, the bonus is for c(b) - c(a), and not c(b) (1 - c(a)).
+            format_weight: For a well-formed reply, in either role: the paper's lambda.
+            length_weight: For a right challenge that is shorter than its right draft.
+            rotate_roles: Swap the roles at every step. False keeps the first policy drafting.
+            shared_draft: Every challenge of a group reads the same draft.
+            hidden_opponent: The paper's single-pass control. No challenge reads a draft, and all
+                of a group are scored against its first. Each policy then answers alone.
+            self_refine: A single policy challenges its own drafts.
+            train_challenger: False samples only drafts in training, which is then plain GRPO.
+                The cascade is still validated.
+            rival_noise: The standard deviation of the second rival's new `lora_B`, if the two
+                share a base.
+            challenge_prompt: The challenger's message, with `{problem}` and `{summary}` in it.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
+        """
+        super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(
-            self.challenge_prompt.count("{summary}") == 1 and "{problem}" in self.challenge_prompt,
+            challenge_prompt.count("{summary}") == 1 and "{problem}" in challenge_prompt,
             "challenge_prompt must hold {problem}, and {summary} once.",
         )
+        self.conversion_bonus = conversion_bonus
+        self.bonus_form = bonus_form
+        self.train_challenger = train_challenger
+        self.format_weight = format_weight
+        self.length_weight = length_weight
+        self.rotate_roles = rotate_roles
+        self.shared_draft = shared_draft
+        self.hidden_opponent = hidden_opponent
         self._recent_summaries: deque[list[bool]] = deque(maxlen=_WINDOW)
+        self.self_refine = self_refine
+        self.rival_noise = rival_noise
+        self.challenge_prompt = challenge_prompt
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
         require(

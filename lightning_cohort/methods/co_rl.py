@@ -1,10 +1,11 @@
 """Co-RL (Yang et al., arXiv 2608.17253): each policy is rewarded by its peers' vote."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from lightning_cohort.methods.base import Control
+from annotated_types import Ge, Le
+
+from lightning_cohort.methods.base import Control, GroupSize, RewardFuncs
 from lightning_cohort.methods.co_rewarding import CoRewarding
 from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.methods.self_rewarding import RENT, TTRL, Intuitor
@@ -14,16 +15,31 @@ from lightning_cohort.toolkit import require, validated
 
 
 @validated
-@dataclass(eq=False, repr=False)
 class CoRL(VoteMethod):
-    """A reply earns 1 if it agrees with a peer's majority vote, else 0. No labels are used.
+    """A reply earns 1 if it agrees with a peer's majority vote, else 0. No labels are used."""
 
-    Args:
-        topology: In a ring, each policy is taught by the one listed before it, and the first
-            by the last. Pooled, it is taught by one vote over all the others' samples.
-    """
-
-    topology: Literal["ring", "pooled"] = "ring"
+    def __init__(
+        self,
+        group_size: GroupSize = 8,
+        vote_threshold: Annotated[float, Ge(0), Le(1)] = 0.0,
+        topology: Literal["ring", "pooled"] = "ring",
+        *,
+        reward_funcs: RewardFuncs = None,
+        reward_weights: list[float] | None = None,
+    ) -> None:
+        """
+        Args:
+            group_size: Replies that each policy samples for each problem.
+            vote_threshold: A vote abstains if its share of the samples is under this.
+            topology: In a ring, each policy is taught by the one listed before it, and the first
+                by the last. Pooled, it is taught by one vote over all the others' samples.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
+        """
+        super().__init__(
+            group_size, vote_threshold, reward_funcs=reward_funcs, reward_weights=reward_weights
+        )
+        self.topology = topology
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
         require(

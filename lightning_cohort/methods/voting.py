@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
 from statistics import fmean
 from typing import Annotated
 
@@ -17,29 +16,28 @@ from lightning_cohort.toolkit import require, validated
 
 
 @validated
-@dataclass(eq=False, repr=False)
 class VoteMethod(Method):
-    """A reply earns 1 if it agrees with the majority vote of its policy's `teachers`, else 0.
-
-    Args:
-        group_size: Replies that each policy samples for each problem.
-        vote_threshold: A vote abstains if its share of the samples is under this.
-        reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-        reward_weights: One for each of them. Null is 1 for each.
-    """
-
-    group_size: GroupSize = 8
-    vote_threshold: Annotated[float, Ge(0), Le(1)] = 0.0
-    _: KW_ONLY
-    reward_funcs: RewardFuncs = None
-    reward_weights: list[float] | None = None
+    """A reply earns 1 if it agrees with the majority vote of its policy's `teachers`, else 0."""
 
     labels = "hidden"
 
-    def __post_init__(self) -> None:
-        super().__init__(
-            self.group_size, reward_funcs=self.reward_funcs, reward_weights=self.reward_weights
-        )
+    def __init__(
+        self,
+        group_size: GroupSize = 8,
+        vote_threshold: Annotated[float, Ge(0), Le(1)] = 0.0,
+        *,
+        reward_funcs: RewardFuncs = None,
+        reward_weights: list[float] | None = None,
+    ) -> None:
+        """
+        Args:
+            group_size: Replies that each policy samples for each problem.
+            vote_threshold: A vote abstains if its share of the samples is under this.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
+        """
+        super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
+        self.vote_threshold = vote_threshold
 
     @abstractmethod
     def teachers(self, policy: str) -> list[str]:

@@ -1,7 +1,6 @@
 """CoSIR (Chen et al., arXiv 2610.17893): agents are rewarded by the fall in team surprisal."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
 from statistics import fmean
 from typing import Literal
 
@@ -19,43 +18,46 @@ from lightning_cohort.toolkit import require, validated, warn
 
 
 @validated
-@dataclass(eq=False, repr=False)
 class CoSIR(Method):
-    """Agents learn to share and to ask, in a game where each knows a part of a rating table.
-
-    Args:
-        group_size: Candidate messages sampled at each speaking turn.
-        reward: `outcome` is the Outcome-RL control, which pays only for right final choices.
-        demonstrations: The most demonstrations of a request in a group.
-        private_answers: Which are trained: the speaker's before every turn and everyone's at
-            the end, only the final ones, or none.
-        answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
-        warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
-        reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-        reward_weights: One for each of them. Null is 1 for each.
-    """
-
-    group_size: GroupSize = 16
-    _: KW_ONLY
-    reward: Literal["information", "outcome"] = "information"
-    demonstrations: NonNegativeInt = 2
-    private_answers: Literal["every_turn", "final", "none"] = "every_turn"
-    answer_group_size: GroupSize | None = None
-    warmup_steps: NonNegativeInt = 0
-    reward_funcs: RewardFuncs = None
-    reward_weights: list[float] | None = None
+    """Agents learn to share and to ask, in a game where each knows a part of a rating table."""
 
     requirements = Requirements(multi_agent=True, token_ids=True, quoted_replies=6)
-    task: RatingTableTask = field(init=False)
+    task: RatingTableTask
 
-    def __post_init__(self) -> None:
-        super().__init__(
-            self.group_size, reward_funcs=self.reward_funcs, reward_weights=self.reward_weights
-        )
+    def __init__(
+        self,
+        group_size: GroupSize = 16,
+        *,
+        reward: Literal["information", "outcome"] = "information",
+        demonstrations: NonNegativeInt = 2,
+        private_answers: Literal["every_turn", "final", "none"] = "every_turn",
+        answer_group_size: GroupSize | None = None,
+        warmup_steps: NonNegativeInt = 0,
+        reward_funcs: RewardFuncs = None,
+        reward_weights: list[float] | None = None,
+    ) -> None:
+        """
+        Args:
+            group_size: Candidate messages sampled at each speaking turn.
+            reward: `outcome` is the Outcome-RL control, which pays only for right final choices.
+            demonstrations: The most demonstrations of a request in a group.
+            private_answers: Which are trained: the speaker's before every turn and everyone's at
+                the end, only the final ones, or none.
+            answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
+            warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One for each of them. Null is 1 for each.
+        """
+        super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(
-            self.reward != "outcome" or not self.weighted_rewards,
+            reward != "outcome" or not self.weighted_rewards,
             "reward_funcs compare a group of replies, and `reward: outcome` samples only one.",
         )
+        self.reward = reward
+        self.demonstrations = demonstrations
+        self.private_answers = private_answers
+        self.answer_group_size = answer_group_size
+        self.warmup_steps = warmup_steps
 
     def default_task(self) -> type[Task]:
         return RatingTableTask

@@ -237,6 +237,8 @@ def test_an_earlier_checkpoint_takes_another_token_but_no_other_argument():
     old = entry(judge_token=MARK, level=1)
     stored = {"identity": {"reward_funcs.init_args": {"lambda": fingerprint(old["init_args"])}}}
     checkpoint = {"hyper_parameters": {"method": {"init_args": {"reward_funcs": [old]}}}}
-    hashes = migrate.record(stored | {"format_version": 2}, checkpoint)["identity"]["reward_funcs.init_args"]
+    hashes = migrate.record(stored | {"format_version": 2}, checkpoint)["identity"][
+        "reward_funcs.init_args"
+    ]
     assert hashes == WeightedRewards(entry(judge_token="another", level=1)).arguments
     assert hashes != WeightedRewards(entry(judge_token=MARK, level=2)).arguments

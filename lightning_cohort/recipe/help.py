@@ -1,14 +1,14 @@
 """The recipe's keys as flags, for `--help-all` and `--model.method.help CoRL`."""
 
 import re
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
 from lightning_cohort.recipe.classes import built_in_names, find_class
+from lightning_cohort.recipe.schema import signature_of
 from lightning_cohort.recipe.sections import CLASSES, MODEL_SECTIONS
 from lightning_cohort.tasks import Task
-from lightning_cohort.training.module import CohortModule
 
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 
@@ -37,8 +37,6 @@ def show_keys(prog: str, args: list[str]) -> None:
     parser.add_argument("--seed_everything", type=int, default=0, help="The seed of the run.")
     for key, cls in CLASSES.items():
         parser.add_class_arguments(cls, key, skip={*MODEL_SECTIONS}, fail_untyped=False)
-    types = get_type_hints(CohortModule.__init__)
     for name in MODEL_SECTIONS:
-        section, _ = get_args(types[name])  # Each is optional.
-        parser.add_class_arguments(section, f"model.{name}")
+        parser.add_class_arguments(signature_of(CLASSES["model"]).parts[name], f"model.{name}")
     parser.parse_args(["--help"] if args[0] == "--help-all" else args)

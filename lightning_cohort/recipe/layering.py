@@ -209,7 +209,8 @@ def _interpolate(values: list[Any], scope: dict[str, Any], literal: re.Pattern[s
 
 def _require_stored(value: Any, key: str = "") -> None:
     if isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+        entries = value.items() if isinstance(value, dict) else enumerate(value)
+        for name, item in entries:
             _require_stored(item, f"{key}.{name}".lstrip("."))
         return
     require(
@@ -235,7 +236,10 @@ def _find(name: str, folder: Path) -> Path:
 
 def _with_parents(path: Path, children: tuple[Path, ...]) -> list[dict[str, Any]]:
     require(path.resolve() not in children, f"{path} extends itself.")
-    recipe = _read(path)
+    recipe = read_yaml(path)
+    require(isinstance(recipe, dict), f"{path} must hold keys such as trainer, model and data.")
+    for key in recipe:
+        require(key in _TOP_KEYS, f"{path}: unknown key {key}. {suggest(str(key), _TOP_KEYS)}")
     is_saved = is_saved_recipe(path, recipe)
     if is_saved:
         recipe = relocated(recipe, path.parent)
@@ -255,14 +259,6 @@ def read_yaml(path: Path) -> Any:
     except (yaml.YAMLError, OSError):
         raise CohortError(f"{path} cannot be read as UTF-8 text.") from None
     return map_text(value, partial(_require_printable, path))
-
-
-def _read(path: Path) -> dict[str, Any]:
-    recipe = read_yaml(path)
-    require(isinstance(recipe, dict), f"{path} must hold keys such as trainer, model and data.")
-    for key in recipe:
-        require(key in _TOP_KEYS, f"{path}: unknown key {key}. {suggest(str(key), _TOP_KEYS)}")
-    return recipe
 
 
 def _require_printable(path: Path, text: str) -> str:

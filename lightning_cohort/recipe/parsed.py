@@ -1,5 +1,6 @@
 """A recipe as typed settings, from which a command builds the objects that it needs."""
 
+import inspect
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -46,9 +47,10 @@ class Recipe:
         given += [(key, describe(value)) for key, value in (overrides or {}).items()]
         changes, self.other_args = layering.resolve(given, others)
 
-        from lightning_cohort.recipe.sections import Sections
+        from lightning_cohort.recipe.sections import read_sections
 
-        self._sections = Sections(changes)
+        self._whole = read_sections(changes)
+        self._trainer, self._model, self._data = self._whole.parts.values()
 
     @classmethod
     def of_run(cls, run: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Self:
@@ -65,22 +67,22 @@ class Recipe:
     @cached_property
     def config(self) -> Any:
         """Every key as an attribute, as in `config.trainer.max_steps`."""
-        return _as_attributes(self._sections.as_recipe(with_nulls=True))
+        return _as_attributes(self._whole.as_recipe(with_nulls=True))
 
     @property
     def data(self) -> "CohortDataModule":
-        return self._sections.data.instance
+        return self._data.instance
 
     @property
     def model_arguments(self) -> dict[str, Any]:
         """The module's arguments, for a command that needs no method."""
-        return self._sections.model.arguments
+        return self._model.arguments
 
     def module(self, **changes: Any) -> "CohortModule":
-        return self._sections.model.construct(**changes)
+        return self._model.cls(**self._model.all_arguments(**changes))
 
     def trainer(self, **changes: Any) -> "CohortTrainer":
-        trainer = self._sections.trainer.construct(**changes)
+        trainer = self._trainer.cls(**self._trainer.all_arguments(**changes))
         trainer.recipe = self.resolved()
         return trainer
 
@@ -92,16 +94,30 @@ class Recipe:
 
     def resolved(self) -> dict[str, Any]:
         """The contents of config.yaml: the recipe with every default and no secret."""
-        return masked(self._sections.stored())
+        return masked(self._stored())
 
     def printable(self) -> dict[str, Any]:
         """What --print_config shows: every key, even those that are null, and no secret."""
-        return masked(self._sections.as_recipe(with_nulls=True))
+        return masked(self._whole.as_recipe(with_nulls=True))
 
     def for_child_process(self) -> dict[str, Any]:
         """The resolved recipe, which names an environment variable for each plain-text secret."""
-        move_to_environment(self._sections.stored())
+        move_to_environment(self._stored())
         return self.resolved()
+
+    def _stored(self) -> dict[str, Any]:
+        """The keys that repeat the run."""
+        recipe = self._whole.as_recipe(with_nulls=False)
+        recipe.pop("ckpt_path", None)
+        recipe["model"].pop("allow_changes", None)
+        # Lightning may drop a key of its own some day, so one left at its default is not written.
+        ours = inspect.signature(self._trainer.cls).parameters
+        recipe["trainer"] = {
+            key: value
+            for key, value in recipe["trainer"].items()
+            if key in ours or value != self._trainer.signature.defaults[key]
+        }
+        return recipe
 
 
 def _as_attributes(value: Any) -> Any:

@@ -10,7 +10,7 @@ from argparse import ArgumentError
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, dataclass, is_dataclass
+from dataclasses import MISSING, is_dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from types import NoneType, UnionType
@@ -20,7 +20,7 @@ import yaml
 from jsonargparse import ArgumentParser, Namespace
 
 from lightning_cohort.core.callables import listed
-from lightning_cohort.core.describe import NOT_STORED, describe
+from lightning_cohort.core.describe import NOT_STORED, describe, map_text
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.validation import build, check, not_a_mapping
 from lightning_cohort.methods import Method
@@ -42,22 +42,29 @@ _NO_REASON = re.compile(
 _LOSS_TYPE_HINT = "TRL's dapo, grpo and dr_grpo are values of `normalization`: see docs/trl.md."
 
 
-@dataclass
 class Settings:
     """The typed arguments of one class, under the recipe key `key`.
 
+    `changes` has, for each argument, what the recipe and then each override say about it.
     `parts` are the arguments that have settings of their own: each is a Settings, a dict of them,
     or None. `values` are all the others.
     """
 
-    cls: type
-    key: str
-    values: Namespace
-    parts: dict[str, Any]
-
-    @property
-    def signature(self) -> "Signature":
-        return _signature_of(self.cls)
+    def __init__(self, cls: type, changes: dict[str, list[Change]], key: str) -> None:
+        self.cls, self.key = cls, key
+        self.signature = signature = signature_of(cls)
+        for name in changes:
+            if name not in signature.defaults:
+                raise CohortError(f"Unknown key {key}.{name}. {_hint(name, signature)}")
+        self.parts: dict[str, Any] = {}
+        for name, kind in signature.parts.items():
+            default = Change((), describe(signature.defaults[name]))
+            own = [default, *changes.get(name, [])]
+            if own[-1].is_null:
+                own = [default]
+            self.parts[name] = _read_part(kind, own, f"{key}.{name}")
+        others = {name: own for name, own in changes.items() if name not in self.parts}
+        self.values = _read_values(signature, others, key)
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -66,24 +73,20 @@ class Settings:
             values = self.signature.parser.instantiate(self.values)
         except (ValueError, ImportError) as error:
             raise _constructor_error(error) from None
-        parts = _map_parts(self.parts, lambda part: part.instance)
+        parts = map_text(self.parts, lambda part: part.instance, Settings)
         return {name: values[name] for name in self.signature.values} | parts
 
     @cached_property
     def instance(self) -> Any:
-        self._require_parts(self.arguments)
-        return build(self.cls, self.arguments, self.key)
+        return build(self.cls, self.all_arguments(), self.key)
 
-    def construct(self, **changes: Any) -> Any:
-        """A new module or trainer, whose errors name their own keys."""
-        self._require_parts(self.arguments | changes)
-        return self.cls(**self.arguments | changes)
-
-    def _require_parts(self, arguments: dict[str, Any]) -> None:
-        """This waits until the class is built, since some commands need no method or policies."""
+    def all_arguments(self, **changes: Any) -> dict[str, Any]:
+        """A missing part is refused only here, since some commands need no method or policies."""
+        arguments = self.arguments | changes
         for name in self.parts:
             is_missing = name in self.signature.required and arguments[name] is None
             require(not is_missing, f"{self.key}.{name} is missing.")
+        return arguments
 
     def as_recipe(self, with_nulls: bool) -> dict[str, Any]:
         """Plain data, with every default. A null that turns a default off is always kept."""
@@ -92,11 +95,11 @@ class Settings:
         if objects := [name for name in found if NOT_STORED in str(found[name])]:
             text = signature.parser.dump(self.values, skip_unset=not with_nulls)
             found |= {name: yaml.safe_load(text).get(name) for name in objects}
-        found |= _map_parts(self.parts, lambda part: part.as_recipe(with_nulls))
+        found |= map_text(self.parts, lambda part: part.as_recipe(with_nulls), Settings)
         found = {
-            name: found[name]
-            for name, default in signature.defaults.items()
-            if with_nulls or found[name] is not None or default is not None
+            name: value
+            for name, value in (signature.defaults | found).items()  # In the constructor's order
+            if with_nulls or value is not None or signature.defaults[name] is not None
         }
         if not issubclass(self.cls, Method | Task):
             return found
@@ -116,7 +119,8 @@ class Signature:
                 self.types = get_type_hints(init, include_extras=True) | self.types
             if not any(each.kind is each.VAR_KEYWORD for each in own.values()):
                 break
-        self.parts = [name for name in parameters if _is_part(self.types.get(name))]
+        kinds = {name: _without_none(self.types.get(name)) for name in parameters}
+        self.parts = {name: kind for name, kind in kinds.items() if _is_part(kind)}
         self.parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
         added = self.parser.add_class_arguments(cls, skip={*self.parts}, fail_untyped=False)
         self.values = [*dict.fromkeys(name.partition(".")[0] for name in added)]
@@ -128,24 +132,7 @@ class Signature:
         self.required = [name for name in required if name in found]
 
 
-_signature_of = cache(Signature)
-
-
-def read_settings(cls: type, changes: dict[str, list[Change]], key: str) -> Settings:
-    """`changes` has, for each argument, what the recipe and then each override say about it."""
-    signature = _signature_of(cls)
-    for name in changes:
-        if name not in signature.defaults:
-            raise CohortError(f"Unknown key {key}.{name}. {_hint(name, signature)}")
-    parts = {}
-    for name in signature.parts:
-        default = Change((), describe(signature.defaults[name]))
-        own = [default, *changes.get(name, [])]
-        if default.value is not None and own[-1].is_null:
-            own = [default]
-        parts[name] = _read_part(_without_none(signature.types[name]), own, f"{key}.{name}")
-    values = {name: own for name, own in changes.items() if name not in parts}
-    return Settings(cls, key, _read_values(signature, values, key), parts)
+signature_of = cache(Signature)
 
 
 def read_choice(
@@ -153,28 +140,36 @@ def read_choice(
 ) -> Settings:
     """Read a method or a task. `default` gives its class if no change names one.
 
-    An override that names another class keeps the arguments that both classes take.
+    A class's name is short for `{class_path: NAME}`. An override that names another class keeps
+    the arguments that both classes take.
     """
     cls: type | None = None
     arguments: list[Change] = []
-    for change in _steps_of_choice(changes, key):
-        if change.path[:1] == ("class_path",):
-            old, cls = cls, find_class(base, str(change.value), key)
-            gone = _signature_of(old or cls).defaults.keys() - _signature_of(cls).defaults.keys()
-            arguments = [each for each in arguments if each.path[0] not in gone]
-        elif change.is_null:
+    for change in changes:
+        if change.is_null:
             cls, arguments = None, []
-        elif change.path[0] != "init_args":
-            arguments.append(change)
-        elif change.inner().is_null:
-            arguments = []
-        else:
-            arguments += _entries(change.inner(), f"{key}.init_args")
+            continue
+        if not change.path and isinstance(_as_mapping(change.value), str):
+            change = Change(("class_path",), change.value)
+        entries = {entry.path[0]: entry for entry in _entries(change, key)}
+        if named := entries.pop("class_path", None):
+            old, cls = cls, find_class(base, str(named.value), key)
+            gone = signature_of(old or cls).defaults.keys() - signature_of(cls).defaults.keys()
+            arguments = [each for each in arguments if each.path[0] not in gone]
+        for name, entry in entries.items():
+            if name != "init_args":
+                advice = "Put the class's arguments under init_args."
+                require(not named, f"Unknown key {key}.{name}. {advice}")
+                arguments.append(entry)
+            elif entry.inner().is_null:
+                arguments = []
+            else:
+                arguments += _entries(entry.inner(), f"{key}.init_args")
     if cls is None and default:
         cls = default()
     if cls is None:
         raise CohortError(f"{key}.class_path is missing. Name a {base.__name__} there.")
-    return read_settings(cls, by_name(arguments, key), key)
+    return Settings(cls, by_name(arguments, key), key)
 
 
 def by_name(changes: Iterable[Change], key: str) -> dict[str, list[Change]]:
@@ -198,7 +193,7 @@ def _read_part(kind: Any, changes: list[Change], key: str) -> Any:
         return {name: part for name, part in found.items() if part is not None}
     if issubclass(kind, Method | Task):
         return read_choice(kind, changes, key)
-    return read_settings(kind, by_name(changes, key), key)
+    return Settings(kind, by_name(changes, key), key)
 
 
 def _read_values(signature: Signature, changes: dict[str, list[Change]], key: str) -> Namespace:
@@ -267,23 +262,6 @@ def _hint(unknown: str, signature: Signature) -> str:
     return hint if len(hint) < 200 else "docs/recipes.md lists every key."
 
 
-def _steps_of_choice(changes: Iterable[Change], key: str) -> Iterable[Change]:
-    """A class's name is short for `{class_path: NAME}`, and a class comes before its arguments."""
-    for change in changes:
-        if change.path or change.is_null:
-            yield change
-        elif isinstance(_as_mapping(change.value), str):
-            yield Change(("class_path",), change.value)
-        else:
-            entries = {entry.path[0]: entry for entry in _entries(change, key)}
-            if "class_path" in entries:
-                yield entries.pop("class_path")
-                for name in entries:
-                    advice = "Put the class's arguments under init_args."
-                    require(name == "init_args", f"Unknown key {key}.{name}. {advice}")
-            yield from entries.values()
-
-
 def _entries(change: Change, key: str) -> list[Change]:
     """Turn a change that gives a whole mapping into one change for each entry."""
     if change.path:
@@ -326,12 +304,6 @@ def _default(cls: type, parameter: inspect.Parameter) -> Any:
     if field and field.default_factory is not MISSING:
         return field.default_factory()
     return None if parameter.default is parameter.empty else parameter.default
-
-
-def _map_parts(parts: Any, change: Callable[[Settings], Any]) -> Any:
-    if isinstance(parts, dict):
-        return {name: _map_parts(part, change) for name, part in parts.items()}
-    return parts and change(parts)
 
 
 def _constructor_error(error: BaseException) -> BaseException:

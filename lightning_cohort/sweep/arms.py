@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -13,12 +14,14 @@ import yaml
 
 from lightning_cohort.analysis.comparison.arms import plain_key, short_key
 from lightning_cohort.core.alike import flatten
+from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.secrets import is_secret_name, without_secrets
+from lightning_cohort.methods import Control
+from lightning_cohort.recipe.classes import class_path
 from lightning_cohort.recipe.layering import Change, read_yaml
 from lightning_cohort.recipe.parsed import Recipe
-from lightning_cohort.sweep.controls import controls
 
 _KEY = re.compile(r"(?:trainer|model|data)\.[\w.+-]+")
 
@@ -42,20 +45,15 @@ def sweep_arms(
     recipe: Recipe, vary: list[str], source: str | None, skipped: list[str]
 ) -> list[SweepArm]:
     from_file = _read_arms(source) if source and source != "controls" else [SweepArm("")]
-    points = [
-        (", ".join(part.name for part in parts), [flag for part in parts for flag in part.flags])
-        for parts in product(*_varied(vary))
-    ]
     found: dict[str, list[SweepArm]] = {}
-    for point, flags in points:
-        if source == "controls":  # Controls depend on the varied values, and so come after them.
-            flags = _ordered(flags)
-            own = controls(Recipe([*recipe.args, *flags]))
-            named = [SweepArm(k, (*flags, *more), team) for k, (more, team) in own.items()]
+    for point in product(*_varied(vary)):
+        labels, flags = [label for label, _ in point], [flag for _, flag in point]
+        if source == "controls":
+            named = [*_controls(recipe, _ordered(flags))]
         else:
-            named = [replace(arm, flags=(*_ordered([*arm.flags, *flags]),)) for arm in from_file]
+            named = [replace(arm, flags=_ordered([*arm.flags, *flags])) for arm in from_file]
         for arm in named:
-            name = ", ".join(filter(None, (arm.name, point))) or "recipe"
+            name = ", ".join(filter(None, (arm.name, *labels))) or "recipe"
             found.setdefault(arm.name, []).append(replace(arm, name=name))
     for name in skipped:
         require(name in found, f"--skip has '{name}', which is no arm. {suggest(name, found)}")
@@ -66,7 +64,41 @@ def sweep_arms(
     return arms
 
 
-def _ordered(flags: list[str]) -> list[str]:
+def _controls(base: Recipe, varied: tuple[str, ...]) -> Iterator[SweepArm]:
+    """The method's controls depend on the varied values, so their flags come after those."""
+    recipe = Recipe([*base.args, *varied])
+    module, policies = recipe.module(), recipe.for_child_process()["model"]["policies"]
+    given = module.method.controls()
+    require(
+        given,
+        f"{type(module.method).__name__} has no controls. Write the arms in a file, or give the "
+        "method a `controls` hook.",
+    )
+    for name, control in given.items():
+        other = control.method
+        if other and other.requirements.fallback_score and module.collector.scoring.rewards:
+            warn(
+                f"The control '{name}' is left out: under {other.__name__}, reward functions "
+                "replace the labels."
+            )
+        else:
+            yield SweepArm(name, (*varied, *_control_flags(control, policies)), control.team)
+
+
+def _control_flags(control: Control, policies: dict[str, Any]) -> Iterator[str]:
+    if control.method:
+        yield f"--model.method={class_path(control.method)}"
+    for name, value in control.init_args.items():
+        yield Change((name,), value).as_flag("model.method")
+    sources = control.policies or {name: name for name in policies}
+    for name in {**policies, **sources}:
+        if sources.get(name) != name:
+            yield f"--model.policies.{name}=null"  # Or new settings would merge with these.
+            if name in sources:
+                yield Change((name,), policies[sources[name]]).as_flag("model.policies")
+
+
+def _ordered(flags: list[str]) -> tuple[str, ...]:
     """Put first the flags that name a class or a data set, since they replace the keys beside them.
 
     A null goes last, or a later flag would bring back the policy that it removed.
@@ -76,10 +108,11 @@ def _ordered(flags: list[str]) -> list[str]:
         key, _, value = flag.partition("=")
         return value == "null", re.sub(r"\.(class_path|path|generator|stored)$", "", key).count(".")
 
-    return sorted(flags, key=rank)
+    return tuple(sorted(flags, key=rank))
 
 
-def _varied(vary: list[str]) -> list[list[SweepArm]]:
+def _varied(vary: list[str]) -> list[list[tuple[str, str]]]:
+    """For each --vary, the label and the flag of each value."""
     keys = [plain_key(text.partition("=")[0].lstrip("-")) for text in vary]
     require(len(set(keys)) == len(keys), "--vary names a key twice. List its values together.")
     axes = []
@@ -88,8 +121,7 @@ def _varied(vary: list[str]) -> list[list[SweepArm]]:
         _require_key(key, f"--vary {text}")
         label = "" if plain == "model.method" else f"{short_key(plain, keys)}="
         require(not is_secret_name(key), f"--vary cannot name arms after the secret {key}.")
-        listed = _values(values, text)
-        axes.append([SweepArm(label + _name_of(x, key), (f"--{key}={x}",)) for x in listed])
+        axes.append([(label + _name_of(x, key), f"--{key}={x}") for x in _values(values, text)])
     return axes
 
 

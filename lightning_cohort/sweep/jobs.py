@@ -74,13 +74,15 @@ def scored_as_begun(base: Recipe, root: Path) -> Recipe:
 def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path) -> list[Job]:
     """Seed by seed, so that a sweep that is cut short has every arm."""
     first, checked = base.config.seed_everything, dict[SweepArm, _CheckedArm]()
-    jobs, temperature = [], _sampled_temperature(base)
+    jobs, module = [], base.module()
+    # Every arm is scored at the base recipe's temperature, whatever it trains at.
+    temperature = float(module.validation.temperature or module.rollout.temperature)
     for seed in range(first, first + seeds):
         for index, arm in enumerate(arms):
             folder = root / arm.folder_name / f"seed-{seed}"
-            flags = [f"--seed_everything={seed}", f"--trainer.default_root_dir={folder}"]
+            overrides = {"seed_everything": seed, "trainer.default_root_dir": folder}
             with error_context(f"arm '{arm.name}'"):
-                recipe = Recipe([*base.args, *arm.flags, *flags])
+                recipe = Recipe([*base.args, *arm.flags], overrides)
                 if arm not in checked:
                     checked[arm] = _CheckedArm(arm, recipe, temperature)
                     _require_alike(checked[arms[0]], checked[arm])
@@ -105,7 +107,8 @@ def check_and_write_recipes(root: Path, base: Recipe, jobs: Sequence[Job]) -> No
     recipe = base.for_child_process()
     if any(map(_has_trained, root.glob("*/seed-*"))):
         _require_unchanged("The recipe", _changed_keys(RunFolder(root).sweep_recipe, recipe))
-    for job in (job for job in jobs if _has_trained(job.folder)):
+    trained = [job for job in jobs if _has_trained(job.folder)]
+    for job in trained:
         stored = read_mapping(RunFolder(job.folder).arm)
         changed = _changed_keys(job.recipe_file, job.recipe)
         changed = changed or _differing(stored.get("data", {}), job.data)
@@ -121,11 +124,8 @@ def check_and_write_recipes(root: Path, base: Recipe, jobs: Sequence[Job]) -> No
 
 
 def _has_trained(folder: Path) -> bool:
-    return (
-        RunFolder(folder).checkpoint.exists()
-        or RunFolder(folder).adapters.exists()
-        or any(folder.glob("*.done"))
-    )
+    run = RunFolder(folder)
+    return run.checkpoint.exists() or run.adapters.exists() or any(folder.glob("*.done"))
 
 
 class _CheckedArm:
@@ -185,12 +185,6 @@ def _scoring_stages(
             yield stage, ["validate", "--compare=true", *flags]
 
 
-def _sampled_temperature(base: Recipe) -> float:
-    """The base recipe's temperature, at which every arm is scored, whatever it trains at."""
-    module = base.module()
-    return float(module.validation.temperature or module.rollout.temperature)
-
-
 def _require_alike(first: _CheckedArm, other: _CheckedArm) -> None:
     for name in first.measurements | other.measurements:
         then, now = (arm.measurements.get(name) for arm in (first, other))
@@ -209,7 +203,7 @@ def _changed_keys(path: Path, recipe: dict[str, Any]) -> list[str]:
     if not _differing(settings_of(read_recipe(path)), now):
         return []
     # Parsing it again adds the defaults of any keys that are newer than the file.
-    return _differing(settings_of(Recipe([f"--config={path}"]).resolved()), now)
+    return _differing(settings_of(Recipe(file=path).resolved()), now)
 
 
 def _differing(then: dict[str, Any], now: dict[str, Any]) -> list[str]:

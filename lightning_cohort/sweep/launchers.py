@@ -1,11 +1,14 @@
-"""Where a sweep's runs go: this machine's devices, or a SLURM cluster."""
+"""Where a sweep's runs go: this machine's devices, or a SLURM cluster.
+
+A launcher's `is_running` polls a job. Once that is false, the job has failed if it has stages left.
+"""
 
 import os
 import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -15,17 +18,6 @@ from lightning_cohort.sweep import slurm, worker
 from lightning_cohort.sweep.jobs import Job
 
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 2.0, 60.0
-
-
-class Launcher(Protocol):
-    slots: int
-
-    def start(self, job: Job) -> None: ...
-
-    def is_running(self, job: Job) -> bool:
-        """Poll a job. Once this is false, the job has failed if it has stages left."""
-
-    def close(self) -> None: ...
 
 
 class Local:
@@ -101,7 +93,7 @@ class Slurm:
             raise CohortError(f"--slurm: {' '.join(str(error).split())[:300]}") from None
         self._is_slurm, self._jobs = cluster == "slurm", dict[Job, Any]()
         self._seconds_to_save = options[slurm.SIGNAL_DELAY] * 0.8
-        self._flags = slurm.cluster_flags(settings)
+        self._flags = slurm.cluster_flags(options)
         self._ended: dict[str, str] = {}
         self._last_start = self._last_poll = time.monotonic()
 

@@ -2,28 +2,32 @@
 
 import signal
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 
 from lightning_cohort.core.console import format_duration, say
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.sweep.jobs import Job
-from lightning_cohort.sweep.launchers import Launcher
+from lightning_cohort.sweep.launchers import Local, Slurm
 
 _POLL_SECONDS, _REPORT_SECONDS = 0.2, 60.0
 _TRAINING_SHARE = 0.8  # Of a run's time, for the estimate of what is left
 
 
-def run_all(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
+def run_all(jobs: Sequence[Job], launcher: Local | Slurm) -> list[Job]:
     """Run each job that has stages left, and return those that failed."""
     waiting = [job for job in jobs if job.waiting_stages]
     running, failed = list[Job](), list[Job]()
     say(f"Runs done: {len(jobs) - len(waiting)} of {len(jobs)}.")
     began = shown = time.monotonic()
     at_start = {job: _progress(job)[0] for job in waiting}
-    with _sigterm_as_ctrl_c(), closing(launcher):
+    with ExitStack() as cleanup:
+        # Treat SIGTERM as Ctrl-C, on which the launcher waits for its runs to save their steps.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        cleanup.callback(signal.signal, signal.SIGTERM, previous)
+        cleanup.callback(launcher.close)
         while waiting or running:
             while waiting and len(running) < launcher.slots:
                 launcher.start(job := waiting.pop(0))
@@ -50,16 +54,6 @@ def run_all(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
                     parts.append(f"about {format_duration((shown - began) * left / made)} left")
                 say(" | ".join(parts))
     return failed
-
-
-@contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, on which the launcher waits for its runs to save their steps."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _progress(job: Job) -> tuple[float, str]:

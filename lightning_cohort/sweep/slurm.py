@@ -42,7 +42,9 @@ def read_settings(text: str) -> dict[str, Any]:
 
 def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """The time limit, however it is given, becomes `timeout_min`. submitit requeues by that."""
-    options, extra = dict(settings), _extra(settings)
+    if not isinstance(extra := settings.get(_EXTRA) or {}, dict):
+        raise CohortError(f"--slurm: {_EXTRA} must be a mapping, such as {{qos: long}}.")
+    options, extra = dict(settings), dict(extra)
     flags = [f"{str(k).removeprefix('slurm_')}={value}" for k, value in (options | extra).items()]
     for key, (value, pattern) in _DEFAULTS.items():
         if not any(re.match(pattern, flag) for flag in flags):
@@ -55,17 +57,11 @@ def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     return options | {"timeout_min": minutes, SIGNAL_DELAY: delay, _EXTRA: extra}
 
 
-def cluster_flags(settings: dict[str, Any]) -> list[str]:
+def cluster_flags(options: dict[str, Any]) -> list[str]:
     """The flags with which squeue and sacct find a job that was sent to another cluster."""
-    extra = _extra(settings)
+    extra = options[_EXTRA]
     names = extra.get("clusters") or extra.get("cluster") or os.environ.get("SBATCH_CLUSTERS")
     return [f"--clusters={names}"] if names else []
-
-
-def _extra(settings: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(extra := settings.get(_EXTRA) or {}, dict):
-        raise CohortError(f"--slurm: {_EXTRA} must be a mapping, such as {{qos: long}}.")
-    return dict(extra)
 
 
 def _minutes(limit: object) -> int:

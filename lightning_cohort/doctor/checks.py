@@ -23,8 +23,8 @@ class Machine:
     """What the checks share. Each method returns what it found, or raises."""
 
     def __init__(self, cleanup: ExitStack) -> None:
-        self._cleanup = cleanup
         self.scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="doctor-")))
+        self._running = cleanup.enter_context(ExitStack())
         self._engines: dict[tuple[bool, str | None], Any] = {}
 
     def device(self) -> str:
@@ -63,13 +63,10 @@ class Machine:
         if quantization:
             _need("bitsandbytes")
         if check == "sleep_and_wake":
-            self._need_a_gpu("vLLM sleeps only on a CUDA GPU.")
+            _need_a_gpu("vLLM sleeps only on a CUDA GPU.")
         if (key := (use_vllm, quantization)) not in self._engines:
             self._engines[key] = None
-            checks = _load("engines").EngineChecks(self._model, *key)
-            self._cleanup.callback(checks.close)
-            checks.start()
-            self._engines[key] = checks
+            self._engines[key] = _load("engines").EngineChecks(self._running, self._model, *key)
         if self._engines[key] is None:
             raise Skipped("The engine did not start.")
         return getattr(self._engines[key], check)()
@@ -100,9 +97,8 @@ class Machine:
     def speed(self, engine: str) -> str:
         if engine == "vllm":
             _need("vllm")
-            self._need_a_gpu("vLLM is timed only on a CUDA GPU.")
-        for checks in filter(None, self._engines.values()):
-            checks.close()
+            _need_a_gpu("vLLM is timed only on a CUDA GPU.")
+        self._running.close()
         self._engines.clear()
         return _load("speed").measure(self._folder(), engine)
 
@@ -114,10 +110,6 @@ class Machine:
     def _folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def _need_a_gpu(self, reason: str) -> None:
-        if not import_module("torch").cuda.is_available():
-            raise Skipped(reason)
-
 
 class Check(NamedTuple):
     run: Callable[[Machine], str]
@@ -128,8 +120,13 @@ def _load(module: str) -> Any:
     return import_module(f"lightning_cohort.doctor.{module}")
 
 
+def _need_a_gpu(reason: str) -> None:
+    if not import_module("torch").cuda.is_available():
+        raise Skipped(reason)
+
+
 def _need(package: str) -> None:
-    if not find_spec(package.replace("-", "_")):
+    if not find_spec(package):
         remark = " (it replaces torch)" if package == "vllm" else ""
         raise Skipped(f"{package} is not installed. To add it{remark}: {install_command(package)}")
 

@@ -1,5 +1,6 @@
 """Check that an engine samples from the trainer's policy, and follows its updates."""
 
+from contextlib import ExitStack
 from typing import Literal
 
 import torch
@@ -22,10 +23,10 @@ _SAMPLING = Sampling(temperature=0.8)
 
 
 class EngineChecks:
-    """One engine on a tiny model, in the precision that `fit` would choose."""
+    """One engine on a tiny model, in the precision that `fit` would choose. `cleanup` closes it."""
 
     def __init__(
-        self, model: str, use_vllm: bool, quantization: Literal["nf4"] | None = None
+        self, cleanup: ExitStack, model: str, use_vllm: bool, quantization: Literal["nf4"] | None
     ) -> None:
         cohort = Cohort({POLICY: {"model": model, "quantization": quantization}})
         cohort.load(Hardware.choose())
@@ -36,13 +37,9 @@ class EngineChecks:
             if use_vllm
             else TransformersEngine(cohort.local_policies, MemoryLimits(int(_CACHE_GB * 2**30)))
         )
-
-    def start(self) -> None:
+        cleanup.callback(self._engine.close)
         if isinstance(self._engine, VllmEngine):
             self._engine.start(Hardware.choose().device, int(_CACHE_GB * 2**30), dequantize=True)
-
-    def close(self) -> None:
-        self._engine.close()
 
     def sampler_gap(self) -> str:
         self._engine.sync()

@@ -34,7 +34,7 @@ def measure(folder: Path, engine: str) -> str:
             rollout={"engine": engine, "max_new_tokens": tokens},
         )
     finally:
-        meter.stop()
+        meter.stopped.set()
     lines = [
         f"{name}'s shape in {module.trainer.precision}, {problems} prompts of {_PROMPT_TOKENS} "
         f"tokens x {meter.group_size} replies of {tokens}"
@@ -52,12 +52,9 @@ class _Meter(Alternating):
     def __init__(self, on_gpu: bool) -> None:
         super().__init__()
         self.phases: dict[str, list[tuple[float, float]]] = {"sampling": [], "training": []}
-        self._on_gpu, self._resident, self._stopped = on_gpu, 0, threading.Event()
+        self._on_gpu, self._resident, self.stopped = on_gpu, 0, threading.Event()
         if not on_gpu:
             threading.Thread(target=self._watch, daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopped.set()
 
     def score(self, episodes: Sequence[Episode]) -> None:
         self._sampling_peak = self._peak_gb()
@@ -81,5 +78,5 @@ class _Meter(Alternating):
 
     def _watch(self) -> None:
         process = psutil.Process()
-        while not self._stopped.wait(0.02):
+        while not self.stopped.wait(0.02):
             self._resident = max(self._resident, process.memory_info().rss)

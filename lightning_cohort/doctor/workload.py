@@ -10,7 +10,7 @@ from lightning import seed_everything
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.methods import Method
 from lightning_cohort.records import Episode, Problem
-from lightning_cohort.tasks import Task
+from lightning_cohort.tasks import TextTask
 from lightning_cohort.training.module import CohortModule
 from lightning_cohort.training.trainer import CohortTrainer
 
@@ -26,11 +26,6 @@ class Alternating(Method):
                 turn.reward = number % 2
 
 
-class _Ungraded(Task):
-    def extract(self, text: str, problem: Problem) -> None:
-        return None
-
-
 def fit(
     folder: Path,
     policy: Any,
@@ -44,7 +39,7 @@ def fit(
     seed_everything(0, verbose=False)
     options.setdefault("method", Alternating())
     options.setdefault("rollout", {"engine": "transformers", "max_new_tokens": 8})
-    module = CohortModule({POLICY: policy}, task=_Ungraded(), **options)
+    module = CohortModule({POLICY: policy}, task=TextTask(), **options)
     words, rng = [f"w{number}" for number in range(3, 500)], random.Random(0)
     # Real prompts differ in length too.
     texts = [rng.choices(words, k=prompt_tokens + n % 5 - 2) for n in range(4 * problems)]

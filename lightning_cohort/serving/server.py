@@ -15,9 +15,8 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from fastapi import Request
@@ -32,12 +31,8 @@ from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, suggest
 from lightning_cohort.planning.checks import check_team_protocols
 from lightning_cohort.policies.chat import prefix_columns
-from lightning_cohort.serving.answers import Answerer
 from lightning_cohort.serving.loading import checked, loaded
 from lightning_cohort.serving.protocol import ChatRequest, Refusal, Reply, completion, events
-
-Load = Callable[[], AbstractContextManager[Answerer]]
-"""A function that loads the models. LitServe pickles it, and the worker calls it."""
 
 _BATCH_SIZE, _BATCH_SECONDS = 32, 0.03
 
@@ -55,9 +50,12 @@ class _Spec(LitSpec):
         return JSONResponse({"object": "list", "data": [{"id": x} | about for x in self._teams]})
 
     async def chat(self, http: Request) -> Response:
-        request = self._read(await http.body())
-        if isinstance(request, Refusal):
-            return _refused(request)
+        try:
+            request = ChatRequest.model_validate_json(await http.body())
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            param = ".".join(map(str, error["loc"])) or None
+            return _refused(Refusal(400, f"{param or 'The request'}: {error['msg']}.", param))
         if isinstance(reply := await self._ask(request), Refusal):
             return _refused(reply)
         whole = completion(request, reply)
@@ -65,21 +63,12 @@ class _Spec(LitSpec):
             return StreamingResponse(events(request, whole), media_type="text/event-stream")
         return JSONResponse(whole)
 
-    def _read(self, body: bytes) -> ChatRequest | Refusal:
-        try:
-            request = ChatRequest.model_validate_json(body)
-        except ValidationError as errors:
-            error = errors.errors()[0]
-            param = ".".join(map(str, error["loc"])) or None
-            return Refusal(400, f"{param or 'The request'}: {error['msg']}.", param)
+    async def _ask(self, request: ChatRequest) -> Reply | Refusal:
         if request.model not in self._teams:
             message = f"There is no such model. {suggest(request.model[:99], self._teams)}"
             return Refusal(404, message, "model", "model_not_found")
         if param := request.unsupported():
             return Refusal(400, f"{param} is not supported here. Leave it out.", param)
-        return request
-
-    async def _ask(self, request: ChatRequest) -> Reply | Refusal:
         key = str(uuid.uuid4())
         self.response_buffer[key] = item = ResponseBufferItem(event=asyncio.Event())
         try:
@@ -94,9 +83,11 @@ class _Spec(LitSpec):
 
 
 class _Api(LitAPI):
-    def __init__(self, load: Load, teams: Sequence[str], key: str | None) -> None:
+    def __init__(
+        self, run: str, overrides: Mapping[str, Any], teams: Sequence[str], key: str | None
+    ) -> None:
         super().__init__(_BATCH_SIZE, _BATCH_SECONDS, spec=_Spec(teams))
-        self._load, self._key = load, key
+        self._run, self._overrides, self._key = run, overrides, key
 
     def authorize(self, http: Request) -> None:
         given = http.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -108,7 +99,7 @@ class _Api(LitAPI):
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         atexit.register((stack := ExitStack()).close)
         try:
-            self._answerer = stack.enter_context(self._load())
+            self._answerer = stack.enter_context(loaded(self._run, self._overrides))
         except CohortError as error:
             say(f"error: {error}")
             logging.disable()  # LitServe would add a traceback.
@@ -139,7 +130,7 @@ def serve(run: str, overrides: Mapping[str, Any], host: str, port: int, key: str
         raise CohortError(
             f"Cannot listen on port {port}: {error.strerror}. Pick another."
         ) from None
-    api = _Api(partial(loaded, run, overrides), teams, key)
+    api = _Api(run, overrides, teams, key)
     ready = f"Serving {', '.join(teams)} at http://{host}:{port}/v1"
     threading.Thread(target=_announce, args=(port, ready), daemon=True).start()
     # The worker picks its device from the recipe, as `predict` does.

@@ -1,7 +1,7 @@
 """One frozen model, and the adapters that it carries."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,10 @@ from safetensors import SafetensorError
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.checkpoint import checkpoint
 
+from lightning_cohort.core import ranks
 from lightning_cohort.core.errors import CohortError, first_line
+from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, reply_batches
-from lightning_cohort.policies import sharding
 from lightning_cohort.policies.adapters import layers_of
 from lightning_cohort.policies.architecture import decoder_layers
 from lightning_cohort.policies.fast.layers import AdapterMix, FastLora, use_onednn
@@ -27,21 +28,20 @@ class Base(torch.nn.Module):
     def __init__(
         self,
         source: ModelSource,
-        device: torch.device,
-        dtype: torch.dtype,
-        quantization: str | None = None,
+        hardware: Hardware,
+        quantization: str | None,
         *,
-        gradient_checkpointing: bool = False,
-        share_prompts: bool = True,
-        to_be_sharded: bool = False,
+        gradient_checkpointing: bool,
+        share_prompts: bool,
     ) -> None:
         super().__init__()
         self.source = source
-        self.dtype = dtype
+        self.dtype = dtype = hardware.dtype
         self.quantization = quantization
         self.sharded = False
+        device = torch.device("cpu") if hardware.is_sharded else hardware.device
         model = load_model(source, device, dtype, quantization).requires_grad_(False).eval()
-        if device.type == "cpu" and dtype == torch.float32 and not to_be_sharded:
+        if device.type == "cpu" and dtype == torch.float32 and not hardware.is_sharded:
             use_onednn(model)
         self.scorer = Scorer(model, dtype, share_prompts, source)
         self.share_prompts = share_prompts
@@ -49,7 +49,8 @@ class Base(torch.nn.Module):
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
         self._adapting_vision: set[str] = set()
-        self._mixable: set[str] = set()
+        self.mixable: set[str] = set()
+        """The adapters that are plain LoRA on layers that every token of text passes through."""
         self._needs_peft = False  # True if an adapter has features that `FastLora` lacks.
         self._layers = decoder_layers(model)
         if gradient_checkpointing:
@@ -64,13 +65,38 @@ class Base(torch.nn.Module):
         return 0.01 if self.scorer.is_exact else 0.25
 
     def shard(self, mesh: DeviceMesh) -> None:
-        """Spread the layers over the ranks, once every adapter has been added."""
-        sharding.shard(self._layers, mesh)
+        """Spread the layers' frozen weights over the ranks, once every adapter has been added.
+
+        Adapters, embeddings and the output layer stay whole.
+        """
+        from torch.distributed.fsdp import fully_shard, share_comm_ctx
+
+        for layer in self._layers:
+            adapters = {p for name, p in layer.named_parameters() if "lora_" in name}
+            fully_shard(layer, mesh=mesh, ignored_params=adapters, reshard_after_forward=True)
+        share_comm_ctx(self._layers)  # Or each would have its own CUDA streams and cached buffers.
         self.sharded = True
 
-    def lockstep(self) -> AbstractContextManager[None]:
-        """Under FSDP, every rank must enter this, whatever its own number of forward passes."""
-        return sharding.lockstep(self.scorer) if self.sharded else nullcontext()
+    @contextmanager
+    def lockstep(self) -> Iterator[None]:
+        """Under FSDP, match other ranks' passes with dummy ones, since each gathers every layer.
+
+        Every rank must enter this, whatever its own number of forward passes. Where gradients are
+        on, each forward pass in the block must be followed by one backward pass.
+        """
+        if not self.sharded:
+            yield
+            return
+
+        def announce(*_: Any) -> None:
+            ranks.gather(True)
+
+        with self.scorer.model.register_forward_pre_hook(announce):
+            yield
+        while any(ranks.gather(False)):
+            logprobs, _ = self.scorer.score([Sample((1,), (1,))], 1.0)
+            if logprobs.requires_grad:
+                (0 * logprobs.sum()).backward()
 
     def passes(
         self, samples: Iterable[Sample], budget: int
@@ -107,19 +133,20 @@ class Base(torch.nn.Module):
                 self.peft = get_peft_model(self.scorer.model, config, adapter_name=name)
             else:
                 self.peft.add_adapter(name, config)
-        for parameter in self.adapter_parameters(name).values():
+        parameters = self.adapter_parameters(name)
+        for parameter in parameters.values():
             parameter.data = parameter.data.float()
         if trainable:
-            self._trainable += self.adapter_parameters(name).values()
-        layers = layers_of(self.adapter_parameters(name))
+            self._trainable += parameters.values()
+        layers = layers_of(parameters)
         if not all(map(self.source.architecture.is_in_decoder, layers)):
             self._adapting_vision.add(name)
         self._fast_layers = FastLora.of(self.peft)
         plain = sum(layer.factors(name) is not None for layer in self._fast_layers)
-        if len(self.adapter_parameters(name)) != 2 * plain:
+        if len(parameters) != 2 * plain:
             self._needs_peft = True
         elif name not in self._adapting_vision and not any(".experts." in n for n in layers):
-            self._mixable.add(name)
+            self.mixable.add(name)
         self.eval()
         self._restore_requires_grad()
         return name
@@ -138,35 +165,24 @@ class Base(torch.nn.Module):
 
         Backward passes belong inside too: checkpointing replays with the adapter then active.
         """
-        # Switching PEFT's adapter walks the whole model several times, so plain LoRA skips it.
-        with self._switching_peft(adapter) if self._needs_peft else nullcontext():
+        with ExitStack() as undo:
+            # Switching PEFT's adapter walks the whole model several times, so plain LoRA skips it.
+            if self._needs_peft:
+                undo.callback(self._restore_requires_grad)
+                if adapter is None:
+                    undo.enter_context(self.peft.disable_adapter())
+                else:
+                    self.peft.set_adapter(adapter)
             for layer in self._fast_layers:
                 layer.select(adapter)
+                undo.callback(layer.select, None)
             self.scorer.vision_adapter = adapter if adapter in self._adapting_vision else None
-            try:
-                yield
-            finally:
-                for layer in self._fast_layers:
-                    layer.select(None)
-
-    @contextmanager
-    def _switching_peft(self, adapter: str | None) -> Iterator[None]:
-        try:
-            with self.peft.disable_adapter() if adapter is None else nullcontext():
-                if adapter is not None:
-                    self.peft.set_adapter(adapter)
-                yield
-        finally:
-            self._restore_requires_grad()
-
-    def can_mix(self, adapter: str) -> bool:
-        """Whether the adapter is plain LoRA on layers that every token of text passes through."""
-        return adapter in self._mixable
+            yield
 
     @contextmanager
     def mixing(self, adapters: Sequence[str]) -> Iterator[AdapterMix]:
-        """Run with an adapter for each row, and no gradient. Several must each pass `can_mix`."""
-        can_mix = len(adapters) > 1 or self.can_mix(adapters[0])
+        """Run with an adapter for each row, and no gradient. Several must all be `mixable`."""
+        can_mix = len(adapters) > 1 or adapters[0] in self.mixable
         with self.using(None if can_mix else adapters[0]):
             layers = self._fast_layers if can_mix else []
             yield AdapterMix(layers, adapters, self.dtype, self.scorer.model.device)

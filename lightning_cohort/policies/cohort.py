@@ -119,9 +119,6 @@ class Cohort(torch.nn.Module):
         self.to(hardware.device)
 
     def _load_bases(self, hardware: Hardware, seed: int) -> None:
-        device, dtype, is_sharded, _ = hardware
-        first_device = torch.device("cpu") if is_sharded else device
-        options = self.options | {"to_be_sharded": is_sharded}
         bases: dict[object, Base] = {}
         advice = "Set `quantization: nf4` on the policies, or choose smaller models."
         for policy in self.local_models.values():
@@ -129,9 +126,9 @@ class Cohort(torch.nn.Module):
             with error_context(policy.recipe_key), loading:
                 if policy.base_key not in bases:
                     say(f"Loading {policy.settings.model}")
-                    base = Base(policy.source, first_device, dtype, policy.quantization, **options)
+                    base = Base(policy.source, hardware, policy.quantization, **self.options)
                     bases[policy.base_key] = base
-                    if options["share_prompts"] and not base.scorer.shares_prompts:
+                    if base.share_prompts and not base.scorer.shares_prompts:
                         say("  Its layers cannot share a group's prompt in training.")
                     if policy.quantization and policy.source.architecture.has_fused_experts:
                         say(f"  {policy.quantization} leaves its experts unquantized.")
@@ -139,7 +136,7 @@ class Cohort(torch.nn.Module):
                         say("  Its logits cannot be computed in chunks, so it needs more memory.")
                 policy.attach(bases[policy.base_key], seed)
         self.bases.extend(bases.values())
-        if is_sharded:
+        if hardware.is_sharded:
             for base in bases.values():
                 base.shard(self.mesh)
 

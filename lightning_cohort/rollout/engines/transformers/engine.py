@@ -44,6 +44,6 @@ class TransformersEngine:
 
 def _batches(policies: list[Policy]) -> list[list[Policy]]:
     """The policies of one base that can decode together. One with DoRA, for example, goes alone."""
-    mixed = [policy for policy in policies if policy.base.can_mix(policy.adapter)]
+    mixed = [policy for policy in policies if policy.adapter in policy.base.mixable]
     alone = [[policy] for policy in policies if policy not in mixed]
     return [mixed, *alone] if mixed else alone

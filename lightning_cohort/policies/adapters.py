@@ -57,7 +57,7 @@ class Adapter(NamedTuple):
             if not (name.endswith((*wrapped, ".base_layer")) or f".{name}" in wrapped)
         ]
         # Layers that this class lacks are left to PEFT, or to the check that the weights fit.
-        if all(isinstance(architecture.module(n), torch.nn.Linear | Conv1D) for n in layers):
+        if all(isinstance(architecture.modules.get(n), torch.nn.Linear | Conv1D) for n in layers):
             config.target_modules = sorted(layers)
             config.exclude_modules = config.layers_to_transform = config.layers_pattern = None
         config.target_parameters = parameters or None
@@ -106,7 +106,7 @@ def read(location: str, architecture: Architecture) -> Adapter:
     if lacking := _targeted(config, layers_of(weights), architecture) - adapter.layers:
         raise _shape_error(location, min(lacking))
     for name in sorted(adapter.layers):
-        layer = architecture.module(name)
+        layer = architecture.modules.get(name)
         require(
             not isinstance(layer, torch.nn.Embedding)
             and layer is not architecture.model.get_output_embeddings(),
@@ -160,7 +160,7 @@ def _targeted(config: Any, layers: set[str], architecture: Architecture) -> set[
     """The model's layers that `config` targets. It names them as `layers` does, not as we do."""
     renamed = ((name, architecture.local_name(name)) for name in sorted(layers))
     theirs, ours = next((pair for pair in renamed if pair[0] != pair[1]), ("", ""))
-    inner = architecture.within_decoder(ours)
+    inner = ours.removeprefix(f"{architecture.decoder_path}.")
     old, new = theirs.removesuffix(inner), ours.removesuffix(inner)
     return {
         name

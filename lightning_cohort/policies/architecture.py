@@ -22,13 +22,15 @@ class Architecture:
         self._loader, self._config = loader, config
         self.model = model = self.build()
         decoder = model.get_decoder()
-        self._decoder_path = next(name for name, m in model.named_modules() if m is decoder)
+        self.decoder_path = next(name for name, m in model.named_modules() if m is decoder)
         self._decoder_children = dict(decoder.named_children()).keys()
-        self._modules = dict(model.named_modules())
+        self.modules = dict(model.named_modules())
+        self._text_config = config.get_text_config(decoder=True)
+        self._layer_types = set(getattr(self._text_config, "layer_types", None) or ())
         inner = set(decoder.modules()) - {model.get_output_embeddings()}
         self.linear_layers = {
             name: module
-            for name, module in self._modules.items()
+            for name, module in self.modules.items()
             if module in inner
             and is_plain_linear(module)
             and not (config.model_type in _MAMBA_TYPES and name.endswith("out_proj"))
@@ -57,12 +59,7 @@ class Architecture:
     @property
     def takes_image_features(self) -> bool:
         """Whether an image can enter as embeddings alone. Gemma 4's small models need more."""
-        text = self._config.get_text_config(decoder=True)
-        return self.is_attention_only and not getattr(text, "num_kv_shared_layers", 0)
-
-    @property
-    def _layer_types(self) -> set[str]:
-        return set(getattr(self._config.get_text_config(decoder=True), "layer_types", None) or ())
+        return self.is_attention_only and not getattr(self._text_config, "num_kv_shared_layers", 0)
 
     @property
     def has_fused_experts(self) -> bool:
@@ -77,16 +74,10 @@ class Architecture:
         wrappers = _WRAPPERS.match(name)
         if not wrappers or name[wrappers.end() :].partition(".")[0] not in self._decoder_children:
             return name
-        return f"{wrappers[1] or ''}{self._decoder_path}.{name[wrappers.end() :]}"
+        return f"{wrappers[1] or ''}{self.decoder_path}.{name[wrappers.end() :]}"
 
     def is_in_decoder(self, layer: str) -> bool:
-        return not self._decoder_path or layer.startswith(f"{self._decoder_path}.")
-
-    def within_decoder(self, layer: str) -> str:
-        return layer.removeprefix(f"{self._decoder_path}.")
-
-    def module(self, name: str) -> torch.nn.Module | None:
-        return self._modules.get(name)
+        return not self.decoder_path or layer.startswith(f"{self.decoder_path}.")
 
 
 def decoder_layers(model: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from lightning_cohort.records import Message, ToolCall
 
 _QUESTION = {"role": "user", "content": "(question)"}
 _MARK, _RESULT = "(last argument)", "(result)"
+_ARGUMENTS = {"count": 12, "words": _MARK}
 
 
 class ChatTools:
@@ -53,7 +54,7 @@ class ChatTools:
         self, names: Sequence[str], results: Sequence[str], thinking: bool | None = None
     ) -> tuple[str, str, str]:
         """A whole exchange, split at the token that ends the calls."""
-        calls = [ToolCall(name) for name in names[:-1]] + [_example_call(names[-1])]
+        calls = [ToolCall(name) for name in names[:-1]] + [ToolCall(names[-1], _ARGUMENTS)]
         ids = [f"call{number:05d}" for number in range(len(calls))]  # Mistral wants 9 characters.
         asked = [call.as_message_part() | {"id": i} for call, i in zip(calls, ids, strict=True)]
         messages: list[Message] = [_QUESTION]
@@ -73,15 +74,9 @@ class ChatTools:
             raise self._template.fault("puts no end token between a tool call and its result")
         # Back to the end of a whole mark, since <think> and <tool_call> begin alike.
         shared = re.sub(r"[^\s>\]]*\Z", "", prompt[: sum(takewhile(bool, map(eq, prompt, before)))])
-        wanted = _example_call(name)
+        wanted = [(name, [*map(str, _ARGUMENTS.values())])]
         for candidate in FORMATS:
             _, calls = candidate.parse(before[len(shared) :] + end)
-            if [(c.name, [*map(str, c.arguments.values())]) for c in calls] == [
-                (wanted.name, [*map(str, wanted.arguments.values())])
-            ]:
+            if [(c.name, [*map(str, c.arguments.values())]) for c in calls] == wanted:
                 return candidate
         raise self._template.fault("writes tool calls in a form that cannot be read here")
-
-
-def _example_call(name: str) -> ToolCall:
-    return ToolCall(name, {"count": 12, "words": _MARK})

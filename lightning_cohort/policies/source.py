@@ -21,6 +21,7 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
+from lightning_cohort.core.callables import listed
 from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.images import open_image
@@ -178,11 +179,8 @@ class ModelSource:
             holders.append(
                 GenerationConfig.from_pretrained(self.name, revision=self.hub_options["revision"])
             )
-        ids = set()
-        for holder in holders:
-            value = getattr(holder, "eos_token_id", None)
-            ids |= set(value) if isinstance(value, list | tuple) else {value}
-        return frozenset(i for i in ids if i is not None)
+        named = [listed(getattr(holder, "eos_token_id", None)) for holder in holders]
+        return frozenset(i for ids in named for i in ids if i is not None)
 
     @cached_property
     def identity(self) -> dict[str, str]:

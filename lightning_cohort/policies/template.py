@@ -52,7 +52,6 @@ class ChatTemplate:
             match["latex"] is None for match in PLACEHOLDER.finditer(settings.answer_prefix)
         )
         self._forms: dict[tuple[tuple[str, ...], bool], _Form] = {}
-        self._has_warned = False
 
     def prompt(
         self,
@@ -92,13 +91,13 @@ class ChatTemplate:
 
     def _form(self, roles: tuple[str, ...], has_images: bool) -> _Form:
         if (roles, has_images) not in self._forms:
-            form = self._forms[roles, has_images] = self._find_form(roles, has_images)
-            if form.system_as_user and not self._has_warned:
-                self._has_warned = True
+            form = self._find_form(roles, has_images)
+            if form.system_as_user and not any(f.system_as_user for f in self._forms.values()):
                 say(
                     f"The chat template of '{self._model}' has no system role, so the system "
                     "message opens the first user message."
                 )
+            self._forms[roles, has_images] = form
         return self._forms[roles, has_images]
 
     def _find_form(self, roles: tuple[str, ...], has_images: bool) -> _Form:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Completion:
     truncated: bool = False
 
 
-class Engine(Protocol):
+class Engine:
     """Every rank calls `sync` and `sample` at the same points, even with no jobs of its own."""
 
     def sync(self) -> None:
@@ -43,6 +42,7 @@ class Engine(Protocol):
         self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
     ) -> list[Completion]:
         """One completion per job. Report progress to `advance`, in tokens of the jobs' limits."""
+        raise NotImplementedError
 
     def sleep(self) -> None:
         """Give up device memory until the next `sync` or `sample`."""

@@ -7,19 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.policies.policy import Policy, by_base
-from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
+from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Sampling
 from lightning_cohort.rollout.engines.transformers.decoder import Decoder
 from lightning_cohort.rollout.engines.transformers.reply import Reply
 from lightning_cohort.rollout.limits import MemoryLimits
 
 
-class TransformersEngine:
+class TransformersEngine(Engine):
+    """Has no weights to send, since they are the trainer's. `sample` frees its cache as it ends."""
+
     def __init__(self, policies: Mapping[str, Policy], limits: MemoryLimits) -> None:
         self._policies, self._limits = policies, limits
         self.decoders = [Decoder(batch) for own in by_base(policies) for batch in _batches(own)]
-
-    def sync(self) -> None:
-        """There is nothing to send: the sampler's weights are the trainer's."""
 
     def sample(
         self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
@@ -34,12 +33,6 @@ class TransformersEngine:
         if failure:
             raise failure
         return [reply.completion for reply in replies]
-
-    def sleep(self) -> None:
-        """Each call of `sample` frees its cache as it ends."""
-
-    def close(self) -> None:
-        """Do nothing: this engine has no process or file."""
 
 
 def _batches(policies: list[Policy]) -> list[list[Policy]]:

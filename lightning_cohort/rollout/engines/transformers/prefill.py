@@ -1,7 +1,7 @@
 """The forward pass over prompts, which fills the cache for decoding."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,19 +14,13 @@ from lightning_cohort.rollout.engines.transformers.states import RecurrentStates
 PREFILL_TOKENS = 2048  # Bounds the activations of one pass over several prompts.
 
 
-class Prefilled(NamedTuple):
-    """Each sample's next-token logits, and a hybrid model's states after its single sample."""
-
-    logits: Tensor
-    states: RecurrentStates | None
-
-
 def prefill(
     base: Base, samples: Sequence[Sample], store: Callable[[int, Tensor, Tensor], None]
-) -> Prefilled:
+) -> tuple[Tensor, RecurrentStates | None]:
     """Feed each sample's prompt and its reply so far, end to end, within `scorer.packing()`.
 
     `store` gets each layer's number, and its keys and values as [tokens, heads, head size].
+    Returns each sample's next-token logits, and a hybrid model's states after its single sample.
     """
     scorer, layers = base.scorer, iter(range(2**31))
     inputs, packed = scorer.packed([Sample(s.prompt, (*s.reply, 0)) for s in samples])
@@ -38,14 +32,11 @@ def prefill(
 
     ends = torch.tensor([len(s.prompt) + len(s.reply) for s in samples]).cumsum(0) - 1
     inputs |= {"cohort_attention": record, "logits_to_keep": ends.to(scorer.model.device)}
-    states = RecurrentStates(config=scorer.model.config) if is_hybrid(base) else None
+    is_hybrid = base.source.architecture.is_hybrid
+    states = RecurrentStates(config=scorer.model.config) if is_hybrid else None
     with scorer.with_images(packed):
         logits = scorer.model(**inputs, **state_inputs(scorer.model, states)).logits[0]
-    return Prefilled(logits, states)
-
-
-def is_hybrid(base: Base) -> bool:
-    return base.source.architecture.is_hybrid
+    return logits, states
 
 
 def state_inputs(model: Any, states: RecurrentStates | None) -> dict[str, Any]:

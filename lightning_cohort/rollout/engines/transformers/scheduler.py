@@ -110,7 +110,7 @@ class Scheduler:
     def _prefill(self, prompts: list[Prompt]) -> Iterator[tuple[Prompt, _Start]]:
         if prompts[0] in self._starts:
             yield prompts[0], self._starts.pop(prompts.pop(0))
-        for batch in _prefill_batches(prompts, prefill.is_hybrid(self._base)):
+        for batch in _prefill_batches(prompts, self._base.source.architecture.is_hybrid):
             self._mix.assign(self._base.scorer.tensor([batch[0].adapter]))
             store = self._cache.add_prompts(batch)
             logits, states = prefill.prefill(self._base, [p.tokens for p in batch], store)

@@ -18,7 +18,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing
 from lightning_cohort.core.images import ImagePrompt, data_url
 from lightning_cohort.policies.policy import Policy, by_base
-from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
+from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Sampling
 from lightning_cohort.rollout.engines.vllm.client import Client, RequestRefused
 from lightning_cohort.rollout.engines.vllm.dequantized import save_dequantized
 from lightning_cohort.rollout.engines.vllm.process import (
@@ -43,7 +43,7 @@ def _chat_request(prompt: ImagePrompt) -> dict[str, Any]:
     }
 
 
-class VllmEngine:
+class VllmEngine(Engine):
     def __init__(self, policies: Mapping[str, Policy], settings: VllmSettings) -> None:
         self._policies = policies
         self._settings = settings

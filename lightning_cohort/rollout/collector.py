@@ -38,7 +38,7 @@ class Collector:
         self.imitation = Imitation()
         self._loss = loss or LossSettings()
         self.columns = VisibleColumns(method, self.cohort.policies.values())
-        self.scoring = FunctionScoring(sampler, method, task, self.columns)
+        self.scoring = FunctionScoring(sampler, method, task)
         self._shortened_sets: set[str] = set()
 
     @property
@@ -138,9 +138,12 @@ class Collector:
         return episodes
 
     def _prepared(self, problems: Sequence[Problem], task: Task) -> list[Problem]:
+        """Parse each label, and keep the `row` only as reward functions and environments get it."""
         self.columns.check_new_prompts(problems, task)
-        pairs = zip(problems, self.scoring.with_rows(problems, task), strict=True)
-        return [replace(shown, answer=task.label(problem)) for problem, shown in pairs]
+        if not (self.scoring.rewards or task.tool_settings):
+            return [replace(p, answer=task.label(p), row={}) for p in problems]
+        self.columns.examine_new(problems, task)
+        return [replace(p, answer=task.label(p), row=self.columns.row(p, task)) for p in problems]
 
     def _play_from(self, first: int, batch: Batch, context: SamplingContext) -> None:
         """Add the scored episodes of `batch.problems[first:]` to the batch."""

@@ -104,10 +104,7 @@ def start_engine(
 
 
 def _vllm_obstacle(
-    rollout: RolloutSettings,
-    policies: Policies,
-    hardware: Hardware,
-    shown_images: Collection[str] = (),
+    rollout: RolloutSettings, policies: Policies, hardware: Hardware, shown_images: Collection[str]
 ) -> str | None:
     if not rollout.vllm_settings.servers:
         install = (

@@ -26,7 +26,7 @@ from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
 from lightning_cohort.rollout.pending import LocalReply, PendingReply, ServedReply
 from lightning_cohort.rollout.prompts import open_turns
-from lightning_cohort.rollout.served import ask, check_server, served_messages, served_turns
+from lightning_cohort.rollout.served import check_server, served_messages, served_turns, server_of
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.rollout.tools.toolbox import Toolbox
 from lightning_cohort.tasks import Task
@@ -215,7 +215,7 @@ class Sampler:
                 served.setdefault(reply.policy, []).append(reply)
             elif isinstance(reply, LocalReply):
                 local.setdefault(reply.sampling, []).append(reply)
-        asked = (ask(policy, [reply.body for reply in own]) for policy, own in served.items())
+        asked = (server_of(policy).ask([r.body for r in own]) for policy, own in served.items())
         with in_background(asked if ranks.index() == 0 else ()) as wait:
             for alike in local.values():
                 self._complete(alike, context)

@@ -1,7 +1,6 @@
-"""Apply a method's reward functions to episodes, with only the columns that it may see."""
+"""Apply a method's reward functions to episodes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from transformers import TrainerState
@@ -12,28 +11,18 @@ from lightning_cohort.methods import Method
 from lightning_cohort.records import Episode, Problem, Turn
 from lightning_cohort.rewards.functions import Inputs, Scored
 from lightning_cohort.rollout.sampler import Sampler, SamplingContext
-from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks import Task
 
 
 class FunctionScoring:
-    def __init__(
-        self, sampler: Sampler, method: Method, task: Task, columns: VisibleColumns
-    ) -> None:
-        self._sampler, self._columns = sampler, columns
+    def __init__(self, sampler: Sampler, method: Method, task: Task) -> None:
+        self._sampler = sampler
         tools = task.tool_settings
         self._has_tools = tools is not None
         self.rewards = method.weighted_rewards.with_environment(tools and tools.example_environment)
         self.replaces_score = bool(self.rewards) and method.requirements.fallback_score
         """Whether the reward functions give the whole reward."""
         self.trainer_state = TrainerState()
-
-    def with_rows(self, problems: Sequence[Problem], task: Task) -> list[Problem]:
-        """Each `row` as reward functions and environments get it, and empty if there are none."""
-        if not (self.rewards or task.tool_settings):
-            return [replace(problem, row={}) for problem in problems]
-        self._columns.examine_new(problems, task)
-        return [replace(problem, row=self._columns.row(problem, task)) for problem in problems]
 
     def score_training(
         self, episodes: Sequence[Episode], context: SamplingContext
@@ -45,14 +34,10 @@ class FunctionScoring:
             is_sampled = turn.policy in trained and not turn.demonstration
             return is_sampled and turn.trainable and (turn.is_scored or self.replaces_score)
 
+        turns = [(turn, episode.problem) for episode in episodes for turn in episode.turns]
         # A grader's time limit may make the ranks differ, and they must ask a judge alike.
-        places = ranks.on_first(lambda: [[*map(counts, e.turns)] for e in episodes])
-        chosen = [
-            (turn, episode.problem)
-            for episode, wanted in zip(episodes, places, strict=True)
-            for turn, is_wanted in zip(episode.turns, wanted, strict=True)
-            if is_wanted
-        ]
+        wanted = ranks.on_first(lambda: [counts(turn) for turn, _ in turns])
+        chosen = [pair for pair, is_wanted in zip(turns, wanted, strict=True) if is_wanted]
         return self._score(chosen, context)
 
     def score_held_out(

@@ -1,9 +1,9 @@
 """Ask OpenAI-compatible servers for replies."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
+from lightning_cohort.core.chats import messages_of
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.core.images import data_url
@@ -11,8 +11,6 @@ from lightning_cohort.policies.conversation import conversation
 from lightning_cohort.policies.handle import ServedPolicy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import Message, Problem, Request, Turn
-from lightning_cohort.rollout.api.fields import Body
-from lightning_cohort.rollout.api.response import Response
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.pending import ServedReply, for_api
 
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def _server(policy: ServedPolicy) -> "Server":
+def server_of(policy: ServedPolicy) -> "Server":
     from lightning_cohort.rollout.api.client import Server  # It imports openai, which is slow.
 
     return Server(policy)
@@ -50,8 +48,7 @@ def served_turns(policy: ServedPolicy, request: Request) -> list[Turn]:
 
 
 def _conversation(policy: ServedPolicy, request: Request) -> list[Message]:
-    prompt = request.problem.question if request.prompt is None else request.prompt
-    return conversation(prompt, request.problem, policy.settings.system_prompt)
+    return conversation(messages_of(request), request.problem, policy.settings.system_prompt)
 
 
 def served_messages(policy: ServedPolicy, request: Request) -> list[Message]:
@@ -96,8 +93,4 @@ def check_server(policy: ServedPolicy, tools: Messages) -> None:
         seed=0,
         max_tokens=16,
     )
-    resolve([_server(policy).greet(reply.body)])
-
-
-async def ask(policy: ServedPolicy, bodies: Sequence[Body]) -> list[Response]:
-    return await _server(policy).ask(bodies)
+    resolve([server_of(policy).greet(reply.body)])

@@ -83,7 +83,8 @@ def micro_batches(samples: Iterable[Sample], budget: int, shared: bool) -> list[
     batches: list[list[Sample]] = []
     for group in by_prompt(samples):
         whole = shared and token_cost(group, shared) <= budget
-        for part in [group] if whole else [[sample] for sample in group]:
+        parts = [group] if whole else [[sample] for sample in group]
+        for part in parts:
             if batches and token_cost(batches[-1] + part, shared) <= budget:
                 batches[-1] += part
             else:

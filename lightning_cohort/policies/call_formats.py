@@ -201,7 +201,8 @@ def _python_calls(cursor: _Cursor) -> Calls:
     calls: Calls = []
     for line in _parse_python(source, "exec").body:
         value = line.value if isinstance(line, ast.Expr) else None
-        for call in value.elts if isinstance(value, ast.List) else [value]:
+        written = value.elts if isinstance(value, ast.List) else [value]
+        for call in written:
             if not isinstance(call, ast.Call) or call.args:
                 raise ValueError("write it as name(argument=value)")
             arguments = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}

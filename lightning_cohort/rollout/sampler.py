@@ -163,11 +163,11 @@ class Sampler:
             environments.extend(environment for environment, _ in made)
             return [observation for _, observation in made]
 
-        has_environments = toolbox and toolbox.settings.environment_factory
+        observations = [""] * request.n
+        if toolbox and toolbox.settings.environment_factory:
+            observations = ranks.on_first(observe)
         replies: list[PendingReply] = []
-        for text, alike in groupby(
-            ranks.on_first(observe) if has_environments else [""] * request.n
-        ):
+        for text, alike in groupby(observations):
             part = replace(extended(request, text), n=len(list(alike)))
             replies += self._open(policy, part, toolbox.schemas if toolbox else (), context)
         context.environments |= zip((reply.turn for reply in replies), environments, strict=False)

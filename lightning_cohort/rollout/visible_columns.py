@@ -5,7 +5,7 @@ the first batch that has the column. A decision then holds for the whole run.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,48 +47,31 @@ class VisibleColumns:
             return without_labels(problem, task, self.decided.with_labels)
         return all_columns(problem)
 
-    def examine(self, problems: Sequence[Problem], task: Task) -> None:
+    def examine(
+        self, problems: Sequence[Problem], task: Task, skipped: Set[str] = frozenset()
+    ) -> None:
         """Withhold from now on the columns that hold the label in these problems."""
-        if self._method.labels == "hidden":
-            self._decide(_names(problems), columns_with_labels(problems, task))
+        names = {name for problem in problems for name in all_columns(problem)} - skipped
+        if self._method.labels == "hidden" and names:
+            before = self.decided
+            withheld = before.with_labels | (columns_with_labels(problems, task) & names)
+            self.decided = replace(before, examined=before.examined | names, with_labels=withheld)
 
     def examine_new(self, problems: Sequence[Problem], task: Task) -> None:
         """Call `examine` for only the columns that have not been decided on."""
-        new = _names(problems) - self.decided.examined
-        if self._method.labels == "hidden" and new and _are_labeled(problems):
-            self._decide(new, columns_with_labels(problems, task) & new)
-
-    def _decide(self, examined: set[str], with_labels: set[str]) -> None:
-        before = self.decided
-        self.decided = replace(
-            before,
-            examined=before.examined | examined,
-            with_labels=before.with_labels | with_labels,
-        )
-
-    def check_prompts(self, problems: Sequence[Problem], task: Task) -> None:
-        """Refuse a template, prefix or `question_column` that shows the label or a solution."""
-        self._check(self._shown(problems), problems, task)
+        if _are_labeled(problems):
+            self.examine(problems, task, skipped=self.decided.examined)
 
     def check_new_prompts(self, problems: Sequence[Problem], task: Task) -> None:
         """Call `check_prompts` for only the columns that have not been decided on."""
         if _are_labeled(problems):
-            shown = self._shown(problems).items()
-            self._check({k: v for k, v in shown if k not in self.decided.checked}, problems, task)
+            self.check_prompts(problems, task, skipped=self.decided.checked)
 
-    def _shown(self, problems: Sequence[Problem]) -> dict[str, str]:
-        """Maps each column that reaches a prompt to the setting that puts it there."""
-        shown = {plain_name(name): "the prompt" for p in problems for name in p.prompt_columns}
-        for policy in self._policies:
-            settings, key = policy.settings, policy.recipe_key
-            for match in PLACEHOLDER.finditer(settings.answer_prefix):
-                if match["latex"] is None or any(match["name"] in p.fields for p in problems):
-                    shown[plain_name(match["name"])] = f"{key}.answer_prefix"
-            if settings.question_column:
-                shown[plain_name(settings.question_column)] = f"{key}.question_column"
-        return shown
-
-    def _check(self, shown: dict[str, str], problems: Sequence[Problem], task: Task) -> None:
+    def check_prompts(
+        self, problems: Sequence[Problem], task: Task, skipped: Set[str] = frozenset()
+    ) -> None:
+        """Refuse a template, prefix or `question_column` that shows the label or a solution."""
+        shown = {k: v for k, v in self._shown(problems).items() if k not in skipped}
         if self._method.labels != "hidden" or task.is_multi_agent or not shown:
             return
         leaks = {name for name in shown if name in ANSWERS or _SOLUTION.fullmatch(name)}
@@ -106,9 +89,17 @@ class VisibleColumns:
             )
         self.decided = replace(self.decided, checked=self.decided.checked.union(shown))
 
-
-def _names(problems: Sequence[Problem]) -> set[str]:
-    return {name for problem in problems for name in all_columns(problem)}
+    def _shown(self, problems: Sequence[Problem]) -> dict[str, str]:
+        """Maps each column that reaches a prompt to the setting that puts it there."""
+        shown = {plain_name(name): "the prompt" for p in problems for name in p.prompt_columns}
+        for policy in self._policies:
+            settings, key = policy.settings, policy.recipe_key
+            for match in PLACEHOLDER.finditer(settings.answer_prefix):
+                if match["latex"] is None or any(match["name"] in p.fields for p in problems):
+                    shown[plain_name(match["name"])] = f"{key}.answer_prefix"
+            if settings.question_column:
+                shown[plain_name(settings.question_column)] = f"{key}.question_column"
+        return shown
 
 
 def _are_labeled(problems: Sequence[Problem]) -> bool:

@@ -35,10 +35,6 @@ class Adapter(NamedTuple):
     config: Any
     weights: dict[str, Tensor]
 
-    @property
-    def layers(self) -> set[str]:
-        return layers_of(self.weights)
-
     def fitted_to(self, architecture: Architecture) -> "Adapter":
         """Rename the layers for the model class that we load, from whichever class they had.
 
@@ -103,9 +99,10 @@ def read(location: str, architecture: Architecture) -> Adapter:
     except (OSError, ValueError, SafetensorError) as error:
         raise CohortError(f"cannot load the adapter '{location}': {first_line(error)}") from None
     adapter = Adapter(config, weights).fitted_to(architecture)
-    if lacking := _targeted(config, layers_of(weights), architecture) - adapter.layers:
+    layers = layers_of(adapter.weights)
+    if lacking := _targeted(config, layers_of(weights), architecture) - layers:
         raise _shape_error(location, min(lacking))
-    for name in sorted(adapter.layers):
+    for name in sorted(layers):
         layer = architecture.modules.get(name)
         require(
             not isinstance(layer, torch.nn.Embedding)

@@ -70,7 +70,7 @@ class Policy(ModelHandle):
 
     @property
     def adapts_vision(self) -> bool:
-        layers = self.start.layers if self.start else ()
+        layers = adapters.layers_of(self.start.weights) if self.start else ()
         return not all(map(self.source.architecture.is_in_decoder, layers))
 
     def attach(self, base: Base, seed: int) -> None:

@@ -35,10 +35,6 @@ class Adapter(NamedTuple):
     config: Any
     weights: dict[str, Tensor]
 
-    @property
-    def layers(self) -> set[str]:
-        return layers_of(self.weights)
-
     def fitted_to(self, architecture: Architecture) -> "Adapter":
         """Rename the layers for the model class that we load, from whichever class they had.
 
@@ -57,7 +53,7 @@ class Adapter(NamedTuple):
             if not (name.endswith((*wrapped, ".base_layer")) or f".{name}" in wrapped)
         ]
         # Layers that this class lacks are left to PEFT, or to the check that the weights fit.
-        if all(isinstance(architecture.module(n), torch.nn.Linear | Conv1D) for n in layers):
+        if all(isinstance(architecture.modules.get(n), torch.nn.Linear | Conv1D) for n in layers):
             config.target_modules = sorted(layers)
             config.exclude_modules = config.layers_to_transform = config.layers_pattern = None
         config.target_parameters = parameters or None
@@ -103,10 +99,11 @@ def read(location: str, architecture: Architecture) -> Adapter:
     except (OSError, ValueError, SafetensorError) as error:
         raise CohortError(f"cannot load the adapter '{location}': {first_line(error)}") from None
     adapter = Adapter(config, weights).fitted_to(architecture)
-    if lacking := _targeted(config, layers_of(weights), architecture) - adapter.layers:
+    layers = layers_of(adapter.weights)
+    if lacking := _targeted(config, layers_of(weights), architecture) - layers:
         raise _shape_error(location, min(lacking))
-    for name in sorted(adapter.layers):
-        layer = architecture.module(name)
+    for name in sorted(layers):
+        layer = architecture.modules.get(name)
         require(
             not isinstance(layer, torch.nn.Embedding)
             and layer is not architecture.model.get_output_embeddings(),
@@ -160,7 +157,7 @@ def _targeted(config: Any, layers: set[str], architecture: Architecture) -> set[
     """The model's layers that `config` targets. It names them as `layers` does, not as we do."""
     renamed = ((name, architecture.local_name(name)) for name in sorted(layers))
     theirs, ours = next((pair for pair in renamed if pair[0] != pair[1]), ("", ""))
-    inner = architecture.within_decoder(ours)
+    inner = ours.removeprefix(f"{architecture.decoder_path}.")
     old, new = theirs.removesuffix(inner), ours.removesuffix(inner)
     return {
         name

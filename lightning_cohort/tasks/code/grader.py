@@ -1,5 +1,6 @@
 """Run programs on their problem's inputs and tests, each at most once."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,13 +26,13 @@ class Tests:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """The context of an answer. `verdict` is from the tests whose name is `tested_by`."""
+    """The context of an answer. `passed` is from the tests whose name is `tested_by`."""
 
     source: str
     interface: Interface
     outputs: Outputs | None = None
     tested_by: str = ""
-    verdict: str = ""
+    passed: bool | None = None
 
 
 class Grader:
@@ -75,16 +76,13 @@ class Grader:
             return False
         return same_outputs(outputs, expected, not program.interface.names)
 
-    def verdict(self, program: Program, tests: Tests) -> str:
-        """One of "passed", "failed", "timed_out" and "ungraded"."""
+    def passes(self, program: Program, tests: Tests) -> bool | None:
+        """Whether the program passes the tests. None if they could not run."""
         if self.with_results(program).tested_by != tests.name:
-            try:
-                verdict = self._test(program, tests)
-            except GradingError:
-                verdict = "ungraded"
+            passed = self._test(program, tests)
             known = self.with_results(program)
-            self._graded[program] = replace(known, tested_by=tests.name, verdict=verdict)
-        return self.with_results(program).verdict
+            self._graded[program] = replace(known, tested_by=tests.name, passed=passed)
+        return self.with_results(program).passed
 
     def _run(self, program: Program) -> Outputs:
         interface = program.interface
@@ -99,14 +97,16 @@ class Grader:
         # A function runs in the process that writes the report, so the report may hold anything.
         return outputs if all(isinstance(output, str) for output in outputs) else "failed"
 
-    def _test(self, program: Program, tests: Tests) -> str:
+    def _test(self, program: Program, tests: Tests) -> bool | None:
         interface, expected = tests.interface, tests.expected
         if not isinstance(expected, tuple | Returns):
-            return self._sandbox.judge(
-                {"names": interface.names, "sources": sources(program.source, interface)},
-                {"names": interface.names, "setup": interface.setup, "tests": expected},
-            )
+            with suppress(GradingError):
+                return self._sandbox.judge(
+                    {"names": interface.names, "sources": sources(program.source, interface)},
+                    {"names": interface.names, "setup": interface.setup, "tests": expected},
+                )
+            return None
         if self.outputs(program) == "ungraded":
-            return "ungraded"
+            return None
         accepted = [[*map(digest, expected)]] if isinstance(expected, tuple) else expected.accepted
-        return "passed" if any(self.gives(program, each) for each in accepted) else "failed"
+        return any(self.gives(program, each) for each in accepted)

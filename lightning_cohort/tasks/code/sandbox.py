@@ -4,19 +4,19 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
 
 from lightning_cohort.tasks.base import GradingError
 from lightning_cohort.tasks.code import worker
 from lightning_cohort.tasks.code.limits import wall_seconds
-from lightning_cohort.tasks.code.remote import BROKEN_TESTS, FAILED, PASSED
+from lightning_cohort.tasks.code.remote import BROKEN_TESTS, PASSED
 from lightning_cohort.tasks.code.scratch import scratch_folder
 from lightning_cohort.toolkit import require
 
@@ -61,38 +61,29 @@ class Sandbox:
         Raises `GradingError` if the machine could not start the worker.
         """
         with _machine_errors(), tempfile.TemporaryFile() as report:
-            with self._started(job, stdout=report) as process:
+            with self._started(job, stdin=DEVNULL, stdout=report) as process:
                 status = _wait(process, runs * wall_seconds(self.seconds))
-                _require_started(process)
             report.seek(0)
             with suppress(ValueError, RecursionError):
                 if status == 0 and isinstance(found := json.load(report), list):
                     return found
         return "timed_out" if status == worker.TIMED_OUT else "failed"
 
-    def judge(self, program: dict[str, Any], tests: dict[str, Any]) -> str:
-        """Run function tests against a program: "passed", "failed" or "timed_out"."""
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with _machine_errors(), ExitStack() as stack:
-            served = stack.enter_context(self._started(program | {"mode": "serve"}, **pipes))
+    def judge(self, program: dict[str, Any], tests: dict[str, Any]) -> bool:
+        """Whether a program passes function tests, which run in a process of their own."""
+        with _machine_errors(), self._started(program | {"mode": "serve"}, PIPE, PIPE) as served:
             assert served.stdin and served.stdout
-            judge = stack.enter_context(
-                self._started(tests | {"mode": "judge"}, stdin=served.stdout, stdout=served.stdin)
-            )
-            served.stdin.close()
-            served.stdout.close()
-            status = _wait(judge, wall_seconds(self.seconds))
-            if status == FAILED and _wait(served, 0.05, late=0) == worker.TIMED_OUT:
-                status = worker.TIMED_OUT
-            if status == BROKEN_TESTS:
-                raise GradingError("the tests ended before they called the program")
-            _require_started(judge)
-            _require_started(served)
+            with self._started(tests | {"mode": "judge"}, served.stdout, served.stdin) as judge:
+                served.stdin.close()
+                served.stdout.close()
+                status = _wait(judge, wall_seconds(self.seconds))
+        if status == BROKEN_TESTS:
+            raise GradingError("the tests ended before they called the program")
         # What a program returns can crash the judge, so every other ending counts against it.
-        return {PASSED: "passed", worker.TIMED_OUT: "timed_out"}.get(status, "failed")
+        return status == PASSED
 
     @contextmanager
-    def _started(self, job: dict[str, Any], **streams: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    def _started(self, job: dict[str, Any], stdin: Any, stdout: Any) -> Iterator[Popen[bytes]]:
         limits = {key: getattr(self, key) for key in ("seconds", "memory_bytes", "output_bytes")}
         with scratch_folder() as folder:
             (folder / "job.json").write_text(json.dumps(job | limits), encoding="utf-8")
@@ -107,17 +98,18 @@ class Sandbox:
                 "MALLOC_ARENA_MAX": "1",  # Each further arena would count against the memory limit.
             }
             command = [sys.executable, "-s", "-P", "-B", "-c", _START, _FOLDER]
-            streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE} | streams
-            process = subprocess.Popen(
+            with Popen(
                 [*_bubblewrap(scratch), *command] if self.isolated else command,
                 cwd=scratch,
                 env=environment,
                 start_new_session=True,
-                **streams,
-            )
-            with process:
+                stdin=stdin,
+                stdout=stdout,
+                stderr=PIPE,
+            ) as process:
                 try:
                     yield process
+                    _require_started(process)
                 finally:
                     with suppress(ProcessLookupError, PermissionError):
                         os.killpg(process.pid, signal.SIGKILL)
@@ -144,7 +136,7 @@ def _machine_errors() -> Iterator[None]:
         raise GradingError(str(error)) from error
 
 
-def _require_started(process: "subprocess.Popen[bytes]") -> None:
+def _require_started(process: Popen[bytes]) -> None:
     """The worker marks its stderr before it runs any program, which cannot undo that."""
     assert process.stderr
     os.set_blocking(process.stderr.fileno(), False)
@@ -153,10 +145,10 @@ def _require_started(process: "subprocess.Popen[bytes]") -> None:
         raise GradingError(written.decode(errors="replace").strip()[-300:] or "it did not start")
 
 
-def _wait(process: "subprocess.Popen[bytes]", seconds: float, late: int = worker.TIMED_OUT) -> int:
+def _wait(process: Popen[bytes], seconds: float) -> int:
     """The exit status, with a signal given as a shell gives it."""
     try:
         status = process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return late
+    except TimeoutExpired:
+        return worker.TIMED_OUT
     return 128 - status if status < 0 else status

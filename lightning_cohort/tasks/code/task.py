@@ -110,14 +110,11 @@ class CodeTask(ToolSettings, Task):
         return super().check(turn, replace(problem, answer=self.label(problem)))
 
     def matches(self, answer: str, label: str) -> bool:
-        tests = self._tests(Problem("", label))
-        verdict = "ungraded"
-        if tests:
+        if tests := self._tests(Problem("", label)):
             program = Answer.context_of(answer, Program) or Program(answer, tests.interface)
-            verdict = self._grader.verdict(program, tests)
-        if verdict == "ungraded":
-            raise GradingError("the tests could not run")
-        return verdict == "passed"
+            if (passed := self._grader.passes(program, tests)) is not None:
+                return passed
+        raise GradingError("the tests could not run")
 
     def agree(self, first: str, second: str) -> bool:
         one, other = Answer.context_of(first, Program), Answer.context_of(second, Program)
@@ -147,7 +144,7 @@ class CodeTask(ToolSettings, Task):
         def run(program: Program, tests: Tests | None) -> Answer:
             self._grader.outputs(program)
             if tests:
-                self._grader.verdict(program, tests)
+                self._grader.passes(program, tests)
             return Answer(program.source, self._grader.with_results(program))
 
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

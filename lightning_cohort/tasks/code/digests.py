@@ -14,7 +14,7 @@ from typing import Any
 from .values import CONTAINERS, decode, encode
 
 _DECIMAL = re.compile(r"-?\d{1,15}\.\d+|-?\d(?:\.\d+)?[eE](?:-\d{1,3}|\+\d\d)")
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}")
+_NUMBER = re.compile(rf"{_DECIMAL.pattern}|0|-?[1-9]\d{{0,14}}")
 _MAX_CHARACTERS = 4 << 20  # For all of one program's digests, which the trainer keeps in memory
 
 
@@ -24,10 +24,8 @@ def digest(output: str) -> str:
     rounded = [_to_five_places(word) if _DECIMAL.fullmatch(word) else word for word in words]
     parts = [_hash(" ".join(rounded))] if words else []
     if any(map(_DECIMAL.fullmatch, words)):
-        is_number = [bool(_DECIMAL.fullmatch(word) or _INTEGER.fullmatch(word)) for word in words]
-        marked = list(zip(words, is_number, strict=True))
-        parts.append(_hash(" ".join("" if number else word for word, number in marked)))
-        parts += [word for word, number in marked if number]
+        parts.append(_hash(" ".join("" if _NUMBER.fullmatch(word) else word for word in words)))
+        parts += filter(_NUMBER.fullmatch, words)
     return " ".join(parts)
 
 
@@ -110,24 +108,17 @@ def _to_nine_digits(number: float) -> str:
 
 def _canonical(value: Any, as_json: bool, write_number: Callable[[float], str]) -> str:
     """Keys and the items of sets are always rounded, since their text decides the order."""
-
-    def text(item: Any) -> str:
-        return _canonical(item, as_json, write_number)
-
-    def key(item: Any) -> str:
-        return _canonical(item, as_json, _to_nine_digits)
-
     if isinstance(value, dict):
-        pairs = [(key(str(k) if as_json else k), v) for k, v in value.items()]
-        pairs.sort(key=lambda pair: pair[0])
-        return f"dict[{','.join(f'{k}:{text(v)}' for k, v in pairs)}]"
+        keys = [_canonical(str(k) if as_json else k, as_json, _to_nine_digits) for k in value]
+        pairs = sorted(zip(keys, value.values(), strict=True), key=lambda pair: pair[0])
+        return f"dict[{','.join(f'{k}:{_canonical(v, as_json, write_number)}' for k, v in pairs)}]"
     if isinstance(value, set | frozenset):
-        return f"set[{','.join(sorted(map(key, value)))}]"
+        return f"set[{','.join(sorted(_canonical(x, as_json, _to_nine_digits) for x in value))}]"
     if isinstance(value, CONTAINERS):
         name = "list" if as_json and isinstance(value, tuple) else type(value).__name__
-        return f"{name}[{','.join(map(text, value))}]"
+        return f"{name}[{','.join(_canonical(item, as_json, write_number) for item in value)}]"
     if hasattr(value, "tolist"):
-        return text(value.tolist())
+        return _canonical(value.tolist(), as_json, write_number)
     if isinstance(value, int | float):
         return write_number(value)
     return repr(bytes(value) if isinstance(value, bytearray) else value)

@@ -7,14 +7,11 @@ from typing import Any
 
 _COMPARISONS = ("eq", "lt", "le", "gt", "ge")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
+_OTHER_OPERATORS = ("call", "getitem", "setitem", "delitem", "neg", "index")
 _TO_NUMBER = ("int", "float", "abs", "index")
 _FORWARDED: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (bool, len, iter, next, reversed, str, repr, int, float, abs, hash)},
-    **{
-        name: getattr(operator, f"__{name}__")
-        for name in ("call", "getitem", "setitem", "delitem", "neg", "index")
-    },
-    **{name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_ARITHMETIC)},
+    **{x: getattr(operator, f"__{x}__") for x in (*_COMPARISONS, *_ARITHMETIC, *_OTHER_OPERATORS)},
     "enter": lambda target: target.__enter__(),
     "setattr": setattr,
 }

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_cohort.records import Problem, plain_name
-from lightning_cohort.tasks.code.cases import APPS, LIVECODEBENCH, in_columns, read_cases, read_json
+from lightning_cohort.tasks.code import cases
 from lightning_cohort.tasks.code.digests import value_digest
 from lightning_cohort.tasks.code.names import share_names
 from lightning_cohort.tasks.code.values import encode
 from lightning_cohort.toolkit import CohortError, require
 
 _STDIO = ("public_tests", "private_tests", "generated_tests")
-_CASES = (APPS, *LIVECODEBENCH)
+_CASES = (cases.APPS, *cases.LIVECODEBENCH)
 _TESTS = (*_STDIO, *_CASES, "test", "test_list")
 _SECRET = (
     *_TESTS,
@@ -90,7 +90,7 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
         question = _code_in(problem.question, fields.get("entry_point"))
         return _read_suite(replace(problem, question=question, answer=None, fields=fields, row={}))
     if fields.keys() & _STDIO:
-        return _stdio(fields)
+        return _with_cases(Interface(), _stdio(fields))
     entry = fields.get("entry_point")
     if "test_list" in fields:
         tests = "\n".join([fields.get("test_setup_code", ""), *_texts(fields, "test_list")])
@@ -98,8 +98,9 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
         tests = str(fields.get("test", ""))
     elif fields.keys() & _CASES and "assert" not in (problem.answer or ""):
         if typed := _with_numbers(problem):
-            fields[APPS] = typed
-        return _cases(fields)
+            fields[cases.APPS] = typed
+        interface = Interface(starter=str(fields.get("starter_code", "")), imports=_COMMON_IMPORTS)
+        return _with_cases(interface, cases.read_cases(fields))
     elif problem.answer is not None:
         tests = problem.answer
     else:
@@ -111,14 +112,14 @@ def _read_suite(problem: Problem) -> tuple[Interface, Expected]:
 
 def _with_numbers(problem: Problem) -> dict[str, Any] | None:
     """APPS's function tests from `Problem.row`, since fields have numbers as text."""
-    cell = next((cell for name, cell in problem.row.items() if plain_name(name) == APPS), None)
+    cell = next((x for name, x in problem.row.items() if plain_name(name) == cases.APPS), None)
     return cell if isinstance(cell, dict) and cell.get("fn_name") else None
 
 
 def _tests_in_label(label: str) -> dict[str, Any]:
     """verl's labels are inputs and outputs. CoMAS's are HumanEval's and MBPP's tests."""
-    tests = read_json(label, "its label")
-    if columns := in_columns(tests):
+    tests = cases.read_json(label, "its label")
+    if columns := cases.in_columns(tests):
         return columns
     require(
         isinstance(tests, list)
@@ -149,40 +150,34 @@ def parse(source: str) -> ast.Module | None:
     return None
 
 
-def _stdio(fields: dict[str, Any]) -> tuple[Interface, Expected]:
+def _stdio(fields: dict[str, Any]) -> cases.Cases:
     inputs, outputs = [], []
     for column in (name for name in _STDIO if name in fields):
-        cases = _structured(fields[column])
-        if isinstance(cases, list) and all(isinstance(case, dict) for case in cases):
-            cases = {key: [c[key] for c in cases if key in c] for key in ("input", "output")}
+        tests = _structured(fields[column])
+        if isinstance(tests, list) and all(isinstance(test, dict) for test in tests):
+            tests = {key: [t[key] for t in tests if key in t] for key in ("input", "output")}
         require(
-            isinstance(cases, dict) and "input" in cases,
+            isinstance(tests, dict) and "input" in tests,
             f'{column} must be like {{"input": ["1 2"], "output": ["3"]}}.',
         )
-        inputs += _texts(cases, "input")
-        outputs += _texts(cases, "output")
+        inputs += _texts(tests, "input")
+        outputs += _texts(tests, "output")
     require(inputs, "its list of tests is empty, so any program would pass. Add one, or remove it.")
-    _require_pairs(inputs, outputs)
-    return Interface(stdin=tuple(inputs)), tuple(outputs) or None
+    return cases.Cases("", inputs, [outputs])
 
 
-def _cases(fields: dict[str, Any]) -> tuple[Interface, Expected]:
-    cases = read_cases(fields)
-    _require_pairs(cases.inputs, outputs := cases.outputs[0])
-    interface = Interface(starter=str(fields.get("starter_code", "")), imports=_COMMON_IMPORTS)
-    if not cases.function:
-        return replace(interface, stdin=tuple(cases.inputs)), tuple(outputs) or None
-    arguments = tuple(json.dumps(encode(args)) for args in cases.inputs)
-    accepted = tuple([value_digest(x, as_json=True) for x in each] for each in cases.outputs)
-    interface = replace(interface, names=(cases.function,), arguments=arguments)
-    return interface, Returns(accepted) if outputs else None
-
-
-def _require_pairs(inputs: list[Any], outputs: list[Any]) -> None:
+def _with_cases(interface: Interface, tests: cases.Cases) -> tuple[Interface, Expected]:
+    inputs, outputs = tests.inputs, tests.outputs[0]
     require(
         len(outputs) in (0, len(inputs)),
         f"its tests have {len(inputs)} inputs and {len(outputs)} outputs. Give one for each.",
     )
+    if not tests.function:
+        return replace(interface, stdin=tuple(inputs)), tuple(outputs) or None
+    arguments = tuple(json.dumps(encode(args)) for args in inputs)
+    accepted = tuple([value_digest(x, as_json=True) for x in each] for each in tests.outputs)
+    interface = replace(interface, names=(tests.function,), arguments=arguments)
+    return interface, Returns(accepted) if outputs else None
 
 
 def _functions(

@@ -82,12 +82,8 @@ class ChoiceTask(ToolSettings, Task):
 
     def withhold(self, turn: Turn, problem: Problem) -> str:
         option = lettered_options(problem).get(turn.answer or "")
-
-        def mentions(sentence: str) -> list[tuple[int, int]]:
-            pattern = rf"(?i)(?<!\w){re.escape(option or '')}(?!\w)"
-            return [match.span() for match in re.finditer(pattern, sentence) if option]
-
-        return withhold(answer_text(turn.text, turn.prefill), turn.answer, mentions)
+        spellings = [re.compile(rf"(?i)(?<!\w){re.escape(option)}(?!\w)")] if option else []
+        return withhold(answer_text(turn.text, turn.prefill), turn.answer, spellings)
 
     def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return bool(marked_letter(text, _options(problem), finished=True))

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -101,20 +100,16 @@ def opening_letter(text: str, options: Options) -> str | None:
 
 
 def _stated_letter(text: str, options: Options, finished: bool) -> str | None:
+    # A statement ends at a full stop, unless that follows an initial, as in C. tetani.
+    joined = re.sub(r"(?<=\b[A-Z]\.) (?=[A-Za-z])", "~", text)
+    if not finished:  # "The answer is B. Now" has a complete answer, unlike "C. tet".
+        joined = re.sub(r"(?<=\b[A-Z]\.)~(?=[A-Z][^\n]{0,500}\Z)", " ", joined)
     letter = None
-    for statement in _statements(text, finished):
+    for statement in stated(joined, finished, line_marks=False):
         letter = _letter(statement, options)
         if letter or _hedges(_NAMING.sub("", _plain(statement)), options):
             break
     return letter
-
-
-def _statements(text: str, finished: bool) -> Iterator[str]:
-    """A statement ends at a full stop, unless that follows an initial, as in C. tetani."""
-    joined = re.sub(r"(?<=\b[A-Z]\.) (?=[A-Za-z])", "~", text)
-    if not finished:  # "The answer is B. Now" has a complete answer, unlike "C. tet".
-        joined = re.sub(r"(?<=\b[A-Z]\.)~(?=[A-Z][^\n]{0,500}\Z)", " ", joined)
-    return stated(joined, finished, line_marks=False)
 
 
 def _letter(statement: str, options: Options) -> str:

@@ -17,7 +17,7 @@ from lightning_cohort.tasks.replies import (
     around_last_box,
     enclosed,
     has_answer_line,
-    last_mark,
+    line_after_mark,
 )
 from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import WITHHELD, withhold
@@ -203,22 +203,15 @@ def _marked(text: str, finished: bool) -> str | None:
     """The last box or tag, unless an "Answer:" line gives another, or else what follows a mark."""
     content = enclosed(text)
     if content is None:
-        line = _after_mark(text, finished)
+        line = line_after_mark(text, finished)
         return line and _without_latex(line)
     _, after = around_last_box(text)
-    line = _after_mark(after, finished) if has_answer_line(after) else None
+    line = line_after_mark(after, finished) if has_answer_line(after) else None
     content, line = _without_latex(content), _without_latex(line or "")
     added = set(normalize(line)) - set(normalize(content))
     # One or two more words may complete the answer, as in "red car" after a box with "car".
     is_prose = len(added) > 2 or any(map(_COMMON_WORDS.fullmatch, added))
     return content if not line or (is_prose and _restates(line, content)) else line
-
-
-def _after_mark(text: str, finished: bool) -> str | None:
-    if (start := last_mark(text)) is None:
-        return None
-    line, newline, _ = text[start:].lstrip().partition("\n")
-    return line if finished or newline else None
 
 
 def _without_latex(content: str) -> str:

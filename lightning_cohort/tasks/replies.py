@@ -92,22 +92,21 @@ def boxes(text: str) -> Iterator[tuple[int, int, str | None]]:
             yield start, end + 1, text[inner:end].strip()
 
 
-def statements(text: str) -> Iterator[tuple[int, int]]:
-    """Where the text after each mark such as "The answer is" lies."""
+def statements(text: str) -> Iterator[re.Match[str]]:
+    """Each mark such as "The answer is" that opens no list. The group "text" is what follows."""
     for match in _STATED.finditer(text):
-        if not _opens_list(match):
-            yield match.span("text")
+        may_open_list = match[0].strip("*_ \t\n").endswith((":", "#"))
+        if not (may_open_list and _LIST_START.match(text, match.end())):
+            yield match
 
 
-def last_mark(text: str) -> int | None:
-    """Where the last "Answer:" ends, or else the last "answer is", which prose may also say."""
-    marks = re.finditer(rf"{_PHRASE}[*_]*", text)
-    last = max(
-        marks,
-        key=lambda mark: (not _is_heading(mark), has_answer_line(mark[0]), mark.end()),
-        default=None,
-    )
-    return last.end() if last else None
+def line_after_mark(text: str, finished: bool) -> str | None:
+    """The line after the last "Answer:", or else after the last "answer is", as prose may say."""
+    if not (marks := list(re.finditer(rf"{_PHRASE}[*_]*", text))):
+        return None
+    last = max(marks, key=lambda m: (not _is_heading(m), has_answer_line(m[0]), m.end()))
+    line, newline, _ = text[last.end() :].lstrip().partition("\n")
+    return line if finished or newline else None
 
 
 def enclosed(text: str) -> str | None:
@@ -142,11 +141,9 @@ def stated(text: str, finished: bool, line_marks: bool = True) -> Iterator[str]:
     Headings of explanations come after all other marks.
     `line_marks` admits GSM8K's "####" and "A:".
     """
-    for match in sorted(_STATED.finditer(text), key=lambda m: (_is_heading(m), -m.start())):
+    for match in sorted(statements(text), key=lambda m: (_is_heading(m), -m.start())):
         mark, statement = match.group().strip("*_ \t\n"), match["text"].strip()
         if mark in ("####", "A:") and not line_marks:
-            continue
-        if _opens_list(match):
             continue
         if not finished and match.end("text") == len(text):
             return  # The last statement was cut off, and earlier ones are not the final answer.
@@ -160,8 +157,3 @@ def _is_heading(mark: re.Match[str]) -> bool:
     before = mark.string[max(0, mark.start() - 60) : mark.start()]
     after = mark.string[mark.end() : mark.end() + 200].lstrip("*_ \t\n")
     return bool(_HEADING.search(before) and _PROSE.match(after))
-
-
-def _opens_list(match: re.Match[str]) -> bool:
-    mark = match.group().strip("*_ \t\n")
-    return mark.endswith((":", "#")) and bool(_LIST_START.match(match.string, match.end()))

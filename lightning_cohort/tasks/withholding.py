@@ -18,6 +18,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=[\n。\uff01\uff1f।])")
 def withhold(
     text: str,
     answer: str | None,
+    spellings: Iterable[re.Pattern[str]] = (),
     mentions: Callable[[str], Spans] = lambda sentence: (),
     states_answer: Callable[[str], bool] = lambda statement: True,
 ) -> str:
@@ -28,22 +29,23 @@ def withhold(
     the gaps would reveal that the answer is 2.
 
     Args:
-        mentions: Finds the answer's other spellings in a sentence.
+        spellings: Patterns for other ways to write the answer.
+        mentions: Finds the answer in a sentence where no pattern can, as by its value.
         states_answer: Tells an answer from working, in what follows a mark such as "Answer:".
     """
     marked = [(start, end) for start, end, _ in boxes(text)]
     marked += [match.span() for match in _TAG.finditer(text)]
-    marked += [(start, end) for start, end in statements(text) if states_answer(text[start:end])]
+    marked += [match.span("text") for match in statements(text) if states_answer(match["text"])]
     sentences = _SENTENCE_END.split(mask(text, marked))
     if answer is not None:
-        literal = standing_alone(re.escape(answer))
+        patterns = [standing_alone(re.escape(answer)), *spellings]
         working = r"\d"
         working_after = working if re.search(working, answer) else r"\w"
         worded = [index for index, sentence in enumerate(sentences) if sentence.strip()]
         for back, index in enumerate(reversed(worded), 1):
             sentence = sentences[index]
-            spans = [*(match.span() for match in literal.finditer(sentence)), *mentions(sentence)]
-            sentences[index] = mask(sentence, spans)
+            spans = [match.span() for pattern in patterns for match in pattern.finditer(sentence)]
+            sentences[index] = mask(sentence, [*spans, *mentions(sentence)])
             if WITHHELD in sentences[index]:
                 working = working_after
             elif back >= _CLOSING and re.search(working, _NUMBERING.sub("", sentence)):

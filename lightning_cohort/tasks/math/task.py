@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Annotated
 
@@ -54,16 +55,13 @@ class MathTask(ToolSettings, Task):
     def _label_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
         labels = list(islice((p.answer for p in problems if p.answer is not None), 5000))
         words = [label for label in labels if _WORDS.search(label) and "\\" not in label]
-        words = [label for label in words if not self._has_value(label)]
+        # "12 apples" and a worked solution do give a number.
+        words = [label for label in words if not re.match(r"\W*\d", marked_answer(label) or label)]
         if 2 * len(words) > len(labels):
             yield (
                 f"has labels that are mostly words, such as {words[0][:40]!r}, which MathTask "
                 "grades poorly. For short answers in words, set model.task to QATask."
             )
-
-    def _has_value(self, label: str) -> bool:
-        """Whether the label gives a number, as "12 apples" and a worked solution do."""
-        return bool(re.match(r"\W*\d", marked_answer(label) or label))
 
     def extract(self, text: str, problem: Problem) -> str | None:
         marked = marked_answer(text)
@@ -137,11 +135,8 @@ class MathTask(ToolSettings, Task):
         def is_answer(value: str) -> bool:
             return any(self.agree(part, value) for part in parts)
 
-        def mentions(sentence: str) -> list[tuple[int, int]]:
-            spans = [match.span() for each in patterns for match in each.finditer(sentence)]
-            return spans + extraction.mentions(sentence, is_answer)
-
-        return withhold(text, answer, mentions, extraction.is_value)
+        mentions = partial(extraction.mentions, is_answer=is_answer)
+        return withhold(text, answer, patterns, mentions, extraction.is_value)
 
     def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return bool(marked_answer(text))

@@ -27,7 +27,7 @@ MAX_LENGTH = 2000
 
 _GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
 _LATEX = rf"(?:\\[dt]?frac{_GROUP}{_GROUP}|\\sqrt{_GROUP}|\\pi\b)"
-# It takes all of 4:30 or 2,5, since a fragment could match a label by chance.
+# A numeral takes all of 4:30 or 2,5, since a fragment could match a label by chance.
 _NUMERAL = (
     rf"\$?{DECIMAL}(?:[eE][-+]?\d+| \d+/\d+|/\d+|\^(?:-?\d+|{_GROUP})|(?:[,:]\d+)+)?"
     rf"(?:%| ?{SCALE})?"
@@ -164,12 +164,11 @@ def mentions(text: str, is_answer: Callable[[str], bool]) -> list[tuple[int, int
     """Where a number or formula is the answer in any spelling, such as $1,000.00 for 1000."""
     spans = []
     for match in _VALUE.finditer(text.replace("\N{MINUS SIGN}", "-")):
-        start, end = match.span()
-        working, equals, result = match[match.lastgroup or 0].rpartition("=")
+        group = match.lastgroup or 0
+        working, equals, result = match[group].rpartition("=")
         if is_answer(tidy(result[:MAX_LENGTH])):
-            spans.append(
-                (match.start(match.lastgroup or 0) + len(working) + 1 if equals else start, end)
-            )
+            start = match.start(group) + len(working) + 1 if equals else match.start()
+            spans.append((start, match.end()))
     return spans
 
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 
 # Thousands never begin with 0, so "0,125" is not 125.
 DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)"
@@ -12,6 +12,7 @@ DECIMAL = rf"(?:{DIGITS}(?:\.\d+)?|\.\d+)"
 FUNCTIONS = r"(?:sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|csc|log|exp|ln|pi)\b"
 GREEK = r"\\(?:alpha|beta|gamma|theta|phi|lambda|omega)"
 
+_nfkc = partial(unicodedata.normalize, "NFKC")
 _SYMBOLS = {
     "\N{MINUS SIGN}": "-",
     "\N{MULTIPLICATION SIGN}": r"\times ",
@@ -206,10 +207,6 @@ def in_prose(value: str) -> str:
         if whole % 10:
             pattern += f"[- ]{_UNDER_20[whole % 10]}"
     return pattern
-
-
-def _nfkc(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
 
 
 def _greek(match: re.Match[str]) -> str:

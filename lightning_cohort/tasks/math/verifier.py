@@ -47,8 +47,8 @@ class Verifier:
 
     def _ask(self, *texts: str) -> bool:
         if self._worker is None or self._worker.poll() is not None:
-            self._start()
-        assert self._worker and self._worker.stdin and self._worker.stdout
+            self._worker = self._start()
+        assert self._worker.stdin and self._worker.stdout
         line = ""
         try:
             with suppress(BrokenPipeError):
@@ -57,10 +57,9 @@ class Verifier:
         finally:
             if not line:  # Also after Ctrl-C: a late verdict must not answer the next question.
                 self._stop()
-                self._worker = None
         return line.strip() == "true"
 
-    def _start(self) -> None:
+    def _start(self) -> subprocess.Popen[str]:
         script = Path(__file__).with_name("worker.py")
         # -P keeps this folder off the child's import path.
         command = [sys.executable, "-P", str(script), str(self._time_limit)]
@@ -79,7 +78,7 @@ class Verifier:
             raise CohortError(
                 f"The math verifier did not start. To see why, run: {' '.join(command)}"
             )
-        self._worker = worker
+        return worker
 
 
 def _end(worker: subprocess.Popen[str]) -> None:

@@ -75,12 +75,10 @@ def values(expression: Any) -> tuple[Any, ...] | None:
 
     try:
         expression = expression.doit()
-        found = [at(point) for point in range(_POINTS if expression.free_symbols else 1)]
+        found = [*map(at, range(_POINTS))] if expression.free_symbols else [at(0)] * _POINTS
     except (TypeError, ValueError, AttributeError, ArithmeticError):
         return None
-    return (
-        (*found, *found[:1] * (_POINTS - len(found))) if all(map(mpmath.isfinite, found)) else None
-    )
+    return tuple(found) if all(map(mpmath.isfinite, found)) else None
 
 
 def _near(x: Any, y: Any, tolerance: float) -> bool:
@@ -170,7 +168,8 @@ def _is_scalar(value: Any) -> bool:
 def _scalars(value: Any) -> Iterator[Any]:
     """The items of a list and the bounds of a range, with None for a part that is neither."""
     if isinstance(value, _CONTAINERS):
-        for item in value if isinstance(value, sympy.MatrixBase) else value.args:
+        items = value if isinstance(value, sympy.MatrixBase) else value.args
+        for item in items:
             yield from _scalars(item)
     elif isinstance(value, sympy.Interval):
         yield from (end for end in value.args[:2] if not end.is_infinite)

@@ -108,17 +108,24 @@ def _to_nine_digits(number: float) -> str:
 
 def _canonical(value: Any, as_json: bool, write_number: Callable[[float], str]) -> str:
     """Keys and the items of sets are always rounded, since their text decides the order."""
+
+    def text(item: Any) -> str:
+        return _canonical(item, as_json, write_number)
+
+    def key(item: Any) -> str:
+        return _canonical(item, as_json, _to_nine_digits)
+
     if isinstance(value, dict):
-        keys = [_canonical(str(k) if as_json else k, as_json, _to_nine_digits) for k in value]
-        pairs = sorted(zip(keys, value.values(), strict=True), key=lambda pair: pair[0])
-        return f"dict[{','.join(f'{k}:{_canonical(v, as_json, write_number)}' for k, v in pairs)}]"
+        pairs = [(key(str(k) if as_json else k), v) for k, v in value.items()]
+        pairs.sort(key=lambda pair: pair[0])
+        return f"dict[{','.join(f'{k}:{text(v)}' for k, v in pairs)}]"
     if isinstance(value, set | frozenset):
-        return f"set[{','.join(sorted(_canonical(x, as_json, _to_nine_digits) for x in value))}]"
+        return f"set[{','.join(sorted(map(key, value)))}]"
     if isinstance(value, CONTAINERS):
         name = "list" if as_json and isinstance(value, tuple) else type(value).__name__
-        return f"{name}[{','.join(_canonical(item, as_json, write_number) for item in value)}]"
+        return f"{name}[{','.join(map(text, value))}]"
     if hasattr(value, "tolist"):
-        return _canonical(value.tolist(), as_json, write_number)
+        return text(value.tolist())
     if isinstance(value, int | float):
         return write_number(value)
     return repr(bytes(value) if isinstance(value, bytearray) else value)

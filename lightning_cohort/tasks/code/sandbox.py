@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
@@ -84,9 +84,8 @@ class Sandbox:
 
     @contextmanager
     def _started(self, job: dict[str, Any], stdin: Any, stdout: Any) -> Iterator[Popen[bytes]]:
-        limits = {key: getattr(self, key) for key in ("seconds", "memory_bytes", "output_bytes")}
         with scratch_folder() as folder:
-            (folder / "job.json").write_text(json.dumps(job | limits), encoding="utf-8")
+            (folder / "job.json").write_text(json.dumps(job | asdict(self)), encoding="utf-8")
             scratch = str(folder)
             environment = {
                 "HOME": scratch,

@@ -3,8 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Annotated, Literal
@@ -137,10 +136,6 @@ class CodeTask(ToolSettings, Task):
                     programs[turn] = distinct.setdefault(program.source, program)
             work |= dict.fromkeys(distinct.values(), tests)
 
-        def record(interface: Interface) -> None:
-            with suppress(GradingError):
-                self._grader.inputs(interface)
-
         def run(program: Program, tests: Tests | None) -> Answer:
             self._grader.outputs(program)
             if tests:
@@ -149,7 +144,8 @@ class CodeTask(ToolSettings, Task):
 
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with ThreadPoolExecutor(self.workers or cores) as pool:
-            list(pool.map(record, {program.interface for program in work}))
+            # Record each problem's inputs once. If that fails, `run` tries again and reports it.
+            wait([pool.submit(self._grader.inputs, each) for each in {x.interface for x in work}])
             graded = dict(zip(work, pool.map(run, work, work.values()), strict=True))
         for turn, program in programs.items():
             turn.answer = graded[program]

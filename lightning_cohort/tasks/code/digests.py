@@ -14,7 +14,7 @@ from typing import Any
 from .values import CONTAINERS, decode, encode
 
 _DECIMAL = re.compile(r"-?\d{1,15}\.\d+|-?\d(?:\.\d+)?[eE](?:-\d{1,3}|\+\d\d)")
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}")
+_NUMBER = re.compile(rf"{_DECIMAL.pattern}|0|-?[1-9]\d{{0,14}}")
 _MAX_CHARACTERS = 4 << 20  # For all of one program's digests, which the trainer keeps in memory
 
 
@@ -24,10 +24,8 @@ def digest(output: str) -> str:
     rounded = [_to_five_places(word) if _DECIMAL.fullmatch(word) else word for word in words]
     parts = [_hash(" ".join(rounded))] if words else []
     if any(map(_DECIMAL.fullmatch, words)):
-        is_number = [bool(_DECIMAL.fullmatch(word) or _INTEGER.fullmatch(word)) for word in words]
-        marked = list(zip(words, is_number, strict=True))
-        parts.append(_hash(" ".join("" if number else word for word, number in marked)))
-        parts += [word for word, number in marked if number]
+        parts.append(_hash(" ".join("" if _NUMBER.fullmatch(word) else word for word in words)))
+        parts += filter(_NUMBER.fullmatch, words)
     return " ".join(parts)
 
 

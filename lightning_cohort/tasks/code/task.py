@@ -3,8 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Annotated, Literal
@@ -110,14 +109,11 @@ class CodeTask(ToolSettings, Task):
         return super().check(turn, replace(problem, answer=self.label(problem)))
 
     def matches(self, answer: str, label: str) -> bool:
-        tests = self._tests(Problem("", label))
-        verdict = "ungraded"
-        if tests:
+        if tests := self._tests(Problem("", label)):
             program = Answer.context_of(answer, Program) or Program(answer, tests.interface)
-            verdict = self._grader.verdict(program, tests)
-        if verdict == "ungraded":
-            raise GradingError("the tests could not run")
-        return verdict == "passed"
+            if (passed := self._grader.passes(program, tests)) is not None:
+                return passed
+        raise GradingError("the tests could not run")
 
     def agree(self, first: str, second: str) -> bool:
         one, other = Answer.context_of(first, Program), Answer.context_of(second, Program)
@@ -140,19 +136,16 @@ class CodeTask(ToolSettings, Task):
                     programs[turn] = distinct.setdefault(program.source, program)
             work |= dict.fromkeys(distinct.values(), tests)
 
-        def record(interface: Interface) -> None:
-            with suppress(GradingError):
-                self._grader.inputs(interface)
-
         def run(program: Program, tests: Tests | None) -> Answer:
             self._grader.outputs(program)
             if tests:
-                self._grader.verdict(program, tests)
+                self._grader.passes(program, tests)
             return Answer(program.source, self._grader.with_results(program))
 
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with ThreadPoolExecutor(self.workers or cores) as pool:
-            list(pool.map(record, {program.interface for program in work}))
+            # Record each problem's inputs once. If that fails, `run` tries again and reports it.
+            wait([pool.submit(self._grader.inputs, each) for each in {x.interface for x in work}])
             graded = dict(zip(work, pool.map(run, work, work.values()), strict=True))
         for turn, program in programs.items():
             turn.answer = graded[program]

@@ -4,6 +4,7 @@ import inspect
 import re
 from pathlib import Path
 from statistics import fmean
+from string import ascii_letters
 
 import pytest
 
@@ -11,7 +12,17 @@ from examples import rewards
 from examples.brevity import RightAndShort
 from examples.calculator import calculator
 from examples.tutoring import Tutoring
-from lightning_cohort import CohortDataModule, CohortModule, Method, Problem, RolloutCallback
+from lightning_cohort import (
+    CohortDataModule,
+    CohortModule,
+    Method,
+    Problem,
+    RolloutCallback,
+    methods,
+    records,
+    tasks,
+    toolkit,
+)
 from lightning_cohort.data.datamodule import BenchmarkSettings
 from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.objective.loss import LossSettings
@@ -58,6 +69,25 @@ def test_the_python_in_the_docs_runs(llama, tmp_path, monkeypatch):
     options = {"method": names["Relay"](), "data": {"val": tiny.problems(2)}, "steps": 1}
     module, _ = tiny.fit("relay", {"a": llama, "b": llama}, **options)
     assert "val/relay/accuracy" in module.scores[""].compute()
+
+
+def test_the_methods_of_the_extending_page_train(pair, tmp_path):
+    names, options = python_in("extending"), {"steps": 1, "task": tiny.FirstByte()}
+    for name in ("SoftAgreement", "FollowFirst"):
+        _, run = tiny.fit(tmp_path / name, pair, method=names[name](5), **options)
+        assert min(run.metric(f"train/{policy}/grad_norm")[0] for policy in "ab") > 0
+    words = [Problem(" ".join(ascii_letters))]
+    options = {"method": names["Outcome"](), "task": names["PassItOn"](), "steps": 1}
+    _, run = tiny.fit(tmp_path / "game", pair, data={"train": words, "val": words}, **options)
+    assert 0 < run.metric("train/game/accuracy")[0] < 1
+    assert min(run.metric(f"train/{policy}/grad_norm")[0] for policy in "ab") > 0
+
+
+def test_the_extending_page_has_every_public_name():
+    text = (ROOT / "docs/extending.md").read_text()
+    choices = {*built_in_names(Method), *built_in_names(Task)}
+    names = {name for module in (methods, records, tasks, toolkit) for name in module.__all__}
+    assert {name for name in names - choices if not re.search(rf"`{name}\b", text)} == set()
 
 
 def python_in(page, model=""):

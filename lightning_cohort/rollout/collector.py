@@ -176,7 +176,11 @@ class Collector:
             for policy in self.cohort.local_policies.values():
                 self._add_token_stats(policy, [t for e in episodes for t in e.by(policy.name)])
         returned = None if self.scoring.replaces_score else method.score(episodes)
-        require(returned is None, "A method's score must set each turn.reward, and return nothing.")
+        require(
+            returned is None
+            and all(isinstance(t.rewards, dict) for e in episodes for t in e.turns),
+            "A method's score must set each turn.reward (not turn.rewards), and return nothing.",
+        )
         for episode, problem in zip(episodes, labeled, strict=True):
             episode.problem = problem
         if self.scoring.rewards:

@@ -20,7 +20,7 @@ from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.template import Messages
-from lightning_cohort.records import Request, Turn
+from lightning_cohort.records import AVERAGE, Request, Turn
 from lightning_cohort.rollout.engine_choice import start_engine
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
@@ -99,7 +99,10 @@ class Sampler:
 
     def policy(self, name: str) -> ModelHandle:
         if name not in (policies := self.cohort.handles):
-            raise CohortError(f"The method asked for a policy '{name}'. {suggest(name, policies)}")
+            fix = suggest(name, policies)
+            if name.removesuffix(AVERAGE) in self.cohort.local_policies:
+                fix = "Give the method `requirements = Requirements(ema=True)` to keep averages."
+            raise CohortError(f"The method asked for a policy '{name}'. {fix}")
         return policies[name]
 
     def toolbox(self, task: Task | None) -> Toolbox | None:

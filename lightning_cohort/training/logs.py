@@ -10,6 +10,7 @@ from lightning_cohort.training.callbacks.health import (
     ConstantRewardWarnings,
     DeclineWarnings,
     MethodWarnings,
+    UntrainedPolicyWarnings,
 )
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.transcripts import Transcripts
@@ -35,4 +36,9 @@ def logging_to(trainer: Trainer, folder: RunFolder, step: int) -> Iterator[Metri
 
 def warning_callbacks(folder: RunFolder, metrics: MetricsFile) -> list[Callback]:
     rows = metrics.rows
-    return [DeclineWarnings(folder, rows), ConstantRewardWarnings(), MethodWarnings(folder, rows)]
+    return [
+        DeclineWarnings(folder, rows),
+        UntrainedPolicyWarnings(),
+        ConstantRewardWarnings(),
+        MethodWarnings(folder, rows),
+    ]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
+from numbers import Real
 from typing import Any, cast
 
 import torch
@@ -252,6 +253,7 @@ class CohortModule(LightningModule):
 
     def _update_weights(self, updates: list[PolicyUpdate]) -> None:
         """Right-align minibatches, so every policy takes part in the last optimizer step."""
+        decay = self._ema_decay() if self.cohort.averages else 1.0
         count = max(len(update.minibatches) for update in updates)
         for update in updates:
             update.measure_start(with_old=count > 1)
@@ -264,9 +266,18 @@ class CohortModule(LightningModule):
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
             self._optimizer.step(self, ends_batch=number == total - 1)
         for average in self.cohort.averages.values():
-            average.update(self.method.ema_decay(self.global_step / self.trainer.max_steps))
+            average.update(decay)
         self.is_mid_update = False
         self.cohort.version += 1
+
+    def _ema_decay(self) -> float:
+        decay = self.method.ema_decay((self.global_step + 1) / self.trainer.max_steps)
+        require(
+            isinstance(decay, Real) and 0 <= float(decay) <= 1,
+            f"{type(self.method).__name__}.ema_decay returned {decay!r}. Return a number from 0 "
+            "to 1, such as 0.99.",
+        )
+        return decay
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.is_mid_update = True

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.run.scores import Scores
 
 
@@ -24,7 +24,7 @@ def write_run(folder, scores, *, seed=0, start=None, arm=None, measurement=None,
             values = {f"{team}/{metric}": list(found) for team, found in own.items()}
             clusters = [*map(str, range(len(next(iter(values.values())))))]
             conditions = {"temperature": 0.0, "max_new_tokens": 8} | (measurement or {})
-            how = dict.fromkeys(own, Decoding()) | decodings
+            how = dict.fromkeys(own, DecodedAs()) | decodings
             teams = [team for team in own if "+" in team]
             Scores(name, step, True, conditions, {}, clusters, values, teams, how).write(
                 folder / "scores"

@@ -2,8 +2,8 @@
 
 - No package reads or sets an underscore name of another.
 - A built-in method or task is written as a user's would be. From outside its own folder, and from
-  the base classes' files, it imports only names that a public module has in `__all__`. Helper
-  modules in its folder keep the same rule, so a user could write those too.
+  the base classes' files, it imports only names that a public module has in `__all__`. The helper
+  modules that the tasks share keep the same rule, so they reach nothing that a user cannot.
 """
 
 import ast
@@ -16,10 +16,11 @@ BASES = ("methods.base", "tasks.base", "tasks.tool_settings", "tasks.teams.base"
 
 
 def faults(root):
-    trees = {}
+    trees, folders = {}, {}
     for path in sorted(root.rglob("*.py")):
         parts = path.relative_to(root).with_suffix("").parts
-        trees[".".join(part for part in parts if part != "__init__")] = ast.parse(path.read_bytes())
+        module = ".".join(part for part in parts if part != "__init__")
+        trees[module], folders[module] = ast.parse(path.read_bytes()), [root.name, *parts[:-1]]
     defined = {module: defined_names(tree) for module, tree in trees.items()}
     exports = {module: exported_names(trees[module]) for module in PUBLIC if module in trees}
     for module, tree in trees.items():
@@ -28,7 +29,7 @@ def faults(root):
                 yield f"{module}, line {line}: {name} is private to {owner}"
         if package_of(module) not in BUILT_IN or module in (*BASES, *BUILT_IN):
             continue
-        for line, source, name in imports(tree, root.name):
+        for line, source, name in imports(tree, root.name, folders[module]):
             if not is_allowed(module, source, name, exports):
                 yield f"{module}, line {line}: {name} of {source or root.name} is not public"
         for base in BASES:
@@ -38,6 +39,8 @@ def faults(root):
 
 
 def is_allowed(module, source, name, exports):
+    if (whole := f"{source}.{name}".lstrip(".")) in (*BASES, *PUBLIC):
+        return whole in PUBLIC
     if source in BASES:
         return name in exports[package_of(source)]
     return package_of(source) == package_of(module) or name in exports.get(source, ())
@@ -47,7 +50,7 @@ def foreign_owner(module, name, is_on_self, defined):
     """A name that none of our packages defines is a library's, and is not judged here."""
     owners = [other for other, names in defined.items() if name in names]
     foreign = [other for other in owners if package_of(other) != package_of(module)]
-    is_own = len(foreign) < len(owners) if is_on_self else module in owners
+    is_own = is_on_self and len(foreign) < len(owners)
     return None if is_own or not foreign else foreign[0]
 
 
@@ -107,14 +110,14 @@ def exported_names(tree):
     return set()
 
 
-def imports(tree, top):
+def imports(tree, top, folder):
     """Each import from the package: its line, its module without `top`, and its name."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and (
-            node.level > 1 or package_of(node.module or "") == top
-        ):
-            source = "a parent package" if node.level else node.module.partition(".")[2]
-            yield from ((node.lineno, source, alias.name) for alias in node.names)
+        if isinstance(node, ast.ImportFrom):
+            start = folder[: len(folder) + 1 - node.level] if node.level else []
+            package, _, source = ".".join([*start, *filter(None, [node.module])]).partition(".")
+            if package == top:
+                yield from ((node.lineno, source, alias.name) for alias in node.names)
         elif isinstance(node, ast.Import):
             ours = [alias.name for alias in node.names if package_of(alias.name) == top]
             yield from ((node.lineno, name.partition(".")[2], "*") for name in ours)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lightning_cohort.evaluation.conditions import first_and_last
-from lightning_cohort.evaluation.decoding import POOLED, Decoding
+from lightning_cohort.evaluation.decoding import POOLED, DecodedAs
 from lightning_cohort.evaluation.differences import Gain, gain, verdicts
 from lightning_cohort.evaluation.scales import APPLIED
 from lightning_cohort.evaluation.text_tables import (
@@ -32,7 +32,7 @@ class Line:
     verdict: str = ""
 
     @property
-    def decoding(self) -> Decoding:
+    def decoding(self) -> DecodedAs:
         return self.after.decoding(self.team, self.metric)
 
     @property

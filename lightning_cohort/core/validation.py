@@ -6,7 +6,7 @@ from dataclasses import is_dataclass
 from functools import cache, wraps
 from itertools import chain, repeat
 from pathlib import PurePath
-from typing import Any, TypeVar, cast, get_args
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, validate_call
 
@@ -79,6 +79,16 @@ def check(kind: Any, value: Any, key: str) -> None:
         faults = error.errors()
         if not any(fault["type"] in _NEEDS_AN_OBJECT for fault in faults):
             raise CohortError(_wrong_value(key, faults)) from None
+
+
+def check_plain_arguments(init: Callable[..., None], given: Mapping[str, Any], key: str) -> None:
+    """For a constructor whose other arguments are objects: check its switches and its bounds."""
+    for name, kind in init.__annotations__.items():
+        is_bounded = Annotated in map(get_origin, (kind, *get_args(kind)))
+        if isinstance(value := given.get(name), str) and (is_bounded or kind is bool):
+            raise CohortError(f"{key}.{name} is the text {value!r}. Remove the quotes.")
+        if is_bounded:
+            check(kind, value, f"{key}.{name}")
 
 
 def not_a_mapping(value: Any, key: str) -> CohortError:

@@ -21,7 +21,7 @@ from lightning_cohort.core.describe import describe, for_loggers, not_stored
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import derive_seed, fingerprint_of_each, run_seed
 from lightning_cohort.core.masking import masked
-from lightning_cohort.core.validation import build, validated
+from lightning_cohort.core.validation import build, check_plain_arguments, validated
 from lightning_cohort.data.cells import label_cell
 from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.data.in_memory import is_in_memory
@@ -66,7 +66,7 @@ class CohortDataModule(LightningDataModule):
         *,
         benchmarks: dict[str, BenchmarkSettings] | None = None,
         imitation: Any = None,
-        batch_size: int = 8,
+        batch_size: PositiveInt = 8,
         shuffle: bool = True,
     ) -> None:
         """
@@ -81,7 +81,7 @@ class CohortDataModule(LightningDataModule):
             shuffle: Take the training problems in a new random order on each pass.
         """
         super().__init__()
-        require(batch_size >= 1, "data.batch_size must be at least 1.")
+        check_plain_arguments(CohortDataModule.__init__, locals(), "data")
         self.batch_size = batch_size
         self._shuffle = shuffle
         self._sources = {"train": train, "val": val, "imitation": imitation}

@@ -43,7 +43,8 @@ def run_checks(speed: bool) -> None:
         if not broken:
             _begin_line("packages")
             finish_line("pass", "all import, in supported versions")
-        for name, check in (CHECKS | SPEED_CHECKS if speed else CHECKS).items():
+        checks = CHECKS | SPEED_CHECKS if speed else CHECKS
+        for name, check in checks.items():
             _begin_line(name)
             finish_line(*_outcome(check, machine, broken))
     print(f"\n{counts['pass']} passed, {counts['FAIL']} failed, {counts['skip']} skipped")

@@ -16,7 +16,7 @@ POOLED: dict[str, Pooling] = {"pass_at_k": "any", "maj_at_k": "vote", VOTE: "vot
 """The scores that judge all of a problem's samples together."""
 
 
-class Decoding(NamedTuple):
+class DecodedAs(NamedTuple):
     """How a score's replies were sampled. `pooling` says how a problem's replies make one score."""
 
     temperature: float = 0.0
@@ -29,7 +29,7 @@ class Decoding(NamedTuple):
         """How many times each problem is scored."""
         return self.replies if self.pooling == "mean" else 1
 
-    def is_like(self, other: "Decoding") -> bool:
+    def is_like(self, other: "DecodedAs") -> bool:
         """Whether two scores measure the same thing. For a mean, the number of replies is free."""
         if self.pooling == other.pooling == "mean":
             return (self.temperature, self.top_p) == (other.temperature, other.top_p)
@@ -44,7 +44,7 @@ class Decoding(NamedTuple):
         return f"{subject} at temperature {self.temperature:g}{top_p}"
 
 
-def decoding_of(decodings: Mapping[str, Decoding], team: str, metric: str) -> Decoding:
+def decoding_of(decodings: Mapping[str, DecodedAs], team: str, metric: str) -> DecodedAs:
     """The decoding behind one score of a team: that of its answer, or that of its samples."""
     if metric not in POOLED and not metric.startswith(SAMPLED_PREFIX):
         return decodings[team]

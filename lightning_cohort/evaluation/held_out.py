@@ -12,7 +12,7 @@ from lightning_cohort.evaluation.decoding import (
     POOLED,
     SAMPLED_PREFIX,
     SAMPLED_SUFFIX,
-    Decoding,
+    DecodedAs,
     decoding_of,
 )
 from lightning_cohort.evaluation.differences import mean_score
@@ -49,7 +49,7 @@ class HeldOutScores(Metric):
 
     def reset(self) -> None:
         super().reset()
-        self.decodings: dict[str, Decoding] = {}
+        self.decodings: dict[str, DecodedAs] = {}
         self._columns: dict[tuple[str, str], int] = {}
         self._problems: dict[object, int] = {}
         self._clusters: dict[int, str] = {}
@@ -116,11 +116,11 @@ class HeldOutScores(Metric):
 
     def _note_decoding(self, name: str, turns: list[Turn], replies: int, is_vote: bool) -> None:
         """Record a team's highest temperature and largest number of replies so far."""
-        known = self.decodings.get(name, Decoding())
+        known = self.decodings.get(name, DecodedAs())
         temperature = float(max([known.temperature, *(turn.temperature for turn in turns)]))
         replies = max(known.replies, replies)
         top_p = self._top_p if temperature else 1.0
-        self.decodings[name] = Decoding(
+        self.decodings[name] = DecodedAs(
             temperature, top_p, replies, "vote" if is_vote and replies > 1 else "mean"
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.evaluation.text_tables import aligned, format_estimate
 
@@ -79,7 +79,7 @@ def _remedy(strong: str, weak: str) -> str:
 
 def text(found: Mapping[str, Any]) -> str:
     models, pairs = _rows(found)
-    vote = Decoding(found["temperature"], found["top_p"], found["samples"], "vote")
+    vote = DecodedAs(found["temperature"], found["top_p"], found["samples"], "vote")
     title = f"{found['problems']} problems, {vote}, with 95% intervals"
     return "\n\n".join([title, _table(models), _table(pairs), "\n".join(found["recommendation"])])
 

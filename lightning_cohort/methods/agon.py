@@ -137,11 +137,10 @@ class Agon(Method):
                     turn.parent = episode.turns[0]
                 episode.turns += challenges
             return episodes
-        duels = [
-            (episode, challenger, draft)
-            for episode in episodes
-            for draft in (episode.turns[:1] * n if self.shared_draft else episode.turns)
-        ]
+        duels = []
+        for episode in episodes:
+            drafts = episode.turns[:1] * n if self.shared_draft else episode.turns
+            duels += [(episode, challenger, draft) for draft in drafts]
         self._challenge(duels, generate)
         return episodes
 

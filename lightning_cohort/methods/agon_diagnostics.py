@@ -9,7 +9,7 @@ from lightning_cohort.records import Episode, Metrics, Turn
 from lightning_cohort.tasks import Task, agree_or_false
 from lightning_cohort.toolkit import group_advantages, standing_alone
 
-_SAME_ADVANTAGE = 0.01  # The epsilon beside the deviation alone moves one by less.
+_SAME_ADVANTAGE = 0.01  # Smaller changes can come from the normalization's epsilon alone.
 _BONUS_FIRST_STEP, _BONUS_WINDOW, _BONUS_LEAST_SHARE = 10, 50, 0.1
 
 

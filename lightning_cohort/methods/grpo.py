@@ -15,9 +15,11 @@ class GRPO(Method):
     requirements = Requirements(fallback_score=True)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """Reward functions add to a subclass's own `score`, as they do to any other method's."""
+        """Reward functions replace GRPO's `score`, and add to a subclass's own."""
         super().__init_subclass__(**kwargs)
-        if "requirements" not in vars(cls) and cls.score is not GRPO.score:
+        if cls.score is GRPO.score:
+            cls.requirements = replace(cls.requirements, fallback_score=True)
+        elif "requirements" not in vars(cls):
             cls.requirements = replace(cls.requirements, fallback_score=False)
 
     def score(self, episodes: Sequence[Episode]) -> None:

@@ -77,7 +77,7 @@ def check_team_protocols(collector: Collector, validation: ValidationSettings) -
         "separately and vote, let `answer` return "
         "`super().answer(problems, generate, teams, samples)`."
     )
-    require(validation.average_samples, message)  # Its scores then say that they are of samples.
+    require(validation.average_samples, message)  # Such scores are marked as sampled.
     warn(message)
 
 

@@ -39,7 +39,8 @@ def warn_if_it_takes_days(run: PreparedRun) -> None:
         return sum(_sampling_seconds(p, own, *sizes) for p in policies.values())
 
     step = seconds(data.batch_size * method.group_size) * (1 + method.requirements.ema)
-    step *= max(1, (1 + method.requirements.quoted_replies) / len(policies))  # Speaking in turn
+    # Replies that quote each other are sampled one after another.
+    step *= max(1, (1 + method.requirements.quoted_replies) / len(policies))
     validation, interim = (
         seconds(ceil(len(data.val_problems) * sum(val_replies(run, with_votes)) / len(policies)))
         for with_votes in (True, False)

@@ -89,7 +89,7 @@ class PreparedRun:
                 validation = replace(self.validation, average_samples=True, samples=samples)
                 sets = _held_out(self.collector, self.data, validation, self.held_out)
                 run = replace(run, validation=validation, held_out=sets)
-        elif self.schedule:  # A checkpoint has fixed its policies' names.
+        elif self.schedule:  # New runs only: a resumed run keeps its policies' names.
             checks.check_policy_names(self.collector)
         if self.schedule or self.held_out:
             checks.check_team_protocols(self.collector, run.validation)

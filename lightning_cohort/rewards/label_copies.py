@@ -125,7 +125,7 @@ def _is_respelling(name: str, problems: Sequence[Problem], task: Task) -> bool:
     def agrees(problem: Problem) -> bool:
         text, label = str(all_columns(problem).get(name)), task.label(problem)
         is_unworked = _OPERATION.search(text) or (str(label).isdigit() and _FORMULA.search(text))
-        if is_unworked or text in problem.question:  # It poses the problem.
+        if is_unworked or text in problem.question:  # The cell states the problem, not its answer.
             return False
         # A task may take its label from other columns, whatever the answer is.
         if not label or len(text) > _GRADED_LENGTH or task.label(replace(problem, answer=None)):

@@ -75,7 +75,7 @@ class VisibleColumns:
         if self._method.labels != "hidden" or task.is_multi_agent or not shown:
             return
         leaks = {name for name in shown if name in ANSWERS or _SOLUTION.fullmatch(name)}
-        leaks.discard("target")  # Beside another label, it is a part of the question.
+        leaks.discard("target")  # `target` beside another label is a problem's input.
         leaks |= {problem.label_column for problem in problems}
         leaks |= columns_stating_labels(problems, task, shown)
         if added := {name for name, place in shown.items() if place != "the prompt"} - leaks:

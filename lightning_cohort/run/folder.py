@@ -212,7 +212,7 @@ class RunFolder:
                 versions[name].append(digest)
         status = {"finished": is_finished, "data.train": training_data, "code": versions}
         is_new = not (self.status.exists() or has_steps)
-        if is_new or earlier["environment"] is not None:  # What was unknown stays unknown.
+        if is_new or earlier["environment"] is not None:  # None makes reports hide the texts.
             status["environment"] = environment_fingerprints(read_mapping(self.config))
         with replacing(self.status) as draft:
             draft.write_text(json.dumps(status))

@@ -38,7 +38,7 @@ def relocated(recipe: dict[str, Any], root: Path) -> dict[str, Any]:
 
     def follow(key: str, text: str) -> str:
         path = Path(text).expanduser()
-        if key == "stored":  # Its name holds a hash of its problems.
+        if key == "stored":  # The file's name is a hash of its problems.
             new = root / "data" / path.name
         elif path.is_relative_to(old):
             new = root / path.relative_to(old)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_cohort.core.files import replacing
-from lightning_cohort.evaluation.decoding import VOTE, Decoding, decoding_of
+from lightning_cohort.evaluation.decoding import VOTE, DecodedAs, decoding_of
 from lightning_cohort.evaluation.differences import ByProblem, mean_score
 from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.evaluation.scales import Scale, direction_of, scale_of
@@ -47,7 +47,7 @@ class Scores:
     clusters: list[str]
     values: dict[str, list[float | None]]
     teams: list[str]
-    decodings: dict[str, Decoding] = field(default_factory=dict)
+    decodings: dict[str, DecodedAs] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
     best_metric: str | None = None
     averages_samples: bool = False
@@ -77,7 +77,7 @@ class Scores:
             return VOTE  # The ensemble's `accuracy` is then only its members' mean.
         return "accuracy" if "accuracy" in own else "reward"
 
-    def decoding(self, team: str, metric: str) -> Decoding:
+    def decoding(self, team: str, metric: str) -> DecodedAs:
         return decoding_of(self.decodings, team, metric)
 
     def by_problem(self, team: str, metric: str) -> ByProblem:
@@ -105,5 +105,5 @@ class Scores:
 def read_scores(path: Path) -> Scores:
     with reading(path, "Remove it, and run `validate` again."):
         stored = migrate.scores(json.loads(path.read_bytes()))
-        stored["decodings"] = {team: Decoding(*each) for team, each in stored["decodings"].items()}
+        stored["decodings"] = {team: DecodedAs(*each) for team, each in stored["decodings"].items()}
         return Scores(**stored)

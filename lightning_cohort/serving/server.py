@@ -56,14 +56,14 @@ class _Spec(LitSpec):
             error = errors.errors()[0]
             param = ".".join(map(str, error["loc"])) or None
             return _refused(Refusal(400, f"{param or 'The request'}: {error['msg']}.", param))
-        if isinstance(reply := await self._ask(request), Refusal):
+        if isinstance(reply := await self._submit(request), Refusal):
             return _refused(reply)
         whole = completion(request, reply)
         if request.stream:
             return StreamingResponse(events(request, whole), media_type="text/event-stream")
         return JSONResponse(whole)
 
-    async def _ask(self, request: ChatRequest) -> Reply | Refusal:
+    async def _submit(self, request: ChatRequest) -> Reply | Refusal:
         if request.model not in self._teams:
             message = f"There is no such model. {suggest(request.model[:99], self._teams)}"
             return Refusal(404, message, "model", "model_not_found")
@@ -95,7 +95,7 @@ class _Api(LitAPI):
             raise HTTPException(401, "The API key is missing or wrong.")
 
     def setup(self, device: str) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The first process ends this one.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and stops this.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         atexit.register((stack := ExitStack()).close)
         try:

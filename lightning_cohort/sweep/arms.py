@@ -93,7 +93,7 @@ def _control_flags(control: Control, policies: dict[str, Any]) -> Iterator[str]:
     sources = control.policies or {name: name for name in policies}
     for name in {**policies, **sources}:
         if sources.get(name) != name:
-            yield f"--model.policies.{name}=null"  # Or new settings would merge with these.
+            yield f"--model.policies.{name}=null"  # Clear it first, or the settings would merge.
             if name in sources:
                 yield Change((name,), policies[sources[name]]).as_flag("model.policies")
 

@@ -11,12 +11,13 @@ from typing import Any, cast
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from pydantic import PositiveInt
 
 from lightning_cohort.core import describe, ranks
 from lightning_cohort.core.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.core.masking import masked
-from lightning_cohort.core.validation import build
+from lightning_cohort.core.validation import build, check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.best import best_metric
@@ -36,8 +37,8 @@ from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.run import identity, migrate
 from lightning_cohort.tasks import Task
-from lightning_cohort.training.health import HealthWarnings
 from lightning_cohort.training.rollout import RolloutCallback
+from lightning_cohort.training.step_warnings import HealthWarnings
 from lightning_cohort.training.stepper import PolicyStepper
 from lightning_cohort.training.strategies import check_schedule, hardware_of
 from lightning_cohort.training.update import PolicyUpdate
@@ -65,7 +66,7 @@ class CohortModule(LightningModule):
         loss: LossSettings | None = None,
         optimizer: OptimizerSettings | None = None,
         validation: ValidationSettings | None = None,
-        micro_batch_tokens: int = 1024,
+        micro_batch_tokens: PositiveInt = 1024,
         gradient_checkpointing: bool = False,
         share_prompts: bool = True,
         allow_changes: list[str] | None = None,
@@ -90,7 +91,8 @@ class CohortModule(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         require(isinstance(method, Method), "model.method must be a method, such as CoRL().")
-        require(micro_batch_tokens >= 1, "model.micro_batch_tokens must be at least 1.")
+        require(isinstance(task, Task | None), "model.task must be a task, such as MathTask().")
+        check_plain_arguments(CohortModule.__init__, locals(), "model")
         for name in method.token_stats:
             require(name in STATISTICS, f"token_stats has '{name}'. {suggest(name, STATISTICS)}")
         self.method = method

@@ -12,12 +12,14 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from pydantic import PositiveFloat, PositiveInt
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
+from lightning_cohort.core.validation import check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.sources import Source
 from lightning_cohort.planning.duration import warn_if_it_takes_days
@@ -46,16 +48,16 @@ class CohortTrainer(Trainer):
     """The length of the run, its hardware and its folder."""
 
     callbacks: list[Callback]
-    recipe: dict[str, Any] | None = None  # The command line's. Otherwise the objects describe it.
+    recipe: dict[str, Any] | None = None  # If None, config.yaml is built from the objects.
 
     def __init__(
         self,
         *,
         max_steps: int = -1,
         default_root_dir: str | Path | None = None,
-        val_check_interval: int | None = None,
-        checkpoint_every_minutes: float = 10.0,
-        checkpoint_every_steps: int | None = None,
+        val_check_interval: PositiveInt | None = None,
+        checkpoint_every_minutes: PositiveFloat = 10.0,
+        checkpoint_every_steps: PositiveInt | None = None,
         strategy: str | Strategy = "auto",
         devices: int | list[int] | str | None = None,
         precision: str | int | None = None,
@@ -87,13 +89,7 @@ class CohortTrainer(Trainer):
         given = (locals() | kwargs).items()  # A recipe cannot describe callbacks or loggers.
         plain = {k: v for k, v in given if isinstance(v, int | float | str | None)}
         self._arguments: dict[str, Any] = plain | {"devices": devices}
-        for key in ("val_check_interval", "checkpoint_every_steps"):
-            steps = self._arguments.get(key, 0)
-            require(
-                steps is None or (isinstance(steps, int) and steps >= 1),
-                f"trainer.{key} must be a number of steps, 1 or more.",
-            )
-        require(checkpoint_every_minutes > 0, "trainer.checkpoint_every_minutes must be above 0.")
+        check_plain_arguments(CohortTrainer.__init__, dict(given), "trainer")
         self._root = Path(default_root_dir).expanduser() if default_root_dir else None
         self._save_interval = (checkpoint_every_minutes, checkpoint_every_steps)
         kwargs |= hardware_arguments(strategy, devices, precision, kwargs)
@@ -242,7 +238,8 @@ class CohortTrainer(Trainer):
             recorder = RecordScores(folder, is_runs_own(model, parent, start))
             if self.is_global_zero:
                 self.callbacks += [recorder]
-            for path in [None, start] if compare else [start]:
+            checkpoints = [None, start] if compare else [start]
+            for path in checkpoints:
                 results = super().validate(
                     model, datamodule=datamodule, ckpt_path=path, verbose=False, weights_only=True
                 )

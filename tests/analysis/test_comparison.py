@@ -12,7 +12,7 @@ from lightning_cohort import CohortError, Problem
 from lightning_cohort.analysis.comparison.runs import Run
 from lightning_cohort.analysis.report.page import page_text
 from lightning_cohort.cli import compare, main
-from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.methods import GRPO, TTRL
 from tests import tiny
 from tests.fake_runs import right, write_run
@@ -207,7 +207,7 @@ def test_val_stands_in_where_no_benchmark_can_be_compared(tmp_path):
 @pytest.mark.parametrize(("size", "is_compared"), [(None, False), (4, False), (16, True)])
 def test_a_vote_is_compared_only_with_a_vote_of_its_size(tmp_path, size, is_compared):
     def votes(size):
-        return {"a": Decoding(1.0, 1.0, size, "vote")} if size else {}
+        return {"a": DecodedAs(1.0, 1.0, size, "vote")} if size else {}
 
     runs = arm(tmp_path / "x", [50, 51, 52], lr=1, decodings=votes(size))
     runs += arm(tmp_path / "y", [90, 91, 92], lr=2, decodings=votes(16))

@@ -11,7 +11,7 @@ from lightning_cohort.analysis.recommendation import recommend
 from lightning_cohort.analysis.report.page import page_text
 from lightning_cohort.analysis.summary import summarize
 from lightning_cohort.cli import main
-from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.methods import GRPO, CoRL
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.scores import Scores
@@ -21,7 +21,7 @@ from tests.fake_runs import right
 
 def scores(values, step=2, weights=None, decodings=None, **more):
     names = {key.partition("/")[0] for key in values}
-    decodings = dict.fromkeys(names, Decoding()) | (decodings or {})
+    decodings = dict.fromkeys(names, DecodedAs()) | (decodings or {})
     measurement = {"temperature": 0.0, "reward_funcs": weights or {}}
     clusters = [*map(str, range(100))]
     return Scores("val", step, True, measurement, {}, clusters, values, ["team"], decodings, **more)
@@ -102,8 +102,8 @@ def test_a_penalty_is_better_when_it_falls():
 
 def test_a_vote_of_another_size_is_no_gain():
     values = {"a/accuracy": right(50), "team/accuracy": right(50)}
-    before = scores(values, 0, decodings={"team": Decoding(1.0, 1.0, 4, "vote")})
-    after = scores(values, decodings={"team": Decoding(1.0, 1.0, 16, "vote")})
+    before = scores(values, 0, decodings={"team": DecodedAs(1.0, 1.0, 4, "vote")})
+    after = scores(values, decodings={"team": DecodedAs(1.0, 1.0, 16, "vote")})
     assert [line.gain is None for line in summarize([(before, after)]).lines] == [False, True]
 
 

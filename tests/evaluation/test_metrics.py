@@ -16,7 +16,7 @@ from lightning_cohort.evaluation.intervals import mean_interval, proportion_inte
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.records import Batch
 from lightning_cohort.tasks import MathTask
-from lightning_cohort.training.health import HealthWarnings
+from lightning_cohort.training.step_warnings import HealthWarnings
 from tests import tiny
 
 TASK = MathTask()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lightning_cohort import CohortError, Episode
-from lightning_cohort.methods import CoRewarding, Requirements
+from lightning_cohort import CohortDataModule, CohortError, CohortModule, CohortTrainer, Episode
+from lightning_cohort.methods import GRPO, CoRewarding, Requirements
 from tests import tiny
 
 
@@ -56,3 +56,25 @@ def test_a_mistake_stops_the_run_before_its_first_update(llama, tmp_path, method
     with pytest.raises(CohortError, match=fix):
         tiny.fit(tmp_path, {"a": llama}, method=method(2))
     assert tiny.checkpoint(tmp_path)["global_step"] == 0
+
+
+def test_a_grpo_subclass_keeps_its_reward_whatever_else_it_requires():
+    class Quoting(GRPO):
+        requirements = Requirements(quoted_replies=1)
+
+    assert Quoting.requirements == Requirements(quoted_replies=1, fallback_score=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: CohortDataModule(batch_size=2.5), "data.batch_size is 2.5, but must be a whole"),
+        (lambda: CohortDataModule(shuffle="false"), "data.shuffle is the text"),
+        (lambda: CohortTrainer(checkpoint_every_minutes=None), "trainer.checkpoint_every_minutes"),
+        (lambda: CohortModule({}, GRPO(), micro_batch_tokens="8"), "model.micro_batch_tokens"),
+        (lambda: CohortModule({}, GRPO(), task="MathTask"), "such as MathTask"),
+    ],
+)
+def test_the_three_main_classes_check_their_arguments(make, message):
+    with pytest.raises(CohortError, match=message):
+        make()

@@ -10,7 +10,7 @@ from lightning_cohort.analysis.comparison.runs import Run
 from lightning_cohort.core.errors import require, suggest
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.conditions import code_facts, difference
-from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.evaluation.differences import (
     BySeed,
     Gain,
@@ -33,7 +33,7 @@ class Row:
     arm: Arm
     team: str
     metric: str
-    decoding: Decoding
+    decoding: DecodedAs
     values: BySeed
     caveats: list[str] = field(default_factory=list)
     start: Estimate | None = None
@@ -81,7 +81,8 @@ def arm_rows(arm: Arm, scores: ByRun, metric: str | None) -> tuple[list[Row], li
     for run in arm.runs:
         if reason := difference(first.policies, first.policies | code_facts(scores[run].policies)):
             return [], [f"In '{arm.name}', from {arm.runs[0].path} to {run.path}, {reason}."]
-    for label in [arm.team] if arm.team else first.names:
+    labels = [arm.team] if arm.team else first.names
+    for label in labels:
         teams = {run: team_of(run, label, metric) for run in arm.runs}
         team = teams[arm.runs[0]]
         key = metric or first.main_metric(team)
@@ -124,7 +125,7 @@ def _add_gain(row: Row, scores: ByRun, teams: Mapping[Run, str]) -> None:
         row.from_answering = gain_from_answering((row.start.mean, row.score.mean), shares)
 
 
-def _by_seed(scores: ByRun, teams: Mapping[Run, str], metric: str, decoding: Decoding) -> BySeed:
+def _by_seed(scores: ByRun, teams: Mapping[Run, str], metric: str, decoding: DecodedAs) -> BySeed:
     """Each seed's values by problem, or {} if any run lacks the score with that decoding."""
     found = {run.seed: scores[run].by_problem(team, metric) for run, team in teams.items()}
     is_alike = all(found.values()) and all(

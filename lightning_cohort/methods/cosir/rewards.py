@@ -13,7 +13,7 @@ from lightning_cohort.tasks.rating import MIN_PROBABILITY, Move, State, sentence
 ACTION_TOLERANCE = 0.03
 _ACTION_WEIGHT = 16
 _DEMONSTRATION_CLIP = 0.5
-_LINKING_TOKENS = 3  # A plain statement is its two names, its value and this many: "is rated on".
+_LINKING_TOKENS = 3  # Tokens of a minimal statement besides its names and value: "is rated on"
 
 
 def reward_messages(moves: Mapping[Turn, Move]) -> None:

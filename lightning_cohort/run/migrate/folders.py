@@ -13,7 +13,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.conditions import Conditions, code_facts
-from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.evaluation.text_tables import Table, by_score
 from lightning_cohort.records import Metrics
 from lightning_cohort.run.files import reading
@@ -174,11 +174,11 @@ def best_conditions(
     return now if is_unchanged else best["conditions"]
 
 
-def _decoding(measurement: Mapping[str, Any]) -> Decoding:
+def _decoding(measurement: Mapping[str, Any]) -> DecodedAs:
     of_task = (measurement.get(f"task.{kind}") or {} for kind in ("messages", "answers"))
     temperature = max(
         measurement["temperature"] if own.get("temperature") is None else own["temperature"]
         for own in of_task
     )
     top_p = measurement.get("top_p", 1.0) if temperature else 1.0
-    return Decoding(float(temperature), top_p, measurement.get("samples", 1))
+    return DecodedAs(float(temperature), top_p, measurement.get("samples", 1))

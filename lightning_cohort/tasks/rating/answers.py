@@ -10,7 +10,7 @@ from lightning_cohort.tasks.rating.mentions import (
     normalize_text,
     of_kind,
 )
-from lightning_cohort.tasks.rating.speech import Answer
+from lightning_cohort.tasks.rating.speech import Verdict
 
 _CHOOSING = re.compile(
     r"\b(?:choice|answer|best option|winner) *(?::|is\b)|\\boxed"
@@ -25,7 +25,7 @@ _STOP = re.compile(r"\n|[.;](?=\s)")
 _MARKS_TRIED = 20  # Only the last marks are tried, so a repetitive reply parses quickly.
 
 
-def read_answer(text: str, game: Game) -> Answer:
+def read_answer(text: str, game: Game) -> Verdict:
     """Read only the last choice and each option's last total, so that hedging earns nothing."""
     text = re.sub(
         r"\([^()\n]*\)",
@@ -33,7 +33,7 @@ def read_answer(text: str, game: Game) -> Answer:
         normalize_text(text),
     )
     named = of_kind("option", mentions_in(text, 0, len(text), game))
-    found = Answer(_choice(text, named))
+    found = Verdict(_choice(text, named))
     for option, following in zip(named, [*named[1:], None], strict=False):
         total = _total(text, option.end, following.start if following else len(text), game)
         if total and not _is_a_reason(text[option.end : total.start]):

@@ -18,7 +18,7 @@ from lightning_cohort.tasks.rating.mentions import (
     of_kind,
     trimmed,
 )
-from lightning_cohort.tasks.rating.speech import Answer, Ask, Message, Statement
+from lightning_cohort.tasks.rating.speech import Ask, Message, Statement, Verdict
 
 _REQUEST = re.compile(rf"\?|\b(?:{ASKING})\b", re.I)
 _FALSE = r"false|untrue|wrong|incorrect|a lie|a mistake|made up"
@@ -49,7 +49,7 @@ class RuleParser:
     def message(self, text: str, game: Game) -> Message:
         return _Reader(normalize_text(text), game).read()
 
-    def answer(self, text: str, game: Game) -> Answer:
+    def answer(self, text: str, game: Game) -> Verdict:
         return read_answer(text, game)
 
 

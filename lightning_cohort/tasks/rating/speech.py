@@ -43,7 +43,7 @@ class Message:
 
 
 @dataclass
-class Answer:
+class Verdict:
     """A private answer. Each total reaches from its option's name to the end of its value."""
 
     choice: Mention | None = None

@@ -9,7 +9,7 @@ from lightning_cohort.tasks.rating.credit import Action, Credit, action_credit, 
 from lightning_cohort.tasks.rating.evidence import Evidence
 from lightning_cohort.tasks.rating.game import Game
 from lightning_cohort.tasks.rating.parser import RuleParser
-from lightning_cohort.tasks.rating.speech import Answer, Message
+from lightning_cohort.tasks.rating.speech import Message, Verdict
 from lightning_cohort.tasks.replies import THINK_CLOSE, answer_text
 from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import Meeting, agent_name, public_message
@@ -90,13 +90,13 @@ class State:
         )
         return State(meeting, evidence.after(move.message), self.parser, (*self.moves, move))
 
-    def answer(self, turn: Turn) -> Answer:
+    def answer(self, turn: Turn) -> Verdict:
         """Parse a private answer. Its choice counts only if `turn.answer` is set too."""
         answer = self.parser.answer(spoken_text(turn), self.game)
         whole = {
             k: t for k, t in answer.totals.items() if not turn.truncated or t.end < len(turn.text)
         }
-        return Answer(answer.choice if turn.answer else None, whole)
+        return Verdict(answer.choice if turn.answer else None, whole)
 
 
 def spoken_text(turn: Turn) -> str:

@@ -10,7 +10,7 @@ from lightning_cohort.analysis.summary import run_summary, summarize
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.conditions import changes
-from lightning_cohort.evaluation.decoding import Decoding
+from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.evaluation.health import lack_of_signal
 from lightning_cohort.evaluation.held_out import Estimates, flat, transfer_sums
 from lightning_cohort.evaluation.text_tables import aligned, by_score
@@ -43,7 +43,7 @@ def _parts(
     module: CohortModule,
     metrics: Mapping[str, float],
     keys: Sequence[str],
-    decodings: Mapping[str, Decoding],
+    decodings: Mapping[str, DecodedAs],
 ) -> Iterator[str]:
     for name in module.teams:
         values = {key: metrics.get(f"{stage}/{name}/{key}") for key in keys}

@@ -31,7 +31,7 @@ def generate(rng: random.Random) -> Instance:
 def read(text: str) -> list[Any]:
     text = re.sub(r"(?m):00(?!\d)|^\W*[123][.)] ", "", text.lower())
     found = re.findall(r"(\d{1,9}) ?(?:([ap])\.?m\b)?", text)
-    hours = [int(n) % 12 + 12 * (half == "p") if half else int(n) for n, half in found]
+    hours = [int(n) % 12 + (12 if half == "p" else 0) if half else int(n) for n, half in found]
     return hours if len(hours) == len(_EVENTS) else []
 
 

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import random
 from collections import Counter
@@ -8,7 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 
+import tests.startup.sitecustomize  # noqa: F401  # isort: split
 from lightning_cohort.core import masking
+from lightning_cohort.tasks.math import task as math_task
+from lightning_cohort.tasks.math.verifier import Verifier
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from tests import programs, tiny
 
@@ -23,6 +27,9 @@ if not torch.cuda.is_available():
         VLLM_CPU_OMP_THREADS_BIND="nobind", OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1"
     )
 
+_paths = (os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("startup")))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
+
 
 def pytest_addoption(parser):
     about = "fail, and do not skip, the tests whose system programs are missing"
@@ -31,11 +38,20 @@ def pytest_addoption(parser):
     parser.addoption("--shuffle", type=int, metavar="SEED", help=about)
 
 
+def pytest_configure(config):
+    if config.getoption("dist", None) == "loadfile":
+        config.option.loadscopereorder = False  # xdist would begin with the files of most tests.
+
+
 @pytest.hookimpl(tryfirst=True)  # pytest then groups the tests by their fixtures' parameters.
 def pytest_collection_modifyitems(config, items):
     if (seed := config.getoption("--shuffle")) is not None:
         random.Random(seed).shuffle(items)
         items.sort(key=lambda item: random.Random(f"{seed} {item.path}").random())
+    else:  # The slow files come first, so that the workers end together.
+        tests = Counter(item.path for item in items)
+        slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+        items.sort(key=lambda item: -slow[item.path] / tests[item.path])
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -75,6 +91,35 @@ def pytest_runtest_setup(item):
         pytest.skip("they need a CUDA GPU.")
     if item.get_closest_marker("vllm") and not find_spec("vllm"):
         pytest.skip("they need vLLM. `make test-vllm` runs them.")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def earlier_objects_frozen():
+    """Or each collection would walk all that the imports and the earlier files left."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut would show that a file was not synced."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_verifiers():
+    """Math tasks with the same time limit share a worker, which takes a second to start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(math_task, "Verifier", functools.cache(Verifier))
+        yield
+
+
+@pytest.fixture
+def own_verifiers(monkeypatch):
+    """For a test of the worker itself: each new math task starts its own, as it does in a run."""
+    monkeypatch.setattr(math_task, "Verifier", Verifier)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,11 @@ from tests import tiny
 FORK = multiprocessing.get_context("fork")
 
 
+@pytest.fixture(scope="module")
+def no_waiting_for_the_disk():
+    """Here a write takes its real time, so that a kill can land within it."""
+
+
 def fit(folder, model, *callbacks, every=1):
     try:
         tiny.fit(

@@ -8,7 +8,14 @@ from nbclient import NotebookClient
 
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 SUMS = {"generator": "arithmetic", "size": 2}
+# Dealing the training games takes longer than a fit, so the three fits share one deal.
+GAMES = """
+from lightning_cohort.data import read_problems
+TRAIN, VAL = read_problems(TRAIN), VAL | {"size": 1}
+"""
 
 
 @pytest.mark.parametrize("name", ["co_rl", "agon", "cosir"])
@@ -19,7 +26,7 @@ def test_it_runs_from_top_to_bottom_and_trains_again(roomy, tmp_path, name):
     small = [
         f"MODELS = dict.fromkeys(MODELS, {roomy!r})",
         "STEPS, BATCH_SIZE, MAX_NEW_TOKENS, WARMUP_STEPS = 2, 1, 4, 1",
-        "VAL |= {'size': 1}" if name == "cosir" else data,
+        GAMES if name == "cosir" else data,
     ]
     cells["parameters"].source += "\n" + "\n".join(small)
     if name != "co_rl":  # Once is enough for the slowest cell.

@@ -6,10 +6,12 @@ from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
+import tests.startup.sitecustomize  # noqa: F401
+
+# isort: split
 import pytest
 import torch
 
-import tests.startup.sitecustomize  # noqa: F401  # isort: split
 from lightning_cohort.core import masking
 from lightning_cohort.tasks.math import task as math_task
 from lightning_cohort.tasks.math.verifier import Verifier

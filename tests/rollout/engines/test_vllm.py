@@ -31,7 +31,11 @@ from lightning_cohort.tasks import TextTask
 from tests import own, tiny, tiny_vision
 
 # Starting a server is most of the time, so the tests that share one go to one worker.
-pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("vllm")]
+pytestmark = [
+    pytest.mark.vllm,
+    pytest.mark.xdist_group("vllm"),
+    pytest.mark.usefixtures("own_verifiers"),
+]
 APART = pytest.mark.xdist_group("apart")
 # Longer than two of vLLM's cache blocks, and asked again at every step.
 DATA = {"train": [Problem(f"{n} " + "and so on, " * 8) for n in range(2)]}

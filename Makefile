@@ -7,7 +7,7 @@ HOST_PYTHON_VERSION ?= 3.12
 # uv compiles nothing as it installs, so each vLLM process would compile its imports afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-vllm test-floor wheels test-offline lint format
+.PHONY: quickstart test test-fast test-vllm test-floor wheels test-offline lint format
 
 quickstart: .venv/.installed
 	$(BIN)/python -m lightning_cohort fit --config quickstart $(ARGS)
@@ -15,6 +15,9 @@ quickstart: .venv/.installed
 test: .venv/.installed-dev
 	@[ "$(APT)" = no ] || sh tests/install-programs.sh
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-fast: .venv/.installed-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/python -m pytest -n 2 --dist loadgroup tests/rollout/engines/test_vllm.py \

@@ -4,10 +4,14 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from lightning_cohort.cli import main
 from tests import tiny
 from tests.in_process import sweeps_in_process
 from tests.served import serving
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 

@@ -129,6 +129,7 @@ def test_a_name_stays_text_in_every_format(tmp_path, capsys):
     assert not re.search(r"(?<!\\)[$%#_]", text)
 
 
+@pytest.mark.slow
 def test_stored_scores_are_the_logged_ones_and_only_the_runs_own_count(pair, tmp_path):
     val = [Problem(f"{n}?", str(n % 2), fields={"cluster": n // 4}) for n in range(12)]
     options = {"method": TTRL(2), "task": tiny.FirstByte(), "data": {"val": val}}

@@ -28,6 +28,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, each in EXPERIMENTS.items() if each.arms])
 def test_every_arm_samples_as_many_replies_in_a_step(name, llama, folder, monkeypatch):
     experiment = EXPERIMENTS[name]
@@ -106,6 +107,7 @@ def test_estimated_trust_overrules_a_surer_peer(remedy, targets, tmp_path):
     assert vote_on(method, biased="2222", right="1113").notes["targets"] == targets
 
 
+@pytest.mark.slow
 def test_the_players_tokenizer_gives_back_what_it_was_given(tmp_path):
     small_models.train(replace(materials.MODELS["novice"], max_steps=20), tmp_path / "novice")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "novice")

@@ -85,6 +85,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_smoke_run_rewrites_its_tables_and_no_prose(folder):
     text = (folder / "results.md").read_text()
     assert text.startswith("Before\n<!-- agon -->") and "<!-- /agon -->\nAfter\n" in text
@@ -97,6 +98,7 @@ def test_a_smoke_run_rewrites_its_tables_and_no_prose(folder):
         main([f"--folder={folder}", "agon"])
 
 
+@pytest.mark.slow
 def test_a_run_meets_the_test_set_once_in_each_decoding(folder):
     commands = json.loads((folder / "commands.json").read_text())
     tests = [tuple(command) for command in commands if "sums-test" in " ".join(command)]
@@ -104,6 +106,7 @@ def test_a_run_meets_the_test_set_once_in_each_decoding(folder):
     assert "sums-test" not in (folder / "agon/agon/seed-0/recipe.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_path):
     root = tmp_path / "agon"
     shutil.copytree(folder, tmp_path, symlinks=True, dirs_exist_ok=True)
@@ -131,6 +134,7 @@ def test_the_stored_scores_give_the_differences_that_compare_gives(folder, tmp_p
         assert found == pytest.approx(row.difference.estimate) and found.mean > 0
 
 
+@pytest.mark.slow
 def test_runs_from_other_small_models_are_never_compared(folder, tmp_path, capsys):
     def arms_after_recording():
         (table := ScoreTable(EXPERIMENTS["agon"], tmp_path / "scores")).record(tmp_path / "agon")

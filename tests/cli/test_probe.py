@@ -61,6 +61,7 @@ def test_without_labels_only_an_unsure_peer_is_seen_and_the_advice_says_so(peer,
     assert "consistently wrong looks like a good peer" in caveat
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labeled", [True, False])
 def test_the_command_loads_one_model_at_a_time(tiny_model, tmp_path, monkeypatch, capsys, labeled):
     monkeypatch.chdir(tmp_path)

@@ -241,6 +241,7 @@ TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\r\0#\ufeff"), 
 ANSWERS = st.sampled_from(["025", "1e3", "1/2", "NA", "None", "0", None]) | TEXTS.filter(bool)
 
 
+@pytest.mark.slow
 @settings(deadline=None, derandomize=True, max_examples=300)
 @given(
     st.lists(st.tuples(TEXTS.filter(bool), ANSWERS), min_size=1, max_size=5),
@@ -265,6 +266,7 @@ def test_any_rows_in_any_form_are_read_as_written(tmp_path_factory, rows, form, 
     assert read(path) == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.jsonl", "lines.json", "list.json", "a.csv"])
 def test_a_large_file_is_streamed_to_disk(write, monkeypatch, name):
     rows = [{"question": f"{n} " + "x" * 500, "answer": str(n)} for n in range(8000)]

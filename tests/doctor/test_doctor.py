@@ -61,6 +61,7 @@ report.run_checks(speed=True)
 """
 
 
+@pytest.mark.slow
 def test_a_healthy_machine_passes_with_no_network(tmp_path):
     command = [sys.executable, "-c", HEALTHY, programs.remedies().get("bubblewrap", "")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -72,6 +73,7 @@ def test_a_healthy_machine_passes_with_no_network(tmp_path):
     assert len(re.findall(r"[1-9][\d,]* reply tokens/s, peak memory", found["speed"][1])) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "error", "remedy"),
     [

@@ -19,6 +19,8 @@ from lightning_cohort.serving.loading import loaded
 from lightning_cohort.serving.protocol import ChatRequest
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 # One question is there three times, as it is where questions differ only in their pictures.
 VAL = [Problem(f"{min(n, 21) * 37}?", str(n % 2), id=str(n)) for n in range(24)]
 

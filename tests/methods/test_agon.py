@@ -256,6 +256,7 @@ def test_wrong_cohorts_are_refused():
         Agon(challenge_prompt="{problem}")
 
 
+@pytest.mark.slow
 def test_rotation_noise_and_the_reference_survive_a_resume(pair, tmp_path):
     def fit(folder, **options):
         model = {"method": tiny.short_agon(), "task": tiny.FirstByte(), "loss": {"kl_coef": 0.1}}
@@ -286,6 +287,7 @@ def test_only_a_twin_starts_from_noise(pair, tiny_model):
     assert spreads(pair | {"b": {"model": tiny_model("gpt2")}}) == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_long_draft_is_shortened_visibly_and_counted(pair, tmp_path):
     _, run = tiny.fit(
         tmp_path,

@@ -213,6 +213,7 @@ def test_sampled_ids_are_mapped_without_tokenizing_again(llama):
         assert (span.start, span.end) == tokens
 
 
+@pytest.mark.slow
 def test_the_warm_up_is_cross_entropy_and_then_the_rl_resumes(roomy, tmp_path):
     policies = {"a": {"model": roomy, "adapter": tiny.save_adapter(tmp_path / "start", roomy)}}
     data, gradients = {"train": tiny.GAMES, "val": tiny.GAMES | {"split": "val"}}, tiny.Gradients()

@@ -159,6 +159,7 @@ def converge(method, start):
     return [chance(name) for name in "ab"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "start", "end"),
     [(CoRL, (0.3, 0.8), [1, 1]), (TTRL, (0.3, 0.8), [0, 1]), (CoRL, (0.3, 0.6), [0, 0])],

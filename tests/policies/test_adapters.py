@@ -60,6 +60,7 @@ def test_theirs_starts_a_policy_from_either_class(qwen, tmp_path, load, kind):
     assert_close(tiny.plain_logprobs(again, *SAMPLE), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["qwen3-moe", "granite4", "gpt-oss"])
 def test_an_all_linear_adapter_of_a_mixture_of_experts_trains_on(tmp_path, family):
     model = families.save(tmp_path / "model", *families.FAMILIES[family])
@@ -83,6 +84,7 @@ def test_shared_experts_are_not_taken_for_the_fused_ones(tmp_path):
     assert_close(logprobs(policy), tiny.plain_logprobs(plain, *SAMPLE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["ab", "ba"])
 def test_an_adapted_vision_tower_is_its_own_policys_alone(tmp_path, order):
     model = tiny_vision.save_model(tmp_path / "model", "qwen2_5_vl")

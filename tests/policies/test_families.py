@@ -7,6 +7,8 @@ from lightning_cohort.cli import main
 from lightning_cohort.objective.packing import Sample
 from tests import families, tiny
 
+pytestmark = pytest.mark.slow
+
 
 def assert_trains_as_in_plain_peft(model, folder):
     module, run = tiny.fit(folder / "run", {"a": model}, gradient_checkpointing=True)

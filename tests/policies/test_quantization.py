@@ -12,6 +12,8 @@ from lightning_cohort.cli import main
 from lightning_cohort.objective.packing import Sample
 from tests import families, tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):

@@ -61,6 +61,7 @@ def test_latex_in_the_answer_prefix_does_not_pose_the_problem(source, prefix):
         Chat(PolicySettings(model="some/model", **fixed), source).render("1?", Problem("1?"))
 
 
+@pytest.mark.slow
 def test_every_real_template_carries_both_messages_once(source):
     paths = [p for p in (files("trl") / "chat_templates").iterdir() if p.name.endswith(".jinja")]
     paths = [path for path in paths if "_training" not in path.name]

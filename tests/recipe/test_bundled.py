@@ -99,6 +99,7 @@ def stand_in(source, folder):
     return kept | {"path": str(path), "limit": 6 if name == "benchform" else 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

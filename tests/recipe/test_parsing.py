@@ -35,6 +35,7 @@ data: {{train: bare.csv, val: labeled.jsonl, batch_size: 2}}
     return ["--config", "recipe.yaml"]
 
 
+@pytest.mark.slow
 def test_a_real_process_trains_with_the_users_own_task_and_a_quiet_console(recipe, tmp_path):
     (tmp_path / "mine.py").write_text("""
 from lightning_cohort.tasks import Task
@@ -110,6 +111,7 @@ def test_empty_values_and_dates_are_text(recipe, capsys):
         assert printed["model"]["policies"]["b"]["system_prompt"] == ""
 
 
+@pytest.mark.slow
 def test_validate_scores_the_start_or_a_checkpoint_as_fit_did(recipe, tmp_path):
     main(["fit", *recipe, "--model.method=RENT"])
     for step, more in ((0, []), (2, ["--ckpt_path=last"])):

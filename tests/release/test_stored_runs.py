@@ -41,7 +41,7 @@ def unpacked(request, tmp_path, monkeypatch):
         del sys.modules[name]  # Another release's archive has its own.
 
 
-@pytest.fixture(params=RUNS)
+@pytest.fixture(params=[RUNS[0], *(pytest.param(x, marks=pytest.mark.slow) for x in RUNS[1:])])
 def run(request):
     return Path("runs", request.param)
 
@@ -180,6 +180,7 @@ def test_the_released_examples_train(method):
     assert float(metrics(Path("new"))[-1]["train/b/grad_norm"]) > 0
 
 
+@pytest.mark.slow
 @only("d8f4833")
 def test_a_cosir_run_says_once_that_its_rewards_have_changed(capfd):
     for steps, times in ((3, 1), (4, 0)):
@@ -208,6 +209,7 @@ def scores_in(path):
     }
 
 
+@pytest.mark.slow
 @only("ed11979")
 @pytest.mark.parametrize("name", ["co-rl", "agon", "rewards"])
 @pytest.mark.parametrize("recipe", ["runs/{}/config.yaml", "recipes/{}.yaml"])
@@ -229,6 +231,7 @@ def test_it_answers_and_resumes_as_the_release_would_have(name, recipe, capfd):
     assert ("5", "val/a/pass_at_k") in scores_in(run / "metrics.csv")
 
 
+@pytest.mark.slow
 def test_it_can_be_scored_as_deployed_and_its_sampled_scores_are_then_no_start():
     today = ["--config=runs/co-rl/config.yaml", "--model.validation.average_samples=false"]
     printed = " ".join(command("fit", *today, *LONGER).split())
@@ -237,6 +240,7 @@ def test_it_can_be_scored_as_deployed_and_its_sampled_scores_are_then_no_start()
     assert Path("runs/co-rl/best-until-step-4/a").exists()
 
 
+@pytest.mark.slow
 @only("ed11979")
 def test_predict_ranks_a_stored_run_by_the_scores_of_the_answers_that_it_gives(capfd):
     def said(**overrides):
@@ -250,6 +254,7 @@ def test_predict_ranks_a_stored_run_by_the_scores_of_the_answers_that_it_gives(c
     assert "The gap to" in said(**today) and "The gap to" not in said()
 
 
+@pytest.mark.slow
 @only("ed11979")
 def test_a_sweep_is_compared_as_before_and_takes_another_seed():
     def table():

@@ -76,6 +76,7 @@ def test_every_recipe_key_is_accepted_and_keeps_its_value(released, tmp_path):
     assert [key for key in changed if "api_key_env" not in key] == []  # Its old default is removed.
 
 
+@pytest.mark.slow
 def test_bundled_recipes_keep_their_models_and_data(released):
     for name, then in released["recipes"].items():
         # Those releases printed the texts of this filter as booleans.

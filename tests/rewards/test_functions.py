@@ -107,6 +107,7 @@ def test_trls_own_functions_run_unchanged(prompt):
     assert [turn.rewards["accuracy_reward"] for turn in turns] == [1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("returned", "message"),
     [

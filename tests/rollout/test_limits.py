@@ -8,6 +8,8 @@ from lightning_cohort import CohortError
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 class SmallCard(Callback):
     """In one step, a forward pass runs out of memory if it has too many rows or tokens."""

@@ -34,6 +34,7 @@ def test_the_update_is_that_of_the_problems_with_a_signal_alone(llama, tmp_path)
     tiny.assert_near(resampled.raw[0]["a"], chosen.raw[0]["a"])
 
 
+@pytest.mark.slow
 def test_a_run_that_fails_after_drawing_resumes_exactly(llama, tmp_path):
     options = {"steps": 5, "data": {"shuffle": True}}
     whole = fit(tmp_path / "whole", llama, 2, **options)

@@ -22,6 +22,8 @@ from tests import tiny
 from tests.run.test_folder import snapshot
 from tests.run.test_resume import Counting
 
+pytestmark = pytest.mark.slow
+
 
 class Fault(Callback):
     """Raises `error` at one place in step 4, from that place's call number `call` on."""

@@ -17,6 +17,8 @@ from lightning_cohort.run.identity import stored_record
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 def fit(folder, llama, steps, policy=None, trainer=None, problems=2, **model):
     data, trainer = {"val": tiny.problems(problems)}, {"val_check_interval": 1} | (trainer or {})

@@ -40,6 +40,7 @@ def test_what_a_run_leaves(pair, tmp_path, capsys):
     assert [line.split()[:3] for line in table[:2]] == [[x, "accuracy", "greedy"] for x in "ab"]
 
 
+@pytest.mark.slow
 def test_an_earlier_run_is_never_touched(pair, tmp_path):
     tiny.fit(tmp_path / "one", pair)
     tiny.fit(tmp_path / "two", pair)

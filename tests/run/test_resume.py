@@ -31,6 +31,7 @@ class Counting(tiny.HighFirst):
         self.seen = state["seen"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("crash", "every", "resumes_at"), [(3, 1, 3), (4, None, 4), (5, 3, 4), (2, None, 0)]
 )
@@ -128,6 +129,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_is_refused_by_name_unless_allowed(tmp_path, name):
     options = {"policies": {"a": {"model": tiny.save_model(tmp_path / "model")}}}
@@ -197,6 +199,7 @@ def test_method_state_that_would_not_load_is_refused_at_the_start(pair, tmp_path
         tiny.fit(tmp_path, pair, method=method)
 
 
+@pytest.mark.slow
 def test_a_resume_repeats_what_a_users_code_draws_from_the_global_generators(llama, tmp_path):
     def noise(completions, **_):
         return [random.random() + numpy.random.rand() + torch.rand(1).item() for _ in completions]

@@ -12,6 +12,8 @@ from lightning_cohort.recipe.layering import layer
 from tests import tiny
 from tests.run.test_folder import snapshot
 
+pytestmark = pytest.mark.slow
+
 LONGER = ["--ckpt_path=last", "--trainer.max_steps=2", "--model.allow_changes=[max_steps]"]
 
 

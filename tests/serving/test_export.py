@@ -44,6 +44,7 @@ def trained(tmp_path_factory, llama, tiny_model):
     return root / "run", policies, found
 
 
+@pytest.mark.slow
 def test_a_merged_model_gives_the_trainers_logprobs_without_our_package(trained, tmp_path):
     run, _, expected = trained
     for name in expected:

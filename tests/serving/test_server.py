@@ -10,6 +10,8 @@ from lightning_cohort.methods import CoRL
 from tests import tiny
 from tests.served import serving
 
+pytestmark = pytest.mark.slow
+
 KEY = "made-up-key"
 GREEDY = {"model.validation.temperature": 0}
 

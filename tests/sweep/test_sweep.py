@@ -46,6 +46,7 @@ def error_of(arguments, capsys):
     return capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_it_trains_scores_compares_and_does_nothing_twice(recipe, capsys):
     command = ["sweep", recipe, "--vary", "model.method=TTRL,CoRL"]
     with sweeps_in_process() as started:
@@ -129,6 +130,7 @@ def test_several_keys_give_a_grid_whose_values_may_hold_commas(recipe):
     assert not any("/" in arm.folder_name for arm in arms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "count"),
     [([], 7), (["--model.method=Agon", "--model.method.challenge_prompt='{summary}{problem}'"], 7)],
@@ -223,6 +225,7 @@ def test_each_gpu_gets_one_run(monkeypatch):
     assert (launcher.slots, [env["CUDA_VISIBLE_DEVICES"] for env in seen]) == (2, ["5", "3"])
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_process_and_goes_on_through_submitit(recipe, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{os.environ.get('PYTHONPATH', '')}")
     command = [

@@ -38,6 +38,7 @@ class Gzipped(TorchCheckpointIO):
         return torch.load(io.BytesIO(gzip.decompress(path.read_bytes())), weights_only=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["plugins", "strategy"])
 def test_a_checkpoint_plugin_writes_and_reads(pair, tmp_path, key):
     def trainer(*callbacks):

@@ -141,6 +141,7 @@ class Spoil(Callback):
             first.grad.fill_(torch.nan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["32-true", "16-mixed"])
 def test_a_gradient_that_is_not_finite_is_skipped_and_many_stop_the_run(pair, tmp_path, precision):
     watch = Watch()
@@ -151,6 +152,7 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_many_stop_the_run(pair, tm
     assert all(t.isfinite().all() for t in tiny.checkpoint(tmp_path)["state_dict"].values())
 
 
+@pytest.mark.slow
 def test_fp16_gradients_are_unscaled_before_they_are_clipped(llama, adapter, tmp_path):
     found = {}
     for precision in ("32-true", "16-mixed"):
@@ -182,6 +184,7 @@ class Overflow(Callback):
         parameter.register_hook(lambda g: g + torch.inf if g.abs().max() > self.limit else g)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [1, 0], ids=["recovers", "never finite"])
 def test_an_fp16_overflow_is_retried_on_the_same_rollout(llama, adapter, tmp_path, capsys, limit):
     policies = {name: {"model": llama, "adapter": adapter} for name in "abc"}
@@ -211,6 +214,7 @@ def test_fp16_takes_steps_with_no_signal(pair, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gradients", "advice"), [(False, "kv_cache_gb"), (True, "micro_batch")])
 def test_running_out_of_memory_names_the_settings(pair, tmp_path, gradients, advice):
     class Greedy(Callback):

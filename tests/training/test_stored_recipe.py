@@ -29,6 +29,7 @@ class Scaled(tiny.HighFirst):
         episodes[0].turns[0].reward *= self.factor
 
 
+@pytest.mark.slow
 def test_the_command_line_resumes_it_to_the_same_weights(pair, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     odd = Problem(" So?\r\n", "#### 1", fields={"My Level": 2.0}, system="${x}$")
@@ -66,6 +67,7 @@ def test_a_list_of_games_can_be_played_again(roomy, tmp_path):
     assert tiny.checkpoint(tmp_path)["global_step"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hook", [object(), lambda: 0, Mode.HIGH, {(1, 2): 3}, {None: 1}])
 def test_an_argument_that_would_not_come_back_must_be_given_again(pair, tmp_path, hook):
     tiny.fit(tmp_path, pair, method=Scaled(hook=hook), steps=1)

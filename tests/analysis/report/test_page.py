@@ -16,7 +16,7 @@ from lightning_cohort.run.metrics_file import read_metrics
 from tests import tiny
 from tests.fake_runs import right, write_run
 
-pytestmark = pytest.mark.chromium
+pytestmark = [pytest.mark.chromium, pytest.mark.slow]
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b id="made">x</b><!-- "DATA"'
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

@@ -17,6 +17,8 @@ from lightning_cohort.rollout.engines.transformers.engine import TransformersEng
 from lightning_cohort.rollout.limits import MemoryLimits
 from tests import tiny, tiny_vision
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def seeing(tmp_path_factory):

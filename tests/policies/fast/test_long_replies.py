@@ -11,6 +11,8 @@ from lightning_cohort.policies.fast import causal_attention, packed_attention
 from tests import families, tiny
 from tests.decoding import fed_shapes
 
+pytestmark = pytest.mark.slow
+
 RNG = random.Random(0)
 
 

@@ -120,6 +120,7 @@ def test_an_account_with_no_credit_is_not_waited_for():
     assert len(seen) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "broken",
     [

@@ -48,6 +48,7 @@ def evictions(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", families.FAMILIES)
 def test_refilled_and_evicted_rows_give_plain_pefts_logprobs(tmp_path, family, evictions):
     model = families.save(tmp_path / "model", *families.FAMILIES[family])
@@ -62,6 +63,7 @@ def test_refilled_and_evicted_rows_give_plain_pefts_logprobs(tmp_path, family, e
     assert evictions or family in OWN_CACHE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "qwen3.5", "gemma4"])
 def test_a_greedy_reply_does_not_depend_on_the_batch(tmp_path, family):
     model = families.save(tmp_path / "model", *families.FAMILIES[family])
@@ -77,6 +79,7 @@ def shared_engine(llama):
     return engine_of(tiny.load_cohort({"a": llama, "b": llama}), ends=False)
 
 
+@pytest.mark.slow
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(
     st.lists(st.sampled_from(JOBS), min_size=1, max_size=12), st.integers(1, 9), st.integers(1, 12)
@@ -114,6 +117,7 @@ def test_a_hybrid_decodes_prompts_of_all_lengths_together(tmp_path):
     assert shapes == [(1, n) for n in range(5, 17)] + 31 * [(24, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("family", ["llama", "qwen3.5", "gemma4"])
 def test_the_cache_keeps_to_its_budget_in_the_compute_dtype(tmp_path, monkeypatch, family, dtype):
@@ -137,6 +141,7 @@ def test_a_reply_stops_at_the_end_of_the_models_context(tiny_model):
     assert [len(reply.ids) for reply in replies] == [2, 20]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["use_dora", "lora_bias", "rank_pattern", "layers_to_transform"])
 def test_other_kinds_of_adapter_beside_plain_ones(llama, tmp_path, option):
     value = {"rank_pattern": {"q_proj": 2}, "layers_to_transform": [1]}.get(option, True)

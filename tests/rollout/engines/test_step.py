@@ -47,6 +47,7 @@ def test_python_reads_a_tensor_once_in_several_steps(tmp_path, top_p):
     assert (len(shapes), reads.count) == (2 + 49, 1 + 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4"])
 def test_it_compiles_with_no_graph_break(tmp_path, monkeypatch, family):
     engine, jobs = engine_of(cohort_of(family, tmp_path), ends=False), JOBS[::3]
@@ -66,6 +67,7 @@ def test_it_compiles_with_no_graph_break(tmp_path, monkeypatch, family):
     assert len(graphs) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4", "granite4", "gpt-oss"])
 def test_a_replayed_graph_gives_the_eager_replies(tmp_path, monkeypatch, family):
     cohort = cohort_of(family, tmp_path)

@@ -10,7 +10,7 @@ from lightning_cohort import CohortError, Problem, Turn
 from lightning_cohort.tasks import CodeTask
 from lightning_cohort.tasks.code import sandbox
 
-pytestmark = pytest.mark.bubblewrap
+pytestmark = [pytest.mark.bubblewrap, pytest.mark.slow]
 SQUARES = {"public_tests": {"input": ["4\n", "5\n"], "output": ["n 16\n", "n 25\n"]}}
 
 

@@ -22,6 +22,7 @@ def succeeds(task, code):
     return task.grade(f"```python\ndef f():\n{body}    return 1\n```", "assert f() == 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("within", "beyond"),
     [

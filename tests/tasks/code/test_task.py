@@ -81,6 +81,7 @@ def test_right_and_wrong(task, layout):
     assert grades(task, layout(), *replies, "I cannot.") == [True, False, False, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [humaneval, mbpp, contest])
 @pytest.mark.parametrize(
     "code",

@@ -11,6 +11,7 @@ from lightning_cohort.tasks.code.suites import Interface
 INTERFACES = (Interface(("f",), "def f(x):\n    pass"), Interface(stdin=("1",)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "unit", "end"),
     [

@@ -189,6 +189,7 @@ def test_grading_works_from_threads():
     assert list(grades) == [False, False, True, False]
 
 
+@pytest.mark.slow
 def test_a_tower_of_exponents_is_cut_off_and_grading_goes_on(own_verifiers):
     task = MathTask(time_limit=1)
     with ThreadPoolExecutor(1) as pool:

@@ -101,6 +101,7 @@ def spellings(a, b):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_an_answer_equals_its_respellings_and_differs_from_a_perturbed_one(seed):
     rng = random.Random(seed)

@@ -60,6 +60,7 @@ def leaders(game, cells, by_posterior):
     return [option for option, score in enumerate(scores) if score == max(scores)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "share", "portions", "shared", "rounds"),
     [
@@ -78,6 +79,7 @@ def test_families_have_the_papers_sizes(games, family, share, portions, shared, 
     assert {game.turns / len(game.agents) for game in own} == rounds
 
 
+@pytest.mark.slow
 def test_families_pass_the_papers_checks(games):
     needs_all = []
     for game in games:
@@ -98,6 +100,7 @@ def test_families_pass_the_papers_checks(games):
     assert 0.62 < fmean(needs_all) < 0.82
 
 
+@pytest.mark.slow
 def test_listeners_miss_three_messages_in_ten_but_only_in_a_family(games):
     missed = Counter(g.misses(t, a) for g in games for t in range(g.turns) for a in g.agents)
     assert missed[True] / missed.total() == pytest.approx(0.3, abs=0.01)

@@ -14,6 +14,8 @@ from lightning_cohort import CohortError
 from lightning_cohort.run.metrics_file import read_metrics
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 FORK = multiprocessing.get_context("fork")
 
 

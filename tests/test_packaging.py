@@ -13,7 +13,8 @@ def test_the_wheel_works_outside_the_checkout(llama, tmp_path):
     subprocess.run([*pip, f"--target={tmp_path / 'site'}", Path(__file__).parents[1]], check=True)
     small = [f"--model.policies.{name}.model={llama}" for name in ("small", "large")]
     small += ["--trainer.max_steps=1", "--data.val.size=2", "--trainer.default_root_dir=run"]
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": "site"}, "check": True}
+    path = f"site{os.pathsep}{Path(__file__).with_name('startup')}"
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}, "check": True}
     for arguments in (["fit", "--config=quickstart", *small], ["report", "run"]):
         subprocess.run([tmp_path / "site/bin/lightning-cohort", *arguments], **options)
     assert (tmp_path / "run/report.html").is_file()

@@ -86,7 +86,7 @@ def test_a_missing_or_broken_package_gets_the_only_failing_line(tmp_path, module
     (tmp_path / f"{module}-0.26.dist-info").mkdir()
     (tmp_path / f"{module}-0.26.dist-info/METADATA").write_text(f"Name: {module}\nVersion: 0.26")
     command = [sys.executable, "-m", "lightning_cohort", "doctor"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT / 'tests/startup'}"}
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     found = lines(done.stdout)
     assert {name for name, (status, _) in found.items() if status == "FAIL"} - {"sandbox"} == {

@@ -15,7 +15,7 @@ from lightning_cohort.tasks import (
     SplitQATask,
 )
 from tests.tasks.playing import play
-from tests.tasks.test_workflows import HIDDEN, OPTIONS
+from tests.tasks.teams.test_workflows import HIDDEN, OPTIONS
 
 SHARDS = {"shards": [[1, 2, 3], [4, 5, 6]]}
 DOCUMENTS = {

@@ -61,6 +61,7 @@ report.run_checks(speed=True)
 """
 
 
+@pytest.mark.slow
 def test_a_healthy_machine_passes_with_no_network(tmp_path):
     command = [sys.executable, "-c", HEALTHY, programs.remedies().get("bubblewrap", "")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -72,6 +73,7 @@ def test_a_healthy_machine_passes_with_no_network(tmp_path):
     assert len(re.findall(r"[1-9][\d,]* reply tokens/s, peak memory", found["speed"][1])) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "error", "remedy"),
     [
@@ -84,7 +86,7 @@ def test_a_missing_or_broken_package_gets_the_only_failing_line(tmp_path, module
     (tmp_path / f"{module}-0.26.dist-info").mkdir()
     (tmp_path / f"{module}-0.26.dist-info/METADATA").write_text(f"Name: {module}\nVersion: 0.26")
     command = [sys.executable, "-m", "lightning_cohort", "doctor"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT / 'tests/startup'}"}
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     found = lines(done.stdout)
     assert {name for name, (status, _) in found.items() if status == "FAIL"} - {"sandbox"} == {

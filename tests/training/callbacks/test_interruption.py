@@ -14,7 +14,14 @@ from lightning_cohort import CohortError
 from lightning_cohort.run.metrics_file import read_metrics
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 FORK = multiprocessing.get_context("fork")
+
+
+@pytest.fixture(scope="module")
+def no_waiting_for_the_disk():
+    """Here a write takes its real time, so that a kill can land within it."""
 
 
 def fit(folder, model, *callbacks, every=1):

@@ -68,8 +68,8 @@ class Problem:
     row: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     label_column: str = field(default="", repr=False, compare=False)
     prompt_columns: Sequence[str] = field(default=(), repr=False, compare=False)
-    position: int | None = field(default=None, repr=False, compare=False)
-    """In training, its index in `Batch.problems`, by which an episode gets its label back."""
+    position: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    """In training, its step and its index in `Batch.problems`, by which its label is put back."""
 
     @property
     def dialogue(self) -> list[Message]:

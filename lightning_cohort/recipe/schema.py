@@ -103,7 +103,8 @@ class Settings:
         }
         if not issubclass(self.cls, Method | Task):
             return found
-        return {"class_path": class_path(self.cls), "init_args": found}
+        arguments = {"init_args": found} if self.signature.defaults else {}
+        return {"class_path": class_path(self.cls), **arguments}
 
 
 class Signature:

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -147,7 +147,7 @@ class Collector:
 
     def _play_from(self, first: int, batch: Batch, context: SamplingContext) -> None:
         """Add the scored episodes of `batch.problems[first:]` to the batch."""
-        method, task = self.method, self.task
+        method, task, step = self.method, self.task, self.method.step
         batch.problems[first:] = self._prepared(batch.problems[first:], task)
 
         def generate(requests: Sequence[Request]) -> list[list[Turn]]:
@@ -160,17 +160,14 @@ class Collector:
                 )
             return self.sampler.generate([*map(self._apply_question_column, requests)], context)
 
+        originals = {(step, n): problem for n, problem in enumerate(batch.problems)}
         shown = [
-            replace(task.hide(problem) if method.labels == "hidden" else problem, position=number)
-            for number, problem in enumerate(batch.problems[first:], first)
+            replace(task.hide(problem) if method.labels == "hidden" else problem, position=position)
+            for position, problem in list(originals.items())[first:]
         ]
         episodes = method.rollout(shown, generate)
         self.sampler.sleep()
-        # A problem that the method made up has no position, and stays as it is.
-        labeled = [
-            e.problem if e.problem.position is None else batch.problems[e.problem.position]
-            for e in episodes
-        ]
+        labeled = [_original(episode.problem, originals) for episode in episodes]
         _grade(task, episodes, labeled)
         if method.token_stats:
             for policy in self.cohort.local_policies.values():
@@ -214,6 +211,12 @@ def held_out_context(held: HeldOutSet, label: str) -> SamplingContext:
     """Every validation draws the same random numbers, so a change in a score is the policy's."""
     limits = held.temperature, held.max_new_tokens, held.top_p
     return SamplingContext("val", f"{label}, sampling", held.task, *limits)
+
+
+def _original(problem: Problem, originals: Mapping[tuple[int, int], Problem]) -> Problem:
+    """A problem that the method made up, kept from another step or renamed stays as it is."""
+    original = originals.get(problem.position) if problem.position else None
+    return original if original and original.id == problem.id else problem
 
 
 def _answer(

@@ -29,6 +29,7 @@ from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
+from lightning_cohort.planning.facts import training_record
 from lightning_cohort.planning.prepare import PreparedRun, Schedule, prepare
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
@@ -345,10 +346,12 @@ class CohortModule(LightningModule):
             self.method.load_state_dict(state)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self._record is None:
-            raise CohortError("A checkpoint is of a fit, and this module has not begun one.")
+        run, optimizer = self.prepared, self.optimizer_settings.name
+        record = self._record or training_record(  # A module that has only validated has none.
+            self.collector, run.data, optimizer, self.trainer.max_steps, bool(run.shown_images)
+        )
         answering = self.validation.as_stored(self.rollout.top_p)
-        checkpoint[identity.CHECKPOINT_KEY] = {**self._record, "validation": answering}
+        checkpoint[identity.CHECKPOINT_KEY] = {**record, "validation": answering}
         checkpoint[_LIMITS_KEY] = {
             "given": self._given_memory,
             "sizes": asdict(self.sampler.limits),

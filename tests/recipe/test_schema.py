@@ -164,3 +164,8 @@ assert stored["model"]["task"]["class_path"] == "lightning_cohort.tasks.HiddenBe
 assert {{"hidden_bench", "bench_form"}} & imported() == {{"hidden_bench"}}
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_class_with_no_arguments_is_stored_as_the_releases_stored_it():
+    recipe = Recipe(["--config=quickstart", "--model.task=tests.tiny.FirstByte"])
+    assert recipe.resolved()["model"]["task"] == {"class_path": "tests.tiny.FirstByte"}

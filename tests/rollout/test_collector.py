@@ -149,3 +149,20 @@ def test_labels_return_to_episodes_that_were_reworded_repeated_and_reordered(lla
     data = {"train": train, "batch_size": 3, "shuffle": False}
     _, run = tiny.fit(tmp_path, {"a": llama}, steps=1, method=Shuffling(2), data=data)
     assert [e.problem.answer for e in run.batches[0].episodes] == [*"210210", None]
+
+
+@pytest.mark.parametrize("resamples", [0, 1])
+def test_a_kept_or_renamed_problem_gets_no_other_problems_label(llama, tmp_path, resamples):
+    class Replaying(tiny.HighFirst):
+        kept = ()
+
+        def rollout(self, problems, generate):
+            variant = replace(problems[0], question="9?", answer="9", id="new")
+            asked, self.kept = [*self.kept, variant, *problems], problems
+            return super().rollout(asked, generate)
+
+    data = {"train": [Problem(f"{n}?", str(n), id="same") for n in range(8)]}
+    options = {"method": Replaying(2, only="nobody"), "rollout": {"max_resample_times": resamples}}
+    _, run = tiny.fit(tmp_path, {"a": llama}, data=data, **options)
+    for episode in run.batches[1].episodes:
+        assert f"user: {episode.problem.answer}?" in episode.turns[0].prompt

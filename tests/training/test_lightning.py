@@ -197,3 +197,15 @@ def test_resuming_after_each_failed_step_keeps_lightnings_counts(llama, tmp_path
         with pytest.raises(tiny.Crash.Error):
             fit("parts", tiny.Crash(after=step))
     assert fit("parts") == fit("whole")
+
+
+def test_a_checkpoint_can_be_saved_after_a_validation_alone(llama, tmp_path):
+    data = {"train": tiny.problems(), "val": tiny.problems(1)}
+    tiny.fit(tmp_path, {"a": llama}, data=data)
+    module = CohortModule({"a": llama}, tiny.HighFirst(), rollout={"max_new_tokens": 6})
+    trainer = CohortTrainer(max_steps=2, default_root_dir=tmp_path, accelerator="cpu")
+    trainer.validate(module, CohortDataModule(**data), "last")
+    trainer.save_checkpoint(tmp_path / "copy.ckpt", weights_only=True)
+    copy, original = torch.load(tmp_path / "copy.ckpt"), tiny.checkpoint(tmp_path)
+    assert copy["lightning_cohort"] == original["lightning_cohort"]
+    tiny.assert_identical(copy["state_dict"], original["state_dict"])

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass
 from functools import cache, wraps
+from inspect import Parameter
 from itertools import chain, repeat
 from pathlib import PurePath
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
@@ -84,11 +85,18 @@ def check(kind: Any, value: Any, key: str) -> None:
 def check_plain_arguments(init: Callable[..., None], given: Mapping[str, Any], key: str) -> None:
     """For a constructor whose other arguments are objects: check its switches and its bounds."""
     for name, kind in init.__annotations__.items():
-        is_bounded = Annotated in map(get_origin, (kind, *get_args(kind)))
-        if isinstance(value := given.get(name), str) and (is_bounded or kind is bool):
+        if isinstance(value := given.get(name), str) and (is_bounded(kind) or kind is bool):
             raise CohortError(f"{key}.{name} is the text {value!r}. Remove the quotes.")
-        if is_bounded:
+        if is_bounded(kind):
             check(kind, value, f"{key}.{name}")
+
+
+def is_bounded(kind: Any) -> bool:
+    """Whether an annotation is of a number with bounds, such as `PositiveInt | None`."""
+    return any(
+        get_origin(each) is Annotated and get_args(each)[0] in (int, float)
+        for each in (kind, *get_args(kind))
+    )
 
 
 def not_a_mapping(value: Any, key: str) -> CohortError:
@@ -108,16 +116,12 @@ def _requirement(message: str) -> str:
 def _checked(function: Callable[..., T]) -> Callable[..., T]:
     call = validate_call(config=_CONFIG)(function)
     parameters = inspect.signature(function).parameters
-    texts = {name for name, each in parameters.items() if each.annotation in (str, str | None)}
-
-    def as_text(name: str | None, value: Any) -> Any:
-        return str(value) if name in texts and isinstance(value, PurePath) else value
 
     @wraps(function)
     def checked(*args: Any, **kwargs: Any) -> T:
-        positional = map(as_text, chain(parameters, repeat(None)), args)
+        kinds = chain((each.annotation for each in parameters.values()), repeat(Any))
         try:
-            return call(*positional, **{name: as_text(name, kwargs[name]) for name in kwargs})
+            return call(*map(_converted, kinds, args), **_converted_arguments(parameters, kwargs))
         except ValidationError as error:
             template = _explain(error, function)
             owner = type(args[0]).__name__ if args else function.__name__
@@ -126,6 +130,27 @@ def _checked(function: Callable[..., T]) -> Callable[..., T]:
             raise explained from None
 
     return checked
+
+
+def _converted_arguments(parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> Any:
+    """A null mapping is left out, so that it takes its default."""
+    converted = {}
+    for name, value in given.items():
+        kind = parameters[name].annotation if name in parameters else Any
+        if value is not None or not (is_dataclass(kind) or get_origin(kind) is dict):
+            converted[name] = _converted(kind, value)
+    return converted
+
+
+def _converted(kind: Any, value: Any) -> Any:
+    """The conversions that pydantic does not make: a Path, a null, and OmegaConf's mappings."""
+    if isinstance(value, PurePath) and kind in (str, str | None):
+        return str(value)
+    if value is None and kind in (str, bool):
+        return kind()
+    if isinstance(value, Mapping) and (section := _section(kind)):
+        return _converted_arguments(inspect.signature(section).parameters, value)
+    return value
 
 
 def _explain(error: ValidationError, function: Callable[..., Any]) -> str:
@@ -142,6 +167,8 @@ def _explain(error: ValidationError, function: Callable[..., Any]) -> str:
     key = ".".join(["{}", *path])
     if fault["type"] == "unexpected_keyword_argument":
         return f"Unknown key {key}. {suggest(path[-1], [x for x in parameters if x != 'self'])}"
+    if fault["type"] == "unexpected_positional_argument":
+        return "{} was given too many positional arguments. Pass its settings by name."
     if fault["type"].startswith("missing") and not inner:
         return f"{key} is missing."
     place = fault["loc"][: len(path)]

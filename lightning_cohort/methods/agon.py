@@ -215,7 +215,7 @@ class Agon(Method):
             problem = episode.problem
             summary = draft.notes["summary"] = self.task.withhold(draft, problem)
             summary = self._without_delimiters(summary)
-            prompt = self.followup_prompt(self.task.prompt(problem), summary or _NO_SUMMARY)
+            prompt = self.build_followup_prompt(self.task.prompt(problem), summary or _NO_SUMMARY)
             requests.append(
                 Request(challenger, problem, prompt=prompt, role="challenger", quote=summary)
             )
@@ -223,7 +223,7 @@ class Agon(Method):
             turn.parent = draft
             episode.turns.append(turn)
 
-    def followup_prompt(self, first: str, quote: str) -> str:
+    def build_followup_prompt(self, first: str, quote: str) -> str:
         question = self._without_delimiters(first)
         parts = self.challenge_prompt.split("{summary}")
         return quote.join(part.replace("{problem}", question) for part in parts)

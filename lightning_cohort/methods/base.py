@@ -153,7 +153,7 @@ class Method(RemembersArguments, Callback, ABC):
         """How policies answer together once trained. Each policy is also scored alone."""
         return {}
 
-    def followup_prompt(self, first: str, quote: str) -> str | None:
+    def build_followup_prompt(self, first: str, quote: str) -> str | None:
         """The prompt that quotes a reply beside the task's `first` prompt, if there is one.
 
         The start-up checks see that it fits the context, and scores are compared by it.

@@ -25,4 +25,4 @@ class GRPO(Method):
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             for turn in episode.turns:
-                turn.reward = self.task.label_reward(turn, episode.problem)
+                turn.reward = self.task.reward_for_label(turn, episode.problem)

@@ -127,7 +127,9 @@ def answering_facts(collector: Collector, code: Code, has_images: bool) -> dict[
         },
         "images": has_images,
         "the method's way of answering": method.answer.__qualname__,
-        "the method's prompt": hashed(fingerprint(method.followup_prompt("{problem}", "{quote}"))),
+        "the method's prompt": hashed(
+            fingerprint(method.build_followup_prompt("{problem}", "{quote}"))
+        ),
         **_code_fact("the method", code.get("method")),
     }
 

@@ -41,7 +41,11 @@ def check_prompts(
         reply = request.max_new_tokens or limit
         room = (policy.source.context_length or math.inf) - reply
         first, prefix = str(request.prompt or ""), request.answer_prefix
-        later = None if held.task.is_multi_agent else collector.method.followup_prompt(first, _CUT)
+        later = (
+            None
+            if held.task.is_multi_agent
+            else collector.method.build_followup_prompt(first, _CUT)
+        )
         with error_context(own_key):
             opening = (
                 fill_prefix(policy.settings.answer_prefix, problem) if prefix is None else prefix

@@ -31,14 +31,14 @@ class LoraSettings:
     """
 
     rank: PositiveInt = 16
-    alpha: PositiveInt | None = None
+    alpha: PositiveInt | PositiveFloat | None = None
     target_modules: list[str] | None = None
 
     def __post_init__(self) -> None:
         require(self.target_modules != [], "target_modules is empty. Use null for every layer.")
 
     @property
-    def effective_alpha(self) -> int:
+    def effective_alpha(self) -> float:
         return self.alpha or 2 * self.rank
 
 

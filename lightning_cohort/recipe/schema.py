@@ -20,9 +20,10 @@ import yaml
 from jsonargparse import ArgumentParser, Namespace
 
 from lightning_cohort.core.callables import listed
+from lightning_cohort.core.code import is_built_in
 from lightning_cohort.core.describe import NOT_STORED, describe, map_text
 from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.core.validation import build, check, not_a_mapping
+from lightning_cohort.core.validation import build, check, is_bounded, not_a_mapping
 from lightning_cohort.methods import Method
 from lightning_cohort.recipe.classes import class_path, find_class
 from lightning_cohort.recipe.layering import Change, parse_text, read_yaml
@@ -60,7 +61,7 @@ class Settings:
         for name, kind in signature.parts.items():
             default = Change((), describe(signature.defaults[name]))
             own = [default, *changes.get(name, [])]
-            if own[-1].is_null:
+            if own[-1].is_null and is_dataclass(kind):
                 own = [default]
             self.parts[name] = _read_part(kind, own, f"{key}.{name}")
         others = {name: own for name, own in changes.items() if name not in self.parts}
@@ -111,6 +112,7 @@ class Signature:
     """A constructor's parameters, including those that its `**kwargs` pass to a base class."""
 
     def __init__(self, cls: type) -> None:
+        self.cls = cls
         parameters: dict[str, inspect.Parameter] = {}
         self.types: dict[str, Any] = {}
         for init in (vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)):
@@ -122,7 +124,7 @@ class Signature:
                 break
         kinds = {name: _without_none(self.types.get(name)) for name in parameters}
         self.parts = {name: kind for name, kind in kinds.items() if _is_part(kind)}
-        self.parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
+        self.parser = ArgumentParser(exit_on_error=False, allow_abbrev=False, add_help=False)
         added = self.parser.add_class_arguments(cls, skip={*self.parts}, fail_untyped=False)
         self.values = [*dict.fromkeys(name.partition(".")[0] for name in added)]
         defaults = self.parser.get_defaults()
@@ -152,13 +154,14 @@ def read_choice(
             continue
         if not change.path and isinstance(_as_mapping(change.value), str):
             change = Change(("class_path",), change.value)
-        entries = {entry.path[0]: entry for entry in _entries(change, key)}
-        if named := entries.pop("class_path", None):
+        entries = _entries(change, key)
+        if named := next((entry for entry in entries if entry.path[0] == "class_path"), None):
+            entries.remove(named)
             old, cls = cls, find_class(base, str(named.value), key)
             gone = signature_of(old or cls).defaults.keys() - signature_of(cls).defaults.keys()
             arguments = [each for each in arguments if each.path[0] not in gone]
-        for name, entry in entries.items():
-            if name != "init_args":
+        for entry in entries:
+            if (name := entry.path[0]) not in ("init_args", "dict_kwargs"):
                 advice = "Put the class's arguments under init_args."
                 require(not named, f"Unknown key {key}.{name}. {advice}")
                 arguments.append(entry)
@@ -173,14 +176,14 @@ def read_choice(
     return Settings(cls, by_name(arguments, key), key)
 
 
-def by_name(changes: Iterable[Change], key: str) -> dict[str, list[Change]]:
+def by_name(changes: Iterable[Change], key: str, is_free: bool = False) -> dict[str, list[Change]]:
     """Sort the changes to the mapping `key` by the entry that they change."""
     found: dict[str, list[Change]] = defaultdict(list)
     for change in changes:
         if change.is_null:
             found.clear()
             continue
-        for entry in _entries(change, key):
+        for entry in _entries(change, key, is_free):
             found[entry.path[0]].append(entry.inner())
     return dict(found)
 
@@ -189,7 +192,8 @@ def _read_part(kind: Any, changes: list[Change], key: str) -> Any:
     if changes[-1].is_null:
         return None
     if get_origin(kind) is dict:
-        named = by_name(changes, key).items()
+        last_whole = max((n for n, each in enumerate(changes) if not each.path), default=0)
+        named = by_name(changes[last_whole:], key, is_free=True).items()
         found = {name: _read_part(get_args(kind)[1], own, f"{key}.{name}") for name, own in named}
         return {name: part for name, part in found.items() if part is not None}
     if issubclass(kind, Method | Task):
@@ -212,7 +216,13 @@ def _read_values(signature: Signature, changes: dict[str, list[Change]], key: st
                 values[name] = None if change.is_null else change.value
                 edits.pop(name, None)
     for name in signature.values:
-        require(name in changes or name not in signature.required, f"{key}.{name} is missing.")
+        is_missing = name in signature.required and signature.defaults[name] is None
+        require(name in changes or not is_missing, f"{key}.{name} is missing.")
+    for name, value in values.items():
+        if isinstance(value, str) and is_bounded(signature.types.get(name)):
+            values[name] = parse_text(value)  # pydantic cannot read YAML's numbers, such as .inf.
+        if isinstance(values[name], bool):  # jsonargparse would let pydantic take it for 1.
+            _check(signature, name, values[name], key)
     # jsonargparse changes a part of an object, such as a logger, only by a flag.
     flags = [Change((), values[name]).as_flag(name) for name in edits if name in values]
     flags += [change.as_flag(name) for name, own in edits.items() for change in own]
@@ -238,7 +248,9 @@ def _check(signature: Signature, name: str, value: Any, key: str) -> None:
         with suppress(CohortError):
             return check(kind, value, name)
         value = parse_text(value)
-    if value is None and signature.defaults[name] is None:
+    # A method or a task judges a null itself. Elsewhere a null text is empty, and a switch off.
+    takes_null = signature.defaults[name] is None or kind in (str, bool)
+    if value is None and (takes_null or issubclass(signature.cls, Method | Task)):
         return None
     try:
         return check(kind, value, f"{key}.{name}".lstrip("."))
@@ -263,14 +275,19 @@ def _hint(unknown: str, signature: Signature) -> str:
     return hint if len(hint) < 200 else "docs/recipes.md lists every key."
 
 
-def _entries(change: Change, key: str) -> list[Change]:
-    """Turn a change that gives a whole mapping into one change for each entry."""
+def _entries(change: Change, key: str, is_free: bool = False) -> list[Change]:
+    """Turn a change that gives a whole mapping into one change for each entry.
+
+    With `is_free` the user chooses the names, so a dot or a + in one means nothing.
+    """
     if change.path:
         return [change]
     mapping = _as_mapping(change.value)
     if not isinstance(mapping, dict):
         raise not_a_mapping(mapping, key)
-    return [Change.of([str(name)], value) for name, value in mapping.items()]
+    if is_free:
+        return [Change((str(name),), value) for name, value in mapping.items()]
+    return [Change.of(str(name).split("."), value) for name, value in mapping.items()]
 
 
 def _as_mapping(value: Any) -> Any:
@@ -283,16 +300,20 @@ def _as_mapping(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> list[Any]:
-    """A text is one item, unless it is a list, a mapping or a null in YAML."""
-    parsed = parse_text(value) if isinstance(value, str) else value
-    return listed(parsed if isinstance(parsed, list | dict | None) else value)
+    """A text is one item, unless it is a list, a mapping or a null in YAML's inline form."""
+    if isinstance(value, str) and (value.startswith(("[", "{")) or value == "null"):
+        value = parse_text(value)
+    return listed(value)
 
 
 def _is_part(kind: Any) -> bool:
     kind = _without_none(kind)
     if get_origin(kind) is dict:
         return any(map(_is_part, get_args(kind)[1:]))
-    return inspect.isclass(kind) and (is_dataclass(kind) or issubclass(kind, Method | Task))
+    if not inspect.isclass(kind):
+        return False
+    # A user's own dataclass may hold any objects, so jsonargparse reads it.
+    return issubclass(kind, Method | Task) or (is_dataclass(kind) and is_built_in(kind))
 
 
 def _without_none(kind: Any) -> Any:

@@ -110,7 +110,7 @@ class Task(RemembersArguments, ABC):
         """Further scores of a reply, such as F1, which training and validation log by name."""
         return {}
 
-    def label_reward(self, turn: Turn, problem: Problem) -> float | None:
+    def reward_for_label(self, turn: Turn, problem: Problem) -> float | None:
         """GRPO's reward for a reply; None leaves it out. Override this for partial credit."""
         correct = self.check(turn, problem)
         return None if correct is None else float(correct)

@@ -105,8 +105,8 @@ class MixtureTask(Task):
             metrics |= self.tasks[name].metrics(own)
         return metrics
 
-    def label_reward(self, turn: Turn, problem: Problem) -> float | None:
-        return self._task(problem).label_reward(turn, problem)
+    def reward_for_label(self, turn: Turn, problem: Problem) -> float | None:
+        return self._task(problem).reward_for_label(turn, problem)
 
     def extra_scores(self, turn: Turn, problem: Problem) -> dict[str, float]:
         if problem.answer is None or plain_name(self.column) not in problem.fields:

@@ -118,10 +118,10 @@ class QATask(ToolSettings, Task):
         )
         return {"f1": 1.0 if self.check(turn, problem) else max(overlaps)}
 
-    def label_reward(self, turn: Turn, problem: Problem) -> float | None:
+    def reward_for_label(self, turn: Turn, problem: Problem) -> float | None:
         if self.partial_credit:
             return self.extra_scores(turn, problem).get("f1")
-        return super().label_reward(turn, problem)
+        return super().reward_for_label(turn, problem)
 
     def has_marked_answer(self, text: str, problem: Problem) -> bool:
         return bool(_marked(text, finished=True))

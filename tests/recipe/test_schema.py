@@ -1,17 +1,23 @@
 """Overrides and bounds, on recipes whose models and data are never opened."""
 
+import math
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import pytest
 import yaml
 from annotated_types import Gt, Le
+from omegaconf import OmegaConf
 from pydantic import PositiveFloat, PositiveInt
 
 from lightning_cohort import CohortError, Method
 from lightning_cohort.cli import main
+from lightning_cohort.core.validation import build
+from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.tasks import TextTask
 
@@ -169,3 +175,53 @@ assert {{"hidden_bench", "bench_form"}} & imported() == {{"hidden_bench"}}
 def test_a_class_with_no_arguments_is_stored_as_the_releases_stored_it():
     recipe = Recipe(["--config=quickstart", "--model.task=tests.tiny.FirstByte"])
     assert recipe.resolved()["model"]["task"] == {"class_path": "tests.tiny.FirstByte"}
+
+
+def quickstart(*flags):
+    return Recipe(["--config=quickstart", *flags])
+
+
+def test_names_that_the_user_chooses_keep_their_plus_and_a_whole_mapping_replaces_them():
+    mixture = "--model.task={class_path: MixtureTask, init_args: {tasks: {old: QATask}}}"
+    recipe = quickstart(mixture, "--model.task.tasks={c++: QATask, c: MathTask, a.b: QATask}")
+    assert list(recipe.model_arguments["task"].tasks) == ["c++", "c", "a.b"]
+
+
+@pytest.mark.parametrize("section", ["model.optimizer={lr: true}", "model.loss={kl_coef: yes}"])
+def test_a_boolean_is_no_number(section):
+    with pytest.raises(CohortError, match="is True, but must be a number"):
+        quickstart(f"--{section}")
+
+
+def test_dotted_keys_yamls_infinity_appended_texts_and_nulls():
+    flags = ["--model={optimizer.lr: 0.5}", "--model.loss.clip_high=.inf"]
+    flags += ["--model.rollout.stop+=Question:", "--model.task.instruction=null"]
+    built = quickstart(*flags, "--model.loss.scale_advantages=null").model_arguments
+    assert (built["optimizer"].lr, built["loss"].clip_high) == (0.5, math.inf)
+    assert built["rollout"].stop == ["\n", "Question:"]
+    assert (built["task"].instruction, built["loss"].scale_advantages) == ("", False)
+
+
+@dataclass(frozen=True)
+class Options:
+    depth: int = 1
+    clean: Callable = math.floor
+
+
+class Configured(TextTask):
+    def __init__(self, options: Options, help: str = "", suffix: str = "x"):
+        self.options, self.suffix = options, suffix
+
+
+def test_a_users_own_dataclass_and_null():
+    task = f"--model.task={{class_path: {__name__}.Configured, init_args: {{suffix: null}}}}"
+    recipe = quickstart("--model.task=null", task, "--model.task.options.depth=3")
+    built = recipe.model_arguments["task"]
+    assert (built.options, built.suffix) == (Options(3), None)
+    assert recipe.resolved()["model"]["task"]["init_args"]["options"]["clean"] == "math.floor"
+
+
+@pytest.mark.parametrize(("lora", "alpha"), [({"alpha": 0.5}, 0.5), (None, 32)])
+def test_a_policy_from_omegaconf(lora, alpha):
+    given = OmegaConf.create({"model": "m", "lora": lora})
+    assert build(PolicySettings, given, "a").lora.effective_alpha == alpha

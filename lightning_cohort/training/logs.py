@@ -7,10 +7,9 @@ from lightning import Callback, Trainer
 
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.training.callbacks.health import (
-    ConstantRewardWarnings,
     DeclineWarnings,
+    FirstStepsWarnings,
     MethodWarnings,
-    UntrainedPolicyWarnings,
 )
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
 from lightning_cohort.training.callbacks.transcripts import Transcripts
@@ -36,9 +35,4 @@ def logging_to(trainer: Trainer, folder: RunFolder, step: int) -> Iterator[Metri
 
 def warning_callbacks(folder: RunFolder, metrics: MetricsFile) -> list[Callback]:
     rows = metrics.rows
-    return [
-        DeclineWarnings(folder, rows),
-        UntrainedPolicyWarnings(),
-        ConstantRewardWarnings(),
-        MethodWarnings(folder, rows),
-    ]
+    return [DeclineWarnings(folder, rows), FirstStepsWarnings(), MethodWarnings(folder, rows)]

@@ -1,33 +1,25 @@
 """Callbacks that warn when a run is not learning what it should."""
 
-from collections import Counter, defaultdict
+from itertools import chain
 from typing import Any
 
 from lightning import Callback, Trainer
 
 from lightning_cohort.core.console import warn
 from lightning_cohort.evaluation.health import Trend
-from lightning_cohort.records import Batch, Metrics
+from lightning_cohort.records import Batch, Metrics, Turn
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.training.module import CohortModule
 
 _FIRST_STEPS = 3
-_WHY_UNTRAINED = (
-    "has had no turn in any episode. Add its turns to the episodes that `rollout` returns, or set "
-    "`frozen: true`.",
-    "has had no turn with a reward. See that `score` sets turn.reward, and that the problems have "
-    "any labels that it needs.",
-    "has had only groups of one turn, which give no advantage. Put a problem's replies in one "
-    "Episode, with one `role` and `group`. For a team task's games, use `group_games`.",
-)
 
 
-class UntrainedPolicyWarnings(Callback):
-    """Warns if the first steps' episodes could not have trained a policy, whatever it replied."""
+class FirstStepsWarnings(Callback):
+    """Warns of a policy that the first steps could not train, and of a constant reward function."""
 
     def __init__(self) -> None:
         self._steps = 0
-        self._furthest: Counter[str] = Counter()  # By policy, an index into _WHY_UNTRAINED
+        self._groups: list[list[Turn]] = []
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, batch_idx: int
@@ -35,48 +27,43 @@ class UntrainedPolicyWarnings(Callback):
         self._steps += 1
         if self._steps > _FIRST_STEPS:
             return
-        for group in (group for episode in batch.episodes for group in episode.groups()):
-            if not any(turn.is_scored for turn in group):
-                reached = 1
-            else:
-                reached = 2 if len(group) == 1 and not group[0].spans else 3
-            self._furthest[group[0].policy] = max(self._furthest[group[0].policy], reached)
+        self._groups += [group for episode in batch.episodes for group in episode.groups()]
         if self._steps < _FIRST_STEPS and trainer.global_step < trainer.max_steps:
             return
-        for policy in pl_module.cohort.trainable:
-            if (reached := self._furthest[policy.name]) < len(_WHY_UNTRAINED):
-                why = _WHY_UNTRAINED[reached]
-                warn(
-                    f"step {trainer.global_step}: policy '{policy.name}' is not learning: it {why}"
-                )
-
-
-class ConstantRewardWarnings(Callback):
-    """Warns of a reward function that gave only one value in the first steps."""
-
-    def __init__(self) -> None:
-        self._steps = 0
-        self._values: dict[str, set[float]] = defaultdict(set)
-
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, batch_idx: int
-    ) -> None:
-        self._steps += 1
-        if self._steps > _FIRST_STEPS:
-            return
-        for turn in (turn for episode in batch.episodes for turn in episode.turns):
-            for name, value in turn.rewards.items():
-                self._values[name].add(value)
-        if self._steps < _FIRST_STEPS and trainer.global_step < trainer.max_steps:
-            return
+        groups, self._groups = self._groups, []
+        for name in (policy.name for policy in pl_module.cohort.trainable):
+            if why := _why_untrained([group for group in groups if group[0].policy == name]):
+                warn(f"step {trainer.global_step}: policy '{name}' is not learning: {why}")
         for name in pl_module.collector.scoring.rewards.functions:
-            if len(self._values[name]) <= 1:
+            values = {turn.rewards[name] for turn in chain(*groups) if name in turn.rewards}
+            if len(values) <= 1:
                 warn(
                     f"step {trainer.global_step}: the reward function '{name}' has only given "
-                    f"{min(self._values[name], default=None)} so far, which teaches nothing. If "
+                    f"{min(values, default=None)} so far, which teaches nothing. If "
                     "that is unexpected, check the types that it compares. With dialogues or "
                     'tools, a reply\'s text is completion[-1]["content"].'
                 )
+
+
+def _why_untrained(groups: list[list[Turn]]) -> str | None:
+    """Why a policy's groups could give no advantage, whatever it had replied."""
+    if not groups:
+        return (
+            "it has had no turn in any episode. Add its turns to the episodes that `rollout` "
+            "returns, or set `frozen: true`."
+        )
+    scored = [group for group in groups if any(turn.is_scored for turn in group)]
+    if not scored:
+        return (
+            "it has had no turn with a reward. See that `score` sets turn.reward, and that the "
+            "problems have any labels that it needs."
+        )
+    if all(len(group) == 1 and not group[0].spans for group in scored):
+        return (
+            "it has had only groups of one turn, which give no advantage. Put a problem's replies "
+            "in one Episode, with one `role` and `group`. For team games, use `group_games`."
+        )
+    return None
 
 
 class DeclineWarnings(Callback):

@@ -56,6 +56,8 @@ def settings_of(recipe: Mapping[str, Any]) -> dict[str, Any]:
     """A recipe's facts: by dotted key, the settings that can change what a run learns."""
     found = flatten(without_moved_secrets(without_secrets(recipe)))
     found = {k: v for k, v in found.items() if not k.startswith(_OPERATIONAL)}
+    # A class that takes no arguments is stored with or without an empty `init_args`.
+    found = {k: v for k, v in found.items() if not (k.endswith(".init_args") and v == {})}
     # Each run has its own copy of stored problems, whose name holds their hash.
     return {k: Path(v).name if k.endswith(".stored") else v for k, v in found.items()}
 

@@ -32,14 +32,12 @@ class Requirements:
         token_ids: The method reads every policy's tokens, so no policy may be behind `api`.
         multi_agent: Its `rollout` plays a team task's games.
         quoted_replies: The most earlier replies that one prompt quotes, for memory estimates.
-        fallback_score: If the run has reward functions, they replace `score`, and do not add to it.
     """
 
     ema: bool = False
     token_ids: bool = False
     multi_agent: bool = False
     quoted_replies: int = 0
-    fallback_score: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,9 +104,14 @@ class Method(RemembersArguments, Callback, ABC):
         self.policies = list(policies)
         self.task = task
 
+    @classmethod
+    def has_fallback_score(cls) -> bool:
+        """Whether reward functions, if the run has any, replace `score` and do not add to it."""
+        return False
+
     def default_task(self) -> type[Task]:
         """The task's class, if the recipe names none."""
-        return TextTask if self.requirements.fallback_score and self.weighted_rewards else MathTask
+        return TextTask if self.has_fallback_score() and self.weighted_rewards else MathTask
 
     def check_problems(self, problems: Sequence[Problem]) -> None:
         """Raise `CohortError` at start-up if the method cannot train on these problems."""

@@ -1,10 +1,8 @@
 """GRPO with true labels, which is the supervised control, or with reward functions."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
-from lightning_cohort.methods.base import Method, Requirements
+from lightning_cohort.methods.base import Method
 from lightning_cohort.records import Episode
 
 
@@ -12,15 +10,11 @@ class GRPO(Method):
     """A reply earns what `reward_funcs` give it. With none, 1 if it matches the label, else 0."""
 
     labels = "required"
-    requirements = Requirements(fallback_score=True)
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    @classmethod
+    def has_fallback_score(cls) -> bool:
         """Reward functions replace GRPO's `score`, and add to a subclass's own."""
-        super().__init_subclass__(**kwargs)
-        if cls.score is GRPO.score:
-            cls.requirements = replace(cls.requirements, fallback_score=True)
-        elif "requirements" not in vars(cls):
-            cls.requirements = replace(cls.requirements, fallback_score=False)
+        return cls.score is GRPO.score
 
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:

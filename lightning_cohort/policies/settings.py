@@ -1,10 +1,12 @@
 """What a recipe says about one policy."""
 
+import math
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
+from annotated_types import Gt, Lt
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lightning_cohort.core.errors import require
@@ -31,7 +33,7 @@ class LoraSettings:
     """
 
     rank: PositiveInt = 16
-    alpha: PositiveInt | PositiveFloat | None = None
+    alpha: PositiveInt | Annotated[float, Gt(0), Lt(math.inf)] | None = None
     target_modules: list[str] | None = None
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ key. Within one class, jsonargparse converts the values and builds objects such 
 """
 
 import inspect
+import math
 import re
 from argparse import ArgumentError
 from collections import defaultdict
@@ -192,8 +193,10 @@ def _read_part(kind: Any, changes: list[Change], key: str) -> Any:
     if changes[-1].is_null:
         return None
     if get_origin(kind) is dict:
+        # A whole mapping drops the entries that it does not name.
         last_whole = max((n for n, each in enumerate(changes) if not each.path), default=0)
-        named = by_name(changes[last_whole:], key, is_free=True).items()
+        kept, every = (by_name(each, key, is_free=True) for each in (changes[last_whole:], changes))
+        named = [(name, every[name]) for name in kept]
         found = {name: _read_part(get_args(kind)[1], own, f"{key}.{name}") for name, own in named}
         return {name: part for name, part in found.items() if part is not None}
     if issubclass(kind, Method | Task):
@@ -219,10 +222,12 @@ def _read_values(signature: Signature, changes: dict[str, list[Change]], key: st
         is_missing = name in signature.required and signature.defaults[name] is None
         require(name in changes or not is_missing, f"{key}.{name} is missing.")
     for name, value in values.items():
-        if isinstance(value, str) and is_bounded(signature.types.get(name)):
-            values[name] = parse_text(value)  # pydantic cannot read YAML's numbers, such as .inf.
-        if isinstance(values[name], bool):  # jsonargparse would let pydantic take it for 1.
-            _check(signature, name, values[name], key)
+        is_number = is_bounded(signature.types.get(name))
+        if is_number and value == ".inf":  # pydantic cannot read YAML's spelling.
+            values[name] = math.inf
+        # jsonargparse would let pydantic take true for 1, and 1.0 for a count.
+        if isinstance(value, bool) or (is_number and isinstance(value, float)):
+            _check(signature, name, value, key)
     # jsonargparse changes a part of an object, such as a logger, only by a flag.
     flags = [Change((), values[name]).as_flag(name) for name in edits if name in values]
     flags += [change.as_flag(name) for name, own in edits.items() for change in own]
@@ -301,7 +306,7 @@ def _as_mapping(value: Any) -> Any:
 
 def _as_list(value: Any) -> list[Any]:
     """A text is one item, unless it is a list, a mapping or a null in YAML's inline form."""
-    if isinstance(value, str) and (value.startswith(("[", "{")) or value == "null"):
+    if isinstance(value, str) and re.match(r"\[|\{.*:|null$", value, re.DOTALL):
         value = parse_text(value)
     return listed(value)
 

@@ -20,7 +20,7 @@ class FunctionScoring:
         tools = task.tool_settings
         self._has_tools = tools is not None
         self.rewards = method.weighted_rewards.with_environment(tools and tools.example_environment)
-        self.replaces_score = bool(self.rewards) and method.requirements.fallback_score
+        self.replaces_score = bool(self.rewards) and method.has_fallback_score()
         """Whether the reward functions give the whole reward."""
         self.trainer_state = TrainerState()
 

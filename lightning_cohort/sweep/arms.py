@@ -76,7 +76,7 @@ def _controls(base: Recipe, varied: tuple[str, ...]) -> Iterator[SweepArm]:
     )
     for name, control in given.items():
         other = control.method
-        if other and other.requirements.fallback_score and module.collector.scoring.rewards:
+        if other and other.has_fallback_score() and module.collector.scoring.rewards:
             warn(
                 f"The control '{name}' is left out: under {other.__name__}, reward functions "
                 "replace the labels."

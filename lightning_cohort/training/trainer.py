@@ -4,8 +4,9 @@ import math
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from annotated_types import Ge
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
@@ -53,7 +54,7 @@ class CohortTrainer(Trainer):
     def __init__(
         self,
         *,
-        max_steps: int = -1,
+        max_steps: Annotated[int, Ge(-1)] = -1,
         default_root_dir: str | Path | None = None,
         val_check_interval: PositiveInt | None = None,
         checkpoint_every_minutes: PositiveFloat = 10.0,
@@ -62,7 +63,7 @@ class CohortTrainer(Trainer):
         devices: int | list[int] | str | None = None,
         precision: str | int | None = None,
         logger: Logger | list[Logger] | bool | None = None,
-        num_sanity_val_steps: int = -1,
+        num_sanity_val_steps: int | None = -1,
         log_every_n_steps: int = 1,
         enable_checkpointing: bool = True,
         enable_progress_bar: bool = True,

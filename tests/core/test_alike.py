@@ -28,3 +28,8 @@ def test_only_shared_facts():
 def test_a_recipes_facts_leave_out_where_and_how_fast_it_runs():
     recipe = {"seed_everything": 1, "trainer": {"devices": 2, "max_steps": 3}, "model": {"x": {}}}
     assert settings_of(recipe) == {"trainer.max_steps": 3, "model.x": {}}
+
+
+def test_empty_init_args_are_the_same_as_none():
+    task = {"class_path": "mine.Yes"}
+    assert settings_of({"task": task | {"init_args": {}}}) == settings_of({"task": task})

@@ -58,11 +58,18 @@ def test_a_mistake_stops_the_run_before_its_first_update(llama, tmp_path, method
     assert tiny.checkpoint(tmp_path)["global_step"] == 0
 
 
-def test_a_grpo_subclass_keeps_its_reward_whatever_else_it_requires():
+def test_functions_replace_only_grpos_own_score_whatever_a_subclass_requires(llama):
     class Quoting(GRPO):
         requirements = Requirements(quoted_replies=1)
 
-    assert Quoting.requirements == Requirements(quoted_replies=1, fallback_score=True)
+    class Scoring(Quoting):
+        def score(self, episodes):
+            pass
+
+    modules = [
+        CohortModule({"a": llama}, cls(reward_funcs=lambda **_: [0])) for cls in (Quoting, Scoring)
+    ]
+    assert [module.collector.scoring.replaces_score for module in modules] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -225,3 +225,19 @@ def test_a_users_own_dataclass_and_null():
 def test_a_policy_from_omegaconf(lora, alpha):
     given = OmegaConf.create({"model": "m", "lora": lora})
     assert build(PolicySettings, given, "a").lora.effective_alpha == alpha
+
+
+def test_an_entry_that_a_whole_mapping_names_again_keeps_its_arguments():
+    tasks = "{m: {class_path: MathTask, init_args: {instruction: hi}}, q: QATask}"
+    flags = ["--model.task=null", "--model.task=MixtureTask", f"--model.task.tasks={tasks}"]
+    recipe = quickstart(*flags, "--model.task.tasks={m: {init_args: {time_limit: 3}}}")
+    [task] = recipe.model_arguments["task"].tasks.values()
+    assert (task.instruction, task.time_limit) == ("hi", 3)
+
+
+def test_values_that_only_look_like_yaml():
+    flags = ["--model.rollout.stop+={end}", "--model.rollout.max_new_tokens=010"]
+    rollout = quickstart(*flags).model_arguments["rollout"]
+    assert (rollout.stop[-1], rollout.max_new_tokens) == ("{end}", 10)
+    with pytest.raises(CohortError, match="must be a whole number"):
+        quickstart("--trainer={val_check_interval: 1.0}")

@@ -193,4 +193,5 @@ def _shown(value: Any, key: str) -> str:
 
 def _section(annotation: Any) -> Any:
     """The dataclass of a nested mapping of settings, if the annotation names one."""
-    return next(filter(is_dataclass, (annotation, *get_args(annotation))), None)
+    classes = filter(inspect.isclass, (annotation, *get_args(annotation)))
+    return next(filter(is_dataclass, classes), None)

@@ -1,8 +1,8 @@
 """The training and held-out problems of a run."""
 
-import inspect
 import random
 import re
+import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
@@ -104,7 +104,8 @@ class CohortDataModule(LightningDataModule):
         )
         # Given our own frame, Lightning applies `==` to each argument, which fails on a DataFrame.
         logged = for_loggers(masked(describe(sizes), "data"))
-        self.save_hyperparameters(logged, frame=inspect.stack(0)[-1].frame)
+        *_, (outermost, _) = traceback.walk_stack(None)
+        self.save_hyperparameters(logged, frame=outermost)
 
     @cached_property
     def train_problems(self) -> Sequence[Problem]:

@@ -145,7 +145,8 @@ def test_it_runs(roomy, tmp_path, name):
         scores = read_metrics(next(tmp_path.glob("run/validations/*/metrics.csv")))[0]
         assert {f"bench/{key}/qwen/accuracy" for key in data["benchmarks"]} < scores.keys()
     else:
-        assert {p.name for p in tmp_path.glob("run/best/*")} == given["model"]["policies"].keys()
+        policies = {name for name, policy in given["model"]["policies"].items() if policy}
+        assert {p.name for p in tmp_path.glob("run/best/*")} == policies
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)

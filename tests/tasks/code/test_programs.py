@@ -50,7 +50,7 @@ SCRIPTS = {
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_runs_as_it_does_in_python(task, name, tmp_path):
     (path := tmp_path / "script.py").write_text(code := f"n = int(input())\n{SCRIPTS[name]}")
-    plain = subprocess.check_output([sys.executable, path], input=b"4\n", cwd=tmp_path)
+    plain = subprocess.check_output([sys.executable, "-I", path], input=b"4\n", cwd=tmp_path)
     assert plain.split() == [b"n", b"16"]
     assert check(task, code, SQUARES) is True
 

@@ -1,5 +1,6 @@
 """The training and held-out problems of a run."""
 
+import inspect
 import random
 import re
 import traceback
@@ -104,7 +105,7 @@ class CohortDataModule(LightningDataModule):
         )
         # Given our own frame, Lightning applies `==` to each argument, which fails on a DataFrame.
         logged = for_loggers(masked(describe(sizes), "data"))
-        *_, (outermost, _) = traceback.walk_stack(None)
+        *_, (outermost, _) = traceback.walk_stack(inspect.currentframe())
         self.save_hyperparameters(logged, frame=outermost)
 
     @cached_property

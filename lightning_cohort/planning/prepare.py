@@ -142,10 +142,11 @@ def prepare(
         has_images |= check_problems(collector, columns, asked, key).has_images
     shown_images = frozenset(cohort.policies | cohort.averages if has_images else ())
     checks.check_models(collector.sampler, hardware, shown_images)
-    record = facts.models_record(collector)
     if schedule:
         optimizer = model.optimizer_settings.name
         record = facts.training_record(collector, source, optimizer, schedule.max_steps, has_images)
+    else:
+        record = facts.models_record(collector)
     return PreparedRun(
         collector=collector,
         data=source,

@@ -54,7 +54,9 @@ def model_card(
     notes = [*caveats, *summary.notes, *changes(scored, folder.conditions())]
     if scored and scored[-1] < step:
         notes.insert(0, f"These scores are of step {scored[-1]}. Step {step} was not validated.")
-    lines += [f"\n{sentence}" for sentence in dict.fromkeys(notes)]
+    lines += [
+        f"\n{sentence}" for sentence in dict.fromkeys([*folder.rollbacks(name, step), *notes])
+    ]
     if recipe := shown_recipe(folder):
         lines += ["", "## Recipe", "", "````yaml", recipe.rstrip(), "````"]
     return "\n".join(lines) + "\n"

@@ -62,11 +62,11 @@ def summarize(
         teams: The teams to show. Verdicts still count all comparisons, so every page has the same.
         picked_among: If the later step was picked as the best of several, their number.
     """
-    lines = [line for before, after in pairs for line in _lines(before, after)]
+    lines = [line for before, after in pairs for line in _lines(before, after, picked_among)]
     shown = list(filter(_is_worth_showing, lines))
     for is_main in (True, False):
         own = [line for line in shown if line.is_main == is_main]
-        for line, verdict in zip(own, verdicts([x.gain for x in own], picked_among), strict=True):
+        for line, verdict in zip(own, verdicts([x.gain for x in own]), strict=True):
             line.verdict = verdict
     summary = Summary(lines)
     shown = [line for line in shown if teams is None or line.team in teams]
@@ -102,14 +102,16 @@ def run_summary(
     return summarize([(before if len(steps) > 1 else None, after)], teams, picked_among)
 
 
-def _lines(before: Scores | None, after: Scores) -> Iterator[Line]:
+def _lines(before: Scores | None, after: Scores, picked_among: int) -> Iterator[Line]:
     for team in after.names:
         for metric in after.metrics(team):
             line, now = Line(team, metric, None, after), after.by_problem(team, metric)
             then = before.by_problem(team, metric) if before else {}
             if before and then and before.decoding(team, metric).is_like(line.decoding):
                 line.before = before
-                line.gain = gain({0: now}, {0: then}, after.scale(metric, [now, then]))
+                scale = after.scale(metric, [now, then])
+                picked = max(picked_among, after.picked_among.get(team, 1))
+                line.gain = gain({0: now}, {0: then}, scale, picked_among=picked)
             yield line
 
 

@@ -31,13 +31,17 @@ UNCLEAR, NO_VERDICT = "unclear", "no verdict"
 
 @dataclass(frozen=True)
 class Gain:
-    """A difference in a score. `seeds` is the number on the side that has fewer."""
+    """A difference in a score. `seeds` is the number on the side that has fewer.
+
+    If the gain was picked as the largest of several, `picked_among` is their number.
+    """
 
     mean: float
     errors: tuple[StandardError, ...]
     scale: Scale
     seeds: int
     is_between_arms: bool
+    picked_among: int = 1
 
     @property
     def estimate(self) -> Estimate:
@@ -46,7 +50,7 @@ class Gain:
 
     def is_clear(self, comparisons: int) -> bool:
         """Whether the gain differs from 0, with the error rate divided among `comparisons`."""
-        return abs(self.mean) > self._half_width(ERROR_RATE / comparisons)
+        return abs(self.mean) > self._half_width(ERROR_RATE / comparisons / self.picked_among)
 
     def _half_width(self, error_rate: float) -> float:
         return math.hypot(*(error.half_width(error_rate) for error in self.errors))
@@ -67,7 +71,12 @@ def mean_score(runs: BySeed, scale: Scale, repeats: int = 1) -> Estimate:
 
 
 def gain(
-    first: BySeed, second: BySeed, scale: Scale, *, is_between_arms: bool = False
+    first: BySeed,
+    second: BySeed,
+    scale: Scale,
+    *,
+    is_between_arms: bool = False,
+    picked_among: int = 1,
 ) -> Gain | None:
     """First minus second, paired on the problems that every run scored. None if there are none.
 
@@ -96,21 +105,19 @@ def gain(
         changes = [x - y for x, y in zip(a, b, strict=True)]
         over_seeds = [_error_over_seeds(changes)] if len(changes) > 1 else []
     seeds = min(len(a), len(b)) if is_between_arms else max(len(a), len(b))
-    return Gain(fmean(a) - fmean(b), (over_problems, *over_seeds), scale, seeds, is_between_arms)
+    errors = (over_problems, *over_seeds)
+    return Gain(fmean(a) - fmean(b), errors, scale, seeds, is_between_arms, picked_among)
 
 
-def verdicts(gains: Sequence[Gain | None], picked_among: int = 1) -> list[str]:
+def verdicts(gains: Sequence[Gain | None]) -> list[str]:
     """A verdict for each of a table's gains, by Holm's method.
 
     The chance of any false verdict in the whole table is then at most the error rate.
-
-    Args:
-        picked_among: If these gains were picked as the largest of several, the number of those.
     """
     found = ["" if each is None else NO_VERDICT for each in gains]
     # With one seed, the luck of a run cannot be told from the merit of its arm.
     waiting = {n: x for n, x in enumerate(gains) if x and (x.seeds > 1 or not x.is_between_arms)}
-    while clear := [n for n, x in waiting.items() if x.is_clear(len(waiting) * picked_among)]:
+    while clear := [n for n, x in waiting.items() if x.is_clear(len(waiting))]:
         for number in clear:
             found[number] = _direction(waiting.pop(number))
     for number in waiting:

@@ -26,6 +26,8 @@ class ValidationSettings:
         top_p: Null is the rollout's.
         average_samples: Sample every reply, and let `accuracy` be the mean over `samples` single
             replies. Null is false, or for a checkpoint, as its run was scored.
+        rollback: Return a policy to its best adapter if its held-out score clearly falls or its
+            replies collapse: first with half its learning rate, and the second time frozen.
     """
 
     samples: PositiveInt | None = None
@@ -33,6 +35,7 @@ class ValidationSettings:
     metric_for_best_model: str | None = None
     top_p: Annotated[float, Gt(0), Le(1)] | None = None
     average_samples: bool | None = None
+    rollback: bool = True
 
     def __post_init__(self) -> None:
         if self.temperature == 0:

@@ -19,7 +19,10 @@ class OptimizerSettings:
 
     Args:
         name: adamw_8bit keeps its state in 8 bits, with bitsandbytes.
-        lr: The peak learning rate of each policy that does not set its own.
+        lr: The peak learning rate of each policy that does not set its own. With auto, each
+            policy's first update is measured, and its rate is set to reach `target_kl`.
+        target_kl: For `lr: auto`, how far the first update should move a policy, in KL per token.
+            Null goes by the length of the replies.
         betas: AdamW's decay rates.
         weight_decay: AdamW's decoupled weight decay.
         max_grad_norm: Each policy's gradient is clipped to this norm. Null for no clipping.
@@ -32,7 +35,8 @@ class OptimizerSettings:
     """
 
     name: Literal["adamw", "adamw_8bit"] = "adamw"
-    lr: PositiveFloat = 1e-5
+    lr: PositiveFloat | Literal["auto"] = "auto"
+    target_kl: PositiveFloat | None = None
     betas: tuple[_Beta, _Beta] = (0.9, 0.95)
     weight_decay: NonNegativeFloat = 0.0
     max_grad_norm: PositiveFloat | None = 1.0
@@ -56,12 +60,12 @@ def lr_factor(settings: OptimizerSettings, step: int, total: int) -> float:
 
 
 def hyperparameters(
-    settings: OptimizerSettings, lr: float | None, step: int, total: int
+    settings: OptimizerSettings, peak: float, step: int, total: int
 ) -> dict[str, Any]:
-    """The settings of a parameter group, whose policy may have its own peak `lr`."""
+    """The settings of one policy's parameter group."""
     return {
-        "lr": (lr or settings.lr) * lr_factor(settings, step, total),
-        "initial_lr": lr or settings.lr,
+        "lr": peak * lr_factor(settings, step, total),
+        "initial_lr": peak,
         "betas": tuple(settings.betas),
         "weight_decay": settings.weight_decay,
     }

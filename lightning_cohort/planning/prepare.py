@@ -99,6 +99,10 @@ class PreparedRun:
         """How a held-out set is scored, whichever policies answer it."""
         return facts.measurement(self.collector, self.held_out[name], problem_count, self.code)
 
+    def conditions(self, problem_count: int) -> dict[str, Any]:
+        """All that a score on data.val depends on, besides the weights."""
+        return self.measurement("", problem_count) | self.answering_facts()
+
     def answering_facts(self) -> dict[str, Any]:
         return facts.answering_facts(self.collector, self.code, bool(self.shown_images))
 

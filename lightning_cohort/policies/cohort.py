@@ -157,6 +157,11 @@ class Cohort(torch.nn.Module):
                 f"The checkpoint and the recipe differ at the tensor {key}. Use the policies, "
                 "`lora` and `adapter` settings that the checkpoint was made with.",
             )
-        for key, tensor in tensors.items():
-            tensor.copy_(stored[key])
+        self.overwrite(stored)
+
+    def overwrite(self, stored: Mapping[str, Tensor]) -> None:
+        """Set those of the `stored_tensors` that are given."""
+        for key, tensor in self.stored_tensors().items():
+            if key in stored:
+                tensor.copy_(stored[key])
         self.version += 1

@@ -48,6 +48,12 @@ class Policy(ModelHandle):
         # The KL reference adapter. None is the base alone, which equals a new adapter.
         self.reference: str | None = None
         self.noise = 0.0
+        self.is_stopped = False
+        """True once rollback has frozen the policy. Its adapter stays in the optimizer."""
+
+    @property
+    def is_learning(self) -> bool:
+        return not (self.settings.frozen or self.is_stopped)
 
     @property
     def base_key(self) -> tuple[ModelSource, str | None]:

@@ -56,7 +56,7 @@ class PolicySettings:
         lora: The shape of a new adapter.
         adapter: A PEFT LoRA folder or hub id to start from, in place of `lora`.
         frozen: The policy replies and votes, but is not trained.
-        lr: A learning rate in place of the optimizer's.
+        lr: A learning rate, or auto, in place of the optimizer's.
         system_prompt: The system message.
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
         answer_prefix: Text that opens every reply. `{question}` and `{column}` are filled in.
@@ -79,7 +79,7 @@ class PolicySettings:
     lora: LoraSettings = field(default_factory=LoraSettings)
     adapter: str | None = None
     frozen: bool = False
-    lr: float | None = None
+    lr: float | Literal["auto"] | None = None
     system_prompt: str | None = None
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     answer_prefix: str = ""
@@ -94,7 +94,10 @@ class PolicySettings:
     api_rate_limit_wait: NonNegativeFloat = 180.0
 
     def __post_init__(self) -> None:
-        require(self.lr is None or self.lr > 0, "lr must be above 0. Use `frozen: true` for none.")
+        require(
+            self.lr is None or self.lr == "auto" or self.lr > 0,
+            "lr must be above 0. Use `frozen: true` for none.",
+        )
         require(
             self.adapter is None or self.lora == LoraSettings(),
             "an existing adapter has its own shape. Remove either `lora` or `adapter`.",

@@ -83,7 +83,7 @@ class Collector:
 
     def _count_missing(self, episodes: list[Episode], wanted: int) -> int:
         """How many more problems need to give some trained policy a signal."""
-        trained = {policy.name for policy in self.cohort.trainable}
+        trained = {policy.name for policy in self.cohort.trainable if policy.is_learning}
         with_signal = sum(any(t.policy in trained for t in self._with_signal(e)) for e in episodes)
         return max(0, wanted - with_signal)
 

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -81,6 +81,7 @@ class RunFolder:
         self.metrics = root / "metrics.csv"
         self._record = record_of(self.metrics)
         self._warnings = root / "warnings.jsonl"
+        self._rollbacks = root / "rollbacks.jsonl"
         self._conditions = root / "conditions.json"
         self.tensorboard = root / "tensorboard"
         self.transcripts = root / "transcripts"
@@ -102,7 +103,7 @@ class RunFolder:
     def require_no_links_out(self, with_weights: bool = False) -> None:
         """A folder from someone else must not make a command read the reader's own files."""
         read = [self.metrics, self._record, self._warnings, self._conditions, self.status]
-        read += [self.arm, self.best, self.scores]
+        read += [self.arm, self.best, self.scores, self._rollbacks]
         read += [self.transcripts, self.validations, self.planned_recipe, self.sweep_recipe]
         read += [*self.root.glob("config*.yaml"), *self.root.glob("best-until-step-*")]
         if with_weights:
@@ -183,6 +184,19 @@ class RunFolder:
     def method_warnings(self) -> list[str]:
         with reading(self._warnings, "Remove it."):
             return [f"step {n}: {each['message']}" for n, each in read_log(self._warnings, str)]
+
+    def save_rollbacks(self, events: Sequence[Mapping[str, Any]]) -> None:
+        if events or self._rollbacks.exists():
+            start_log(self._rollbacks, [(event["step"], event) for event in events])
+
+    def rollbacks(self, policy: str | None = None, step: float = math.inf) -> list[str]:
+        """A sentence for each rollback up to `step`, of one policy or of all."""
+        with reading(self._rollbacks, "Remove it."):
+            return [
+                f"At step {n}, {each['message']}"
+                for n, each in read_log(self._rollbacks, str)
+                if n <= step and policy in (None, each["policy"])
+            ]
 
     def training_transcripts(self) -> dict[int, Path]:
         """Each step's file, in order."""

@@ -37,6 +37,8 @@ class Scores:
         caveats: Warnings to print wherever these scores are shown.
         best_metric: The score by which the run picks its best adapter and team.
         averages_samples: The run's `model.validation.average_samples`.
+        picked_among: For a policy that went back to its best adapter, and for its teams, the
+            number of validations on these problems from which that was picked.
     """
 
     set: str
@@ -51,6 +53,7 @@ class Scores:
     caveats: list[str] = field(default_factory=list)
     best_metric: str | None = None
     averages_samples: bool = False
+    picked_among: dict[str, int] = field(default_factory=dict)
 
     @property
     def mode(self) -> str:

@@ -30,6 +30,7 @@ from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run import identity
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.training.rollback import deployable
 
 
 def export(
@@ -75,10 +76,11 @@ def export(
             f"{source.name} is not the base that '{name}' was trained on. Name that with --model.",
         )
         warn(f"Nothing shows that {source.name} is a copy of {record['models'][name]}.")
-    step = checkpoint["global_step"]
+    tensors, replaced = deployable(checkpoint, [] if best else [name])
+    step = replaced.get(name, checkpoint["global_step"])
     weights = {
         re.sub(r"(?<=magnitude_vector)\.weight", "", key.split("/", 2)[2]): tensor.contiguous()
-        for key, tensor in checkpoint["state_dict"].items()
+        for key, tensor in tensors.items()
         if key.startswith(f"{name}/adapter/")
     }
     if best:
@@ -102,7 +104,8 @@ def export(
             "chat_template", source.tokenizer.chat_template
         )
         source.tokenizer.save_pretrained(draft)
-        card = model_card(name, source, record, step, folder, end_ids, merged=merge, is_best=best)
+        is_best = best or name in replaced
+        card = model_card(name, source, record, step, folder, end_ids, merge, is_best)
         (draft / "README.md").write_text(card, encoding="utf-8")
     say(f"Wrote '{name}' at step {step} to {output}")
 

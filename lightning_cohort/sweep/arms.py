@@ -82,7 +82,9 @@ def _controls(base: Recipe, varied: tuple[str, ...]) -> Iterator[SweepArm]:
                 "replace the labels."
             )
         else:
-            yield SweepArm(name, (*varied, *_control_flags(control, policies)), control.team)
+            # An experiment is to measure the method, harm included.
+            flags = ("--model.validation.rollback=false", *varied)
+            yield SweepArm(name, (*flags, *_control_flags(control, policies)), control.team)
 
 
 def _control_flags(control: Control, policies: dict[str, Any]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from lightning_cohort.core.validation import build, check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.best import best_metric
+from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
 from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.evaluation.settings import ValidationSettings
@@ -38,13 +39,18 @@ from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.run import identity, migrate
 from lightning_cohort.tasks import Task
+from lightning_cohort.training.learning_rate import LearningRate
+from lightning_cohort.training.rollback import Rollback, deployable
 from lightning_cohort.training.rollout import RolloutCallback
+from lightning_cohort.training.step_kl import Displacement
 from lightning_cohort.training.step_warnings import HealthWarnings
 from lightning_cohort.training.stepper import PolicyStepper
+from lightning_cohort.training.stop_if_stalled import StopIfStalled
 from lightning_cohort.training.strategies import check_schedule, hardware_of
 from lightning_cohort.training.update import PolicyUpdate
 
 _LIMITS_KEY = "lightning_cohort_memory"
+_RATES_KEY = "lightning_cohort_rates"
 
 
 class CohortModule(LightningModule):
@@ -117,6 +123,7 @@ class CohortModule(LightningModule):
         self.sampler.limits.micro_batch_tokens = micro_batch_tokens
         self.collector = Collector(self.sampler, method, self.task, self._loss)
         self.best_metric = best_metric(self.collector, self.validation.metric_for_best_model)
+        self.rollback, self.stall = Rollback(), StopIfStalled()
         self.save_hyperparameters(describe.for_loggers(self.recipe()))
 
     @property
@@ -166,7 +173,7 @@ class CohortModule(LightningModule):
             self.cohort.handles[name].is_shown_images = True
 
     def configure_callbacks(self) -> list[Callback]:
-        return [self.rollout, self.method, HealthWarnings()]
+        return [self.rollout, self.method, HealthWarnings(), self.rollback, self.stall]
 
     def setup(self, stage: str) -> None:
         if self._prepared_by is not self.trainer:
@@ -175,6 +182,9 @@ class CohortModule(LightningModule):
         self.prepared.data.validates_benchmarks = any(self.prepared.held_out)
         self._loaded_step = 0
         self.is_mid_update = False
+        if stage == "fit" or not hasattr(self, "rates"):
+            settings = self.optimizer_settings
+            self.rates = {p.name: LearningRate(p, settings) for p in self.cohort.trainable}
         # These are by design, and no setting of the user's would change them.
         warnings.filterwarnings("ignore", message=r".*module\(s\) in eval mode")
         warnings.filterwarnings("ignore", message="(?s).*sync_dist=True")
@@ -189,9 +199,10 @@ class CohortModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         steps = self._loaded_step, self.trainer.max_steps
-        self._optimizer = PolicyStepper(self.cohort.trainable, self.optimizer_settings, *steps)
-        schedule = {"scheduler": self._optimizer.scheduler, "interval": "step"}
-        return {"optimizer": self._optimizer.optimizer, "lr_scheduler": schedule}
+        settings = self.optimizer_settings
+        self.stepper = PolicyStepper(self.cohort.trainable, self.rates, settings, *steps)
+        schedule = {"scheduler": self.stepper.scheduler, "interval": "step"}
+        return {"optimizer": self.stepper.optimizer, "lr_scheduler": schedule}
 
     def on_fit_start(self) -> None:
         is_static = getattr(self.trainer.strategy.model, "static_graph", False)
@@ -250,7 +261,7 @@ class CohortModule(LightningModule):
         of_updates = {
             f"train/{name}/{key}": value
             for name, update in updates.items()
-            for key, value in (update.metrics | self._optimizer.metrics.get(name, {})).items()
+            for key, value in (self.stepper.metrics.get(name, {}) | update.metrics).items()
         }
         return of_updates | metrics
 
@@ -260,14 +271,23 @@ class CohortModule(LightningModule):
         count = max(len(update.minibatches) for update in updates)
         for update in updates:
             update.measure_start(with_old=count > 1)
+        self.stepper.follow_rates()
+        learning = {each.policy.name: each for each in updates if each.policy.is_learning}
+        moves = {k: Displacement(v) for k, v in learning.items() if self.rates[k].is_auto}
         total = count * self.optimizer_settings.updates_per_step
         for number in range(total):
             for update in updates:
                 if (own := number % count - count + len(update.minibatches)) >= 0:
-                    self._optimizer.backward(self, update, own)
+                    self.stepper.backward(self, update, own)
                 if number == 0:
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
-            self._optimizer.step(self, ends_batch=number == total - 1)
+            self.stepper.step(self, ends_batch=number == total - 1)
+        for name, update in learning.items():
+            lr = self.stepper.metrics[name]["lr"]
+            update.metrics |= self.rates[name].settle(update, moves.get(name), lr, self.global_step)
+            if self.validation.rollback:
+                update.metrics["rolled_back"] = 0.0
+        self.stepper.follow_rates()
         for average in self.cohort.averages.values():
             average.update(decay)
         self.is_mid_update = False
@@ -284,7 +304,7 @@ class CohortModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.is_mid_update = True
-        self._optimizer.clip()
+        self.stepper.clip()
 
     def _guard_sampler_gap(self, update: PolicyUpdate, gap: float | None) -> None:
         if gap is None:
@@ -312,6 +332,10 @@ class CohortModule(LightningModule):
         sets = self.prepared.held_out
         if self._is_interim_validation:  # A vote costs many times more, and picks no adapter.
             sets = {name: replace(held, with_votes=False) for name, held in sets.items()}
+        if "" in sets:
+            picked = (f"The adapter to which '{x}' went back" for x in self.rollback.picked_among)
+            caveats = [*sets[""].caveats, *map(picked_caveat, picked)]
+            sets = {**sets, "": replace(sets[""], caveats=caveats)}
         self.scores = {
             name: HeldOutScores(held, top_p, rewards.weights) for name, held in sets.items()
         }
@@ -319,6 +343,14 @@ class CohortModule(LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         for episode in batch.episodes:
             self.scores[batch.benchmark].update(episode)
+
+    def validate_again(self, batches: Sequence[Batch]) -> None:
+        """Replace a validation's episodes and scores, after the weights have changed."""
+        self.on_validation_epoch_start()
+        for number, batch in enumerate(batches):
+            self.prepared.data.on_before_batch_transfer(batch, 0)
+            self.rollout.on_validation_batch_start(self.trainer, self, batch, number)
+            self.validation_step(batch, number)
 
     def on_validation_epoch_end(self) -> None:
         self._log(all_metrics(self.scores.values()))
@@ -340,7 +372,7 @@ class CohortModule(LightningModule):
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Load what answering needs with no Trainer: the adapters, and the method's state."""
-        self.load_state_dict(checkpoint["state_dict"])
+        self.load_state_dict(deployable(checkpoint, self.cohort.policies)[0])
         self.method.step = checkpoint["global_step"]
         if state := checkpoint.get("callbacks", {}).get(self.method.state_key):
             self.method.load_state_dict(state)
@@ -352,6 +384,7 @@ class CohortModule(LightningModule):
         )
         answering = self.validation.as_stored(self.rollout.top_p)
         checkpoint[identity.CHECKPOINT_KEY] = {**record, "validation": answering}
+        checkpoint[_RATES_KEY] = {name: rate.state_dict() for name, rate in self.rates.items()}
         checkpoint[_LIMITS_KEY] = {
             "given": self._given_memory,
             "sizes": asdict(self.sampler.limits),
@@ -366,10 +399,14 @@ class CohortModule(LightningModule):
         if training and "optimizer_states" in checkpoint:
             # The recipe's learning rate and schedule win over the checkpoint's.
             checkpoint["lr_schedulers"] = []
-            groups = checkpoint["optimizer_states"][0]["param_groups"]
-            for group, policy in zip(groups, self.cohort.trainable, strict=True):
-                lr = policy.settings.lr
-                group |= hyperparameters(self.optimizer_settings, lr, step, trainer.max_steps)
+            [stored] = checkpoint["optimizer_states"]
+            for group, (name, rate) in zip(stored["param_groups"], self.rates.items(), strict=True):
+                is_trained = any(number in stored["state"] for number in group["params"])
+                state = checkpoint.get(_RATES_KEY, {}).get(name, {})
+                rate.resume(state, group["initial_lr"] if is_trained else None)
+                group |= hyperparameters(
+                    self.optimizer_settings, rate.peak, step, trainer.max_steps
+                )
 
     @property
     def completed_steps(self) -> int:

@@ -1,7 +1,7 @@
 """AdamW with one parameter group per policy, each with its own learning rate and clipping."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from lightning_cohort.objective.optimizer_settings import (
     lr_factor,
 )
 from lightning_cohort.policies.policy import Policy
+from lightning_cohort.training.learning_rate import LearningRate
 from lightning_cohort.training.update import PolicyUpdate
 
 _SKIPS_IN_A_ROW = 10
@@ -25,17 +26,23 @@ _BACKOFF = 16  # Four retries take the loss scale from its first value down to 1
 
 class PolicyStepper:
     def __init__(
-        self, policies: Sequence[Policy], settings: OptimizerSettings, step: int, total: int
+        self,
+        policies: Sequence[Policy],
+        rates: Mapping[str, LearningRate],
+        settings: OptimizerSettings,
+        step: int,
+        total: int,
     ) -> None:
         """`step` is the number of steps completed, of the run's `total`."""
         self._policies = policies
+        self._rates = rates
         self._settings = settings
         self._skipped: Counter[str] = Counter()
         self._overflowed: set[str] = set()
         self.metrics: dict[str, dict[str, float]] = {}
         groups = [
             {"params": list(p.parameters.values()), "name": p.name}
-            | hyperparameters(settings, p.settings.lr, step, total)
+            | hyperparameters(settings, rates[p.name].peak, step, total)
             for p in policies
         ]
         self.optimizer: torch.optim.Optimizer
@@ -45,8 +52,32 @@ class PolicyStepper:
             self.optimizer = AdamW8bit(groups)
         else:
             self.optimizer = torch.optim.AdamW(groups)
-        schedule = partial(lr_factor, settings, total=total)
-        self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, schedule, step - 1)
+        self._schedule = partial(lr_factor, settings, total=total)
+        self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, self._schedule, step - 1)
+
+    def follow_rates(self) -> None:
+        """Give the optimizer and its schedule each peak rate that has changed."""
+        for number, group in enumerate(self.optimizer.param_groups):
+            peak = self._rates[group["name"]].peak
+            if (peak, peak) != (group["initial_lr"], self.scheduler.base_lrs[number]):
+                group["initial_lr"] = self.scheduler.base_lrs[number] = peak
+                group["lr"] = peak * self._schedule(self.scheduler.last_epoch)
+
+    def copy_state(self, policy: Policy) -> list[dict[str, Any]]:
+        """AdamW's state for each of the policy's parameters, on the CPU."""
+        states = [self.optimizer.state.get(p, {}) for p in policy.parameters.values()]
+        return [
+            {k: v.to("cpu", copy=True) if torch.is_tensor(v) else v for k, v in state.items()}
+            for state in states
+        ]
+
+    def restore_state(self, policy: Policy, states: Sequence[Mapping[str, Any]]) -> None:
+        """Go back to an earlier `copy_state`."""
+        for parameter, saved in zip(policy.parameters.values(), states, strict=True):
+            now = self.optimizer.state.pop(parameter, {})
+            for key, value in saved.items():
+                restored = now[key].copy_(value) if torch.is_tensor(value) else value
+                self.optimizer.state[parameter][key] = restored
 
     def backward(self, module: LightningModule, update: PolicyUpdate, minibatch: int) -> None:
         """Set a policy's gradient. After an fp16 overflow, repeat that with a lower loss scale.
@@ -118,7 +149,7 @@ class PolicyStepper:
         require(
             self._skipped[policy.name] < _SKIPS_IN_A_ROW,
             f"Step {self._step + 1}: {fault}, for {_SKIPS_IN_A_ROW} updates in a row. None was "
-            "made. Set trainer.precision to bf16-mixed or 32-true, or lower model.optimizer.lr.",
+            "made. Set trainer.precision to bf16-mixed or 32-true.",
         )
         warn(f"step {self._step + 1}: {fault}, so its update is skipped.")
 

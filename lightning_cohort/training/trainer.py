@@ -23,6 +23,7 @@ from lightning_cohort.core.quiet import quiet
 from lightning_cohort.core.validation import check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.sources import Source
+from lightning_cohort.evaluation.falls import WITHOUT_SCORES
 from lightning_cohort.planning.duration import warn_if_it_takes_days
 from lightning_cohort.planning.first_problem import show_first_problem
 from lightning_cohort.planning.prepare import PreparedRun
@@ -35,6 +36,7 @@ from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopp
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
 from lightning_cohort.training.callbacks.record_scores import (
     RecordConditions,
+    RecordRollbacks,
     RecordScores,
     is_runs_own,
 )
@@ -74,7 +76,8 @@ class CohortTrainer(Trainer):
         Args:
             max_steps: The length of the run. A step is one batch of problems.
             default_root_dir: The run folder. Null makes a new one under runs/.
-            val_check_interval: Steps between validations. Null is a tenth of the run, at least 10.
+            val_check_interval: Steps between validations. Null is a tenth of the run, at least 10,
+                and with rollback also a half, a quarter and so on of that at the start.
             checkpoint_every_minutes: The longest time between checkpoints, where steps allow.
             checkpoint_every_steps: Also save a checkpoint every so many steps.
             strategy: ddp copies the bases to each device, and fsdp shards them.
@@ -92,6 +95,7 @@ class CohortTrainer(Trainer):
         self._arguments: dict[str, Any] = plain | {"devices": devices}
         check_plain_arguments(CohortTrainer.__init__, dict(given), "trainer")
         self._root = Path(default_root_dir).expanduser() if default_root_dir else None
+        self.validates_early = val_check_interval is None
         self._save_interval = (checkpoint_every_minutes, checkpoint_every_steps)
         kwargs |= hardware_arguments(strategy, devices, precision, kwargs)
         try:
@@ -167,6 +171,8 @@ class CohortTrainer(Trainer):
                     f"With no {lack} no best adapter can be picked. A snapshot is kept every "
                     f"{self.val_check_interval} steps."
                 )
+                if model.validation.rollback:
+                    say(WITHOUT_SCORES.format("labeled" if is_accuracy else "held-out"))
             if not held_out:
                 self.limit_val_batches = 0
             # Lightning's sanity check, over all the problems, is the validation before step 1.
@@ -189,7 +195,8 @@ class CohortTrainer(Trainer):
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
                 saver = SaveAdapters(folder, picks_best)
                 self.callbacks += [RecordConditions(folder), saver, *lines]
-                self.callbacks += [RecordScores(folder), *warning_callbacks(folder, metrics)]
+                self.callbacks += [RecordScores(folder), RecordRollbacks(folder)]
+                self.callbacks += warning_callbacks(folder, metrics)
             options: dict[str, Any] = {
                 "datamodule": datamodule,
                 "ckpt_path": start,
@@ -198,9 +205,12 @@ class CohortTrainer(Trainer):
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)
             if self._arguments["enable_checkpointing"]:
-                self.callbacks += LastCheckpoint(folder.checkpoint, *self._save_interval).callbacks
+                last = LastCheckpoint(folder.checkpoint, *self._save_interval, validation_pending)
+                self.callbacks += last.callbacks
             super().fit(model, **options)
             if self.is_global_zero:
+                if reason := model.stall.reason:
+                    folder.save_warning(self.global_step, reason)
                 save_status(True)
         if self.is_global_zero:
             print_outcome(model, folder, metrics.rows)

@@ -37,7 +37,12 @@ _Minibatch = dict[Sample, list[_Example]]
 
 
 class PolicyUpdate:
-    """Call `backward` once for each optimizer update on this step's turns."""
+    """Call `backward` once for each optimizer update on this step's turns.
+
+    Attributes:
+        turns: The policy's turns that have tokens, and `trained` those of the loss.
+        old: The log-probs before the step, of the samples that this rank trains on.
+    """
 
     def __init__(
         self,
@@ -54,29 +59,34 @@ class PolicyUpdate:
         seed: int = 0,
     ) -> None:
         self.policy = policy
+        self.turns = [turn for turn in turns if turn.token_ids]
+        self.seed = seed
         self._settings = settings
-        self._sampling = sampling
-        self._limits = limits
+        self.sampling = sampling
+        self.limits = limits
         self._max_length = settings.constant_length or max_length
         self._sampled = [turn for turn in turns if turn.logprobs]
         self._sampled_prompts = {turn.prompt_ids for turn in self._sampled}
-        imitated = imitated if settings.imitation_coef else ()
+        imitated = imitated if settings.imitation_coef and policy.is_learning else ()
         self._imitated = set(imitated)
-        counted = [] if policy.settings.frozen else [turn for turn in turns if turn in advantages]
+        counted = [turn for turn in turns if turn in advantages and policy.is_learning]
         parts = minibatches(counted, minibatch_size, seed)
         self.minibatches = [
             self._minibatch(part, advantages, imitated[number :: len(parts)])
             for number, part in enumerate(parts)
         ]
+        examples = [each for part in self.minibatches for each in chain(*part.values())]
+        self.trained = [each.turn for each in examples]
+        self.has_signal = any(any(each.advantages) or each.entropy_weight for each in examples)
         self.metrics: dict[str, float] = {}
-        if self._sampled and not policy.settings.frozen:
+        if self._sampled and policy.is_learning:
             taught = [turn for turn in counted if self._trained_tokens(turn)]
             self.metrics["signal"] = sum(any(advantages[t]) for t in taught) / len(turns)
         # The weights hold a whole update's normalizer, so the ranks' gradients simply add up.
         self._mine = [
             list(chain(*ranks.share(by_prompt(part), token_cost))) for part in self.minibatches
         ]
-        self._old: dict[Sample, Tensor] = {}
+        self.old: dict[Sample, Tensor] = {}
         self._log_kept: dict[Sample, Tensor] = {}
         self._reference: dict[Sample, dict[str, Tensor]] = {}
 
@@ -110,7 +120,7 @@ class PolicyUpdate:
 
         Without `with_old`, the first training pass records the old log-probs.
         """
-        mine, temperature = list(dict.fromkeys(chain(*self._mine))), self._sampling.temperature
+        mine, temperature = list(dict.fromkeys(chain(*self._mine))), self.sampling.temperature
 
         def measure() -> None:
             if self._settings.kl_coef and any(self.minibatches):
@@ -135,24 +145,24 @@ class PolicyUpdate:
 
     @property
     def _budget(self) -> int:
-        return self._limits.micro_batch_tokens
+        return self.limits.micro_batch_tokens
 
     def _on_each_rank(self, passes: Callable[[], T]) -> list[T]:
         """If any rank runs out of memory, all begin again with smaller micro-batches."""
-        old, log_kept = self._old, self._log_kept
+        old, log_kept = self.old, self._log_kept
 
         @on_out_of_memory("training", _MEMORY_ADVICE)
         def attempt() -> T:
-            self._old, self._log_kept = dict(old), dict(log_kept)
+            self.old, self._log_kept = dict(old), dict(log_kept)
             self.policy.zero_grad()
             return passes()
 
         samples, is_sharded = [*chain(*self.minibatches)], self.policy.base.sharded
-        return self._limits.retry_passes(partial(ranks.on_each, attempt), samples, is_sharded)
+        return self.limits.retry_passes(partial(ranks.on_each, attempt), samples, is_sharded)
 
     def _local_passes(self, backward: Callable[[Tensor], None], number: int) -> Tensor:
         """Returns this rank's sums of the loss, the KL, the clipped tokens and the tokens."""
-        policy, sampling, mine = self.policy, self._sampling, self._mine[number]
+        policy, sampling, mine = self.policy, self.sampling, self._mine[number]
         scorer, totals = policy.base.scorer, torch.zeros(4)
         size = sum(len(sample.reply) for sample in mine)
         statistics = ("entropy",) if self._settings.entropy_coef else ()
@@ -191,27 +201,27 @@ class PolicyUpdate:
             turns = [max(self._sampled, key=lambda turn: len(turn.token_ids))]
             self._measure_old([Sample.of(turns[0])])
         gaps = [
-            _where_sampled(turn, self._old[Sample.of(turn)] - self._sampler_logprobs(turn)).abs()
+            _where_sampled(turn, self.old[Sample.of(turn)] - self._sampler_logprobs(turn)).abs()
             for turn in turns
-            if Sample.of(turn) in self._old
+            if Sample.of(turn) in self.old
         ]
         mine = (torch.cat(gaps).sum().item() if gaps else 0.0, sum(map(len, gaps)))
         totals, counts = zip(*ranks.gather(mine), strict=True)
         return sum(totals) / sum(counts)
 
     def _measure_old(self, samples: Sequence[Sample]) -> None:
-        temperature, top_p = self._sampling.temperature, self._sampling.top_p
+        temperature, top_p = self.sampling.temperature, self.sampling.top_p
         for sample, found in self.policy.measure(
             samples, temperature, self._budget, top_p=top_p
         ).items():
-            self._old[sample] = found["logprobs"]
+            self.old[sample] = found["logprobs"]
             if "log_kept" in found:
                 self._log_kept[sample] = found["log_kept"]
 
     def _sampler_logprobs(self, turn: Turn) -> Tensor:
         """The sampler's log-probs, with the top-p renormalization undone to match the trainer's."""
         sample = Sample.of(turn)
-        return self._old[sample].new_tensor(turn.logprobs) + self._log_kept.get(sample, 0)
+        return self.old[sample].new_tensor(turn.logprobs) + self._log_kept.get(sample, 0)
 
     def _loss_inputs(
         self, scored: dict[Sample, Tensor], entropies: dict[Sample, Tensor], examples: _Minibatch
@@ -219,7 +229,7 @@ class PolicyUpdate:
         """The loss's tensors: a sample's tokens once for each turn that wrote them."""
         rows: list[dict[str, Tensor]] = []
         for sample, logprobs in scored.items():
-            before = self._old.setdefault(sample, logprobs.detach())
+            before = self.old.setdefault(sample, logprobs.detach())
             for turn, advantages, weight, entropy_weight in examples[sample]:
                 # No policy sampled a demonstration, so its importance weight is 1. Beside sampled
                 # replies it is clipped as they are. Alone it is imitated, with a ratio of 1.

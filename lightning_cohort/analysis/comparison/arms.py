@@ -90,9 +90,10 @@ def _name(arms: Sequence[Arm]) -> None:
 
 
 def _train_alike(one: Run, other: Run) -> bool:
-    """model.validation may differ, since scores that differ in it are never pooled anyway."""
-    changed = differences(one.settings, other.settings)
-    return bool(one.settings) and all(x.key.startswith("model.validation.") for x in changed)
+    """How the runs answer may differ, since scores that differ in that are never pooled anyway."""
+    changed = [each.key for each in differences(one.settings, other.settings)]
+    in_answering = all(key.startswith("model.validation.") for key in changed)
+    return bool(one.settings) and in_answering and "model.validation.rollback" not in changed
 
 
 def _key(run: Run, earlier: Sequence[Run]) -> _Key:

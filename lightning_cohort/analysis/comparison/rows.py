@@ -36,6 +36,7 @@ class Row:
     decoding: DecodedAs
     values: BySeed
     caveats: list[str] = field(default_factory=list)
+    picked_among: int = 1
     start: Estimate | None = None
     gain: Gain | None = None
     gain_verdict: str = ""
@@ -95,7 +96,8 @@ def arm_rows(arm: Arm, scores: ByRun, metric: str | None) -> tuple[list[Row], li
         caveats = [*dict.fromkeys(text for run in arm.runs for text in scores[run].caveats)]
         if label == BEST and first.set == "val" and len(first.teams or first.names) > 1:
             caveats.append(picked_caveat(f"`{BEST}`"))
-        rows.append(Row(first, arm, label, key, decoding, values, caveats))
+        picked = max(scores[run].picked_among.get(team, 1) for run, team in teams.items())
+        rows.append(Row(first, arm, label, key, decoding, values, caveats, picked))
         _add_gain(rows[-1], scores, teams)
     return rows, left_out
 
@@ -108,7 +110,10 @@ def add_differences(rows: list[Row], baseline: Arm) -> None:
         if other and row.metric == other.metric and row.decoding.is_like(other.decoding):
             scale = row.scale(row.values, other.values)
             row.versus = other
-            row.difference = gain(row.values, other.values, scale, is_between_arms=True)
+            picked = max(row.picked_among, other.picked_among)
+            row.difference = gain(
+                row.values, other.values, scale, is_between_arms=True, picked_among=picked
+            )
 
 
 def _add_gain(row: Row, scores: ByRun, teams: Mapping[Run, str]) -> None:
@@ -118,7 +123,9 @@ def _add_gain(row: Row, scores: ByRun, teams: Mapping[Run, str]) -> None:
     if not (before := _by_seed(starts, teams, row.metric, row.decoding)):
         return
     row.start = row.estimate(before)
-    row.gain = gain(row.values, before, row.scale(row.values, before))
+    row.gain = gain(
+        row.values, before, row.scale(row.values, before), picked_among=row.picked_among
+    )
     answered = [_by_seed(each, teams, "answered", row.decoding) for each in (starts, scores)]
     if row.metric == "accuracy" and all(answered):
         shares = [fmean(fmean(run.values()) for run in each.values()) for each in answered]

@@ -151,6 +151,12 @@ def _cautions(result: Comparison) -> Iterator[str]:
                 f"In '{arm.name}', {len(arm.unfinished)} of {len(arm.all_runs)} runs have failed "
                 f"or have not finished: {paths}.{bias if arm.runs else ''}"
             )
+    for arm in result.arms:
+        if count := sum(bool(run.folder.rollbacks()) for run in arm.runs):
+            yield (
+                f"In '{arm.name}', a policy went back to an earlier adapter in {count} of "
+                f"{len(arm.runs)} runs. A report on each run says when and why."
+            )
     for run in (run for arm in result.arms for run in arm.runs):
         if run.step < run.last_step:
             yield f"{run.path} was last scored at step {run.step}, and has trained further."

@@ -55,6 +55,7 @@ def answer_and_comparison(
     for title, own in formats.views(rows):
         parts.append({"title": title, "table": _gains(own, len(shown) > 1)})
     parts += _notes(rows)
+    parts += _rollbacks([run for arm in shown for run in arm.all_runs])
     if rows and all(row.metric.startswith("reward") for row in rows):
         parts.append({"warning": "These are rewards. With no labels, accuracy is unknown."})
     parts += [part for arm in shown for part in _what_to_deploy(arm, len(shown) > 1)]
@@ -81,6 +82,12 @@ def _gain_rows(arms: Sequence[Arm]) -> tuple[list[Row], list[Part]]:
 def _notes(rows: Sequence[Row]) -> list[Part]:
     caveats = tuple(caveat for row in rows for caveat in row.caveats)
     return [{"warning" if note.endswith(caveats) else "text": note} for note in row_notes(rows)]
+
+
+def _rollbacks(runs: Sequence[Run]) -> Iterator[Part]:
+    for run in runs:
+        name = f"{run.path.parent.name}/{run.path.name}: " if len(runs) > 1 else ""
+        yield from ({"warning": name + sentence} for sentence in run.folder.rollbacks())
 
 
 def _what_to_deploy(arm: Arm, with_name: bool) -> Iterator[Part]:

@@ -17,7 +17,7 @@ _TRAINER_METRICS = {
     *("labeled", "tokens", "resampled", "reward", "reward_std", "signal", "accuracy", "answered"),
     *("answer_diversity", "truncated", "grader_failed", "length", "entropy", "tool_use"),
     *("tool_calls", "tool_failures", "loss", "kl", "clipped", "grad_norm", "lr", "skipped"),
-    "sampler_gap",
+    *("sampler_gap", "step_kl", "rolled_back"),
 }
 
 

@@ -58,8 +58,13 @@ def _upgrade_method(model: dict[str, Any]) -> None:
 
 
 def _upgrade_validation(model: dict[str, Any]) -> None:
-    """A recipe with no `average_samples` is of a run that averaged over sampled replies."""
+    """A recipe with no `average_samples` is of a run that averaged over sampled replies.
+
+    One with no `rollback` is of a run that had none.
+    """
     validation = model.get("validation")
+    if isinstance(validation, dict):
+        validation.setdefault("rollback", False)
     if isinstance(validation, dict) and "average_samples" not in validation:
         validation.setdefault("samples", SAMPLES_BEFORE_FORMAT_3)
         validation["average_samples"] = True

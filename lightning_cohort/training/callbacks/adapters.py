@@ -60,7 +60,7 @@ class SaveAdapters(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: CohortModule, *_: Any) -> None:
         # best/ stays empty if the reward function that picks it never gives a score.
         has_best = self._picks_best and self._folder.best.exists()
-        interval = trainer.val_check_batch
+        interval = trainer.val_check_interval
         if not has_best and interval and trainer.global_step % interval == 0:
             for policy in pl_module.cohort.trainable:
                 _save(policy, self._folder.snapshots / f"step-{trainer.global_step:06d}")

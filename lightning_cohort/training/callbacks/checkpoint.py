@@ -23,8 +23,10 @@ from lightning_cohort.training.module import CohortModule
 class LastCheckpoint(Checkpoint):
     """Saves at the start, after each validation, at the end, by the clock, and on a clean stop."""
 
-    def __init__(self, path: Path, minutes: float, steps: int | None) -> None:
+    def __init__(self, path: Path, minutes: float, steps: int | None, is_outdated: bool) -> None:
+        """`is_outdated` says that the run was validated after its checkpoint was read."""
         self._path = path
+        self._is_outdated = is_outdated
         self._seconds = 60 * minutes
         self._steps = steps
         self._saved_at = time.monotonic()
@@ -46,7 +48,7 @@ class LastCheckpoint(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: CohortModule) -> None:
         self._remember_step(trainer, pl_module)
-        if ranks.on_first(lambda: not self._path.exists()):
+        if ranks.on_first(lambda: self._is_outdated or not self._path.exists()):
             self._save(trainer)
 
     def on_train_batch_end(
@@ -71,6 +73,10 @@ class LastCheckpoint(Checkpoint):
 
     def on_train_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         self._method_state = None
+
+    def on_fit_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
+        if self._is_outdated:  # No step was left to train.
+            self._save(trainer)
 
     def on_exception(
         self, trainer: Trainer, pl_module: CohortModule, exception: BaseException
@@ -122,7 +128,7 @@ class LastCheckpoint(Checkpoint):
 
         ranks.on_each(lambda: None)  # If another rank has failed, raise its error first.
         ranks.on_each(write)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._is_outdated = time.monotonic(), False
         if trainer.global_step >= trainer.max_steps and not self._validation_pending:
             self._method_state = None
 

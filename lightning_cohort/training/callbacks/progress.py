@@ -60,6 +60,8 @@ def print_outcome(module: CohortModule, folder: RunFolder, rows: Metrics) -> Non
             print(f"{summary}\n")
         if choice := deployment_advice(folder):
             print(f"To deploy: {choice}")
+    for sentence in folder.rollbacks():
+        print(sentence)
     print(f"Final adapters: {folder.adapters}")
     for name in names:
         if best := folder.best_score(name):

@@ -1,6 +1,8 @@
-"""Store each validation's conditions, and its scores by problem, in the run folder."""
+"""Store each validation's conditions, scores by problem and rollbacks in the run folder."""
 
+from math import prod
 from pathlib import Path
+from typing import Any
 
 from lightning import Callback, Trainer
 
@@ -23,12 +25,8 @@ class RecordConditions(Callback):
         self._folder = folder
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
-        history, step, run = (
-            self._folder.conditions(),
-            pl_module.completed_steps,
-            pl_module.prepared,
-        )
-        now = run.measurement("", pl_module.scores[""].problem_count) | run.answering_facts()
+        history, step = self._folder.conditions(), pl_module.completed_steps
+        now = pl_module.prepared.conditions(pl_module.scores[""].problem_count)
         if conditions_at(history, step) != now:
             self._folder.save_conditions({**history, step: now})
 
@@ -57,8 +55,27 @@ class RecordScores(Callback):
                 list(scored.held.caveats),
                 pl_module.best_metric.key,
                 bool(pl_module.validation.average_samples),
+                {} if name else _picked_among(pl_module),
             )
             scores.write(self._folder.scores)
+
+
+def _picked_among(module: CohortModule) -> dict[str, int]:
+    picked = module.rollback.picked_among
+    counts = {team: prod(picked.get(x, 1) for x in set(own)) for team, own in module.teams.items()}
+    return {team: count for team, count in counts.items() if count > 1}
+
+
+class RecordRollbacks(Callback):
+    """Keeps rollbacks.jsonl in step with the checkpoint."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+
+    def _write(self, trainer: Trainer, pl_module: CohortModule, *_: Any) -> None:
+        self._folder.save_rollbacks(pl_module.rollback.events)
+
+    on_train_start = on_validation_end = on_save_checkpoint = on_fit_end = _write
 
 
 def is_runs_own(module: CohortModule, run: RunFolder, checkpoint: Path | None) -> bool:

@@ -25,7 +25,7 @@ class Transcripts(Callback):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._unwritten: Batch | None = None
-        self._held_out: dict[str, list[Episode]] = {}
+        self._held_out: dict[str, list[Batch]] = {}
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: CohortModule, batch: Batch, batch_idx: int
@@ -41,10 +41,11 @@ class Transcripts(Callback):
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, *_: Any
     ) -> None:
-        self._held_out.setdefault(batch.benchmark, []).extend(batch.episodes)
+        self._held_out.setdefault(batch.benchmark, []).append(batch)
 
     def on_validation_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
-        for name, episodes in self._held_out.items():
+        for name, batches in self._held_out.items():  # A rollback replaces a batch's episodes.
+            episodes = [episode for batch in batches for episode in batch.episodes]
             held = pl_module.scores[name].held
             stage = held.prefix.replace("/", "-")
             self._write(stage, pl_module.completed_steps, episodes, held.task)

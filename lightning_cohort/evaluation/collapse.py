@@ -1,0 +1,104 @@
+"""Tell from a policy's training replies alone, with no labels, whether it has collapsed.
+
+Each sign is measured against the policy's own earlier replies, so a policy that always gave one
+answer, or was always cut off, has not collapsed.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.records import Episode
+
+Seen = dict[str, Any]
+"""A policy's replies to one problem. See `seen_in`."""
+
+_WINDOW = 32  # Problems
+_LONG_WINDOW = 256  # Where few answers are possible, a right policy may repeat one for a while.
+_MANY_ANSWERS = 7
+_ONE_ANSWER = 0.9
+_LOWEST_LEVEL, _COLLAPSED, _SOUND = 0.25, 0.2, 0.8
+_SHARES = {"finished": "ended before the token limit", "answered": "had a readable answer"}
+
+
+def seen_in(episodes: Iterable[Episode], policy: str) -> list[Seen]:
+    """For each problem: the shares of `_SHARES`, the commonest answer's hash, and its `votes`."""
+    found = []
+    for episode in episodes:
+        if turns := [turn for turn in episode.by(policy) if not turn.demonstration]:
+            answers = Counter(t.answer.strip().lower() for t in turns if t.answer is not None)
+            [(answer, votes)] = answers.most_common(1) or [("", 0)]
+            asked = [turn.answer is not None for turn in turns if turn.expects_answer]
+            found.append(
+                {
+                    "finished": fmean(not turn.truncated for turn in turns),
+                    "answered": fmean(asked or [1.0]),
+                    "answer": fingerprint(answer)[:8],
+                    "votes": votes,
+                }
+            )
+    return found
+
+
+@dataclass
+class CollapseWatch:
+    """`first` and `recent` are problems, and `levels` has the highest of each share so far."""
+
+    first: list[Seen] = field(default_factory=list)
+    recent: list[Seen] = field(default_factory=list)
+    levels: dict[str, float] = field(default_factory=dict)
+
+    def add(self, seen: Sequence[Seen]) -> None:
+        self.first = [*self.first, *seen][:_WINDOW]
+        self.recent = [*self.recent, *seen][-_LONG_WINDOW:]
+        for key in _SHARES:
+            if seen:
+                self.levels[key] = max(self.levels.get(key, 0), _mean(self.recent[-_WINDOW:], key))
+
+    def collapse(self) -> str | None:
+        """What has gone wrong, as a clause, or None."""
+        if len(window := self.recent[-_WINDOW:]) < _WINDOW:
+            return None
+        for key, phrase in _SHARES.items():
+            level, share = self.levels[key], _mean(window, key)
+            if level >= _LOWEST_LEVEL and share <= _COLLAPSED * level:
+                return (
+                    f"the share of its replies that {phrase} fell from {level:.0%} to {share:.0%}"
+                )
+        # Stray replies do not count as possible answers, so an answer needs two votes.
+        if len(set(_answers(self.first, votes=2))) >= _MANY_ANSWERS:
+            needed = _ONE_ANSWER * _WINDOW
+        else:
+            window, needed = self.recent, _LONG_WINDOW
+        if len(set(_answers(self.first))) > 1 and (count := _commonest(window)) >= needed:
+            return f"it gave one and the same answer to {count} of its last {len(window)} problems"
+        return None
+
+    def is_sound(self, seen: Sequence[Seen]) -> bool:
+        """Whether the weights that wrote these newest replies show no sign of a collapse."""
+        start = _repetition(self.first[: _WINDOW // 2])
+        return bool(seen) and all(
+            _repetition(window) <= start + (1 - start) / 3
+            and all(_mean(window, key) >= _SOUND * level for key, level in self.levels.items())
+            for window in (seen, [*self.recent, *seen][-_WINDOW:])
+        )
+
+
+def _mean(seen: Sequence[Seen], key: str) -> float:
+    return fmean(problem[key] for problem in seen)
+
+
+def _answers(seen: Sequence[Seen], votes: int = 1) -> list[str]:
+    return [problem["answer"] for problem in seen if problem["votes"] >= votes]
+
+
+def _commonest(seen: Sequence[Seen]) -> int:
+    return max(Counter(_answers(seen)).values(), default=0)
+
+
+def _repetition(seen: Sequence[Seen]) -> float:
+    """From 0 if all the problems got different answers, to 1 if they all got the same."""
+    return max(0, _commonest(seen) - 1) / max(1, len(seen) - 1)

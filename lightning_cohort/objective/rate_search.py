@@ -1,0 +1,36 @@
+"""The search for the learning rate at which an update moves a policy by a given KL."""
+
+import math
+from collections.abc import Callable
+
+LOWEST_RATE, HIGHEST_RATE = 1e-8, 2e-3
+_KL_PER_REPLY = 0.08
+_TRIES = 6
+_TOLERANCE = 1.5
+
+
+def default_target(reply_tokens: float) -> float:
+    """The KL per token to aim for, in replies of this mean length."""
+    return _KL_PER_REPLY / reply_tokens
+
+
+def rate_for(target: float, kl_at: Callable[[float], float], rate: float, noise: float) -> float:
+    """The rate at which `kl_at(rate) - noise` is `target`. The search begins at `rate`.
+
+    A small update's KL grows as the square of its rate, which gives each next guess.
+
+    Args:
+        noise: What `kl_at` gives from rounding alone. If that would hide the target, a larger
+            update is measured, and its rate is scaled down.
+    """
+    aim = max(target, 4 * noise)
+    for _ in range(_TRIES):
+        measured_at, moved = rate, max(kl_at(rate) - noise, aim / 100)
+        rate = _bounded(rate * math.sqrt(aim / moved))
+        if aim / _TOLERANCE <= moved <= aim * _TOLERANCE or rate == measured_at:
+            break
+    return _bounded(measured_at * math.sqrt(target / moved))
+
+
+def _bounded(rate: float) -> float:
+    return min(max(rate, LOWEST_RATE), HIGHEST_RATE)

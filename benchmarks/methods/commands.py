@@ -33,13 +33,13 @@ def train(experiment: Experiment, seeds: range, overrides: Sequence[str], worker
     root = Path(experiment.name)
     with replacing(root / "arms.yaml") as draft:
         draft.write_text(yaml.safe_dump(experiment.arms, sort_keys=False))
-    cli.main(
-        [
-            *("sweep", f"--config={experiment.recipe}", *overrides, "--data.benchmarks=null"),
-            *(f"--arms={root / 'arms.yaml'}", f"--trainer.default_root_dir={root}"),
-            *(f"--seed_everything={seeds.start}", f"--seeds={len(seeds)}", f"--workers={workers}"),
-        ]
-    )
+    sweep = ["sweep", f"--config={experiment.recipe}", *overrides, "--data.benchmarks=null"]
+    sweep += [f"--arms={root / 'arms.yaml'}", f"--trainer.default_root_dir={root}"]
+    sweep += [f"--seed_everything={seeds.start}", f"--workers={workers}"]
+    skipped = [f"--skip={json.dumps(experiment.one_seed)}"] if experiment.one_seed else []
+    cli.main([*sweep, f"--seeds={len(seeds)}", *skipped])
+    if skipped and 0 in seeds:
+        cli.main([*sweep, "--seeds=1"])
 
 
 def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
@@ -50,7 +50,7 @@ def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers
     runs = {
         run: [f"--config={run / 'recipe.yaml'}", "--ckpt_path=last", "--data.val=null"]
         for seed in seeds
-        for run in (root / arm / f"seed-{seed}" for arm in experiment.arms)
+        for run in (root / arm / f"seed-{seed}" for arm in experiment.arms_of(seed))
     }
     if 0 in seeds:
         start = root / UNTRAINED / "seed-0"
@@ -66,7 +66,8 @@ def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers
             sets = json.dumps({name: held for name, held in benchmarks.items() if name in names})
             flags = [f"--data.benchmarks={sets}", f"--model.validation.temperature={temperature}"]
             mark = RunFolder(run).done_mark(f"test-{decoding}")
-            stages.append((["validate", *runs[run], *flags], mark))
+            if names:
+                stages.append((["validate", *runs[run], *flags], mark))
         worker.run_stages(stages, run.resolve() / "log.txt", os.environ | threads)
 
     print(f"Testing {len(runs)} runs.")
@@ -74,5 +75,6 @@ def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers
         list(pool.map(score, runs))
 
 
-def is_tested(run: Path) -> bool:
-    return RunFolder(run).done_mark("test-sampled").exists()
+def is_tested(experiment: Experiment, run: Path) -> bool:
+    decodings = {x.decoding for x in experiment.scores(run.parent.name) if x.set != "train"}
+    return all(RunFolder(run).done_mark(f"test-{each}").exists() for each in decodings)

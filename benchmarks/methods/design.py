@@ -79,6 +79,7 @@ class Experiment:
         columns: The scores that are reported. Each row's gain is given for the first.
         models: The small models that it needs.
         probes: The flags of each `probe` that its arms read. Every seed has its own.
+        one_seed: The arms that run on seed 0 alone.
         smoke: The overrides that spare a smoke run its downloads and most of its data.
     """
 
@@ -91,11 +92,15 @@ class Experiment:
     claims: tuple[Claim, ...]
     models: tuple[str, ...] = ()
     probes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    one_seed: tuple[str, ...] = ()
     smoke: tuple[str, ...] = ()
 
     @property
     def recipe(self) -> Path:
         return Path(__file__).resolve().parent / "recipes" / f"{self.name}.yaml"
+
+    def arms_of(self, seed: int) -> list[str]:
+        return [arm for arm in self.arms if seed == 0 or arm not in self.one_seed]
 
     def scores(self, arm: str) -> list[Score]:
         """All that an arm is scored on."""

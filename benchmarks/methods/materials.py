@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from benchmarks.methods import games, small_models, sums
+from benchmarks.methods import games, repeated_sums, small_models, sums
 from benchmarks.methods.design import Experiment
 from benchmarks.methods.small_models import SmallModel
 from lightning_cohort.core.errors import require
@@ -83,6 +83,7 @@ def prepare(experiment: Experiment, folder: Path, is_smoke: bool) -> None:
 def write_problems(folder: Path) -> None:
     for split, size in _SIZES.items():
         _write(folder / "data" / f"sums-{split}.jsonl", sums.problems(split, size))
+        _write(folder / "data" / f"repeated-{split}.jsonl", repeated_sums.problems(split))
     for name, rows in games.files().items():
         _write(folder / "data" / f"{name}.jsonl", rows)
 

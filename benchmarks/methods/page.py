@@ -53,7 +53,7 @@ def _claims(tables: Sequence[ScoreTable]) -> str:
 def _is_complete(table: ScoreTable) -> bool:
     """No claim is judged on a part of its seeds."""
     planned = table.experiment
-    wanted = {(arm, str(seed)) for arm in planned.arms for seed in range(planned.seeds)}
+    wanted = {(arm, str(seed)) for seed in range(planned.seeds) for arm in planned.arms_of(seed)}
     return wanted | {(UNTRAINED, "0")} <= {row[:2] for row in table.rows}
 
 

@@ -49,7 +49,8 @@ class ScoreTable:
     def record(self, root: Path) -> None:
         """Add the runs under `root` that have been tested, in place of their earlier rows."""
         arms = [UNTRAINED, *self.experiment.arms]
-        runs = [run for arm in arms for run in sorted(root.glob(f"{arm}/seed-*")) if is_tested(run)]
+        runs = [run for arm in arms for run in sorted(root.glob(f"{arm}/seed-*"))]
+        runs = [run for run in runs if is_tested(self.experiment, run)]
         if runs and self.experiment.models:
             self._drop_runs_of_other_models(root.with_name("models"))
         for run in runs:

@@ -29,7 +29,7 @@ class StallWatch:
         """Why the policy cannot learn, with the remedy. None if it can, or it is too soon to say.
 
         Args:
-            needs_answers: False if reward functions may reward a reply that has no answer.
+            needs_answers: Whether a signal is of no use while no reply has an answer.
         """
         if not self._is_enough(self.steps):
             return None
@@ -45,7 +45,7 @@ class StallWatch:
                 f"{truncated:.0%} of its replies {span} were cut off by the token limit. Raise "
                 "model.rollout.max_new_tokens, set model.rollout.stop, or turn thinking off."
             )
-        if needs_answers and answered <= 0.1:
+        if answered <= 0.1:
             return (
                 f"{1 - answered:.0%} of its replies {span} had no readable answer. Read them in "
                 "the transcripts, and change the task's `instruction` or the policy's "

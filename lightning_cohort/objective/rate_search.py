@@ -4,14 +4,18 @@ import math
 from collections.abc import Callable
 
 LOWEST_RATE, HIGHEST_RATE = 1e-8, 2e-3
-_KL_PER_REPLY = 0.08
+_KL_PER_REPLY, _LEAST_KL_PER_TOKEN = 0.1, 5e-4
 _TRIES = 6
 _TOLERANCE = 1.5
 
 
 def default_target(reply_tokens: float) -> float:
-    """The KL per token to aim for, in replies of this mean length."""
-    return _KL_PER_REPLY / reply_tokens
+    """The KL per token to aim for, in replies of this mean length.
+
+    A target for the whole reply gives a model about the same rate on short and on long replies.
+    That was measured only up to 128 tokens, so the target does not fall much below theirs.
+    """
+    return max(_KL_PER_REPLY / reply_tokens, _LEAST_KL_PER_TOKEN)
 
 
 def rate_for(target: float, kl_at: Callable[[float], float], rate: float, noise: float) -> float:

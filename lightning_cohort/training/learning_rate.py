@@ -14,7 +14,7 @@ from lightning_cohort.training.step_kl import Displacement, quick_kl
 from lightning_cohort.training.update import PolicyUpdate
 
 _TRIAL_RATE = 1e-5  # The first update is made at this rate, and then scaled.
-_NOISE_RATE = 1e-7  # At this rate, an update changes little but the rounding.
+_NOISE_RATE = 1e-6  # At this rate, an update changes little but the rounding.
 _FIRST_UPDATES = 3  # These may not exceed the target.
 _TOO_FAR = 4  # A later update may exceed the target this many times.
 
@@ -65,13 +65,15 @@ class LearningRate:
             scale = self._choose(update, moved, lr, state.target, step)
             return {"step_kl": moved.kl(scale), "lr": lr * scale}
         limit = state.target * (1 if state.updates <= _FIRST_UPDATES else _TOO_FAR)
-        if (kl := quick_kl(update)) <= limit + 2 * state.noise:
+        if (kl := quick_kl(update)) <= limit + 3 * state.noise:
             return {"step_kl": kl}
         # A few replies are a noisy sample, so they only raise the alarm.
         self._measure_noise(update, moved, lr)
-        if (kl := moved.kl(1.0)) <= limit + state.noise:
+        if (kl := moved.kl(1.0)) <= limit + 2 * state.noise:
             return {"step_kl": kl}
-        scale = min(1.0, rate_for(state.target, lambda x: moved.kl(x / lr), lr, state.noise) / lr)
+        scale = rate_for(state.target, lambda x: moved.kl(x / lr), lr, state.noise) / lr
+        if scale >= 1:  # It was rounding after all.
+            return {"step_kl": moved.kl(1.0)}
         state.rate *= max(scale, 0.5)  # One odd batch must not slow the rest of the run too much.
         say(
             f"step {step}: policy '{self._name}' moved by a KL of {kl:.2g} a token, where the "

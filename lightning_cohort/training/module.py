@@ -403,7 +403,7 @@ class CohortModule(LightningModule):
             for group, (name, rate) in zip(stored["param_groups"], self.rates.items(), strict=True):
                 is_trained = any(number in stored["state"] for number in group["params"])
                 state = checkpoint.get(_RATES_KEY, {}).get(name, {})
-                rate.resume(state, group["initial_lr"] if is_trained else None)
+                rate.resume(state, migrate.peak_rate(group) if is_trained else None)
                 group |= hyperparameters(
                     self.optimizer_settings, rate.peak, step, trainer.max_steps
                 )

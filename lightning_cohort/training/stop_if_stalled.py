@@ -29,7 +29,10 @@ class StopIfStalled(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: "CohortModule", outputs: Any, batch: Batch, _: int
     ) -> None:
-        causes, needs_answers = {}, not pl_module.collector.scoring.rewards
+        # Reward functions, or a method that takes no stand on labels, may reward other things.
+        has_functions = bool(pl_module.collector.scoring.rewards)
+        needs_answers = pl_module.method.labels != "optional" and not has_functions
+        causes = {}
         for name in (policy.name for policy in pl_module.cohort.trainable if policy.is_learning):
             prefix, watch = f"train/{name}/", self._watches.setdefault(name, StallWatch())
             groups = sum(group[0].policy == name for e in batch.episodes for group in e.groups())

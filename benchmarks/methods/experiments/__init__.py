@@ -3,6 +3,7 @@
 from benchmarks.methods.experiments.agon import AGON
 from benchmarks.methods.experiments.co_rl import CO_RL
 from benchmarks.methods.experiments.cosir import COSIR_GRANITE, COSIR_SMALL
+from benchmarks.methods.experiments.defaults import AUTO_RATE, LONG_REPLIES, ROLLBACKS
 from benchmarks.methods.experiments.label_free_agon import LABEL_FREE_AGON
 from benchmarks.methods.experiments.weak_peer import BIASED_PEER, REAL_PEER, UNSURE_PEER
 
@@ -17,5 +18,8 @@ EXPERIMENTS = {
         REAL_PEER,
         AGON,
         LABEL_FREE_AGON,
+        AUTO_RATE,
+        LONG_REPLIES,
+        *ROLLBACKS,
     )
 }

@@ -19,7 +19,7 @@ model:
     init_args: {instruction: ''}
   rollout: {temperature: 1.0, max_new_tokens: 8, stop: ["\n"]}
   optimizer: {schedule: cosine, final_lr_ratio: 0.1}  # The paper's
-  validation: {temperature: 0, samples: 1, average_samples: true}
+  validation: {temperature: 0, samples: 1, average_samples: true, rollback: false}
 data:
   train: {generator: arithmetic, split: train, digits: 4}  # Only GRPO is shown its labels.
   val: {generator: arithmetic, split: val, digits: 4, size: 32}

@@ -7,7 +7,7 @@ model:
     init_args: {group_size: 4, demonstrations: 0, private_answers: final}
   task: RatingTableTask
   rollout: {temperature: 0.8, max_new_tokens: 40}
-  validation: {temperature: 0, samples: 1, average_samples: true}
+  validation: {temperature: 0, samples: 1, average_samples: true, rollback: false}
 data:
   train: &games
     generator: rating_table

@@ -12,7 +12,7 @@ model:
   rollout: {temperature: 1.0, max_new_tokens: 40}
   optimizer: {lr: 4.0e-4, schedule: linear}
   micro_batch_tokens: 4096
-  validation: {temperature: 0, samples: 1, average_samples: true}
+  validation: {temperature: 0, samples: 1, average_samples: true, rollback: false}
 data:
   train: data/games-train.jsonl
   val: data/games-val.jsonl

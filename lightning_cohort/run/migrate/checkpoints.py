@@ -66,6 +66,11 @@ def tensors(
     return upgraded
 
 
+def peak_rate(group: Mapping[str, Any]) -> float:
+    """The peak rate of an optimizer's parameter group. Format 1 may have only its latest rate."""
+    return group.get("initial_lr", group["lr"])
+
+
 def _without_environment(facts: dict[str, Any]) -> dict[str, Any]:
     """Before format 3, a fact held the values of the environment variables that it came from."""
     upgraded = dict(facts)

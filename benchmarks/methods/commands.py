@@ -36,7 +36,7 @@ def train(experiment: Experiment, seeds: range, overrides: Sequence[str], worker
     sweep = ["sweep", f"--config={experiment.recipe}", *overrides, "--data.benchmarks=null"]
     sweep += [f"--arms={root / 'arms.yaml'}", f"--trainer.default_root_dir={root}"]
     sweep += [f"--seed_everything={seeds.start}", f"--workers={workers}"]
-    skipped = [f"--skip={json.dumps(experiment.one_seed)}"] if experiment.one_seed else []
+    skipped = [f"--skip={arm}" for arm in experiment.one_seed]
     cli.main([*sweep, f"--seeds={len(seeds)}", *skipped])
     if skipped and 0 in seeds:
         cli.main([*sweep, "--seeds=1"])

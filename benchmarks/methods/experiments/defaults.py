@@ -8,9 +8,9 @@ _TUNED_GAIN = 0.106  # Of the arm `co-rl` in CO_RL
 
 AUTO_RATE = Experiment(
     "auto-rate",
-    arms={"auto": {}, "1e-5": {"model.optimizer.lr": 1e-5}},
+    arms={"auto": {}, "fixed": {"model.optimizer.lr": 1e-5}},
     seeds=3,
-    one_seed=("1e-5",),
+    one_seed=("fixed",),
     teams=CO_RL.teams,
     columns={"greedy": GREEDY},
     conditions=(

@@ -15,7 +15,8 @@ model:
     init_args: {group_size: 8}
   rollout: {temperature: 0.6, top_p: 0.95, max_new_tokens: 12288}
   optimizer: {lr: 5.0e-5, warmup_ratio: 0.1, schedule: linear}
-  validation: {temperature: 0.6}  # Greedy decoding makes a thinking model repeat itself.
+  # Greedy decoding makes a thinking model repeat itself.
+  validation: {temperature: 0.6, rollback: false}
   micro_batch_tokens: 16384
   gradient_checkpointing: true
 data:

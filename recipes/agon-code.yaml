@@ -13,7 +13,7 @@ model:
   task:
     class_path: CodeTask
   rollout: {engine: transformers, temperature: 0.8, max_new_tokens: 640}
-  optimizer: {lr: 2.0e-5, warmup_ratio: 0.1, schedule: linear}
+  optimizer: {warmup_ratio: 0.1, schedule: linear}
   micro_batch_tokens: 2048
   gradient_checkpointing: true
 data:

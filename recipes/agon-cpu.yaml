@@ -19,7 +19,6 @@ model:
     class_path: MathTask
     init_args: {instruction: ''}
   rollout: {temperature: 0.7, max_new_tokens: 40}
-  optimizer: {lr: 2.0e-4}
 data:
   train: {generator: arithmetic, split: train}
   val: {generator: arithmetic, split: val, size: 48}

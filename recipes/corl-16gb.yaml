@@ -4,8 +4,7 @@
 trainer:
   max_steps: 200
 model:
-  # Run `probe` first. If it warns that one model would drag the other down, set `frozen: true` on
-  # the better one. Two families may also need different rates, which a policy's own `lr` gives.
+  # `probe` says whether the two are a good pair.
   policies:
     qwen: {model: Qwen/Qwen2.5-1.5B-Instruct, quantization: nf4}
     smol: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, quantization: nf4}
@@ -14,7 +13,7 @@ model:
     init_args: {group_size: 8}
   # vLLM's 4-bit layers compute in bf16, which a T4 only emulates. On a newer card, try `auto`.
   rollout: {engine: transformers, temperature: 1.0, max_new_tokens: 512}
-  optimizer: {lr: 1.0e-5, warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
+  optimizer: {warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
   micro_batch_tokens: 1024
   gradient_checkpointing: true
 data:

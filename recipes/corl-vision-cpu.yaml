@@ -18,7 +18,6 @@ model:
     class_path: MathTask
     init_args: {instruction: Answer with a number.}
   rollout: {temperature: 1.0, max_new_tokens: 5}
-  optimizer: {lr: 1.0e-4}
 data:
   train: {generator: shapes, split: train, most: 3, others: 0, labels: false}
   val: {generator: shapes, split: val, most: 3, others: 0, size: 16}

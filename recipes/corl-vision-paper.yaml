@@ -21,7 +21,7 @@ model:
   task: MathOrChoiceTask
   rollout: {temperature: 1.0, max_new_tokens: 1024}
   optimizer: {lr: 1.0e-5, warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
-  validation: {temperature: 0}
+  validation: {temperature: 0, rollback: false}
   micro_batch_tokens: 8192
   gradient_checkpointing: true
 data:

@@ -11,7 +11,7 @@ model:
     class_path: CoRL
     init_args: {group_size: 8}
   rollout: {engine: transformers, temperature: 1.0, max_new_tokens: 1024}
-  optimizer: {lr: 1.0e-5, warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
+  optimizer: {warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
   micro_batch_tokens: 4096
   gradient_checkpointing: true
 data:

@@ -14,7 +14,7 @@ model:
   task:
     class_path: RatingTableTask
   rollout: {temperature: 0.8, max_new_tokens: 44}
-  optimizer: {lr: 6.0e-4, schedule: cosine, final_lr_ratio: 0.1}
+  optimizer: {schedule: cosine, final_lr_ratio: 0.1}
 data:
   train: {generator: rating_table, split: train, options: 2, attributes: 2, agents: 2, turns: 2}
   val: {generator: rating_table, split: val, options: 2, attributes: 2, agents: 2, turns: 2, size: 48}

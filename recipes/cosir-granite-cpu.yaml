@@ -14,7 +14,6 @@ model:
   task:
     class_path: RatingTableTask
   rollout: {temperature: 0.8, max_new_tokens: 40}
-  optimizer: {lr: 1.0e-4}
 data:
   train: {generator: rating_table, split: train, options: 3, attributes: 2, agents: 2, turns: 2}
   val: {generator: rating_table, split: val, options: 3, attributes: 2, agents: 2, turns: 2, size: 64}

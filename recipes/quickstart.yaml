@@ -19,8 +19,6 @@ model:
     class_path: MathTask
     init_args: {instruction: ''}
   rollout: {temperature: 1.0, max_new_tokens: 6, stop: ["\n"]}
-  # Raise this or max_steps with care: peers that move too far agree on wrong answers.
-  optimizer: {lr: 1.0e-4}
 data:
   train: {generator: arithmetic, split: train, labels: false}
   val: {generator: arithmetic, split: val, size: 128}

@@ -20,7 +20,7 @@ COMMANDS = (
     *("serve", "export", "doctor", "recipes"),
 )
 _OVERRIDES = (
-    "Any recipe key can follow, as in --model.optimizer.lr 3e-5. docs/recipes.md lists the keys, "
+    "Any recipe key can follow, as in --data.batch_size 16. docs/recipes.md lists the keys, "
     "and `fit --help-all` prints them."
 )
 _KEY_HELP = re.compile(r"--help-all|--[\w.]+\.help(=.*)?")

@@ -16,7 +16,7 @@ from lightning_cohort.evaluation.scales import scale_of
 WITHOUT_SCORES = (
     "Rollback will undo a collapse to one answer, to no answer or to the token limit. It cannot "
     "see a policy that learns wrong answers. With 200 {} problems in data.val it would catch a "
-    "fall of about 0.1, and with 500 one of about 0.06."
+    "fall of about 0.08, and with 500 one of about 0.05."
 )
 _EARLIEST_STEP = 3
 
@@ -49,9 +49,11 @@ class FallTest:
         return self.metric.sign * (fmean(now.values()) - fmean(then.values())) > 0
 
     def is_clearly_worse(self, now: ByProblem, then: ByProblem, comparisons: int = 1) -> bool:
+        if not self.is_better(then, now):
+            return False
         scale = scale_of(self.metric.key, [*now.values(), *then.values()], self.weights)
         found = gain({0: now}, {0: then}, scale)
-        return bool(found and self.metric.sign * found.mean < 0 and found.is_clear(comparisons))
+        return bool(found and found.is_clear(comparisons))
 
     def has_fallen(
         self, now: ByProblem, best: ByProblem, start: ByProblem, *, is_last: bool, is_again: bool

@@ -85,8 +85,8 @@ class HealthMonitor:
             if (share := count / counts.total()) >= _COLLAPSE_SHARE:
                 faults["collapse"] = (
                     f"may have collapsed: {share:.0%} of its answers to the last {len(recent)} "
-                    f"problems were {answer!r}. A high reward then means nothing. Go back to an "
-                    "earlier adapter, and lower the learning rate or set model.loss.kl_coef."
+                    f"problems were {answer!r}. A high reward then means nothing. Read the "
+                    "transcripts, and try model.loss.kl_coef."
                 )
         return faults
 
@@ -142,6 +142,5 @@ class Trend:
         return (
             f"step {step}: policy '{self._name}' is getting worse: its held-out accuracy has "
             f"fallen from {self._best:.2f} at step {self._best_step} to {row[key]:.2f}. Its best "
-            "adapter is in best/. Lower the learning rate, or if a peer teaches it, `probe` the "
-            "pair."
+            "adapter is in best/. If a peer teaches it, `probe` the pair."
         )

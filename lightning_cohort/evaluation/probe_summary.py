@@ -72,8 +72,8 @@ def _without_labels(found: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[
 
 def _remedy(strong: str, weak: str) -> str:
     return (
-        f"To train {weak} alone, set `frozen: true` on {strong}. "
-        f"A `vote_threshold` is unlikely to protect {strong}."
+        f"Give `fit` a labeled data.val, so that rollback can undo any harm that {weak} does to "
+        f"{strong}. A `vote_threshold` is unlikely to protect it."
     )
 
 

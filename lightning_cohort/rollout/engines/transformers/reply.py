@@ -47,7 +47,7 @@ class Reply:
             raise CohortError(
                 f"Policy '{self.policy.name}' ({self.policy.settings.model}) gave logits that are "
                 "not finite. Some models overflow in fp16: set trainer.precision to bf16-mixed or "
-                "32-true. Otherwise lower model.optimizer.lr."
+                "32-true. Otherwise leave model.optimizer.lr at auto."
             )
         completion, chat = self.completion, self.policy.chat
         completion.ids.append(token)

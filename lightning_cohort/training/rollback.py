@@ -60,6 +60,8 @@ class _Guarded:
 class Rollback(Callback):
     """CohortModule adds this callback. `events` has each rollback's step, policy and message."""
 
+    _reviewed_step: int | None
+
     def __init__(self) -> None:
         self._load({})
         self._reviewed_by: Trainer | None = None
@@ -178,7 +180,7 @@ class Rollback(Callback):
         self._guarded = {k: _Guarded(**v) for k, v in stored.get("policies", {}).items()}
         self._watches = {k: CollapseWatch(**v) for k, v in stored.get("watches", {}).items()}
         self.events: list[dict[str, Any]] = list(stored.get("events", ()))
-        self._reviewed_step: int | None = stored.get("reviewed_step")
+        self._reviewed_step = stored.get("reviewed_step")
 
     def _each(self) -> list[tuple[Policy, _Guarded, CollapseWatch]]:
         """The policies that are guarded and still in training."""

@@ -195,7 +195,7 @@ class CohortTrainer(Trainer):
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
                 saver = SaveAdapters(folder, picks_best)
                 self.callbacks += [RecordConditions(folder), saver, *lines]
-                self.callbacks += [RecordScores(folder), RecordRollbacks(folder)]
+                self.callbacks += [RecordScores(folder), RecordRollbacks(folder, model.rollback)]
                 self.callbacks += warning_callbacks(folder, metrics)
             options: dict[str, Any] = {
                 "datamodule": datamodule,

@@ -16,6 +16,7 @@ from lightning_cohort.run.folder import RunFolder, read_recipe
 from lightning_cohort.run.saved_recipe import relocated
 from lightning_cohort.run.scores import Scores
 from lightning_cohort.training.module import CohortModule
+from lightning_cohort.training.rollback import Rollback
 
 
 class RecordConditions(Callback):
@@ -69,11 +70,11 @@ def _picked_among(module: CohortModule) -> dict[str, int]:
 class RecordRollbacks(Callback):
     """Keeps rollbacks.jsonl in step with the checkpoint."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, rollback: Rollback) -> None:
+        self._folder, self._rollback = folder, rollback
 
-    def _write(self, trainer: Trainer, pl_module: CohortModule, *_: Any) -> None:
-        self._folder.save_rollbacks(pl_module.rollback.events)
+    def _write(self, *_: Any) -> None:
+        self._folder.save_rollbacks(self._rollback.events)
 
     on_train_start = on_validation_end = on_save_checkpoint = on_fit_end = _write
 

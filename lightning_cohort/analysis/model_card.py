@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from lightning_cohort.analysis.harm import shown_harm
 from lightning_cohort.analysis.shown_settings import shown_recipe, without_folders
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.evaluation.conditions import changes
@@ -28,16 +29,18 @@ def model_card(
     merged: bool,
     is_best: bool = False,
 ) -> str:
-    facts, base = record["identity"], source.name
+    facts, base, kept = record["identity"], source.name, folder.kept_step(name, step)
     lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
     if not Path(base).is_dir():
         lines.append(f"base_model: {base}")
     lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]
     lines.append(
         f"`{without_folders(base)}` {'merged with' if merged else 'with'} a LoRA adapter, after "
-        f"{step} steps of {facts['method']} on {facts['task']} in lightning_cohort. Prompt it as "
+        f"{kept} steps of {facts['method']} on {facts['task']} in lightning_cohort. Prompt it as "
         "the recipe does, with its system prompt, instruction and answer prefix."
     )
+    if step and not kept:
+        lines += ["", "**No training was kept: these are the weights that the run started from.**"]
     if not merged:
         lines += ["", f"Load the base with `{source.loader.__name__}`, whose layers it names."]
         lines += ["", f"Pass `eos_token_id={end_ids}` to `generate`, so that a reply ends."]
@@ -52,11 +55,12 @@ def model_card(
     scored = [n for n in folder.validated_steps() if n <= step]
     caveats = (folder.best_score(name) or {}).get("caveats", []) if is_best else []
     notes = [*caveats, *summary.notes, *changes(scored, folder.conditions())]
-    if scored and scored[-1] < step:
+    notes += shown_harm(folder, step, [name])
+    if not scored:
+        notes.append("Training had no held-out scores, so it may have made the model worse.")
+    elif scored[-1] < step:
         notes.insert(0, f"These scores are of step {scored[-1]}. Step {step} was not validated.")
-    lines += [
-        f"\n{sentence}" for sentence in dict.fromkeys([*folder.rollbacks(name, step), *notes])
-    ]
+    lines += [f"\n{sentence}" for sentence in dict.fromkeys([*folder.rollbacks(name), *notes])]
     if recipe := shown_recipe(folder):
         lines += ["", "## Recipe", "", "````yaml", recipe.rstrip(), "````"]
     return "\n".join(lines) + "\n"

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from lightning_cohort.core.hashing import fingerprint
+from lightning_cohort.evaluation.intervals import proportion_interval
 from lightning_cohort.records import Episode
 
 Seen = dict[str, Any]
@@ -20,7 +21,8 @@ _WINDOW = 32  # Problems
 _LONG_WINDOW = 256  # Where few answers are possible, a right policy may repeat one for a while.
 _MANY_ANSWERS = 7
 _ONE_ANSWER = 0.9
-_LOWEST_LEVEL, _COLLAPSED, _SOUND = 0.25, 0.2, 0.8
+_FEWEST = 8  # Problems that can set a level
+_LOWEST_LEVEL, _COLLAPSED = 1 / 3, 0.2
 _SHARES = {"finished": "ended before the token limit", "answered": "had a readable answer"}
 
 
@@ -45,7 +47,7 @@ def seen_in(episodes: Iterable[Episode], policy: str) -> list[Seen]:
 
 @dataclass
 class CollapseWatch:
-    """`first` and `recent` are problems, and `levels` has the highest of each share so far."""
+    """`first` and `recent` are problems. `levels` has the most that each share has surely been."""
 
     first: list[Seen] = field(default_factory=list)
     recent: list[Seen] = field(default_factory=list)
@@ -54,20 +56,22 @@ class CollapseWatch:
     def add(self, seen: Sequence[Seen]) -> None:
         self.first = [*self.first, *seen][:_WINDOW]
         self.recent = [*self.recent, *seen][-_LONG_WINDOW:]
+        if len(self.recent) < _FEWEST:
+            return
         for key in _SHARES:
-            if seen:
-                self.levels[key] = max(self.levels.get(key, 0), _mean(self.recent[-_WINDOW:], key))
+            shares = [problem[key] for problem in self.recent]
+            at_least = proportion_interval(shares, len(shares)).low
+            self.levels[key] = max(self.levels.get(key, 0.0), at_least)
 
     def collapse(self) -> str | None:
         """What has gone wrong, as a clause, or None."""
         if len(window := self.recent[-_WINDOW:]) < _WINDOW:
             return None
         for key, phrase in _SHARES.items():
-            level, share = self.levels[key], _mean(window, key)
+            level, share = self.levels[key], fmean(problem[key] for problem in window)
             if level >= _LOWEST_LEVEL and share <= _COLLAPSED * level:
-                return (
-                    f"the share of its replies that {phrase} fell from {level:.0%} to {share:.0%}"
-                )
+                fall = f"fell from over {level:.0%} to {share:.0%}"
+                return f"the share of its replies that {phrase} {fall}"
         # Stray replies do not count as possible answers, so an answer needs two votes.
         if len(set(_answers(self.first, votes=2))) >= _MANY_ANSWERS:
             needed = _ONE_ANSWER * _WINDOW
@@ -77,19 +81,6 @@ class CollapseWatch:
             return f"it gave one and the same answer to {count} of its last {len(window)} problems"
         return None
 
-    def is_sound(self, seen: Sequence[Seen]) -> bool:
-        """Whether the weights that wrote these newest replies show no sign of a collapse."""
-        start = _repetition(self.first[: _WINDOW // 2])
-        return bool(seen) and all(
-            _repetition(window) <= start + (1 - start) / 3
-            and all(_mean(window, key) >= _SOUND * level for key, level in self.levels.items())
-            for window in (seen, [*self.recent, *seen][-_WINDOW:])
-        )
-
-
-def _mean(seen: Sequence[Seen], key: str) -> float:
-    return fmean(problem[key] for problem in seen)
-
 
 def _answers(seen: Sequence[Seen], votes: int = 1) -> list[str]:
     return [problem["answer"] for problem in seen if problem["votes"] >= votes]
@@ -97,8 +88,3 @@ def _answers(seen: Sequence[Seen], votes: int = 1) -> list[str]:
 
 def _commonest(seen: Sequence[Seen]) -> int:
     return max(Counter(_answers(seen)).values(), default=0)
-
-
-def _repetition(seen: Sequence[Seen]) -> float:
-    """From 0 if all the problems got different answers, to 1 if they all got the same."""
-    return max(0, _commonest(seen) - 1) / max(1, len(seen) - 1)

@@ -9,6 +9,7 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.settings import ValidationSettings
+from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.planning.problem_checks import check_problems
 from lightning_cohort.planning.reward_checks import require_assistant
 from lightning_cohort.policies.checks import check_policies
@@ -52,6 +53,12 @@ def check_training_data(
         if missing := sum(task.label(p) is None for p in problems if p.answer is None):
             warn(f"{missing} problems of data.train have no label, and {name} skips them.")
     return found.has_images
+
+
+def check_target_kl(collector: Collector, settings: OptimizerSettings) -> None:
+    rates = [policy.settings.lr or settings.lr for policy in collector.cohort.trainable]
+    if settings.target_kl and "auto" not in rates:
+        warn("model.optimizer.target_kl has no effect, since no policy has `lr: auto`.")
 
 
 def check_policy_names(collector: Collector) -> None:

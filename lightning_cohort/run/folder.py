@@ -157,6 +157,7 @@ class RunFolder:
         """Refuse a damaged file that the run would read later, before any weights load."""
         self.read_status()
         self.method_warnings()
+        self.rollbacks()
         for step in first_and_last(self.validated_steps(), self.conditions()):
             self.scores_at(step)
         for policy in policies:
@@ -189,14 +190,21 @@ class RunFolder:
         if events or self._rollbacks.exists():
             start_log(self._rollbacks, [(event["step"], event) for event in events])
 
-    def rollbacks(self, policy: str | None = None, step: float = math.inf) -> list[str]:
-        """A sentence for each rollback up to `step`, of one policy or of all."""
+    def rollbacks(self, policy: str | None = None) -> list[str]:
+        """A sentence for each rollback, of one policy or of all."""
+        return [f"At step {n}, {message}" for n, _, message in self._rollbacks_of(policy)]
+
+    def kept_step(self, policy: str, step: int) -> int:
+        """The step whose weights a policy has at `step`: an earlier one, after a rollback."""
+        key, rows = f"train/{policy}/lr", read_metrics(self.metrics)
+        last = max((n for n, row in rows.items() if n <= step and key in row), default=step)
+        return next((to for n, to, _ in self._rollbacks_of(policy) if last <= n <= step), step)
+
+    def _rollbacks_of(self, policy: str | None) -> list[tuple[int, int, str]]:
         with reading(self._rollbacks, "Remove it."):
-            return [
-                f"At step {n}, {each['message']}"
-                for n, each in read_log(self._rollbacks, str)
-                if n <= step and policy in (None, each["policy"])
-            ]
+            found = read_log(self._rollbacks, str)
+            own = [(n, each) for n, each in found if policy in (None, each["policy"])]
+            return [(n, int(each["to_step"]), each["message"]) for n, each in own]
 
     def training_transcripts(self) -> dict[int, Path]:
         """Each step's file, in order."""

@@ -30,7 +30,7 @@ from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run import identity
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.training.rollback import deployable
+from lightning_cohort.training.deployable import make_deployable
 
 
 def export(
@@ -76,11 +76,11 @@ def export(
             f"{source.name} is not the base that '{name}' was trained on. Name that with --model.",
         )
         warn(f"Nothing shows that {source.name} is a copy of {record['models'][name]}.")
-    tensors, replaced = deployable(checkpoint, [] if best else [name])
+    replaced = {} if best else make_deployable(checkpoint, folder, [name])
     step = replaced.get(name, checkpoint["global_step"])
     weights = {
         re.sub(r"(?<=magnitude_vector)\.weight", "", key.split("/", 2)[2]): tensor.contiguous()
-        for key, tensor in tensors.items()
+        for key, tensor in checkpoint["state_dict"].items()
         if key.startswith(f"{name}/adapter/")
     }
     if best:

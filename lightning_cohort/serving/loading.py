@@ -13,6 +13,7 @@ from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.identity import stored_record
 from lightning_cohort.serving.answers import Answerer
+from lightning_cohort.training.deployable import make_deployable
 from lightning_cohort.training.module import CohortModule
 
 
@@ -33,6 +34,7 @@ def checked(run: str, overrides: Mapping[str, Any]) -> tuple[CohortModule, dict[
 def loaded(run: str, overrides: Mapping[str, Any]) -> Iterator[Answerer]:
     module, checkpoint = checked(run, overrides)
     with quiet(), module.sampler.running(module.prepared.hardware):
+        make_deployable(checkpoint, RunFolder(Path(run).expanduser()), module.cohort.policies)
         module.restore(checkpoint)
         del checkpoint
         yield Answerer(module.collector, module.answering())

@@ -8,7 +8,7 @@ from typing import Any
 
 from lightning_cohort.core.console import say
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
-from lightning_cohort.objective.rate_search import default_target, rate_for
+from lightning_cohort.objective.rate_search import HIGHEST_RATE, default_target, rate_for
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.training.step_kl import Displacement, quick_kl
 from lightning_cohort.training.update import PolicyUpdate
@@ -21,12 +21,21 @@ _TOO_FAR = 4  # A later update may exceed the target this many times.
 
 @dataclass
 class _Measured:
-    """What `lr: auto` has found. `target` is the KL for which `rate` holds."""
+    """What `lr: auto` has found. `target` is the KL for which `rate` holds.
+
+    `fixed` is the number with which the run began, if it did. The rate is then no higher, since a
+    later update is smaller than a first one, and would call for too high a rate.
+    """
 
     rate: float | None = None
     target: float | None = None
     noise: float = 0.0
     updates: int = 0
+    fixed: float | None = None
+
+    @property
+    def trial_rate(self) -> float:
+        return self.fixed or _TRIAL_RATE
 
 
 class LearningRate:
@@ -50,7 +59,7 @@ class LearningRate:
 
     @property
     def peak(self) -> float:
-        return self.factor * (self._fixed or self._measured.rate or _TRIAL_RATE)
+        return self.factor * (self._fixed or self._measured.rate or self._measured.trial_rate)
 
     def settle(
         self, update: PolicyUpdate, moved: Displacement | None, lr: float, step: int
@@ -88,30 +97,29 @@ class LearningRate:
         """Set the peak rate, and return the step's scale. In a warm-up, `lr` is below the peak."""
         state = self._measured
         self._measure_noise(update, moved, lr)
-        state.rate = rate_for(target, lambda x: moved.kl(x / lr), _TRIAL_RATE, state.noise)
-        say(
-            f"step {step}: policy '{self._name}' takes the learning rate {state.rate:.2g}, for a "
-            f"target_kl of {target:.2g} a token."
-        )
-        return state.rate / _TRIAL_RATE
+        found = rate_for(target, lambda x: moved.kl(x / lr), _TRIAL_RATE, state.noise)
+        state.rate = min(found, state.fixed or found)
+        reason = f"for a target_kl of {target:.2g} a token"
+        if state.rate == state.fixed:
+            reason = "with which the run began"
+        elif found == HIGHEST_RATE:
+            reason = f"the highest that is tried {reason}"
+        choice = f"takes the learning rate {state.rate:.2g}, {reason}"
+        say(f"step {step}: policy '{self._name}' {choice}.")
+        return state.rate / state.trial_rate
 
     def _measure_noise(self, update: PolicyUpdate, moved: Displacement, lr: float) -> None:
         is_exact = update.policy.base.scorer.is_exact
         self._measured.noise = 0.0 if is_exact else moved.kl(min(_NOISE_RATE / lr, 0.1))
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self._measured) if self.is_auto else {}
+        return asdict(self._measured if self.is_auto else _Measured(fixed=self._fixed))
 
-    def resume(self, state: Mapping[str, Any], trained_at: float | None) -> None:
-        """Continue from a checkpoint, whose policy was `trained_at` a peak rate, or not yet at all.
-
-        A run that began with a number keeps that rate, since only a first update can be measured.
-        """
-        found = _Measured(**state) if state else _Measured(trained_at, updates=_FIRST_UPDATES)
+    def resume(self, state: Mapping[str, Any]) -> None:
+        self._measured = found = _Measured(**state)
         if found.rate and found.target and self._given_target:
             found.rate *= math.sqrt(self._given_target / found.target)
             found.target = self._given_target
-        self._measured = found if found.rate else _Measured()
         if self.is_auto and found.rate:
             say(f"Policy '{self._name}' goes on with the learning rate {found.rate:.2g}.")
 

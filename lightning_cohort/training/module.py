@@ -40,7 +40,7 @@ from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.run import identity, migrate
 from lightning_cohort.tasks import Task
 from lightning_cohort.training.learning_rate import LearningRate
-from lightning_cohort.training.rollback import Rollback, deployable
+from lightning_cohort.training.rollback import Rollback
 from lightning_cohort.training.rollout import RolloutCallback
 from lightning_cohort.training.step_kl import Displacement
 from lightning_cohort.training.step_warnings import HealthWarnings
@@ -261,7 +261,7 @@ class CohortModule(LightningModule):
         of_updates = {
             f"train/{name}/{key}": value
             for name, update in updates.items()
-            for key, value in (self.stepper.metrics.get(name, {}) | update.metrics).items()
+            for key, value in update.metrics.items()
         }
         return of_updates | metrics
 
@@ -283,7 +283,8 @@ class CohortModule(LightningModule):
                     ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
             self.stepper.step(self, ends_batch=number == total - 1)
         for name, update in learning.items():
-            lr = self.stepper.metrics[name]["lr"]
+            update.metrics |= self.stepper.metrics[name]
+            lr = update.metrics["lr"]
             update.metrics |= self.rates[name].settle(update, moves.get(name), lr, self.global_step)
             if self.validation.rollback:
                 update.metrics["rolled_back"] = 0.0
@@ -372,7 +373,7 @@ class CohortModule(LightningModule):
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Load what answering needs with no Trainer: the adapters, and the method's state."""
-        self.load_state_dict(deployable(checkpoint, self.cohort.policies)[0])
+        self.load_state_dict(checkpoint["state_dict"])
         self.method.step = checkpoint["global_step"]
         if state := checkpoint.get("callbacks", {}).get(self.method.state_key):
             self.method.load_state_dict(state)
@@ -401,9 +402,7 @@ class CohortModule(LightningModule):
             checkpoint["lr_schedulers"] = []
             [stored] = checkpoint["optimizer_states"]
             for group, (name, rate) in zip(stored["param_groups"], self.rates.items(), strict=True):
-                is_trained = any(number in stored["state"] for number in group["params"])
-                state = checkpoint.get(_RATES_KEY, {}).get(name, {})
-                rate.resume(state, migrate.peak_rate(group) if is_trained else None)
+                rate.resume(migrate.rate(checkpoint.get(_RATES_KEY, {}).get(name), group))
                 group |= hyperparameters(
                     self.optimizer_settings, rate.peak, step, trainer.max_steps
                 )

@@ -20,6 +20,7 @@ from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.run.json_lines import json_lines, require_new
 from lightning_cohort.run.migrate.folders import best_logged_team
+from lightning_cohort.training.deployable import make_deployable
 from lightning_cohort.training.module import CohortModule
 
 
@@ -42,8 +43,11 @@ def predict(
     module.use(run.starting_from(checkpoint, module.allow_changes))
     if checkpoint is None:
         warn("No --ckpt_path is given, so the policies answer as the recipe starts them.")
-    if team is None and path and checkpoint:
-        team = _best_team(module, RunFolder(path.parent.parent), checkpoint["global_step"])
+    if path and checkpoint:
+        folder = RunFolder(path.parent.parent)
+        if team is None:
+            team = _best_team(module, folder, checkpoint["global_step"])
+        make_deployable(checkpoint, folder, collector.teams.get(team or "", module.cohort.policies))
     team, rows = _default_team(collector) if team is None else team, []
     require(team in collector.teams, f"--team is '{team}'. {suggest(team, collector.teams)}")
     if team not in collector.cohort.policies:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from lightning import Callback, Trainer
 from torch import Tensor
@@ -22,12 +22,14 @@ if TYPE_CHECKING:
 
 CHECKPOINT_KEY = "lightning_cohort_rollback"
 _FROZEN_AFTER = 2
+_BELOW_START = "its last held-out score was clearly below its start's"
 
 
 @dataclass
 class _Guarded:
-    """One policy's way back. The *anchor* is its best adapter, or with no score its last sound one.
+    """One policy's way back. The *anchor* is its best adapter, or with no score its start.
 
+    Accuracy falls long before replies collapse, so with no score no later adapter can be trusted.
     A validation may run without an optimizer, so the optimizer's state is saved and restored only
     before the next update.
 
@@ -56,6 +58,10 @@ class _Guarded:
     collapse: str | None = None
     picked_among: int = 1
 
+    def mark_picked(self) -> None:
+        if self.best and self.step:
+            self.picked_among = self.validations
+
 
 class Rollback(Callback):
     """CohortModule adds this callback. `events` has each rollback's step, policy and message."""
@@ -82,45 +88,46 @@ class Rollback(Callback):
             for guarded in self._guarded.values():
                 vars(guarded).update(vars(_Guarded(picked_among=guarded.picked_among)))
         self._apply(trainer)
+        if trainer.global_step >= trainer.max_steps:  # Lightning then skips the training hooks.
+            self.on_train_end(trainer, pl_module)
+
+    def on_train_start(self, trainer: Trainer, pl_module: "CohortModule") -> None:
+        is_partial = sum(trainer.num_sanity_val_batches) < sum(trainer.num_val_batches)
+        if self._is_on and is_partial and not trainer.ckpt_path:
+            warn(
+                "Not all of data.val was scored before training, so rollback cannot see harm that "
+                "is done before the first validation. Set trainer.num_sanity_val_steps to -1."
+            )
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: "CohortModule", batch: Batch, batch_idx: int
     ) -> None:
-        """The batch has been sampled, and the weights that sampled it are about to change."""
-        step = trainer.global_step
-        for policy, guarded, watch in self._each():
-            is_due = not guarded.best and any(
-                self._is_scheduled(trainer, n) for n in range(guarded.step + 1, step + 1)
-            )
-            if guarded.is_back:
-                pl_module.stepper.restore_state(policy, cast(list[Any], guarded.optimizer))
-                guarded.is_back = False
-            elif not guarded.weights or (
-                is_due and watch.is_sound(seen_in(batch.episodes, policy.name))
-            ):
-                self._anchor(policy, step)
+        for policy, guarded, _ in self._each():
+            if not guarded.weights:
+                self._anchor(policy, trainer.global_step, {})
             if guarded.optimizer is None:
                 guarded.optimizer = pl_module.stepper.copy_state(policy)
+            elif guarded.is_back:
+                pl_module.stepper.restore_state(policy, guarded.optimizer)
+            guarded.is_back = False
+        if self._is_on:
+            step, (interval, with_early) = trainer.global_step + 1, _interval(trainer)
+            is_early = with_early and step in early_validations(interval)
+            _validate_after(trainer, step, is_early or step % interval == 0)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: "CohortModule", outputs: Any, batch: Batch, _: int
     ) -> None:
-        if not self._is_on:
-            return
-        step, has_collapsed = trainer.global_step, False
         for policy, guarded, watch in self._each():
             watch.add(seen_in(batch.episodes, policy.name))
-            if collapse := watch.collapse():
-                has_collapsed = True
-                if guarded.best and trainer.enable_validation:
-                    guarded.collapse = collapse
-                else:
-                    self._roll_back(trainer, policy, collapse)
+            if not (collapse := watch.collapse()):
+                continue
+            _validate_after(trainer, trainer.global_step, True)
+            if guarded.best and trainer.enable_validation:
+                guarded.collapse = collapse
+            else:
+                self._roll_back(trainer, policy, collapse)
         self._log_rollbacks()
-        # Lightning validates if this divides the step.
-        is_due = has_collapsed or self._is_scheduled(trainer, step)
-        if trainer.check_val_every_n_epoch is None:
-            trainer.val_check_batch = 1 if is_due else step + 1
 
     def on_validation_start(self, trainer: Trainer, pl_module: "CohortModule") -> None:
         self._batches = []
@@ -138,21 +145,24 @@ class Rollback(Callback):
         )
         if len(self._batches) < sum(planned):
             return
-        batches, self._batches, before = self._batches, [], len(self.events)
-        self._review(trainer)
+        batches, self._batches = self._batches, []
         self._reviewed_step, self._reviewed_by = step, trainer
+        before = len(self.events)
+        self._review(trainer)
         if len(self.events) > before:  # The stored scores are always of the weights that are kept.
             pl_module.validate_again(batches)
+            self._review(trainer, only_new=True)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: "CohortModule") -> None:
         if pl_module.prepared.schedule:
             self._log_rollbacks()
 
     def on_train_end(self, trainer: Trainer, pl_module: "CohortModule") -> None:
-        """A callback such as EarlyStopping ends a run after its last validation was reviewed."""
+        """EarlyStopping, for one, ends a run after a validation that did not count as its last."""
         for policy, guarded, _ in self._each():
             if guarded.is_below_start:
-                self._roll_back(trainer, policy, "its last held-out score is below its start's")
+                self._roll_back(trainer, policy, _BELOW_START)
+                self.owes_validation = True
         self._log_rollbacks()
 
     def on_save_checkpoint(
@@ -168,19 +178,25 @@ class Rollback(Callback):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: "CohortModule", checkpoint: dict[str, Any]
     ) -> None:
-        if trainer.state.fn != "fit" or self._reviewed_by is not trainer:
-            self._load(checkpoint.get(CHECKPOINT_KEY, {}))
+        if trainer.state.fn == "fit" and self._reviewed_by is trainer:
+            # This fit began with a validation that the checkpoint owed, and that review stands.
+            for guarded in self._guarded.values():
+                if guarded.is_back:
+                    pl_module.cohort.overwrite(guarded.weights)
             return
-        # This fit began with a validation that the checkpoint owed, and that review stands.
-        for guarded in self._guarded.values():
-            if guarded.is_back:
-                pl_module.cohort.overwrite(guarded.weights)
+        self._load(checkpoint.get(CHECKPOINT_KEY, {}))
+        if not pl_module.prepared.schedule:  # `validate` scores what `predict` would answer with.
+            for name in replace_harmed(dict(checkpoint), pl_module.cohort.policies):
+                pl_module.cohort.overwrite(self._guarded[name].weights)
+                self._guarded[name].mark_picked()
 
     def _load(self, stored: Mapping[str, Any]) -> None:
         self._guarded = {k: _Guarded(**v) for k, v in stored.get("policies", {}).items()}
         self._watches = {k: CollapseWatch(**v) for k, v in stored.get("watches", {}).items()}
         self.events: list[dict[str, Any]] = list(stored.get("events", ()))
         self._reviewed_step = stored.get("reviewed_step")
+        self.owes_validation = False
+        """Whether a policy went back after the last validation."""
 
     def _each(self) -> list[tuple[Policy, _Guarded, CollapseWatch]]:
         """The policies that are guarded and still in training."""
@@ -192,49 +208,60 @@ class Rollback(Callback):
                 found.append((policy, guarded, watch))
         return found
 
-    def _is_scheduled(self, trainer: Trainer, step: int) -> bool:
-        interval, with_early = _interval(trainer)
-        return step % interval == 0 or (with_early and step in early_validations(interval))
-
-    def _review(self, trainer: Trainer) -> None:
+    def _review(self, trainer: Trainer, only_new: bool = False) -> None:
+        """With `only_new`, only start the scores of the policies that have none."""
         module, scored = self._module, self._module.scores[""]
         step, key = module.completed_steps, module.best_metric.key
         count = validation_count(trainer.max_steps, *_interval(trainer))
         test = FallTest(module.best_metric, module.collector.scoring.rewards.weights, count)
         conditions = fingerprint(module.prepared.conditions(scored.problem_count))
-        is_last = trainer.should_stop or step >= trainer.max_steps
         # The ranks score alike, unless a grader reaches its time limit on only some of them.
         clusters, values = ranks.on_first(scored.by_problem)
         for policy, guarded, _ in self._each():
             own = enumerate(values.get(f"{policy.name}/{key}", ()))
             now = {(clusters[n], n): value for n, value in own if value is not None}
-            if not now or guarded.conditions != conditions:
-                guarded.best, guarded.start, guarded.conditions = {}, now, conditions
-            collapse, guarded.collapse, guarded.is_below_start = guarded.collapse, None, False
-            guarded.validations += 1
-            if not now:
+            if only_new and guarded.best:
                 continue
-            if not guarded.best or test.is_better(now, guarded.best):
+            collapse, guarded.collapse = guarded.collapse, None
+            if now and guarded.conditions == conditions:
+                self._judge(trainer, policy, now, test, collapse)
+            elif collapse or (now and guarded.is_below_start):
+                self._roll_back(trainer, policy, collapse or _BELOW_START)
+                guarded.best, guarded.conditions = {}, ""
+            elif now:
+                guarded.start, guarded.conditions = now, conditions
+                guarded.validations += 1
                 self._anchor(policy, step, now)
-            elif collapse and not test.is_better(now, guarded.start):
-                self._roll_back(trainer, policy, collapse)
-                continue
-            elif test.has_fallen(
-                now, guarded.best, guarded.start, is_last=is_last, is_again=guarded.rollbacks > 0
-            ):
-                scores = f"from {fmean(guarded.best.values()):.3f} to {fmean(now.values()):.3f}"
-                self._roll_back(trainer, policy, f"its held-out {key} went {scores}")
-                continue
-            guarded.is_below_start = test.is_clearly_worse(now, guarded.start)
+
+    def _judge(
+        self, trainer: Trainer, policy: Policy, now: ByProblem, test: FallTest, collapse: str | None
+    ) -> None:
+        guarded, is_last = self._guarded[policy.name], self._is_last(trainer)
+        best, start, is_again = guarded.best, guarded.start, guarded.rollbacks > 0
+        guarded.validations += 1
+        if guarded.is_back:  # These are the anchor's own weights.
+            return
+        if collapse and not test.is_better(now, start):
+            self._roll_back(trainer, policy, collapse)
+        elif test.has_fallen(now, best, start, is_last=is_last, is_again=is_again):
+            scores = f"from {fmean(best.values()):.3f} to {fmean(now.values()):.3f}"
+            self._roll_back(trainer, policy, f"its held-out {test.metric.key} went {scores}")
+        else:
+            guarded.is_below_start = test.is_clearly_worse(now, start)
+            if test.is_better(now, best):
+                self._anchor(policy, self._module.completed_steps, now)
             if collapse:  # The score shows that the change was no harm.
                 self._watches[policy.name] = CollapseWatch()
 
-    def _anchor(self, policy: Policy, step: int, scores: ByProblem | None = None) -> None:
+    def _is_last(self, trainer: Trainer) -> bool:
+        return trainer.should_stop or self._module.completed_steps >= trainer.max_steps
+
+    def _anchor(self, policy: Policy, step: int, scores: ByProblem) -> None:
         guarded = self._guarded[policy.name]
-        guarded.step, guarded.best = step, scores or {}
-        if guarded.is_back:  # The weights are the anchor's, and the optimizer is not yet.
+        guarded.best = scores
+        if guarded.is_back:  # The weights are the anchor's already.
             return
-        guarded.optimizer = None
+        guarded.step, guarded.optimizer = step, None
         guarded.weights = {
             key: tensor.to("cpu", copy=True)
             for key, tensor in self._module.cohort.stored_tensors().items()
@@ -245,18 +272,21 @@ class Rollback(Callback):
         guarded, step = self._guarded[policy.name], self._module.completed_steps
         self._module.cohort.overwrite(guarded.weights)
         self._watches[policy.name].recent = []
-        guarded.rollbacks += 1
+        # A run that is made longer later must not find a policy frozen for a last small dip.
+        is_last = self._is_last(trainer)
+        guarded.rollbacks = 1 if is_last else guarded.rollbacks + 1
         guarded.is_back, guarded.is_below_start = True, False
-        if guarded.best and guarded.step:
-            guarded.picked_among = guarded.validations
+        guarded.mark_picked()
         adapter = f"its adapter of step {guarded.step}" if guarded.step else "its start"
         message = f"policy '{policy.name}' went back to {adapter}, because {reason}."
-        if not trainer.should_stop and step < trainer.max_steps:
-            if guarded.rollbacks < _FROZEN_AFTER:
-                message += " It goes on with half its learning rate."
-            else:
-                message += " This is the second time, so it is frozen, and still replies to others."
-        self.events.append({"step": step, "policy": policy.name, "message": message})
+        if guarded.rollbacks == _FROZEN_AFTER:
+            message += " That was the second time, so it was frozen."
+        elif not is_last:
+            message += " Its learning rate was halved."
+        event = {"step": step, "policy": policy.name, "to_step": guarded.step, "message": message}
+        self.events.append(event)
+        if not self._module.rates[policy.name].is_auto:
+            message += " If its rate is too high, a run with model.optimizer.lr auto avoids that."
         warn(f"step {step}: {message}")
         self._apply(trainer)
 
@@ -268,7 +298,7 @@ class Rollback(Callback):
             self._module.rates[policy.name].factor = 0.5 ** min(count, 1)
             policy.is_stopped = count >= _FROZEN_AFTER
         if all(policy.is_stopped for policy in policies):
-            if not trainer.should_stop and self._module.completed_steps < trainer.max_steps:
+            if not self._is_last(trainer):
                 say(
                     "Every policy is frozen, so the run ends here. To train on all the same, "
                     "resume it with --model.validation.rollback false."
@@ -291,20 +321,24 @@ def _interval(trainer: Trainer) -> tuple[int, bool]:
     return steps, getattr(trainer, "validates_early", False)
 
 
-def deployable(
-    checkpoint: Mapping[str, Any], policies: Collection[str]
-) -> tuple[dict[str, Tensor], dict[str, int]]:
-    """A checkpoint's tensors, with the best adapter of each policy that scored below its start.
+def _validate_after(trainer: Trainer, step: int, is_due: bool) -> None:
+    """Lightning validates after a step that `val_check_batch` divides."""
+    if trainer.check_val_every_n_epoch is None:
+        trainer.val_check_batch = 1 if is_due else step + 1
 
-    A run that was interrupted may hold such a policy. Also returns those adapters' steps.
+
+def replace_harmed(checkpoint: dict[str, Any], policies: Collection[str]) -> dict[str, int]:
+    """Give each of these policies that scored below its start its best adapter, in `checkpoint`.
+
+    A run that was interrupted may hold such a policy. Returns the best adapters' steps.
     """
-    tensors, steps = dict(checkpoint["state_dict"]), {}
+    steps = {}
     for name, stored in checkpoint.get(CHECKPOINT_KEY, {}).get("policies", {}).items():
         if name in policies and stored["is_below_start"]:
-            tensors |= stored["weights"]
+            checkpoint["state_dict"] = checkpoint["state_dict"] | stored["weights"]
             steps[name] = stored["step"]
             warn(
                 f"Policy '{name}' scored clearly below its start in its last validation, so its "
                 f"best adapter, of step {stored['step']}, takes its place."
             )
-    return tensors, steps
+    return steps

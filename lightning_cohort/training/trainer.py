@@ -204,10 +204,14 @@ class CohortTrainer(Trainer):
             }
             if validation_pending and held_out:
                 super().validate(model, verbose=False, **options)
+            without_checkpoints = list(self.callbacks)
             if self._arguments["enable_checkpointing"]:
                 last = LastCheckpoint(folder.checkpoint, *self._save_interval, validation_pending)
                 self.callbacks += last.callbacks
             super().fit(model, **options)
+            if model.rollback.owes_validation:
+                self.callbacks = without_checkpoints
+                super().validate(model, datamodule=datamodule, verbose=False)
             if self.is_global_zero:
                 if reason := model.stall.reason:
                     folder.save_warning(self.global_step, reason)

@@ -75,13 +75,16 @@ def test_a_policy_that_began_so_has_not_collapsed(always):
     assert first_collapse((lambda _: always, 60)) is None
 
 
-def test_weights_are_sound_only_if_their_own_replies_are():
+@pytest.mark.parametrize("share", [0.15, 0.25, 0.4])
+@pytest.mark.parametrize("problems", [1, 8])
+def test_a_policy_that_is_often_cut_off_has_not_collapsed(share, problems):
+    def reply(rng):
+        return varied(rng) if rng.random() < share else {"truncated": True}
+
     watch, rng = CollapseWatch(), random.Random(0)
-    for _ in range(5):
-        watch.add(step(varied, rng))
-    assert watch.is_sound(step(varied, rng))
-    for collapsed in ({"answer": "7"}, {}, {"answer": "7", "truncated": True}):
-        assert not watch.is_sound(step(lambda _, own=collapsed: own, rng))
+    for _ in range(300):
+        watch.add(step(reply, rng, problems))
+        assert watch.collapse() is None
 
 
 LEARNING = {"signal": 0.5, "answered": 0.9, "truncated": 0.0, "reward": 0.5}

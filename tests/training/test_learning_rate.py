@@ -166,13 +166,25 @@ def test_a_resume_is_exact(llama, tmp_path, policy, precision, optimizer):
 
 @pytest.mark.parametrize(
     ("first", "second", "ratio"),
-    [({"lr": 1e-3}, {}, 1), (AUTO, AUTO | {"target_kl": TARGET / 4}, 0.5)],
+    [
+        ({"lr": 1e-5}, {}, 1),
+        ({"lr": 0.01}, AUTO, None),
+        (AUTO, AUTO | {"target_kl": TARGET / 4}, 0.5),
+    ],
 )
-def test_a_resume_keeps_a_fixed_rate_and_follows_a_new_target(
+def test_a_resume_stays_under_a_fixed_rate_and_follows_a_new_target(
     llama, tmp_path, monkeypatch, first, second, ratio
 ):
     monkeypatch.setattr(learning_rate, "_FIRST_UPDATES", 0)
     _, before = tiny.fit(tmp_path, {"a": llama}, steps=1, optimizer=first)
     options = {"optimizer": second, "ckpt_path": "last", "allow_changes": ["max_steps"]}
     _, after = tiny.fit(tmp_path, {"a": llama}, steps=2, **options)
-    assert after.metric("train/a/lr") == [pytest.approx(ratio * before.metric("train/a/lr")[0])]
+    if ratio:
+        assert after.metric("train/a/lr") == [pytest.approx(ratio * before.metric("train/a/lr")[0])]
+    else:
+        assert after.metric("train/a/step_kl") == [pytest.approx(TARGET, rel=0.15)]
+
+
+def test_a_target_that_no_policy_uses_is_warned_of(llama, tmp_path, capsys):
+    tiny.fit(tmp_path, {"a": llama}, steps=1, optimizer=AUTO | {"lr": 1e-3})
+    assert "target_kl has no effect" in capsys.readouterr().err

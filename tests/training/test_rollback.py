@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from safetensors.torch import load_file
 
 import lightning_cohort
-from lightning_cohort import CohortError, RunReport, cli
+from lightning_cohort import CohortDataModule, CohortError, CohortTrainer, RunReport, cli
 from lightning_cohort.evaluation import collapse
 from lightning_cohort.evaluation.held_out import HeldOutScores
 from lightning_cohort.methods import GRPO, CoRewarding
@@ -30,7 +30,8 @@ class Script(Callback):
     def graded(self, turns, problem):
         name = turns[0].policy
         step = self.steps.setdefault(self.digest(name), 0)
-        return {"accuracy": [float(int(problem.answer) < self.right[name][step])]}
+        count = self.right[name][step]
+        return {} if count is None else {"accuracy": [float(int(problem.answer) < count)]}
 
     def digest(self, name):
         parameters = self.module.cohort.policies[name].parameters.values()
@@ -88,7 +89,7 @@ def test_a_fall_is_undone_with_half_the_rate_and_a_second_freezes(
     script = Script(monkeypatch, a=[20, 30, 5, 29, 5, 0, 0], b=[10, 11, 9, 12, 14, 16, 30])
     module, run = fit(tmp_path, llama, script, optimizer={"lr": 0.01, "name": optimizer})
     assert column(tmp_path, "train/a/rolled_back") == [None, 0, 1, 0, 1, None, None]
-    assert run.metric("train/a/lr")[:4] == [0.01, 0.01, 0.005, 0.005]
+    assert column(tmp_path, "train/a/lr") == [None, 0.01, 0.01, 0.005, 0.005, None, None]
     tiny.assert_identical(script.moments[2], script.moments[1])
     tiny.assert_identical(of("a", module.state_dict()), of("a", script.weights[1]))
     assert_holds(tmp_path / "adapters/a", script.weights[1])
@@ -99,7 +100,7 @@ def test_a_fall_is_undone_with_half_the_rate_and_a_second_freezes(
     printed = capsys.readouterr()
     sentence = "went back to its adapter of step 1, because its held-out accuracy went from 0.750"
     assert printed.err.count(sentence) == printed.out.count(sentence) == 2
-    assert "so it is frozen" in printed.out
+    assert "so it was frozen" in printed.out
 
 
 def test_every_account_of_the_run_says_so_and_allows_for_the_pick(llama, tmp_path, monkeypatch):
@@ -110,6 +111,7 @@ def test_every_account_of_the_run_says_so_and_allows_for_the_pick(llama, tmp_pat
     cli.main(["report", str(run)])
     assert_holds(tmp_path / "out", script.weights[1])
     pages = [path.read_text() for path in (tmp_path / "out/README.md", run / "report.html")]
+    assert "after 1 steps" in pages[0]
     for text in (*pages, RunReport(run).summary()):
         assert "went back to its adapter of step 1" in text
         assert "was picked on these same problems" in text
@@ -127,11 +129,16 @@ def test_the_run_ends_once_every_policy_is_frozen(llama, tmp_path, monkeypatch, 
     assert run.metric("train/a/lr") == [0.01] * 3
 
 
-def test_with_rollback_off_the_last_adapter_is_kept(llama, tmp_path, monkeypatch):
+def test_with_rollback_off_the_last_adapter_is_kept(llama, tmp_path, monkeypatch, capsys):
     script = Script(monkeypatch, a=[30, 5, 5])
     fit(tmp_path, llama, script, validation={"rollback": False})
     assert_holds(tmp_path / "adapters/a", script.weights[2])
     assert not (tmp_path / "rollbacks.jsonl").exists()
+    cli.main(["export", str(tmp_path), f"--output={tmp_path / 'out'}"])
+    lightning_cohort.predict(tmp_path, VAL[:1])
+    harm = "Policy 'a' is clearly worse than before training: its accuracy on val changed by -0.625"
+    assert capsys.readouterr().err.count(harm) == 2
+    assert harm in (tmp_path / "out/README.md").read_text()
 
 
 def test_a_moving_average_goes_back_with_its_policy(llama, tmp_path, monkeypatch):
@@ -162,9 +169,58 @@ def test_nor_is_it_after_early_stopping(llama, tmp_path, monkeypatch):
     module, _ = fit(tmp_path, llama, script, stopper)
     assert module.global_step < 5
     assert_holds(tmp_path / "adapters/a", script.weights[0])
+    assert column(tmp_path, "val/a/accuracy")[-1] == 0.75
 
 
-def test_nor_do_export_and_predict_give_it_from_an_unfinished_run(llama, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "change", [{"steps": 2, "allow_changes": ["max_steps"]}, {"rollout": {"max_new_tokens": 3}}]
+)
+def test_nor_after_a_resume_that_ends_the_run_or_scores_anew(llama, tmp_path, monkeypatch, change):
+    script = Script(monkeypatch, a=SLIGHTLY_WORSE)
+    with pytest.raises(tiny.Crash.Error):
+        fit(tmp_path, llama, script, tiny.Crash(2))
+    fit(tmp_path, llama, script, **change)
+    assert_holds(tmp_path / "adapters/a", script.weights[0])
+    assert column(tmp_path, "val/a/accuracy")[-1] == 0.75
+
+
+def test_a_last_small_dip_does_not_freeze_a_run_that_is_made_longer(llama, tmp_path, monkeypatch):
+    script = Script(monkeypatch, a=[20, 5, 30, 29, 35])
+    fit(tmp_path, llama, script, steps=3)
+    assert_holds(tmp_path / "adapters/a", script.weights[2])
+    fit(tmp_path, llama, script, allow_changes=["max_steps"])
+    assert_holds(tmp_path / "adapters/a", script.weights[4])
+
+
+def test_a_validation_with_no_score_is_passed_over(llama, tmp_path, monkeypatch):
+    script = Script(monkeypatch, a=[None, 30, None, 5])
+    fit(tmp_path, llama, script)
+    assert_holds(tmp_path / "adapters/a", script.weights[1])
+
+
+def test_a_start_that_is_not_validated_is_warned_of(llama, tmp_path, monkeypatch, capsys):
+    for steps, is_warned in ((0, True), (-1, False)):
+        script, trainer = Script(monkeypatch, a=[9, 9]), {"num_sanity_val_steps": steps}
+        fit(tmp_path / str(steps), llama, script, trainer=trainer)
+        assert ("rollback cannot see harm" in capsys.readouterr().err) == is_warned
+
+
+def test_a_hook_that_fails_adds_no_validation(llama, tmp_path, monkeypatch):
+    class Failing(tiny.HighFirst):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == 2:
+                raise tiny.Crash.Error
+
+    script, options = Script(monkeypatch, a=[9] * 4), {"trainer": {"val_check_interval": 3}}
+    with pytest.raises(tiny.Crash.Error):
+        fit(tmp_path, llama, script, method=Failing(), **options)
+    fit(tmp_path, llama, script, method=Failing(), **options)
+    assert list(RunFolder(tmp_path).validated_steps()) == [0, 3]
+
+
+def test_nor_do_export_predict_and_validate_take_it_from_an_unfinished_run(
+    llama, tmp_path, monkeypatch
+):
     script, run = Script(monkeypatch, a=SLIGHTLY_WORSE), tmp_path / "run"
     with pytest.raises(tiny.Crash.Error):
         fit(run, llama, script, tiny.Crash(2), optimizer={"lr": 0.1})
@@ -173,6 +229,10 @@ def test_nor_do_export_and_predict_give_it_from_an_unfinished_run(llama, tmp_pat
     start = (run / "transcripts/val-000000.jsonl").read_text().splitlines()
     rows = lightning_cohort.predict(run, VAL)
     assert [row["reply"] for row in rows] == [json.loads(line)["text"] for line in start]
+    assert "after 0 steps" in (tmp_path / "out/README.md").read_text()
+    trainer = CohortTrainer(default_root_dir=run)
+    [scores] = trainer.validate(script.module, CohortDataModule(val=VAL), "last")
+    assert scores["val/a/accuracy"] == 0.75
 
 
 class CrashInValidation(tiny.Crash):
@@ -242,8 +302,8 @@ def test_a_collapse_is_undone_with_no_labels(llama, tmp_path, monkeypatch, capsy
     script = Script(monkeypatch, a=[])
     collapsing(tmp_path, llama, script, monkeypatch)
     assert column(tmp_path, "train/a/rolled_back") == [0, 0, 0, 0, 1, 0, 1]
-    assert_holds(tmp_path / "adapters/a", script.weights[2])  # The last whose replies were varied
-    tiny.assert_identical(script.moments[5], script.moments[2])
+    assert_holds(tmp_path / "adapters/a", script.weights[0])
+    assert not any(script.moments[5])
     printed = capsys.readouterr().err
     assert "the same answer to 16 of its last 16 problems" in printed
     assert "It cannot see a policy that learns wrong answers. With 200 labeled" in printed

@@ -6,8 +6,8 @@ Before format 3, validation sampled every reply, and `accuracy` was the mean ove
 Such a run goes on that way, by `model.validation.average_samples`.
 """
 
-from lightning_cohort.run.migrate.checkpoints import peak_rate, record, tensors
+from lightning_cohort.run.migrate.checkpoints import rate, record, tensors
 from lightning_cohort.run.migrate.folders import best_score, conditions, scores
 from lightning_cohort.run.migrate.recipes import recipe
 
-__all__ = ["best_score", "conditions", "peak_rate", "recipe", "record", "scores", "tensors"]
+__all__ = ["best_score", "conditions", "rate", "recipe", "record", "scores", "tensors"]

@@ -66,9 +66,12 @@ def tensors(
     return upgraded
 
 
-def peak_rate(group: Mapping[str, Any]) -> float:
-    """The peak rate of an optimizer's parameter group. Format 1 may have only its latest rate."""
-    return group.get("initial_lr", group["lr"])
+def rate(stored: dict[str, Any] | None, group: Mapping[str, Any]) -> dict[str, Any]:
+    """A policy's learning rate. Earlier releases had a number, in the optimizer's parameter group.
+
+    Format 1 may have only its latest rate, and not the peak.
+    """
+    return stored or {"fixed": group.get("initial_lr", group["lr"])}
 
 
 def _without_environment(facts: dict[str, Any]) -> dict[str, Any]:

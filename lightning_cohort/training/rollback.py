@@ -88,7 +88,7 @@ class Rollback(Callback):
             for guarded in self._guarded.values():
                 vars(guarded).update(vars(_Guarded(picked_among=guarded.picked_among)))
         self._apply(trainer)
-        if trainer.global_step >= trainer.max_steps:  # Lightning then skips the training hooks.
+        if pl_module.completed_steps >= trainer.max_steps:  # Lightning then skips on_train_end.
             self.on_train_end(trainer, pl_module)
 
     def on_train_start(self, trainer: Trainer, pl_module: "CohortModule") -> None:

@@ -101,11 +101,11 @@ def test_each_policy_has_its_own_rate_and_a_number_is_used_as_it_is(llama, tmp_p
 
 
 def test_a_step_that_goes_much_too_far_is_scaled_back_and_the_rate_falls(llama, tmp_path, capsys):
-    _, run, saved = fit(tmp_path, llama, Jolt(5), steps=6)
+    module, run, saved = fit(tmp_path, llama, Jolt(5), steps=5)
     rates = run.metric("train/a/lr")
     assert plain_kl(llama, *saved[4:6], run.batches[4])[0] == pytest.approx(TARGET, rel=0.15)
     assert rates[4] < rates[3] / 3
-    assert rates[5] == rates[3] / 2
+    assert module.rates["a"].peak == rates[3] / 2
     assert "step 5: policy 'a' moved by a KL of" in capsys.readouterr().err
 
 

@@ -231,8 +231,8 @@ def test_nor_do_export_predict_and_validate_take_it_from_an_unfinished_run(
     assert [row["reply"] for row in rows] == [json.loads(line)["text"] for line in start]
     assert "after 0 steps" in (tmp_path / "out/README.md").read_text()
     trainer = CohortTrainer(default_root_dir=run)
-    [scores] = trainer.validate(script.module, CohortDataModule(val=VAL), "last")
-    assert scores["val/a/accuracy"] == 0.75
+    trainer.validate(script.module, CohortDataModule(val=VAL), "last")
+    assert trainer.callback_metrics["val/a/accuracy"] == 0.75
 
 
 class CrashInValidation(tiny.Crash):

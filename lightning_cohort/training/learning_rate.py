@@ -15,7 +15,7 @@ from lightning_cohort.training.update import PolicyUpdate
 
 _TRIAL_RATE = 1e-5  # The first update is made at this rate, and then scaled.
 _NOISE_RATE = 1e-6  # At this rate, an update changes little but the rounding.
-_FIRST_UPDATES = 3  # These may not exceed the target.
+_FIRST_UPDATES = 3  # One batch may understate how far a rate moves the policy.
 _TOO_FAR = 4  # A later update may exceed the target this many times.
 
 
@@ -73,22 +73,25 @@ class LearningRate:
         if state.rate is None:
             scale = self._choose(update, moved, lr, state.target, step)
             return {"step_kl": moved.kl(scale), "lr": lr * scale}
-        limit = state.target * (1 if state.updates <= _FIRST_UPDATES else _TOO_FAR)
-        if (kl := quick_kl(update)) <= limit + 3 * state.noise:
-            return {"step_kl": kl}
-        # A few replies are a noisy sample, so they only raise the alarm.
-        self._measure_noise(update, moved, lr)
+        if state.updates <= _FIRST_UPDATES:
+            # AdamW averages over its gradients, so its n-th update moves about 1/n as far in KL.
+            aim = limit = state.target / state.updates
+        else:
+            aim, limit = state.target, _TOO_FAR * state.target
+            # A few replies are a noisy sample, so they only raise the alarm.
+            if (kl := quick_kl(update)) <= limit + 3 * state.noise:
+                return {"step_kl": kl}
+            self._measure_noise(update, moved, lr)
         if (kl := moved.kl(1.0)) <= limit + 2 * state.noise:
             return {"step_kl": kl}
-        scale = rate_for(state.target, lambda x: moved.kl(x / lr), lr, state.noise) / lr
-        if scale >= 1:  # It was rounding after all.
-            return {"step_kl": moved.kl(1.0)}
-        state.rate *= max(scale, 0.5)  # One odd batch must not slow the rest of the run too much.
-        say(
-            f"step {step}: policy '{self._name}' moved by a KL of {kl:.2g} a token, where the "
-            f"target is {state.target:.2g}. The step was scaled by {scale:.2g}, and the learning "
-            f"rate is now {self.peak:.2g}."
-        )
+        scale = min(1.0, rate_for(aim, lambda x: moved.kl(x / lr), lr, state.noise) / lr)
+        if scale < 1:
+            state.rate *= max(scale, 0.5)  # One odd batch must not slow the whole run too much.
+            say(
+                f"step {step}: policy '{self._name}' moved by a KL of {kl:.2g} a token, over the "
+                f"limit of {limit:.2g}. The step was scaled by {scale:.2g}, and the learning rate "
+                f"is now {self.peak:.2g}."
+            )
         return {"step_kl": moved.kl(scale), "lr": lr * scale}
 
     def _choose(

@@ -79,7 +79,8 @@ def test_the_first_step_moves_by_the_target(llama, tmp_path, capsys, more):
     assert f"policy 'a' takes the learning rate {rate:.2g}," in capsys.readouterr().err
 
 
-def test_the_scaled_step_is_the_step_at_the_chosen_rate(llama, tmp_path):
+def test_the_scaled_step_is_the_step_at_the_chosen_rate(llama, tmp_path, monkeypatch):
+    monkeypatch.setattr(learning_rate, "_FIRST_UPDATES", 0)
     schedule = {"warmup_ratio": 0.5, "schedule": "cosine", "weight_decay": 0.1}
     auto, run, _ = fit(tmp_path / "auto", llama, optimizer=AUTO | schedule, steps=4)
     peak = auto.rates["a"].peak
@@ -107,6 +108,14 @@ def test_a_step_that_goes_much_too_far_is_scaled_back_and_the_rate_falls(llama, 
     assert rates[4] < rates[3] / 3
     assert module.rates["a"].peak == rates[3] / 2
     assert "step 5: policy 'a' moved by a KL of" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step", [2, 3])
+def test_the_next_updates_must_shrink_as_adamws_do(llama, tmp_path, step):
+    _, run, saved = fit(tmp_path, llama, Jolt(step), steps=step)
+    assert plain_kl(llama, *saved[-2:], run.batches[-1])[0] == pytest.approx(
+        TARGET / step, rel=0.15
+    )
 
 
 def test_the_rate_never_climbs_though_the_steps_shrink(llama, tmp_path):

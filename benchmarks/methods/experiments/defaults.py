@@ -5,6 +5,7 @@ from benchmarks.methods.experiments.co_rl import CO_RL
 from benchmarks.methods.experiments.weak_peer import BIASED_PEER, UNSURE_PEER
 
 _TUNED_GAIN = 0.106  # Of the arm `co-rl` in CO_RL
+_ONE_VALIDATION = {"trainer.val_check_interval": 120}
 
 AUTO_RATE = Experiment(
     "auto-rate",
@@ -48,7 +49,7 @@ LONG_REPLIES = Experiment(
 ROLLBACKS = [
     Experiment(
         harmful.name.replace("peer", "rollback"),
-        arms={"default": {}, "frozen": harmful.arms["frozen"]},
+        arms={"default": {}, "frozen": harmful.arms["frozen"] | _ONE_VALIDATION},
         seeds=5,
         teams=harmful.teams,
         columns={"greedy": GREEDY},

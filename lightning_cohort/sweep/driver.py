@@ -9,7 +9,7 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.sweep.arms import sweep_arms
-from lightning_cohort.sweep.jobs import Job, check_and_write_recipes, prepare_jobs, scored_as_begun
+from lightning_cohort.sweep.jobs import Job, as_begun, check_and_write_recipes, prepare_jobs
 from lightning_cohort.sweep.launchers import Local, Slurm
 from lightning_cohort.sweep.queue import run_all
 from lightning_cohort.sweep.slurm import read_settings
@@ -33,7 +33,7 @@ def run_sweep(
         recipe.config.ckpt_path in (None, "last"),
         "A sweep's runs start from step 0. Remove ckpt_path, or give a policy an `adapter`.",
     )
-    recipe = scored_as_begun(recipe, root)
+    recipe = as_begun(recipe, root)
     jobs = prepare_jobs(recipe, sweep_arms(recipe, vary, arms, skip), seeds, root)
     launcher = Local(workers, jobs) if slurm is None else Slurm(read_settings(slurm), workers, root)
     with RunFolder(root).locked():

@@ -58,16 +58,24 @@ class Job:
         return [command, f"--config={self.recipe_file}", "--ckpt_path=last", *flags]
 
 
-def scored_as_begun(base: Recipe, root: Path) -> Recipe:
-    """The recipe with `average_samples` settled. If it is open, the sweep's earlier runs decide."""
+def as_begun(base: Recipe, root: Path) -> Recipe:
+    """The recipe with `average_samples` settled. If it is open, the sweep's earlier runs decide.
+
+    If they averaged samples, they also keep their learning rate and their lack of rollback.
+    """
     given = base.config.model.validation
     if given.average_samples is not None:
         return base
-    stored = read_recipe(RunFolder(root).sweep_recipe).get("model", {}).get("validation", {})
+    model = read_recipe(RunFolder(root).sweep_recipe).get("model", {})
+    stored = model.get("validation", {})
     averages = stored.get("average_samples", False)
     flags = [f"--model.validation.average_samples={json.dumps(averages)}"]
     if averages and given.samples is None and "samples" in stored:
         flags.append(f"--model.validation.samples={stored['samples']}")
+    if averages and not stored["rollback"]:
+        flags.append("--model.validation.rollback=false")
+    if averages and base.config.model.optimizer.lr == "auto":
+        flags.append(f"--model.optimizer.lr={model['optimizer']['lr']}")
     return Recipe([*base.args, *flags])
 
 

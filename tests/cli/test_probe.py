@@ -47,7 +47,7 @@ def test_a_weak_peer_is_warned_of_and_ranked_last():
     best, worst = recommendation(found)
     assert best.startswith("1. good + fine") and "WARNING" not in best
     assert "weak would drag good down" in worst
-    assert "To train weak alone, set `frozen: true` on good." in worst
+    assert "rollback can undo any harm that weak does to good." in worst
 
 
 @pytest.mark.parametrize(("peer", "is_warned_of"), [("2345", True), ("2222", False)])
@@ -57,7 +57,7 @@ def test_without_labels_only_an_unsure_peer_is_seen_and_the_advice_says_so(peer,
     found = {"labeled": False, "models": {name: measure.alone(x) for name, x in answers.items()}}
     found["pairs"] = [{"models": list(answers)} | measure.together(*answers.values())]
     pair, *_, caveat = recommendation(found)
-    assert ("To train peer alone, set `frozen: true` on good." in pair) == is_warned_of
+    assert ("rollback can undo any harm that peer does to good." in pair) == is_warned_of
     assert "consistently wrong looks like a good peer" in caveat
 
 

@@ -12,6 +12,6 @@ from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyp
     ],
 )
 def test_warm_up_then_decay(schedule, after_warmup):
-    settings = OptimizerSettings(lr=1.0, warmup_ratio=0.2, schedule=schedule, final_lr_ratio=0.2)
-    rates = [hyperparameters(settings, None, step, 5)["lr"] for step in range(5)]
+    settings = OptimizerSettings(warmup_ratio=0.2, schedule=schedule, final_lr_ratio=0.2)
+    rates = [hyperparameters(settings, 1.0, step, 5)["lr"] for step in range(5)]
     assert rates == pytest.approx([0.5, *after_warmup], rel=1e-5)

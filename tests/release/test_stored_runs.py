@@ -226,7 +226,8 @@ def test_it_answers_and_resumes_as_the_release_would_have(name, recipe, capfd):
     assert "step 0" in printed and "mean of 4 at temperature 1" in printed
     assert "cannot be compared" not in capfd.readouterr().err
     assert not list(run.glob("best-until-step-*"))
-    assert "another recipe" not in command("compare", run)
+    # The user's own recipe now has rollback on.
+    assert ("another recipe" in command("compare", run)) == recipe.startswith("recipes")
     command("fit", config, *LONGER, "--trainer.max_steps=5")
     assert ("5", "val/a/pass_at_k") in scores_in(run / "metrics.csv")
 

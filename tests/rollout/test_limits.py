@@ -20,6 +20,8 @@ class SmallCard(Callback):
 
     def on_train_start(self, trainer, pl_module):
         def allocate(_, args, kwargs):
+            if pl_module.is_mid_update:  # Lightning has already counted the step.
+                return
             rows, tokens = kwargs["input_ids"].shape
             tokens *= torch.is_grad_enabled()
             if trainer.global_step == self.step and (rows > self.rows or tokens > self.tokens):

@@ -190,7 +190,8 @@ def test_a_subclass_of_a_method_has_its_controls(recipe):
 def test_a_method_brings_controls_of_its_own(recipe):
     base = [recipe, f"--model.method={__name__}.WithOwnControls", "--model.policies.b.lr=0.5"]
     ours, strict, alone = (arm["model"] for arm in resolved(base, source="controls").values())
-    assert ours == Recipe(base).resolved()["model"]
+    assert ours == Recipe([*base, "--model.validation.rollback=false"]).resolved()["model"]
+    assert not strict["validation"]["rollback"] and not alone["validation"]["rollback"]
     assert strict["method"]["init_args"] == ours["method"]["init_args"] | {"vote_threshold": 0.5}
     assert alone["method"]["class_path"] == "lightning_cohort.methods.TTRL"
     assert alone["method"]["init_args"]["group_size"] == 2

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from lightning_cohort import CohortDataModule, CohortError, CohortModule
 from lightning_cohort.core import ranks
 from lightning_cohort.methods import GRPO, RENT, CoRewarding, CoSIR
 from lightning_cohort.tasks import TextTask
+from lightning_cohort.training.callbacks.interruption import Interrupted
 from tests import own, tiny
 
 
@@ -72,6 +74,18 @@ class FailingTask(tiny.FirstByte):
     def check(self, turn, problem):
         self.fail("check")
         return super().check(turn, problem)
+
+
+class WrongAfterStep1(tiny.FirstByte, Callback):
+    """A task under which every held-out answer is right at first, and wrong at step 2."""
+
+    step = 0
+
+    def on_validation_start(self, trainer, pl_module):
+        self.step = pl_module.completed_steps
+
+    def check(self, turn, problem):
+        return self.step != 2
 
 
 FAILURES = [("score", 0), ("score", 1), ("prepare", 1), ("check", 1), ("hook", 0), ("hook", 1)]
@@ -168,6 +182,12 @@ def run_all(root, strategy):
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)
     except CohortError as error:
         found["stopped"] = error.exit_code
+    for name, callbacks in (("safe", []), ("safe_again", [SignalOneRank()]), ("safe_again", [])):
+        task = WrongAfterStep1()
+        options = sampled | {"task": task, "optimizer": {"target_kl": 2e-5}, "steps": 4}
+        trainer = {"callbacks": [task, *callbacks], "val_check_interval": 2}
+        with suppress(Interrupted):
+            run(name, mixed, trainer, ckpt_path="last", **options)
     single = {"a": {"model": llama, "lora": {"target_modules": ["down_proj"]}}}
     for place, rank in FAILURES if strategy != "auto" else ():
         method, name = FailOneRank(place, rank), f"{place}{rank}"

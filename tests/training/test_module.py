@@ -220,7 +220,8 @@ def test_running_out_of_memory_names_the_settings(pair, tmp_path, gradients, adv
     class Greedy(Callback):
         def on_train_start(self, trainer, pl_module):
             def allocate(*_):
-                if trainer.global_step == 1 and torch.is_grad_enabled() == gradients:
+                is_next_step = trainer.global_step == 1 and not pl_module.is_mid_update
+                if is_next_step and torch.is_grad_enabled() == gradients:
                     torch.empty(1 << 50)
 
             pl_module.cohort.bases[0].scorer.model.register_forward_pre_hook(allocate)

@@ -1,5 +1,6 @@
 """Two gloo processes against one. FSDP is started by Lightning, and DDP by torchrun."""
 
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -92,6 +93,17 @@ def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
     tiny.assert_identical(first["weights"], tiny.checkpoint(two.folder / name)["state_dict"])
     update = -1 if name == "minibatches" else 0
     tiny.assert_near(first["raw"][update]["b"], one.runs[name]["raw"][update]["b"], 1e-3)
+
+
+def test_ranks_choose_one_rate_roll_back_together_and_resume_exactly(one, two):
+    ours, theirs = (read_metrics(f / "safe/metrics.csv") for f in (two.folder, one.root / "auto"))
+    for name in "ab":
+        assert ours[2][f"train/{name}/rolled_back"] == 1
+        for step, key in product(range(1, 5), ("lr", "step_kl")):
+            expected = theirs[step][f"train/{name}/{key}"]
+            assert ours[step][f"train/{name}/{key}"] == pytest.approx(expected, rel=0.05)
+    for runs, name in product(two.runs, ("safe", "safe_again")):
+        tiny.assert_identical(runs[name]["weights"], two.runs[0]["safe"]["weights"])
 
 
 def test_seven_problems_score_and_log_as_on_one_process(one, two):

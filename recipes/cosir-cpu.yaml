@@ -14,7 +14,8 @@ model:
   task:
     class_path: RatingTableTask
   rollout: {temperature: 0.8, max_new_tokens: 44}
-  optimizer: {schedule: cosine, final_lr_ratio: 0.1}
+  # `lr: auto` sizes its steps for RL, and takes 2e-5 here, a thirtieth of what the imitation uses.
+  optimizer: {lr: 6.0e-4, schedule: cosine, final_lr_ratio: 0.1}
 data:
   train: {generator: rating_table, split: train, options: 2, attributes: 2, agents: 2, turns: 2}
   val: {generator: rating_table, split: val, options: 2, attributes: 2, agents: 2, turns: 2, size: 48}

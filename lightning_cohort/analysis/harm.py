@@ -15,11 +15,13 @@ def shown_harm(folder: RunFolder, step: int, policies: Collection[str]) -> list[
     pairs = {}
     with suppress(CohortError):  # A checkpoint can be used without its run's other files.
         run = Run(folder.root)
-        for final in reversed(run.final_scores if run.step == step else []):
-            pairs[final.set] = run.start_of(final), final
+        for final in reversed(run.final_scores if run.step <= step else []):
+            if start := run.start_of(final):
+                pairs[final.set] = start, final
     return [
-        f"Policy '{line.team}' is clearly worse than before training: its {line.metric} on "
-        f"{line.after.set.removeprefix('bench/')} changed by {format_gain(line.gain)}."
+        f"Policy '{line.team}' was clearly worse at step {line.after.step} than before training: "
+        f"its {line.metric} on {line.after.set.removeprefix('bench/')} changed by "
+        f"{format_gain(line.gain)}."
         for line in summarize(list(pairs.values())).lines
         if line.team in policies and line.is_main and line.verdict.startswith("worse")
     ]

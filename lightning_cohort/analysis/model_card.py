@@ -29,7 +29,7 @@ def model_card(
     merged: bool,
     is_best: bool = False,
 ) -> str:
-    facts, base, kept = record["identity"], source.name, folder.kept_step(name, step)
+    facts, base, kept = record["identity"], source.name, folder.kept_steps(name, step)
     lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
     if not Path(base).is_dir():
         lines.append(f"base_model: {base}")

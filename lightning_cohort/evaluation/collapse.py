@@ -47,13 +47,22 @@ def seen_in(episodes: Iterable[Episode], policy: str) -> list[Seen]:
 
 @dataclass
 class CollapseWatch:
-    """`first` and `recent` are problems. `levels` has the most that each share has surely been."""
+    """`first` and `recent` are problems.
+
+    `levels` has the most that each share has surely been, and `first_levels` that within `first`.
+    """
 
     first: list[Seen] = field(default_factory=list)
     recent: list[Seen] = field(default_factory=list)
     levels: dict[str, float] = field(default_factory=dict)
+    first_levels: dict[str, float] = field(default_factory=dict)
+
+    def restart(self) -> None:
+        """After a rollback, the policy is not held to what it had learned since."""
+        self.recent, self.levels = [], dict(self.first_levels)
 
     def add(self, seen: Sequence[Seen]) -> None:
+        is_first = len(self.first) < _WINDOW
         self.first = [*self.first, *seen][:_WINDOW]
         self.recent = [*self.recent, *seen][-_LONG_WINDOW:]
         if len(self.recent) < _FEWEST:
@@ -62,6 +71,8 @@ class CollapseWatch:
             shares = [problem[key] for problem in self.recent]
             at_least = proportion_interval(shares, len(shares)).low
             self.levels[key] = max(self.levels.get(key, 0.0), at_least)
+        if is_first:
+            self.first_levels = dict(self.levels)
 
     def collapse(self) -> str | None:
         """What has gone wrong, as a clause, or None."""

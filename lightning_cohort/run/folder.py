@@ -194,11 +194,13 @@ class RunFolder:
         """A sentence for each rollback, of one policy or of all."""
         return [f"At step {n}, {message}" for n, _, message in self._rollbacks_of(policy)]
 
-    def kept_step(self, policy: str, step: int) -> int:
-        """The step whose weights a policy has at `step`: an earlier one, after a rollback."""
-        key, rows = f"train/{policy}/lr", read_metrics(self.metrics)
-        last = max((n for n, row in rows.items() if n <= step and key in row), default=step)
-        return next((to for n, to, _ in self._rollbacks_of(policy) if last <= n <= step), step)
+    def kept_steps(self, policy: str, step: int) -> int:
+        """How many of the first `step` steps trained a policy, and were not undone by then."""
+        if not (undone := [(to, n) for n, to, _ in self._rollbacks_of(policy) if n <= step]):
+            return step
+        rows = read_metrics(self.metrics)
+        trained = (n for n, row in rows.items() if n <= step and f"train/{policy}/lr" in row)
+        return sum(not any(first < n <= last for first, last in undone) for n in trained)
 
     def _rollbacks_of(self, policy: str | None) -> list[tuple[int, int, str]]:
         with reading(self._rollbacks, "Remove it."):

@@ -49,6 +49,7 @@ class LearningRate:
         given = policy.settings.lr or settings.lr
         self._fixed = None if isinstance(given, str) else given
         self._name, self._given_target = policy.name, settings.target_kl
+        self._warms_up = settings.warmup_ratio > 0
         self._measured = _Measured()
         self.factor = 1.0
         """Rollback lowers this."""
@@ -73,9 +74,11 @@ class LearningRate:
         if state.rate is None:
             scale = self._choose(update, moved, lr, state.target, step)
             return {"step_kl": moved.kl(scale), "lr": lr * scale}
-        if state.updates <= _FIRST_UPDATES:
+        if state.updates <= _FIRST_UPDATES and not state.fixed:
             # AdamW averages over its gradients, so its n-th update moves about 1/n as far in KL.
             aim = limit = state.target / state.updates
+            if self._warms_up:
+                aim = limit = limit * (lr / self.peak) ** 2
         else:
             aim, limit = state.target, _TOO_FAR * state.target
             # A few replies are a noisy sample, so they only raise the alarm.

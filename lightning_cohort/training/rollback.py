@@ -271,7 +271,7 @@ class Rollback(Callback):
     def _roll_back(self, trainer: Trainer, policy: Policy, reason: str) -> None:
         guarded, step = self._guarded[policy.name], self._module.completed_steps
         self._module.cohort.overwrite(guarded.weights)
-        self._watches[policy.name].recent = []
+        self._watches[policy.name].restart()
         # A run that is made longer later must not find a policy frozen for a last small dip.
         is_last = self._is_last(trainer)
         guarded.rollbacks = 1 if is_last else guarded.rollbacks + 1

@@ -87,6 +87,20 @@ def test_a_policy_that_is_often_cut_off_has_not_collapsed(share, problems):
         assert watch.collapse() is None
 
 
+def test_a_policy_that_went_back_is_held_only_to_its_start():
+    def answering(share):
+        return lambda rng: varied(rng) if rng.random() < share else {}
+
+    for start, is_collapse in ((0.1, False), (1.0, True)):
+        watch, rng = CollapseWatch(), random.Random(0)
+        for share in [start] * 4 + [1.0] * 40:
+            watch.add(step(answering(share), rng))
+        watch.restart()
+        for _ in range(4):
+            watch.add(step(answering(0.1), rng))
+        assert bool(watch.collapse()) == is_collapse
+
+
 LEARNING = {"signal": 0.5, "answered": 0.9, "truncated": 0.0, "reward": 0.5}
 
 

@@ -111,10 +111,13 @@ def test_a_step_that_goes_much_too_far_is_scaled_back_and_the_rate_falls(llama, 
 
 
 @pytest.mark.parametrize("step", [2, 3])
-def test_the_next_updates_must_shrink_as_adamws_do(llama, tmp_path, step):
-    _, run, saved = fit(tmp_path, llama, Jolt(step), steps=step)
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_the_next_updates_must_shrink_as_adamws_do(llama, tmp_path, step, warmup):
+    optimizer = AUTO | {"warmup_ratio": warmup}
+    _, run, saved = fit(tmp_path, llama, Jolt(step), steps=step, optimizer=optimizer)
+    share = (step / (step + warmup)) ** 2
     assert plain_kl(llama, *saved[-2:], run.batches[-1])[0] == pytest.approx(
-        TARGET / step, rel=0.15
+        share * TARGET / step, rel=0.15
     )
 
 

@@ -136,7 +136,7 @@ def test_with_rollback_off_the_last_adapter_is_kept(llama, tmp_path, monkeypatch
     assert not (tmp_path / "rollbacks.jsonl").exists()
     cli.main(["export", str(tmp_path), f"--output={tmp_path / 'out'}"])
     lightning_cohort.predict(tmp_path, VAL[:1])
-    harm = "Policy 'a' is clearly worse than before training: its accuracy on val changed by -0.625"
+    harm = "clearly worse at step 2 than before training: its accuracy on val changed by -0.625"
     assert capsys.readouterr().err.count(harm) == 2
     assert harm in (tmp_path / "out/README.md").read_text()
 
@@ -168,6 +168,7 @@ def test_nor_is_it_after_early_stopping(llama, tmp_path, monkeypatch):
     stopper = EarlyStopping("val/a/accuracy", mode="max", patience=1)
     module, _ = fit(tmp_path, llama, script, stopper)
     assert module.global_step < 5
+    tiny.assert_identical(tiny.checkpoint(tmp_path)["state_dict"], script.weights[0])
     assert_holds(tmp_path / "adapters/a", script.weights[0])
     assert column(tmp_path, "val/a/accuracy")[-1] == 0.75
 
@@ -190,6 +191,7 @@ def test_a_last_small_dip_does_not_freeze_a_run_that_is_made_longer(llama, tmp_p
     assert_holds(tmp_path / "adapters/a", script.weights[2])
     fit(tmp_path, llama, script, allow_changes=["max_steps"])
     assert_holds(tmp_path / "adapters/a", script.weights[4])
+    assert RunFolder(tmp_path).kept_steps("a", 4) == 2
 
 
 def test_a_validation_with_no_score_is_passed_over(llama, tmp_path, monkeypatch):

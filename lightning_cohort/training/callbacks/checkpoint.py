@@ -75,7 +75,9 @@ class LastCheckpoint(Checkpoint):
         self._method_state = None
 
     def on_fit_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
-        if self._is_outdated:  # No step was left to train.
+        """Save what has changed with no step: by a validation on resume, or by a last rollback."""
+        self._validation_pending = pl_module.rollback.owes_validation
+        if self._is_outdated or self._validation_pending:
             self._save(trainer)
 
     def on_exception(

@@ -66,7 +66,7 @@ def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers
             sets = json.dumps({name: held for name, held in benchmarks.items() if name in names})
             flags = [f"--data.benchmarks={sets}", f"--model.validation.temperature={temperature}"]
             mark = RunFolder(run).done_mark(f"test-{decoding}")
-            if names:
+            if names - {"train"}:
                 stages.append((["validate", *runs[run], *flags], mark))
         worker.run_stages(stages, run.resolve() / "log.txt", os.environ | threads)
 

@@ -51,6 +51,7 @@ ROLLBACKS = [
         harmful.name.replace("peer", "rollback"),
         arms={"default": {}, "frozen": harmful.arms["frozen"] | _ONE_VALIDATION},
         seeds=5,
+        one_seed=("frozen",) if harmful is UNSURE_PEER else (),  # Its seeds differ little there.
         teams=harmful.teams,
         columns={"greedy": GREEDY},
         conditions=(

@@ -36,9 +36,9 @@ from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopp
 from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
 from lightning_cohort.training.callbacks.record_scores import (
     RecordConditions,
-    RecordRollbacks,
     RecordScores,
     is_runs_own,
+    record_rollbacks,
 )
 from lightning_cohort.training.defaults import hardware_arguments, has_instance
 from lightning_cohort.training.logs import logging_to, warning_callbacks
@@ -195,7 +195,7 @@ class CohortTrainer(Trainer):
                 lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
                 saver = SaveAdapters(folder, picks_best)
                 self.callbacks += [RecordConditions(folder), saver, *lines]
-                self.callbacks += [RecordScores(folder), RecordRollbacks(folder, model.rollback)]
+                self.callbacks += [RecordScores(folder), record_rollbacks(folder, model.rollback)]
                 self.callbacks += warning_callbacks(folder, metrics)
             options: dict[str, Any] = {
                 "datamodule": datamodule,

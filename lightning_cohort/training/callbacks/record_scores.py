@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 
 from lightning_cohort.core.alike import differences, flatten
 from lightning_cohort.core.describe import describe
@@ -67,16 +68,15 @@ def _picked_among(module: CohortModule) -> dict[str, int]:
     return {team: count for team, count in counts.items() if count > 1}
 
 
-class RecordRollbacks(Callback):
-    """Keeps rollbacks.jsonl in step with the checkpoint."""
+def record_rollbacks(folder: RunFolder, rollback: Rollback) -> Callback:
+    """A callback that keeps rollbacks.jsonl in step with the checkpoint."""
 
-    def __init__(self, folder: RunFolder, rollback: Rollback) -> None:
-        self._folder, self._rollback = folder, rollback
+    def write(*_: Any) -> None:
+        folder.save_rollbacks(rollback.events)
 
-    def _write(self, *_: Any) -> None:
-        self._folder.save_rollbacks(self._rollback.events)
-
-    on_train_start = on_validation_end = on_save_checkpoint = on_fit_end = _write
+    return LambdaCallback(
+        on_train_start=write, on_validation_end=write, on_save_checkpoint=write, on_fit_end=write
+    )
 
 
 def is_runs_own(module: CohortModule, run: RunFolder, checkpoint: Path | None) -> bool:

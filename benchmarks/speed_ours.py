@@ -70,6 +70,7 @@ def build(settings):
         else FixedLengths(lengths, settings.get("given", False)),
         task=MathTask(instruction=""),
         rollout={"max_new_tokens": max(lengths), "engine": "transformers"},
+        optimizer={"lr": 1e-5},  # `auto` would spend the first steps on measuring.
         # One group to a pass
         micro_batch_tokens=settings.get("budget", 1024 if is_cosir else 160 + sum(lengths)),
         gradient_checkpointing=settings.get("checkpointing", False),

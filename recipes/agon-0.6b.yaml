@@ -1,7 +1,8 @@
-# Agon with two adapters on Qwen3-0.6B, on DeepMath at difficulty 8, for one 24 GB card with vLLM.
+# Agon with two adapters on Qwen3-0.6B, on DeepMath at difficulty 8, for one card of 24 GB or more.
 # This is the paper's setting, as others report it. The step count and the token limit are ours.
 # On a small model Agon ended below GRPO, so run it with `sweep --arms controls`.
-# Without vLLM it would take many days, and `fit` gives an estimate as it starts.
+# It takes days under either engine, since each token reads its long reply's KV cache. On 24 GB only
+# about ten whole replies fit at once. An H100 or a lower max_new_tokens helps: `plan` says how much.
 # Sized by estimate: it has not run on a GPU.
 trainer:
   max_steps: 375  # One pass

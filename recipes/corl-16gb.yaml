@@ -1,5 +1,6 @@
 # Co-RL with QLoRA on one 16 GB card, such as a T4. Both models are ungated.
-# Replies of up to 512 tokens, 1,024 tokens a training pass, 2 GB of KV cache.
+# Replies of up to 512 tokens, and 1,024 tokens a training pass.
+# The KV cache takes what the card has to spare.
 # Sized by estimate: it has not run on a GPU.
 trainer:
   max_steps: 200

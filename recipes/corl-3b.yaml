@@ -1,5 +1,6 @@
 # The Co-RL paper's pair of models, with LoRA in place of full fine-tuning, on one 80 GB card.
-# Replies of up to 2,048 tokens, 8,192 tokens a training pass, 16 GB of KV cache.
+# Replies of up to 2,048 tokens, and 8,192 tokens a training pass.
+# The KV cache takes what the card has to spare.
 # Llama is gated: accept its licence, then run `hf auth login`.
 # Sized by estimate: it has not run on a GPU.
 extends: corl-16gb

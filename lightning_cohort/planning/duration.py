@@ -1,23 +1,35 @@
-"""Say when sampling with the transformers engine would take days."""
+"""Estimate a run's hours, and warn of one that would take days."""
 
+from dataclasses import replace
 from math import ceil
+from statistics import fmean
+from typing import NamedTuple
 
-import torch
-
-from lightning_cohort.core.console import format_duration, warn
-from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.core.console import format_duration, say, warn
+from lightning_cohort.data.held_out import BATCH_SIZE, HeldOutSet
 from lightning_cohort.evaluation.answering import replies_per_problem
+from lightning_cohort.planning.cards import H100, Card, cards_for
+from lightning_cohort.planning.costs import BaseCost
+from lightning_cohort.planning.first_problem import opening_prompts
 from lightning_cohort.planning.prepare import PreparedRun
-from lightning_cohort.policies.policy import Policy
-from lightning_cohort.rollout.limits import MAX_ROWS
-from lightning_cohort.rollout.memory import SamplingMemory
+from lightning_cohort.policies.policy import by_base
 
-# Estimates. A decode step has about 80 small kernels a layer, and reads the weights and the cache.
-_SECONDS_PER_LAYER = {"gpu": 3e-4, "cpu": 1e-3}
-_BYTES_PER_SECOND = {"gpu": 5e11, "cpu": 2e10}
-_CPU_FLOPS_PER_THREAD = 4e10
 _DAY = 24 * 3600
+_MEASURED = 4  # Prompts that are tokenized
+_HELPS = 0.75  # A remedy is named if it leaves at most this share of the time.
+
+
+class Duration(NamedTuple):
+    """A run's seconds. `rows` is the fewest replies that the KV cache holds, if some must wait."""
+
+    sampling: float
+    training: float
+    validation: float
+    rows: int | None
+
+    @property
+    def total(self) -> float:
+        return self.sampling + self.training + self.validation
 
 
 def val_replies(run: PreparedRun, with_votes: bool = True) -> list[int]:
@@ -26,50 +38,82 @@ def val_replies(run: PreparedRun, with_votes: bool = True) -> list[int]:
     return replies_per_problem(run.collector, run.validation.applied_to(held))
 
 
-def warn_if_it_takes_days(run: PreparedRun) -> None:
-    collector, data, hardware, schedule = run.collector, run.data, run.hardware, run.schedule
-    assert schedule is not None
-    rollout, method = collector.sampler.settings, collector.method
-    policies, on_gpu = collector.cohort.local_policies, hardware.on_gpu
-    memory = SamplingMemory(rollout, collector.cohort.local_models, hardware)
-    sizes = rollout.max_new_tokens, memory.cache_bytes(beside=memory.decoding_bytes()), hardware
-
-    def seconds(replies: int) -> float:
-        own = ceil(replies / (schedule.world_size if on_gpu else 1))
-        return sum(_sampling_seconds(p, own, *sizes) for p in policies.values())
-
-    step = seconds(data.batch_size * method.group_size) * (1 + method.requirements.ema)
+def estimate_duration(run: PreparedRun, card: Card, vllm: bool, reply: int) -> Duration:
+    """The time of the steps that are left, if every reply has `reply` tokens and is trained on."""
+    assert run.schedule is not None
+    method, policies = run.collector.method, run.collector.cohort.local_policies
+    steps, held_out = run.schedule.max_steps - run.step, len(run.data.val_problems)
+    devices = run.schedule.world_size if run.hardware.on_gpu else 1
+    interims = max(0, ceil(steps / run.schedule.val_check_interval) - 1)
+    plays = 2 * val_replies(run) + interims * val_replies(run, with_votes=False)
     # Replies that quote each other are sampled one after another.
-    step *= max(1, (1 + method.requirements.quoted_replies) / len(policies))
-    validation, interim = (
-        seconds(ceil(len(data.val_problems) * sum(val_replies(run, with_votes)) / len(policies)))
-        for with_votes in (True, False)
-    )
-    interims = ceil(schedule.max_steps / schedule.val_check_interval) - 1
-    total = schedule.max_steps * step + 2 * validation + interims * interim
-    if total >= _DAY:
-        remedy = "Install vLLM and set model.rollout.engine to vllm" if on_gpu else "Use a GPU"
-        parts = f"{format_duration(step)} a step"
-        if validation:
-            parts += f" and {format_duration(validation)} a validation"
-        warn(
-            f"Sampling with transformers, this run may take about {format_duration(total)} on a "
-            f"{'GPU' if on_gpu else 'CPU'}: {parts}, if replies run to {rollout.max_new_tokens} "
-            f"tokens. {remedy}, or lower model.rollout.max_new_tokens or trainer.max_steps."
+    rounds = 1 + method.requirements.quoted_replies
+    groups = run.data.batch_size * max(1, rounds / len(policies)) / devices  # Of each policy
+    sampling = training = validation = 0.0
+    crowded = []
+    for own in by_base(policies):
+        cost, share = BaseCost(own, run, card, vllm), len(own) / len(policies)
+        prompts = opening_prompts(run.collector, run.data, own[0], _MEASURED)
+        prompt = round(fmean(len(own[0].chat.encode_prompt(each)) for each in prompts))
+        calls, replies = ceil(rounds * share), ceil(groups * method.group_size)
+        at_once = ceil(replies * len(own) * (1 + method.requirements.ema) / calls)
+        sampling += calls * cost.sampling_seconds(at_once, prompt, reply)
+        passes = run.updates_per_step * sum(not policy.settings.frozen for policy in own)
+        training += passes * cost.training_seconds(ceil(groups), replies, prompt, reply)
+        for play in plays if held_out else ():
+            batch = ceil(min(held_out, BATCH_SIZE) * play / devices)
+            batches = max(1, held_out / BATCH_SIZE)
+            validation += share * batches * cost.sampling_seconds(batch, prompt, reply)
+        if cost.rows(prompt + reply) < at_once:
+            crowded.append(cost.rows(prompt + reply))
+    return Duration(steps * sampling, steps * training, validation, min(crowded, default=None))
+
+
+def describe_duration(run: PreparedRun, vllm: bool) -> str:
+    reply = run.collector.sampler.settings.max_new_tokens
+    source = "counted, and checked on no GPU" if run.hardware.on_gpu else "counted, and rough"
+    lines = [
+        f"Estimated time with {'vLLM' if vllm else 'transformers'}, if every reply runs to "
+        f"{reply} tokens ({source})"
+    ]
+    for card in cards_for(run.hardware):
+        whole, half = (estimate_duration(run, card, vllm, n) for n in (reply, ceil(reply / 2)))
+        sampling, training, validation = map(format_duration, whole[:3])
+        lines.append(
+            f"  {card.name}: {format_duration(whole.total)} (sampling {sampling}, training "
+            f"{training}, validation {validation}), or {format_duration(half.total)} at half "
+            "that length"
         )
+    return "\n".join(lines)
 
 
-def _sampling_seconds(
-    policy: Policy, replies: int, tokens: int, cache_bytes: int, hardware: Hardware
-) -> float:
-    """The time for so many replies of so many tokens, in as many rows as the KV cache allows."""
-    source, device = policy.source, "gpu" if hardware.on_gpu else "cpu"
-    weights = source.architecture.model.get_decoder().num_parameters()
-    reply_bytes = max(1, source.paged_cache_bytes(hardware.dtype, tokens, rows=1))
-    steps = tokens * ceil(replies / min(MAX_ROWS, max(1, cache_bytes // reply_bytes)))
-    read = steps * weights * hardware.dtype.itemsize + replies * tokens * reply_bytes / 2
-    total = steps * source.text_config.num_hidden_layers * _SECONDS_PER_LAYER[device]
-    total += read / _BYTES_PER_SECOND[device]
-    if not hardware.on_gpu:
-        total += 2 * weights * replies * tokens / _CPU_FLOPS_PER_THREAD / torch.get_num_threads()
-    return total
+def announce_duration(run: PreparedRun, vllm: bool) -> None:
+    """What `fit` says as it starts."""
+    if run.hardware.on_gpu:
+        say(describe_duration(run, vllm))
+    warn_if_it_takes_days(run, vllm)
+
+
+def warn_if_it_takes_days(run: PreparedRun, vllm: bool) -> None:
+    rollout, card = run.collector.sampler.settings, cards_for(run.hardware)[0]
+    found = estimate_duration(run, card, vllm, rollout.max_new_tokens)
+    if found.total < _DAY:
+        return
+    half = ceil(rollout.max_new_tokens / 2)
+    others = {f"model.rollout.max_new_tokens at {half}": estimate_duration(run, card, vllm, half)}
+    if run.hardware.on_gpu:
+        large = replace(run, hardware=run.hardware._replace(planned_bytes=80 * 2**30))
+        others["an 80 GB H100"] = estimate_duration(large, H100, vllm, rollout.max_new_tokens)
+    sentences = [
+        f"This run may take about {format_duration(found.total)} on "
+        f"{f'the {card.name}' if run.hardware.on_gpu else 'a CPU'}, if replies run to "
+        f"{rollout.max_new_tokens} tokens."
+    ]
+    if found.rows:
+        limit = "model.rollout.kv_cache_gb" if rollout.kv_cache_gb else "the KV cache"
+        sentences.append(f"Only {found.rows} such replies fit in {limit} at once.")
+    for remedy, other in others.items():
+        if other.total <= _HELPS * found.total:
+            sentences.append(f"With {remedy} it would take {format_duration(other.total)}.")
+    more = "more GPUs" if run.hardware.on_gpu else "a GPU"
+    warn(f"{' '.join(sentences)} You can also lower trainer.max_steps, or use {more}.")

@@ -1,5 +1,6 @@
 """Show the first prompt and label of data.train, so that a misread file is noticed at once."""
 
+import math
 import re
 from collections.abc import Container, Iterator, Sequence
 from itertools import islice
@@ -7,6 +8,8 @@ from textwrap import indent
 
 from lightning_cohort.core.console import say
 from lightning_cohort.data.datamodule import CohortDataModule
+from lightning_cohort.policies.chat import Prompt
+from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.tasks import Task
@@ -18,6 +21,19 @@ def show_first_problem(collector: Collector, data: CohortDataModule) -> None:
     prompt, notes = describe_first_problem(collector, data)
     shown = prompt if len(prompt) <= 1000 else f"{prompt[:600]} […] {prompt[-400:]}"
     say(f"The first prompt of data.train:\n{indent(shown, '  | ', bool)}\n{notes}")
+
+
+def opening_prompts(
+    collector: Collector, data: CohortDataModule, policy: Policy, count: int
+) -> list[Prompt]:
+    """The policy's first prompt for each of up to `count` problems, spread over data.train."""
+    task, problems = collector.task, data.train_problems
+    spread = problems[:: math.ceil(len(problems) / count)]
+    asked = [task.first_request(policy.name, policy.apply_question_column(p)) for p in spread]
+    tools = toolbox.schemas if (toolbox := collector.sampler.toolbox(task)) else ()
+    return [
+        policy.chat.render(r.prompt or "", r.problem, r.answer_prefix, tools=tools) for r in asked
+    ]
 
 
 def describe_first_problem(collector: Collector, data: CohortDataModule) -> tuple[str, str]:

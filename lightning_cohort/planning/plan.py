@@ -1,4 +1,4 @@
-"""Print a prepared run's sizes, first prompts and estimated memory."""
+"""Print a prepared run's sizes, first prompts, and estimated memory and time."""
 
 import math
 from dataclasses import replace
@@ -12,8 +12,8 @@ from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.evaluation.text_tables import aligned
 from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
-from lightning_cohort.planning.duration import val_replies, warn_if_it_takes_days
-from lightning_cohort.planning.first_problem import describe_first_problem
+from lightning_cohort.planning.duration import describe_duration, val_replies, warn_if_it_takes_days
+from lightning_cohort.planning.first_problem import describe_first_problem, opening_prompts
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.fast.layers import MERGED_BYTES
 from lightning_cohort.policies.memory import base_size
@@ -57,20 +57,14 @@ def print_plan(run: PreparedRun) -> None:
     print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
     print(aligned(rows))
     print(_verdict(peak, hardware, sampling > training), flush=True)
-    if run.why_not_vllm:
-        warn_if_it_takes_days(run)
+    print(f"\n{describe_duration(run, vllm=not run.why_not_vllm)}", flush=True)
+    warn_if_it_takes_days(run, vllm=not run.why_not_vllm)
 
 
 def _prompts(run: PreparedRun, name: str) -> list[int]:
     """Show a policy's first prompt, and measure a spread of the others."""
-    collector, problems = run.collector, run.data.train_problems
-    policy, task = collector.cohort.local_policies[name], collector.task
-    stride = math.ceil(len(problems) / (8 if run.shown_images else _MEASURED))
-    asked = [task.first_request(name, policy.apply_question_column(p)) for p in problems[::stride]]
-    tools = toolbox.schemas if (toolbox := collector.sampler.toolbox(task)) else ()
-    prompts = [
-        policy.chat.render(r.prompt or "", r.problem, r.answer_prefix, tools=tools) for r in asked
-    ]
+    policy = run.collector.cohort.local_policies[name]
+    prompts = opening_prompts(run.collector, run.data, policy, 8 if run.shown_images else _MEASURED)
     lengths = sorted(len(policy.chat.encode_prompt(prompt)) for prompt in prompts)
     print(
         f"\n{name}: {policy.settings.model}. {len(lengths)} opening prompts have {lengths[0]} to "

@@ -55,6 +55,7 @@ class PreparedRun:
     data: CohortDataModule
     hardware: Hardware
     schedule: Schedule | None
+    updates_per_step: int
     validation: ValidationSettings
     held_out: Mapping[str, HeldOutSet]
     shown_images: frozenset[str]
@@ -157,6 +158,7 @@ def prepare(
         data=source,
         hardware=hardware,
         schedule=schedule,
+        updates_per_step=model.optimizer_settings.updates_per_step,
         validation=model.validation,
         held_out=sets,
         shown_images=shown_images,

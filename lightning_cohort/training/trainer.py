@@ -24,7 +24,7 @@ from lightning_cohort.core.validation import check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.sources import Source
 from lightning_cohort.evaluation.falls import WITHOUT_SCORES
-from lightning_cohort.planning.duration import warn_if_it_takes_days
+from lightning_cohort.planning.duration import announce_duration
 from lightning_cohort.planning.first_problem import show_first_problem
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
@@ -139,8 +139,6 @@ class CohortTrainer(Trainer):
         if is_new:  # A refusal then comes before any folder is made.
             run = run.starting_from(None)
         show_first_problem(model.collector, datamodule)
-        if run.why_not_vllm:
-            warn_if_it_takes_days(run)
         with quiet(), ExitStack() as stack:
             self._launch(model)
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
@@ -178,10 +176,11 @@ class CohortTrainer(Trainer):
             # Lightning's sanity check, over all the problems, is the validation before step 1.
             validates_first = self._arguments["num_sanity_val_steps"] and not start
             self.num_sanity_val_steps = math.inf if validates_first else 0
+            announce_duration(run, vllm=not run.why_not_vllm)
             # The weights load before anything is written, so a failure leaves the folder free.
             sampler = stack.enter_context(model.sampler.running(run.hardware))
             if not run.why_not_vllm and isinstance(sampler.engine, TransformersEngine):
-                warn_if_it_takes_days(run)
+                announce_duration(run, vllm=False)
             ranks.on_first(lambda: folder.begin(run.step, self._config(model, datamodule, folder)))
             trained_by = {key: digest for key, digest in run.code.items() if key != "data.val"}
             save_status = partial(

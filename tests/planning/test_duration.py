@@ -1,9 +1,19 @@
+import re
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
+import torch
 import transformers
 
 from lightning_cohort.cli import main
+from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.planning import cards, duration
+from lightning_cohort.planning import plan as printing
 from lightning_cohort.rollout import engine_choice as selection
 from tests import tiny
+
+HOURS = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1, "days": 24}
 
 
 @pytest.fixture
@@ -11,30 +21,84 @@ def plan(tmp_path, capsys):
     """Plan agon-0.6b for a GPU, on a config with the size of Qwen3-0.6B and no weights."""
     shape = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28}
     shape |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
-    transformers.Qwen3Config(**shape, max_position_embeddings=40960).save_pretrained(tmp_path)
+    shape |= {"max_position_embeddings": 40960, "tie_word_embeddings": True}
+    transformers.Qwen3Config(**shape).save_pretrained(tmp_path)
     tiny.save_tokenizer(tmp_path, tiny.TEMPLATE + "{{ enable_thinking }}")
     (tmp_path / "rows.jsonl").write_text('{"question": "1 + 1?", "answer": "2"}')
 
-    def run(*more):
+    def run(*more, gb=24):
         local = [f"--model.policies.{name}.model={tmp_path}" for name in "ab"]
         local += [f"--data.train={tmp_path / 'rows.jsonl'}", "--data.val=null"]
-        main(["plan", "--config=agon-0.6b", "--memory_gb=24", *local, *more])
+        main(["plan", "--config=agon-0.6b", f"--memory_gb={gb}", *local, *more])
         return capsys.readouterr()
 
     return run
 
 
-def test_days_on_the_fallback_engine_are_announced(plan, monkeypatch):
-    monkeypatch.setattr(selection, "find_spec", lambda _: None)
-    assert " days on a GPU" in plan().err
-    assert "may take" not in plan("--model.rollout.max_new_tokens=64").err
+def hours(text, after):
+    number, unit = re.search(rf"{after} ([\d,]+) (\w+)", text).groups()
+    return int(number.replace(",", "")) * HOURS[unit]
 
 
-def test_with_vllm_it_fits_its_card_with_a_fifth_to_spare(plan, monkeypatch):
-    monkeypatch.setattr(selection, "find_spec", lambda _: True)
+@pytest.mark.parametrize("engine", ["transformers", "vLLM"])
+def test_days_are_announced_under_either_engine(plan, monkeypatch, engine):
+    monkeypatch.setattr(selection, "find_spec", lambda _: engine == "vLLM")
     printed = plan()
-    assert "may take" not in printed.err
+    assert f"Estimated time with {engine}" in printed.out and "no GPU" in printed.out
+    assert hours(printed.out, "L4:") > 2 * hours(printed.out, "4090:") > 4 * 24
+    assert re.search(r"days on the L4.* Only 1\d such replies fit", printed.err)
+    whole = hours(printed.err, "about")
+    assert hours(printed.err, "max_new_tokens at 6144 it would take") < whole / 2
+    assert hours(printed.err, "H100 it would take") < whole / 8
     assert float(printed.out.partition("peak")[2].split()[0]) <= 19.2
+
+
+def test_a_short_run_gets_its_estimate_and_no_warning(plan):
+    printed = plan("--model.rollout.max_new_tokens=64", gb=15)
+    assert 0.1 < hours(printed.out, "T4:") < 24
+    assert "may take" not in printed.err
+
+
+def test_a_remedy_that_would_not_help_is_not_named(plan):
+    warning = plan(gb=141).err
+    assert "on the H200" in warning and "H100" not in warning
+
+
+def test_long_replies_cost_the_reading_of_their_cache(plan, monkeypatch):
+    runs = []
+    monkeypatch.setattr(printing, "print_plan", runs.append)
+    plan("--trainer.max_steps=1", "--trainer.val_check_interval=1", gb=80)
+    [run] = runs
+    found = duration.estimate_duration(run, cards.H100, True, 12288)
+    # 128 replies, each of whose tokens reads half a reply's 16-bit keys and values
+    cache = 128 * 12288 * 6144 * (28 * 8 * 128 * 2 * 2) / 2700e9
+    assert cache < found.sampling < 1.3 * cache
+    # prime-rl reports 13,300 tokens a second for this model and card, on 16,384 tokens.
+    assert 0.5 < 128 * 12288 / found.training / 13_300 < 2.5
+    spread = replace(run, schedule=run.schedule._replace(world_size=2), updates_per_step=2)
+    shared = duration.estimate_duration(spread, cards.H100, True, 12288)
+    assert shared.training == pytest.approx(found.training)
+    assert found.sampling / 2 <= shared.sampling < 0.6 * found.sampling
+
+
+@pytest.mark.parametrize(
+    ("card", "name", "bandwidth", "flops"),
+    [  # The published peaks, in GB and in dense 16-bit TFLOPs a second
+        (("Tesla T4", 7, 5, 40, 1590, 5001, 256), "Tesla T4", 320, 65),
+        (("GeForce RTX 3090", 8, 6, 82, 1695, 9751, 384), "GeForce RTX 3090", 936, 71),
+        (("NVIDIA A100", 8, 0, 108, 1410, 1215, 5120), "NVIDIA A100", 1555, 312),
+        (("A virtual GPU", 8, 9, 142, 0, 0, 0), "L40S", 864, 362),
+    ],
+)
+def test_a_card_is_rated_from_its_own_properties(monkeypatch, card, name, bandwidth, flops):
+    keys = "name major minor multi_processor_count clock_rate memory_clock_rate memory_bus_width"
+    found = SimpleNamespace(**dict(zip(keys.split(), card, strict=True)), total_memory=45 * 2**30)
+    found.clock_rate *= 1000
+    found.memory_clock_rate *= 1000
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: found)
+    [rated] = cards.cards_for(Hardware(torch.device("cuda"), torch.float16))
+    assert rated.name == name
+    assert rated[1:3] == pytest.approx((0.8e9 * bandwidth, 0.4e12 * flops), rel=0.02)
 
 
 def test_fit_says_so_before_its_first_step(pair, tmp_path, capsys):
@@ -42,3 +106,13 @@ def test_fit_says_so_before_its_first_step(pair, tmp_path, capsys):
         tiny.fit(tmp_path, pair, steps=10**8, trainer={"callbacks": [tiny.Crash(after=0)]})
     printed = capsys.readouterr().err
     assert 0 < printed.index(" days on a CPU") < printed.index("Loading")
+
+
+def test_on_a_gpu_fit_gives_the_estimate_of_a_short_run_too(plan, monkeypatch, capsys):
+    runs = []
+    monkeypatch.setattr(printing, "print_plan", runs.append)
+    plan("--model.rollout.max_new_tokens=64")
+    duration.announce_duration(runs[0], vllm=False)
+    whole = hours(capsys.readouterr().err, "L4:")
+    duration.announce_duration(replace(runs[0], step=300), vllm=False)
+    assert hours(capsys.readouterr().err, "L4:") == pytest.approx(whole / 5, rel=0.25)

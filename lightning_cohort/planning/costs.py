@@ -1,0 +1,107 @@
+"""The seconds that one base takes to sample and to train, from its kernels, bytes and products.
+
+The constants are counts by `benchmarks/decode_cost`. No GPU has timed them.
+"""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import torch
+
+from lightning_cohort.planning.cards import Card
+from lightning_cohort.planning.prepare import PreparedRun
+from lightning_cohort.policies.memory import base_size
+from lightning_cohort.policies.policy import Policy, by_base
+from lightning_cohort.rollout.limits import MAX_ROWS
+from lightning_cohort.rollout.memory import SamplingMemory
+
+# The kernels of one layer in a decode step. vLLM's are assumed, and not counted.
+DECODE_KERNELS = {"compiled": 25, "eager": 60, "vllm": 25}
+DRAW_BYTES, TOP_P_BYTES = 26, 230  # For each logit of a decode step
+TRAINING_KERNELS = 300  # Of one layer, forward and backward
+TRAINING_TRAFFIC = 10  # The bytes that a layer moves for each byte that it saves for backward
+_LOSS_BYTES = 40  # For each logit in training
+_LAUNCH_SECONDS = 10e-6  # For Python to launch a kernel outside a CUDA graph
+_FP32_SLOWDOWN = 8  # On a GPU, products in fp32 use no tensor cores.
+
+
+class BaseCost:
+    def __init__(self, policies: Sequence[Policy], run: PreparedRun, card: Card, vllm: bool):
+        cohort, sampler, hardware = run.collector.cohort, run.collector.sampler, run.hardware
+        self._source, self._dtype = policies[0].source, hardware.dtype
+        self._size = size = base_size(policies, hardware.dtype)
+        self._micro_batch = sampler.limits.micro_batch_tokens
+        self._recomputes = cohort.options["gradient_checkpointing"]
+        self._logit_bytes = DRAW_BYTES + (TOP_P_BYTES if sampler.settings.top_p < 1 else 0)
+        is_slow = hardware.on_gpu and hardware.dtype == torch.float32
+        self._card = card._replace(flops=card.flops / _FP32_SLOWDOWN) if is_slow else card
+
+        read, self._multiplied = _weights_in_use(self._source)
+        self._weight_bytes = size.weights * read / size.count
+        memory = SamplingMemory(sampler.settings, cohort.local_models, hardware)
+        if vllm:
+            budget = memory.cache_bytes(beside=memory.vllm_bytes(memory.dequantizes))
+            self._cache_bytes = budget // len(by_base(cohort.local_models))
+            self._weight_bytes = 2 * read if memory.dequantizes else self._weight_bytes
+        else:
+            self._cache_bytes = memory.cache_bytes(beside=memory.decoding_bytes())
+        self._path = "vllm" if vllm else "compiled" if hardware.on_gpu else "eager"
+
+    def rows(self, tokens: int) -> int:
+        """How many sequences of so many tokens fit in the KV cache."""
+        each = self._source.paged_cache_bytes(self._dtype, tokens, rows=1)
+        return min(MAX_ROWS, max(1, self._cache_bytes // max(1, each)))
+
+    def sampling_seconds(self, replies: int, prompt: int, reply: int) -> float:
+        card, size = self._card, self._size
+        steps = reply * max(1, replies / self.rows(prompt + reply))
+        products = 2 * self._multiplied * replies * reply / card.flops
+        weights = max(steps * self._weight_bytes / card.bandwidth, products)
+        token_bytes = self._source.paged_cache_bytes(self._dtype, self._seen(prompt, reply), rows=1)
+        token_bytes += self._logit_bytes * size.vocabulary
+        kernels = steps * size.layers * DECODE_KERNELS[self._path]
+        traffic = replies * reply * token_bytes
+        return weights + traffic / card.bandwidth + kernels * card.kernel_seconds
+
+    def training_seconds(self, groups: int, replies: int, prompt: int, reply: int) -> float:
+        """For `replies` in all, each group of which shares its prompt."""
+        card, size = self._card, self._size
+        tokens = groups * prompt + replies * reply
+        forwards = 2 if self._recomputes else 1
+        config = self._source.layer_configs[0]
+        heads = getattr(config, "num_attention_heads", 1)
+        group = heads // (getattr(config, "num_key_value_heads", None) or heads)
+        attended = self._source.paged_cache_bytes(self._dtype, self._seen(prompt, reply), rows=0)
+        # A frozen weight's backward pass is one product. Attention's is two and a half forwards.
+        flops = 2 * self._multiplied * (forwards + 1)
+        flops += 2 * group * attended / self._dtype.itemsize * (forwards + 2.5)
+        traffic = TRAINING_TRAFFIC * size.layers * size.layer + _LOSS_BYTES * size.vocabulary
+        work = tokens * (flops / card.flops + traffic / card.bandwidth)
+        passes = min(replies, ceil(tokens / self._micro_batch))
+        return max(work, passes * size.layers * TRAINING_KERNELS * _LAUNCH_SECONDS)
+
+    def _seen(self, prompt: int, reply: int) -> int:
+        """The tokens that a reply's token attends to, as a mean over the reply and the layers."""
+        config, tokens = self._source.text_config, prompt + reply // 2
+        kinds = getattr(config, "layer_types", None) or ()
+        windowed = kinds.count("sliding_attention")
+        if not windowed:
+            return tokens
+        share = windowed / (windowed + kinds.count("full_attention"))
+        return round(share * min(tokens, config.sliding_window) + (1 - share) * tokens)
+
+
+def _weights_in_use(source: Any) -> tuple[float, float]:
+    """How many weights a batch reads, and how many a token meets, which leaves out idle experts."""
+    model, config = source.architecture.model, source.text_config
+    decoder = model.get_decoder()
+    tables = {m.weight for m in decoder.modules() if isinstance(m, torch.nn.Embedding)}
+    chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", 0)
+    read = multiplied = config.vocab_size * config.hidden_size  # The output layer
+    for name, weight in decoder.named_parameters():
+        if weight not in tables:
+            is_experts = chosen and "expert" in name and weight.ndim == 3
+            read += weight.numel()
+            multiplied += weight.numel() * (chosen / len(weight) if is_experts else 1)
+    return read, multiplied

@@ -55,13 +55,13 @@ class PreparedRun:
     data: CohortDataModule
     hardware: Hardware
     schedule: Schedule | None
-    updates_per_step: int
     validation: ValidationSettings
     held_out: Mapping[str, HeldOutSet]
     shown_images: frozenset[str]
     columns: ColumnDecisions
     code: Mapping[str, str]
     record: Mapping[str, Any]
+    updates_per_step: int
     step: int = 0
 
     @property
@@ -158,13 +158,13 @@ def prepare(
         data=source,
         hardware=hardware,
         schedule=schedule,
-        updates_per_step=model.optimizer_settings.updates_per_step,
         validation=model.validation,
         held_out=sets,
         shown_images=shown_images,
         columns=columns.decided,
         code=facts.code_fingerprints(collector, sets.values()),
         record=record,
+        updates_per_step=model.optimizer_settings.updates_per_step,
     )
 
 

@@ -12,6 +12,9 @@ import tests.startup.sitecustomize  # noqa: F401
 import pytest
 import torch
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported.
+
 from lightning_cohort.core import masking
 from lightning_cohort.tasks.math import task as math_task
 from lightning_cohort.tasks.math.verifier import Verifier

@@ -1,6 +1,7 @@
 """Short ways to run the transformers engine, and a stand-in for CUDA graphs on a CPU."""
 
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -47,6 +48,35 @@ def fed_shapes(cohort):
         yield shapes
 
 
+_ATEN = torch.ops.aten
+# The kernels that make CUDA wait for the device, or copy from the host, inside their C++ code
+_HIDDEN_SYNCS = {
+    _ATEN._grouped_mm,  # Reads its offsets, except in bf16 on sm90 and sm100
+    _ATEN.lift_fresh,  # torch.tensor([...]), whose values come from the host
+    _ATEN.is_nonzero,
+    _ATEN.equal,
+    _ATEN.bincount,
+    _ATEN.masked_select,
+    _ATEN.masked_scatter,
+    _ATEN.masked_scatter_,
+    _ATEN._linalg_check_errors,
+}
+_INDEXING = {_ATEN.index, _ATEN.index_put, _ATEN.index_put_, _ATEN._index_put_impl_}
+
+
+def syncs_on_cuda(kernel, args, kwargs):
+    if kernel.overloadpacket in _INDEXING:
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    if kwargs.get("output_size") is not None:  # As repeat_interleave can be told
+        return False
+    reads_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    return (
+        kernel.overloadpacket in _HIDDEN_SYNCS
+        or bool(reads_values & set(kernel.tags))
+        or kernel.name() == "transformers::grouped_mm_fallback"
+    )
+
+
 class RecordedGraph(TorchDispatchMode):
     """As in a CUDA graph, a replay runs no Python: only the same kernels on the same memory.
 
@@ -61,11 +91,11 @@ class RecordedGraph(TorchDispatchMode):
 
     def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if kernel in (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.nonzero.default):
-            self.undo()
-            raise RuntimeError("called a synchronizing CUDA operation")
-        if kernel._schema.is_mutable:
-            self.overwritten.append((args[0], args[0].clone()))
+        if syncs_on_cuda(kernel, args, kwargs):
+            raise RuntimeError(f"called a synchronizing CUDA operation, {kernel}")
+        for given, parameter in zip(args, kernel._schema.arguments, strict=False):
+            if parameter.is_write:
+                self.overwritten.append((given, given.clone()))
         result = kernel(*args, **kwargs)
         if not kernel.is_view:
             self.calls.append((kernel, args, kwargs, result))
@@ -89,9 +119,15 @@ def emulate_cuda_graphs(monkeypatch):
     @contextmanager
     def capture(graph, **_):
         RecordedGraph.captures += 1
-        with graph:
+        with ExitStack() as on_exit:
+            on_exit.callback(graph.undo)
+            on_exit.enter_context(graph)
+            for name in ("tolist", "numpy"):  # These reach no kernel on a CPU.
+                on_exit.enter_context(mock.patch.object(torch.Tensor, name, read_by_python))
             yield
-        graph.undo()
+
+    def read_by_python(*_):
+        raise RuntimeError("called a synchronizing CUDA operation, a copy to the host")
 
     monkeypatch.setattr(decoder, "has_graphs", lambda _: True)
     monkeypatch.setattr(RecordedGraph, "captures", 0)

@@ -15,7 +15,7 @@ from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.fast.causal_attention import has_lower_right_kernels
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.rollout.engines.base import Job
-from lightning_cohort.rollout.engines.transformers.decoder import DecodePath
+from lightning_cohort.rollout.engines.transformers.step import Shortcut
 from tests import families, tiny, tiny_vision
 from tests.decoding import engine_of, sample
 
@@ -119,9 +119,9 @@ def test_a_cuda_graph_gives_the_eager_steps_replies(tmp_path, family, quantizati
         add_noise(policy.parameters, 0.05, seed)
     engine = engine_of(cohort, rows=7, ends=False)
     jobs = [Job(p, (5,) * n, length, n) for p in "ab" for n in (3, 40) for length in (2, 11, 90)]
-    assert engine.decoders[0].path is DecodePath.CAPTURED
+    assert engine.decoders[0].shortcuts >= {Shortcut.GRAPHS}
     replayed = sample(engine, jobs, top_p=0.9)
-    engine.decoders[0].path = DecodePath.PAGED
+    engine.decoders[0].shortcuts = {Shortcut.PAGED}
     for reply, eager in zip(replayed, sample(engine, jobs, top_p=0.9), strict=True):
         assert reply.logprobs[:8] == pytest.approx(eager.logprobs[:8], abs=1e-3)
 

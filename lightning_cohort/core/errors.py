@@ -59,5 +59,5 @@ def on_out_of_memory(doing: str, advice: str) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory")
+    signs = ("out of memory", "can't allocate memory", "_status_alloc_failed")  # cuBLAS, cuDNN
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

@@ -15,7 +15,7 @@ from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chun
 from lightning_cohort.planning.duration import val_replies, warn_if_it_takes_days
 from lightning_cohort.planning.first_problem import describe_first_problem
 from lightning_cohort.planning.prepare import PreparedRun
-from lightning_cohort.policies.fast.layers import MERGED_BYTES
+from lightning_cohort.policies.fast.lora import MERGED_BYTES
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import by_base
 from lightning_cohort.rollout.limits import MAX_ROWS

@@ -17,9 +17,12 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, reply_batches
 from lightning_cohort.policies.adapters import layers_of
 from lightning_cohort.policies.architecture import decoder_layers
-from lightning_cohort.policies.fast.layers import AdapterMix, FastLora, use_onednn
+from lightning_cohort.policies.fast.compiling import CompiledLayers, compilable_parts
+from lightning_cohort.policies.fast.lora import AdapterMix, LoraGroup, lora_groups
+from lightning_cohort.policies.fast.onednn import use_onednn
 from lightning_cohort.policies.fast.prompt_cache import PromptCache
 from lightning_cohort.policies.fast.scorer import Scorer
+from lightning_cohort.policies.fast.shared_inputs import find_shared_inputs
 from lightning_cohort.policies.quantization import loading_options, prepare_layers
 from lightning_cohort.policies.source import ModelSource
 
@@ -45,7 +48,9 @@ class Base(torch.nn.Module):
             use_onednn(model)
         self.scorer = Scorer(model, dtype, share_prompts, source)
         self.share_prompts = share_prompts
-        self._fast_layers: list[FastLora] = []
+        with self.scorer.autocast():
+            self._shared_inputs = find_shared_inputs(model)
+        self._groups: list[LoraGroup] = []
         self.peft: Any = None
         self._trainable: list[torch.nn.Parameter] = []
         self._adapting_vision: set[str] = set()
@@ -53,6 +58,10 @@ class Base(torch.nn.Module):
         """The adapters that are plain LoRA on layers that every token of text passes through."""
         self._needs_peft = False  # True if an adapter has features that `FastLora` lacks.
         self._layers = decoder_layers(model)
+        is_uniform = self.scorer.attention_only and not source.architecture.has_fused_experts
+        self.compiled = CompiledLayers(compilable_parts(self._layers, whole=is_uniform))
+        self.compiles = False
+        """Whether the run is to use `compiled`, wherever that passes its trial."""
         if gradient_checkpointing:
             for layer in self._layers:
                 layer.forward = partial(_checkpointed, layer.forward)
@@ -141,8 +150,9 @@ class Base(torch.nn.Module):
         layers = layers_of(parameters)
         if not all(map(self.source.architecture.is_in_decoder, layers)):
             self._adapting_vision.add(name)
-        self._fast_layers = FastLora.of(self.peft)
-        plain = sum(layer.factors(name) is not None for layer in self._fast_layers)
+        self._groups = lora_groups(self.peft, self._shared_inputs)
+        fast_layers = [layer for group in self._groups for layer in group.layers]
+        plain = sum(layer.factors(name) is not None for layer in fast_layers)
         if len(parameters) != 2 * plain:
             self._needs_peft = True
         elif name not in self._adapting_vision and not any(".experts." in n for n in layers):
@@ -173,9 +183,9 @@ class Base(torch.nn.Module):
                     undo.enter_context(self.peft.disable_adapter())
                 else:
                     self.peft.set_adapter(adapter)
-            for layer in self._fast_layers:
-                layer.select(adapter)
-                undo.callback(layer.select, None)
+            for group in self._groups:
+                group.select(adapter)
+                undo.callback(group.select, None)
             self.scorer.vision_adapter = adapter if adapter in self._adapting_vision else None
             yield
 
@@ -184,8 +194,8 @@ class Base(torch.nn.Module):
         """Run with an adapter for each row, and no gradient. Several must all be `mixable`."""
         can_mix = len(adapters) > 1 or adapters[0] in self.mixable
         with self.using(None if can_mix else adapters[0]):
-            layers = self._fast_layers if can_mix else []
-            yield AdapterMix(layers, adapters, self.dtype, self.scorer.model.device)
+            groups = self._groups if can_mix else []
+            yield AdapterMix(groups, adapters, self.dtype, self.scorer.model.device, self.sharded)
 
     def _restore_requires_grad(self) -> None:
         """PEFT makes the active adapter trainable, and only that, whatever the recipe says."""

@@ -14,7 +14,7 @@ import torch
 from lightning_cohort.cli import main
 from lightning_cohort.doctor import packages, report
 from lightning_cohort.doctor.checks import CHECKS
-from lightning_cohort.policies.fast import layers
+from lightning_cohort.policies.fast import lora
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from tests import programs
 
@@ -149,12 +149,12 @@ def test_a_stale_adapter(failure, monkeypatch):
 
 
 def test_a_kernel_with_a_wrong_backward_pass(failure, monkeypatch):
-    forward = layers.FastLora.__call__
+    forward = lora.FastLora.__call__
 
     def cut_off(self, x):
         return forward(self, x.detach())
 
-    monkeypatch.setattr(layers.FastLora, "__call__", cut_off)
+    monkeypatch.setattr(lora.FastLora, "__call__", cut_off)
     assert "cosine with plain PEFT's" in failure("bf16-mixed")
 
 

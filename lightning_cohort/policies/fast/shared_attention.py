@@ -34,13 +34,14 @@ class AttentionOptions(NamedTuple):
     def has_fused_kernel(self) -> bool:
         return self.softcap is None and self.sinks is None
 
+    def scores(self, products: Tensor) -> Tensor:
+        if self.softcap is None:
+            return products * self.scale
+        return (products * (self.scale / self.softcap)).tanh() * self.softcap
+
     def weights(self, products: Tensor, hidden: Tensor) -> Tensor:
         """The softmax, from query-key products of shape [batch, heads, queries, keys]."""
-        if self.softcap is None:
-            scores = products * self.scale
-        else:
-            scores = (products * (self.scale / self.softcap)).tanh() * self.softcap
-        scores = scores.masked_fill_(hidden, -torch.inf).float()
+        scores = self.scores(products).masked_fill_(hidden, -torch.inf).float()
         if self.sinks is None:
             return scores.softmax(-1)
         sinks = self.sinks.view(1, -1, 1, 1).expand(*scores.shape[:-1], 1)
@@ -64,6 +65,7 @@ class _Window(NamedTuple):
     size: int | None
 
 
+@torch.compiler.disable  # Each layer has its own pages, and each pass its own blocks.
 def _attention(
     module: torch.nn.Module,
     query: Tensor,

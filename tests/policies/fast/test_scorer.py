@@ -8,7 +8,7 @@ from transformers import LlamaForCausalLM
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.policies.fast import layers
+from lightning_cohort.policies.fast import onednn
 from tests import tiny
 
 RNG = random.Random(0)
@@ -50,8 +50,8 @@ def test_logprobs_and_gradients(tiny_model, tmp_path, kind, checkpointing):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma2", "gemma3", "gpt2", "lfm2"])
 def test_onednn(tiny_model, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(layers, "_prefers_onednn", lambda: True)
-    monkeypatch.setattr(layers, "_ONEDNN_FROM", 0)
+    monkeypatch.setattr(onednn, "_prefers_onednn", lambda: True)
+    monkeypatch.setattr(onednn, "_ONEDNN_FROM", 0)
     policy = tiny.load_cohort({"a": {"model": tiny_model(kind)}}).policies["a"]
     assert "forward" in vars(policy.base.scorer.model.get_output_embeddings())
     assert_matches_plain_peft(policy, tmp_path)

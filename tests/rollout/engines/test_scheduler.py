@@ -7,10 +7,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_cohort.policies.fast import layers
+from lightning_cohort.policies.fast import lora, onednn
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers import scheduler
-from lightning_cohort.rollout.engines.transformers.decoder import DecodePath
+from lightning_cohort.rollout.engines.transformers.step import Shortcut
 from tests import families, tiny
 from tests.decoding import assert_logprobs_are_plain, engine_of, fed_shapes, sample
 
@@ -55,7 +55,7 @@ def test_refilled_and_evicted_rows_give_plain_pefts_logprobs(tmp_path, family, e
     cohort, plain = two_adapters(model, tmp_path)
     engine = engine_of(cohort, rows=5, ends=False)
     [decoder] = engine.decoders
-    assert decoder.path is (DecodePath.PLAIN if family in OWN_CACHE else DecodePath.PAGED)
+    assert decoder.shortcuts == (set() if family in OWN_CACHE else {Shortcut.PAGED})
     if shape := decoder._shape:  # Room for five rows' states, and for too few pages
         engine._limits.cache_bytes = max(10 * shape.row_bytes, 7 * 32 * shape.token_bytes)
         shape.token_bytes = (engine._limits.cache_bytes - 5 * shape.row_bytes) // (7 * 32)
@@ -150,19 +150,21 @@ def test_other_kinds_of_adapter_beside_plain_ones(llama, tmp_path, option):
     cohort = tiny.load_cohort({"a": llama, "b": {"model": llama, "adapter": start}})
     cohort.policies["a"].save_adapter(tmp_path / "a")
     engine = engine_of(cohort)
-    assert [d.path for d in engine.decoders] == [DecodePath.PAGED] * (2 if value is True else 1)
+    assert [d.shortcuts for d in engine.decoders] == [{Shortcut.PAGED}] * (
+        2 if value is True else 1
+    )
     plain = {name: tiny.plain_peft(llama, tmp_path / name) for name in "ab"}
     assert_logprobs_are_plain(plain, JOBS, sample(engine, JOBS))
 
 
-@pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
-def test_a_long_rollout_merges_its_adapter_into_a_copy(llama, tmp_path, monkeypatch, onednn):
-    monkeypatch.setattr(layers, "_prefers_onednn", lambda: onednn)
-    monkeypatch.setattr(layers, "_ONEDNN_FROM", 0)
+@pytest.mark.parametrize("prefers", [False, torch.backends.mkldnn.is_available()])
+def test_a_long_rollout_merges_its_adapter_into_a_copy(llama, tmp_path, monkeypatch, prefers):
+    monkeypatch.setattr(onednn, "_prefers_onednn", lambda: prefers)
+    monkeypatch.setattr(onednn, "_ONEDNN_FROM", 0)
     cohort, plain = two_adapters(llama, tmp_path)
-    engine, merged, merge = engine_of(cohort, rows=2, ends=False), [], layers.FastLora.merge
-    monkeypatch.setattr(layers.FastLora, "merge", lambda layer: merged.append(merge(layer)))
+    engine, merged, merge = engine_of(cohort, rows=2, ends=False), [], lora.JoinedLayers.merge
+    monkeypatch.setattr(lora.JoinedLayers, "merge", lambda layer: merged.append(merge(layer)))
     for names in ("aaa", "ba"):  # The third reply's prompt comes after the merge.
         jobs = [Job(name, PROMPTS[n], 70, n) for n, name in enumerate(names)]
         assert_logprobs_are_plain(plain, jobs, sample(engine, jobs))
-        assert len(merged) == 14
+        assert len(merged) == 8

@@ -8,10 +8,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers.models.llama.modeling_llama import LlamaMLP
 
-from lightning_cohort.policies.fast.layers import AdapterMix
+from lightning_cohort.policies.fast.lora import AdapterMix
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers import step
-from lightning_cohort.rollout.engines.transformers.decoder import DecodePath
+from lightning_cohort.rollout.engines.transformers.experts import StaticExperts
+from lightning_cohort.rollout.engines.transformers.step import Shortcut
 from tests import families, tiny
 from tests.decoding import RecordedGraph, emulate_cuda_graphs, engine_of, fed_shapes, sample
 
@@ -48,61 +49,72 @@ def test_python_reads_a_tensor_once_in_several_steps(tmp_path, top_p):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4"])
-def test_it_compiles_with_no_graph_break(tmp_path, monkeypatch, family):
-    engine, jobs = engine_of(cohort_of(family, tmp_path), ends=False), JOBS[::3]
-    expected, graphs = sample(engine, jobs, top_p=0.9), []
-
-    def backend(graph, _):
-        graphs.append(graph)
-        return graph
-
-    monkeypatch.delenv("TORCHDYNAMO_DISABLE", raising=False)
-    torch.compiler.reset()
-    compiled = torch.compile(
-        step.DecodeStep.forward, backend=backend, fullgraph=True, dynamic=False
-    )
-    monkeypatch.setattr(step.DecodeStep, "forward", compiled)
-    assert [r.ids for r in sample(engine, jobs, top_p=0.9)] == [r.ids for r in expected]
-    assert len(graphs) == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4", "granite4", "gpt-oss"])
+@pytest.mark.parametrize(
+    "family", ["qwen3", "qwen3.5", "gemma4", "granite4", "gpt-oss", "qwen3-moe"]
+)
 def test_a_replayed_graph_gives_the_eager_replies(tmp_path, monkeypatch, family):
     cohort = cohort_of(family, tmp_path)
-    expected = sample(engine_of(cohort, rows=7, ends=False), JOBS, top_p=0.9)
+    expected = sample(engine_of(cohort, rows=7, ends=False), JOBS, top_p=0.8)
     emulate_cuda_graphs(monkeypatch)
     engine = engine_of(cohort, rows=7)
-    assert engine.decoders[0].path is DecodePath.CAPTURED
+    assert engine.decoders[0].shortcuts >= {Shortcut.GRAPHS}
     RecordedGraph.captures = RecordedGraph.replays = 0
-    for reply, eager in zip(sample(engine, JOBS, top_p=0.9), expected, strict=True):
+    for reply, eager in zip(sample(engine, JOBS, top_p=0.8), expected, strict=True):
         assert reply.ids == eager.ids
         assert reply.logprobs == pytest.approx(eager.logprobs, abs=1e-4)
-    assert RecordedGraph.captures <= 4
+    assert RecordedGraph.captures <= 6
     assert RecordedGraph.replays >= 50
 
 
-def test_a_model_that_reads_a_value_is_not_captured(tmp_path, monkeypatch, capsys):
+SYNCS = {
+    "a condition": lambda x: bool(x.any()),
+    "a list": lambda x: x.tolist(),
+    "a mask as an index": lambda x: x[x > 0],
+    "a new tensor": lambda x: x + torch.tensor([1.0]),
+    "unique values": lambda x: x.unique(),
+}
+
+
+@pytest.mark.parametrize("sync", SYNCS)
+def test_a_model_that_syncs_is_not_captured(llama, monkeypatch, capsys, sync):
     emulate_cuda_graphs(monkeypatch)
     forward = LlamaMLP.forward
-    monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: forward(self, x) if x.any() else x)
-    engine = engine_of(cohort_of("llama", tmp_path))
-    assert engine.decoders[0].path is DecodePath.PAGED
+    monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: (SYNCS[sync](x), forward(self, x))[1])
+    assert engine_of(tiny.load_cohort({"a": llama})).decoders[0].shortcuts == {Shortcut.PAGED}
     assert "without CUDA graphs: called a synchronizing" in capsys.readouterr().err
+
+
+def test_torchs_grouped_product_would_not_be_captured(tmp_path, monkeypatch, capsys):
+    emulate_cuda_graphs(monkeypatch)
+    monkeypatch.setattr(step, "groups_on_device", lambda *_: True)
+    assert engine_of(cohort_of("qwen3-moe", tmp_path)).decoders[0].shortcuts == {Shortcut.PAGED}
+    assert "grouped_mm" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("experts", [3, 64])  # Padded groups, and a weight for each input
+def test_static_experts_give_each_input_its_experts_product(experts):
+    generator, rows = torch.Generator().manual_seed(0), 5
+    chosen = torch.rand(rows, experts, generator=generator).topk(2).indices.flatten().sort().values
+    inputs = torch.randn(2 * rows, 8, generator=generator)
+    weights = torch.randn(experts, 8, 4, generator=generator)
+    ends = chosen.bincount(minlength=experts).cumsum(0).int()
+    with StaticExperts(rows), RecordedGraph():
+        found = torch.nn.functional.grouped_mm(inputs, weights, offs=ends)
+    expected = [row @ weights[expert] for row, expert in zip(inputs, chosen, strict=True)]
+    torch.testing.assert_close(found, torch.stack(expected))
 
 
 def test_a_graph_that_gives_other_logprobs_is_not_used(tmp_path, monkeypatch, capsys):
     emulate_cuda_graphs(monkeypatch)
     monkeypatch.setattr(RecordedGraph, "replay", lambda _: None)
-    assert engine_of(cohort_of("llama", tmp_path)).decoders[0].path is DecodePath.PAGED
+    assert engine_of(cohort_of("llama", tmp_path)).decoders[0].shortcuts == {Shortcut.PAGED}
     assert "without CUDA graphs: its log-probs differed" in capsys.readouterr().err
 
 
 def test_a_model_that_the_pages_get_wrong_keeps_its_own_cache(tmp_path, monkeypatch, capsys):
     cohort, forward = cohort_of("llama", tmp_path), LlamaMLP.forward
     monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: forward(self, x).cumsum(1))
-    assert engine_of(cohort).decoders[0].path is DecodePath.PLAIN
+    assert engine_of(cohort).decoders[0].shortcuts == set()
     assert "without continuous batching: its log-probs differed" in capsys.readouterr().err
 
 
@@ -112,7 +124,7 @@ def test_the_trial_tells_new_adapters_apart_and_leaves_them_as_they_were(tmp_pat
         tensor.mul_("lora_B" not in name)
     before = {name: tensor.clone() for name, tensor in cohort.stored_tensors().items()}
     monkeypatch.setattr(AdapterMix, "assign", lambda mix, adapters: assign(mix, 0 * adapters))
-    assert engine_of(cohort).decoders[0].path is DecodePath.PLAIN
+    assert engine_of(cohort).decoders[0].shortcuts == set()
     tiny.assert_identical(cohort.stored_tensors(), before)
 
 

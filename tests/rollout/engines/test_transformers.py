@@ -6,10 +6,10 @@ from lightning_cohort import CohortError
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.rollout.engines.base import Job, Sampling
 from lightning_cohort.rollout.engines.transformers import prefill
-from lightning_cohort.rollout.engines.transformers.decoder import DecodePath
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.engines.transformers.plain import decode_batches
 from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.engines.transformers.step import Shortcut
 from lightning_cohort.rollout.limits import MemoryLimits
 from tests import decoding, tiny
 
@@ -34,7 +34,9 @@ def sample(policy, jobs=JOBS, gb=1.0, **options):
 def test_logprobs_are_plain_pefts(tiny_model, tmp_path, monkeypatch, kind, share):
     monkeypatch.setattr(prefill, "PREFILL_TOKENS", 20)
     policy = policy_of(tiny_model(kind), share_prompts=share)
-    assert (engine_of(policy).decoders[0].path is DecodePath.PAGED) == (share and kind != "bloom")
+    assert (engine_of(policy).decoders[0].shortcuts == {Shortcut.PAGED}) == (
+        share and kind != "bloom"
+    )
     policy.save_adapter(tmp_path)
     plain = tiny.plain_peft(tiny_model(kind), tmp_path)
     for job, reply in zip(JOBS, sample(policy, temperature=1.3), strict=True):
@@ -54,7 +56,7 @@ def test_large_queries_and_keys_keep_their_differences_in_half_precision(tmp_pat
     model.save_pretrained(tmp_path)
     tiny.save_tokenizer(tmp_path)
     policy = tiny.load_cohort({"a": {"model": str(tmp_path)}}, dtype).policies["a"]
-    assert engine_of(policy).decoders[0].path is DecodePath.PAGED
+    assert engine_of(policy).decoders[0].shortcuts == {Shortcut.PAGED}
     gaps = []
     for job, reply in zip(JOBS, sample(policy), strict=True):
         [scored] = policy.measure([Sample(job.prompt, tuple(reply.ids))], 1.0, 99).values()

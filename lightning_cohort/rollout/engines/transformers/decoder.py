@@ -2,53 +2,54 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from enum import Enum
+from functools import partial
 
 import torch
 
 from lightning_cohort.core.console import say
-from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memory, require
+from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.policies.adapters import add_noise
-from lightning_cohort.policies.fast.scorer import MODEL_ERRORS
 from lightning_cohort.policies.fast.shared_attention import sdpa_backends
+from lightning_cohort.policies.fast.trials import fault_on_any_rank
 from lightning_cohort.policies.policy import Policy, restoring_adapters
 from lightning_cohort.rollout.engines.base import Job, Sampling
+from lightning_cohort.rollout.engines.transformers.attention_trial import fused_attention_fault
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape
+from lightning_cohort.rollout.engines.transformers.fused_attention import has_fused_attention
 from lightning_cohort.rollout.engines.transformers.graph import has_graphs
 from lightning_cohort.rollout.engines.transformers.plain import decode_plainly
 from lightning_cohort.rollout.engines.transformers.reply import Reply
 from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
+from lightning_cohort.rollout.engines.transformers.step import Shortcut, Shortcuts
 from lightning_cohort.rollout.limits import MemoryLimits
 
 _TRIAL_BYTES = 2**30  # An upper bound. The trial allocates only what its few tokens need.
 _TRIAL_SAMPLING = Sampling(top_p=1 - 1e-6)  # Exercises the top-p code without cutting a token.
 
 
-class DecodePath(Enum):
-    """The ways to decode, fastest first."""
-
-    CAPTURED = "CUDA graphs"
-    PAGED = "continuous batching"
-    PLAIN = "the model's own cache"
-
-
 class Decoder:
+    """
+    Attributes:
+        shortcuts: The fast paths that passed their trials. With none, the model's own cache is used.
+    """
+
     def __init__(self, policies: Sequence[Policy]) -> None:
         self._policies, self._base = policies, policies[0].base
         self._shape: CacheShape | None = None
-        for path in self._fast_paths():
-            self.path = path
-            with restoring_adapters(policies):
-                # New adapters are all zero, which would hide a row that is given the wrong one.
-                for seed, policy in enumerate(policies):
-                    add_noise(policy.parameters, std=0.005, seed=seed)
-                fault = self._fault()
-            if fault is None:
-                return
-            self._say_not(path, fault)
-        self.path = DecodePath.PLAIN
+        self.shortcuts = Shortcuts()
+        with restoring_adapters(policies):
+            # New adapters are all zero, which would hide a row that is given the wrong one.
+            for seed, policy in enumerate(policies):
+                add_noise(policy.parameters, std=0.005, seed=seed)
+            for shortcut in self._candidates():
+                self.shortcuts |= {shortcut}
+                if (fault := self._fault(shortcut)) is not None:
+                    self.shortcuts -= {shortcut}
+                    self._say_not(shortcut, fault)
+                if not self.shortcuts:
+                    break
         for policy in policies:
-            require(not policy.is_shown_images, policy.image_refusal)
+            require(self.shortcuts or not policy.is_shown_images, policy.image_refusal)
 
     @torch.no_grad()
     def decode(self, replies: Sequence[Reply], sampling: Sampling, limits: MemoryLimits) -> None:
@@ -57,7 +58,7 @@ class Decoder:
         own = {p.adapter: [r for r in replies if r.policy is p] for p in self._policies}
         # Under FSDP, a rank with no replies must still join the others' passes.
         own = {adapter: found for adapter, found in own.items() if found or base.sharded}
-        if self.path is DecodePath.PLAIN:
+        if not self.shortcuts:
             tokens = limits.cache_bytes // base.source.cache_bytes_per_token(base.dtype)
             for adapter, found in own.items():
                 with base.using(adapter), sdpa_backends(), self._lockstep():
@@ -66,25 +67,34 @@ class Decoder:
             with base.mixing(list(own)) as mix, base.scorer.packing(), self._lockstep():
                 self._shape = self._shape or CacheShape(base)
                 if any(own.values()):
-                    groups, is_captured = list(own.values()), self.path is DecodePath.CAPTURED
-                    Scheduler(base, self._shape, mix, groups, sampling, limits, is_captured).run()
+                    groups, shortcuts = list(own.values()), self.shortcuts
+                    Scheduler(base, self._shape, mix, groups, sampling, limits, shortcuts).run()
 
-    def _fast_paths(self) -> list[DecodePath]:
-        base = self._base
+    def _candidates(self) -> list[Shortcut]:
+        base, device = self._base, self._base.scorer.model.device
         if not base.share_prompts:
             return []
         if not (base.scorer.attention_only or base.source.architecture.is_hybrid):
-            self._say_not(DecodePath.PAGED, "its kind of attention needs its own cache.")
+            self._say_not(Shortcut.PAGED, "its kind of attention needs its own cache.")
             return []
-        can_capture = has_graphs(base.scorer.model.device) and not base.sharded
-        return [DecodePath.CAPTURED, DecodePath.PAGED] if can_capture else [DecodePath.PAGED]
+        is_possible = {
+            Shortcut.PAGED: True,
+            Shortcut.FUSED: has_fused_attention(device),
+            Shortcut.GRAPHS: has_graphs(device) and not base.sharded,
+            Shortcut.COMPILED: base.compiles,
+        }
+        return [shortcut for shortcut in Shortcut if is_possible[shortcut]]
+
+    def _fault(self, shortcut: Shortcut) -> str | None:
+        """Why the shortcut that was just added cannot be used, or None if it can."""
+        fault = None
+        if shortcut is Shortcut.FUSED:
+            fault = fault_on_any_rank(partial(fused_attention_fault, self._base))
+        return fault or fault_on_any_rank(self._sampling_fault)
 
     @torch.no_grad()
-    def _fault(self) -> str | None:
-        """Why the current path cannot be used, or None if it can.
-
-        Samples a few replies, one in a reused row, and compares with the plain forward pass.
-        """
+    def _sampling_fault(self) -> str | None:
+        """Sample a few replies, one in a reused row, and compare with the plain forward pass."""
         scorer, prompts = self._base.scorer, (tuple(range(10, 19)), tuple(range(20, 25)))
         replies = [
             Reply(
@@ -95,12 +105,7 @@ class Decoder:
         ]
         for reply in replies:
             reply.end_ids = frozenset()
-        try:
-            self.decode(replies, _TRIAL_SAMPLING, MemoryLimits(_TRIAL_BYTES, len(replies) - 1))
-        except (*MODEL_ERRORS, CohortError) as error:
-            if is_out_of_memory(error):
-                raise
-            return first_line(error)
+        self.decode(replies, _TRIAL_SAMPLING, MemoryLimits(_TRIAL_BYTES, len(replies) - 1))
         gaps = []
         for policy in self._policies:
             own = [reply for reply in replies if reply.policy is policy]
@@ -112,9 +117,9 @@ class Decoder:
             return None
         return f"its log-probs differed from the plain forward pass by {max(gaps):.2g} per token."
 
-    def _say_not(self, path: DecodePath, reason: str) -> None:
+    def _say_not(self, shortcut: Shortcut, reason: str) -> None:
         model = self._policies[0].settings.model
-        say(f"  {model} is sampled more slowly, without {path.value}: {reason}")
+        say(f"  {model} is sampled more slowly, without {shortcut.value}: {reason}")
 
     @contextmanager
     def _lockstep(self) -> Iterator[None]:

@@ -48,16 +48,20 @@ def _cut(probs: Tensor, top_p: float) -> Tensor:
     bits, whole = probs.view(torch.int32), (probs * _ONE).long()
     least = bits.new_zeros(len(probs), 1)
     wanted = torch.full_like(least, max(1, int(top_p * _ONE)), dtype=torch.long)
+    digits = 1 << _DIGIT
+    # Tokens that are already decided go to spare bins. On CUDA, adds to one bin take turns.
+    spare = digits + torch.arange(probs.shape[-1], device=probs.device) % digits
     for shift in (2 * _DIGIT, _DIGIT, 0):
-        # From the highest digit down. The two outer bins take the tokens that are already decided.
-        bins = ((least >> shift) + (1 << _DIGIT) - (bits >> shift)).clamp_(0, (1 << _DIGIT) + 1)
-        masses = whole.new_zeros(len(probs), (1 << _DIGIT) + 2).scatter_add_(1, bins.long(), whole)
+        below = (least >> shift) + (digits - 1) - (bits >> shift)  # The highest digit comes first.
+        bins = torch.where(below >> _DIGIT == 0, below, spare)
+        masses = whole.new_zeros(len(probs), 2 * digits).scatter_add_(1, bins, whole)[:, :digits]
         ends = masses.cumsum(-1)
-        found = (ends < wanted).sum(-1, keepdim=True).clamp(1, 1 << _DIGIT)
-        least = least + (((1 << _DIGIT) - found) << shift).int()
+        found = (ends < wanted).sum(-1, keepdim=True).clamp(max=digits - 1)
+        wanted = wanted - (ends - masses).gather(-1, found)
+        least = least + ((digits - 1 - found) << shift).int()
     is_least = bits == least
     size = (least.view(torch.float32) * _ONE).long().clamp(min=1)
-    ties = (wanted - ends.gather(-1, found - 1) + size - 1) // size
+    ties = (wanted + size - 1) // size
     kept = (bits > least) | (is_least & (is_least.cumsum(-1, dtype=torch.int32) <= ties))
     return probs * kept
 

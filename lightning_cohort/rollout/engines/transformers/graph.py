@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -24,7 +24,8 @@ class Replayed:
     that cycle would keep the KV cache alive through the update.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, refuses_syncs: bool) -> None:
+        self._guard = _refusing_syncs if refuses_syncs else nullcontext
         self._inputs: list[Tensor] = []
         self._graph: Any = None
         self._outputs: tuple[Tensor, ...] = ()
@@ -42,7 +43,7 @@ class Replayed:
         torch.cuda.synchronize()
         self._graph, self._inputs, self._outputs = None, [], ()
         stream = _capture_stream(inputs[0].device)
-        with torch.cuda.stream(stream), _refusing_syncs():
+        with torch.cuda.stream(stream), self._guard():
             outputs = function(*inputs)
         graph = torch.cuda.CUDAGraph()
         # Other threads, such as NCCL's watchdog, may go on calling CUDA.

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.policies.base_model import Base
-from lightning_cohort.policies.fast.layers import AdapterMix
+from lightning_cohort.policies.fast.lora import AdapterMix
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers import prefill
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape, PagedCache, Prompt, Row
 from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
 from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
-from lightning_cohort.rollout.engines.transformers.step import DecodeStep
+from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Shortcuts
 from lightning_cohort.rollout.limits import MemoryLimits
 
 STEPS_PER_CHECK = 8
@@ -45,7 +45,7 @@ class Scheduler:
         replies: Sequence[Sequence[Reply]],
         sampling: Sampling,
         limits: MemoryLimits,
-        is_captured: bool,
+        shortcuts: Shortcuts,
     ) -> None:
         self._base, self._mix, self._sampling = base, mix, sampling
         groups: dict[object, list[Row]] = {}
@@ -56,7 +56,7 @@ class Scheduler:
                 group.append(Row(reply, prompt))
         self._waiting = deque(row for group in groups.values() for row in group)
         self._cache = _cache_for(self._waiting, shape, limits.decode_rows, limits.cache_bytes)
-        self._step = DecodeStep(base, self._cache, shape.states, mix, sampling, is_captured)
+        self._step = DecodeStep(base, self._cache, shape.states, mix, sampling, shortcuts)
         self._starts: dict[Prompt, _Start] = {}  # Of a prompt whose rows did not all fit at once
 
     def run(self) -> None:

@@ -5,22 +5,46 @@ can replay it as a CUDA graph, and Python need not wait for one step before it l
 """
 
 import copy
-from contextlib import nullcontext
+from collections import defaultdict
+from contextlib import ExitStack, nullcontext
+from enum import Enum
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_cohort.policies.base_model import Base
-from lightning_cohort.policies.fast.layers import AdapterMix
+from lightning_cohort.policies.fast.lora import AdapterMix
 from lightning_cohort.rollout.engines.base import Sampling
-from lightning_cohort.rollout.engines.transformers.cache import PagedCache, Prompt
+from lightning_cohort.rollout.engines.transformers.cache import (
+    PADDING_PAGE,
+    PagedCache,
+    Prompt,
+    Row,
+)
 from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
+from lightning_cohort.rollout.engines.transformers.experts import StaticExperts, groups_on_device
+from lightning_cohort.rollout.engines.transformers.fused_attention import ChunkSizes
 from lightning_cohort.rollout.engines.transformers.graph import Replayed
-from lightning_cohort.rollout.engines.transformers.paged_attention import PagedAttention, PageTable
+from lightning_cohort.rollout.engines.transformers.layout import Layout, Line
+from lightning_cohort.rollout.engines.transformers.paged_attention import PageSizes
 from lightning_cohort.rollout.engines.transformers.prefill import state_inputs
 from lightning_cohort.rollout.engines.transformers.states import RecurrentStates
-from lightning_cohort.rollout.engines.transformers.tables import Sizes, page_tables
+
+_FEWEST_CAPTURED = 16  # Rows. A step of fewer is no faster, since reading the weights bounds it.
+
+
+class Shortcut(Enum):
+    """The fast paths of decoding, in the order in which they are tried. All need the first."""
+
+    PAGED = "continuous batching"
+    FUSED = "the fused attention kernel"
+    GRAPHS = "CUDA graphs"
+    COMPILED = "compiled layers"
+
+
+Shortcuts = frozenset[Shortcut]
 
 
 class DecodeStep:
@@ -31,53 +55,102 @@ class DecodeStep:
         states: RecurrentStates | None,
         mix: AdapterMix,
         sampling: Sampling,
-        is_captured: bool,
+        shortcuts: Shortcuts,
     ) -> None:
-        self._scorer, self._cache, self._mix, self._sampling = base.scorer, cache, mix, sampling
+        self._base, self._cache, self._mix, self._sampling = base, cache, mix, sampling
         self._states = copy.deepcopy(states)
         self._state_inputs = state_inputs(base.scorer.model, self._states)
+        is_captured = Shortcut.GRAPHS in shortcuts
+        self._is_compiled = Shortcut.COMPILED in shortcuts
         # inference_mode is faster, but FSDP and bitsandbytes keep tensors that training needs.
         self._is_inference = not (is_captured or base.sharded or base.quantization)
-        self._graph = Replayed() if is_captured else None
-        self._sizes: Sizes | None = None
+        # Compiling syncs. The trial of graphs comes first, and has shown that the model does not.
+        self._graph = Replayed(refuses_syncs=not self._is_compiled) if is_captured else None
+        self._has_static_experts = (
+            is_captured
+            and base.source.architecture.has_fused_experts
+            and not groups_on_device(cache.device, base.dtype)
+        )
+        self._kind: Any = ChunkSizes if Shortcut.FUSED in shortcuts else PageSizes
+        self._sizes: Any = None
+        self._rows = 0
 
     def run(self, steps: int) -> list[tuple[Tensor, Tensor]]:
         """Decode `steps` tokens for each row, whose pages must already be allocated."""
-        cache, tensor = self._cache, self._scorer.tensor
-        needed = Sizes.of(cache)
-        self._sizes = needed.padded(cache, self._sizes) if self._graph else needed
-        rows, padding = cache.rows, self._sizes.rows - len(cache.rows)
+        cache, rows = self._cache, self._cache.rows
+        self._rows = self._padded_rows()
+        padding = self._rows - len(rows)
+        layout = _layout(cache, steps, padding)
+        needed = self._kind.of(layout)
+        self._sizes = needed.padded(layout, self._sizes) if self._graph else needed
         if self._states is not None:
-            self._states.tensors = [state[: self._sizes.rows] for state in cache.states]
+            self._states.tensors = [state[: self._rows] for state in cache.states]
         inputs = [
             (row.reply.completion.ids[-1], row.prompt.adapter, self._shift(row.prompt))
             for row in rows
         ]
-        tokens, adapters, shift = tensor(inputs + [(0, 0, 0)] * padding).T
+        tokens, adapters, shift = layout.tensor(inputs + [(0, 0, 0)] * padding).T
         numbers = [row.reply.uniforms(steps) for row in rows] + [[0.0] * steps] * padding
         uniforms, drawn = as_uniforms(numbers, cache.device).T, []
         forward = partial(self._graph, self.forward) if self._graph else self.forward
-        with torch.inference_mode() if self._is_inference else nullcontext():
-            for step, table in enumerate(page_tables(cache, self._sizes, steps)):
+        with ExitStack() as modes:
+            if self._is_inference:
+                modes.enter_context(torch.inference_mode())
+            if self._is_compiled:
+                modes.enter_context(self._base.compiled.running())
+            for step, table in enumerate(self._sizes.tables(layout)):
                 drawn.append(forward(tokens, uniforms[step], adapters, shift, *table))
                 tokens = drawn[-1][0]
         self._mix.assign(adapters[:1])  # Other passes, such as FSDP's dummy ones, have other rows.
         return drawn
 
     def forward(
-        self, tokens: Tensor, uniforms: Tensor, adapters: Tensor, shift: Tensor, *pages: Tensor
+        self,
+        tokens: Tensor,
+        uniforms: Tensor,
+        adapters: Tensor,
+        shift: Tensor,
+        last: Tensor,
+        *table: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        table = PageTable(*pages)
         self._mix.assign(adapters)
-        logits = self._scorer.model(
-            input_ids=tokens[:, None],
-            attention_mask=torch.ones_like(tokens[:, None]),
-            position_ids=(table.last - shift)[:, None],
-            cohort_attention=PagedAttention(self._cache.layers, table, self._cache.page_size),
-            **self._state_inputs,
-        ).logits
+        with StaticExperts(len(tokens)) if self._has_static_experts else nullcontext():
+            logits = self._base.scorer.model(
+                input_ids=tokens[:, None],
+                attention_mask=torch.ones_like(tokens[:, None]),
+                position_ids=(last - shift)[:, None],
+                cohort_attention=self._kind.attention(self._cache.layers, last, *table),
+                **self._state_inputs,
+            ).logits
         return draw(logits[:, -1], uniforms, self._sampling)
 
+    def _padded_rows(self) -> int:
+        """Each new number of rows costs a CUDA graph. torch would compile anew for a single row."""
+        needed, most = len(self._cache.rows), self._cache.max_rows
+        if not self._graph:
+            return min(max(needed, 2), most) if self._is_compiled else needed
+        if self._rows // 4 < needed <= self._rows:
+            return self._rows
+        return min(max(1 << (needed - 1).bit_length(), _FEWEST_CAPTURED), most)
+
     def _shift(self, prompt: Prompt) -> int:
-        """The place of a reply's token in the page table, minus its position."""
+        """The place of a reply's token in its line, minus its position."""
         return self._cache.pages_for(prompt.length) * self._cache.page_size - prompt.next_position
+
+
+def _layout(cache: PagedCache, steps: int, padding: int) -> Layout:
+    """A row that reaches its token limit stays at its last token."""
+    owned: dict[Row | Prompt, dict[int, int]] = defaultdict(dict)
+    for index, page in enumerate(cache.reply_pages):
+        owned[page.owner][page.number] = PADDING_PAGE + 1 + index
+    for index, page in enumerate(cache.prompt_pages):
+        owned[page.owner][page.number] = cache.size - 1 - index
+    pages = {owner: tuple(own[n] for n in range(len(own))) for owner, own in owned.items()}
+    lines = []
+    for row in cache.rows:
+        begin, remaining = len(pages[row.prompt]) * cache.page_size, row.reply.remaining
+        last = [begin + row.length + min(step, remaining - 1) for step in range(steps)]
+        first, longest = begin - row.prompt.length, row.length + remaining
+        lines.append(Line(pages[row.prompt], pages[row], first, last, longest))
+    lines += [Line((), (PADDING_PAGE,), 0, [0] * steps, 1)] * padding
+    return Layout(lines, cache.size, cache.page_size, cache.device)

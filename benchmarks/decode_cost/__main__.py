@@ -6,10 +6,9 @@ python -m benchmarks.decode_cost qwen-t4 --names  # some, and the kernels by nam
 
 import argparse
 
-from benchmarks.decode_cost.bases import fake_base
-from benchmarks.decode_cost.models import CONFIGS, SETUPS
+from benchmarks.decode_cost.models import SETUPS
 from benchmarks.decode_cost.rollouts import CASES, over_ideal, simulate
-from benchmarks.decode_cost.steps import count_step
+from benchmarks.decode_cost.steps import count_steps
 
 
 def main():
@@ -20,7 +19,7 @@ def main():
     for name in set(arguments.setups) - SETUPS.keys():
         parser.error(f"'{name}' is no setup. Choose from {', '.join(SETUPS)}.")
     print("A step of 64 rows. Each pair is eager, then compiled. The GB leave out attention.\n")
-    print_row("recipes", "model", "kernels", "layers' GB", "drawing's GB")
+    print_row("recipes", "model", "kernels", "model's GB", "drawing's GB")
     counts = {name: print_step(name, arguments.names) for name in arguments.setups or SETUPS}
     print()
     print_row("rollout", "captures", "attention / live cache", "time / ideal", "with all bytes")
@@ -31,13 +30,12 @@ def main():
 
 def print_step(name, with_names):
     setup = SETUPS[name]
-    with fake_base(CONFIGS[setup.model](), setup) as (base, adapters):
-        counts = [count_step(base, adapters, setup, compiled) for compiled in (False, True)]
+    counts = count_steps(setup)
     print_row(
         setup.recipes,
         f"{setup.model}, {'nf4' if setup.is_nf4 else '16 bits'}",
         pair((count.kernels.total() for count in counts), ","),
-        pair(count.bytes["rest"] / 1e9 for count in counts),
+        pair((count.bytes["layers"] + count.bytes["rest"]) / 1e9 for count in counts),
         pair(count.bytes["draw"] / 1e9 for count in counts),
     )
     for count in counts if with_names else ():

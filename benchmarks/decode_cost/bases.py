@@ -24,7 +24,7 @@ def fake_base(config, setup):
     """Yields the base on a fake card, and the names of its adapters."""
     source = _source(config)
     with torch.device("meta"):
-        model = source.loader.from_config(config, dtype=setup.dtype)
+        model = source.loader.from_config(source.config, dtype=setup.dtype)
     with fake_cuda(setup.card), _passing_trials():
         base = _base(source, move(model), Hardware(DEVICE, setup.dtype))
     move(base, "meta")  # PEFT moves each new adapter with `to`, which a fake weight refuses.
@@ -41,7 +41,7 @@ def fake_base(config, setup):
 def real_base(config, dtype):
     """A base with random weights on the CPU, and the name of its one adapter."""
     source = _source(config)
-    model = source.loader.from_config(config, dtype=dtype)
+    model = source.loader.from_config(source.config, dtype=dtype)
     base = _base(source, model, Hardware(torch.device("cpu"), dtype))
     return base, _add_adapters(base, 1)
 

@@ -17,13 +17,14 @@ _FILLS = {"full_like", "new_full", "new_ones", "new_zeros", "ones_like", "zeros_
 class Count(TorchDispatchMode):
     """Each operation is one kernel, which reads its inputs and writes its outputs once.
 
-    `kernels` and `bytes` are keyed by the `part` in which the operation ran.
+    `kernels` and `bytes` are keyed by the `part` in which the operation ran. Each operation
+    is counted `times` times.
     """
 
     def __init__(self):
         super().__init__()
         self.kernels, self.bytes, self.names = Counter(), Counter(), Counter()
-        self._part = "rest"
+        self._part, self.times = "rest", 1
 
     @classmethod
     def ignore_compile_internals(cls):
@@ -41,9 +42,9 @@ class Count(TorchDispatchMode):
 
     def add(self, name, size):
         if self._part is not None:
-            self.kernels[self._part] += 1
-            self.bytes[self._part] += size
-            self.names[name] += 1
+            self.kernels[self._part] += self.times
+            self.bytes[self._part] += self.times * size
+            self.names[name] += self.times
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **(kwargs or {}))

@@ -1,4 +1,4 @@
-"""Count what torch.compile would launch on a GPU: the nodes of Inductor's schedule, after fusion."""
+"""Count what torch.compile would launch on a GPU: Inductor's schedule, after fusion."""
 
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -29,7 +29,8 @@ def counting_compiled(count):
         patch.object(torch.cuda, "device", type("device", (nullcontext,), {})),
         patch.object(torch.cuda, "get_rng_state", torch.get_rng_state),
         patch.object(torch.cuda, "set_rng_state"),
-        config.patch(force_disable_caches=True, compile_threads=1),
+        config.patch(fx_graph_cache=False, compile_threads=1),
+        torch._functorch.config.patch(enable_autograd_cache=False),
     ]
     with ExitStack() as stack:
         for reset in (torch.compiler.reset, _triton.has_triton.cache_clear):
@@ -60,8 +61,17 @@ def _compile(count, graph, inputs, **options):
 def _stop_at_schedule(graph):
     graph.init_wrapper_code()
     graph._update_scheduler()
-    nodes = filter(_launches, graph.scheduler.nodes)
-    raise _Scheduled([(_name(node), node.get_read_write_buffers_sizes()) for node in nodes])
+    kernels = []
+    for node in filter(_launches, graph.scheduler.nodes):
+        kernels.append((_name(node), node.get_read_write_buffers_sizes()))
+        if _name(node).endswith(".addmm") and _is_matrix(node.node.inputs[0]):
+            kernels.append(("copy for addmm", 2 * node.get_write_buffer_sizes()))
+    raise _Scheduled(kernels)
+
+
+def _is_matrix(addend):
+    """cuBLAS adds a bias as it multiplies, but a whole matrix is first copied to the output."""
+    return len(addend.get_size()) == 2 and addend.get_stride()[0] != 0
 
 
 def _launches(node):

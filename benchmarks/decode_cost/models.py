@@ -1,5 +1,6 @@
 """The language models of the bundled GPU recipes, as their published shapes."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import torch
@@ -8,26 +9,44 @@ import transformers
 from benchmarks.decode_cost.fake_cuda import H100, L4, T4
 
 
-def _config(kind, layers, hidden, inner, heads, key_heads, head, words, **more):
-    shape = {"num_hidden_layers": layers, "hidden_size": hidden, "intermediate_size": inner}
-    shape |= {"num_attention_heads": heads, "num_key_value_heads": key_heads, "head_dim": head}
-    shape |= {"vocab_size": words, "tie_word_embeddings": True, "max_position_embeddings": 32768}
-    return lambda: transformers.AutoConfig.for_model(kind, **shape | more)
+class Model:
+    def __init__(self, kind, layers, hidden, inner, heads, key_heads, head, words, **more):
+        shape = {"num_hidden_layers": layers, "hidden_size": hidden, "intermediate_size": inner}
+        shape |= {"num_attention_heads": heads, "num_key_value_heads": key_heads, "head_dim": head}
+        shape |= {"vocab_size": words, "tie_word_embeddings": True}
+        self._kind, self._shape = kind, shape | more
+
+    def config(self, **changes):
+        return transformers.AutoConfig.for_model(self._kind, **self._shape | changes)
+
+    def shortened(self):
+        """A config with one layer of each kind, and how many layers each of them stands for."""
+        config = self.config()
+        layers = config.num_hidden_layers
+        own = layers - getattr(config, "num_kv_shared_layers", 0)
+        types = getattr(config, "layer_types", None)
+        kinds = Counter((types and types[n], n >= own) for n in range(layers))
+        changes = {"num_hidden_layers": len(kinds)}
+        if types:
+            changes["layer_types"] = [kind for kind, _ in kinds]
+        if own < layers:
+            changes["num_kv_shared_layers"] = sum(is_shared for _, is_shared in kinds)
+        return self.config(**changes), list(kinds.values())
 
 
 _LINEAR = {"linear_num_key_heads": 16, "linear_num_value_heads": 16}
 _GEMMA4 = {"sliding_window": 512, "num_kv_shared_layers": 18, "final_logit_softcapping": 30.0}
-CONFIGS = {
-    "Qwen2.5-1.5B": _config("qwen2", 28, 1536, 8960, 12, 2, 128, 151936),
-    "Qwen2.5-3B": _config("qwen2", 36, 2048, 11008, 16, 2, 128, 151936),
-    "SmolLM2-1.7B": _config("llama", 24, 2048, 8192, 32, 32, 64, 49152),
-    "Llama-3.2-3B": _config("llama", 28, 3072, 8192, 24, 8, 128, 128256),
-    "Qwen3-0.6B": _config("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
-    "Qwen3-1.7B": _config("qwen3", 28, 2048, 6144, 16, 8, 128, 151936),
-    "Qwen3-4B": _config("qwen3", 36, 2560, 9728, 32, 8, 128, 151936),
-    "Qwen3.5-2B": _config("qwen3_5_text", 24, 2048, 6144, 8, 2, 256, 248320, **_LINEAR),
-    "Gemma-3-4B": _config("gemma3_text", 34, 2560, 10240, 8, 4, 256, 262208, sliding_window=1024),
-    "Gemma-4-E4B": _config("gemma4_text", 42, 2560, 10240, 8, 2, 256, 262144, **_GEMMA4),
+MODELS = {
+    "Qwen2.5-1.5B": Model("qwen2", 28, 1536, 8960, 12, 2, 128, 151936),
+    "Qwen2.5-3B": Model("qwen2", 36, 2048, 11008, 16, 2, 128, 151936),
+    "SmolLM2-1.7B": Model("llama", 24, 2048, 8192, 32, 32, 64, 49152),
+    "Llama-3.2-3B": Model("llama", 28, 3072, 8192, 24, 8, 128, 128256),
+    "Qwen3-0.6B": Model("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
+    "Qwen3-1.7B": Model("qwen3", 28, 2048, 6144, 16, 8, 128, 151936),
+    "Qwen3-4B": Model("qwen3", 36, 2560, 9728, 32, 8, 128, 151936),
+    "Qwen3.5-2B": Model("qwen3_5_text", 24, 2048, 6144, 8, 2, 256, 248320, **_LINEAR),
+    "Gemma-3-4B": Model("gemma3_text", 34, 2560, 10240, 8, 4, 256, 262208, sliding_window=1024),
+    "Gemma-4-E4B": Model("gemma4_text", 42, 2560, 10240, 8, 2, 256, 262144, **_GEMMA4),
 }
 
 

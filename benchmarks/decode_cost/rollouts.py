@@ -10,7 +10,7 @@ import transformers
 
 from benchmarks.decode_cost.attention import layer_bytes
 from benchmarks.decode_cost.bases import real_base
-from benchmarks.decode_cost.models import CONFIGS, SETUPS
+from benchmarks.decode_cost.models import MODELS, SETUPS
 from benchmarks.decode_cost.replies import EAGER, SetReply, decode
 from benchmarks.decode_cost.steps import GROUP, ROWS
 from lightning_cohort.planning.cards import H100, L4, RTX_4090, T4
@@ -52,7 +52,7 @@ CASES = [
 def simulate(case):
     """Sums over the rollout's steps. `live` counts a prompt once, and `unshared` for each row."""
     setup, totals = SETUPS[case.setup], Counter()
-    config = CONFIGS[setup.model]()
+    config = MODELS[setup.model].config()
     token_bytes = config.num_hidden_layers * config.num_key_value_heads * config.head_dim * 4
     graph = _Tables()
 
@@ -87,12 +87,13 @@ def simulate(case):
 
 
 def over_ideal(case, totals, count, card):
-    """The rollout's estimated time over the ideal engine's, without and with the step's `rest`.
+    """The rollout's estimated time over the ideal engine's, without and with the layers' bytes.
 
     Both engines read the weights once a step. The first figure charges the layers' other work only
     by its kernels. The second adds its bytes to ours, and still none to the ideal engine's.
     """
-    layers, steps = CONFIGS[SETUPS[case.setup].model]().num_hidden_layers, totals["steps"]
+    layers = MODELS[SETUPS[case.setup].model].config().num_hidden_layers
+    steps = totals["steps"]
     ideal = totals["unshared"] + steps * case.weights + totals["rows"] * case.draw
     ideal = ideal / card.bandwidth + steps * layers * IDEAL_KERNELS * card.kernel_seconds
     batches = totals["padded"] / ROWS
@@ -100,7 +101,7 @@ def over_ideal(case, totals, count, card):
     ours = ours / card.bandwidth + steps * count.kernels.total() * card.kernel_seconds
     ours += totals["captures"] * _CAPTURE_SECONDS
     # Adapters are a part of the rest, and do not shrink with the rows.
-    rest = max(steps, batches) * (count.bytes["rest"] - case.weights) / card.bandwidth
+    rest = max(steps, batches) * (count.bytes["layers"] + count.bytes["rest"] - case.weights) / card.bandwidth
     return ours / ideal, (ours + rest) / ideal
 
 

@@ -5,7 +5,7 @@ The constants are counts by `benchmarks/decode_cost`. No GPU has timed them.
 
 from collections.abc import Sequence
 from math import ceil
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
@@ -13,6 +13,7 @@ from lightning_cohort.planning.cards import Card
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import Policy, by_base
+from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.memory import SamplingMemory
 
@@ -26,8 +27,17 @@ _LAUNCH_SECONDS = 10e-6  # For Python to launch a kernel outside a CUDA graph
 _FP32_SLOWDOWN = 8  # On a GPU, products in fp32 use no tensor cores.
 
 
+class Paths(NamedTuple):
+    """Whether vLLM samples, and whether the trainer's layers are compiled."""
+
+    vllm: bool
+    is_compiled: bool
+
+
 class BaseCost:
-    def __init__(self, policies: Sequence[Policy], run: PreparedRun, card: Card, vllm: bool):
+    def __init__(
+        self, policies: Sequence[Policy], run: PreparedRun, card: Card, paths: Paths
+    ) -> None:
         cohort, sampler, hardware = run.collector.cohort, run.collector.sampler, run.hardware
         self._source, self._dtype = policies[0].source, hardware.dtype
         self._size = size = base_size(policies, hardware.dtype)
@@ -40,13 +50,13 @@ class BaseCost:
         read, self._multiplied = _weights_in_use(self._source)
         self._weight_bytes = size.weights * read / size.count
         memory = SamplingMemory(sampler.settings, cohort.local_models, hardware)
-        if vllm:
+        if paths.vllm:
             budget = memory.cache_bytes(beside=memory.vllm_bytes(memory.dequantizes))
             self._cache_bytes = budget // len(by_base(cohort.local_models))
             self._weight_bytes = 2 * read if memory.dequantizes else self._weight_bytes
         else:
             self._cache_bytes = memory.cache_bytes(beside=memory.decoding_bytes())
-        self._path = "vllm" if vllm else "compiled" if hardware.on_gpu else "eager"
+        self._path = "vllm" if paths.vllm else "compiled" if paths.is_compiled else "eager"
 
     def rows(self, tokens: int) -> int:
         """How many sequences of so many tokens fit in the KV cache."""
@@ -92,7 +102,7 @@ class BaseCost:
         return round(share * min(tokens, config.sliding_window) + (1 - share) * tokens)
 
 
-def _weights_in_use(source: Any) -> tuple[float, float]:
+def _weights_in_use(source: ModelSource) -> tuple[float, float]:
     """How many weights a batch reads, and how many a token meets, which leaves out idle experts."""
     model, config = source.architecture.model, source.text_config
     decoder = model.get_decoder()

@@ -9,7 +9,7 @@ from lightning_cohort.core.console import format_duration, say, warn
 from lightning_cohort.data.held_out import BATCH_SIZE, HeldOutSet
 from lightning_cohort.evaluation.answering import replies_per_problem
 from lightning_cohort.planning.cards import H100, Card, cards_for
-from lightning_cohort.planning.costs import BaseCost
+from lightning_cohort.planning.costs import BaseCost, Paths
 from lightning_cohort.planning.first_problem import opening_prompts
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.policy import by_base
@@ -38,7 +38,7 @@ def val_replies(run: PreparedRun, with_votes: bool = True) -> list[int]:
     return replies_per_problem(run.collector, run.validation.applied_to(held))
 
 
-def estimate_duration(run: PreparedRun, card: Card, vllm: bool, reply: int) -> Duration:
+def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) -> Duration:
     """The time of the steps that are left, if every reply has `reply` tokens and is trained on."""
     assert run.schedule is not None
     method, policies = run.collector.method, run.collector.cohort.local_policies
@@ -52,7 +52,7 @@ def estimate_duration(run: PreparedRun, card: Card, vllm: bool, reply: int) -> D
     sampling = training = validation = 0.0
     crowded = []
     for own in by_base(policies):
-        cost, share = BaseCost(own, run, card, vllm), len(own) / len(policies)
+        cost, share = BaseCost(own, run, card, paths), len(own) / len(policies)
         prompts = opening_prompts(run.collector, run.data, own[0], _MEASURED)
         prompt = round(fmean(len(own[0].chat.encode_prompt(each)) for each in prompts))
         calls, replies = ceil(rounds * share), ceil(groups * method.group_size)
@@ -69,15 +69,21 @@ def estimate_duration(run: PreparedRun, card: Card, vllm: bool, reply: int) -> D
     return Duration(steps * sampling, steps * training, validation, min(crowded, default=None))
 
 
-def describe_duration(run: PreparedRun, vllm: bool) -> str:
+def estimated_seconds(run: PreparedRun, is_compiled: bool) -> float:
+    """The whole run on its device, or on the slowest planned one, with replies of full length."""
+    paths, card = Paths(not run.why_not_vllm, is_compiled), cards_for(run.hardware)[0]
+    return estimate_duration(run, card, paths, run.collector.sampler.settings.max_new_tokens).total
+
+
+def describe_duration(run: PreparedRun, paths: Paths) -> str:
     reply = run.collector.sampler.settings.max_new_tokens
     source = "counted, and checked on no GPU" if run.hardware.on_gpu else "counted, and rough"
     lines = [
-        f"Estimated time with {'vLLM' if vllm else 'transformers'}, if every reply runs to "
+        f"Estimated time with {'vLLM' if paths.vllm else 'transformers'}, if every reply runs to "
         f"{reply} tokens ({source})"
     ]
     for card in cards_for(run.hardware):
-        whole, half = (estimate_duration(run, card, vllm, n) for n in (reply, ceil(reply / 2)))
+        whole, half = (estimate_duration(run, card, paths, n) for n in (reply, ceil(reply / 2)))
         sampling, training, validation = map(format_duration, whole[:3])
         lines.append(
             f"  {card.name}: {format_duration(whole.total)} (sampling {sampling}, training "
@@ -87,23 +93,23 @@ def describe_duration(run: PreparedRun, vllm: bool) -> str:
     return "\n".join(lines)
 
 
-def announce_duration(run: PreparedRun, vllm: bool) -> None:
+def announce_duration(run: PreparedRun, paths: Paths) -> None:
     """What `fit` says as it starts."""
     if run.hardware.on_gpu:
-        say(describe_duration(run, vllm))
-    warn_if_it_takes_days(run, vllm)
+        say(describe_duration(run, paths))
+    warn_if_it_takes_days(run, paths)
 
 
-def warn_if_it_takes_days(run: PreparedRun, vllm: bool) -> None:
+def warn_if_it_takes_days(run: PreparedRun, paths: Paths) -> None:
     rollout, card = run.collector.sampler.settings, cards_for(run.hardware)[0]
-    found = estimate_duration(run, card, vllm, rollout.max_new_tokens)
+    found = estimate_duration(run, card, paths, rollout.max_new_tokens)
     if found.total < _DAY:
         return
     half = ceil(rollout.max_new_tokens / 2)
-    others = {f"model.rollout.max_new_tokens at {half}": estimate_duration(run, card, vllm, half)}
+    others = {f"model.rollout.max_new_tokens at {half}": estimate_duration(run, card, paths, half)}
     if run.hardware.on_gpu:
         large = replace(run, hardware=run.hardware._replace(planned_bytes=80 * 2**30))
-        others["an 80 GB H100"] = estimate_duration(large, H100, vllm, rollout.max_new_tokens)
+        others["an 80 GB H100"] = estimate_duration(large, H100, paths, rollout.max_new_tokens)
     sentences = [
         f"This run may take about {format_duration(found.total)} on "
         f"{f'the {card.name}' if run.hardware.on_gpu else 'a CPU'}, if replies run to "

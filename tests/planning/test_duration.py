@@ -8,11 +8,13 @@ import transformers
 
 from lightning_cohort.cli import main
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.planning import cards, duration
+from lightning_cohort.planning import cards, costs, duration
 from lightning_cohort.planning import plan as printing
+from lightning_cohort.planning.costs import Paths
 from lightning_cohort.rollout import engine_choice as selection
 from tests import tiny
 
+VLLM, OURS = Paths(True, True), Paths(False, True)
 HOURS = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1, "days": 24}
 
 
@@ -67,16 +69,19 @@ def test_a_remedy_that_would_not_help_is_not_named(plan):
 def test_long_replies_cost_the_reading_of_their_cache(plan, monkeypatch):
     runs = []
     monkeypatch.setattr(printing, "print_plan", runs.append)
-    plan("--trainer.max_steps=1", "--trainer.val_check_interval=1", gb=80)
+    plan("--model.rollout.engine=transformers", "--trainer.max_steps=1", "--trainer.val_check_interval=1", gb=80)
     [run] = runs
-    found = duration.estimate_duration(run, cards.H100, True, 12288)
+    found = duration.estimate_duration(run, cards.H100, VLLM, 12288)
     # 128 replies, each of whose tokens reads half a reply's 16-bit keys and values
     cache = 128 * 12288 * 6144 * (28 * 8 * 128 * 2 * 2) / 2700e9
     assert cache < found.sampling < 1.3 * cache
     # prime-rl reports 13,300 tokens a second for this model and card, on 16,384 tokens.
     assert 0.5 < 128 * 12288 / found.training / 13_300 < 2.5
+    eager, compiled = (duration.estimated_seconds(run, is_compiled) for is_compiled in (0, 1))
+    saved = costs.DECODE_KERNELS["eager"] - costs.DECODE_KERNELS["compiled"]
+    assert eager - compiled >= 0.99 * 2 * 12288 * 28 * saved * 2e-6
     spread = replace(run, schedule=run.schedule._replace(world_size=2), updates_per_step=2)
-    shared = duration.estimate_duration(spread, cards.H100, True, 12288)
+    shared = duration.estimate_duration(spread, cards.H100, VLLM, 12288)
     assert shared.training == pytest.approx(found.training)
     assert found.sampling / 2 <= shared.sampling < 0.6 * found.sampling
 
@@ -112,7 +117,7 @@ def test_on_a_gpu_fit_gives_the_estimate_of_a_short_run_too(plan, monkeypatch, c
     runs = []
     monkeypatch.setattr(printing, "print_plan", runs.append)
     plan("--model.rollout.max_new_tokens=64")
-    duration.announce_duration(runs[0], vllm=False)
+    duration.announce_duration(runs[0], OURS)
     whole = hours(capsys.readouterr().err, "L4:")
-    duration.announce_duration(replace(runs[0], step=300), vllm=False)
+    duration.announce_duration(replace(runs[0], step=300), OURS)
     assert hours(capsys.readouterr().err, "L4:") == pytest.approx(whole / 5, rel=0.25)

@@ -61,7 +61,8 @@ class Base(torch.nn.Module):
         is_uniform = self.scorer.attention_only and not source.architecture.has_fused_experts
         self.compiled = CompiledLayers(compilable_parts(self._layers, whole=is_uniform))
         self.compiles = False
-        """Whether the run is to use `compiled`, wherever that passes its trial."""
+        """Whether sampling is to try `compiled`."""
+        self.trains_compiled = False
         if gradient_checkpointing:
             for layer in self._layers:
                 layer.forward = partial(_checkpointed, layer.forward)

@@ -15,8 +15,9 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.validation import build
 from lightning_cohort.policies.average import AveragePolicy
 from lightning_cohort.policies.base_model import Base
+from lightning_cohort.policies.compile_trial import use_compiled_layers
 from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
-from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource, locate
 
@@ -139,6 +140,12 @@ class Cohort(torch.nn.Module):
         if hardware.is_sharded:
             for base in bases.values():
                 base.shard(self.mesh)
+
+    def compile_layers(self, training: bool) -> None:
+        """Use compiled layers from now on, wherever they pass their trials."""
+        for policies in by_base(self.local_models):
+            trained = [policy for policy in self.trainable if training and policy in policies]
+            use_compiled_layers(policies, trained)
 
     def stored_tensors(self) -> dict[str, Tensor]:
         kept = (*self.local_policies.values(), *self.averages.values())

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -146,7 +146,10 @@ class Policy(ModelHandle):
     @contextmanager
     def scoring(self, reference: bool = False) -> Iterator[None]:
         adapter = self.reference if reference else self.adapter
-        with self.base.using(adapter), self.base.scorer.scoring(), self.base.lockstep():
+        base = self.base
+        is_compiled = base.trains_compiled and torch.is_grad_enabled()
+        layers = base.compiled.running() if is_compiled else nullcontext()
+        with base.using(adapter), base.scorer.scoring(), layers, base.lockstep():
             yield
 
     @torch.no_grad()

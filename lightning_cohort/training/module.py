@@ -76,6 +76,7 @@ class CohortModule(LightningModule):
         micro_batch_tokens: PositiveInt = 1024,
         gradient_checkpointing: bool = False,
         share_prompts: bool = True,
+        torch_compile: bool | None = None,
         allow_changes: list[str] | None = None,
     ) -> None:
         """
@@ -93,6 +94,8 @@ class CohortModule(LightningModule):
                 memory and speed, not the update.
             gradient_checkpointing: Recompute activations in the backward pass, to save memory.
             share_prompts: Compute a group's prompt once. False takes the plain path.
+            torch_compile: Compile the models' layers. Null does so on a GPU, in a run that is long
+                enough to repay it.
             allow_changes: Differences from the checkpoint to accept, as its error names them.
         """
         super().__init__()
@@ -107,6 +110,7 @@ class CohortModule(LightningModule):
         self.rollout = build(RolloutCallback, rollout, "model.rollout")
         self.validation = build(ValidationSettings, validation, "model.validation")
         self.micro_batch_tokens = micro_batch_tokens
+        self.torch_compile = torch_compile
         self.allow_changes = allow_changes or []
         self._loss = build(LossSettings, loss, "model.loss")
         require(
@@ -141,6 +145,7 @@ class CohortModule(LightningModule):
             "optimizer": self.optimizer_settings,
             "validation": self.validation,
             "micro_batch_tokens": self.micro_batch_tokens,
+            "torch_compile": self.torch_compile,
         }
         if assistants := self.cohort.assistants:
             sections["assistants"] = {name: each.settings for name, each in assistants.items()}
@@ -191,6 +196,9 @@ class CohortModule(LightningModule):
 
     def configure_model(self) -> None:
         self.cohort.load(hardware_of(self.trainer), run_seed())
+        if self.torch_compile:
+            with on_out_of_memory("compiling", "Set model.torch_compile to false."):
+                self.cohort.compile_layers(training=self.prepared.schedule is not None)
         # torch's DDP reads this. Each rank has loaded the frozen weights, or its shard of them.
         frozen = [
             k for k, p in self.named_parameters(remove_duplicate=False) if not p.requires_grad

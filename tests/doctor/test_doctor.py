@@ -149,12 +149,12 @@ def test_a_stale_adapter(failure, monkeypatch):
 
 
 def test_a_kernel_with_a_wrong_backward_pass(failure, monkeypatch):
-    forward = lora.FastLora.__call__
+    forward = lora.FastLora.forward
 
     def cut_off(self, x):
         return forward(self, x.detach())
 
-    monkeypatch.setattr(lora.FastLora, "__call__", cut_off)
+    monkeypatch.setattr(lora.FastLora, "forward", cut_off)
     assert "cosine with plain PEFT's" in failure("bf16-mixed")
 
 

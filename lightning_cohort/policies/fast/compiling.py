@@ -1,7 +1,8 @@
 """Compile the decoder's layers with torch.compile. All layers of a kind share the compiled code.
 
-A layer is compiled in pieces around its attention, which stays as it is. Shapes are dynamic, so
-one compilation serves every batch. torch keeps the result on disk for later runs.
+Attention stays as it is: in training a layer is compiled in pieces around it, and in decoding it is
+one operator. Shapes are dynamic, so one compilation serves every batch. torch keeps the result on
+disk for later runs.
 """
 
 import inspect
@@ -21,7 +22,7 @@ class CompiledLayers:
     """The layers run compiled within `running()`, and as usual outside it."""
 
     def __init__(self, modules: Sequence[torch.nn.Module]) -> None:
-        self._is_running = False
+        self._is_running = self._raises = False
         self._compiled: dict[torch.nn.Module, Callable[..., Any]] = {}
         for module in modules:
             module.forward = partial(self._forward, module, module.forward)  # type: ignore[method-assign]
@@ -32,12 +33,22 @@ class CompiledLayers:
         import torch.fx.experimental._config as shapes
 
         with ExitStack() as undo:
-            undo.enter_context(torch._dynamo.config.patch(recompile_limit=_VERSIONS))
+            options = {"recompile_limit": _VERSIONS, "suppress_errors": not self._raises}
+            undo.enter_context(torch._dynamo.config.patch(**options))
             # Sizes that happen to be equal in the first batch need not be in the next.
             undo.enter_context(shapes.patch(use_duck_shape=False))
             undo.callback(setattr, self, "_is_running", False)
             self._is_running = True
             yield
+
+    @contextmanager
+    def raising_errors(self) -> Iterator[None]:
+        """For a trial. Later in a run, a piece that fails to compile runs as usual."""
+        self._raises = True
+        try:
+            yield
+        finally:
+            self._raises = False
 
     def _forward(
         self, module: torch.nn.Module, plain: Callable[..., Any], *args: Any, **kwargs: Any

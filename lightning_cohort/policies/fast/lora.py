@@ -5,7 +5,7 @@ outputs. So the group multiplies its input by all its A matrices in one product.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
-from lightning_cohort.policies.fast.onednn import for_few_rows, uses_onednn
+from lightning_cohort.policies.fast.onednn import OneDnnLinear, for_few_rows, onednn_linear
 from lightning_cohort.policies.fast.shared_inputs import joined_bias, joined_weight
 
 MERGED_BYTES = 2 << 30  # The largest copy of a model's weights that is made for speed
+_PLAIN = (torch.nn.Linear, OneDnnLinear)
 
 
 class Factors(NamedTuple):
@@ -32,7 +33,9 @@ class FastLora:
     def __init__(self, layer: Any, group: "LoraGroup", place: int) -> None:
         self._layer, self.base, self._group, self._place = layer, layer.base_layer, group, place
         self._is_absent = False  # The selected adapter leaves this layer alone.
-        layer.forward = self
+        if not hasattr(layer, "fast_lora"):
+            layer.__class__ = _with_fast_forward(type(layer))
+        layer.fast_lora = self
 
     def factors(self, adapter: str | None) -> Factors | None:
         """None if the adapter leaves this layer alone, or is more than A and B, as DoRA is."""
@@ -46,12 +49,23 @@ class FastLora:
         self._is_absent = adapter not in self._layer.lora_A
         return self.factors(adapter)
 
-    def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self._group.covers[self._place] and not (args or kwargs):
             return self._group.output(self._place, x)
         if self._is_absent:
             return self.base(x, *args, **kwargs)
-        return type(self._layer).forward(self._layer, x, *args, **kwargs)
+        return self._layer.peft_forward(x, *args, **kwargs)
+
+
+@cache
+def _with_fast_forward(peft_class: Any) -> type:
+    """A subclass. With a `forward` of its own, each layer would be compiled separately."""
+
+    def forward(layer: Any, *args: Any, **kwargs: Any) -> Tensor:
+        return layer.fast_lora.forward(*args, **kwargs)
+
+    methods = {"forward": forward, "peft_forward": peft_class.forward}
+    return type(peft_class.__name__, (peft_class,), methods)
 
 
 class LoraGroup:
@@ -107,7 +121,7 @@ class LoraGroup:
             result = base(rows)
             low, up = low.to(result.dtype), up.T.to(result.dtype)
             # bitsandbytes may give a view, which cannot be changed in place.
-            if type(base) is torch.nn.Linear:
+            if type(base) in _PLAIN:
                 outputs[place] = result.addmm_(low, up, alpha=scale)
             else:
                 outputs[place] = torch.addmm(result, low, up, alpha=scale)
@@ -165,17 +179,19 @@ class JoinedLayers:
         self._down, self._up = _fixed(down.to(dtype)), _fixed(torch.block_diag(*blocks).to(dtype))
         self._merged: Callable[[Tensor], Tensor] | None = None
         self._frozen: Callable[[Tensor], Tensor] | None = None
-        self._is_plain = all(type(base) is torch.nn.Linear for base in bases)
-        if len(bases) > 1 and self._is_plain and not (is_sharded or any(map(uses_onednn, bases))):
+        self._is_plain = all(type(base) in _PLAIN for base in bases)
+        self._uses_onednn = any(type(base) is OneDnnLinear for base in bases)
+        if len(bases) > 1 and self._is_plain and not is_sharded:
             weight, bias = _fixed(joined_weight(bases)), joined_bias(bases)
-            self._frozen = partial(linear, weight=weight, bias=bias)
+            multiply = onednn_linear if self._uses_onednn else linear
+            self._frozen = partial(multiply, weight=weight, bias=bias)
 
     def merge(self) -> None:
         """Multiply by one copy of the weights with the adapter added."""
         if self._is_plain:
             weight = torch.cat([base.weight for base in self.bases]).addmm_(self._up, self._down)
             bias = joined_bias(self.bases)
-            if any(map(uses_onednn, self.bases)):
+            if self._uses_onednn:
                 self._merged = for_few_rows(weight, bias)
             else:
                 self._merged = partial(linear, weight=_fixed(weight), bias=bias)

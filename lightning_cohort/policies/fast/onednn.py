@@ -10,6 +10,7 @@ from torch import Tensor
 
 _ONEDNN_FROM = 1 << 15  # For a layer with fewer weights, the call costs more than it saves.
 _FEW_ROWS = 16  # The batch size for which oneDNN lays out a decode step's weights
+_SWAPPED_ROWS = 64
 
 
 def use_onednn(model: Any) -> None:
@@ -18,14 +19,17 @@ def use_onednn(model: Any) -> None:
         return
     for layer in model.modules():
         if type(layer) is torch.nn.Linear and layer.weight.numel() >= _ONEDNN_FROM:
-            layer.forward = partial(_frozen_linear, layer)  # type: ignore[method-assign]
-            if layer is not model.get_output_embeddings():  # Column order suits a few rows better.
-                columns = layer.weight.data.view(layer.weight.shape[::-1])
-                layer.weight.data = columns.copy_(layer.weight.data.clone().T).T
+            layer.__class__ = OneDnnLinear
 
 
-def uses_onednn(layer: torch.nn.Module) -> bool:
-    return getattr(layer.forward, "func", None) is _frozen_linear
+class OneDnnLinear(torch.nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return onednn_linear(x, self.weight, self.bias)
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`weight` and `bias` are frozen."""
+    return _FrozenLinear.apply(x, weight, bias) if x.requires_grad else _multiply(x, weight, bias)
 
 
 def for_few_rows(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
@@ -42,14 +46,29 @@ def _prefers_onednn() -> bool:
     return is_amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-def _frozen_linear(layer: torch.nn.Linear, x: Tensor) -> Tensor:
-    if x.requires_grad:
-        return _FrozenLinear.apply(x, layer.weight, layer.bias)
-    return _multiply(x, layer.weight, layer.bias)
-
-
 def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    if torch.compiler.is_compiling():
+        return torch.ops.lightning_cohort.onednn_linear(x, weight, bias)
+    return _onednn_linear(x, weight, bias)
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.numel() > _SWAPPED_ROWS * x.shape[-1] or weight.is_mkldnn or not weight.is_contiguous():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    # oneDNN copies its second operand into its own layout, so that should be the small one.
+    rows = x.reshape(-1, x.shape[-1]).contiguous()
+    swapped = torch.ops.mkldnn._linear_pointwise(weight, rows, None, "none", [], "")
+    result = swapped.T.contiguous().view(*x.shape[:-1], -1)
+    return result if bias is None else result.add_(bias)
+
+
+# Inductor takes oneDNN's own operator only with a constant weight, which layers could not share.
+_OPERATOR = "lightning_cohort::onednn_linear"
+torch.library.define(_OPERATOR, "(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
+torch.library.impl(_OPERATOR, "default", _onednn_linear)
+torch.library.register_fake(
+    _OPERATOR, lambda x, weight, _: x.new_empty(*x.shape[:-1], weight.shape[0])
+)
 
 
 class _FrozenLinear(torch.autograd.Function):

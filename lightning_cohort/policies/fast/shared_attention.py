@@ -4,8 +4,9 @@ A forward pass is given a function as `cohort_attention`, and every attention la
 packed rows of training and the paged cache of sampling need to know no architecture.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +25,7 @@ class AttentionOptions(NamedTuple):
         sinks: For each head, a score in the softmax that belongs to no token, as in gpt-oss.
     """
 
-    layer: torch.nn.Module
+    layer: Any
     scale: float
     window: int | None
     softcap: float | None
@@ -65,7 +66,6 @@ class _Window(NamedTuple):
     size: int | None
 
 
-@torch.compiler.disable  # Each layer has its own pages, and each pass its own blocks.
 def _attention(
     module: torch.nn.Module,
     query: Tensor,
@@ -84,7 +84,47 @@ def _attention(
         raise NotImplementedError("position biases")
     scale = scaling or query.shape[-1] ** -0.5
     options = AttentionOptions(module, scale, attention_mask.size, softcap, s_aux)
-    return cohort_attention(query, key, value, options), None
+    if cohort_attention is _through_operator:
+        return _through_operator(query, key, value, options), None
+    return _uncompiled(cohort_attention, query, key, value, options), None
+
+
+@torch.compiler.disable  # Each pass has its own blocks, so a compiled layer breaks off here.
+def _uncompiled(attend: Attention, *args: Any) -> Tensor:
+    return attend(*args)
+
+
+@contextmanager
+def as_operator(attend: Attention) -> Iterator[Attention]:
+    """`attend` as one operator with no gradient, so that a compiled layer stays in one piece."""
+    token = _operators_attention.set(attend)
+    try:
+        yield _through_operator
+    finally:
+        _operators_attention.reset(token)
+
+
+def _through_operator(
+    query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions
+) -> Tensor:
+    return torch.ops.lightning_cohort.attention(query, key, value, *options[1:])
+
+
+def _operator(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
+    attend = _operators_attention.get()
+    return attend(query, key, value, AttentionOptions(None, *options)).to(value.dtype)
+
+
+def _operators_output(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
+    return value.new_empty(query.shape[0], query.shape[2], query.shape[1], value.shape[3])
+
+
+_operators_attention: ContextVar[Attention] = ContextVar("attention")
+_OPERATOR = "lightning_cohort::attention"
+_OPTIONS = "float scale, int? window, float? softcap, Tensor? sinks"
+torch.library.define(_OPERATOR, f"(Tensor query, Tensor key, Tensor value, {_OPTIONS}) -> Tensor")
+torch.library.impl(_OPERATOR, "default", _operator)
+torch.library.register_fake(_OPERATOR, _operators_output)
 
 
 def _mask(local_size: int | None = None, **_: Any) -> _Window:

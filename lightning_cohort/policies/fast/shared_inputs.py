@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 
-@torch.no_grad()
+@torch.inference_mode(False)  # Inference tensors have no version.
 def find_shared_inputs(model: Any) -> list[list[torch.nn.Module]]:
     """Each run of one module's linear layers that a forward pass calls once, on the same tensor."""
     parents = {
@@ -22,9 +22,8 @@ def find_shared_inputs(model: Any) -> list[list[torch.nn.Module]]:
     calls: list[tuple[torch.nn.Module, Tensor, int]] = []
 
     def record(layer: torch.nn.Module, args: tuple[Tensor, ...]) -> None:
-        calls.extend(
-            (layer, x, x._version) for x in args[:1]
-        )  # A change in place is a new version.
+        # A tensor that is changed in place gets a new version.
+        calls.extend((layer, x, x._version) for x in args[:1])
 
     with ExitStack() as hooks:
         for layer in parents:

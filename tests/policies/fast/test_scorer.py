@@ -53,7 +53,7 @@ def test_onednn(tiny_model, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(onednn, "_prefers_onednn", lambda: True)
     monkeypatch.setattr(onednn, "_ONEDNN_FROM", 0)
     policy = tiny.load_cohort({"a": {"model": tiny_model(kind)}}).policies["a"]
-    assert "forward" in vars(policy.base.scorer.model.get_output_embeddings())
+    assert type(policy.base.scorer.model.get_output_embeddings()) is onednn.OneDnnLinear
     assert_matches_plain_peft(policy, tmp_path)
 
 

@@ -30,14 +30,14 @@ _TRIAL_SAMPLING = Sampling(top_p=1 - 1e-6)  # Exercises the top-p code without c
 class Decoder:
     """
     Attributes:
-        shortcuts: The fast paths that passed their trials. With none, the model's own cache is used.
+        shortcuts: The fast paths that passed their trials. With none, it uses the model's cache.
     """
 
     def __init__(self, policies: Sequence[Policy]) -> None:
         self._policies, self._base = policies, policies[0].base
         self._shape: CacheShape | None = None
         self.shortcuts = Shortcuts()
-        with restoring_adapters(policies):
+        with restoring_adapters(policies), self._base.compiled.raising_errors():
             # New adapters are all zero, which would hide a row that is given the wrong one.
             for seed, policy in enumerate(policies):
                 add_noise(policy.parameters, std=0.005, seed=seed)

@@ -6,7 +6,7 @@ can replay it as a CUDA graph, and Python need not wait for one step before it l
 
 import copy
 from collections import defaultdict
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from enum import Enum
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.fast.lora import AdapterMix
+from lightning_cohort.policies.fast.shared_attention import as_operator
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers.cache import (
     PADDING_PAGE,
@@ -114,12 +115,17 @@ class DecodeStep:
         *table: Tensor,
     ) -> tuple[Tensor, Tensor]:
         self._mix.assign(adapters)
-        with StaticExperts(len(tokens)) if self._has_static_experts else nullcontext():
+        attend = self._kind.attention(self._cache.layers, last, *table)
+        with ExitStack() as modes:
+            if self._has_static_experts:
+                modes.enter_context(StaticExperts(len(tokens)))
+            if self._is_compiled:
+                attend = modes.enter_context(as_operator(attend))
             logits = self._base.scorer.model(
                 input_ids=tokens[:, None],
                 attention_mask=torch.ones_like(tokens[:, None]),
                 position_ids=(last - shift)[:, None],
-                cohort_attention=self._kind.attention(self._cache.layers, last, *table),
+                cohort_attention=attend,
                 **self._state_inputs,
             ).logits
         return draw(logits[:, -1], uniforms, self._sampling)

@@ -1,0 +1,56 @@
+"""Turn on compiled layers for a run, if their gradients agree with those of the plain layers."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lightning_cohort.core.console import say
+from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies.adapters import add_noise
+from lightning_cohort.policies.fast.trials import fault_on_any_rank
+from lightning_cohort.policies.policy import Policy, restoring_adapters
+
+# The compiler tunes its kernels to the first batch that it sees, so this one is not tiny.
+_SAMPLES = [Sample(tuple(range(10, 74)), tuple(range(n, n + 96))) for n in range(100, 104)]
+
+
+def use_compiled_layers(policies: Sequence[Policy], trained: Sequence[Policy]) -> None:
+    """`policies` share a base. Sampling has a trial of its own, when the engine starts."""
+    base, model = policies[0].base, policies[0].settings.model
+    if base.sharded or base.quantization == "int8":
+        say(f"  {model} is not compiled, since that supports neither fsdp nor int8.")
+        return
+    if not base.compiles:
+        say(f"Compiling the layers of {model}. The first time, this takes a few minutes.")
+    base.compiles = True
+    if trained and not base.trains_compiled:
+        with restoring_adapters(trained), base.compiled.raising_errors():
+            faults = (fault_on_any_rank(partial(_fault, policy)) for policy in trained)
+            fault = next(filter(None, faults), None)
+        base.trains_compiled = fault is None
+        if fault:
+            say(f"  {model} is trained more slowly, without compiled layers: {fault}")
+
+
+def _fault(policy: Policy) -> str | None:
+    add_noise(policy.parameters, std=0.005, seed=0)  # With B at zero, A would get no gradient.
+    plain = _gradient(policy)
+    with policy.base.compiled.running():
+        compiled = _gradient(policy)
+    gap = float((compiled - plain).norm() / plain.norm())
+    if gap < policy.base.scorer.tolerance:
+        return None
+    return f"their gradient differed from the plain layers' by {gap:.1%}."
+
+
+@torch.enable_grad()
+def _gradient(policy: Policy) -> Tensor:
+    try:
+        with policy.scoring():
+            policy.base.scorer.score(_SAMPLES, 1.0)[0].sum().backward()
+        found = [p.grad.flatten() for p in policy.parameters.values() if p.grad is not None]
+        return torch.cat(found)
+    finally:
+        policy.zero_grad()

@@ -197,6 +197,8 @@ class JoinedLayers:
                 self._merged = partial(linear, weight=_fixed(weight), bias=bias)
 
     def __call__(self, rows: Tensor) -> dict[int, Tensor]:
+        if rows.is_cuda and torch.compiler.is_compiling():
+            return self._summed_apart(rows)
         result = self._adapted(rows) if self._merged is None else self._merged(rows)
         # A model may view a layer's output in any shape.
         return {place: part.contiguous() for place, part in enumerate(result.split(self._sizes, 1))}
@@ -208,10 +210,20 @@ class JoinedLayers:
             result = self.bases[0](rows)
         else:
             result = torch.cat([base(rows) for base in self.bases], 1)
+        return result.addmm_(self._low(rows).to(result.dtype), self._up.T.to(result.dtype))
+
+    def _summed_apart(self, rows: Tensor) -> dict[int, Tensor]:
+        """Inductor fuses a plain sum into the next kernel, whereas `addmm_` would cost a copy."""
+        if self._frozen is None:
+            frozen: Sequence[Tensor] = [base(rows) for base in self.bases]
+        else:
+            frozen = self._frozen(rows).split(self._sizes, 1)
+        added = linear(self._low(rows), self._up).split(self._sizes, 1)
+        return {place: part + added[place].to(part.dtype) for place, part in enumerate(frozen)}
+
+    def _low(self, rows: Tensor) -> Tensor:
         low = linear(rows, self._down)
-        if self._mix is not None:
-            low = low.masked_fill_(self._mix.others[self.owners], 0)
-        return result.addmm_(low.to(result.dtype), self._up.T.to(result.dtype))
+        return low if self._mix is None else low.masked_fill_(self._mix.others[self.owners], 0)
 
 
 def _fixed(tensor: Tensor) -> Tensor:

@@ -60,7 +60,8 @@ def _base(source, model, hardware):
 
 
 def _add_adapters(base, count):
-    configs = [LoraConfig(r=16, target_modules="all-linear") for _ in range(count)]
+    layers = list(base.source.architecture.linear_layers)
+    configs = [LoraConfig(r=16, target_modules=layers) for _ in range(count)]
     return [base.add_adapter(config, seed=0, trainable=True) for config in configs]
 
 

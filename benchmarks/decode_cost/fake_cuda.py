@@ -14,7 +14,7 @@ _CPU, _CUDA = 0, 1  # In c10::DeviceType
 _GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # c10::impl::device_guard_impl_registry
 
 
-def _properties(name, capability, multiprocessors, gb, threads):
+def _properties(name, capability, multiprocessors, gb, threads, clocks, bus):
     return SimpleNamespace(
         name=name,
         major=capability[0],
@@ -25,13 +25,16 @@ def _properties(name, capability, multiprocessors, gb, threads):
         max_threads_per_block=1024,
         regs_per_multiprocessor=65536,
         warp_size=32,
+        clock_rate=1000 * clocks[0],
+        memory_clock_rate=1000 * clocks[1],
+        memory_bus_width=bus,
         gcnArchName=name,
     )
 
 
-T4 = _properties("Tesla T4", (7, 5), 40, 15, 1024)
-L4 = _properties("NVIDIA L4", (8, 9), 58, 22, 1536)
-H100 = _properties("NVIDIA H100", (9, 0), 132, 80, 2048)
+T4 = _properties("Tesla T4", (7, 5), 40, 15, 1024, (1590, 5001), 256)
+L4 = _properties("NVIDIA L4", (8, 9), 58, 22, 1536, (2040, 6251), 192)
+H100 = _properties("NVIDIA H100", (9, 0), 132, 80, 2048, (1980, 2619), 5120)
 
 
 @contextmanager
@@ -50,11 +53,16 @@ def fake_cuda(card=H100):
         stack.enter_context(_device_guard())
         # Or the mode would take the card for a real one, and initialize it.
         stack.enter_context(patch.object(FakeTensorMode, "avoid_device_init", True))
-        stack.enter_context(patch.object(FakeTensor, "data_ptr", _address))
+        # A fake tensor's deep copy would copy its mode, whose storages are then freed twice.
+        stack.enter_context(patch.object(FakeTensorMode, "__deepcopy__", _itself, create=True))
         for name, answer in answers.items():
             stack.enter_context(patch.object(torch.cuda, name, lambda *_, a=answer, **__: a))
         stack.enter_context(FakeTensorMode(allow_non_fake_inputs=True))
         yield
+
+
+def _itself(mode, memo):
+    return mode
 
 
 def move(model, device=DEVICE):
@@ -75,9 +83,13 @@ def _empty(old, device):
     return new
 
 
-def _address(tensor):
-    """Equal for tensors that begin at the same place in one storage, as real addresses are."""
-    return tensor.untyped_storage()._cdata + tensor.storage_offset()
+def distinct_addresses():
+    """Give fake tensors a `data_ptr` that tells them apart. It may only be compared."""
+
+    def address(tensor):
+        return tensor.untyped_storage()._cdata, tensor.storage_offset()
+
+    return patch.object(FakeTensor, "data_ptr", address)
 
 
 @contextmanager

@@ -29,7 +29,8 @@ def counting_compiled(count):
         patch.object(torch.cuda, "device", type("device", (nullcontext,), {})),
         patch.object(torch.cuda, "get_rng_state", torch.get_rng_state),
         patch.object(torch.cuda, "set_rng_state"),
-        config.patch(fx_graph_cache=False, compile_threads=1),
+        # Folding constants would make real tensors on the card.
+        config.patch(fx_graph_cache=False, compile_threads=1, joint_graph_constant_folding=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
     ]
     with ExitStack() as stack:

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import torch
 
+from benchmarks.decode_cost.fake_cuda import distinct_addresses
 from lightning_cohort.rollout.engines.base import Job, Sampling
 from lightning_cohort.rollout.engines.transformers import scheduler, step
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape
@@ -34,7 +35,9 @@ def decode(base, adapters, replies, *, graph, shortcuts, sampling, cache_bytes=2
         base.scorer.packing(),
         base.scorer.autocast(),
     ):
-        shape, limits = CacheShape(base), MemoryLimits(cache_bytes)
+        with distinct_addresses():
+            shape = CacheShape(base)
+        limits = MemoryLimits(cache_bytes)
         scheduler.Scheduler(base, shape, mix, replies, sampling, limits, shortcuts).run()
 
 

@@ -1,6 +1,7 @@
 """The command line. A command is the `run` function of a module, whose arguments are its flags.
 
-These modules import torch only once their command runs, so that `--help` is quick.
+Each command checks its flags and prints its first line before it imports torch. A command that
+takes a recipe does both in its `opening`, since torch is needed to make the recipe for `run`.
 """
 
 import os

@@ -1,5 +1,11 @@
 """The `compare` command."""
 
+from pathlib import Path
+
+from lightning_cohort.cli.starting import listed, require_paths
+from lightning_cohort.core.console import say
+from lightning_cohort.core.errors import require
+
 
 def run(
     runs: list[str],
@@ -20,6 +26,12 @@ def run(
         sets: `val`, or names under data.benchmarks. Null is the benchmarks, or else `val`.
         choose: A recipe key, whose value is picked for each arm on data.val.
     """
+    from lightning_cohort.analysis.comparison.formats import FORMATS
     from lightning_cohort.analysis.comparison.output import print_comparison
 
+    require_paths(*runs)
+    if output:
+        is_known = Path(output).suffix in FORMATS
+        require(is_known, f"--output is {output}. Its name must end in {', '.join(FORMATS)}.")
+    say(f"Comparing the scores in {listed(runs)}.")
     print_comparison(runs, output, baseline, metric, sets or (), choose)

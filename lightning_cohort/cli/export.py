@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from lightning_cohort.cli.starting import importing_torch, require_paths
+
 
 def run(
     run: str,
@@ -24,6 +26,8 @@ def run(
         dtype: Of a merged model.
         model: Where the base model is now, if it has moved.
     """
-    from lightning_cohort.serving.export import export
+    require_paths(run)
+    with importing_torch(f"Preparing to export {run} to {output}"):
+        from lightning_cohort.serving.export import export
 
     export(run, output, policy, merge, best, dtype, model)

@@ -4,6 +4,11 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.recipe.parsed import Recipe
 
 
+def opening(recipe_name: str, judge: str, max_new_tokens: int) -> str:
+    require(max_new_tokens >= 1, "--max_new_tokens must be at least 1.")
+    return f"Preparing to label discussions with the assistant '{judge}' of {recipe_name}"
+
+
 def run(
     recipe: Recipe,
     *,
@@ -22,5 +27,4 @@ def run(
     """
     from lightning_cohort.inference.failures import label_failures
 
-    require(max_new_tokens >= 1, "--max_new_tokens must be at least 1.")
     print(label_failures(recipe, transcripts or [], judge, output, max_new_tokens))

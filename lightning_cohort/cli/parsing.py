@@ -5,14 +5,17 @@ import re
 from argparse import ArgumentError
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import docstring_parser
 import yaml
 from jsonargparse import ArgumentParser
 
+from lightning_cohort.cli.starting import importing_torch
 from lightning_cohort.core.errors import CohortError, require, suggest
-from lightning_cohort.recipe.parsed import Recipe
+
+if TYPE_CHECKING:
+    from lightning_cohort.recipe.parsed import Recipe
 
 COMMANDS = (
     *("fit", "validate", "predict", "plan", "probe"),
@@ -37,31 +40,55 @@ def run_command(args: list[str]) -> None:
         _overview().parse_args(["--help"])
     name, *rest = args
     require(name in COMMANDS, f"There is no command '{name}'. {suggest(name, COMMANDS)}")
-    run = import_module(f"lightning_cohort.cli.{name}").run
-    parser, parameters = _parser(name, run), inspect.signature(run).parameters
+    command = import_module(f"lightning_cohort.cli.{name}")
+    parser, parameters = _parser(name, command.run), inspect.signature(command.run).parameters
     try:
         if "recipe" in parameters and not {"-h", "--help"} & set(rest):
-            given = _parse_with_recipe(parser, rest)
+            given = _parse_with_recipe(parser, rest, command.opening)
         else:
             given = parser.parse_args(rest).as_dict()
     except ArgumentError as error:
         text = " ".join(str(error).split()).rstrip(".")
         raise CohortError(f"{text}. See `{parser.prog} --help`.") from None
-    run(**{key: given[key] for key in parameters})
+    _call(command.run, given)
 
 
-def _parse_with_recipe(parser: ArgumentParser, args: list[str]) -> dict[str, Any]:
+def _call(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    """Call a function with the flags that it names."""
+    return function(**{key: given[key] for key in inspect.signature(function).parameters})
+
+
+def _parse_with_recipe(
+    parser: ArgumentParser, args: list[str], opening: Callable[..., str]
+) -> dict[str, Any]:
+    """Find mistakes in the command's own flags and in the YAML before the wait for torch."""
+    from lightning_cohort.recipe import layering
+
     for number, arg in enumerate(args):
         if _KEY_HELP.fullmatch(arg):
-            from lightning_cohort.recipe.help import show_keys
+            with importing_torch("Looking up the recipe's keys"):
+                from lightning_cohort.recipe.help import show_keys
 
             show_keys(parser.prog, args[number:])
-    recipe = Recipe(args)
-    if "--print_config" in recipe.other_args:
+    recipe_flags, others = layering.split_arguments(args)
+    _, others = layering.resolve(recipe_flags, others)
+    files = [value for key, value in recipe_flags if key == "config"]
+    recipe_name = f"the recipe {' + '.join(files) or 'in the flags'}"
+    if "--print_config" in others:
+        recipe = _read_recipe(args, f"Filling in the defaults of {recipe_name}")
         print(yaml.safe_dump(recipe.printable(), sort_keys=False, allow_unicode=True), end="")
         parser.exit()
-    own = parser.parse_args(recipe.other_args).as_dict()
+    own = parser.parse_args(others).as_dict()
+    recipe = _read_recipe(args, _call(opening, own | {"recipe_name": recipe_name}))
     return own | {"recipe": recipe, "ckpt_path": recipe.config.ckpt_path}
+
+
+def _read_recipe(args: list[str], doing: str) -> "Recipe":
+    from lightning_cohort.recipe.parsed import Recipe
+
+    with importing_torch(doing):
+        import_module("lightning_cohort.recipe.sections")
+    return Recipe(args)  # This imports the user's code.
 
 
 def _parser(name: str, run: Callable[..., None]) -> ArgumentParser:

@@ -5,6 +5,10 @@ from typing import Any
 from lightning_cohort.recipe.parsed import Recipe
 
 
+def opening(recipe_name: str) -> str:
+    return f"Preparing to answer the questions with {recipe_name}"
+
+
 def run(
     recipe: Recipe,
     *,

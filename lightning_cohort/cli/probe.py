@@ -5,6 +5,12 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.recipe.parsed import Recipe
 
 
+def opening(recipe_name: str, problems: int, samples: int) -> str:
+    require(problems >= 2, "--problems must be at least 2.")
+    require(samples >= 1, "--samples must be at least 1.")
+    return f"Preparing to probe models on up to {problems} problems of {recipe_name}"
+
+
 def run(
     recipe: Recipe,
     *,
@@ -24,8 +30,6 @@ def run(
     from lightning_cohort.evaluation import probe_summary
     from lightning_cohort.inference.probe import probe_recipe
 
-    require(problems >= 2, "--problems must be at least 2.")
-    require(samples >= 1, "--samples must be at least 1.")
     found, folder = probe_recipe(recipe, models or [], problems, samples, output)
     print(probe_summary.text(found))
     say(f"Figures and plot: {folder}")

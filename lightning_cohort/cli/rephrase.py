@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from lightning_cohort.cli.starting import importing_torch
 from lightning_cohort.core.console import say
 
 
@@ -22,7 +23,8 @@ def run(
         output: A new JSONL file.
         column: The new column's name.
     """
-    from lightning_cohort.inference.reworded_data import write_reworded
+    with importing_torch(f"Preparing to reword the questions with {model}"):
+        from lightning_cohort.inference.reworded_data import write_reworded
 
     writer = {"model": model, "quantization": quantization}
     rows, kept = write_reworded(writer, questions, output, column, max_new_tokens)

@@ -3,6 +3,7 @@
 import os
 from importlib.util import find_spec
 
+from lightning_cohort.cli.starting import importing_torch, require_paths
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import require
 
@@ -29,15 +30,16 @@ def run(
     require(find_spec("litserve"), "serve needs: pip install 'lightning-cohort[serve]'")
     require(host in ("127.0.0.1", "0.0.0.0"), f"--host is {host}. Give 127.0.0.1 or 0.0.0.0.")
     require(1024 <= port <= 65535, "--port must be from 1024 to 65535.")
-    key = api_key or os.environ.get(_KEY_VARIABLE)
-    if host != "127.0.0.1" and not key:
-        warn(f"Anyone who reaches this machine can use the models. Set a key in ${_KEY_VARIABLE}.")
     changes = {}
     for override in overrides or []:
         name, equals, value = override.lstrip("-").partition("=")
         require(equals, f"--overrides has '{name}', which must be KEY=VALUE.")
         changes[name] = value
-
-    from lightning_cohort.serving.server import serve
+    require_paths(run)
+    key = api_key or os.environ.get(_KEY_VARIABLE)
+    if host != "127.0.0.1" and not key:
+        warn(f"Anyone who reaches this machine can use the models. Set a key in ${_KEY_VARIABLE}.")
+    with importing_torch(f"Preparing to serve {run}"):
+        from lightning_cohort.serving.server import serve
 
     serve(run, changes, host, port, key)

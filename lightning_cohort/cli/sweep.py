@@ -4,6 +4,12 @@ from lightning_cohort.core.errors import require
 from lightning_cohort.recipe.parsed import Recipe
 
 
+def opening(recipe_name: str, seeds: int, workers: int | None) -> str:
+    require(seeds >= 1, "--seeds must be at least 1.")
+    require(workers is None or workers >= 1, "--workers must be at least 1.")
+    return f"Preparing a sweep of {recipe_name}"
+
+
 def run(
     recipe: Recipe,
     *,
@@ -26,6 +32,4 @@ def run(
     """
     from lightning_cohort.sweep.driver import run_sweep
 
-    require(seeds >= 1, "--seeds must be at least 1.")
-    require(workers is None or workers >= 1, "--workers must be at least 1.")
     run_sweep(recipe, vary or [], arms, skip or [], seeds, workers, slurm)

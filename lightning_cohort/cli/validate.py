@@ -3,6 +3,10 @@
 from lightning_cohort.recipe.parsed import Recipe
 
 
+def opening(recipe_name: str) -> str:
+    return f"Preparing to validate {recipe_name}"
+
+
 def run(recipe: Recipe, *, ckpt_path: str | None = None, compare: bool | None = False) -> None:
     """Score held-out problems, with intervals.
 

@@ -6,10 +6,8 @@ from collections.abc import Hashable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from scipy import special  # scipy.stats takes three times as long to import.
-
 ERROR_RATE = 0.05
-_Z = float(special.ndtri(1 - ERROR_RATE / 2))
+_Z = 1.959963984540054  # The normal quantile at 1 - ERROR_RATE / 2
 
 Clusters = Sequence[Hashable] | None
 """Each value's cluster. None makes every value independent."""
@@ -30,6 +28,8 @@ class StandardError(NamedTuple):
 
     def half_width(self, error_rate: float = ERROR_RATE) -> float:
         """The half-width of Student's t interval."""
+        from scipy import special  # Not at the top, so that a command starts without numpy
+
         if self.degrees_of_freedom <= 0:
             return math.inf
         return -float(special.stdtrit(self.degrees_of_freedom, error_rate / 2)) * self.size

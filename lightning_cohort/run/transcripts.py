@@ -1,11 +1,14 @@
 """What each policy was asked, said and earned: a JSONL file per step, a line per turn."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lightning_cohort.run.files import reading
+from pydantic_core import from_json
+
+from lightning_cohort.core.errors import CohortError
 
 OPTIONAL_FIELDS = ("rewards", "tool_messages")
 _SHARED = ("problem", "question", "label", "episode_notes")
@@ -41,10 +44,15 @@ def _as_line(message: dict[str, Any]) -> str:
 
 
 def read_turns(path: Path) -> Iterator[dict[str, Any]]:
+    """A report reads every turn of a run, so this uses a parser that is faster than `json`."""
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            with reading(f"{path}, line {number}", "Remove that line or the file."):
-                turn = json.loads(line)
-                if not turn.keys() >= _REQUIRED:
-                    raise KeyError(_REQUIRED - turn.keys())
+            try:
+                turn = from_json(line.removeprefix(BOM_UTF8))
+            except ValueError:
+                turn = None
+            if not (isinstance(turn, dict) and turn.keys() >= _REQUIRED):
+                raise CohortError(
+                    f"{path}, line {number} is damaged. Remove that line or the file."
+                )
             yield turn

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -48,8 +49,15 @@ class Odd(Task):
     command = [sys.executable, "-m", "lightning_cohort", "fit", *recipe, "--model.task=mine.Odd"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    ours = ("Run folder", "Loading", "Sampling with", "step ", "validation at", "warning: step")
-    ours += ("The first prompt of data.train:", "  | ", "It has no label.")
+    ours = (
+        "Preparing to train",
+        "Run folder",
+        "Loading",
+        "Sampling with",
+        "step ",
+        "validation at",
+    )
+    ours += ("warning: step", "The first prompt of data.train:", "  | ", "It has no label.")
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
     assert "Scores on data.val, 6 problems" in done.stdout
     assert read_metrics(tmp_path / "run/metrics.csv")[1]["train/a/answered"] > 0.5
@@ -210,7 +218,7 @@ def test_a_mistake_gets_a_short_error_before_any_weights_load(
     printed = capsys.readouterr().err
     assert exit_.value.code == 1
     assert message in printed
-    assert len(printed) < 500
+    assert len(re.sub("^Preparing to train .*\n", "", printed)) < 500
     assert not list(tmp_path.glob("run/[!.]*"))
 
 
@@ -218,7 +226,7 @@ def test_a_mistake_gets_a_short_error_before_any_weights_load(
 def test_a_logger_whose_package_is_missing_gets_one_line(recipe, capsys):
     with pytest.raises(SystemExit):
         main(["fit", *recipe, "--trainer.logger=CometLogger"])
-    [line] = capsys.readouterr().err.splitlines()
+    _, line = capsys.readouterr().err.splitlines()
     assert "not installed" in line and "pip install" in line
 
 

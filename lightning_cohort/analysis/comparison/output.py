@@ -7,7 +7,6 @@ from lightning_cohort.analysis.comparison.arms import group
 from lightning_cohort.analysis.comparison.formats import FORMATS, as_text
 from lightning_cohort.analysis.comparison.runs import Run, run_folders
 from lightning_cohort.analysis.comparison.table import compare
-from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing, require_no_link_out
 
 
@@ -20,9 +19,6 @@ def print_comparison(
     chosen_key: str | None = None,
 ) -> None:
     path = Path(output or "unused.txt").expanduser()
-    require(
-        path.suffix in FORMATS, f"--output is {output}. Its name must end in {', '.join(FORMATS)}."
-    )
     for given in runs:
         require_no_link_out(path.parent, Path(given).expanduser())
     arms = group([*map(Run, run_folders(runs))])

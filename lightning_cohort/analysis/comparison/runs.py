@@ -26,7 +26,6 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, RunFolder(path)
-        require(path.exists(), f"{path} does not exist. Check the path.")
         self.folder.require_no_links_out()
         self.metrics = read_metrics(self.folder.metrics)
         self.arm = read_mapping(self.folder.arm)

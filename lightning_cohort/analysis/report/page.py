@@ -27,7 +27,6 @@ def write_page(runs: list[str], output: str | None) -> None:
     paths, first = run_folders(runs), Path(runs[0]).expanduser()
     folder = first if RunFolder(first).sweep_recipe.exists() else paths[0]
     target = Path(output).expanduser() if output else folder / "report.html"
-    require(target.suffix in (".html", ".htm"), f"--output is {output}. Name an .html file.")
     for given in runs:
         require_no_link_out(target.parent, Path(given).expanduser())
     text = page_text(paths, _TRANSCRIPT_BYTES)
@@ -107,8 +106,9 @@ def _summary(name: str, run: Run, budget: int) -> dict[str, Any]:
         kept: list[Any] = []
         for episode in episodes:
             left -= len(json.dumps(episode))
-            if left > 0 or not kept:
-                kept.append(episode)
+            if left <= 0 and kept:
+                break
+            kept.append(episode)
         transcripts[path.stem] = {"episodes": kept, "of": len(episodes)}
     return {
         "name": name,

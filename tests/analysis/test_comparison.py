@@ -94,7 +94,7 @@ def test_refusals(tmp_path, capsys):
     with pytest.raises(CohortError, match=r"cannot be compared: .*max_new_tokens was 8, and is 99"):
         compare.run([first, other])
     with pytest.raises(CohortError, match="same recipe and seed"):
-        compare.run([first, shutil.copytree(first, tmp_path / "copy")])
+        compare.run([first, str(shutil.copytree(first, tmp_path / "copy"))])
     with pytest.raises(CohortError, match="Did you mean 'accuracy'"):
         compare.run([first], metric="acuracy")
     Path(other, "adapters").rmdir()

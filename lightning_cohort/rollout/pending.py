@@ -68,16 +68,21 @@ class PendingReply(ABC):
 
 @dataclass(eq=False, kw_only=True)
 class LocalReply(PendingReply):
-    """A loaded policy's reply. Its ids are only appended to, and never tokenized again."""
+    """A loaded policy's reply. Its ids are only appended to, and never tokenized again.
+
+    `is_on_this_rank` is None until the ranks have divided the replies.
+    """
 
     policy: Policy
+    is_on_this_rank: bool | None = None
     _last_message_start: int = 0
 
     @property
     def job(self) -> Job:
         prompt, written = self.turn.prompt_ids, self.turn.token_ids
         context = prompt + written if written else prompt  # `+` would lose an ImagePrompt.
-        return Job(self.policy.name, context, self.max_tokens - len(written), self._next_seed)
+        limit = self.max_tokens - len(written)
+        return Job(self.policy.name, context, limit, self._next_seed, may_continue=bool(self.tools))
 
     def add(self, completion: Completion) -> None:
         turn, chat = self.turn, self.policy.chat

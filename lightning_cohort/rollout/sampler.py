@@ -121,9 +121,13 @@ class Sampler:
         groups = [self._replies(request, context) for request in requests]
         replies = [reply for group in groups for reply in group]
         waiting = [reply for reply in replies if not reply.turn.demonstration]
-        while waiting:
-            self._add_messages(waiting, context)
-            waiting = self._run_tools([reply for reply in waiting if reply.calls], context)
+        try:
+            while waiting:
+                self._add_messages(waiting, context)
+                waiting = self._run_tools([reply for reply in waiting if reply.calls], context)
+                self._keep_cache_for(waiting)
+        finally:
+            self._keep_cache_for([])
         for number, found in ranks.merge(partial(_read_share, replies, context.task)).items():
             vars(replies[number].turn).update(found)
         return [[reply.turn for reply in group] for group in groups]
@@ -149,6 +153,10 @@ class Sampler:
         if self.cohort.local_models and self._synced_version != self.cohort.version:
             self._started_engine().sync()
             self._synced_version = self.cohort.version
+
+    def _keep_cache_for(self, replies: list[PendingReply]) -> None:
+        if self.engine is not None:
+            self.engine.keep_for([reply.job for reply in replies if isinstance(reply, LocalReply)])
 
     def _replies(self, request: Request, context: SamplingContext) -> list[PendingReply]:
         """Open the request's replies. Only a policy's own answer to the problem gets tools."""
@@ -240,18 +248,11 @@ class Sampler:
     def _sample_share(
         self, replies: list[LocalReply], context: SamplingContext
     ) -> dict[int, Completion]:
-        """A request's replies stay on one rank, which computes their prompt once."""
-        jobs = [reply.job for reply in replies]
-        groups = [[*own] for _, own in groupby(range(len(jobs)), lambda n: id(replies[n].request))]
-        mine = [
-            number
-            for name in self.cohort.local_models
-            for group in ranks.share(
-                [group for group in groups if jobs[group[0]].policy == name],
-                lambda group: 1 + sum(jobs[number].max_new_tokens for number in group),
-            )
-            for number in group
-        ]
+        jobs, mine = [reply.job for reply in replies], list[int]()
+        for name in self.cohort.local_models:
+            own = [number for number, job in enumerate(jobs) if job.policy == name]
+            _divide_among_ranks([replies[number] for number in own])
+            mine += [number for number in own if replies[number].is_on_this_rank]
         with (
             on_out_of_memory("sampling", "Lower model.rollout.kv_cache_gb or max_new_tokens."),
             progress(context.label, sum(jobs[number].max_new_tokens for number in mine)) as advance,
@@ -275,6 +276,20 @@ class Sampler:
         ):
             reply.add_results(results)
         return [reply for reply in replies if not reply.turn.truncated]
+
+
+def _divide_among_ranks(replies: list[LocalReply]) -> None:
+    """Give a rank to each reply that has none yet.
+
+    A request's replies go to one rank, which computes their prompt once. They stay there after a
+    tool call, since that rank has their KV cache.
+    """
+    new = [reply for reply in replies if reply.is_on_this_rank is None]
+    groups = [list(group) for _, group in groupby(new, lambda reply: id(reply.request))]
+    shared = ranks.share(groups, lambda group: 1 + sum(reply.job.max_new_tokens for reply in group))
+    mine = set(chain(*shared))
+    for reply in new:
+        reply.is_on_this_rank = reply in mine
 
 
 def _read_share(replies: list[PendingReply], task: Task | None) -> dict[int, dict[str, Any]]:

@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Job:
-    """One reply to sample. Its randomness comes from `seed` alone, and not from the batch."""
+    """One reply to sample. Its randomness comes from `seed` alone, and not from the batch.
+
+    With `may_continue`, a later job's prompt may begin with this prompt and its reply, as after a
+    tool call. The engine may then keep their KV cache, until `keep_for` or `sync` frees it.
+    """
 
     policy: str
     prompt: tuple[int, ...]
     max_new_tokens: int
     seed: int
+    may_continue: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,9 @@ class Engine:
     ) -> list[Completion]:
         """One completion per job. Report progress to `advance`, in tokens of the jobs' limits."""
         raise NotImplementedError
+
+    def keep_for(self, jobs: Sequence[Job]) -> None:
+        """Free the KV cache of earlier jobs, except what these coming `jobs` continue from."""
 
     def sleep(self) -> None:
         """Give up device memory until the next `sync` or `sample`."""

@@ -9,7 +9,7 @@ import torch
 
 from lightning_cohort import CohortError, Problem, Request, RunReport, predict
 from lightning_cohort.methods import GRPO, RENT, Agon, CoRL
-from lightning_cohort.rollout.engines.base import Completion
+from lightning_cohort.rollout.engines.base import Completion, Engine
 from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.tasks import MathTask, TextTask
@@ -30,10 +30,7 @@ def play(cohort, messages, max_new_tokens=600, task=None, n=1):
     """An engine writes the given messages. It spells "ab" as two tokens, as no tokenizer would."""
     tokenizer, script, jobs = cohort.policies["a"].source.tokenizer, iter(messages), []
 
-    class Engine:
-        def sync(self):
-            pass
-
+    class Scripted(Engine):
         def sample(self, given, *_):
             jobs.extend(given)
             ids = [i for x in next(script) for i in tokenizer.encode(x, add_special_tokens=False)]
@@ -42,7 +39,7 @@ def play(cohort, messages, max_new_tokens=600, task=None, n=1):
             return [Completion(each, [-1.0] * len(each), each != ids) for each in cut]
 
     sampler = Sampler(cohort, RolloutSettings(max_new_tokens=max_new_tokens))
-    sampler.engine = Engine()
+    sampler.engine = Scripted()
     stream = SamplingContext(0, task=task or MathTask(instruction="", tools=[own.multiply]))
     [turns] = sampler.generate([Request("a", Problem("Q", row={"question": "Q"}), n=n)], stream)
     return turns[0], jobs, tokenizer

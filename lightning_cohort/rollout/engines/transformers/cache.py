@@ -6,7 +6,8 @@ more of the pool than is in use. A hybrid's recurrent states are kept here too, 
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.base_model import Base
+from lightning_cohort.rollout.engines.transformers.kept import Chunk, Layers
 from lightning_cohort.rollout.engines.transformers.paged_attention import LayerPages
 from lightning_cohort.rollout.engines.transformers.prefill import prefill
 from lightning_cohort.rollout.engines.transformers.reply import Reply
@@ -31,10 +33,19 @@ class Prompt:
     tokens: Sample
     # Known once it is computed. An image may take fewer positions than tokens.
     next_position: int = 0
+    kept: list[Chunk] = field(default_factory=list)  # Its first tokens, which are not fed again
 
     @property
     def length(self) -> int:
         return len(self.tokens.prompt) + len(self.tokens.reply)
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return self.tokens.prompt + self.tokens.reply
+
+    @property
+    def kept_length(self) -> int:
+        return self.kept[-1].end if self.kept else 0
 
 
 @dataclass(eq=False)
@@ -95,14 +106,20 @@ class PagedCache:
         return math.ceil(tokens / self.page_size)
 
     def add_prompts(self, prompts: Sequence[Prompt]) -> Callable[[int, Tensor, Tensor], None]:
-        """Allocate the prompts' pages, and return the function that `prefill` fills them with."""
-        slots: list[int] = []
+        """Allocate the prompts' pages, and return the function that `prefill` fills them with.
+
+        That function takes all the prompts' kept tokens first, and then all their other tokens.
+        """
+        kept: list[int] = []
+        fed: list[int] = []
         for prompt in prompts:
             end = (self.size - len(self.prompt_pages)) * self.page_size
-            slots += range(end - prompt.length, end)
+            slots = range(end - prompt.length, end)
+            kept += slots[: prompt.kept_length]
+            fed += slots[prompt.kept_length :]
             numbers = reversed(range(self.pages_for(prompt.length)))
             self.prompt_pages += [Page(prompt, number) for number in numbers]
-        at = torch.tensor(slots, device=self.device)
+        at = torch.tensor(kept + fed, device=self.device)
         pages, offsets = at // self.page_size, at % self.page_size
         return lambda layer, keys, values: self.layers[layer].write(pages, offsets, keys, values)
 
@@ -125,11 +142,45 @@ class PagedCache:
         moves |= {self.size - 1 - to: self.size - 1 - of for to, of in shared.items()}
         self._move([tensor for pool in self._pools.values() for tensor in pool], moves)
 
+    def copy_out(self, row: Row) -> None:
+        """Keep a finished row's keys and values for its next message, if it may have one."""
+        reply = row.reply
+        # At its token limit a row overwrites its last slot, and has no room for a message anyway.
+        if reply.kept is None or not reply.remaining:
+            return
+        job, read = reply.job, partial(self._read, row)
+        if not row.prompt.kept:  # The group's prompt gets a chunk of its own, which they all share.
+            reply.kept.add(job.policy, job.prompt, self._shape.token_bytes, read)
+        fed = (*job.prompt, *reply.completion.ids[:-1])
+        reply.kept.add(job.policy, fed, self._shape.token_bytes, read)
+
+    def _read(self, row: Row, start: int, end: int) -> Layers:
+        """Copy the keys and values of a row's tokens, which are counted from its prompt's first."""
+        shared = {
+            page.number: self.size - 1 - place
+            for place, page in enumerate(self.prompt_pages)
+            if page.owner is row.prompt
+        }
+        own = {
+            len(shared) + page.number: place
+            for place, page in enumerate(self.reply_pages, PADDING_PAGE + 1)
+            if page.owner is row
+        }
+        columns = torch.tensor([page for _, page in sorted((shared | own).items())])
+        places = torch.arange(start, end) + len(shared) * self.page_size - row.prompt.length
+        pages = columns[places // self.page_size].to(self.device)
+        offsets = (places % self.page_size).to(self.device)
+        copies = {
+            number: (pool.keys[pages, :, offsets], pool.values[pages, :, offsets])
+            for number, pool in self._pools.items()
+        }
+        return [copies[source] for source in self._shape.sources]
+
     def _move(self, tensors: Sequence[Tensor], moves: dict[int, int]) -> None:
         if moves and tensors:
             into, out_of = torch.tensor([[*moves], [*moves.values()]], device=self.device)
             for tensor in tensors:
-                tensor[into] = tensor[out_of]
+                tensor.index_copy_(0, into, tensor.index_select(0, out_of))
 
     def _zeros(self, heads: int, width: int) -> Tensor:
         """A zeroed pool. Masked slots are multiplied by zero, so they must not hold NaN."""

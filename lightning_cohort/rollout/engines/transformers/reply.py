@@ -11,14 +11,23 @@ from lightning_cohort.core.errors import CohortError
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
+from lightning_cohort.rollout.engines.transformers.kept import KeptCache
 
 
 class Reply:
+    """With `kept`, the reply starts from the keys and values there, and adds its own as it ends."""
+
     def __init__(
-        self, job: Job, policy: Policy, sampling: Sampling, advance: Callable[[int], None]
+        self,
+        job: Job,
+        policy: Policy,
+        sampling: Sampling,
+        advance: Callable[[int], None],
+        kept: KeptCache | None = None,
     ) -> None:
         self.job = job
         self.policy = policy
+        self.kept = kept
         self.completion = Completion()
         self.is_done = False
         self.end_ids = policy.chat.end_ids

@@ -71,6 +71,9 @@ class Scheduler:
                 steps = min(STEPS_PER_CHECK, remaining)
                 self._grow(steps)
                 add_tokens([row.reply for row in cache.rows], self._step.run(steps))
+            for row in cache.rows:
+                if row.reply.is_done:
+                    cache.copy_out(row)
             self._keep([row for row in cache.rows if not row.reply.is_done])
 
     def _admit(self) -> list[Row]:
@@ -97,6 +100,9 @@ class Scheduler:
         groups: dict[Prompt, list[Row]] = {}
         for row in rows:
             groups.setdefault(row.prompt, []).append(row)
+        for prompt, (first, *_) in groups.items():
+            if first.reply.kept is not None:  # The last token is always fed, for its logits.
+                prompt.kept = first.reply.kept.prefix(first.reply.job.policy, prompt.ids[:-1])
         logits = []
         for prompt, start in self._prefill(list(groups)):
             self._cache.add_rows(groups[prompt], start.states)
@@ -112,8 +118,12 @@ class Scheduler:
             yield prompts[0], self._starts.pop(prompts.pop(0))
         for batch in _prefill_batches(prompts, self._base.source.architecture.is_hybrid):
             self._mix.assign(self._base.scorer.tensor([batch[0].adapter]))
-            store = self._cache.add_prompts(batch)
-            logits, states = prefill.prefill(self._base, [p.tokens for p in batch], store)
+            store, states = self._cache.add_prompts(batch), None
+            if batch[0].kept:
+                ids, kept = [p.ids for p in batch], [p.kept for p in batch]
+                logits = prefill.prefill_after(self._base, ids, kept, store)
+            else:
+                logits, states = prefill.prefill(self._base, [p.tokens for p in batch], store)
             for prompt, row in zip(batch, logits, strict=True):
                 given, drawn = prompt.tokens
                 prompt.next_position = self._base.scorer.next_position(given) + len(drawn)
@@ -140,18 +150,28 @@ class Scheduler:
 
 
 def _prefill_batches(prompts: list[Prompt], is_hybrid: bool) -> Iterator[list[Prompt]]:
-    """Batch prompts by adapter. A hybrid's go alone, or its state would leak between them."""
+    """Batch prompts by adapter, and by whether they have kept tokens.
+
+    A hybrid's go alone, or its state would leak between them.
+    """
     batch: list[Prompt] = []
     for prompt in prompts:
-        is_full = sum(p.length for p in (*batch, prompt)) > prefill.PREFILL_TOKENS
+        is_full = sum(map(_prefill_cost, (*batch, prompt))) > prefill.PREFILL_TOKENS
         # `pack` would store once the prompt that two evicted replies have in common.
         goes_alone = is_hybrid or prompt.tokens.reply or (batch and batch[0].tokens.reply)
-        if batch and (is_full or goes_alone or prompt.adapter != batch[0].adapter):
+        is_alike = all(
+            (p.adapter, bool(p.kept)) == (prompt.adapter, bool(prompt.kept)) for p in batch
+        )
+        if batch and (is_full or goes_alone or not is_alike):
             yield batch
             batch = []
         batch.append(prompt)
     if batch:
         yield batch
+
+
+def _prefill_cost(prompt: Prompt) -> int:
+    return prompt.length - prompt.kept_length + prompt.kept_length // prefill.KEPT_PER_FED
 
 
 def _cache_for(rows: Sequence[Row], shape: CacheShape, max_rows: int, budget: int) -> PagedCache:

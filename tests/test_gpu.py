@@ -12,6 +12,7 @@ from lightning_cohort.doctor.checks import CHECKS, Machine, Skipped
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.policies.compile_trial import try_compiled_training
 from lightning_cohort.policies.fast.causal_attention import has_lower_right_kernels
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.rollout.engines.base import Job
@@ -119,11 +120,22 @@ def test_a_cuda_graph_gives_the_eager_steps_replies(tmp_path, family, quantizati
         add_noise(policy.parameters, 0.05, seed)
     engine = engine_of(cohort, rows=7, ends=False)
     jobs = [Job(p, (5,) * n, length, n) for p in "ab" for n in (3, 40) for length in (2, 11, 90)]
-    assert engine.decoders[0].shortcuts >= {Shortcut.GRAPHS}
+    assert engine.decoders[0].shortcuts == set(Shortcut) - {Shortcut.COMPILED}
     replayed = sample(engine, jobs, top_p=0.9)
     engine.decoders[0].shortcuts = {Shortcut.PAGED}
     for reply, eager in zip(replayed, sample(engine, jobs, top_p=0.9), strict=True):
         assert reply.logprobs[:8] == pytest.approx(eager.logprobs[:8], abs=1e-3)
+
+
+@pytest.mark.parametrize("quantization", [None, "nf4"])
+def test_every_fast_path_passes_its_trial(tmp_path, quantization):
+    model = tiny.save_model(tmp_path, **tiny.WIDE)
+    cohort = Cohort({name: {"model": model, "quantization": quantization} for name in "ab"})
+    cohort.compiles = True
+    cohort.load(Hardware.choose("gpu"))
+    try_compiled_training(cohort.trainable)
+    assert cohort.bases[0].trains_compiled
+    assert engine_of(cohort).decoders[0].faults == []
 
 
 def test_a_long_reply_takes_a_fused_kernel_and_linear_memory(tmp_path):

@@ -94,13 +94,15 @@ class Machine:
         )
         return "a program runs under bubblewrap, and sees none of your files"
 
-    def speed(self, engine: str) -> str:
+    def speed(self, engine: str, is_plain: bool = False) -> str:
         if engine == "vllm":
             _need("vllm")
             _need_a_gpu("vLLM is timed only on a CUDA GPU.")
+        if is_plain:
+            _need_a_gpu("A CPU has only the plain path.")
         self._running.close()
         self._engines.clear()
-        return _load("speed").measure(self._folder(), engine)
+        return _load("speed").measure(self._folder(), engine, is_plain)
 
     @cached_property
     def _model(self) -> str:
@@ -161,7 +163,9 @@ CHECKS = {
         Machine.sandbox, "Reinstall bubblewrap, and allow unprivileged user namespaces."
     ),
 }
+_FREE = "Free the device's memory."
 SPEED_CHECKS = {
-    "speed": Check(partial(Machine.speed, engine="transformers"), "Free the device's memory."),
+    "speed": Check(partial(Machine.speed, engine="transformers"), _FREE),
+    "plain speed": Check(partial(Machine.speed, engine="transformers", is_plain=True), _FREE),
     "vLLM speed": Check(partial(Machine.speed, engine="vllm"), _VLLM),
 }

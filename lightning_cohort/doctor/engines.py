@@ -13,6 +13,7 @@ from lightning_cohort.policies import adapters
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.rollout.engines.base import Engine, Job, Sampling
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
+from lightning_cohort.rollout.engines.transformers.step import Shortcut
 from lightning_cohort.rollout.engines.trial import try_engine
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
@@ -20,6 +21,15 @@ from lightning_cohort.rollout.limits import MemoryLimits
 
 _CACHE_GB = 0.5
 _SAMPLING = Sampling(temperature=0.8)
+
+
+def fast_paths(engine: Engine | None) -> str:
+    """What the transformers engine samples with, and why it leaves out the rest."""
+    if not isinstance(engine, TransformersEngine):
+        return ""
+    [decoder] = engine.decoders
+    used = ", ".join(each.value for each in Shortcut if each in decoder.shortcuts)
+    return "\n".join([f"sampled with {used or 'its own cache'}", *decoder.faults])
 
 
 class EngineChecks:
@@ -43,7 +53,7 @@ class EngineChecks:
 
     def sampler_gap(self) -> str:
         self._engine.sync()
-        return self._compare()
+        return f"{self._compare()}\n{fast_paths(self._engine)}".strip()
 
     def adapter_sync(self) -> str:
         try_engine(self._engine, self._policies)

@@ -4,22 +4,27 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 import psutil
 import torch
 from lightning import LightningModule, Trainer
 
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.doctor.engines import fast_paths
 from lightning_cohort.doctor.random_models import SHAPES, save_random_model
 from lightning_cohort.doctor.workload import Alternating, fit
 from lightning_cohort.records import Batch, Episode
+from lightning_cohort.training.module import CohortModule
 
 _PROMPT_TOKENS, _STEPS = 128, 3
 
 
-def measure(folder: Path, engine: str) -> str:
-    """Report the median speed over whole steps of `fit`, leaving out the first as a warm-up."""
+def measure(folder: Path, engine: str, is_plain: bool) -> str:
+    """Report the median speed over whole steps of `fit`, leaving out the first as a warm-up.
+
+    On a GPU the layers are compiled and attention is fused, unless `is_plain`.
+    """
     on_gpu = Hardware.choose().on_gpu
     name, problems, tokens = ("Qwen3-0.6B", 8, 256) if on_gpu else ("SmolLM2-135M", 2, 32)
     model, meter = save_random_model(folder / "model", SHAPES[name]), _Meter(on_gpu)
@@ -31,7 +36,8 @@ def measure(folder: Path, engine: str) -> str:
             method=meter,
             problems=problems,
             prompt_tokens=_PROMPT_TOKENS,
-            rollout={"engine": engine, "max_new_tokens": tokens},
+            rollout={"engine": engine, "max_new_tokens": tokens, "fused_attention": not is_plain},
+            torch_compile=on_gpu and not is_plain,
         )
     finally:
         meter.stopped.set()
@@ -43,7 +49,9 @@ def measure(folder: Path, engine: str) -> str:
         speeds, peaks = zip(*steps[1:], strict=True)
         line = f"{phase}: {median(speeds):,.0f} reply tokens/s, peak memory {max(peaks):.1f} GB"
         lines.append(f"{line} in the trainer's process" if engine == "vllm" else line)
-    return "\n".join(lines)
+    if (base := module.cohort.bases[0]).compiles and not base.trains_compiled:
+        lines.append("trained without compiled layers, which failed their trial")
+    return "\n".join([*lines, meter.paths]).strip()
 
 
 class _Meter(Alternating):
@@ -53,6 +61,7 @@ class _Meter(Alternating):
         super().__init__()
         self.phases: dict[str, list[tuple[float, float]]] = {"sampling": [], "training": []}
         self._on_gpu, self._resident, self.stopped = on_gpu, 0, threading.Event()
+        self.paths = ""
         if not on_gpu:
             threading.Thread(target=self._watch, daemon=True).start()
 
@@ -64,6 +73,7 @@ class _Meter(Alternating):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, index: int
     ) -> None:
         tokens = sum(len(turn.token_ids) for episode in batch.episodes for turn in episode.turns)
+        self.paths = fast_paths(cast(CohortModule, pl_module).sampler.engine)
         sampling, whole = batch.metrics["time/rollout"], batch.metrics["time/step"]
         self.phases["sampling"].append((tokens / sampling, self._sampling_peak))
         self.phases["training"].append((tokens / (whole - sampling), self._peak_gb()))

@@ -61,7 +61,7 @@ class Base(torch.nn.Module):
         is_uniform = self.scorer.attention_only and not source.architecture.has_fused_experts
         self.compiled = CompiledLayers(compilable_parts(self._layers, whole=is_uniform))
         self.compiles = False
-        """Whether sampling is to try `compiled`."""
+        """Whether to try `compiled`. Training uses it once `trains_compiled` is set."""
         self.trains_compiled = False
         if gradient_checkpointing:
             for layer in self._layers:

@@ -15,9 +15,8 @@ from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.validation import build
 from lightning_cohort.policies.average import AveragePolicy
 from lightning_cohort.policies.base_model import Base
-from lightning_cohort.policies.compile_trial import use_compiled_layers
 from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
-from lightning_cohort.policies.policy import Policy, by_base
+from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource, locate
 
@@ -57,6 +56,8 @@ class Cohort(torch.nn.Module):
             "gradient_checkpointing": gradient_checkpointing,
             "share_prompts": share_prompts,
         }
+        self.compiles = False
+        """Set this before `load` to use compiled layers, wherever they pass their trials."""
         self.version = 0
         """Increment after changing adapter weights; the Sampler then reloads them."""
         self.policies: dict[str, ModelHandle] = {}
@@ -118,6 +119,8 @@ class Cohort(torch.nn.Module):
             self._load_bases(hardware, seed)
         self.hardware = hardware
         self.to(hardware.device)
+        for base in self.bases:
+            self._choose_compiling(base)
 
     def _load_bases(self, hardware: Hardware, seed: int) -> None:
         bases: dict[object, Base] = {}
@@ -141,11 +144,14 @@ class Cohort(torch.nn.Module):
             for base in bases.values():
                 base.shard(self.mesh)
 
-    def compile_layers(self, training: bool) -> None:
-        """Use compiled layers from now on, wherever they pass their trials."""
-        for policies in by_base(self.local_models):
-            trained = [policy for policy in self.trainable if training and policy in policies]
-            use_compiled_layers(policies, trained)
+    def _choose_compiling(self, base: Base) -> None:
+        is_supported = not base.sharded and base.quantization != "int8"
+        if self.compiles and not is_supported:
+            say(f"{base.source.name} is not compiled, since that supports neither fsdp nor int8.")
+        elif self.compiles and not base.compiles:
+            say(f"Compiling the layers of {base.source.name}. The first time takes a few minutes.")
+        base.compiles = self.compiles and is_supported
+        base.trains_compiled &= base.compiles
 
     def stored_tensors(self) -> dict[str, Tensor]:
         kept = (*self.local_policies.values(), *self.averages.values())

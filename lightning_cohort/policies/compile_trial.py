@@ -1,4 +1,4 @@
-"""Turn on compiled layers for a run, if their gradients agree with those of the plain layers."""
+"""Train with compiled layers, if their gradients agree with those of the plain layers."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,22 +16,18 @@ from lightning_cohort.policies.policy import Policy, restoring_adapters
 _SAMPLES = [Sample(tuple(range(10, 74)), tuple(range(n, n + 96))) for n in range(100, 104)]
 
 
-def use_compiled_layers(policies: Sequence[Policy], trained: Sequence[Policy]) -> None:
+def try_compiled_training(policies: Sequence[Policy]) -> None:
     """`policies` share a base. Sampling has a trial of its own, when the engine starts."""
-    base, model = policies[0].base, policies[0].settings.model
-    if base.sharded or base.quantization == "int8":
-        say(f"  {model} is not compiled, since that supports neither fsdp nor int8.")
+    base = policies[0].base
+    if not base.compiles or base.trains_compiled:
         return
-    if not base.compiles:
-        say(f"Compiling the layers of {model}. The first time, this takes a few minutes.")
-    base.compiles = True
-    if trained and not base.trains_compiled:
-        with restoring_adapters(trained), base.compiled.raising_errors():
-            faults = (fault_on_any_rank(partial(_fault, policy)) for policy in trained)
-            fault = next(filter(None, faults), None)
-        base.trains_compiled = fault is None
-        if fault:
-            say(f"  {model} is trained more slowly, without compiled layers: {fault}")
+    with restoring_adapters(policies), base.compiled.raising_errors():
+        faults = (fault_on_any_rank(partial(_fault, policy)) for policy in policies)
+        fault = next(filter(None, faults), None)
+    base.trains_compiled = fault is None
+    if fault:
+        model = policies[0].settings.model
+        say(f"  {model} is trained more slowly, without compiled layers: {fault}")
 
 
 def _fault(policy: Policy) -> str | None:

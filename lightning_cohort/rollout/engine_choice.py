@@ -100,7 +100,7 @@ def start_engine(
     with on_out_of_memory(
         "starting to sample", "Set `quantization: nf4`, or choose smaller models."
     ):
-        return TransformersEngine(policies, limits)
+        return TransformersEngine(policies, limits, rollout.fused_attention)
 
 
 def _vllm_obstacle(

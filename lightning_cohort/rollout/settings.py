@@ -23,6 +23,7 @@ class RolloutSettings:
         max_new_tokens: The longest reply.
         stop: Texts that end a reply, as an end token does.
         kv_cache_gb: Memory for the KV cache. Null is what a GPU has to spare, and 2 elsewhere.
+        fused_attention: On a GPU, the transformers engine decodes with our Triton kernel.
         max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
         imitation_prompts: How many of the replies to data.imitation each step imitates.
         max_resample_times: Dynamic sampling. This many times in a step, problems that gave no
@@ -40,6 +41,7 @@ class RolloutSettings:
     vllm: VllmSettings | None = None
     imitation_prompts: PositiveInt = 4
     max_resample_times: NonNegativeInt = 0
+    fused_attention: bool = True
 
     def __post_init__(self) -> None:
         self.vllm = self.vllm_settings = self.vllm or VllmSettings()

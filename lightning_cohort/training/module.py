@@ -33,6 +33,8 @@ from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyp
 from lightning_cohort.planning.facts import training_record
 from lightning_cohort.planning.prepare import PreparedRun, Schedule, prepare
 from lightning_cohort.policies.cohort import Cohort
+from lightning_cohort.policies.compile_trial import try_compiled_training
+from lightning_cohort.policies.policy import by_base
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.records import Batch, Episode, Problem, Teams, Turn
 from lightning_cohort.rollout.collector import Collector
@@ -172,6 +174,7 @@ class CohortModule(LightningModule):
         if prepared.schedule:
             self._record = prepared.record
         self.validation = prepared.validation
+        self.cohort.compiles = bool(self.torch_compile)
         self.collector.columns.decided = prepared.columns
         self.sampler.tasks = [self.task, *(held.task for held in prepared.held_out.values())]
         for name in prepared.shown_images:
@@ -196,9 +199,10 @@ class CohortModule(LightningModule):
 
     def configure_model(self) -> None:
         self.cohort.load(hardware_of(self.trainer), run_seed())
-        if self.torch_compile:
+        if self.prepared.schedule:
             with on_out_of_memory("compiling", "Set model.torch_compile to false."):
-                self.cohort.compile_layers(training=self.prepared.schedule is not None)
+                for policies in by_base({p.name: p for p in self.cohort.trainable}):
+                    try_compiled_training(policies)
         # torch's DDP reads this. Each rank has loaded the frozen weights, or its shard of them.
         frozen = [
             k for k, p in self.named_parameters(remove_duplicate=False) if not p.requires_grad

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 # Without this, fused kernels would round 16 bits less often than the passes that are not compiled.
-_INDUCTOR = {"emulate_precision_casts": True}
+_INDUCTOR: Any = {"emulate_precision_casts": True}
 _VERSIONS = 64  # Of one function: for each base, for sampling and training, and for each rank
 
 
@@ -25,7 +25,7 @@ class CompiledLayers:
         self._is_running = self._raises = False
         self._compiled: dict[torch.nn.Module, Callable[..., Any]] = {}
         for module in modules:
-            module.forward = partial(self._forward, module, module.forward)  # type: ignore[method-assign]
+            module.forward = partial(self._forward, module, module.forward)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -34,9 +34,9 @@ class CompiledLayers:
 
         with ExitStack() as undo:
             options = {"recompile_limit": _VERSIONS, "suppress_errors": not self._raises}
-            undo.enter_context(torch._dynamo.config.patch(**options))
+            undo.enter_context(torch._dynamo.config.patch(options))
             # Sizes that happen to be equal in the first batch need not be in the next.
-            undo.enter_context(shapes.patch(use_duck_shape=False))
+            undo.enter_context(shapes.patch(use_duck_shape=False))  # type: ignore[attr-defined]
             undo.callback(setattr, self, "_is_running", False)
             self._is_running = True
             yield

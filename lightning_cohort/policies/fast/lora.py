@@ -34,7 +34,7 @@ class FastLora:
         self._layer, self.base, self._group, self._place = layer, layer.base_layer, group, place
         self._is_absent = False  # The selected adapter leaves this layer alone.
         if not hasattr(layer, "fast_lora"):
-            layer.__class__ = _with_fast_forward(type(layer))
+            layer.__class__ = _with_fast_forward(layer.__class__)
         layer.fast_lora = self
 
     def factors(self, adapter: str | None) -> Factors | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 @torch.inference_mode(False)  # Inference tensors have no version.
 def find_shared_inputs(model: Any) -> list[list[torch.nn.Module]]:
     """Each run of one module's linear layers that a forward pass calls once, on the same tensor."""
-    parents = {
+    parents: dict[Any, Any] = {
         child: parent
         for parent in model.modules()
         for child in parent.children()

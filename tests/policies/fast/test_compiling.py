@@ -7,7 +7,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.policies.compile_trial import use_compiled_layers
+from lightning_cohort.policies.compile_trial import try_compiled_training
 from lightning_cohort.policies.fast import onednn
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers.step import Shortcut
@@ -34,7 +34,9 @@ def use_backend(monkeypatch, backend):
 
 def compiled_cohort(model, names="a", **options):
     cohort = tiny.load_cohort(dict.fromkeys(names, model), **options)
-    use_compiled_layers(cohort.trainable, cohort.trainable)
+    cohort.compiles = True
+    cohort.load(cohort.hardware)
+    try_compiled_training(cohort.trainable)
     return cohort
 
 
@@ -103,12 +105,15 @@ def test_a_faulty_compiler_is_not_used(llama, tmp_path, monkeypatch, capsys, bac
     assert [said in line for line in lines] == [True, True]
 
 
-def test_a_compiled_run_is_the_plain_run(llama, tmp_path, monkeypatch):
+def test_a_compiled_run_is_the_plain_run(tmp_path, monkeypatch):
     counter, runs = use_backend(monkeypatch, CompileCounterWithBackend("eager")), []
+    model = tiny.save_model(tmp_path / "model", num_hidden_layers=1)
     for choice in (None, True):
         assert not counter.frame_count  # A CPU never compiles by default.
-        runs.append(tiny.fit(tmp_path / str(choice), {"a": llama}, torch_compile=choice)[1])
-    assert counter.frame_count
+        runs.append(tiny.fit(tmp_path / str(choice), {"a": model}, torch_compile=choice)[1])
+    traced = [node.target for graph in counter.graphs for node in graph.graph.nodes]
+    assert torch.ops.lightning_cohort.attention in traced  # Sampling was compiled,
+    assert counter.frame_count > 3  # and so was training.
     plain, compiled = (run.metric("train/a/grad_norm") for run in runs)
     assert compiled == pytest.approx(plain, rel=1e-3)
     assert min(plain) > 0

@@ -26,6 +26,7 @@ from tests.decoding import assert_logprobs_are_plain, emulate_cuda_graphs, engin
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 interpreted = pytest.mark.skipif(DEVICE.type != "cpu", reason="needs Triton's interpreter")
+FUSED_MARKS = [needs_triton] if DEVICE.type == "cpu" else [needs_triton, pytest.mark.gpu]
 # Prompts and replies that end within a page, at its end, and past one or two chunks of 64 tokens
 GROUPS = [(70, [0, 131, 64]), (64, [63]), (3, 11 * [2])]
 # Query heads, key heads, the sizes of a key and a value, window, cap, sinks
@@ -62,7 +63,7 @@ def dense(line, pools, query, key, value, options):
     return ((scores - totals).exp() @ values)[:, 0]
 
 
-@pytest.mark.parametrize("kind", [PageSizes, pytest.param(ChunkSizes, marks=needs_triton)])
+@pytest.mark.parametrize("kind", [PageSizes, pytest.param(ChunkSizes, marks=FUSED_MARKS)])
 @pytest.mark.parametrize(
     ("case", "dtype"), [*((case, torch.float32) for case in CASES), ("grouped", torch.float16)]
 )
@@ -169,6 +170,13 @@ def test_a_kernel_that_is_wrong_only_on_long_replies_is_not_used(
     shortcuts = engine_of(tiny.load_cohort({"a": llama})).decoders[0].shortcuts
     assert shortcuts == ({Shortcut.PAGED} if is_broken else {Shortcut.PAGED, Shortcut.FUSED})
     assert ("fused attention kernel: its output differed" in capsys.readouterr().err) == is_broken
+
+
+def test_the_fused_attention_can_be_turned_off(llama, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(decoder, "has_fused_attention", lambda _: True)
+    monkeypatch.setattr(fused_attention, "find_spec", lambda _: None)
+    tiny.fit(tmp_path, {"a": llama}, steps=1, rollout={"fused_attention": False})
+    assert "fused attention" not in capsys.readouterr().err
 
 
 def test_without_triton_the_plain_attention_is_used(llama, monkeypatch, capsys):

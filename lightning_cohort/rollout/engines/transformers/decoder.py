@@ -28,20 +28,23 @@ _TRIAL_SAMPLING = Sampling(top_p=1 - 1e-6)  # Exercises the top-p code without c
 
 
 class Decoder:
-    """
+    """Decodes for policies that share a batch.
+
     Attributes:
         shortcuts: The fast paths that passed their trials. With none, it uses the model's cache.
+        faults: Why each other one is not used.
     """
 
-    def __init__(self, policies: Sequence[Policy]) -> None:
+    def __init__(self, policies: Sequence[Policy], fused_attention: bool) -> None:
         self._policies, self._base = policies, policies[0].base
         self._shape: CacheShape | None = None
         self.shortcuts = Shortcuts()
+        self.faults: list[str] = []
         with restoring_adapters(policies), self._base.compiled.raising_errors():
             # New adapters are all zero, which would hide a row that is given the wrong one.
             for seed, policy in enumerate(policies):
                 add_noise(policy.parameters, std=0.005, seed=seed)
-            for shortcut in self._candidates():
+            for shortcut in self._candidates(fused_attention):
                 self.shortcuts |= {shortcut}
                 if (fault := self._fault(shortcut)) is not None:
                     self.shortcuts -= {shortcut}
@@ -70,7 +73,7 @@ class Decoder:
                     groups, shortcuts = list(own.values()), self.shortcuts
                     Scheduler(base, self._shape, mix, groups, sampling, limits, shortcuts).run()
 
-    def _candidates(self) -> list[Shortcut]:
+    def _candidates(self, fused_attention: bool) -> list[Shortcut]:
         base, device = self._base, self._base.scorer.model.device
         if not base.share_prompts:
             return []
@@ -79,7 +82,7 @@ class Decoder:
             return []
         is_possible = {
             Shortcut.PAGED: True,
-            Shortcut.FUSED: has_fused_attention(device),
+            Shortcut.FUSED: fused_attention and has_fused_attention(device),
             Shortcut.GRAPHS: has_graphs(device) and not base.sharded,
             Shortcut.COMPILED: base.compiles,
         }
@@ -119,7 +122,8 @@ class Decoder:
 
     def _say_not(self, shortcut: Shortcut, reason: str) -> None:
         model = self._policies[0].settings.model
-        say(f"  {model} is sampled more slowly, without {shortcut.value}: {reason}")
+        self.faults.append(f"without {shortcut.value}: {reason}")
+        say(f"  {model} is sampled more slowly, {self.faults[-1]}")
 
     @contextmanager
     def _lockstep(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from lightning_cohort.core.images import ImagePrompt
 from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Sampling
-from lightning_cohort.rollout.engines.transformers.decoder import DecodePath, Decoder
+from lightning_cohort.rollout.engines.transformers.decoder import Decoder
 from lightning_cohort.rollout.engines.transformers.kept import KeptCache
 from lightning_cohort.rollout.engines.transformers.reply import Reply
 from lightning_cohort.rollout.limits import MemoryLimits
@@ -24,17 +24,19 @@ class TransformersEngine(Engine):
     `sample` frees its paged cache as it ends. Only jobs that may continue leave anything behind.
     """
 
-    def __init__(self, policies: Mapping[str, Policy], limits: MemoryLimits) -> None:
+    def __init__(
+        self, policies: Mapping[str, Policy], limits: MemoryLimits, fused_attention: bool = True
+    ) -> None:
         self._policies, self._limits = policies, limits
         batches = [batch for own in by_base(policies) for batch in _batches(own)]
-        self.decoders = [Decoder(batch) for batch in batches]
+        self.decoders = [Decoder(batch, fused_attention) for batch in batches]
         self.kept = KeptCache()
         # A hybrid's recurrent state runs on past a reply's end, so it cannot be continued.
         self._can_continue = {
             policy.name
             for batch, decoder in zip(batches, self.decoders, strict=True)
             for policy in batch
-            if decoder.path is not DecodePath.PLAIN and not policy.source.architecture.is_hybrid
+            if decoder.shortcuts and not policy.source.architecture.is_hybrid
         }
 
     def sync(self) -> None:

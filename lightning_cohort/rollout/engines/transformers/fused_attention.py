@@ -152,8 +152,8 @@ def fused_attention(
             kernels.attend_to_chunks[grid](*arguments, shape, **_options(shape.query_block))
     result = _empty_result(query, key, value, sinks, keys, values)
     new = *queries, key, key.stride(), value, value.stride(), sinks
-    arguments = *new, *cache, tails, *partial, result, page_size, columns, slots
-    kernels.finish_rows[rows, key_heads](*arguments, one_row, **_options(one_row.query_block))
+    given = *new, *cache, tails, *partial, result, page_size, columns, slots
+    kernels.finish_rows[rows, key_heads](*given, one_row, **_options(one_row.query_block))
     return result
 
 

@@ -43,7 +43,7 @@ class Layout(NamedTuple):
                 readers.setdefault(line.prompt, []).append(row)
         return readers
 
-    def tensor(self, values: Sequence[object]) -> Tensor:
+    def tensor(self, values: object) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
 
 

@@ -92,7 +92,7 @@ CONFIGS = {
     "lfm2": ("lfm2", _DECODER | {"layer_types": ["conv", "full_attention"]}),
     "mamba": ("mamba", _IDS | {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
 }
-PLAIN_ONLY = {"bloom", "lfm2", "mamba"}
+PLAIN_ONLY = {"bloom", "mamba"}
 
 
 # vLLM's kernels need heads of 32 or more, and bitsandbytes' blocks of 64.

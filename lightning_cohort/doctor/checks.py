@@ -57,6 +57,15 @@ class Machine:
     def resuming(self) -> str:
         return _load("training").check_resuming(self._model, self._folder())
 
+    def hybrid_kernels(self) -> str:
+        if not find_spec("fla"):
+            raise Skipped(
+                "Only hybrids such as Qwen3.5 use them, on a GPU. To add the `hybrid` extra: "
+                f"{install_command('fla-core')}"
+            )
+        _need_a_gpu("fla-core, of the `hybrid` extra, is used only on a CUDA GPU.")
+        return _load("hybrids").check_kernels(self._folder())
+
     def engine(self, check: str, use_vllm: bool = False, quantization: str | None = None) -> str:
         if use_vllm:
             _need("vllm")
@@ -137,6 +146,7 @@ _BITSANDBYTES = (
     "`python -m bitsandbytes` checks its build. Until it passes, do without this setting."
 )
 _REPORT = "Do not train on this installation. Reinstall it, and if that fails, report this output."
+_HYBRID = f"Hybrids still train, more slowly. Try: {install_command('fla-core')} --force-reinstall"
 _VLLM = "Reinstall vLLM in a new environment, or set model.rollout.engine to transformers."
 _update, _engine = Machine.update, Machine.engine
 _vllm = partial(_engine, use_vllm=True)
@@ -150,6 +160,7 @@ CHECKS = {
     "int8": Check(partial(_update, quantization="int8"), _BITSANDBYTES),
     "adamw_8bit": Check(partial(_update, optimizer="adamw_8bit"), _BITSANDBYTES),
     "resuming": Check(Machine.resuming, _REPORT),
+    "hybrid kernels": Check(Machine.hybrid_kernels, _HYBRID),
     "sampler": Check(partial(_engine, check="sampler_gap"), _REPORT),
     "adapter sync": Check(partial(_engine, check="adapter_sync"), _REPORT),
     "vLLM sampler": Check(partial(_vllm, check="sampler_gap"), _VLLM),

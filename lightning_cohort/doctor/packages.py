@@ -33,7 +33,8 @@ REQUIRED = {
     "lightning": "lightning",
     "peft": "peft",
 }
-_REPORTED = ("torch", "torchvision", "transformers", "peft", "lightning", "bitsandbytes", "vllm")
+_OPTIONAL = ("bitsandbytes", "fla-core", "vllm")
+_REPORTED = ("torch", "torchvision", "transformers", "peft", "lightning", *_OPTIONAL)
 
 
 def version(package: str) -> str | None:
@@ -59,7 +60,7 @@ def faults() -> dict[str, str]:
             if (cause := _root_cause(error)) not in causes:
                 causes.add(cause)
                 found[name] = f"It cannot be imported ({cause}). {_remedy(name, error)}"
-    for name in (*REQUIRED, "bitsandbytes", "vllm"):
+    for name in (*REQUIRED, *_OPTIONAL):
         if not found.keys() & {"packaging", name} and not _is_supported(name):
             found[name] = f"Version {version(name)} is not supported. {_remedy(name)}"
     return found

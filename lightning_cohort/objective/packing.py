@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from lightning_cohort.records import Sampled
 
+_CHUNK_TOKENS = 64  # A recurrent layer pads each row to a chunk, and keeps a state for it.
+
 
 class Sample(NamedTuple):
     """The tokens of a turn. Turns with equal samples are computed once."""
@@ -66,6 +68,15 @@ def pack(samples: Sequence[Sample], cached: int = 0) -> Packed:
     return packed
 
 
+def pack_rows(rows: int, width: int, cached: int) -> Packed:
+    """The layout of a padded batch's rows end to end, after a cached prompt. Its ids are blank."""
+    packed = Packed(cached=cached)
+    prompt = packed.append([0] * cached, range(0))
+    for _ in range(rows):
+        packed.append([0] * width, prompt)
+    return packed
+
+
 def by_prompt(samples: Iterable[Sample]) -> list[list[Sample]]:
     """The distinct samples, grouped."""
     groups: dict[tuple[int, ...], list[Sample]] = {}
@@ -102,6 +113,29 @@ def reply_batches(group: list[Sample], budget: int) -> list[list[Sample]] | None
     if prompt == 1 or 2 * repeated < budget:
         return None
     return micro_batches(group, max(budget, prompt + budget // 4), shared=True)
+
+
+def row_batches(group: list[Sample], budget: int) -> list[list[Sample]] | None:
+    """`reply_batches` for a hybrid, whose replies each take a padded row after the cached prompt.
+
+    One more pass is taken to cost a sixteenth of the budget. So the prompt is cached only if that
+    saves more, and a batch ends before its padding would waste more.
+    """
+    prompt, pass_cost = len(group[0].prompt), budget // 16
+    if (prompt - 1) * (len(group) - 1) <= pass_cost:
+        return None
+    room = max(budget - prompt, budget // 4)
+    longest, *others = sorted(group, key=lambda sample: -len(sample.reply))
+    batches = [[longest]]
+    for sample in others:
+        rows = [*batches[-1], sample]
+        width = len(rows[0].reply)
+        padding = sum(width - len(row.reply) for row in rows)
+        if len(rows) * max(width, _CHUNK_TOKENS) <= room and padding <= pass_cost:
+            batches[-1] = rows
+        else:
+            batches.append([sample])
+    return batches
 
 
 def token_cost(samples: list[Sample], shared: bool = True) -> int:

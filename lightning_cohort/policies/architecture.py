@@ -1,12 +1,15 @@
 """A model's layers and their names, read from a copy on the meta device, which has no weights."""
 
 import copy
+import inspect
 import re
 from typing import Any
 
 import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
+
+from lightning_cohort.policies.hybrid_kernels import import_kernels
 
 # These models' fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
 _MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
@@ -20,13 +23,15 @@ _WRAPPERS = re.compile(r"^(base_model\.model\.)?(?:(?:model|language_model|text_
 class Architecture:
     def __init__(self, loader: Any, config: Any) -> None:
         self._loader, self._config = loader, config
+        self._text_config = config.get_text_config(decoder=True)
+        self._layer_types = set(getattr(self._text_config, "layer_types", None) or ())
+        if self.is_hybrid:
+            import_kernels()
         self.model = model = self.build()
         decoder = model.get_decoder()
         self.decoder_path = next(name for name, m in model.named_modules() if m is decoder)
         self._decoder_children = dict(decoder.named_children()).keys()
         self.modules = dict(model.named_modules())
-        self._text_config = config.get_text_config(decoder=True)
-        self._layer_types = set(getattr(self._text_config, "layer_types", None) or ())
         inner = set(decoder.modules()) - {model.get_output_embeddings()}
         self.linear_layers = {
             name: module
@@ -82,6 +87,12 @@ class Architecture:
 
 def decoder_layers(model: Any) -> list[Any]:
     return [m for m in model.get_decoder().modules() if isinstance(m, GradientCheckpointingLayer)]
+
+
+def cache_argument(model: Any) -> str:
+    """The name under which the model's forward pass takes its cache."""
+    accepted = inspect.signature(model.forward).parameters
+    return next((n for n in ("cache", "cache_params") if n in accepted), "past_key_values")
 
 
 def is_plain_linear(module: Any) -> bool:

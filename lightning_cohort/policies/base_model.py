@@ -14,7 +14,13 @@ from torch.utils.checkpoint import checkpoint
 from lightning_cohort.core import ranks
 from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.objective.packing import Sample, by_prompt, micro_batches, reply_batches
+from lightning_cohort.objective.packing import (
+    Sample,
+    by_prompt,
+    micro_batches,
+    reply_batches,
+    row_batches,
+)
 from lightning_cohort.policies.adapters import layers_of
 from lightning_cohort.policies.architecture import decoder_layers
 from lightning_cohort.policies.fast.layers import AdapterMix, FastLora, use_onednn
@@ -107,16 +113,18 @@ class Base(torch.nn.Module):
         here, after those of its replies.
         """
         shared, others = self.scorer.shares_prompts, []
+        split = row_batches if self.scorer.shares_states else reply_batches
         for group in by_prompt(samples):
             # FSDP needs all the ranks to alternate forward and backward passes.
-            batches = reply_batches(group, budget) if shared and not self.sharded else None
+            batches = split(group, budget) if shared and not self.sharded else None
             if batches is None:
                 others += group
                 continue
             cache = self.scorer.cache_prompt(group[0].prompt)
             yield from ((batch, cache) for batch in batches)
             cache.backward()
-        yield from ((batch, None) for batch in micro_batches(others, budget, shared))
+        is_packed = shared and not self.scorer.shares_states
+        yield from ((batch, None) for batch in micro_batches(others, budget, is_packed))
 
     def train(self, mode: bool = True) -> "Base":
         """Stay in eval mode: with dropout, the trainer would not be the policy that sampled."""

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from lightning_cohort.core.console import say
+from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import error_context, on_out_of_memory, require
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.validation import build
+from lightning_cohort.policies import hybrid_kernels
 from lightning_cohort.policies.average import AveragePolicy
 from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
@@ -128,14 +129,23 @@ class Cohort(torch.nn.Module):
                     say(f"Loading {policy.settings.model}")
                     base = Base(policy.source, hardware, policy.quantization, **self.options)
                     bases[policy.base_key] = base
+                    if fault := base.scorer.kernel_fault:
+                        say(f"  It runs more slowly, without the kernels of fla-core: {fault}")
                     if base.share_prompts and not base.scorer.shares_prompts:
-                        say("  Its layers cannot share a group's prompt in training.")
+                        end = f": {base.scorer.state_fault}" if base.scorer.state_fault else "."
+                        say(f"  Its layers cannot share a group's prompt in training{end}")
                     if policy.quantization and policy.source.architecture.has_fused_experts:
                         say(f"  {policy.quantization} leaves its experts unquantized.")
                     if not base.scorer.chunks_logits:
                         say("  Its logits cannot be computed in chunks, so it needs more memory.")
                 policy.attach(bases[policy.base_key], seed)
         self.bases.extend(bases.values())
+        lacking = any(hybrid_kernels.lacks_kernels(base.scorer.model) for base in bases.values())
+        if lacking and hardware.device.type == hybrid_kernels.KERNEL_DEVICE:
+            warn(
+                "linear attention is slow without the kernels of the `hybrid` extra. Run: "
+                f"{hybrid_kernels.INSTALL_COMMAND}"
+            )
         if hardware.is_sharded:
             for base in bases.values():
                 base.shard(self.mesh)

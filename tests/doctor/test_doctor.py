@@ -68,7 +68,9 @@ def test_a_healthy_machine_passes_with_no_network(tmp_path):
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", []), done.stdout
     found = lines(done.stdout)
     skipped = {name for name, (status, _) in found.items() if status != "pass"}
-    assert {name for name in skipped if not name.startswith("vLLM")} <= {"device", "sandbox"}
+    optional = {"device", "sandbox", "hybrid kernels"}
+    assert {name for name in skipped if not name.startswith("vLLM")} <= optional
+    assert found["hybrid kernels"][0] == "pass" or "`hybrid` extra" in found["hybrid kernels"][1]
     assert found.keys() >= CHECKS.keys() - {"sandbox"}
     assert len(re.findall(r"[1-9][\d,]* reply tokens/s, peak memory", found["speed"][1])) == 2
 

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lightning_cohort.objective.packing import Packed, Segment
 from lightning_cohort.policies.fast.causal_attention import causal_attention
-from lightning_cohort.policies.fast.shared_attention import AttentionOptions
+from lightning_cohort.policies.fast.shared_attention import Attention, AttentionOptions
 
 MASKED_QUERIES = 512  # The most queries in one masked block
 
@@ -87,6 +87,14 @@ class PackedAttention:
                 end = len(context) + start
                 before = sequence[max(0, end - reach) : end]
                 yield _Block(before, tokens[start : start + step], is_causal=False)
+
+
+def attend_in_rows(
+    attend: Attention, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions
+) -> Tensor:
+    """Give a batch's rows end to end to the attention of a packed row."""
+    q, k, v = (x.transpose(1, 2).flatten(0, 1)[None].transpose(1, 2) for x in (query, key, value))
+    return attend(q, k, v, options)[0].unflatten(0, (len(query), -1))
 
 
 def _join_short_replies(segments: Sequence[Segment]) -> list[Segment]:

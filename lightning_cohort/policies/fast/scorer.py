@@ -1,7 +1,8 @@
 """The trainer's forward pass: the log-probs of given replies.
 
 There are two shortcuts, computing each prompt once and computing logits in chunks. Each is tried
-against the model's ordinary forward pass at start-up, and is used only if the two agree.
+against the model's ordinary forward pass at start-up, and is used only if the two agree. A hybrid's
+recurrent layers cannot read a packed row, so there each reply has a row of its own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,19 +14,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import card_bytes
 from lightning_cohort.core.images import ImagePrompt
 from lightning_cohort.objective.logprobs import logits_per_chunk, token_logprobs
-from lightning_cohort.objective.packing import Packed, Sample, pack
+from lightning_cohort.objective.packing import Packed, Sample, pack, pack_rows
+from lightning_cohort.policies import hybrid_kernels
+from lightning_cohort.policies.architecture import cache_argument
+from lightning_cohort.policies.fast.gradient_trial import trial_fault, trial_samples
 from lightning_cohort.policies.fast.image_features import (
     ImageFeatures,
     encode_images,
     last_visible,
     with_image_features,
 )
-from lightning_cohort.policies.fast.packed_attention import PackedAttention
+from lightning_cohort.policies.fast.packed_attention import PackedAttention, attend_in_rows
 from lightning_cohort.policies.fast.prompt_cache import PromptCache
-from lightning_cohort.policies.fast.shared_attention import IMPLEMENTATION, sdpa_backends
+from lightning_cohort.policies.fast.prompt_states import StateReader, StateRecorder
+from lightning_cohort.policies.fast.shared_attention import IMPLEMENTATION, Attention, sdpa_backends
 from lightning_cohort.policies.source import ModelSource
 
 # What a model's forward pass may raise when a shortcut does not suit it
@@ -48,11 +54,18 @@ class Scorer:
         self._output_layer = model.get_output_embeddings()
         self.is_exact = dtype == torch.float32 and not getattr(model, "is_quantized", False)
         self.tolerance = 1e-3 if self.is_exact else 0.25
-        self._packing = False
+        self._packing = self.chunks_logits = self.shares_states = False
+        self.kernel_fault = self._try_kernels()
+        """Why a hybrid's installed kernels were turned off, if they were."""
         with torch.no_grad():
             self.chunks_logits = self._head_agrees()
             self.attention_only = source.architecture.is_attention_only and self._sharing_agrees()
-        self.shares_prompts = share_prompts and self.attention_only
+        self.shares_states = share_prompts and source.architecture.is_hybrid
+        """Whether a hybrid's replies continue from the states of a cached prompt."""
+        self.state_fault = self._try_states() if self.shares_states else None
+        if self.state_fault:
+            self.shares_states = False
+        self.shares_prompts = self.shares_states or (share_prompts and self.attention_only)
 
     def autocast(self) -> AbstractContextManager[Any]:
         # Cached casts would outlive a no-grad pass or an update, and hide the live weights.
@@ -87,10 +100,13 @@ class Scorer:
         cache: PromptCache | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The log-prob and statistics of each reply token, with the samples end to end."""
-        if self._packing:
-            inputs, packed = self.packed(samples, cache)
+        packed, predictors = Packed(), None
+        if not self._packing:
+            inputs, predictors = self._padded(samples)
+        elif self.shares_states:
+            inputs, predictors = self._rows(samples, cache)
         else:
-            (inputs, predictors), packed = self._padded(samples), Packed()
+            inputs, packed = self.packed(samples, cache)
         with self.autocast(), self.with_images(packed):
             if self.chunks_logits:
                 states, _ = self._forward_around_head(inputs)
@@ -98,7 +114,7 @@ class Scorer:
                 states = self.model(**inputs, use_cache=False).logits
             states = states.flatten(0, 1)
             return token_logprobs(
-                states if self._packing else states.index_select(0, self.tensor(predictors)),
+                states if predictors is None else states.index_select(0, self.tensor(predictors)),
                 self._head if self.chunks_logits else torch.nn.Identity(),
                 self.tensor([token for sample in samples for token in sample.reply]),
                 rows=max(1, logits_per_chunk(card_bytes(states.device)) // self._config.vocab_size),
@@ -109,8 +125,13 @@ class Scorer:
 
     def cache_prompt(self, prompt: tuple[int, ...]) -> PromptCache:
         """Compute a prompt once, for several calls of `score` on its replies."""
-        cache, (inputs, packed) = PromptCache(prompt), self.packed([Sample(prompt, (0,))])
-        inputs["cohort_attention"] = partial(cache.record, inputs["cohort_attention"])
+        cache = PromptCache(prompt)
+        # Keys can be cut to the cache's length afterwards, but a state cannot.
+        fed = prompt[: cache.length] if self.shares_states else prompt
+        inputs, packed = self.packed([Sample(fed, (0,))])
+        inputs["cohort_attention"] = cache.recording(inputs["cohort_attention"])
+        if self.shares_states:
+            inputs[cache_argument(self.model)] = StateRecorder(self.model.config, cache)
         with self.autocast(), self.with_images(packed):
             self.model(**inputs, use_cache=False)
         return cache
@@ -144,6 +165,8 @@ class Scorer:
     @torch.no_grad()
     def image_logprobs_agree(self, prompt: ImagePrompt) -> bool:
         """Whether cached image features give the log-probs of the model's own forward pass."""
+        if not self.attention_only:
+            return False
         reply = (5, 6, 7, 8, 9, 8, 7)
         inputs = self._pixels(prompt)
         for name in inputs.keys() & {"attention_mask", "token_type_ids", "mm_token_type_ids"}:
@@ -174,13 +197,34 @@ class Scorer:
         inputs = self._source.process(prompt.text, prompt.images, prompt.options)
         return dict(inputs.to(self.model.device, self._dtype))
 
-    def _padded(self, samples: Sequence[Sample]) -> tuple[dict[str, Any], list[int]]:
+    def _rows(
+        self, samples: Sequence[Sample], cache: PromptCache | None
+    ) -> tuple[dict[str, Any], list[int]]:
+        """A hybrid's inputs within `packing()`: a row for each sample, less any cached prompt."""
+        cached = cache.length if cache else 0
+        inputs, predictors = self._padded(samples, cached)
+        ids = inputs["input_ids"]
+        rows, width = ids.shape
+        packed = pack_rows(rows, width, cached)
+        attend: Attention = PackedAttention(packed, packed.positions, ids.device)
+        if cache:
+            attend = partial(cache.read, attend)
+            inputs[cache_argument(self.model)] = StateReader(self.model.config, cache, rows)
+        inputs["position_ids"] = self.tensor(packed.positions[cached:]).view_as(ids)
+        inputs["cohort_attention"] = partial(attend_in_rows, attend)
+        return inputs, predictors
+
+    def _padded(
+        self, samples: Sequence[Sample], cached: int = 0
+    ) -> tuple[dict[str, Any], list[int]]:
         """Padding goes on the right, where no causal layer, recurrent ones included, sees it."""
-        rows = [sample.prompt + sample.reply[:-1] for sample in samples]
+        rows = [sample.prompt[cached:] + sample.reply[:-1] for sample in samples]
         width = max(map(len, rows))
+        if cached:  # A single token after a state would take kernels that have no backward pass.
+            width = max(width, 2)
         ids = self.tensor([row + row[-1:] * (width - len(row)) for row in rows])
         predictors = [
-            row * width + len(sample.prompt) - 1 + index
+            row * width + len(sample.prompt) - cached - 1 + index
             for row, sample in enumerate(samples)
             for index in range(len(sample.reply))
         ]
@@ -237,6 +281,47 @@ class Scorer:
             return False  # The model does more with its mask than hand it to attention.
         gaps = shared - plain, cached - plain[: len(cached)]
         return all(gap.abs().mean() < self.tolerance for gap in gaps)
+
+    def _try_states(self) -> str | None:
+        """Why a hybrid's replies cannot continue from a cached prompt, or None if they can."""
+        samples = trial_samples(prompt_tokens=9)
+
+        def from_states(offsets: Tensor) -> Tensor:
+            with self.packing():
+                cache = self.cache_prompt(samples[0].prompt)
+                logprobs = self._backpropagated(samples, cache)
+                require(cache.states_pass_gradients(offsets), "no gradient passes through a state.")
+                cache.backward()
+            return logprobs
+
+        return trial_fault(
+            self.model, lambda _: self._backpropagated(samples), from_states, self.tolerance
+        )
+
+    def _try_kernels(self) -> str | None:
+        """Leave a hybrid's kernels on if they agree with PyTorch, and otherwise return why not."""
+        switches = hybrid_kernels.add_switches(self.model)
+        if not switches or self.model.device.type != hybrid_kernels.KERNEL_DEVICE:
+            return None
+        samples = trial_samples(prompt_tokens=70)  # More than one of the kernels' chunks
+
+        def with_kernels(is_on: bool, _: Tensor) -> Tensor:
+            for switch in switches:
+                switch.is_on = is_on
+            return self._backpropagated(samples)
+
+        plain, fast = partial(with_kernels, False), partial(with_kernels, True)
+        fault = trial_fault(self.model, plain, fast, self.tolerance)
+        for switch in switches:
+            switch.is_on = fault is None
+        return fault
+
+    def _backpropagated(
+        self, samples: Sequence[Sample], cache: PromptCache | None = None
+    ) -> Tensor:
+        logprobs, _ = self.score(samples, 1.0, cache=cache)
+        logprobs.sum().backward()
+        return logprobs
 
     def tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.model.device)

@@ -22,7 +22,7 @@ def ids(length):
 
 SAMPLES = [Sample(p, ids(n)) for p in (ids(1), ids(4), ids(30)) for n in (1, 3, 4, 27, 12)]
 MODELS = families.FAMILIES | {"gemma2": tiny.CONFIGS["gemma2"]}
-UNSHARED = {"llama4", "qwen3.5", "qwen3.5-moe", "granite4", "bamba", "lfm2", "minimax"}
+UNSHARED = {"llama4", "minimax"}
 
 
 def train(policy, samples, budget):

@@ -9,8 +9,6 @@ import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
-from lightning_cohort.policies.hybrid_kernels import import_kernels
-
 # These models' fused kernels read out_proj's weight directly, so PEFT refuses to adapt it.
 _MAMBA_TYPES = {"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"}
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
@@ -23,15 +21,13 @@ _WRAPPERS = re.compile(r"^(base_model\.model\.)?(?:(?:model|language_model|text_
 class Architecture:
     def __init__(self, loader: Any, config: Any) -> None:
         self._loader, self._config = loader, config
-        self._text_config = config.get_text_config(decoder=True)
-        self._layer_types = set(getattr(self._text_config, "layer_types", None) or ())
-        if self.is_hybrid:
-            import_kernels()
         self.model = model = self.build()
         decoder = model.get_decoder()
         self.decoder_path = next(name for name, m in model.named_modules() if m is decoder)
         self._decoder_children = dict(decoder.named_children()).keys()
         self.modules = dict(model.named_modules())
+        self._text_config = config.get_text_config(decoder=True)
+        self._layer_types = set(getattr(self._text_config, "layer_types", None) or ())
         inner = set(decoder.modules()) - {model.get_output_embeddings()}
         self.linear_layers = {
             name: module

@@ -37,8 +37,10 @@ class KernelSwitch:
         return (self._fast if is_fast else self._plain)(*args, **kwargs)
 
 
-def import_kernels() -> None:
-    """Call this before a hybrid's code is imported, or transformers 5.15 overlooks fla-core."""
+def import_kernels(config: Any) -> None:
+    """Call this before a model's code is imported, or transformers 5.15 overlooks fla-core."""
+    if "linear_attention" not in (getattr(config, "layer_types", None) or ()):
+        return
     # As in transformers, a package that fails to import counts as absent. It warns on a CPU.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         import_module("fla.ops")

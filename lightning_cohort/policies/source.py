@@ -26,6 +26,7 @@ from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.hashing import fingerprint
 from lightning_cohort.core.images import open_image
 from lightning_cohort.policies.architecture import Architecture
+from lightning_cohort.policies.hybrid_kernels import import_kernels
 
 # The config keys that give a recurrent state's shape, in Qwen3.5 and in Mamba 2. It is in fp32.
 _STATE_SHAPES = (
@@ -72,6 +73,7 @@ class ModelSource:
             f"the model '{name}' has no tokenizer. Save one beside its weights.",
         )
         self.text_config = self.config.get_text_config(decoder=True)
+        import_kernels(self.text_config)
         self.loader = self._pick_loader()
 
     @cached_property

@@ -2,11 +2,13 @@
 
 import functools
 import inspect
+import subprocess
 import sys
 import types
 
 import pytest
 from transformers.models.qwen3_5 import modeling_qwen3_5
+from transformers.models.qwen3_next import modeling_qwen3_next
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.doctor.hybrids import check_kernels
@@ -57,8 +59,9 @@ def fail_in_backward(output):
 
 
 def test_the_switch_finds_transformers_own_function():
-    plain = hybrid_kernels.KernelSwitch(modeling_qwen3_5.torch_chunk_gated_delta_rule)._plain
-    assert inspect.getsourcefile(plain) == modeling_qwen3_5.__file__
+    """In a family that no test loads, so that its function has no switch yet."""
+    plain = hybrid_kernels.KernelSwitch(modeling_qwen3_next.torch_chunk_gated_delta_rule)._plain
+    assert inspect.getsourcefile(plain) == modeling_qwen3_next.__file__
 
 
 def test_a_cpu_never_calls_the_kernels(qwen, install, capsys):
@@ -105,6 +108,17 @@ def test_a_gpu_without_the_kernels_is_told_once(qwen, llama, tmp_path, monkeypat
     assert "fla-core" not in capsys.readouterr().err
     tiny.load_cohort({"a": qwen, "b": other})
     assert capsys.readouterr().err.count("`hybrid` extra. Run: pip install 'fla-core") == 1
+
+
+@pytest.mark.slow
+def test_the_kernels_are_imported_before_the_models_code(qwen, tmp_path):
+    (tmp_path / "fla").mkdir()
+    (tmp_path / "fla/__init__.py").touch()
+    report = f"import sys; print('too late:', {modeling_qwen3_5.__name__!r} in sys.modules)"
+    (tmp_path / "fla/ops.py").write_text(report)
+    script = f"from lightning_cohort.policies.source import ModelSource; ModelSource({qwen!r})"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.stdout.strip() == b"too late: False", done.stderr
 
 
 @pytest.mark.slow

@@ -88,7 +88,7 @@ class PromptCache:
         """
         for states in filter(None, (self.conv_states, self.recurrent_states)):
             originals, gradients = _with_gradients(states.values())
-            if len(originals) < len(states) or not all(each.any() for each in gradients):
+            if len(originals) < len(states):
                 return False
             [found] = torch.autograd.grad(
                 originals, inputs, gradients, retain_graph=True, materialize_grads=True

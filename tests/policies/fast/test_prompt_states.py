@@ -42,6 +42,7 @@ def plain_peft_on(samples, policy, folder):
     return expected.detach(), tiny.plain_gradients(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("targets", [None, ["down_proj"]])  # Then the first states are constants.
 def test_logprobs_and_gradients(qwen, tmp_path, checkpointing, targets):

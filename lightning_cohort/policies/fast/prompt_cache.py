@@ -47,9 +47,9 @@ class PromptCache:
         A checkpointed layer's graph holds its arguments, and this cache holds that graph. Python
         cannot collect such a cycle, so a strong reference would leak it if a pass failed.
         """
-        return partial(PromptCache._record, weakref.proxy(self), attend)
+        return partial(PromptCache.record, weakref.proxy(self), attend)
 
-    def _record(
+    def record(
         self,
         attend: Attention,
         query: Tensor,

@@ -1,6 +1,7 @@
 """A model's layers and their names, read from a copy on the meta device, which has no weights."""
 
 import copy
+import inspect
 import re
 from typing import Any
 
@@ -82,6 +83,12 @@ class Architecture:
 
 def decoder_layers(model: Any) -> list[Any]:
     return [m for m in model.get_decoder().modules() if isinstance(m, GradientCheckpointingLayer)]
+
+
+def cache_argument(model: Any) -> str:
+    """The name under which the model's forward pass takes its cache."""
+    accepted = inspect.signature(model.forward).parameters
+    return next((n for n in ("cache", "cache_params") if n in accepted), "past_key_values")
 
 
 def is_plain_linear(module: Any) -> bool:

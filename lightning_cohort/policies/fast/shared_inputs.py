@@ -35,6 +35,7 @@ def find_shared_inputs(model: Any) -> list[list[torch.nn.Module]]:
     return [[layer for layer, _, _ in run] for _, run in runs]
 
 
+@torch.inference_mode(False)  # Training could not use a weight that was made in that mode.
 def joined_weight(layers: Sequence[Any]) -> Tensor:
     """The layers' weights as one matrix, with no second copy: each becomes a view of it."""
     weights, rows = [layer.weight for layer in layers], [layer.out_features for layer in layers]

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.objective.packing import Packed, Sample, Segment
+from lightning_cohort.policies.architecture import cache_argument
 from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.fast.packed_attention import PackedAttention
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
 from lightning_cohort.rollout.engines.transformers.kept import Chunk
-from lightning_cohort.rollout.engines.transformers.states import RecurrentStates, cache_argument
+from lightning_cohort.rollout.engines.transformers.states import RecurrentStates
 
 PREFILL_TOKENS = 2048  # Bounds the activations of one pass over several prompts.
 KEPT_PER_FED = 8  # In a pass, this many kept tokens take about the memory of one that is fed.

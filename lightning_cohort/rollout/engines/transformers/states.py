@@ -1,6 +1,5 @@
 """The states of a hybrid model's recurrent and convolutional layers, which have a fixed size."""
 
-import inspect
 from typing import Any
 
 from torch import Tensor
@@ -28,9 +27,3 @@ class RecurrentStates(DynamicCache):
         kinds = ("conv_states", "recurrent_states")
         holders = [getattr(layer, kind, {}) for layer in self.layers for kind in kinds]
         return [(holder, key) for holder in holders for key in holder if holder[key] is not None]
-
-
-def cache_argument(model: Any) -> str:
-    """The name under which the model's forward pass takes its cache."""
-    accepted = inspect.signature(model.forward).parameters
-    return next((n for n in ("cache", "cache_params") if n in accepted), "past_key_values")

@@ -13,7 +13,7 @@ from torch import Tensor
 @torch.inference_mode(False)  # Inference tensors have no version.
 def find_shared_inputs(model: Any) -> list[list[torch.nn.Module]]:
     """Each run of one module's linear layers that a forward pass calls once, on the same tensor."""
-    parents = {
+    parents: dict[Any, Any] = {
         child: parent
         for parent in model.modules()
         for child in parent.children()
@@ -35,6 +35,7 @@ def find_shared_inputs(model: Any) -> list[list[torch.nn.Module]]:
     return [[layer for layer, _, _ in run] for _, run in runs]
 
 
+@torch.inference_mode(False)  # Training could not use a weight that was made in that mode.
 def joined_weight(layers: Sequence[Any]) -> Tensor:
     """The layers' weights as one matrix, with no second copy: each becomes a view of it."""
     weights, rows = [layer.weight for layer in layers], [layer.out_features for layer in layers]

@@ -70,3 +70,12 @@ def test_no_activation_outlives_its_pass(llama):
 def test_onednn_is_a_linear_layer_for_few_and_many_rows(rows):
     layer, x = torch.nn.Linear(24, 40).requires_grad_(False), torch.randn(1, rows, 48)[..., ::2]
     torch.testing.assert_close(onednn.onednn_linear(x, layer.weight, layer.bias), layer(x))
+
+
+def test_weights_that_are_joined_during_validation_can_be_trained_through():
+    layers = [torch.nn.Linear(4, 3).requires_grad_(False) for _ in range(2)]
+    with torch.inference_mode():
+        joined_weight(layers)
+    x = torch.ones(1, 4, requires_grad=True)
+    layers[0](x).sum().backward()
+    torch.testing.assert_close(x.grad[0], layers[0].weight.sum(0))

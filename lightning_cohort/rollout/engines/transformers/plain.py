@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
+from lightning_cohort.policies.architecture import cache_argument
 from lightning_cohort.policies.fast.scorer import Scorer
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers import prefill
 from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
 from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
-from lightning_cohort.rollout.engines.transformers.states import cache_argument
 
 
 def decode_plainly(

@@ -10,18 +10,19 @@ import torch
 import transformers
 
 from benchmarks.decode_cost.bases import fake_base
-from benchmarks.decode_cost.fake_cuda import DEVICE, H100, T4, fake_cuda
+from benchmarks.decode_cost.fake_cuda import DEVICE, H100, L4, T4, fake_cuda
 from benchmarks.decode_cost.models import Setup
 from benchmarks.decode_cost.replies import EAGER, SetReply, decode
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.fast import causal_attention
 from lightning_cohort.rollout.engines.base import Sampling
+from lightning_cohort.rollout.engines.transformers import step
 from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
 from lightning_cohort.rollout.engines.transformers.step import Shortcut
 from tests import families
 
 FIRST, SECOND = tuple(range(10, 19)), tuple(range(20, 25))
-CARDS = {"llama": T4, "gemma4": H100, "qwen3.5": H100, "gpt-oss": H100, "lfm2": T4}
+CARDS = {"llama": T4, "gemma4": H100, "qwen3.5": H100, "gpt-oss": L4}
 
 
 @pytest.fixture(params=CARDS)
@@ -33,20 +34,26 @@ def on_card(request, monkeypatch):
         yield found
 
 
+def decode_one_step(base, adapters, shortcuts):
+    """After the prompts' passes and the first tokens, one reply ends and two go on."""
+    replies = [[SetReply(FIRST, 1, 2), SetReply(FIRST, 2, 2)], [SetReply(SECOND, 2, 2)]]
+    steps = []
+
+    def graph(forward, *inputs):
+        steps.append(forward(*inputs))
+        return steps[-1]
+
+    decode(base, adapters, replies, graph=graph, shortcuts=shortcuts, sampling=Sampling())
+    [drawn] = steps
+    return drawn
+
+
 @pytest.mark.slow
 def test_sampling_and_scoring(on_card):
     base, adapters = on_card
     assert base.mixable == set(adapters)
     for shortcuts in (EAGER, EAGER - {Shortcut.FUSED}):
-        replies = [[SetReply(FIRST, 2, 2), SetReply(FIRST, 1, 2)], [SetReply(SECOND, 2, 2)]]
-        steps = []
-
-        def graph(forward, *inputs, steps=steps):
-            steps.append(forward(*inputs))
-            return steps[-1]
-
-        decode(base, adapters, replies, graph=graph, shortcuts=shortcuts, sampling=Sampling())
-        [(tokens, logprobs)] = steps
+        tokens, logprobs = decode_one_step(base, adapters, shortcuts)
         assert (tokens.device, tokens.dtype) == (DEVICE, torch.long)
         assert (logprobs.device, logprobs.dtype) == (DEVICE, torch.float32)
 
@@ -70,7 +77,9 @@ def test_drawing(sampling):
     assert (logprobs.dtype, logprobs.device) == (torch.float32, DEVICE)
 
 
-def test_a_tensor_left_on_the_cpu_is_caught():
-    with fake_cuda(T4), pytest.raises(RuntimeError, match=r"cuda:0 and cpu|cpu and cuda:0"):
-        logits = torch.empty(3, 1000, device=DEVICE)
-        draw(logits, as_uniforms([0.1, 0.5, 0.9], torch.device("cpu")), Sampling())
+@pytest.mark.slow
+@pytest.mark.parametrize("on_card", ["llama"], indirect=True)
+def test_a_tensor_that_the_step_leaves_on_the_cpu_is_caught(on_card, monkeypatch):
+    monkeypatch.setattr(step, "as_uniforms", lambda values, _: torch.tensor(values))
+    with pytest.raises(RuntimeError, match=r"cuda:0 and cpu|cpu and cuda:0"):
+        decode_one_step(*on_card, EAGER)

@@ -22,7 +22,13 @@ def main():
     print_row("recipes", "model", "kernels", "model's GB", "drawing's GB")
     counts = {name: print_step(name, arguments.names) for name in arguments.setups or SETUPS}
     print()
-    print_row("rollout", "captures", "attention / live cache", "time / ideal", "with all bytes")
+    print_row(
+        "rollout",
+        "captures",
+        "attention / live cache",
+        "time / ideal",
+        "at most, with the layers' bytes",
+    )
     for case in CASES:
         if case.setup in counts:
             print_rollout(case, counts[case.setup])

@@ -100,8 +100,9 @@ def over_ideal(case, totals, count, card):
     ours = totals["attention"] + steps * case.weights + batches * count.bytes["draw"]
     ours = ours / card.bandwidth + steps * count.kernels.total() * card.kernel_seconds
     ours += totals["captures"] * _CAPTURE_SECONDS
-    # Adapters are a part of the rest, and do not shrink with the rows.
-    rest = max(steps, batches) * (count.bytes["layers"] + count.bytes["rest"] - case.weights) / card.bandwidth
+    # This is an upper bound: every step is charged the activations of all 64 rows.
+    beside_weights = count.bytes["layers"] + count.bytes["rest"] - case.weights
+    rest = steps * beside_weights / card.bandwidth
     return ours / ideal, (ours + rest) / ideal
 
 

@@ -10,7 +10,7 @@ def opening(recipe_name: str, memory_gb: float | None) -> str:
 
 
 def run(recipe: Recipe, *, memory_gb: float | None = None) -> None:
-    """Check a recipe, and estimate its memory.
+    """Check a recipe, and estimate its memory and time.
 
     Args:
         memory_gb: The card to plan for. Null is this machine's.

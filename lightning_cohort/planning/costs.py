@@ -1,6 +1,6 @@
 """The seconds that one base takes to sample and to train, from its kernels, bytes and products.
 
-The constants are counts by `benchmarks/decode_cost`. No GPU has timed them.
+The kernels and bytes were counted with benchmarks/decode_cost. No GPU has timed them.
 """
 
 from collections.abc import Sequence
@@ -11,17 +11,20 @@ import torch
 
 from lightning_cohort.planning.cards import Card
 from lightning_cohort.planning.prepare import PreparedRun
+from lightning_cohort.policies.hybrid_kernels import lacks_kernels
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.memory import SamplingMemory
 
-# The kernels of one layer in a decode step. vLLM's are assumed, and not counted.
-DECODE_KERNELS = {"compiled": 25, "eager": 60, "vllm": 25}
-DRAW_BYTES, TOP_P_BYTES = 26, 230  # For each logit of a decode step
-TRAINING_KERNELS = 300  # Of one layer, forward and backward
-TRAINING_TRAFFIC = 10  # The bytes that a layer moves for each byte that it saves for backward
+# A decode step's kernels over its layers. vLLM's are assumed, and not counted.
+DECODE_KERNELS = {"compiled": 30, "eager": 66, "vllm": 25}
+DRAW_BYTES, TOP_P_BYTES = 26, 270  # For each logit of a decode step
+# Training is counted with gradient checkpointing, and without compiled layers.
+TRAINING_KERNELS = 340  # Of one layer
+TRAINING_TRAFFIC = 32  # The bytes that a layer moves, over the bytes of its activations
+_PLAIN_STATE_PASSES = 15  # Over a recurrent state in a decode step, without the `hybrid` extra
 _LOSS_BYTES = 40  # For each logit in training
 _LAUNCH_SECONDS = 10e-6  # For Python to launch a kernel outside a CUDA graph
 _FP32_SLOWDOWN = 8  # On a GPU, products in fp32 use no tensor cores.
@@ -56,6 +59,8 @@ class BaseCost:
             self._weight_bytes = 2 * read if memory.dequantizes else self._weight_bytes
         else:
             self._cache_bytes = memory.cache_bytes(beside=memory.decoding_bytes())
+        is_plain = not paths.vllm and lacks_kernels(self._source.architecture.model)
+        self._state_passes = _PLAIN_STATE_PASSES if is_plain else 2  # One read and one write
         self._path = "vllm" if paths.vllm else "compiled" if paths.is_compiled else "eager"
 
     def rows(self, tokens: int) -> int:
@@ -68,7 +73,8 @@ class BaseCost:
         steps = reply * max(1, replies / self.rows(prompt + reply))
         products = 2 * self._multiplied * replies * reply / card.flops
         weights = max(steps * self._weight_bytes / card.bandwidth, products)
-        token_bytes = self._source.paged_cache_bytes(self._dtype, self._seen(prompt, reply), rows=1)
+        token_bytes = self._source.paged_cache_bytes(self._dtype, self._seen(prompt, reply), rows=0)
+        token_bytes += self._state_passes * self._source.paged_cache_bytes(self._dtype, 0, rows=1)
         token_bytes += self._logit_bytes * size.vocabulary
         kernels = steps * size.layers * DECODE_KERNELS[self._path]
         traffic = replies * reply * token_bytes

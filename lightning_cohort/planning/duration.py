@@ -16,11 +16,12 @@ from lightning_cohort.policies.policy import by_base
 
 _DAY = 24 * 3600
 _MEASURED = 4  # Prompts that are tokenized
+_FEW_ROWS = 64  # With fewer replies at once, much of the time goes to reading the weights.
 _HELPS = 0.75  # A remedy is named if it leaves at most this share of the time.
 
 
 class Duration(NamedTuple):
-    """A run's seconds. `rows` is the fewest replies that the KV cache holds, if some must wait."""
+    """A run's seconds. `rows` is how many replies the KV cache holds, if that is too few."""
 
     sampling: float
     training: float
@@ -64,7 +65,7 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
             batch = ceil(min(held_out, BATCH_SIZE) * play / devices)
             batches = max(1, held_out / BATCH_SIZE)
             validation += share * batches * cost.sampling_seconds(batch, prompt, reply)
-        if cost.rows(prompt + reply) < at_once:
+        if cost.rows(prompt + reply) < min(at_once, _FEW_ROWS):
             crowded.append(cost.rows(prompt + reply))
     return Duration(steps * sampling, steps * training, validation, min(crowded, default=None))
 

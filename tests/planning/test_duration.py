@@ -69,7 +69,12 @@ def test_a_remedy_that_would_not_help_is_not_named(plan):
 def test_long_replies_cost_the_reading_of_their_cache(plan, monkeypatch):
     runs = []
     monkeypatch.setattr(printing, "print_plan", runs.append)
-    plan("--model.rollout.engine=transformers", "--trainer.max_steps=1", "--trainer.val_check_interval=1", gb=80)
+    plan(
+        "--model.rollout.engine=transformers",
+        "--trainer.max_steps=1",
+        "--trainer.val_check_interval=1",
+        gb=80,
+    )
     [run] = runs
     found = duration.estimate_duration(run, cards.H100, VLLM, 12288)
     # 128 replies, each of whose tokens reads half a reply's 16-bit keys and values

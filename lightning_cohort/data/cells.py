@@ -6,8 +6,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from lightning_cohort.records import VERL_LABEL, StructuredLabel
 COMMA_NUMBER = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}\Z)-?\d[\d.\s]{0,30},\d+")
 _HOLDERS = ("bytes", "path", "image", "image_url", "url")
 _MAX_DEPTH = 100
+NESTED = (list, dict)  # `list | dict` would build a union for each cell that is tested.
+_NOT_TEXT = (*NESTED, bytes)
 _STRUCTURE = re.compile(r"""\s*(\[\s*\{(?=.*content)(?=.*role)|\{(?=.*ground_truth))""", re.DOTALL)
 _GSM8K_ENDING = re.compile(r"(?:^|\s)####[ \t]*([^\n]+)\Z")
 
@@ -34,7 +37,7 @@ def is_filled(cell: Any) -> bool:
 
 
 def as_text(value: Any, where: str, column: str) -> str | None:
-    if isinstance(value, list | dict | bytes):
+    if isinstance(value, _NOT_TEXT):
         raise CohortError(
             f"{where} has a {type(value).__name__} under '{column}', where text is needed. Name "
             "another column under `columns`, or convert this one."
@@ -94,7 +97,9 @@ def label_cell(row: Mapping[str, Any], column: str) -> Any:
 
 def final_answer(label: str) -> str:
     """The text after GSM8K's #### mark, or else the whole label. A JSON label is never cut."""
-    ending = not label.startswith(('{"', '["')) and _GSM8K_ENDING.search(label)
+    if "####" not in label or label.startswith(('{"', '["')):
+        return label
+    ending = _GSM8K_ENDING.search(label)
     return ending[1] if ending else label
 
 
@@ -138,10 +143,10 @@ def as_images(value: Any, folder: Path) -> tuple[str | bytes, ...]:
 
 
 def require_shallow(row: dict[str, Any], where: str) -> None:
-    level: list[Any] = [row]
+    level: Iterable[Any] = row.values()
     for _ in range(_MAX_DEPTH):
-        inner = (x.values() if isinstance(x, dict) else x for x in level)
-        level = [x for part in inner for x in part if isinstance(x, list | dict)]
-        if not level:
+        nested = [x for x in level if isinstance(x, NESTED)]
+        if not nested:
             return
+        level = chain.from_iterable(x.values() if isinstance(x, dict) else x for x in nested)
     raise CohortError(f"{where} is nested too deeply: over {_MAX_DEPTH} levels.")

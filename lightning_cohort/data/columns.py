@@ -61,6 +61,7 @@ class Columns:
         for role, usual_names in {"question": _CHATS, "history": ["history"]}.items():
             is_named = role in table.columns
             self._structured += [plain_name(str(table.columns[role]))] if is_named else usual_names
+        self._structured = [*dict.fromkeys(self._structured)]
         first = [self.cells(row.cells, row.place) for row in head]
 
         question = Choice("")
@@ -76,7 +77,8 @@ class Columns:
         system = self._choose("system", systems, first, choose_system)
         self.system = system.column
         self.history = self._one("history", [] if "history" in self._named else ["history"])
-        self._chosen = {"question": question, "answer": answer, "system": system}
+        chosen = {"question": question, "answer": answer, "system": system}
+        self._contested = {role: choice for role, choice in chosen.items() if choice.rivals}
 
         numbered = [name for name in names if re.fullmatch(r"image_?\d+", name)]
         self.images = self._all("images", [n for n in _IMAGES if n in names][:1] or numbered)
@@ -90,10 +92,13 @@ class Columns:
     def cells(self, given: Row, place: str) -> dict[str, Any]:
         """A row with its column names normalized, and its chats parsed."""
         row = self._plain_row(given, place)
-        return row | {name: parsed_structure(row[name]) for name in self._structured if name in row}
+        for name in self._structured:
+            if name in row:
+                row[name] = parsed_structure(row[name])
+        return row
 
     def require_agreement(self, row: Row, where: str) -> None:
-        for role, choice in self._chosen.items():
+        for role, choice in self._contested.items():
             if rival := choice.conflict(row):
                 remedy = f"Name one with {{path: {self._path}, columns: {{{role}: ...}}}}."
                 raise CohortError(

@@ -38,13 +38,13 @@ def under_header(table: SourceSettings, lines: Iterable[TableLine], if_too_wide:
             require_distinct(header, f"{path}, {place}")
         elif cells == header:
             repeats += 1
-        elif any(cell.strip() for cell in cells):
-            if any(cell.strip() for cell in cells[len(header) :]):
+        elif _has_text(cells):
+            if _has_text(cells[len(header) :]):
                 raise CohortError(
                     f"{path}, {place} has {len(cells)} cells under {len(header)} column names. "
                     f"{if_too_wide}"
                 )
-            if any(name.strip() for name in header[len(cells) :]):
+            if _has_text(header[len(cells) :]):
                 short += 1
                 first_short = first_short or place
             named_cells = dict(zip(header, cells, strict=False))
@@ -53,6 +53,10 @@ def under_header(table: SourceSettings, lines: Iterable[TableLine], if_too_wide:
         warn(f"{path} has {short} rows that lack their last cells, first on {first_short}.")
     if repeats:
         warn(f"{path} repeats its header on {repeats} lines, which are left out.")
+
+
+def _has_text(cells: Sequence[str]) -> bool:
+    return any(map(str.strip, cells))
 
 
 def require_distinct(names: Iterable[object], where: str) -> None:

@@ -112,7 +112,9 @@ def _arrow_rows(batches: Any) -> Iterator[dict[str, Any]]:
     for batch in batches:
         chats = [field.name for field in batch.schema if "arguments: struct" in str(field.type)]
         for row in batch.to_pylist():
-            yield row | {name: _unpadded(row[name]) for name in chats}
+            for name in chats:
+                row[name] = _unpadded(row[name])
+            yield row
 
 
 def _unpadded(value: Any, is_argument: bool = False) -> Any:

@@ -11,6 +11,7 @@ from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.records import IMAGE_MARK, Problem
 
 _PLACEHOLDER = re.compile(r"(?i)nan|n/?a|null|tbd|notfound|proof|[?-]|#n/a|#[a-z/0]+[!?]")
+_THOUSANDS = re.compile(r"-?\$?[1-9]\d{0,2},\d{3}(\.\d+)?")
 _SUMS = re.compile(r"(?i)(?:(?:sub|grand )?totals?|sum):?")
 
 
@@ -34,8 +35,9 @@ class RowWarnings:
             self._first.setdefault(warning, place)
 
     def is_row_of_sums(self, problem: Problem) -> bool:
-        has_words = any(map(str.isalpha, problem.answer or ""))
-        return self._is_spreadsheet and bool(_SUMS.fullmatch(problem.question)) and not has_words
+        if not (self._is_spreadsheet and _SUMS.fullmatch(problem.question)):
+            return False
+        return not any(map(str.isalpha, problem.answer or ""))
 
     def report(self) -> None:
         for warning, count in self._counts.items():
@@ -64,7 +66,7 @@ class RowWarnings:
                 "is named like a label. Name it under columns.answer, or merge the two columns."
             )
         following = str(fields.get(self._after_answer or ""))
-        if re.fullmatch(r"-?\$?[1-9]\d{0,2},\d{3}(\.\d+)?", f"{label},{following}"):
+        if _THOUSANDS.fullmatch(f"{label},{following}"):
             warnings.append(
                 f"the label and '{self._after_answer}' look like one number, split at its comma. "
                 "If so, put quotes around it."

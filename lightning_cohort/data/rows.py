@@ -9,6 +9,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.escapes import lost_command
 from lightning_cohort.core.hashing import derive_seed
 from lightning_cohort.data.cells import (
+    NESTED,
     as_images,
     as_label,
     as_template_text,
@@ -48,12 +49,7 @@ class RowReader:
         where = f"{self._path}, {place}"
         row = self._columns.cells(given, place)
         require_shallow(row, where)
-        kinds: dict[str, CellKind] = {
-            plain_name(name): kind
-            for name, kind in raw.kinds.items()
-            if kind and given[name] == row[plain_name(name)]  # Two columns may share a plain name.
-        }
-        self._check_workbook_cells(row, kinds, where)
+        kinds = self._checked_kinds(raw, row, where) if raw.kinds else {}
         self._columns.require_agreement(row, where)
         chat = row.pop(self._columns.question, None) if self._columns.question else None
         question, system, history = from_chat(chat, where, self._columns.question)
@@ -80,7 +76,13 @@ class RowReader:
             prompt_columns=tuple(dict.fromkeys([*in_question, *in_dialogue])),
         )
 
-    def _check_workbook_cells(self, row: Row, kinds: dict[str, CellKind], where: str) -> None:
+    def _checked_kinds(self, raw: RawRow, row: Row, where: str) -> dict[str, CellKind]:
+        """The kinds of a row's cells. A date or an error in a column that is used is refused."""
+        kinds: dict[str, CellKind] = {
+            plain_name(name): kind
+            for name, kind in raw.kinds.items()
+            if kind and raw.cells[name] == row[plain_name(name)]  # Columns may share a plain name.
+        }
         for name in filter(None, self._columns.used):
             if kinds.get(name) == "date":
                 raise CohortError(
@@ -91,6 +93,7 @@ class RowReader:
                 raise CohortError(
                     f"{where} has the error {row[name]} under '{name}'. Correct or clear that cell."
                 )
+        return kinds
 
     def _question_text(
         self, question: Any, row: dict[str, Any], where: str
@@ -99,9 +102,9 @@ class RowReader:
         if isinstance(question, dict) and "stem" in question:  # As in ARC's own files
             row["choices"] = question.get("choices")
             question = question["stem"]
-        cells = {
-            name: as_template_text(row.get(name), where, name) for name in self._columns.in_template
-        }
+        cells = {}
+        for name in self._columns.in_template:
+            cells[name] = as_template_text(row.get(name), where, name)
         if any(cells.values()):
             question = PLACEHOLDER.sub(
                 lambda match: cells[plain_name(match[1])] if match[1] else match[0][0],
@@ -117,21 +120,26 @@ class RowReader:
             if is_alpaca and (given := as_text(row.pop("input", None), where, "input")):
                 text = f"{text}\n\n{given}"
                 columns.append("input")
-            passages = {
-                name: as_text(row[name], where, name) or ""
-                for name in PASSAGES
-                if isinstance(row.get(name), str)
-                and name not in (self._columns.answer, self._columns.system)
-            }
-            added = {name: passage for name, passage in passages.items() if passage not in text}
-            text = "\n\n".join([*added.values(), text])
-            columns.extend(added)
-        require(
-            len(text) <= _MAX_QUESTION,
-            f"{where} has a question of over {_MAX_QUESTION:,} characters. Shorten or remove it, "
-            "or check for a quote that is never closed.",
-        )
+            if not row.keys().isdisjoint(PASSAGES):
+                added = self._new_passages(text, row, where)
+                text = "\n\n".join([*added.values(), text])
+                columns.extend(added)
+        if len(text) > _MAX_QUESTION:
+            raise CohortError(
+                f"{where} has a question of over {_MAX_QUESTION:,} characters. Shorten or remove "
+                "it, or check for a quote that is never closed."
+            )
         return text, columns
+
+    def _new_passages(self, question: str, row: Row, where: str) -> dict[str, str]:
+        """The row's passages that the question does not hold already, by column."""
+        passages = {
+            name: as_text(row[name], where, name) or ""
+            for name in PASSAGES
+            if isinstance(row.get(name), str)
+            and name not in (self._columns.answer, self._columns.system)
+        }
+        return {name: passage for name, passage in passages.items() if passage not in question}
 
     def _dialogue(
         self, system: str | None, history: list[Message], row: Row, where: str
@@ -162,7 +170,7 @@ class RowReader:
             return None
         # verl's column stays a field, which `Task.hide` removes.
         value = label_cell(row, column) if column == VERL_LABEL else row.pop(column, None)
-        if isinstance(value, list | dict):
+        if isinstance(value, NESTED):
             value = as_label(value, where, column)
         if isinstance(value, StructuredLabel):
             return value
@@ -191,18 +199,18 @@ class RowReader:
             row["choices"] = random.Random(derive_seed(question)).sample(options, len(options))
 
     def _row_images(self, question: str, chat: Any, row: Row, where: str) -> list[str | bytes]:
-        images = [
-            x for name in self._columns.images for x in as_images(row.get(name), self._folder)
-        ]
+        images: list[str | bytes] = []
+        for name in self._columns.images:
+            images += as_images(row.get(name), self._folder)
         if images or "images" in self._table.columns:
             return images
         if isinstance(chat, list):
             parts = [m["content"] for m in chat if isinstance(m.get("content"), list)]
             images = list(as_images(parts, self._folder))
         # Rows in memory only get a warning, since they cannot set `columns: {images: null}`.
-        require(
-            images or self._columns.is_in_memory or not IMAGE_MARK.search(question),
-            f"{where} says <image>, and has none. Name their column under columns.images, or use "
-            "the text alone with `columns: {images: null}`.",
-        )
+        if not (images or self._columns.is_in_memory) and IMAGE_MARK.search(question):
+            raise CohortError(
+                f"{where} says <image>, and has none. Name their column under columns.images, or "
+                "use the text alone with `columns: {images: null}`."
+            )
         return images

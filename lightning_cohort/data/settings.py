@@ -52,10 +52,10 @@ class SourceSettings:
         """The file's ending without any .gz, such as ".csv"."""
         return Path(Path(self.path).name.lower().removesuffix(".gz")).suffix
 
-    @property
+    @cached_property
     def is_json(self) -> bool:
         return self.suffix in (".json", ".jsonl", ".ndjson")
 
-    @property
+    @cached_property
     def is_spreadsheet(self) -> bool:
         return self.suffix in (".csv", ".tsv", ".xlsx")

@@ -140,7 +140,8 @@ def _problems(
 
 
 def _column_names(rows: Iterable[RawRow]) -> list[str]:
-    return list(dict.fromkeys(plain_name(name) for row in rows for name in row.cells))
+    names = chain.from_iterable(row.cells for row in rows)
+    return list(dict.fromkeys(map(plain_name, names)))
 
 
 def _rows(table: SourceSettings) -> Rows:

@@ -5,6 +5,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -65,7 +66,7 @@ def _first_undecodable_line(path: Path, encoding: str | None) -> int:
 
 def text_lines(path: Path, file: IO[str]) -> Iterator[str]:
     """Yield each line without a byte-order mark, which concatenated files have on several."""
-    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW), ""), 1):
+    for number, line in enumerate(iter(partial(file.readline, MAX_ROW), ""), 1):
         if len(line) >= MAX_ROW:
             raise CohortError(
                 f"{path}, line {number} begins a row of over {MAX_ROW >> 20} MB. Write one row to "

@@ -9,6 +9,7 @@ from lightning_cohort.core.describe import map_text
 from lightning_cohort.data.raw_rows import RawRow
 
 _VALUE = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?|true|false|", re.I | re.A)
+_INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})")
 
 
 class AsTyped(str):
@@ -27,6 +28,8 @@ def with_values(cell: Any) -> Any:
 
 
 def _value(text: str) -> Any:
+    if _INTEGER.fullmatch(text):  # The commonest case, in a fifth of the time of `json.loads`
+        return int(text)
     try:
         return json.loads(text.lower() or "null")
     except ValueError:  # Python refuses integers of thousands of digits.

@@ -12,6 +12,8 @@ DECIMAL = rf"(?:{DIGITS}(?:\.\d+)?|\.\d+)"
 FUNCTIONS = r"(?:sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|csc|log|exp|ln|pi)\b"
 GREEK = r"\\(?:alpha|beta|gamma|theta|phi|lambda|omega)"
 
+# A vote compares every pair of answers, so each answer is read many times.
+_remembered = lru_cache(maxsize=1 << 14)
 _nfkc = partial(unicodedata.normalize, "NFKC")
 _SYMBOLS = {
     "\N{MINUS SIGN}": "-",
@@ -127,7 +129,7 @@ def to_ascii(text: str) -> str:
     )
 
 
-@lru_cache(maxsize=1 << 14)
+@_remembered
 def canonical(answer: str) -> str:
     """The answer with no spacing commands, currency signs or units."""
     text = re.sub(rf"\\\\|{_SPACE}", lambda m: m[0] if m[0] == "\\\\" else " ", to_ascii(answer))
@@ -153,15 +155,27 @@ def canonical(answer: str) -> str:
     return text.replace(",", "") if re.fullmatch(rf"[^\d,(\[{{]*{DECIMAL}[^\d,]*", text) else text
 
 
-@lru_cache(maxsize=1 << 14)
 def differ_in_unit(first: str, second: str) -> bool:
     """Whether both state a unit, or both a number's base, and these are not the same."""
-    both = [" ".join(re.sub(rf"{_TEXT}|{_SPACE}", r" \1", x).split()) for x in (first, second)]
-    units = {unit.lastindex for text in both if (unit := _LAST_UNIT.search(text))}
-    bases = {base[1] for text in both if (base := _BASE.fullmatch(text))}
-    return len(units) > 1 or len(bases) > 1
+    pairs = zip(_unit_and_base(first), _unit_and_base(second), strict=True)
+    return any(ours and theirs and ours != theirs for ours, theirs in pairs)
 
 
+@_remembered
+def _unit_and_base(answer: str) -> tuple[int | None, str | None]:
+    """The number of the answer's unit in `_MEASURES`, counted from 1, and its base."""
+    text = " ".join(re.sub(rf"{_TEXT}|{_SPACE}", r" \1", answer).split())
+    unit, base = _LAST_UNIT.search(text), _BASE.fullmatch(text)
+    return unit and unit.lastindex, base and base[1]
+
+
+@_remembered
+def without_spaces(value: str) -> str:
+    """A space between two digits separates two numbers, and stays."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", value).replace("\\dfrac", "\\frac")
+
+
+@_remembered
 def plain_number(value: str) -> Fraction | None:
     """The exact value of an integer, decimal or ratio, which needs no computer algebra."""
     match = _PLAIN.fullmatch(value) if len(value) < 1000 else None
@@ -171,20 +185,23 @@ def plain_number(value: str) -> Fraction | None:
     return Fraction(sign + digits.replace(",", "")) / int(divisor or 1)
 
 
-def plain_integers(value: str) -> list[int] | None:
+@_remembered
+def plain_integers(value: str) -> tuple[int, ...] | None:
     """The items of a list, tuple or interval of small integers, in rising order."""
     match = re.fullmatch(r"[(\[]? ?(-?\d{1,9}(?: ?, ?-?\d{1,9})+) ?[)\]]?", value)
     if match is None or re.search(r"\d,\d{3}", value):  # That comma may separate thousands.
         return None
-    return sorted(map(int, match[1].split(",")))
+    return tuple(sorted(map(int, match[1].split(","))))
 
 
+@_remembered
 def plain_words(answer: str) -> str | None:
     """An answer such as "east" in lower case. As algebra, "no" would equal "on"."""
     text = re.sub(r"\\(?:text|textbf|mathrm)\s*|[{}]", "", answer).strip().lower()
     return text if re.fullmatch(r"[a-z][a-z ]+", text) and text != "pi" else None
 
 
+@_remembered
 def clock_time(answer: str) -> tuple[int, str, str] | None:
     """The hour, the minutes and any "a" or "p". As ratios, 4:30 would equal 2:15."""
     match = _CLOCK.fullmatch(re.sub(_SPACE, " ", re.sub(_TEXT, r"\1", answer)).replace("  ", " "))

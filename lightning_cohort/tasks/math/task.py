@@ -91,7 +91,7 @@ class MathTask(ToolSettings, Task):
         if (time := spelling.clock_time(answer)) and (other := spelling.clock_time(label)):
             return time[:2] == other[:2] and {time[2], other[2]} != {"a", "p"}
         answer, label = spelling.canonical(answer), spelling.canonical(label)
-        if _without_spaces(answer) == _without_spaces(label):
+        if spelling.without_spaces(answer) == spelling.without_spaces(label):
             return True
         if self.relative_tolerance:
             given, right = (_NAME_OR_DEGREES.sub("", text) for text in (answer, label))
@@ -164,8 +164,3 @@ class MathTask(ToolSettings, Task):
         if extraction.is_prose(value) or not re.search(r"[^\W_]", value):
             return None
         return answer if self._verifier.can_evaluate(value) else None
-
-
-def _without_spaces(value: str) -> str:
-    """A space between two digits separates two numbers, and stays."""
-    return re.sub(r"(?<!\d) | (?!\d)", "", value).replace("\\dfrac", "\\frac")

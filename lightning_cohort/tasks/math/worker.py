@@ -20,12 +20,15 @@ from typing import Any
 
 import mpmath
 import sympy
+from antlr4 import ParserATNSimulator
 from latex2sympy2_extended import NormalizationConfig, latex2sympy
 from latex2sympy2_extended.antlr_parser import PSParser
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig
 from math_verify import verify
 
 _POINTS, _DIGITS = 4, 50
+_MOST_PREDICTIONS = 1 << 15
+_LONGEST_FORM = 100  # Tokens. Longer answers seldom share a form, and their keys would be large.
 # math-verify's removal of units would take the "ab" of 6ab for one, and it would read R as r.
 _NORMALIZATION = NormalizationConfig(malformed_operators=True, units=False, boxed="none")
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
@@ -36,6 +39,31 @@ _CONTAINERS = (sympy.Tuple, sympy.FiniteSet, sympy.Union, sympy.MatrixBase, symp
 # The parser's grammar for Colab's ANTLR 4.9 lacks this token, and so fails on every percentage.
 if not hasattr(PSParser.AtomContext, "FUNC_GAMMA"):
     PSParser.AtomContext.FUNC_GAMMA = lambda self: None
+
+_predictions: dict[tuple[Any, ...], int] = {}
+_predict = ParserATNSimulator.adaptivePredict
+
+
+def predict_once(simulator: Any, stream: Any, decision: int, context: Any) -> int:
+    """ANTLR's choice among a rule's alternatives, remembered for answers of the same form.
+
+    Brackets are ambiguous in this grammar, and ANTLR resolves each anew, in tens of milliseconds.
+    Its choice depends only on the rules that are open and on the types of the tokens ahead.
+    """
+    stream.fill()
+    if len(stream.tokens) > _LONGEST_FORM:
+        return _predict(simulator, stream, decision, context)
+    open_rules, rule = [], context
+    while rule is not None:
+        open_rules.append(rule.invokingState)
+        rule = rule.parentCtx
+    ahead = tuple(token.type for token in stream.tokens[stream.index :])
+    key = decision, tuple(open_rules), ahead
+    if key not in _predictions:
+        if len(_predictions) >= _MOST_PREDICTIONS:
+            _predictions.clear()
+        _predictions[key] = _predict(simulator, stream, decision, context)
+    return _predictions[key]
 
 
 @lru_cache(maxsize=4096)
@@ -219,6 +247,7 @@ def is_near(answer: str, label: str, tolerance: str) -> bool:
 
 def serve(time_limit: float) -> None:
     logging.disable()
+    ParserATNSimulator.adaptivePredict = predict_once
     mpmath.mp.dps = _DIGITS
     matches(r"x + \sin 2x", r"\frac{3\sqrt{5}+2\pi}{7}")  # The slow first call is not timed.
     questions: dict[str, Any] = {f.__name__: f for f in (evaluate, matches, is_rational, is_near)}

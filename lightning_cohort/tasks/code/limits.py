@@ -1,5 +1,6 @@
 """The limits that a process in the sandbox puts on itself before it runs a program."""
 
+import ctypes
 import os
 import random
 import resource
@@ -38,8 +39,6 @@ def _forbid_processes() -> bool:
     """A seccomp filter that allows threads. Root, as on Colab, is exempt from RLIMIT_NPROC."""
     if sys.platform != "linux" or os.uname().machine not in _SYSCALLS:
         return False
-    import ctypes
-
     machine, clone, forks = _SYSCALLS[os.uname().machine]
     load, equals, at_least, has_bit, give = 0x20, 0x15, 0x35, 0x45, 0x06
     allow, refuse, unknown = (give, 0, 0, 0x7FFF0000), (give, 0, 0, 0x50001), (give, 0, 0, 0x50026)

@@ -6,11 +6,12 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 from lightning_cohort.tasks.base import GradingError
@@ -146,8 +147,10 @@ def _require_started(process: Popen[bytes]) -> None:
 
 def _wait(process: Popen[bytes], seconds: float) -> int:
     """The exit status, with a signal given as a shell gives it."""
-    try:
-        status = process.wait(seconds)
-    except TimeoutExpired:
+    # Given a timeout, `Popen.wait` polls, and would oversleep by as long as most programs take.
+    waiter = threading.Thread(target=process.wait)
+    waiter.start()
+    waiter.join(min(seconds, threading.TIMEOUT_MAX))
+    if (status := process.returncode) is None:
         return worker.TIMED_OUT
     return 128 - status if status < 0 else status

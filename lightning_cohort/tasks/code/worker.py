@@ -9,6 +9,7 @@ other by relative names, and nothing else of ours.
 """
 
 import builtins
+import gc
 import json
 import os
 import signal
@@ -148,6 +149,7 @@ class _Worker:
         """Report a digest of what a program prints for each input, each in a new process."""
         for trusted in self.job["sources"][:-1]:  # These imports then cost each process nothing.
             exec(trusted, {})
+        gc.freeze()  # Otherwise each process would copy every page, to collect garbage as it exits.
         self.send(bounded(map(digest, self._printed())))
 
     def _printed(self) -> Iterator[str]:

@@ -79,6 +79,9 @@ _LAST_UNIT = re.compile(
 )
 _BASE = re.compile(r"\d[\dA-F]*\}?_\{?\(?(\d+)\)?\}?")
 _PLAIN = re.compile(rf"([-+]?)({DECIMAL}(?:[eE][-+]?\d{{1,3}})?)(?:/([1-9]\d*))?")
+_RATIO = re.compile(
+    r" ?(-?)(?:(\d{1,9})(?:/([1-9]\d{0,8}))?|\\d?frac\{(-?\d{1,9})\}\{([1-9]\d{0,8})\}) ?", re.ASCII
+)
 _UNDER_20 = [
     "zero",
     "one",
@@ -192,6 +195,24 @@ def plain_integers(value: str) -> tuple[int, ...] | None:
     if match is None or re.search(r"\d,\d{3}", value):  # That comma may separate thousands.
         return None
     return tuple(sorted(map(int, match[1].split(","))))
+
+
+@_remembered
+def plain_ratios(value: str) -> frozenset[tuple[int, int]] | None:
+    """The values of a fraction, or of a list, tuple or interval of fractions, in lowest terms.
+
+    A half-open interval gives None, since it may be empty, and then equals any other empty one.
+    """
+    if re.search(r"\d, ?\d{3}", value):  # That comma may separate thousands.
+        return None
+    items = value[1:-1] if value[:1] + value[-1:] in ("()", "[]") else value
+    ratios = set()
+    for item in items.split(","):
+        if not (match := _RATIO.fullmatch(item)):
+            return None
+        ratio = Fraction(int(match[2] or match[4]), int(match[3] or match[5] or 1))
+        ratios.add((-ratio if match[1] else ratio).as_integer_ratio())
+    return frozenset(ratios)
 
 
 @_remembered

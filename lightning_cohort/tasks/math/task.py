@@ -102,6 +102,9 @@ class MathTask(ToolSettings, Task):
         # The parser is slow on brackets, and takes 1, 1, 2 and 1, 2, 2 for the same set.
         if ours and theirs and ours != theirs and len(ours) == len(theirs):
             return False
+        some, others = spelling.plain_ratios(answer), spelling.plain_ratios(label)
+        if some and others and some != others:
+            return False
         first, second = spelling.plain_number(answer), spelling.plain_number(label)
         # A decimal may be a rounding of a ratio, which is for the verifier to judge.
         both = answer + label
@@ -163,4 +166,5 @@ class MathTask(ToolSettings, Task):
             return answer
         if extraction.is_prose(value) or not re.search(r"[^\W_]", value):
             return None
-        return answer if self._verifier.can_evaluate(value) else None
+        is_evaluable = spelling.plain_ratios(value) or self._verifier.can_evaluate(value)
+        return answer if is_evaluable else None

@@ -91,7 +91,7 @@ class MathTask(ToolSettings, Task):
         if (time := spelling.clock_time(answer)) and (other := spelling.clock_time(label)):
             return time[:2] == other[:2] and {time[2], other[2]} != {"a", "p"}
         answer, label = spelling.canonical(answer), spelling.canonical(label)
-        if _without_spaces(answer) == _without_spaces(label):
+        if spelling.without_spaces(answer) == spelling.without_spaces(label):
             return True
         if self.relative_tolerance:
             given, right = (_NAME_OR_DEGREES.sub("", text) for text in (answer, label))
@@ -101,6 +101,9 @@ class MathTask(ToolSettings, Task):
         ours, theirs = spelling.plain_integers(answer), spelling.plain_integers(label)
         # The parser is slow on brackets, and takes 1, 1, 2 and 1, 2, 2 for the same set.
         if ours and theirs and ours != theirs and len(ours) == len(theirs):
+            return False
+        some, others = spelling.plain_ratios(answer), spelling.plain_ratios(label)
+        if some and others and some != others:
             return False
         first, second = spelling.plain_number(answer), spelling.plain_number(label)
         # A decimal may be a rounding of a ratio, which is for the verifier to judge.
@@ -163,9 +166,5 @@ class MathTask(ToolSettings, Task):
             return answer
         if extraction.is_prose(value) or not re.search(r"[^\W_]", value):
             return None
-        return answer if self._verifier.can_evaluate(value) else None
-
-
-def _without_spaces(value: str) -> str:
-    """A space between two digits separates two numbers, and stays."""
-    return re.sub(r"(?<!\d) | (?!\d)", "", value).replace("\\dfrac", "\\frac")
+        is_evaluable = spelling.plain_ratios(value) or self._verifier.can_evaluate(value)
+        return answer if is_evaluable else None

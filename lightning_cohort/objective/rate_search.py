@@ -30,11 +30,11 @@ def rate_for(target: float, kl_at: Callable[[float], float], rate: float, noise:
     aim = max(target, 4 * noise)
     for _ in range(_TRIES):
         measured_at, moved = rate, max(kl_at(rate) - noise, aim / 100)
-        rate = _bounded(rate * math.sqrt(aim / moved))
+        rate = bounded(rate * math.sqrt(aim / moved))
         if aim / _TOLERANCE <= moved <= aim * _TOLERANCE or rate == measured_at:
             break
-    return _bounded(measured_at * math.sqrt(target / moved))
+    return bounded(measured_at * math.sqrt(target / moved))
 
 
-def _bounded(rate: float) -> float:
+def bounded(rate: float) -> float:
     return min(max(rate, LOWEST_RATE), HIGHEST_RATE)

@@ -14,6 +14,7 @@ from lightning_cohort.evaluation.text_tables import aligned
 from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
 from lightning_cohort.planning.duration import val_replies, warn_if_it_takes_days
 from lightning_cohort.planning.first_problem import describe_first_problem
+from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.fast.layers import MERGED_BYTES
 from lightning_cohort.policies.memory import base_size
@@ -49,7 +50,10 @@ def print_plan(run: PreparedRun) -> None:
         print(f"  {name or 'val'}: {len(held.problems)} problems")
     lengths = {name: _prompts(run, name) for name in collector.cohort.local_policies}
     print(describe_first_problem(collector, data)[1])
-    parts = estimate(run, lengths)
+    tokens = pass_tokens(run)
+    origin = "as the recipe says" if run.micro_batch_tokens else "chosen for this device"
+    print(f"\nTokens in a training pass (model.micro_batch_tokens): {tokens}, {origin}")
+    parts = estimate(run, lengths, tokens)
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
     *shared, sampling, training = parts.values()
     peak = sum(shared) + max(sampling, training)
@@ -80,12 +84,11 @@ def _prompts(run: PreparedRun, name: str) -> list[int]:
     return lengths
 
 
-def estimate(run: PreparedRun, lengths: dict[str, list[int]]) -> dict[str, float]:
+def estimate(run: PreparedRun, lengths: dict[str, list[int]], micro_batch: int) -> dict[str, float]:
     """Bytes for each purpose. The last two are never needed at the same time."""
     cohort, method, sampler = run.collector.cohort, run.collector.method, run.collector.sampler
     data, hardware, rollout = run.data, run.hardware, sampler.settings
     reply, group = rollout.max_new_tokens, method.group_size
-    micro_batch = sampler.limits.micro_batch_tokens
     on_gpu, dtype = hardware.on_gpu, hardware.dtype
     groups = by_base(cohort.local_models)
     sizes = [base_size(policies, dtype) for policies in groups]

@@ -29,6 +29,7 @@ class Model(Protocol):
     collector: Collector
     validation: ValidationSettings
     optimizer_settings: OptimizerSettings
+    micro_batch_tokens: int | None
 
 
 class Schedule(NamedTuple):
@@ -43,6 +44,7 @@ class PreparedRun:
 
     Attributes:
         schedule: None unless the command trains.
+        micro_batch_tokens: The recipe's, which `pass_size.py` chooses if it is None.
         held_out: The sets that a validation scores, and how each is played. data.val is "".
         shown_images: The models that are given the problems' images.
         columns: Which columns hold labels, and are withheld from a label-free method's rewards.
@@ -55,6 +57,7 @@ class PreparedRun:
     data: CohortDataModule
     hardware: Hardware
     schedule: Schedule | None
+    micro_batch_tokens: int | None
     validation: ValidationSettings
     held_out: Mapping[str, HeldOutSet]
     shown_images: frozenset[str]
@@ -157,6 +160,7 @@ def prepare(
         data=source,
         hardware=hardware,
         schedule=schedule,
+        micro_batch_tokens=model.micro_batch_tokens,
         validation=model.validation,
         held_out=sets,
         shown_images=shown_images,

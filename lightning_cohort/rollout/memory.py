@@ -21,7 +21,7 @@ from lightning_cohort.rollout.settings import RolloutSettings
 GB = 2**30
 LIBRARIES = 0.65 * GB  # Python and torch on a CPU, or the CUDA context on a GPU
 USABLE = 0.8  # The fraction of a GPU. The rest covers fragmentation and estimation errors.
-_VLLM_OVERHEAD = 1.5 * GB  # An engine's context, graphs and activations
+VLLM_OVERHEAD = 1.5 * GB  # An engine's context, graphs and activations
 _BYTES_PER_SCORE = 14  # An attention score and its weight, on their way through the softmax
 _DEFAULT_CACHE, _LEAST_CACHE = 2 * GB, GB // 2
 
@@ -48,13 +48,13 @@ class SamplingMemory:
 
     def vllm_bytes(self, dequantized: bool) -> float:
         """What the engines need beside their caches. Each has its own copy of a base."""
-        return sum(self._served_weights(dequantized)) + len(self._sizes) * _VLLM_OVERHEAD
+        return sum(self._served_weights(dequantized)) + len(self._sizes) * VLLM_OVERHEAD
 
     def cache_bytes(self, beside: float) -> int:
         """The KV cache's budget: `kv_cache_gb`, or the GPU's free memory minus `beside` bytes."""
         if self._rollout.kv_cache_gb is not None:
             return int(self._rollout.kv_cache_gb * GB)
-        room = self._room()
+        room = self.room()
         return _DEFAULT_CACHE if room is None else max(_LEAST_CACHE, int(room - beside))
 
     @property
@@ -65,7 +65,7 @@ class SamplingMemory:
         """
         if all(group[0].quantization != "nf4" for group in self._groups):
             return False
-        cache, room = (self._rollout.kv_cache_gb or 0) * GB or _DEFAULT_CACHE, self._room()
+        cache, room = (self._rollout.kv_cache_gb or 0) * GB or _DEFAULT_CACHE, self.room()
         copies = ranks.size() * sum(self._served_weights(dequantized=True))
         return (
             (room is None or self.vllm_bytes(dequantized=True) + cache <= room)
@@ -79,7 +79,7 @@ class SamplingMemory:
             for group, size in zip(self._groups, self._sizes, strict=True)
         ]
 
-    def _room(self) -> float | None:
+    def room(self) -> float | None:
         """The GPU memory left after the weights, gradients and AdamW's state. None on a CPU."""
         card, device = self._hardware.card_bytes, self._hardware.device
         if card is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from lightning_cohort.core.console import say
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
-from lightning_cohort.objective.rate_search import HIGHEST_RATE, default_target, rate_for
+from lightning_cohort.objective.rate_search import HIGHEST_RATE, bounded, default_target, rate_for
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.training.step_kl import Displacement, quick_kl
 from lightning_cohort.training.update import PolicyUpdate
@@ -123,9 +123,10 @@ class LearningRate:
 
     def resume(self, state: Mapping[str, Any]) -> None:
         self._measured = found = _Measured(**state)
-        if found.rate and found.target and self._given_target:
-            found.rate *= math.sqrt(self._given_target / found.target)
-            found.target = self._given_target
+        target = self._given_target
+        if found.rate and found.target and target and target != found.target:
+            found.rate = bounded(found.rate * math.sqrt(target / found.target))
+            found.target = target
         if self.is_auto and found.rate:
             say(f"Policy '{self._name}' goes on with the learning rate {found.rate:.2g}.")
 

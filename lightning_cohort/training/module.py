@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from functools import partial
-from numbers import Real
 from typing import Any, cast
 
 import torch
@@ -15,7 +13,7 @@ from pydantic import PositiveInt
 
 from lightning_cohort.core import describe, ranks
 from lightning_cohort.core.errors import CohortError, on_out_of_memory, require, suggest
-from lightning_cohort.core.hashing import derive_seed, run_seed
+from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.masking import masked
 from lightning_cohort.core.validation import build, check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
@@ -23,18 +21,17 @@ from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.best import best_metric
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.held_out import HeldOutScores, all_metrics
-from lightning_cohort.evaluation.rollouts import rollout_metrics
 from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.methods import Method
-from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
 from lightning_cohort.planning.facts import training_record
+from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun, Schedule, prepare
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.settings import PolicySettings
-from lightning_cohort.records import Batch, Episode, Problem, Teams, Turn
+from lightning_cohort.records import Batch, Problem, Teams
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.run import identity, migrate
@@ -42,12 +39,11 @@ from lightning_cohort.tasks import Task
 from lightning_cohort.training.learning_rate import LearningRate
 from lightning_cohort.training.rollback import Rollback
 from lightning_cohort.training.rollout import RolloutCallback
-from lightning_cohort.training.step_kl import Displacement
+from lightning_cohort.training.step import TrainingStep
 from lightning_cohort.training.step_warnings import HealthWarnings
 from lightning_cohort.training.stepper import PolicyStepper
 from lightning_cohort.training.stop_if_stalled import StopIfStalled
 from lightning_cohort.training.strategies import check_schedule, hardware_of
-from lightning_cohort.training.update import PolicyUpdate
 
 _LIMITS_KEY = "lightning_cohort_memory"
 _RATES_KEY = "lightning_cohort_rates"
@@ -61,6 +57,7 @@ class CohortModule(LightningModule):
     _prepared_by: Trainer | None = None
     _record: Mapping[str, Any] | None = None
     _loaded_step = 0
+    _failure: CohortError | None = None
 
     def __init__(
         self,
@@ -73,7 +70,7 @@ class CohortModule(LightningModule):
         loss: LossSettings | None = None,
         optimizer: OptimizerSettings | None = None,
         validation: ValidationSettings | None = None,
-        micro_batch_tokens: PositiveInt = 1024,
+        micro_batch_tokens: PositiveInt | None = None,
         gradient_checkpointing: bool = False,
         share_prompts: bool = True,
         allow_changes: list[str] | None = None,
@@ -90,7 +87,7 @@ class CohortModule(LightningModule):
             optimizer: AdamW and its schedule.
             validation: How policies and teams answer held-out problems and new questions.
             micro_batch_tokens: The most tokens in one forward pass of training. It changes
-                memory and speed, not the update.
+                memory and speed, not the update. Null sizes it from the device and the models.
             gradient_checkpointing: Recompute activations in the backward pass, to save memory.
             share_prompts: Compute a group's prompt once. False takes the plain path.
             allow_changes: Differences from the checkpoint to accept, as its error names them.
@@ -120,7 +117,7 @@ class CohortModule(LightningModule):
         options["with_averages"] = method.requirements.ema
         self.cohort = Cohort(policies, method.initial_noise, assistants=assistants, **options)
         self.sampler = Sampler(self.cohort, self.rollout)
-        self.sampler.limits.micro_batch_tokens = micro_batch_tokens
+        self._start_passes_at(micro_batch_tokens or self.sampler.limits.micro_batch_tokens)
         self.collector = Collector(self.sampler, method, self.task, self._loss)
         self.best_metric = best_metric(self.collector, self.validation.metric_for_best_model)
         self.rollback, self.stall = Rollback(), StopIfStalled()
@@ -166,11 +163,16 @@ class CohortModule(LightningModule):
         self.prepared, self._prepared_by = prepared, trainer
         if prepared.schedule:
             self._record = prepared.record
+            self._start_passes_at(min(ranks.gather(pass_tokens(prepared))))
         self.validation = prepared.validation
         self.collector.columns.decided = prepared.columns
         self.sampler.tasks = [self.task, *(held.task for held in prepared.held_out.values())]
         for name in prepared.shown_images:
             self.cohort.handles[name].is_shown_images = True
+
+    def _start_passes_at(self, tokens: int) -> None:
+        """The limit may be halved later, and a checkpoint stores both sizes."""
+        self._first_pass_tokens = self.sampler.limits.micro_batch_tokens = tokens
 
     def configure_callbacks(self) -> list[Callback]:
         return [self.rollout, self.method, HealthWarnings(), self.rollback, self.stall]
@@ -224,12 +226,18 @@ class CohortModule(LightningModule):
         # rank may have no loss for a policy, so `PolicyUpdate` sums the gradients.
         no_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
         advice = "Lower lora.rank, or use the optimizer adamw_8bit."
+        step = TrainingStep(self, self._loss)
         with no_sync(), on_out_of_memory("updating", advice):
-            batch.metrics |= self._train_on(batch.episodes, batch.imitated)
+            batch.metrics |= step.train_on(batch.episodes, batch.imitated)
+        self._failure = step.failure
         batch.metrics["time/step"] = time.perf_counter() - batch.started
         self._log(batch.metrics)
         if self.global_step >= self.trainer.max_steps:
             self.trainer.should_stop = True  # Lightning then validates, on or off the interval.
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self._failure:  # The callbacks have completed the step, so it will be saved.
+            raise self._failure
 
     def on_train_epoch_end(self) -> None:
         # Lightning takes a StopIteration from any hook for the data's end, and would try forever.
@@ -238,90 +246,9 @@ class CohortModule(LightningModule):
             f"A method, task or callback raised StopIteration at step {self.global_step + 1}.",
         )
 
-    def _train_on(self, episodes: list[Episode], imitated: list[Turn]) -> dict[str, float]:
-        advantages = token_advantages(episodes, self._loss.scale_advantages)
-        # This calls the user's task, so it runs while a failure still leaves the weights unchanged.
-        metrics = rollout_metrics(episodes, self.task)
-        updates = {
-            name: PolicyUpdate(
-                policy,
-                [turn for episode in episodes for turn in episode.by(name)],
-                advantages,
-                self._loss,
-                sampling=self.rollout.sampling,
-                max_length=self.rollout.max_new_tokens,
-                limits=self.sampler.limits,
-                imitated=[turn for turn in imitated if turn.policy == name],
-                minibatch_size=self.optimizer_settings.minibatch_size,
-                seed=derive_seed(run_seed(), "minibatches", self.global_step, name),
-            )
-            for name, policy in self.cohort.local_policies.items()
-        }
-        self._update_weights(list(updates.values()))
-        of_updates = {
-            f"train/{name}/{key}": value
-            for name, update in updates.items()
-            for key, value in update.metrics.items()
-        }
-        return of_updates | metrics
-
-    def _update_weights(self, updates: list[PolicyUpdate]) -> None:
-        """Right-align minibatches, so every policy takes part in the last optimizer step."""
-        decay = self._ema_decay() if self.cohort.averages else 1.0
-        count = max(len(update.minibatches) for update in updates)
-        for update in updates:
-            update.measure_start(with_old=count > 1)
-        self.stepper.follow_rates()
-        learning = {each.policy.name: each for each in updates if each.policy.is_learning}
-        moves = {k: Displacement(v) for k, v in learning.items() if self.rates[k].is_auto}
-        total = count * self.optimizer_settings.updates_per_step
-        for number in range(total):
-            for update in updates:
-                if (own := number % count - count + len(update.minibatches)) >= 0:
-                    self.stepper.backward(self, update, own)
-                if number == 0:
-                    ranks.on_each(partial(self._guard_sampler_gap, update, update.sampler_gap()))
-            self.stepper.step(self, ends_batch=number == total - 1)
-        for name, update in learning.items():
-            update.metrics |= self.stepper.metrics[name]
-            lr = update.metrics["lr"]
-            update.metrics |= self.rates[name].settle(update, moves.get(name), lr, self.global_step)
-            if self.validation.rollback:
-                update.metrics["rolled_back"] = 0.0
-        self.stepper.follow_rates()
-        for average in self.cohort.averages.values():
-            average.update(decay)
-        self.is_mid_update = False
-        self.cohort.version += 1
-
-    def _ema_decay(self) -> float:
-        decay = self.method.ema_decay((self.global_step + 1) / self.trainer.max_steps)
-        require(
-            isinstance(decay, Real) and 0 <= float(decay) <= 1,
-            f"{type(self.method).__name__}.ema_decay returned {decay!r}. Return a number from 0 "
-            "to 1, such as 0.99.",
-        )
-        return decay
-
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.is_mid_update = True
         self.stepper.clip()
-
-    def _guard_sampler_gap(self, update: PolicyUpdate, gap: float | None) -> None:
-        if gap is None:
-            return
-        update.metrics["sampler_gap"] = gap
-        limit = self.rollout.max_sampler_gap or update.policy.base.sampler_gap_limit
-        require(
-            gap <= limit,
-            f"Step {self.global_step + 1}: the sampler and the trainer disagree about policy "
-            f"'{update.policy.name}'. Their log-probs differ by {gap:.3g} a token (sampler_gap), "
-            f"over the limit of {limit:g}, so the update would be wrong and was not made. A vLLM "
-            "server needs the trainer's dtype and quantization, and --logprobs-mode "
-            "processed_logprobs. Otherwise try model.rollout.engine transformers, with "
-            "model.share_prompts false and trainer.precision 32-true. If the gap is only "
-            "rounding, raise model.rollout.max_sampler_gap.",
-        )
 
     def answering(self, problems: Sequence[Problem] = ()) -> HeldOutSet:
         """New questions, to be answered as data.val is."""
@@ -387,7 +314,7 @@ class CohortModule(LightningModule):
         checkpoint[identity.CHECKPOINT_KEY] = {**record, "validation": answering}
         checkpoint[_RATES_KEY] = {name: rate.state_dict() for name, rate in self.rates.items()}
         checkpoint[_LIMITS_KEY] = {
-            "given": self._given_memory,
+            "given": self._given_memory(self._first_pass_tokens),
             "sizes": asdict(self.sampler.limits),
         }
 
@@ -395,8 +322,8 @@ class CohortModule(LightningModule):
         trainer, training = self.trainer, self.trainer.state.fn == "fit"
         self._start_from(checkpoint)
         self._loaded_step = step = checkpoint["global_step"]
-        if (limits := checkpoint.get(_LIMITS_KEY)) and limits["given"] == self._given_memory:
-            self.sampler.limits.restore(limits["sizes"])
+        if limits := checkpoint.get(_LIMITS_KEY):
+            self._restore_limits(limits["given"], limits["sizes"])
         if training and "optimizer_states" in checkpoint:
             # The recipe's learning rate and schedule win over the checkpoint's.
             checkpoint["lr_schedulers"] = []
@@ -421,10 +348,17 @@ class CohortModule(LightningModule):
         is_training = self.prepared.schedule is not None
         return is_training and 0 < self.completed_steps < trainer.max_steps and not may_end
 
-    @property
-    def _given_memory(self) -> list[object]:
+    def _restore_limits(self, given: list[Any], sizes: Mapping[str, int]) -> None:
+        """A null `micro_batch_tokens` accepts whichever size the checkpoint's run began with."""
+        _, _, began_with, *_ = given
+        tokens = self.micro_batch_tokens or began_with
+        if given == self._given_memory(tokens):
+            self._start_passes_at(tokens)
+            self.sampler.limits.restore(sizes)
+
+    def _given_memory(self, tokens: int) -> list[object]:
         """The settings and the card that a checkpoint's memory limits hold for."""
         hardware, rollout = hardware_of(self.trainer), self.rollout
-        sizes = rollout.kv_cache_gb, rollout.max_new_tokens, self.micro_batch_tokens
+        sizes = rollout.kv_cache_gb, rollout.max_new_tokens, tokens
         checkpointing = self.cohort.options["gradient_checkpointing"]
         return [*sizes, checkpointing, hardware.precision, hardware.card_bytes]

@@ -14,6 +14,8 @@ RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 # None is still 2 GB on a CPU. On a GPU it is what the card has to spare, which changes only speed.
 NEW_DEFAULTS = {"lightning_cohort:RolloutCallback: the default of kv_cache_gb was 2.0"}
+# None is sized from the device, which changes only memory, speed and rounding.
+NEW_DEFAULTS |= {"lightning_cohort:CohortModule: the default of micro_batch_tokens was 1024"}
 # The changelog has the upgrade step for each of these.
 BREAKS = {f"lightning_cohort.{x}:CoSIR: discount is gone" for x in ("methods", "methods.cosir")}
 

@@ -84,6 +84,52 @@ def test_a_resumed_run_keeps_the_sizes_unless_the_recipe_changes_them(pair, tmp_
     assert changed.sampler.limits.decode_rows == 256
 
 
+def test_with_no_size_in_the_recipe_a_resumed_run_keeps_its_own(pair, tmp_path, capsys):
+    """An earlier release's checkpoint is such a one: it began with a number, 1024."""
+    expected, _ = fit(tmp_path / "whole", pair, micro_batch_tokens=70)
+    with pytest.raises(tiny.Crash.Error):
+        fit(tmp_path / "parts", pair, tiny.Crash(after=1), micro_batch_tokens=70)
+    with pytest.raises(tiny.Crash.Error):
+        fit(tmp_path / "parts", pair, tiny.Crash(after=2), ckpt_path="last")
+    resumed, _ = fit(tmp_path / "parts", pair, ckpt_path="last")
+    assert resumed.sampler.limits.micro_batch_tokens == 70
+    tiny.assert_identical(resumed.state_dict(), expected.state_dict())
+    assert "short of memory" not in capsys.readouterr().err
+
+
+class NoRoomToMeasure(Callback):
+    """In step 2, memory runs out in any pass that follows the optimizer's step."""
+
+    def on_train_start(self, trainer, pl_module):
+        def allocate(*_):
+            if pl_module.is_mid_update and trainer.global_step == 2:
+                torch.empty(1 << 50)
+
+        pl_module.cohort.bases[0].scorer.model.register_forward_pre_hook(allocate)
+
+
+def test_a_step_that_cannot_be_measured_is_saved(pair, tmp_path):
+    expected, _ = fit(tmp_path / "whole", pair)
+    with pytest.raises(CohortError, match="out of memory while measuring the step"):
+        fit(tmp_path / "parts", pair, NoRoomToMeasure())
+    assert tiny.checkpoint(tmp_path / "parts")["global_step"] == 2
+    resumed, _ = fit(tmp_path / "parts", pair, ckpt_path="last")
+    tiny.assert_identical(resumed.state_dict(), expected.state_dict())
+
+
+def test_with_an_automatic_rate_an_unmeasured_update_is_undone(pair, tmp_path, capsys):
+    auto = {"optimizer": {"lr": "auto"}}
+    with pytest.raises(tiny.Crash.Error):
+        fit(tmp_path, pair, tiny.Crash(after=1), **auto)
+    before = tiny.checkpoint(tmp_path)
+    with pytest.raises(CohortError, match="out of memory while measuring the step"):
+        fit(tmp_path, pair, NoRoomToMeasure(), ckpt_path="last", **auto)
+    after = tiny.checkpoint(tmp_path)
+    assert after["global_step"] == 2
+    tiny.assert_identical(after["state_dict"], before["state_dict"])
+    assert "step 2: the update of policy 'b' was not measured" in capsys.readouterr().err
+
+
 def test_sizes_that_did_not_help_are_not_saved(pair, tmp_path):
     with pytest.raises(CohortError, match="out of memory while sampling"):
         fit(tmp_path, pair, SmallCard(1, rows=0))

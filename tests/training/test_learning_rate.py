@@ -197,6 +197,23 @@ def test_a_resume_stays_under_a_fixed_rate_and_follows_a_new_target(
         assert after.metric("train/a/step_kl") == [pytest.approx(TARGET, rel=0.15)]
 
 
+@pytest.mark.parametrize(("target", "bound"), [(1e3, 2e-3), (1e-20, 1e-8)])
+def test_a_new_target_on_resume_keeps_the_rate_within_its_bounds(llama, tmp_path, target, bound):
+    class Rate(Callback):
+        def on_train_start(self, trainer, pl_module):
+            self.found = trainer.optimizers[0].param_groups[0]["lr"]
+
+    rate = Rate()
+    tiny.fit(tmp_path, {"a": llama}, steps=1, optimizer=AUTO)
+    options = {
+        "ckpt_path": "last",
+        "allow_changes": ["max_steps"],
+        "trainer": {"callbacks": [rate]},
+    }
+    tiny.fit(tmp_path, {"a": llama}, optimizer=AUTO | {"target_kl": target}, **options)
+    assert rate.found == bound
+
+
 def test_a_target_that_no_policy_uses_is_warned_of(llama, tmp_path, capsys):
     tiny.fit(tmp_path, {"a": llama}, steps=1, optimizer=AUTO | {"lr": 1e-3})
     assert "target_kl has no effect" in capsys.readouterr().err

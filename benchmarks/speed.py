@@ -1,208 +1,208 @@
-"""Time whole GRPO steps against TRL's and an earlier commit's, and measure how ours scale.
+"""Time whole steps against TRL's and an earlier commit's, and measure how ours scale.
 
-    python benchmarks/speed.py short long unequal --questions gsm8k/train.jsonl
+    python benchmarks/speed.py short long unequal co_rl --questions gsm8k/train.jsonl
     python benchmarks/speed.py short long --model random       # offline
     python benchmarks/speed.py short --baseline ../checkout    # also a checkout of another commit
+    python benchmarks/speed.py short --vllm-python .venv-vllm/bin/python   # also TRL with vLLM
+    python benchmarks/speed.py short --results speed.jsonl --rounds-of trl=1
     python benchmarks/speed.py short --search                  # try TRL's settings
 
 Each side runs in a process of its own, and they take turns. Replies have fixed lengths and rewards
-alternate 0 and 1, so none can skip work. Where a run has several steps, the first is a warm-up.
+alternate 0 and 1, so none can skip work. The timed steps follow one that warms up. That one has
+very short prompts and replies, unless the side compiles.
 """
 
 import argparse
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
-from itertools import islice
 from pathlib import Path
-from statistics import median
+from typing import NamedTuple
 
-from transformers import AutoTokenizer
+from speed_results import Results
+from speed_workloads import (
+    COMPARED,
+    MAX_TRL_TOKENS,
+    PROMPT_TOKENS,
+    RANDOM,
+    SCALING,
+    SEARCH,
+    prepared,
+    with_cheap_warm_up,
+)
 
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.doctor.random_models import SHAPES, save_random_model, shape
 
-HERE = Path(__file__).parent
-PROMPT_TOKENS = range(100, 161)
-RANDOM = {
-    "random": SHAPES["SmolLM2-135M"],
-    "vocabulary": shape("llama", 150_000, 32, 64, 2, 2, 1, 16),
-    "tiny": shape("llama", 512, 64, 128, 2, 2, 1, 32),
-    # Qwen3.5's layers: three of linear attention, and then one of full attention
-    "hybrid": shape("qwen3_5_text", 49152, 512, 1536, 8, 4, 2, 128)
-    | {"linear_num_key_heads": 8, "linear_num_value_heads": 8}
-    | {"linear_key_head_dim": 64, "linear_value_head_dim": 64},
+HERE = Path(__file__).resolve().parent
+SIDES = ("ours", "compiled", "no_onednn", "baseline", "trl", "trl_vllm")
+# These keep vLLM on the loopback interface, silent, and on the threads that torch has.
+VLLM_ENVIRONMENT = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "MASTER_ADDR": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
 }
-SHORT = {"problems": 4, "lengths": [32] * 8}
-UNEQUAL = [16, 190, 43, 512, 26, 116, 312, 71]
-STATIC = {"cache_implementation": "static"}
-CHUNKED = {"generation_kwargs": {"prefill_chunk_size": 64}}
-# These are compared between the sides. `trl` is the fastest that --search found on a Zen 4, and
-# `rows` is its per_device_train_batch_size.
-COMPARED = {
-    "short": SHORT | {"trl": {"rows": 2} | STATIC, "rates": True},
-    "long": {"problems": 2, "lengths": [128] * 8, "trl": {"rows": 2} | STATIC, "rates": True},
-    "unequal": {"problems": 2, "lengths": UNEQUAL, "steps": 1, "trl": {"rows": 1} | STATIC},
-    "two_policies": SHORT | {"problems": 2, "policies": 2},
-    "hybrid": {
-        "problems": 12,
-        "lengths": [32] * 2,
-        "model": "hybrid",
-        "budget": 1024,
-        "trl": {"rows": 1} | CHUNKED,
-    },
-}
-# Sampling and training are timed apart, so each try changes a setting of both.
-SEARCH = [
-    {"rows": 8},
-    {"rows": 4} | STATIC,
-    {
-        "rows": 2,
-        "use_transformers_continuous_batching": True,
-        "transformers_continuous_batching_config": {
-            "page_size": 32,
-            "num_blocks": 512,
-            "max_batch_tokens": 512,
-        },
-    },
-    {"rows": 1} | CHUNKED,
-]
-MAX_TRL_TOKENS = 3000  # A training pass of TRL's takes about 4 MB a token.
-SCALING = {
-    "profile": [COMPARED[name] | {"profile": True, "steps": 1} for name in ("long", "unequal")],
-    "less_memory": [
-        COMPARED["long"] | {"steps": 1} | change
-        for change in ({"budget": 448}, {"checkpointing": True})
-    ],
-    "ten_times": [SHORT | {"problems": n, "steps": 2} for n in (2, 20)],
-    "big_vocabulary": [
-        {
-            "problems": 1,
-            "lengths": [n] * 8,
-            "steps": 1,
-            "model": "vocabulary",
-            "budget": 8 * n + 160,
+
+
+class Side(NamedTuple):
+    script: str
+    settings: dict
+    environment: dict = {"PYTHONPATH": str(HERE.parent)}  # noqa: RUF012
+    python: str = sys.executable
+
+
+def sides_of(workload, args):
+    cheap = with_cheap_warm_up(workload) | {"rates": True}
+    sides = {"ours": Side("ours", cheap)}
+    if args.compile:
+        sides["compiled"] = Side("ours", workload | {"rates": True, "module": {"compile": True}})
+    if args.plain_matmul:
+        sides["no_onednn"] = Side("ours", cheap | {"onednn": False})
+    if args.baseline:  # It may have no default that suits the device, so it gets a group to a pass.
+        tokens = (
+            1024 if workload.get("is_hybrid") else max(PROMPT_TOKENS) + sum(workload["lengths"])
+        )
+        settings = cheap | {"module": {"micro_batch_tokens": tokens}}
+        sides["baseline"] = Side("ours", settings, {"PYTHONPATH": args.baseline})
+    if "trl" in workload:
+        sides["trl"] = Side("trl", cheap)
+    # We size vLLM's cache for attention layers alone, so it is not given the hybrid.
+    if "trl" in workload and args.vllm_python and not workload.get("is_hybrid"):
+        settings = (workload if args.vllm_compile else cheap) | {
+            "vllm": {"compile": args.vllm_compile}
         }
-        for n in (1024, 4096)
-    ],
-    "long_reply": [
-        {"problems": 1, "lengths": [n - 160] * 2, "steps": 1, "model": "random", "given": True}
-        | {"checkpointing": True}
-        for n in (1024, 8192)
-    ],
-    "leaks": [{"problems": 2, "lengths": [8] * 8, "steps": 200, "model": "tiny"}],
-    "cosir": [
-        {"cosir": True, "problems": 1, "lengths": [8] * 8, "steps": 1, "share": s} for s in (1, 0)
-    ],
-    "quickstart": [SHORT | {"quickstart": True, "steps": 3, "shortcuts": s} for s in (1, 0)],
-}
+        environment = VLLM_ENVIRONMENT | {"PYTHONPATH": args.vllm_path}
+        if not args.vllm_compile:
+            environment["TORCHDYNAMO_DISABLE"] = "1"
+        sides["trl_vllm"] = Side("trl", settings, environment, args.vllm_python)
+    return sides
 
 
-def questions(settings, file):
-    """Within a step, no two have the same length."""
-    tokenizer, rng = AutoTokenizer.from_pretrained(settings["model"]), random.Random(0)
-    texts = (
-        " ".join(f"w{rng.randrange(3, 500)}" for _ in range(rng.randrange(160)))
-        for _ in range(10**5)
-    )
-    if file and "w1" not in tokenizer.chat_template:
-        texts = (json.loads(line)["question"] for line in Path(file).read_text().splitlines())
-
-    def step():
-        seen = set()
-        for text in texts:
-            chat = [{"role": "user", "content": text}]
-            length = len(
-                tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-            )
-            if length in PROMPT_TOKENS and length not in seen:
-                seen.add(length)
-                yield text
-
-    return [q for _ in range(settings["steps"]) for q in islice(step(), settings["problems"])]
-
-
-def prepared(settings, file, folder):
-    if (name := settings["model"]) in RANDOM:
-        settings = settings | {"model": save_random_model(folder / name, RANDOM[name])}
-    return settings | {"questions": questions(settings, file)}
-
-
-def measure(label, side, settings, checkout=None):
-    environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
+def run_process(side):
+    """The side's result, or None if it fails."""
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder, "settings.json"), Path(folder, "result.json")
-        given.write_text(json.dumps(settings))
-        command = [sys.executable, HERE / f"speed_{side}.py", given, result]
-        done = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
+        given.write_text(json.dumps(side.settings))
+        command = [side.python, HERE / f"speed_{side.script}.py", given, result]
+        environment = {"HF_HUB_DISABLE_TELEMETRY": "1"} | side.environment
+        done = subprocess.run(
+            command, capture_output=True, text=True, check=False, env=os.environ | environment
+        )
         if done.returncode:
-            print(
-                f"{label} failed with status {done.returncode}:\n{done.stderr[-2000:]}", flush=True
-            )
+            print(f"Status {done.returncode}:\n{done.stderr[-3000:]}", flush=True)
             return None
-        found = json.loads(result.read_text())
-    print(label, json.dumps(found), flush=True)
+        return json.loads(result.read_text())
+
+
+def in_turn(side):
+    """TRL trains one model in a run. The runs' times add up, and the larger peak counts."""
+    alone = [side.settings | {"models": [model]} for model in side.settings["models"]]
+    parts = [run_process(side._replace(settings=settings)) for settings in alone]
+    if None in parts:
+        return None
+    times = ("seconds", "sampling", "first_seconds")
+    found = {key: round(sum(part[key] for part in parts), 3) for key in times}
+    return found | {"peak_gb": max(part["peak_gb"] for part in parts), "parts": parts}
+
+
+def measure(label, side):
+    is_split = side.script == "trl" and len(side.settings["models"]) > 1
+    found = in_turn(side) if is_split else run_process(side)
+    print(label, json.dumps(found) if found else "failed", flush=True)
     return found
 
 
-def compare(name, settings, args):
-    sides = {"ours": ("ours", settings)}
-    if args.plain_matmul:
-        sides["ours without oneDNN"] = "ours", settings | {"onednn": False}
-    if args.baseline:
-        sides["baseline"] = "ours", settings, args.baseline
-    if "trl" in settings and not args.no_trl:
-        sides["TRL"] = "trl", settings
-    rounds = [
-        {label: measure(label, *side) or sys.exit(1) for label, side in sides.items()}
-        for _ in range(args.rounds)
-    ]
-    for ours in (label for label in sides if label.startswith("ours")):
-        for other in (label for label in sides if not label.startswith("ours")):
-            speed = median(found[other]["seconds"] / found[ours]["seconds"] for found in rounds)
-            memory = median(found[ours]["peak_gb"] / found[other]["peak_gb"] for found in rounds)
-            print(
-                f"{name}, {ours} over {other}: speed {speed:.2f}, memory {memory:.2f}", flush=True
-            )
+def compare(workloads, args, results):
+    """Whether every side worked. A round covers all the workloads, so an early stop has each."""
+    rounds = dict.fromkeys(SIDES, args.rounds) | dict(args.rounds_of)
+    failed = set()
+    for number in range(max(rounds.values())):
+        for name, workload in workloads.items():
+            for label, side in sides_of(workload, args).items():
+                is_due = number < rounds[label] and number not in results.rounds(name, label)
+                if not is_due or (name, label) in failed:
+                    continue
+                if found := measure(f"{name}, round {number + 1}, {label}", side):
+                    results.add(name, label, number, found)
+                else:
+                    failed.add((name, label))
+    print(f"\n{results.markdown(workloads)}")
+    return not failed
 
 
-def search(settings):
+def search(workload):
     for tried in SEARCH:
-        if tried["rows"] * (max(PROMPT_TOKENS) + max(settings["lengths"])) <= MAX_TRL_TOKENS:
-            measure(json.dumps(tried), "trl", settings | {"trl": tried})
+        if tried["rows"] * (max(PROMPT_TOKENS) + max(workload["lengths"])) <= MAX_TRL_TOKENS:
+            measure(json.dumps(tried), Side("trl", with_cheap_warm_up(workload) | {"trl": tried}))
 
 
-def main():
+def side_and_rounds(text):
+    side, _, count = text.partition("=")
+    if side not in SIDES or not count.isdigit():
+        raise argparse.ArgumentTypeError(f"give SIDE=NUMBER, with one of {', '.join(SIDES)}")
+    return side, int(count)
+
+
+def arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("workloads", nargs="+", choices=[*COMPARED, *SCALING])
-    parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or `random`"
+    add, flag = parser.add_argument, {"action": "store_true"}
+    add("workloads", nargs="+", choices=[*COMPARED, *SCALING])
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or `random`, or `tiny`")
+    add("--questions", help="a file of questions; synthetic ones without it")
+    add("--steps", type=int, default=1, help="the timed steps of each round")
+    add("--rounds", type=int, default=3, help="0 only prints the table of --results")
+    add(
+        "--rounds-of",
+        type=side_and_rounds,
+        nargs="+",
+        default=[],
+        metavar="SIDE=N",
+        help=f"other numbers of rounds, for any of {', '.join(SIDES)}",
     )
-    parser.add_argument("--questions", help="a file of questions; synthetic ones without it")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=2)
-    parser.add_argument("--baseline", help="a checkout of another commit, to time as well")
-    parser.add_argument("--plain-matmul", action="store_true", help="also time ours with no oneDNN")
-    parser.add_argument("--no-trl", action="store_true")
-    parser.add_argument("--search", action="store_true", help="time TRL alone, in several settings")
+    add("--results", help="a file to append the measurements to; those in it are not repeated")
+    add("--baseline", help="a checkout of another commit, to time as well")
+    add("--compile", **flag, help="also time ours with compile=True")
+    add("--plain-matmul", **flag, help="also time ours with no oneDNN")
+    add("--vllm-python", help="an interpreter with vLLM, to time TRL with that too")
+    add("--vllm-path", default="", help="a folder with TRL, if that interpreter has none")
+    add("--vllm-compile", **flag, help="let vLLM compile its model")
+    add("--search", **flag, help="time TRL alone, in several settings")
     args = parser.parse_args()
-    common = {"model": args.model, "steps": args.steps, "precision": Hardware.choose().precision}
+    if args.steps < 1:
+        parser.error("--steps must be at least 1")
+    return args
+
+
+def main():
+    args = arguments()
+    precision = Hardware.choose().precision
+    setup = {"model": args.model, "questions": args.questions, "steps": args.steps}
+    results = Results(args.results, setup | {"precision": precision})
+    second = f"{args.model}2" if args.model in RANDOM else "HuggingFaceTB/SmolLM2-360M-Instruct"
     with tempfile.TemporaryDirectory() as folder:
+
+        def prepare(own):
+            models = [args.model, second] if own.get("co_rl") else [args.model]
+            common = {"models": models, "steps": 1 + args.steps, "precision": precision}
+            return prepared(common | own, args.questions, Path(folder))
+
         for name in args.workloads:
-            print(f"# {name}", flush=True)
-            for own in SCALING.get(name) or [COMPARED[name]]:
-                settings = prepared(common | own, args.questions, Path(folder))
-                if name in SCALING:
-                    measure(json.dumps(own), "ours", settings)
-                elif args.search:
-                    search(settings)
-                else:
-                    compare(name, settings, args)
+            for own in SCALING.get(name, ()):
+                measure(f"{name} {json.dumps(own)}", Side("ours", prepare(own)))
+        compared = {name: prepare(COMPARED[name]) for name in args.workloads if name in COMPARED}
+        if args.search:
+            for name, workload in compared.items():
+                print(f"# {name}", flush=True)
+                search(workload)
+        elif compared and not compare(compared, args, results):
+            sys.exit(1)
 
 
 if __name__ == "__main__":

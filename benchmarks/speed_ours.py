@@ -1,8 +1,11 @@
 """Our side of speed.py. The workloads that it compares with TRL run on earlier commits too."""
 
+import cProfile
+import pstats
 import tempfile
 from collections import Counter
-from functools import wraps
+from dataclasses import replace
+from functools import partial, wraps
 from pathlib import Path
 from statistics import median
 from timeit import timeit
@@ -10,7 +13,7 @@ from timeit import timeit
 import psutil
 import torch
 from lightning import Callback
-from speed_side import ON_GPU, RANK, now, peak_gb, run
+from speed_side import ON_GPU, RANK, lengths_at, note_children, now, peak_gb, run, timings
 
 from lightning_cohort import (
     CohortDataModule,
@@ -21,23 +24,23 @@ from lightning_cohort import (
     Problem,
     Request,
 )
-from lightning_cohort.methods import CoSIR
+from lightning_cohort.methods import CoRL, CoSIR
 from lightning_cohort.tasks import MathTask
 
 
 class FixedLengths(Method):
-    """A group's replies have the given lengths, and earn 0 and 1 in turn."""
+    """A group's replies have the workload's lengths, and earn 0 and 1 in turn."""
 
-    def __init__(self, lengths: list[int], is_given: bool = False):
-        super().__init__(len(lengths))
-        self.lengths, self.is_given = lengths, is_given
+    def __init__(self, settings: dict):
+        super().__init__(len(settings["lengths"]))
+        self.lengths_at, self.is_given = partial(lengths_at, settings), settings.get("given")
 
     def rollout(self, problems, generate):
         replies = [
             {"demonstration": f"w{9 + n} " * (length - 1)}
             if self.is_given
             else {"max_new_tokens": length}
-            for n, length in enumerate(self.lengths)
+            for n, length in enumerate(self.lengths_at(self.step))
         ]
         asked = [(name, reply) for name in self.policies for reply in replies]
         turns = iter(generate([Request(n, p, **reply) for p in problems for n, reply in asked]))
@@ -53,33 +56,51 @@ class AlternatingCoSIR(CoSIR):
     score = FixedLengths.score
 
 
+class AlternatingCoRL(CoRL):
+    """The votes are taken, and their rewards then replaced, so that no group is skipped."""
+
+    def __init__(self, settings: dict):
+        super().__init__(len(settings["lengths"]))
+        self.lengths_at = partial(lengths_at, settings)
+
+    def rollout(self, problems, generate):
+        [length] = set(self.lengths_at(self.step))
+
+        def generate_to_length(requests):
+            return generate([replace(request, max_new_tokens=length) for request in requests])
+
+        return super().rollout(problems, generate_to_length)
+
+    def score(self, episodes):
+        super().score(episodes)
+        FixedLengths.score(self, episodes)
+
+
+def method(settings):
+    if settings.get("cosir"):
+        return AlternatingCoSIR(len(settings["lengths"]), demonstrations=0, private_answers="final")
+    return AlternatingCoRL(settings) if settings.get("co_rl") else FixedLengths(settings)
+
+
 def build(settings):
     if settings.get("quickstart"):
         from lightning_cohort.recipe.parsed import Recipe
 
         recipe = Recipe(["--config=quickstart", "--data.val=null"])
         return recipe.module(), recipe.data
-    is_cosir, lengths = settings.get("cosir"), settings["lengths"]
+    models = settings["models"] * settings.get("policies", 1)
     module = CohortModule(
-        {
-            f"p{n}": {"model": settings["model"], "lora": {"rank": RANK}}
-            for n in range(settings.get("policies", 1))
-        },
-        AlternatingCoSIR(len(lengths), demonstrations=0, private_answers="final")
-        if is_cosir
-        else FixedLengths(lengths, settings.get("given", False)),
+        {f"p{n}": {"model": model, "lora": {"rank": RANK}} for n, model in enumerate(models)},
+        method(settings),
         task=MathTask(instruction=""),
-        rollout={"max_new_tokens": max(lengths), "engine": "transformers"},
+        rollout={"max_new_tokens": max(settings["lengths"]), "engine": "transformers"},
         optimizer={"lr": 1e-5},  # `auto` would spend the first steps on measuring.
-        # One group to a pass
-        micro_batch_tokens=settings.get("budget", 1024 if is_cosir else 160 + sum(lengths)),
-        gradient_checkpointing=settings.get("checkpointing", False),
-        share_prompts=bool(settings.get("share", True)),
+        **settings.get("module", {}),
     )
     for policy in module.cohort.policies.values():
         policy.chat.end_ids = frozenset()
     games = {"generator": "rating_table", "split": "train", "size": 9, "agents": 2, "turns": 2}
-    problems = games if is_cosir else [*map(Problem, settings["questions"])]
+    problems = games if settings.get("cosir") else [*map(Problem, settings["questions"])]
     return module, CohortDataModule(problems, batch_size=settings["problems"], shuffle=False)
 
 
@@ -117,14 +138,14 @@ class Clock(Callback):
 
     def on_train_batch_end(self, trainer, _, outputs, batch, index):
         process, turns = psutil.Process(), [t for e in batch.episodes for t in e.turns]
-        prompts = sum(map(len, {turn.prompt_ids for turn in turns}))
         found = {"seconds": now() - self.began, "sampling": batch.metrics["time/rollout"]}
         found["outside_model"] = 1 - self.inside / found["seconds"]
         found["calls_per_token"] = self.calls / max(len(turn.token_ids) for turn in turns)
-        found["tokens"] = prompts, sum(len(turn.token_ids) for turn in turns)
+        found["turns"] = turns if trainer.max_steps < 100 else []  # `leaks` must hold nothing.
         files = sum(1 for _ in Path(tempfile.gettempdir()).rglob("*"))
         found["held"] = process.memory_info().rss >> 20, process.num_fds(), files
         self.steps.append(found)
+        note_children()
         self.began, self.inside, self.calls = now(), 0.0, 0
 
 
@@ -133,48 +154,47 @@ def ours(settings, folder):
     (module, data), clock = build(settings), Clock()
     if not settings.get("shortcuts", True):
         without_shortcuts()
-    parts = timed_parts(module) if settings.get("profile") else {}
+    parts = profiled(module) if settings.get("profile") else {}
     options = {"max_steps": settings["steps"], "precision": settings["precision"]}
     options |= {"default_root_dir": folder, "enable_progress_bar": False}
     CohortTrainer(callbacks=[clock], **options).fit(module, data)
     warm = clock.steps[1:] or clock.steps
-    keys = ["seconds", "sampling"] + ([] if ON_GPU else ["outside_model", "calls_per_token"])
-    found = {key: median(step[key] for step in warm) for key in keys}
+    found = timings(clock.steps)
+    for key in () if ON_GPU else ("outside_model", "calls_per_token"):
+        found[key] = median(step[key] for step in warm)
     found["over_loaded_gb"] = peak_gb() - clock.loaded_gb
-    found |= parts
+    found["pass_tokens"] = module.sampler.limits.micro_batch_tokens
+    found |= {phase: slowest(profile) for phase, profile in parts.items()}
     if len(clock.steps) >= 100:
         found["mb_files_and_temporary_files"] = [clock.steps[n]["held"] for n in (19, 99, -1)]
     if settings.get("rates"):
-        found["gflops"] = rates(module.cohort.bases[0].scorer.model, warm)
+        found["gflops"] = rates(module.cohort, warm)
+        found["share"] = found["gflops"]["step"] / found["gflops"]["machine"]
     return found
 
 
-def timed_parts(module):
-    """The seconds in a few functions, as they add up. It needs the oneDNN path, on an AMD CPU."""
-    from lightning_cohort.policies.fast import layers
-    from lightning_cohort.rollout.engines.transformers import paged_attention, step
+def profiled(module):
+    """A cProfile of each half of the last step."""
+    profiles = {}
 
-    seconds, phase = Counter(), [None]
-
-    def timed(name, function):
+    def in_profile(phase, function):
         def call(*args, **kwargs):
-            began, result = now(), function(*args, **kwargs)
-            if phase[0]:
-                seconds[f"{phase[0]}: {name}"] += now() - began
-            return result
+            profiles[phase] = cProfile.Profile()
+            return profiles[phase].runcall(function, *args, **kwargs)
 
-        return call
+        return wraps(function)(call)
 
-    def collect(*args, collect=module.collector.collect):
-        phase[0] = "sampling"
-        batch, phase[0] = collect(*args), "training"
-        return batch
+    module.collector.collect = in_profile("in_sampling", module.collector.collect)
+    module.training_step = in_profile("in_training", module.training_step)
+    return profiles
 
-    attention = paged_attention.PagedAttention
-    attention.__call__ = timed("attention", attention.__call__)
-    layers._multiply, step.draw = timed("weights", layers._multiply), timed("drawing", step.draw)
-    module.collector.collect = collect
-    return seconds
+
+def slowest(profile):
+    """The functions with the most seconds of their own. Autograd's work is in `run_backward`."""
+    own = Counter()
+    for (file, _, name), (_, _, seconds, *_) in pstats.Stats(profile).stats.items():
+        own[f"{Path(file).name} {name}".removeprefix("~ ")] += seconds
+    return {name: round(seconds, 2) for name, seconds in own.most_common(12)}
 
 
 def without_shortcuts():
@@ -197,15 +217,23 @@ def without_shortcuts():
     Sample.of, update.any = of, lambda _: True
 
 
-def rates(model, steps):
-    """Useful matrix work a second, counting each prompt once and the frozen weights alone."""
+def forward_work(policy, turns):
+    """The operations of one forward pass, counting each prompt once and the frozen layers alone."""
+    model, turns = policy.base.scorer.model, [turn for turn in turns if turn.policy == policy.name]
     head = model.get_output_embeddings().weight.numel()
     body = sum(p.numel() for k, p in model.named_parameters() if "layers" in k and "lora" not in k)
-    work = (
-        sum(2 * body * (p + r) + 2 * head * r for p, r in (step["tokens"] for step in steps)) / 1e9
-    )
+    prompts = sum(map(len, {turn.prompt_ids for turn in turns}))
+    replies = sum(len(turn.token_ids) for turn in turns)
+    return 2 * body * (prompts + replies) + 2 * head * replies
+
+
+def rates(cohort, steps):
+    """Useful GFLOP/s, and the machine's. Sampling is one forward pass's work, and training two."""
+    policies = cohort.policies.values()
+    work = sum(forward_work(policy, step["turns"]) for policy in policies for step in steps) / 1e9
+    seconds = sum(step["seconds"] for step in steps)
     sampling = sum(step["sampling"] for step in steps)
-    square = torch.randn(2048, 2048, device=model.device)
+    square = torch.randn(2048, 2048, device=cohort.hardware.device, dtype=cohort.hardware.dtype)
     kernels = [lambda: square @ square]
     if torch.backends.mkldnn.is_available() and not ON_GPU:
         kernels.append(
@@ -214,10 +242,10 @@ def rates(model, steps):
     fastest = min(
         timeit(lambda kernel=kernel: (kernel(), now()), number=1) for kernel in kernels * 4
     )
-    training = 2 * work / (sum(step["seconds"] for step in steps) - sampling)
     return {
-        "sampling": round(work / sampling),
-        "training": round(training),
+        "sampling": round(work / sampling, 1),
+        "training": round(2 * work / (seconds - sampling), 1),
+        "step": round(3 * work / seconds, 1),
         "machine": round(2 * 2048**3 / fastest / 1e9),
     }
 

@@ -26,7 +26,7 @@ def qwen(tmp_path_factory):
 
 
 def planned(model, engine="transformers", **options):
-    rollout = {"max_new_tokens": 200, "engine": engine}
+    rollout = {"max_new_tokens": 100, "engine": engine}
     module = CohortModule({"a": model}, tiny.HighFirst(), rollout=rollout, **options)
     data = CohortDataModule(tiny.problems(64), batch_size=64)
     return module, CohortTrainer(max_steps=2, accelerator="cpu").plan(module, data)

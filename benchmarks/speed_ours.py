@@ -108,7 +108,7 @@ class Clock(Callback):
     """From the end of one step to the end of the next, so that all that is written counts."""
 
     def __init__(self):
-        self.steps, self.is_inside = [], False
+        self.steps, self.is_inside, self.created = [], False, now()
 
     def timed(self, function):
         @wraps(function)
@@ -127,6 +127,7 @@ class Clock(Callback):
         self.calls += not torch.is_grad_enabled()
 
     def on_train_start(self, trainer, module):
+        self.start_seconds = now() - self.created  # Loading and the start-up checks
         module.manual_backward = self.timed(module.manual_backward)
         for scorer in (base.scorer for base in module.cohort.bases):
             scorer.score, scorer.model.forward = map(
@@ -159,7 +160,7 @@ def ours(settings, folder):
     options |= {"default_root_dir": folder, "enable_progress_bar": False}
     CohortTrainer(callbacks=[clock], **options).fit(module, data)
     warm = clock.steps[1:] or clock.steps
-    found = timings(clock.steps)
+    found = timings(clock.steps) | {"start_seconds": clock.start_seconds}
     for key in () if ON_GPU else ("outside_model", "calls_per_token"):
         found[key] = median(step[key] for step in warm)
     found["over_loaded_gb"] = peak_gb() - clock.loaded_gb

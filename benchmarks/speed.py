@@ -60,7 +60,7 @@ def sides_of(workload, args):
     cheap = with_cheap_warm_up(workload) | {"rates": True}
     sides = {"ours": Side("ours", cheap)}
     if args.compile:
-        sides["compiled"] = Side("ours", workload | {"rates": True, "module": {"compile": True}})
+        sides["compiled"] = Side("ours", workload | {"rates": True, "module": {"torch_compile": True}})
     if args.plain_matmul:
         sides["no_onednn"] = Side("ours", cheap | {"onednn": False})
     if args.baseline:  # It may have no default that suits the device, so it gets a group to a pass.
@@ -168,7 +168,7 @@ def arguments():
     )
     add("--results", help="a file to append the measurements to; those in it are not repeated")
     add("--baseline", help="a checkout of another commit, to time as well")
-    add("--compile", **flag, help="also time ours with compile=True")
+    add("--compile", **flag, help="also time ours with torch_compile=True")
     add("--plain-matmul", **flag, help="also time ours with no oneDNN")
     add("--vllm-python", help="an interpreter with vLLM, to time TRL with that too")
     add("--vllm-path", default="", help="a folder with TRL, if that interpreter has none")

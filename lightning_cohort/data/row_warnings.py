@@ -65,7 +65,7 @@ class RowWarnings:
                 f"nothing is under '{self._answer}', so there is no label, though another column "
                 "is named like a label. Name it under columns.answer, or merge the two columns."
             )
-        following = str(fields.get(self._after_answer or ""))
+        following = str(fields.get(self._after_answer)) if self._after_answer else ""
         if _THOUSANDS.fullmatch(f"{label},{following}"):
             warnings.append(
                 f"the label and '{self._after_answer}' look like one number, split at its comma. "

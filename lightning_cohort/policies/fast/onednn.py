@@ -1,5 +1,6 @@
 """Products with frozen weights through oneDNN, on the CPUs where that is faster."""
 
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -17,6 +18,9 @@ def use_onednn(model: Any) -> None:
     """On AMD's CPUs, torch's oneDNN multiplies fp32 about twice as fast as its default, MKL."""
     if not (torch.backends.mkldnn.enabled and _prefers_onednn()):
         return
+    # oneDNN and torch each keep a kernel of about 0.5 MB for every shape, by default up to 1,024.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
     for layer in model.modules():
         if type(layer) is torch.nn.Linear and layer.weight.numel() >= _ONEDNN_FROM:
             layer.__class__ = OneDnnLinear

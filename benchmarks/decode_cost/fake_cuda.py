@@ -53,6 +53,7 @@ def fake_cuda(card=H100):
         stack.enter_context(_device_guard())
         # Or the mode would take the card for a real one, and initialize it.
         stack.enter_context(patch.object(FakeTensorMode, "avoid_device_init", True))
+        stack.enter_context(patch("torch._subclasses.fake_tensor.init_gpu_context"))
         # A fake tensor's deep copy would copy its mode, whose storages are then freed twice.
         stack.enter_context(patch.object(FakeTensorMode, "__deepcopy__", _itself, create=True))
         for name, answer in answers.items():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from lightning_cohort.planning.cards import Card
+from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.hybrid_kernels import lacks_kernels
 from lightning_cohort.policies.memory import base_size
@@ -44,7 +45,7 @@ class BaseCost:
         cohort, sampler, hardware = run.collector.cohort, run.collector.sampler, run.hardware
         self._source, self._dtype = policies[0].source, hardware.dtype
         self._size = size = base_size(policies, hardware.dtype)
-        self._micro_batch = sampler.limits.micro_batch_tokens
+        self._micro_batch = pass_tokens(run)
         self._recomputes = cohort.options["gradient_checkpointing"]
         self._logit_bytes = DRAW_BYTES + (TOP_P_BYTES if sampler.settings.top_p < 1 else 0)
         is_slow = hardware.on_gpu and hardware.dtype == torch.float32

@@ -81,5 +81,5 @@ def test_drawing(sampling):
 @pytest.mark.parametrize("on_card", ["llama"], indirect=True)
 def test_a_tensor_that_the_step_leaves_on_the_cpu_is_caught(on_card, monkeypatch):
     monkeypatch.setattr(step, "as_uniforms", lambda values, _: torch.tensor(values))
-    with pytest.raises(RuntimeError, match=r"cuda:0 and cpu|cpu and cuda:0"):
+    with pytest.raises(RuntimeError, match=r"two (different )?devices"):
         decode_one_step(*on_card, EAGER)

@@ -6,6 +6,8 @@ python -m benchmarks.decode_cost qwen-t4 --names  # some, and the kernels by nam
 
 import argparse
 
+import torch
+
 from benchmarks.decode_cost.models import SETUPS
 from benchmarks.decode_cost.rollouts import CASES, over_ideal, simulate
 from benchmarks.decode_cost.steps import count_steps
@@ -16,6 +18,8 @@ def main():
     parser.add_argument("setups", nargs="*", metavar="SETUP", help=", ".join(SETUPS))
     parser.add_argument("--names", action="store_true", help="list each step's kernels")
     arguments = parser.parse_args()
+    if torch.version.cuda:
+        parser.error("a CUDA build of torch would ask the driver. Use its CPU build.")
     for name in set(arguments.setups) - SETUPS.keys():
         parser.error(f"'{name}' is no setup. Choose from {', '.join(SETUPS)}.")
     print("A step of 64 rows. Each pair is eager, then compiled. The GB leave out attention.\n")

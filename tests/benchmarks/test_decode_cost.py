@@ -20,6 +20,7 @@ from lightning_cohort.rollout.engines.transformers.fused_attention import ChunkS
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(bool(torch.version.cuda), reason="a CUDA build compiles only with a driver")
 def test_the_estimates_kernels_are_those_of_a_real_step(monkeypatch):
     monkeypatch.delenv("TORCHDYNAMO_DISABLE", raising=False)
     setup = SETUPS["agon"]

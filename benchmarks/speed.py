@@ -60,7 +60,9 @@ def sides_of(workload, args):
     cheap = with_cheap_warm_up(workload) | {"rates": True}
     sides = {"ours": Side("ours", cheap)}
     if args.compile:
-        sides["compiled"] = Side("ours", workload | {"rates": True, "module": {"torch_compile": True}})
+        sides["compiled"] = Side(
+            "ours", workload | {"rates": True, "module": {"torch_compile": True}}
+        )
     if args.plain_matmul:
         sides["no_onednn"] = Side("ours", cheap | {"onednn": False})
     if args.baseline:  # It may have no default that suits the device, so it gets a group to a pass.

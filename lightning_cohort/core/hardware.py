@@ -1,5 +1,7 @@
 """The device and the precision that the policies run in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -66,6 +68,20 @@ def card_bytes(device: torch.device) -> int | None:
     """The whole memory of a CUDA GPU, and None for any other device."""
     is_card = device.type == "cuda" and torch.cuda.is_available()
     return torch.cuda.get_device_properties(device).total_memory if is_card else None
+
+
+@contextmanager
+def outside_deterministic_mode() -> Iterator[None]:
+    """For work that repeats exactly anyway, and that torch's deterministic mode would slow down."""
+    if not torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(False)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(True, warn_only=warn_only)
 
 
 def dtype_of(precision: str | int) -> torch.dtype:

@@ -152,6 +152,8 @@ class Cohort(torch.nn.Module):
             )
         if hardware.is_sharded:
             for base in bases.values():
+                if hybrid_kernels.add_switches(base.scorer.model):  # It was loaded on the CPU.
+                    say("Under fsdp, the kernels of fla-core cannot be tried, and are not used.")
                 base.shard(self.mesh)
 
     def _choose_compiling(self, base: Base) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_cohort.core.console import say
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.adapters import add_noise
-from lightning_cohort.policies.fast.trials import fault_on_any_rank
+from lightning_cohort.policies.fast.trials import fault_on_any_rank, gradient_fault
 from lightning_cohort.policies.policy import Policy, restoring_adapters
 
 # The compiler tunes its kernels to the first batch that it sees, so this one is not tiny.
@@ -35,17 +35,16 @@ def _fault(policy: Policy) -> str | None:
     plain = _gradient(policy)
     with policy.base.compiled.running():
         compiled = _gradient(policy)
-    gap = float((compiled - plain).norm() / plain.norm())
-    if gap < policy.base.scorer.tolerance:
-        return None
-    return f"their gradient differed from the plain layers' by {gap:.1%}."
+    return gradient_fault(compiled, plain, policy.base.scorer.is_exact)
 
 
 @torch.enable_grad()
 def _gradient(policy: Policy) -> Tensor:
     try:
         with policy.scoring():
-            policy.base.scorer.score(_SAMPLES, 1.0)[0].sum().backward()
+            for budget in (512, 192):  # One packed pass, and then several with a cached prompt
+                for batch, cache in policy.base.passes(_SAMPLES, budget):
+                    policy.base.scorer.score(batch, 1.0, cache=cache)[0].sum().backward()
         found = [p.grad.flatten() for p in policy.parameters.values() if p.grad is not None]
         return torch.cat(found)
     finally:

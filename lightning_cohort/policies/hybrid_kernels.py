@@ -25,7 +25,7 @@ class KernelSwitch:
     """Calls fla's kernel on a GPU while `is_on`, and otherwise transformers' PyTorch function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.is_on = True
+        self.is_on = self.has_failed = False  # A trial turns it on.
         self._fast = function
         if isinstance(function, torch.nn.Module):  # The `kernels` package wraps it once more.
             function = inspect.getclosurevars(function.forward).nonlocals.get("func", function)
@@ -51,13 +51,13 @@ def lacks_kernels(model: Any) -> bool:
 
 
 def add_switches(model: Any) -> list[KernelSwitch]:
-    """Returns the switches that are on. All the models of an architecture share them."""
+    """Returns the switches that failed no trial. The models of an architecture share them."""
     if lacks_kernels(model):
         return []
     for name, function in _delta_rules(model).items():
         if not isinstance(function, KernelSwitch):
             setattr(_code_of(model), name, KernelSwitch(function))
-    return [switch for switch in _delta_rules(model).values() if switch.is_on]
+    return [switch for switch in _delta_rules(model).values() if not switch.has_failed]
 
 
 def _delta_rules(model: Any) -> dict[str, Any]:

@@ -95,12 +95,13 @@ def start_engine(
         else:
             return engine
     say(f"Sampling with transformers: {reason.removesuffix('.')}.")
-    if not limits.cache_bytes:
-        limits.cache_bytes = min(ranks.gather(memory.cache_bytes(beside=memory.decoding_bytes())))
     with on_out_of_memory(
         "starting to sample", "Set `quantization: nf4`, or choose smaller models."
     ):
-        return TransformersEngine(policies, limits, rollout.fused_attention)
+        ours = TransformersEngine(policies, limits, rollout.fused_attention)
+    if not limits.cache_bytes:  # After the engine's trials, which join and so move some weights
+        limits.cache_bytes = min(ranks.gather(memory.cache_bytes(beside=memory.decoding_bytes())))
+    return ours
 
 
 def _vllm_obstacle(

@@ -86,6 +86,8 @@ class SamplingMemory:
             return None
         if self._hardware.planned_bytes is None and torch.cuda.is_initialized():
             ours = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+            # Gaps between tensors in torch's blocks are too small for the cache, and stay reserved.
+            ours -= torch.cuda.memory_stats(device).get("inactive_split_bytes.all.current", 0)
             card = min(card, int(ours + LIBRARIES))  # Other programs may hold a part.
         shards = ranks.size() if self._hardware.is_sharded else 1
         held = sum(s.weights / shards + s.adapters + 3 * s.trained for s in self._sizes)

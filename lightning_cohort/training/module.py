@@ -202,9 +202,8 @@ class CohortModule(LightningModule):
     def configure_model(self) -> None:
         self.cohort.load(hardware_of(self.trainer), run_seed())
         if self.prepared.schedule:
-            with on_out_of_memory("compiling", "Set model.torch_compile to false."):
-                for policies in by_base({p.name: p for p in self.cohort.trainable}):
-                    try_compiled_training(policies)
+            for policies in by_base({p.name: p for p in self.cohort.trainable}):
+                try_compiled_training(policies)
         # torch's DDP reads this. Each rank has loaded the frozen weights, or its shard of them.
         frozen = [
             k for k, p in self.named_parameters(remove_duplicate=False) if not p.requires_grad

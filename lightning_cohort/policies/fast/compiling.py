@@ -7,15 +7,20 @@ disk for later runs.
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
+import torch.fx.experimental._config as shapes
+
+from lightning_cohort.policies.fast.shared_attention import Opaque
 
 # Without this, fused kernels would round 16 bits less often than the passes that are not compiled.
 _INDUCTOR: Any = {"emulate_precision_casts": True}
-_VERSIONS = 64  # Of one function: for each base, for sampling and training, and for each rank
+# A function has a version for each base and LoRA rank, in sampling and in training. DDP's own
+# reduction is not used, so graphs need no splitting for it.
+_DYNAMO = {"recompile_limit": 64, "optimize_ddp": False}
 
 
 class CompiledLayers:
@@ -30,16 +35,11 @@ class CompiledLayers:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Backward passes belong inside too, since checkpointing runs the layers again."""
-        import torch.fx.experimental._config as shapes
-
-        with ExitStack() as undo:
-            options = {"recompile_limit": _VERSIONS, "suppress_errors": not self._raises}
-            undo.enter_context(torch._dynamo.config.patch(options))
-            # Sizes that happen to be equal in the first batch need not be in the next.
-            undo.enter_context(shapes.patch(use_duck_shape=False))  # type: ignore[attr-defined]
-            undo.callback(setattr, self, "_is_running", False)
-            self._is_running = True
+        before, self._is_running = self._is_running, True
+        try:
             yield
+        finally:
+            self._is_running = before
 
     @contextmanager
     def raising_errors(self) -> Iterator[None]:
@@ -57,7 +57,13 @@ class CompiledLayers:
             return plain(*args, **kwargs)
         if module not in self._compiled:
             self._compiled[module] = torch.compile(plain, dynamic=True, options=_INDUCTOR)
-        return self._compiled[module](*args, **kwargs)
+        if "cohort_attention" in kwargs:
+            kwargs["cohort_attention"] = Opaque.of(kwargs["cohort_attention"])
+        # These settings belong to a thread, and checkpointing calls this on autograd's.
+        dynamo = torch._dynamo.config.patch(_DYNAMO | {"suppress_errors": not self._raises})
+        # Sizes that happen to be equal in the first batch need not be in the next.
+        with dynamo, shapes.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+            return self._compiled[module](*args, **kwargs)
 
 
 def compilable_parts(layers: Sequence[torch.nn.Module], whole: bool) -> list[torch.nn.Module]:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_cohort.core.errors import first_line, is_out_of_memory
 from lightning_cohort.objective.packing import Sample
+from lightning_cohort.policies.fast.trials import fault_of, gradient_fault
 
 _PROMPT_IDS = range(10, 25)
 
@@ -24,22 +24,18 @@ def trial_samples(prompt_tokens: int) -> list[Sample]:
     return [Sample((*ids, 4), reply) for reply in ((5, 6, 7, 8, 9, 5), (9, 8, 7))]
 
 
-def trial_fault(model: Any, plain: Passes, fast: Passes, tolerance: float) -> str | None:
-    """Why `fast` cannot replace `plain`, or None if it can. `tolerance` is that of a log-prob."""
-    try:
-        expected, expected_gradient = _run(model, plain)
-        logprobs, gradient = _run(model, fast)
-    except Exception as error:  # Triton's errors have no narrower base.
-        if is_out_of_memory(error):
-            raise
-        return first_line(error)
-    gap = float((logprobs - expected).abs().mean())
-    if not gap < tolerance:
-        return f"its log-probs differed from the plain pass's by {gap:.2g} per token."
-    share = float((gradient - expected_gradient).norm() / expected_gradient.norm())
-    if not share < max(tolerance, 0.01):
-        return f"its gradient differed from the plain pass's by {share:.0%}."
-    return None
+def trial_fault(scorer: Any, plain: Passes, fast: Passes) -> str | None:
+    """Why `fast` cannot replace `plain` in a Scorer's model, or None if it can."""
+
+    def compare() -> str | None:
+        expected, expected_gradient = _run(scorer.model, plain)
+        logprobs, gradient = _run(scorer.model, fast)
+        gap = float((logprobs - expected).abs().mean())
+        if not gap < scorer.tolerance:
+            return f"its log-probs differed from the plain pass's by {gap:.2g} per token."
+        return gradient_fault(gradient, expected_gradient, scorer.is_exact)
+
+    return fault_of(compare)
 
 
 def _run(model: Any, passes: Passes) -> tuple[Tensor, Tensor]:

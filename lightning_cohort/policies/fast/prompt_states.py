@@ -16,13 +16,13 @@ from transformers import DynamicCache
 from lightning_cohort.policies.fast.prompt_cache import Kept, PromptCache
 
 
-class _StatesOnly(DynamicCache):
+class StatesOnly(DynamicCache):
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> Any:
         """Pass the keys and values through: `cohort_attention` handles them."""
         return key_states, value_states
 
 
-class StateRecorder(_StatesOnly):
+class StateRecorder(StatesOnly):
     """Looks empty to every layer, and puts the layer's final states in a PromptCache."""
 
     def __init__(self, config: Any, cache: PromptCache) -> None:
@@ -42,7 +42,7 @@ class StateRecorder(_StatesOnly):
         return state
 
 
-class StateReader(_StatesOnly):
+class StateReader(StatesOnly):
     """Starts each of `rows` rows from a PromptCache's states, and drops the rows' final states."""
 
     def __init__(self, config: Any, cache: PromptCache, rows: int) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from transformers import DynamicCache
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import card_bytes
@@ -294,9 +295,7 @@ class Scorer:
                 cache.backward()
             return logprobs
 
-        return trial_fault(
-            self.model, lambda _: self._backpropagated(samples), from_states, self.tolerance
-        )
+        return trial_fault(self, lambda _: self._backpropagated(samples), from_states)
 
     def _try_kernels(self) -> str | None:
         """Leave a hybrid's kernels on if they agree with PyTorch, and otherwise return why not."""
@@ -308,13 +307,22 @@ class Scorer:
         def with_kernels(is_on: bool, _: Tensor) -> Tensor:
             for switch in switches:
                 switch.is_on = is_on
-            return self._backpropagated(samples)
+            return torch.cat([self._backpropagated(samples), self._after_one_step(samples[0])])
 
         plain, fast = partial(with_kernels, False), partial(with_kernels, True)
-        fault = trial_fault(self.model, plain, fast, self.tolerance)
+        fault = trial_fault(self, plain, fast)
         for switch in switches:
-            switch.is_on = fault is None
+            switch.is_on, switch.has_failed = fault is None, fault is not None
         return fault
+
+    @torch.no_grad()
+    def _after_one_step(self, sample: Sample) -> Tensor:
+        """Some log-probs after one token is decoded from a cache, which takes another kernel."""
+        cache = {cache_argument(self.model): DynamicCache(config=self.model.config)}
+        with self.autocast():
+            for ids in (sample.prompt, sample.reply[:1]):
+                logits = self.model(input_ids=self.tensor([ids]), use_cache=True, **cache).logits
+        return logits[0, -1].float().log_softmax(-1)[5:25]
 
     def _backpropagated(
         self, samples: Sequence[Sample], cache: PromptCache | None = None

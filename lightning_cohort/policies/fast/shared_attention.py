@@ -104,6 +104,20 @@ def as_operator(attend: Attention) -> Iterator[Attention]:
         _operators_attention.reset(token)
 
 
+class Opaque:
+    """Hides a pass's attention from torch.compile, which would compile anew for each kind."""
+
+    def __init__(self, attend: Attention) -> None:
+        self._attend = attend
+
+    def __call__(self, *args: Any) -> Tensor:
+        return self._attend(*args)
+
+    @classmethod
+    def of(cls, attend: Attention) -> Attention:
+        return attend if attend is _through_operator else cls(attend)
+
+
 def _through_operator(
     query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions
 ) -> Tensor:

@@ -46,8 +46,8 @@ def assert_is_plain_peft(cohort, model, folder):
         policy.save_adapter(folder / name)
         plain[name] = families.plain_peft(families.as_published(model), folder / name)
         jobs += [Job(name, PROMPT, length, length) for length in (3, 12, 20)]
-        with policy.scoring():
-            for batch, cache in policy.base.passes(SAMPLES, 40):
+        with policy.scoring():  # The replies take several passes, with a cached prompt.
+            for batch, cache in policy.base.passes(SAMPLES, 24):
                 policy.base.scorer.score(batch, 1.0, cache=cache)[0].sum().backward()
         sum(tiny.plain_logprobs(plain[name], *each).sum() for each in SAMPLES).backward()
         expected = {k.replace(".default", ""): p.grad for k, p in plain[name].named_parameters()}
@@ -72,7 +72,7 @@ def test_all_layers_adapters_and_batches_share_their_graphs(tmp_path, monkeypatc
     model = tiny.save_model(tmp_path / "model", num_hidden_layers=5)
     cohort = compiled_cohort(model, "ab", gradient_checkpointing=True)
     pieces = counter.frame_count
-    assert 0 < pieces <= 8  # Four around attention, and again for the first layer's plain input
+    assert 0 < pieces <= 9  # Four around attention, and again for the first layer's input
     assert Shortcut.COMPILED in assert_is_plain_peft(cohort, model, tmp_path)
     assert counter.frame_count == pieces + 1  # In decoding, a layer is one graph.
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers.drawing import _cut, as_uniforms, draw
@@ -57,3 +58,26 @@ def test_a_row_that_is_not_finite_shows_and_spares_the_others(sampling):
     tokens, logprobs = draw(logits, as_uniforms([0.5] * 3, CPU), sampling)
     assert logprobs.isfinite().tolist() == [True, False, False]
     assert 0 <= tokens.min() <= tokens.max() < 3
+
+
+def test_the_cut_crowds_no_bin_and_sorts_nothing_in_deterministic_mode():
+    """On CUDA, adds to one address take turns, and the deterministic kernel sorts its indices."""
+    crowds = []
+
+    class Scatters(TorchDispatchMode):
+        def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+            if kernel.overloadpacket is torch.ops.aten.scatter_add_:
+                assert not torch.are_deterministic_algorithms_enabled()
+                crowds.append(int(args[2][0].bincount().max()))
+            return kernel(*args, **(kwargs or {}))
+
+    logits = 3 * torch.randn(1, 100_000, generator=torch.Generator().manual_seed(0))
+    torch.use_deterministic_algorithms(True)
+    try:
+        with Scatters():
+            _cut(logits.softmax(-1), 0.9)
+        assert torch.are_deterministic_algorithms_enabled()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert len(crowds) == 3
+    assert max(crowds) < 2000

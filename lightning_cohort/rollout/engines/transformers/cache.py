@@ -5,6 +5,7 @@ more of the pool than is in use. A hybrid's recurrent states are kept here too, 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -105,6 +106,15 @@ class PagedCache:
     def pages_for(self, tokens: int) -> int:
         return math.ceil(tokens / self.page_size)
 
+    def pages_by_owner(self) -> dict[Row | Prompt, tuple[int, ...]]:
+        """The numbers in the pool of each row's and prompt's pages, in their tokens' order."""
+        owned: dict[Row | Prompt, dict[int, int]] = defaultdict(dict)
+        for index, page in enumerate(self.reply_pages):
+            owned[page.owner][page.number] = PADDING_PAGE + 1 + index
+        for index, page in enumerate(self.prompt_pages):
+            owned[page.owner][page.number] = self.size - 1 - index
+        return {owner: tuple(own[n] for n in range(len(own))) for owner, own in owned.items()}
+
     def add_prompts(self, prompts: Sequence[Prompt]) -> Callable[[int, Tensor, Tensor], None]:
         """Allocate the prompts' pages, and return the function that `prefill` fills them with.
 
@@ -156,18 +166,10 @@ class PagedCache:
 
     def _read(self, row: Row, start: int, end: int) -> Layers:
         """Copy the keys and values of a row's tokens, which are counted from its prompt's first."""
-        shared = {
-            page.number: self.size - 1 - place
-            for place, page in enumerate(self.prompt_pages)
-            if page.owner is row.prompt
-        }
-        own = {
-            len(shared) + page.number: place
-            for place, page in enumerate(self.reply_pages, PADDING_PAGE + 1)
-            if page.owner is row
-        }
-        columns = torch.tensor([page for _, page in sorted((shared | own).items())])
-        places = torch.arange(start, end) + len(shared) * self.page_size - row.prompt.length
+        owned = self.pages_by_owner()
+        columns = torch.tensor(owned[row.prompt] + owned.get(row, ()))
+        gap = len(owned[row.prompt]) * self.page_size - row.prompt.length
+        places = torch.arange(start, end) + gap
         pages = columns[places // self.page_size].to(self.device)
         offsets = (places % self.page_size).to(self.device)
         copies = {

@@ -10,7 +10,7 @@ from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.fast.shared_attention import sdpa_backends
-from lightning_cohort.policies.fast.trials import fault_on_any_rank
+from lightning_cohort.policies.fast.trials import OUT_OF_MEMORY, fault_on_any_rank
 from lightning_cohort.policies.policy import Policy, restoring_adapters
 from lightning_cohort.rollout.engines.base import Job, Sampling
 from lightning_cohort.rollout.engines.transformers.attention_trial import fused_attention_fault
@@ -93,7 +93,10 @@ class Decoder:
         fault = None
         if shortcut is Shortcut.FUSED:
             fault = fault_on_any_rank(partial(fused_attention_fault, self._base))
-        return fault or fault_on_any_rank(self._sampling_fault)
+        fault = fault or fault_on_any_rank(self._sampling_fault)
+        if fault == OUT_OF_MEMORY and shortcut is Shortcut.PAGED:  # No other path needs less.
+            raise MemoryError
+        return fault
 
     @torch.no_grad()
     def _sampling_fault(self) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lightning_cohort.core.hardware import outside_deterministic_mode
 from lightning_cohort.rollout.engines.base import Sampling
 
 _BLOCK = 256
@@ -54,7 +55,9 @@ def _cut(probs: Tensor, top_p: float) -> Tensor:
     for shift in (2 * _DIGIT, _DIGIT, 0):
         below = (least >> shift) + (digits - 1) - (bits >> shift)  # The highest digit comes first.
         bins = torch.where(below >> _DIGIT == 0, below, spare)
-        masses = whole.new_zeros(len(probs), 2 * digits).scatter_add_(1, bins, whole)[:, :digits]
+        with outside_deterministic_mode():  # It would sort every row.
+            masses = whole.new_zeros(len(probs), 2 * digits).scatter_add_(1, bins, whole)
+        masses = masses[:, :digits]
         ends = masses.cumsum(-1)
         found = (ends < wanted).sum(-1, keepdim=True).clamp(max=digits - 1)
         wanted = wanted - (ends - masses).gather(-1, found)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_cohort.core.hardware import outside_deterministic_mode
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
 from lightning_cohort.rollout.engines.transformers.layout import Layout, filled
 from lightning_cohort.rollout.engines.transformers.paged_attention import LayerPages
@@ -113,6 +114,7 @@ class FusedAttention:
         return fused_attention(query, key, value, options.sinks, *pools, table, *limits)
 
 
+# As an operator, it can be replayed by the tests' stand-in for a graph, and run on fake tensors.
 @torch.library.custom_op("lightning_cohort::fused_attention", mutates_args=("keys", "values"))
 def fused_attention(
     query: Tensor,
@@ -141,8 +143,9 @@ def fused_attention(
     many_rows = replace(one_row, query_block=min(_USUAL_GROUP * one_row.query_block, 2 * tile, 64))
 
     slots = math.ceil(columns * page_size / CHUNK_TOKENS) + 1
-    outputs = query.new_empty(rows, slots, heads, value_size, dtype=torch.float32)
-    partial = outputs, outputs.new_empty(rows, slots, heads, 2)
+    with outside_deterministic_mode():  # It would fill the slots, of which most are never used.
+        outputs = query.new_empty(rows, slots, heads, value_size, dtype=torch.float32)
+        partial = outputs, outputs.new_empty(rows, slots, heads, 2)
     queries, cache = (query, query.stride()), (keys, values, pages, last)
     for chunks, shape in ((prompts, many_rows), (replies, one_row)):
         if len(chunks):

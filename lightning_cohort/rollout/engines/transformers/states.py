@@ -1,17 +1,12 @@
 """The states of a hybrid model's recurrent and convolutional layers, which have a fixed size."""
 
-from typing import Any
-
 from torch import Tensor
-from transformers import DynamicCache
+
+from lightning_cohort.policies.fast.prompt_states import StatesOnly
 
 
-class RecurrentStates(DynamicCache):
+class RecurrentStates(StatesOnly):
     """A cache for the model that keeps only these states. It updates them in place."""
-
-    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> Any:
-        """Pass the keys and values through: `cohort_attention` stores them."""
-        return key_states, value_states
 
     @property
     def tensors(self) -> list[Tensor]:

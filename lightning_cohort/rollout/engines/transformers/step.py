@@ -5,7 +5,6 @@ can replay it as a CUDA graph, and Python need not wait for one step before it l
 """
 
 import copy
-from collections import defaultdict
 from contextlib import ExitStack
 from enum import Enum
 from functools import partial
@@ -22,7 +21,6 @@ from lightning_cohort.rollout.engines.transformers.cache import (
     PADDING_PAGE,
     PagedCache,
     Prompt,
-    Row,
 )
 from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
 from lightning_cohort.rollout.engines.transformers.experts import StaticExperts, groups_on_device
@@ -146,13 +144,7 @@ class DecodeStep:
 
 def _layout(cache: PagedCache, steps: int, padding: int) -> Layout:
     """A row that reaches its token limit stays at its last token."""
-    owned: dict[Row | Prompt, dict[int, int]] = defaultdict(dict)
-    for index, page in enumerate(cache.reply_pages):
-        owned[page.owner][page.number] = PADDING_PAGE + 1 + index
-    for index, page in enumerate(cache.prompt_pages):
-        owned[page.owner][page.number] = cache.size - 1 - index
-    pages = {owner: tuple(own[n] for n in range(len(own))) for owner, own in owned.items()}
-    lines = []
+    pages, lines = cache.pages_by_owner(), []
     for row in cache.rows:
         begin, remaining = len(pages[row.prompt]) * cache.page_size, row.reply.remaining
         last = [begin + row.length + min(step, remaining - 1) for step in range(steps)]

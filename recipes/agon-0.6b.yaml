@@ -18,7 +18,6 @@ model:
   optimizer: {lr: 5.0e-5, warmup_ratio: 0.1, schedule: linear}
   # Greedy decoding makes a thinking model repeat itself.
   validation: {temperature: 0.6, rollback: false}
-  micro_batch_tokens: 16384
   gradient_checkpointing: true
 data:
   train:

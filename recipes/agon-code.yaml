@@ -14,7 +14,6 @@ model:
     class_path: CodeTask
   rollout: {engine: transformers, temperature: 0.8, max_new_tokens: 640}
   optimizer: {warmup_ratio: 0.1, schedule: linear}
-  micro_batch_tokens: 2048
   gradient_checkpointing: true
 data:
   train: {path: google-research-datasets/mbpp, config: full, split: train}

@@ -1,5 +1,5 @@
 # Co-RL with QLoRA on one 16 GB card, such as a T4. Both models are ungated.
-# Replies of up to 512 tokens, and 1,024 tokens a training pass.
+# Replies of up to 512 tokens.
 # The KV cache takes what the card has to spare.
 # Sized by estimate: it has not run on a GPU.
 trainer:
@@ -15,7 +15,6 @@ model:
   # vLLM's 4-bit layers compute in bf16, which a T4 only emulates. On a newer card, try `auto`.
   rollout: {engine: transformers, temperature: 1.0, max_new_tokens: 512}
   optimizer: {warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
-  micro_batch_tokens: 1024
   gradient_checkpointing: true
 data:
   # Co-RL never sees the training labels. They only feed the metrics.

@@ -15,7 +15,6 @@ model:
   rollout: {temperature: 1.0, max_new_tokens: 3072}
   optimizer: {lr: 3.0e-5, warmup_ratio: 0.03, schedule: cosine, final_lr_ratio: 0.1}
   validation: {samples: 2, temperature: 0.6, rollback: false}
-  micro_batch_tokens: 16384
   gradient_checkpointing: true
 data:
   # The authors' copy. Co-RL never sees its labels, which only feed the metrics.

@@ -18,7 +18,6 @@ model:
   rollout: {temperature: 1.2, max_new_tokens: 192}
   loss: {clip_low: 0.2, clip_high: 0.28, dual_clip: 3, kl_coef: 0.1, imitation_coef: 0.1}
   validation: {samples: 1, temperature: 0.7}
-  micro_batch_tokens: 6144
   gradient_checkpointing: true
 data:
   train: {generator: rating_table, split: train, size: 2400}

@@ -35,7 +35,6 @@ model:
     imitation_coef: 0.1
   optimizer: {name: adamw_8bit, lr: 1.0e-4, minibatch_size: 64}
   validation: {samples: 1, temperature: 0.7, rollback: false}
-  micro_batch_tokens: 16384
   gradient_checkpointing: true
 data:
   train: {generator: rating_table, split: train, size: 180, families: [A, B, C, D, E]}

@@ -1,5 +1,7 @@
 """The device and the precision that the policies run in."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -68,6 +70,14 @@ def card_bytes(device: torch.device) -> int | None:
     """The whole memory of a CUDA GPU, and None for any other device."""
     is_card = device.type == "cuda" and torch.cuda.is_available()
     return torch.cuda.get_device_properties(device).total_memory if is_card else None
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning a pass's memory to the system, only to fault it in for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_threshold, 2**25)  # The largest that every version accepts
 
 
 @contextmanager

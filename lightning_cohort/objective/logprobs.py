@@ -18,7 +18,7 @@ STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {
 def logits_per_chunk(card_bytes: int | None) -> int:
     """Small chunks on a CPU. On a GPU, 1/16 of its memory, since each chunk costs launches."""
     if card_bytes is None:
-        return 1 << 22  # Above 32 MB, glibc would map each tensor anew.
+        return 15 << 19  # Above 32 MB, glibc would map each tensor anew.
     return min(1 << 28, card_bytes // (16 * BYTES_PER_LOGIT))
 
 

@@ -5,6 +5,8 @@ from math import ceil
 from statistics import fmean
 from typing import NamedTuple
 
+import torch
+
 from lightning_cohort.core.console import format_duration, say, warn
 from lightning_cohort.data.held_out import BATCH_SIZE, HeldOutSet
 from lightning_cohort.evaluation.answering import replies_per_problem
@@ -15,6 +17,7 @@ from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.policy import by_base
 
 _DAY = 24 * 3600
+_REPAYS_COMPILING = 3600  # Seconds. Saving a tenth of these repays a few minutes of compiling.
 _MEASURED = 4  # Prompts that are tokenized
 _FEW_ROWS = 64  # With fewer replies at once, much of the time goes to reading the weights.
 _HELPS = 0.75  # A remedy is named if it leaves at most this share of the time.
@@ -70,10 +73,19 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
     return Duration(steps * sampling, steps * training, validation, min(crowded, default=None))
 
 
-def estimated_seconds(run: PreparedRun, is_compiled: bool) -> float:
-    """The whole run on its device, or on the slowest planned one, with replies of full length."""
-    paths, card = Paths(not run.why_not_vllm, is_compiled), cards_for(run.hardware)[0]
-    return estimate_duration(run, card, paths, run.collector.sampler.settings.max_new_tokens).total
+def chosen_paths(run: PreparedRun) -> Paths:
+    """The engine that is tried first, and whether the layers are compiled."""
+    eager, hardware = Paths(vllm=not run.why_not_vllm, is_compiled=False), run.hardware
+    if run.torch_compile is not None:
+        return eager._replace(is_compiled=run.torch_compile)
+    # A CPU gains nothing from compiling. Inductor's choice of kernels may differ between runs.
+    could_gain = run.schedule and hardware.on_gpu and not hardware.is_sharded
+    if not could_gain or torch.are_deterministic_algorithms_enabled():
+        return eager
+    whole_run = replace(run, step=0)  # So that a resumed run rounds as it did before
+    reply = run.collector.sampler.settings.max_new_tokens
+    seconds = estimate_duration(whole_run, cards_for(hardware)[0], eager, reply).total
+    return eager._replace(is_compiled=seconds >= _REPAYS_COMPILING)
 
 
 def describe_duration(run: PreparedRun, paths: Paths) -> str:

@@ -12,8 +12,12 @@ from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.evaluation.text_tables import aligned
 from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
-from lightning_cohort.planning.costs import Paths
-from lightning_cohort.planning.duration import describe_duration, val_replies, warn_if_it_takes_days
+from lightning_cohort.planning.duration import (
+    chosen_paths,
+    describe_duration,
+    val_replies,
+    warn_if_it_takes_days,
+)
 from lightning_cohort.planning.first_problem import describe_first_problem, opening_prompts
 from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun
@@ -62,7 +66,7 @@ def print_plan(run: PreparedRun) -> None:
     print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
     print(aligned(rows))
     print(_verdict(peak, hardware, sampling > training), flush=True)
-    paths = Paths(vllm=not run.why_not_vllm, is_compiled=hardware.on_gpu)
+    paths = chosen_paths(run)
     print(f"\n{describe_duration(run, paths)}", flush=True)
     warn_if_it_takes_days(run, paths)
 

@@ -30,6 +30,7 @@ class Model(Protocol):
     validation: ValidationSettings
     optimizer_settings: OptimizerSettings
     micro_batch_tokens: int | None
+    torch_compile: bool | None
 
 
 class Schedule(NamedTuple):
@@ -45,6 +46,7 @@ class PreparedRun:
     Attributes:
         schedule: None unless the command trains.
         micro_batch_tokens: The recipe's, which `pass_size.py` chooses if it is None.
+        torch_compile: The recipe's, which `duration.py` decides if it is None.
         held_out: The sets that a validation scores, and how each is played. data.val is "".
         shown_images: The models that are given the problems' images.
         columns: Which columns hold labels, and are withheld from a label-free method's rewards.
@@ -58,6 +60,7 @@ class PreparedRun:
     hardware: Hardware
     schedule: Schedule | None
     micro_batch_tokens: int | None
+    torch_compile: bool | None
     validation: ValidationSettings
     held_out: Mapping[str, HeldOutSet]
     shown_images: frozenset[str]
@@ -162,6 +165,7 @@ def prepare(
         hardware=hardware,
         schedule=schedule,
         micro_batch_tokens=model.micro_batch_tokens,
+        torch_compile=model.torch_compile,
         validation=model.validation,
         held_out=sets,
         shown_images=shown_images,

@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import error_context, on_out_of_memory, require
-from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.core.hardware import Hardware, keep_freed_memory
 from lightning_cohort.core.validation import build
 from lightning_cohort.policies import hybrid_kernels
 from lightning_cohort.policies.average import AveragePolicy
@@ -118,6 +118,8 @@ class Cohort(torch.nn.Module):
         """Load the weights, or move them back to the device: Lightning leaves them on the CPU."""
         if not self.bases:
             self._load_bases(hardware, seed)
+        if hardware.device.type == "cpu":
+            keep_freed_memory()
         self.hardware = hardware
         self.to(hardware.device)
         for base in self.bases:

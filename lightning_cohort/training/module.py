@@ -26,6 +26,7 @@ from lightning_cohort.methods import Method
 from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
+from lightning_cohort.planning.duration import chosen_paths
 from lightning_cohort.planning.facts import training_record
 from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun, Schedule, prepare
@@ -172,7 +173,7 @@ class CohortModule(LightningModule):
             self._record = prepared.record
             self._start_passes_at(min(ranks.gather(pass_tokens(prepared))))
         self.validation = prepared.validation
-        self.cohort.compiles = bool(self.torch_compile)
+        self.cohort.compiles = all(ranks.gather(chosen_paths(prepared).is_compiled))
         self.collector.columns.decided = prepared.columns
         self.sampler.tasks = [self.task, *(held.task for held in prepared.held_out.values())]
         for name in prepared.shown_images:

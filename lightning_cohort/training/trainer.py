@@ -24,8 +24,7 @@ from lightning_cohort.core.validation import check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.sources import Source
 from lightning_cohort.evaluation.falls import WITHOUT_SCORES
-from lightning_cohort.planning.costs import Paths
-from lightning_cohort.planning.duration import announce_duration
+from lightning_cohort.planning.duration import announce_duration, chosen_paths
 from lightning_cohort.planning.first_problem import show_first_problem
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
@@ -177,7 +176,7 @@ class CohortTrainer(Trainer):
             # Lightning's sanity check, over all the problems, is the validation before step 1.
             validates_first = self._arguments["num_sanity_val_steps"] and not start
             self.num_sanity_val_steps = math.inf if validates_first else 0
-            paths = Paths(vllm=not run.why_not_vllm, is_compiled=run.hardware.on_gpu)
+            paths = chosen_paths(run)
             announce_duration(run, paths)
             # The weights load before anything is written, so a failure leaves the folder free.
             sampler = stack.enter_context(model.sampler.running(run.hardware))

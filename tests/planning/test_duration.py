@@ -66,6 +66,28 @@ def test_a_remedy_that_would_not_help_is_not_named(plan):
     assert "on the H200" in warning and "H100" not in warning
 
 
+def test_only_a_long_gpu_run_compiles_by_default(plan, monkeypatch):
+    runs = []
+    monkeypatch.setattr(printing, "print_plan", runs.append)
+    plan()
+    [run] = runs
+    short = replace(run, schedule=run.schedule._replace(max_steps=1))
+    on_cpu = replace(run, hardware=Hardware.choose("cpu"))
+    sharded = replace(run, hardware=run.hardware._replace(is_sharded=True))
+
+    def compiles(run, **changes):
+        return duration.chosen_paths(replace(run, **changes)).is_compiled
+
+    assert compiles(run) and compiles(run, step=run.schedule.max_steps - 1)
+    assert not (compiles(on_cpu) or compiles(sharded) or compiles(run, torch_compile=False))
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    assert not compiles(run)
+    monkeypatch.undo()
+    run.collector.sampler.settings.max_new_tokens = 100
+    assert not compiles(short)
+    assert compiles(short, torch_compile=True)
+
+
 def test_long_replies_cost_the_reading_of_their_cache(plan, monkeypatch):
     runs = []
     monkeypatch.setattr(printing, "print_plan", runs.append)
@@ -82,7 +104,10 @@ def test_long_replies_cost_the_reading_of_their_cache(plan, monkeypatch):
     assert cache < found.sampling < 1.3 * cache
     # prime-rl reports 13,300 tokens a second for this model and card, on 16,384 tokens.
     assert 0.5 < 128 * 12288 / found.training / 13_300 < 2.5
-    eager, compiled = (duration.estimated_seconds(run, is_compiled) for is_compiled in (0, 1))
+    eager, compiled = (
+        duration.estimate_duration(run, cards.H100, Paths(False, on), 12288).total
+        for on in (False, True)
+    )
     saved = costs.DECODE_KERNELS["eager"] - costs.DECODE_KERNELS["compiled"]
     assert eager - compiled >= 0.99 * 2 * 12288 * 28 * saved * 2e-6
     spread = replace(run, schedule=run.schedule._replace(world_size=2), updates_per_step=2)

@@ -197,7 +197,7 @@ class JoinedLayers:
                 self._merged = partial(linear, weight=_fixed(weight), bias=bias)
 
     def __call__(self, rows: Tensor) -> dict[int, Tensor]:
-        if rows.is_cuda and torch.compiler.is_compiling():
+        if self._merged is None and torch.compiler.is_compiling():
             return self._summed_apart(rows)
         result = self._adapted(rows) if self._merged is None else self._merged(rows)
         # A model may view a layer's output in any shape.

@@ -15,7 +15,7 @@ from torch import Tensor
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
 from lightning_cohort.rollout.engines.transformers.layout import Layout, filled
 
-_NO_SCORE = -1e30  # Finite, so that a row with no visible token gives zeros and not NaN
+_NO_SCORE = -1e30  # A sink that takes no weight, except in a row of padding that sees no token
 
 
 class LayerPages(NamedTuple):
@@ -101,19 +101,32 @@ class PageSizes(NamedTuple):
         return PagedAttention(layers, PageTable(*table))
 
 
-class _Span(NamedTuple):
-    """A run of the pool's pages. Its tensors are of shape [pages x key heads, queries, ...].
+class _Reads(NamedTuple):
+    """What a kind of layer reads in a step. An entry is one page, query head and reader.
 
     Attributes:
-        sums: Where each query's result is summed: its row times the heads, plus its head.
-        queries: `sums` as a flat index, with the row that stands for no row replaced by a real one.
-        mask: Minus infinity at the tokens that a query does not see, and zero elsewhere.
+        spans: The replies' and the prompts' part of a pool of shape [pages x key heads, ...].
+        counts: The entries of each span.
+        sums: Where each entry's result is summed: its row times the heads, plus its head.
+        queries: The same as `sums`, but with a real row where that has none.
+        mask: For each entry, minus infinity at the tokens that it does not see, and else zero.
+        slots: Where each row's and key head's new token goes, in a pool of single tokens.
     """
 
-    pages: slice
+    spans: list[slice]
+    counts: list[int]
     sums: Tensor
     queries: Tensor
     mask: Tensor
+    slots: Tensor
+
+    def multiply(self, entries: Tensor, pool: Tensor) -> Tensor:
+        """Each entry's vector times its page's matrix."""
+        products = []
+        for part, span in zip(entries.split_with_sizes(self.counts), self.spans, strict=True):
+            pages = pool[span]
+            products.append(_product(part.view(pages.shape[0], -1, part.shape[1]), pages))
+        return torch.cat([each.flatten(0, 1) for each in products])
 
 
 class PagedAttention:
@@ -121,73 +134,70 @@ class PagedAttention:
 
     def __init__(self, layers: Sequence[LayerPages], table: PageTable) -> None:
         self._layers, self._table = iter(layers), table
-        self._spans: dict[tuple[int, int, int | None], list[_Span]] = {}
+        self._reads: dict[tuple[int, int, int | None], _Reads] = {}
 
     def __call__(
         self, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions
     ) -> Tensor:
-        keys, values = layer = next(self._layers)
-        (rows, heads), table, page_size = query.shape[:2], self._table, keys.shape[2]
-        layer.write(table.page, table.last % page_size, key[:, :, 0], value[:, :, 0])
+        keys, values = (pool.flatten(0, 1) for pool in next(self._layers))
+        (rows, heads), dtype = query.shape[:2], keys.dtype
         kind = heads, key.shape[1], options.window
-        if kind not in self._spans:
-            self._spans[kind] = self._make_spans(*kind, page_size)
-        spans, queries = self._spans[kind], query.reshape(rows * heads, -1).to(keys.dtype)
+        if kind not in self._reads:
+            self._reads[kind] = self._make_reads(*kind, keys.shape[1])
+        reads = self._reads[kind]
+        for pool, new in ((keys, key), (values, value)):
+            pool.flatten(0, 1).index_copy_(0, reads.slots, new.flatten(0, 2).to(dtype))
 
-        # An extra row takes what no row reads.
-        tops = queries.new_full(((rows + 1) * heads,), _NO_SCORE, dtype=torch.float32)
-        sinks = None if options.sinks is None else options.sinks.float().repeat(rows + 1)
-        scores = []
-        for span in spans:
-            asking = queries.index_select(0, span.queries).unflatten(0, span.mask.shape[:2])
-            products = _products(asking, keys[span.pages].flatten(0, 1))
-            scores.append(options.scores(products).add_(span.mask))
-            tops.scatter_reduce_(0, span.sums, scores[-1].amax(-1).flatten(), "amax")
-        if sinks is None:
-            totals = torch.full_like(tops, torch.finfo(tops.dtype).tiny)
+        queries = query.flatten(0, 2).to(dtype).index_select(0, reads.queries)
+        scores = options.scores(reads.multiply(queries, keys.mT)).add_(reads.mask)
+        # An extra row takes the pages that no row reads.
+        if options.sinks is None:
+            sinks = scores.new_full(((rows + 1) * heads,), _NO_SCORE)
         else:
-            tops = torch.maximum(tops, sinks)
-            totals = (sinks - tops).exp()
-        outputs = tops.new_zeros(len(tops), values.shape[-1])
-        for span, found in zip(spans, scores, strict=True):
-            weights = found.sub_(tops.index_select(0, span.sums).view(len(found), -1, 1)).exp_()
-            totals.scatter_add_(0, span.sums, weights.sum(-1).flatten())
-            parts = _products(weights.to(values.dtype), values[span.pages].flatten(0, 1).mT)
-            outputs.index_add_(0, span.sums, parts.flatten(0, 1))
-        return outputs.div_(totals[:, None]).view(rows + 1, 1, heads, -1)[:rows].to(values.dtype)
+            sinks = options.sinks.float().repeat(rows + 1)
+        tops = sinks.scatter_reduce(0, reads.sums, scores.amax(1), "amax")
+        weights = scores.sub_(tops.index_select(0, reads.sums)[:, None]).exp_()
+        totals = sinks.sub_(tops).exp_().scatter_add_(0, reads.sums, weights.sum(1))
+        parts = reads.multiply(weights.to(dtype), values)
+        outputs = parts.new_zeros(totals.shape[0], parts.shape[1]).index_add_(0, reads.sums, parts)
+        return outputs.div_(totals[:, None]).view(rows + 1, 1, heads, -1)[:rows].to(dtype)
 
-    def _make_spans(
-        self, heads: int, key_heads: int, window: int | None, page_size: int
-    ) -> list[_Span]:
-        table, device, spans = self._table, self._table.last.device, []
+    def _make_reads(self, heads: int, key_heads: int, window: int | None, page_size: int) -> _Reads:
+        table, device = self._table, self._table.last.device
         first, rows = table.first, len(table.first)
         if window is not None:
             first = torch.maximum(first, table.last - window + 1)
         head = torch.arange(heads, device=device).view(key_heads, 1, -1)
-        for pages, entries in (
-            (slice(len(table.replies)), table.replies),
-            (slice(-len(table.prompts), None), table.prompts),
-        ):
-            # The dimensions are pages, key heads, readers, a key head's query heads, and tokens.
-            readers = entries[:, None, 1:, None]
-            real = readers.clamp(max=rows - 1)
-            places = entries[:, :1, None, None, None] + torch.arange(page_size, device=device)
-            hidden = (places < first[real][..., None]) | (places > table.last[real][..., None])
-            sums, queries = readers * heads + head, real * heads + head
-            mask = torch.where(hidden, -torch.inf, 0.0).expand(*sums.shape, page_size)
-            mask = mask.reshape(len(entries) * key_heads, -1, page_size)
-            spans.append(_Span(pages, sums.flatten(), queries.flatten(), mask))
-        return spans
+        by_span = []
+        for pages in (table.replies, table.prompts):
+            # The dimensions are pages, key heads, readers, and a key head's query heads.
+            entries = torch.broadcast_tensors(
+                pages[:, :1, None, None], pages[:, None, 1:, None], head
+            )
+            by_span.append(torch.stack(entries).flatten(1))
+        start, reader, query_head = torch.cat(by_span, 1)
+        real = reader.clamp(max=rows - 1)
+        places = start[:, None] + torch.arange(page_size, device=device)
+        hidden = (places < first[real, None]) | (places > table.last[real, None])
+        written = table.page[:, None] * key_heads + torch.arange(key_heads, device=device)
+        return _Reads(
+            [slice(len(table.replies) * key_heads), slice(-len(table.prompts) * key_heads, None)],
+            [entries.shape[1] for entries in by_span],
+            reader * heads + query_head,
+            real * heads + query_head,
+            torch.where(hidden, -torch.inf, 0.0),
+            (written * page_size + table.last[:, None] % page_size).flatten(),
+        )
 
 
-def _products(left: Tensor, right: Tensor) -> Tensor:
+def _product(left: Tensor, right: Tensor) -> Tensor:
     """Always in fp32: Qwen2's products are so large that 16 bits would lose their differences."""
     if right.dtype == torch.float32:
-        return torch.bmm(left, right.mT)
+        return torch.bmm(left, right)
     with torch.autocast(right.device.type, enabled=False):
         if _multiplies_into_fp32(right):
-            return torch.bmm(left, right.mT, out_dtype=torch.float32)
-        return torch.bmm(left.float(), right.float().mT)
+            return torch.bmm(left, right, out_dtype=torch.float32)
+        return torch.bmm(left.float(), right.float())
 
 
 def _multiplies_into_fp32(tensor: Tensor) -> bool:

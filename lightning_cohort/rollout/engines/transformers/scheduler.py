@@ -24,7 +24,7 @@ from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Short
 from lightning_cohort.rollout.limits import MemoryLimits
 
 STEPS_PER_CHECK = 8
-_STEPS_TO_MERGE = 48  # Merging an adapter costs about as much as it saves in this many steps.
+_STEPS_TO_MERGE = 32  # Merging an adapter repays its cost within this many steps.
 
 
 class _Start(NamedTuple):
@@ -66,7 +66,7 @@ class Scheduler:
                 self._start(rows)
             else:
                 remaining, checks = max(row.reply.remaining for row in cache.rows), checks + 1
-                if checks > 2 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
+                if checks > 1 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
                     self._mix.merge()
                 steps = min(STEPS_PER_CHECK, remaining)
                 self._grow(steps)

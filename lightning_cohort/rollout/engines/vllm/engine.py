@@ -51,7 +51,7 @@ class VllmEngine(Engine):
         self._clients_with_sleep: list[Client] = []
         self._asleep = False
         self._served: dict[str, str] = {}
-        self._version = 0
+        self._sync_count = 0
         self._run = ranks.on_first(lambda: uuid.uuid4().hex[:8])
         # All ranks share the user's servers, so only rank 0 sends adapters to them.
         self._sends_adapters = not settings.servers or ranks.index() == 0
@@ -94,7 +94,7 @@ class VllmEngine(Engine):
             self._clients |= {policy.name: client for policy in group}
 
     def sync(self) -> None:
-        self._version += 1
+        self._sync_count += 1
         ranks.on_each(self._send_adapters)
 
     def sample(
@@ -161,7 +161,10 @@ class VllmEngine(Engine):
         self._wake()
         for policy in self._policies.values():
             # A new name each time: vLLM keys its caches by name, and would serve the old weights.
-            name, old = f"{self._run}-{policy.name}-{self._version}", self._served.get(policy.name)
+            name, old = (
+                f"{self._run}-{policy.name}-{self._sync_count}",
+                self._served.get(policy.name),
+            )
             if self._sends_adapters:
                 with replacing(self._folder / name) as draft:
                     policy.save_adapter(draft)

@@ -22,6 +22,7 @@ _OPERATIONAL = (
     *("seed_everything", "trainer.default_root_dir", "trainer.checkpoint_every_"),
     *("trainer.enable_", "trainer.log", "trainer.devices", "trainer.num_nodes", "trainer.strategy"),
     *("model.micro_batch_tokens", "model.gradient_checkpointing", "model.torch_compile"),
+    "model.rollout.fused_attention",
 )
 
 

@@ -1,6 +1,7 @@
 """The device and the precision that the policies run in."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,7 +75,8 @@ def card_bytes(device: torch.device) -> int | None:
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning a pass's memory to the system, only to fault it in for the next."""
-    if platform.libc_ver()[0] == "glibc":
+    is_chosen = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"} & os.environ.keys()
+    if platform.libc_ver()[0] == "glibc" and not is_chosen:
         mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_threshold, 2**25)  # The largest that every version accepts

@@ -12,6 +12,7 @@ import torch
 from lightning_cohort.planning.cards import Card
 from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun
+from lightning_cohort.policies.fast.compiling import allows_static_step
 from lightning_cohort.policies.hybrid_kernels import lacks_kernels
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import Policy, by_base
@@ -62,7 +63,10 @@ class BaseCost:
             self._cache_bytes = memory.cache_bytes(beside=memory.decoding_bytes())
         is_plain = not paths.vllm and lacks_kernels(self._source.architecture.model)
         self._state_passes = _PLAIN_STATE_PASSES if is_plain else 2  # One read and one write
-        self._path = "vllm" if paths.vllm else "compiled" if paths.is_compiled else "eager"
+        is_static = allows_static_step(hardware.is_sharded, policies[0].quantization)
+        path = "vllm" if paths.vllm else "compiled" if paths.is_compiled and is_static else "eager"
+        launch = card.kernel_seconds if paths.vllm or is_static else _LAUNCH_SECONDS
+        self._layer_seconds = DECODE_KERNELS[path] * launch
 
     def rows(self, tokens: int) -> int:
         """How many sequences of so many tokens fit in the KV cache."""
@@ -77,9 +81,8 @@ class BaseCost:
         token_bytes = self._source.paged_cache_bytes(self._dtype, self._seen(prompt, reply), rows=0)
         token_bytes += self._state_passes * self._source.paged_cache_bytes(self._dtype, 0, rows=1)
         token_bytes += self._logit_bytes * size.vocabulary
-        kernels = steps * size.layers * DECODE_KERNELS[self._path]
         traffic = replies * reply * token_bytes
-        return weights + traffic / card.bandwidth + kernels * card.kernel_seconds
+        return weights + traffic / card.bandwidth + steps * size.layers * self._layer_seconds
 
     def training_seconds(self, groups: int, replies: int, prompt: int, reply: int) -> float:
         """For `replies` in all, each group of which shares its prompt."""

@@ -82,9 +82,8 @@ def chosen_paths(run: PreparedRun) -> Paths:
     could_gain = run.schedule and hardware.on_gpu and not hardware.is_sharded
     if not could_gain or torch.are_deterministic_algorithms_enabled():
         return eager
-    whole_run = replace(run, step=0)  # So that a resumed run rounds as it did before
     reply = run.collector.sampler.settings.max_new_tokens
-    seconds = estimate_duration(whole_run, cards_for(hardware)[0], eager, reply).total
+    seconds = estimate_duration(run, cards_for(hardware)[0], eager, reply).total
     return eager._replace(is_compiled=seconds >= _REPAYS_COMPILING)
 
 
@@ -103,6 +102,9 @@ def describe_duration(run: PreparedRun, paths: Paths) -> str:
             f"{training}, validation {validation}), or {format_duration(half.total)} at half "
             "that length"
         )
+    if run.hardware.on_gpu:
+        verb = "are" if paths.is_compiled else "are not"
+        lines.append(f"  The layers {verb} compiled (model.torch_compile).")
     return "\n".join(lines)
 
 

@@ -65,7 +65,7 @@ def print_plan(run: PreparedRun) -> None:
     rows = [[f"  {name}", f"{size / GB:5.1f}"] for name, size in (*parts.items(), ("peak", peak))]
     print(f"\nEstimated memory in GB, on one {'GPU' if on_gpu else 'CPU'} in {str(dtype)[6:]}")
     print(aligned(rows))
-    print(_verdict(peak, hardware, sampling > training), flush=True)
+    print(_verdict(peak, hardware, sampling > training, bool(run.micro_batch_tokens)), flush=True)
     paths = chosen_paths(run)
     print(f"\n{describe_duration(run, paths)}", flush=True)
     warn_if_it_takes_days(run, paths)
@@ -129,15 +129,14 @@ def estimate(run: PreparedRun, lengths: dict[str, list[int]], micro_batch: int) 
     }
 
 
-def _verdict(peak: float, hardware: Hardware, by_sampling: bool) -> str:
+def _verdict(peak: float, hardware: Hardware, by_sampling: bool, is_given: bool) -> str:
     whole = hardware.card_bytes or psutil.virtual_memory().total
     memory_gb = whole / GB
     if peak <= USABLE * whole:
         return f"It should fit in {memory_gb:.0f} GB."
-    knob = (
-        "model.rollout.kv_cache_gb"
-        if by_sampling
-        else "model.micro_batch_tokens, set model.gradient_checkpointing"
-    )
+    knob = "model.rollout.kv_cache_gb"
+    if not by_sampling:  # A pass that was chosen is already as small as helps.
+        size = "model.micro_batch_tokens" if is_given else "model.rollout.max_new_tokens"
+        knob = f"{size}, set model.gradient_checkpointing"
     fit = "may not" if peak < whole else "will not"
     return f"It {fit} fit in {memory_gb:.0f} GB. Lower {knob}, or set `quantization: nf4`."

@@ -16,6 +16,7 @@ from lightning_cohort.core.validation import build
 from lightning_cohort.policies import hybrid_kernels
 from lightning_cohort.policies.average import AveragePolicy
 from lightning_cohort.policies.base_model import Base
+from lightning_cohort.policies.fast.compiling import allows_static_step
 from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.settings import PolicySettings
@@ -159,7 +160,7 @@ class Cohort(torch.nn.Module):
                 base.shard(self.mesh)
 
     def _choose_compiling(self, base: Base) -> None:
-        is_supported = not base.sharded and base.quantization != "int8"
+        is_supported = allows_static_step(base.sharded, base.quantization)
         if self.compiles and not is_supported:
             say(f"{base.source.name} is not compiled, since that supports neither fsdp nor int8.")
         elif self.compiles and not base.compiles:

@@ -39,7 +39,7 @@ _TRL_KEYS = {
     "learning_rate": "model.optimizer.lr",
 }
 _NO_REASON = re.compile(
-    r":$|^Does not validate|^Subtypes|^Expected a <class '(NoneType|list|bool)'"
+    r":$|^Does not validate|^Subtypes|^Given value|^Expected a <class '(NoneType|list|bool)'"
 )
 _LOSS_TYPE_HINT = "TRL's dapo, grpo and dr_grpo are values of `normalization`: see docs/trl.md."
 

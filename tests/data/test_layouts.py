@@ -137,6 +137,7 @@ def test_joined_files_lose_their_byte_order_marks(read, name, part):
         ("question,answer,solution\na,1,\nb,,It is 2\n", "at line 3): nothing is under 'answer'"),
         ("question\tanswer\na\t1,250\nb\t2,5\n", "(1 row, at line 3): the label is like 2,5"),
         ("question,answer,points\na,1,50\nb,2,100\n", ""),
+        (",question,answer\n100,a,12\n", ""),  # An index column, and none after the label
     ],
 )
 def test_suspicious_labels_are_counted(read, capsys, table, warning):

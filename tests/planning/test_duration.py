@@ -67,6 +67,7 @@ def test_a_remedy_that_would_not_help_is_not_named(plan):
 
 
 def test_only_a_long_gpu_run_compiles_by_default(plan, monkeypatch):
+    assert "The layers are compiled" in plan().out
     runs = []
     monkeypatch.setattr(printing, "print_plan", runs.append)
     plan()
@@ -78,7 +79,7 @@ def test_only_a_long_gpu_run_compiles_by_default(plan, monkeypatch):
     def compiles(run, **changes):
         return duration.chosen_paths(replace(run, **changes)).is_compiled
 
-    assert compiles(run) and compiles(run, step=run.schedule.max_steps - 1)
+    assert compiles(run)
     assert not (compiles(on_cpu) or compiles(sharded) or compiles(run, torch_compile=False))
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
     assert not compiles(run)

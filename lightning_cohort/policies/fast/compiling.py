@@ -66,6 +66,11 @@ class CompiledLayers:
             return self._compiled[module](*args, **kwargs)
 
 
+def allows_static_step(is_sharded: bool, quantization: str | None) -> bool:
+    """Whether layers can be compiled or replayed. FSDP gathers weights, and int8 reads values."""
+    return not is_sharded and quantization != "int8"
+
+
 def compilable_parts(layers: Sequence[torch.nn.Module], whole: bool) -> list[torch.nn.Module]:
     """The layers, or else only their norms and dense MLPs, which take nothing but hidden states.
 

@@ -57,7 +57,8 @@ def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.numel() > _SWAPPED_ROWS * x.shape[-1] or weight.is_mkldnn or not weight.is_contiguous():
+    has_few_rows = 0 < x.numel() <= _SWAPPED_ROWS * x.shape[-1]
+    if not has_few_rows or weight.is_mkldnn or not weight.is_contiguous():
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     # oneDNN copies its second operand into its own layout, so that should be the small one.
     rows = x.reshape(-1, x.shape[-1]).contiguous()

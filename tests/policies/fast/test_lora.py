@@ -66,7 +66,7 @@ def test_no_activation_outlives_its_pass(llama):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("rows", [1, 5, 200])
+@pytest.mark.parametrize("rows", [0, 1, 5, 200])
 def test_onednn_is_a_linear_layer_for_few_and_many_rows(rows):
     layer, x = torch.nn.Linear(24, 40).requires_grad_(False), torch.randn(1, rows, 48)[..., ::2]
     torch.testing.assert_close(onednn.onednn_linear(x, layer.weight, layer.bias), layer(x))

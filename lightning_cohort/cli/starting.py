@@ -43,4 +43,4 @@ def listed(paths: list[str]) -> str:
     """Name up to three paths, since a shell's wildcard may give hundreds."""
     if len(paths) > 3:
         return f"{paths[0]} and {len(paths) - 1} more folders"
-    return ", ".join(paths)
+    return ", ".join(map(str, paths))

@@ -39,7 +39,7 @@ _TRL_KEYS = {
     "learning_rate": "model.optimizer.lr",
 }
 _NO_REASON = re.compile(
-    r":$|^Does not validate|^Subtypes|^Given value|^Expected a <class '(NoneType|list|bool)'"
+    r":$|^Does not validate|^Subtypes|^Expected a <class '(NoneType|list|bool)'"
 )
 _LOSS_TYPE_HINT = "TRL's dapo, grpo and dr_grpo are values of `normalization`: see docs/trl.md."
 
@@ -239,6 +239,9 @@ def _read_values(signature: Signature, changes: dict[str, list[Change]], key: st
     except ArgumentError as error:
         for name, value in whole.items():
             _check(signature, name, value, key)
+            if _without_none(signature.types.get(name)) is bool and isinstance(value, str):
+                is_switch = isinstance(parse_text(value), bool | None)
+                require(is_switch, f"{key}.{name} must be true or false, and not {value}.")
         raise _object_error(str(error), key) from None
     for name in whole:  # jsonargparse takes any null, and misses the bounds of a quoted annotation.
         if isinstance(parsed[name], int | float | None):

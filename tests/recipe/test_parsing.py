@@ -193,6 +193,7 @@ def test_a_resume_keeps_the_earlier_recipe(recipe, tmp_path):
         ("--model.rollout.vllm.servers.c=http://127.0.0.1:1", "names 'c', no policy"),
         ("--model.rollout.vllm.timout=3", "Did you mean 'timeout'"),
         ("extends: change.yaml", "extends itself"),
+        ("--model.torch_compile=1", "model.torch_compile must be true or false"),
         ("--data.train=3", "data.train must be a path"),
         ("--data.train=null", "data.train is missing"),
         ("--trainer.max_steps=-1", "One pass over data.train is 1 steps"),

@@ -63,7 +63,8 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # oneDNN copies its second operand into its own layout, so that should be the small one.
     rows = x.reshape(-1, x.shape[-1]).contiguous()
     swapped = torch.ops.mkldnn._linear_pointwise(weight, rows, None, "none", [], "")
-    result = swapped.T.contiguous().view(*x.shape[:-1], -1)
+    result = x.new_empty(*x.shape[:-1], len(swapped))  # No view, since LoRA adds to it in place
+    result.view(len(rows), -1).copy_(swapped.T)
     return result if bias is None else result.add_(bias)
 
 

@@ -68,8 +68,11 @@ def test_no_activation_outlives_its_pass(llama):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("rows", [0, 1, 5, 200])
 def test_onednn_is_a_linear_layer_for_few_and_many_rows(rows):
-    layer, x = torch.nn.Linear(24, 40).requires_grad_(False), torch.randn(1, rows, 48)[..., ::2]
-    torch.testing.assert_close(onednn.onednn_linear(x, layer.weight, layer.bias), layer(x))
+    layer, x = torch.nn.Linear(24, 40).requires_grad_(False), torch.randn(rows, 48)[..., ::2]
+    found = onednn.onednn_linear(x.requires_grad_(), layer.weight, layer.bias)
+    torch.testing.assert_close(found, layer(x))
+    found.mul_(2).sum().backward()  # LoRA changes the result in place.
+    torch.testing.assert_close(x.grad, 2 * layer.weight.sum(0).expand_as(x))
 
 
 def test_weights_that_are_joined_during_validation_can_be_trained_through():

@@ -82,6 +82,12 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 2**25)  # The largest that every version accepts
 
 
+def release_freed_memory() -> None:
+    """Return the gaps in glibc's heaps, such as those of the threads that loaded the weights."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def outside_deterministic_mode() -> Iterator[None]:
     """For work that repeats exactly anyway, and that torch's deterministic mode would slow down."""

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_cohort.core.hardware import release_freed_memory
+
 
 @torch.inference_mode(False)  # Inference tensors have no version.
 def find_shared_inputs(model: Any) -> list[list[torch.nn.Module]]:
@@ -46,6 +48,8 @@ def joined_weight(layers: Sequence[Any]) -> Tensor:
     joined = torch.cat([weight.data for weight in weights])
     for weight, view in zip(weights, joined.split(rows), strict=True):
         weight.data = view
+    if joined.is_cpu:
+        release_freed_memory()
     return joined
 
 

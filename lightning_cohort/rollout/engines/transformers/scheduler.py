@@ -24,7 +24,7 @@ from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Short
 from lightning_cohort.rollout.limits import MemoryLimits
 
 STEPS_PER_CHECK = 8
-_STEPS_TO_MERGE = 32  # Merging an adapter repays its cost within this many steps.
+_STEPS_TO_MERGE = 16  # Merging an adapter repays its cost within this many steps.
 
 
 class _Start(NamedTuple):

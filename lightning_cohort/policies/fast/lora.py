@@ -200,8 +200,11 @@ class JoinedLayers:
         if self._merged is None and torch.compiler.is_compiling():
             return self._summed_apart(rows)
         result = self._adapted(rows) if self._merged is None else self._merged(rows)
+        if len(self._sizes) == 1:
+            return {0: result}
+        parts = result.split_with_sizes(self._sizes, 1)
         # A model may view a layer's output in any shape.
-        return {place: part.contiguous() for place, part in enumerate(result.split(self._sizes, 1))}
+        return {place: part.contiguous() for place, part in enumerate(parts)}
 
     def _adapted(self, rows: Tensor) -> Tensor:
         if self._frozen is not None:

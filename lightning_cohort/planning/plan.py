@@ -21,7 +21,7 @@ from lightning_cohort.planning.duration import (
 from lightning_cohort.planning.first_problem import describe_first_problem, opening_prompts
 from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun
-from lightning_cohort.policies.fast.lora import MERGED_BYTES
+from lightning_cohort.policies.fast.mixing import MERGED_BYTES
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import by_base
 from lightning_cohort.rollout.limits import MAX_ROWS

@@ -24,7 +24,8 @@ from lightning_cohort.objective.packing import (
 from lightning_cohort.policies.adapters import layers_of
 from lightning_cohort.policies.architecture import decoder_layers
 from lightning_cohort.policies.fast.compiling import CompiledLayers, compilable_parts
-from lightning_cohort.policies.fast.lora import AdapterMix, LoraGroup, lora_groups
+from lightning_cohort.policies.fast.lora import LoraGroup, lora_groups
+from lightning_cohort.policies.fast.mixing import AdapterMix
 from lightning_cohort.policies.fast.onednn import use_onednn
 from lightning_cohort.policies.fast.prompt_cache import PromptCache
 from lightning_cohort.policies.fast.scorer import Scorer

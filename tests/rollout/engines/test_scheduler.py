@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_cohort.policies.fast import lora, onednn
+from lightning_cohort.policies.fast import mixing, onednn
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers import scheduler
 from lightning_cohort.rollout.engines.transformers.step import Shortcut
@@ -162,8 +162,8 @@ def test_a_long_rollout_merges_its_adapter_into_a_copy(llama, tmp_path, monkeypa
     monkeypatch.setattr(onednn, "_prefers_onednn", lambda: prefers)
     monkeypatch.setattr(onednn, "_ONEDNN_FROM", 0)
     cohort, plain = two_adapters(llama, tmp_path)
-    engine, merged, merge = engine_of(cohort, rows=2, ends=False), [], lora.JoinedLayers.merge
-    monkeypatch.setattr(lora.JoinedLayers, "merge", lambda layer: merged.append(merge(layer)))
+    engine, merged, merge = engine_of(cohort, rows=2, ends=False), [], mixing.JoinedLayers.merge
+    monkeypatch.setattr(mixing.JoinedLayers, "merge", lambda layer: merged.append(merge(layer)))
     for names in ("aaa", "ba"):  # The third reply's prompt comes after the merge.
         jobs = [Job(name, PROMPTS[n], 70, n) for n, name in enumerate(names)]
         assert_logprobs_are_plain(plain, jobs, sample(engine, jobs))

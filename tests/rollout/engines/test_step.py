@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers.models.llama.modeling_llama import LlamaMLP
 
-from lightning_cohort.policies.fast.lora import AdapterMix
+from lightning_cohort.policies.fast.mixing import AdapterMix
 from lightning_cohort.rollout.engines.base import Job
 from lightning_cohort.rollout.engines.transformers import step
 from lightning_cohort.rollout.engines.transformers.experts import StaticExperts

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.policies.base_model import Base
-from lightning_cohort.policies.fast.lora import AdapterMix
+from lightning_cohort.policies.fast.mixing import AdapterMix
 from lightning_cohort.policies.fast.shared_attention import as_operator
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers.cache import (

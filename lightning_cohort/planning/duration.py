@@ -14,6 +14,7 @@ from lightning_cohort.planning.cards import H100, Card, cards_for
 from lightning_cohort.planning.costs import BaseCost, Paths
 from lightning_cohort.planning.first_problem import opening_prompts
 from lightning_cohort.planning.prepare import PreparedRun
+from lightning_cohort.policies.fast.compiling import allows_static_step
 from lightning_cohort.policies.policy import by_base
 
 _DAY = 24 * 3600
@@ -103,7 +104,9 @@ def describe_duration(run: PreparedRun, paths: Paths) -> str:
             "that length"
         )
     if run.hardware.on_gpu:
-        verb = "are" if paths.is_compiled else "are not"
+        models, is_sharded = run.collector.cohort.local_models.values(), run.hardware.is_sharded
+        can_compile = any(allows_static_step(is_sharded, model.quantization) for model in models)
+        verb = "are" if paths.is_compiled and can_compile else "are not"
         lines.append(f"  The layers {verb} compiled (model.torch_compile).")
     return "\n".join(lines)
 

@@ -135,8 +135,9 @@ def _verdict(peak: float, hardware: Hardware, by_sampling: bool, is_given: bool)
     if peak <= USABLE * whole:
         return f"It should fit in {memory_gb:.0f} GB."
     knob = "model.rollout.kv_cache_gb"
-    if not by_sampling:  # A pass that was chosen is already as small as helps.
-        size = "model.micro_batch_tokens" if is_given else "model.rollout.max_new_tokens"
+    can_shrink = is_given or not hardware.on_gpu
+    if not by_sampling:  # A pass that was sized for a GPU is already as small as helps.
+        size = "model.micro_batch_tokens" if can_shrink else "model.rollout.max_new_tokens"
         knob = f"{size}, set model.gradient_checkpointing"
     fit = "may not" if peak < whole else "will not"
     return f"It {fit} fit in {memory_gb:.0f} GB. Lower {knob}, or set `quantization: nf4`."

@@ -176,7 +176,7 @@ class CohortTrainer(Trainer):
             # Lightning's sanity check, over all the problems, is the validation before step 1.
             validates_first = self._arguments["num_sanity_val_steps"] and not start
             self.num_sanity_val_steps = math.inf if validates_first else 0
-            paths = chosen_paths(run)
+            paths = chosen_paths(run)._replace(is_compiled=model.cohort.compiles)
             announce_duration(run, paths)
             # The weights load before anything is written, so a failure leaves the folder free.
             sampler = stack.enter_context(model.sampler.running(run.hardware))

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,7 +16,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
 from lightning_cohort.rollout.engines.base import Job
-from lightning_cohort.rollout.engines.transformers import decoder, fused_attention
+from lightning_cohort.rollout.engines.transformers import (
+    attention_trial,
+    decoder,
+    fused_attention,
+    paged_attention,
+)
 from lightning_cohort.rollout.engines.transformers.attention_trial import layout_of
 from lightning_cohort.rollout.engines.transformers.fused_attention import ChunkSizes
 from lightning_cohort.rollout.engines.transformers.paged_attention import LayerPages, PageSizes
@@ -121,6 +127,24 @@ def test_plain_attention_pads_nothing_to_the_longest_row_and_copies_no_pool():
     assert 6400 < seen.largest <= 64 * layout.pool_pages
 
 
+def test_a_prompt_is_written_with_adjacent_indices():
+    pools, states = LayerPages(*torch.zeros(2, 3, 2, 4, 8)), torch.randn(2, 2, 2, 8)
+    pages, offsets = torch.tensor([2, 0]), torch.tensor([1, 3])
+    with Sizes():
+        pools.write(pages, offsets, *states)
+    assert torch.equal(torch.stack([pool[pages, :, offsets] for pool in pools]), states)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "major", "expected"),
+    [(torch.bfloat16, 7, False), (torch.bfloat16, 8, True), (torch.float16, 7, True)],
+)
+def test_bf16_is_multiplied_into_fp32_only_from_sm80(monkeypatch, dtype, major, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (major, 5))
+    on_gpu = SimpleNamespace(is_cuda=True, dtype=dtype, device=None)
+    assert paged_attention._multiplies_into_fp32(on_gpu) is expected
+
+
 def test_a_graphs_plain_attention_reads_few_spare_pages():
     sizes, changes = None, 0
     for pages in [*range(40, 400), *range(400, 40, -1)]:
@@ -174,14 +198,14 @@ def test_a_kernel_that_is_wrong_only_on_long_replies_is_not_used(
 
 def test_the_fused_attention_can_be_turned_off(llama, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(decoder, "has_fused_attention", lambda _: True)
-    monkeypatch.setattr(fused_attention, "find_spec", lambda _: None)
+    monkeypatch.setattr(attention_trial, "find_spec", lambda _: None)
     tiny.fit(tmp_path, {"a": llama}, steps=1, rollout={"fused_attention": False})
     assert "fused attention" not in capsys.readouterr().err
 
 
 def test_without_triton_the_plain_attention_is_used(llama, monkeypatch, capsys):
     monkeypatch.setattr(decoder, "has_fused_attention", lambda _: True)
-    monkeypatch.setattr(fused_attention, "find_spec", lambda _: None)
+    monkeypatch.setattr(attention_trial, "find_spec", lambda _: None)
     assert engine_of(tiny.load_cohort({"a": llama})).decoders[0].shortcuts == {Shortcut.PAGED}
     assert "fused attention kernel: Triton is not installed." in capsys.readouterr().err
 

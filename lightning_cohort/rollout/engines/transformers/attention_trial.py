@@ -5,6 +5,7 @@ A trial of whole replies is too short to reach a second chunk, and in 16 bits it
 
 import math
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
@@ -32,6 +33,8 @@ class LayerKind(NamedTuple):
 @torch.no_grad()
 def fused_attention_fault(base: Base) -> str | None:
     """Why the fused attention cannot be used with this base, or None if it can."""
+    if not find_spec("triton"):
+        return "Triton is not installed."
     chunk, device = fused_attention.CHUNK_TOKENS, base.scorer.model.device
     layout = layout_of([(chunk + 7, [0, 2 * chunk + 3, chunk]), (5, [_PAGE_SIZE])], device)
     gaps = [relative_gap(kind, layout, base.dtype) for kind in _layer_kinds(base)]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from lightning_cohort.core.hardware import outside_deterministic_mode
 from lightning_cohort.policies.fast.shared_attention import AttentionOptions
-from lightning_cohort.rollout.engines.transformers.layout import Layout, filled
+from lightning_cohort.rollout.engines.transformers.layout import Layout, filled, power_of_two
 from lightning_cohort.rollout.engines.transformers.paged_attention import LayerPages
 
 CHUNK_TOKENS = 512  # A longer prompt or reply is divided among programs, to keep the GPU busy.
@@ -69,7 +68,7 @@ class ChunkSizes(NamedTuple):
 
     def padded(self, layout: Layout, current: "ChunkSizes | None") -> "ChunkSizes":
         """Each new size costs a CUDA graph, so sizes only grow, and to powers of two."""
-        sizes = (_power_of_two(size) if size else 0 for size in self)
+        sizes = (power_of_two(size) if size else 0 for size in self)
         return ChunkSizes(*map(max, sizes, current or self))
 
     def tables(self, layout: Layout) -> list[ChunkTable]:
@@ -129,16 +128,14 @@ def fused_attention(
     softcap: float,
 ) -> Tensor:
     """Store each row's `key` and `value` in the pools, and attend. 0 means no window or no cap."""
-    if not find_spec("triton"):
-        raise RuntimeError("Triton is not installed.")
     from lightning_cohort.rollout.engines.transformers import attention_kernels as kernels
 
     last, pages, tails, prompts, replies = table
     (rows, heads, _, key_size), (_, key_heads, page_size, value_size) = query.shape, values.shape
     group, columns = heads // key_heads, pages.shape[1]
-    key_block, value_block = (max(16, _power_of_two(size)) for size in (key_size, value_size))
+    key_block, value_block = (max(16, power_of_two(size)) for size in (key_size, value_size))
     tile = _TILE_BYTES // (max(key_block, value_block) * keys.itemsize)
-    sizes = key_heads, group, key_size, value_size, _power_of_two(group), min(32, max(16, tile))
+    sizes = key_heads, group, key_size, value_size, power_of_two(group), min(32, max(16, tile))
     one_row = kernels.Shape(*sizes, key_block, value_block, scale, window, softcap)
     many_rows = replace(one_row, query_block=min(_USUAL_GROUP * one_row.query_block, 2 * tile, 64))
 
@@ -176,7 +173,3 @@ def _empty_result(
 def _options(query_block: int) -> dict[str, int]:
     """Two stages keep a program within a T4's 64 KB of shared memory."""
     return {"num_warps": 8 if query_block > 16 else 4, "num_stages": 2}
-
-
-def _power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()

@@ -49,3 +49,8 @@ class Layout(NamedTuple):
 
 def filled(values: Sequence[int], length: int, filler: int) -> list[int]:
     return [*values, *[filler] * (length - len(values))]
+
+
+def power_of_two(size: int) -> int:
+    """The least one that is at least `size`."""
+    return 1 << (size - 1).bit_length()

@@ -26,7 +26,7 @@ from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, d
 from lightning_cohort.rollout.engines.transformers.experts import StaticExperts, groups_on_device
 from lightning_cohort.rollout.engines.transformers.fused_attention import ChunkSizes
 from lightning_cohort.rollout.engines.transformers.graph import Replayed
-from lightning_cohort.rollout.engines.transformers.layout import Layout, Line
+from lightning_cohort.rollout.engines.transformers.layout import Layout, Line, power_of_two
 from lightning_cohort.rollout.engines.transformers.paged_attention import PageSizes
 from lightning_cohort.rollout.engines.transformers.prefill import state_inputs
 from lightning_cohort.rollout.engines.transformers.states import RecurrentStates
@@ -135,7 +135,7 @@ class DecodeStep:
             return min(max(needed, 2), most) if self._is_compiled else needed
         if self._rows // 4 < needed <= self._rows:
             return self._rows
-        return min(max(1 << (needed - 1).bit_length(), _FEWEST_CAPTURED), most)
+        return min(max(power_of_two(needed), _FEWEST_CAPTURED), most)
 
     def _shift(self, prompt: Prompt) -> int:
         """The place of a reply's token in its line, minus its position."""

@@ -161,10 +161,8 @@ class VllmEngine(Engine):
         self._wake()
         for policy in self._policies.values():
             # A new name each time: vLLM keys its caches by name, and would serve the old weights.
-            name, old = (
-                f"{self._run}-{policy.name}-{self._sync_count}",
-                self._served.get(policy.name),
-            )
+            name = f"{self._run}-{policy.name}-{self._sync_count}"
+            old = self._served.get(policy.name)
             if self._sends_adapters:
                 with replacing(self._folder / name) as draft:
                     policy.save_adapter(draft)

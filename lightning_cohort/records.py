@@ -138,6 +138,9 @@ class Request:
         answer_prefix: Text that opens the reply, in place of the policy's own.
         max_new_tokens: A limit in place of the rollout's.
         demonstration: A scripted reply. It is tokenized for the policy, not sampled.
+        continuation: Text or token ids to score, in place of sampling. The turn's `logprobs` are
+            the model's for them, at temperature 1 unless the request has its own. No end token is
+            added. Given a `Turn`, the model reads that turn's own prompt and tokens.
         quote: A part of the last message that may lose its middle, if the prompt would otherwise
             leave the reply too little of the model's context.
         drop_oldest: If the prompt is too long, first leave out the oldest exchanges after the
@@ -159,6 +162,7 @@ class Request:
     answer_prefix: str | None = None
     max_new_tokens: int | None = None
     demonstration: str | None = None
+    continuation: "str | Sequence[int] | Turn | None" = None
     quote: str = ""
     expects_answer: bool = True
     offsets: bool = False
@@ -207,10 +211,12 @@ class Sampled:
         prefill: The end of the prompt that opens the reply: a thinking tag, the answer prefix.
         token_ids: The sampled ids, with the end token if there was one.
         offsets: Where in `text` each token ends, if the request asked for that.
-        logprobs: The sampler's log-probs, after the temperature and the top-p cut.
+        logprobs: The sampler's log-probs, after the temperature and the top-p cut. For a request's
+            `continuation`, the model's.
         temperature: The sampling temperature. 0 is greedy.
         truncated: Whether the token limit ended the reply.
         shortened: How many characters were left out of the prompt, to make it fit.
+        demonstration: Whether the request gave the reply, which was then not sampled.
         tool_messages: If the reply called tools, its calls and their results. `text` and
             `prefill` are then those of the last message, which follows these.
         tool_mask: If it called tools, `token_ids` holds their output too, and this is true for

@@ -34,11 +34,15 @@ _GENERATORS = {
     "collaboration": "tasks.transfer.collaboration.task",
     "einstein": "tasks.transfer.einstein.puzzle",
     "einstein_ids": "data.generators.benchmark_files",
+    "long_sums": "data.generators.long_sums",
+    "rating_lessons": "tasks.rating.lessons",
     "rating_table": "tasks.rating.generator",
     "shapes": "data.generators.shapes",
     "shards": "tasks.transfer.shards.generator",
     "silo_bench": "data.generators.benchmark_files",
     "split_qa": "data.generators.hotpot_qa",
+    "two_hop": "tasks.documents.two_hop",
+    "two_hop_lessons": "tasks.documents.two_hop",
 }
 _HEAD = 100  # The columns' roles and types are chosen from this many rows.
 

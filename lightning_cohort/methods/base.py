@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge
@@ -32,12 +32,33 @@ class Requirements:
         token_ids: The method reads every policy's tokens, so no policy may be behind `api`.
         multi_agent: Its `rollout` plays a team task's games.
         quoted_replies: The most earlier replies that one prompt quotes, for memory estimates.
+        supervised: It trains on demonstrations alone, and samples only to validate. `lr: auto` is
+            then a rate for supervised learning.
     """
 
     ema: bool = False
     token_ids: bool = False
     multi_agent: bool = False
     quoted_replies: int = 0
+    supervised: bool = False
+
+
+@dataclass(frozen=True)
+class ScoringModel:
+    """A model that a method asks for log-probs, for the start-up checks and `plan`'s estimates.
+
+    Attributes:
+        name: A policy or an assistant.
+        texts_per_reply: About how many continuations it scores for each sampled reply.
+        reads_tokens: It scores the other policies' own tokens, so it must share their tokenizer.
+        frozen: It must not be trained.
+    """
+
+    name: str
+    _: KW_ONLY
+    texts_per_reply: float = 1.0
+    reads_tokens: bool = False
+    frozen: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +136,10 @@ class Method(RemembersArguments, Callback, ABC):
 
     def check_problems(self, problems: Sequence[Problem]) -> None:
         """Raise `CohortError` at start-up if the method cannot train on these problems."""
+
+    def scoring_models(self) -> Sequence[ScoringModel]:
+        """The models to which `rollout` sends a `Request` with a `continuation`."""
+        return ()
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         """By default, every policy samples one group for every problem."""

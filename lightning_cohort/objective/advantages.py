@@ -39,7 +39,7 @@ def token_advantages(episodes: Sequence[Episode], scale: bool = True) -> dict[Tu
 def penalize_overlong(episodes: Sequence[Episode], max_length: int, cache: int) -> None:
     """Add DAPO's soft length penalty (Yu et al., arXiv 2503.14476, equation 13) to the rewards."""
     for turn in (turn for episode in episodes for turn in episode.turns):
-        if turn.is_scored and turn.logprobs:
+        if turn.is_scored and turn.logprobs and not turn.demonstration:
             # A tool's result that did not fit has cut the reply off, and is not among its tokens.
             length = max_length if turn.truncated else len(turn.token_ids)
             penalty = max(-1.0, min(0.0, (max_length - cache - length) / cache))

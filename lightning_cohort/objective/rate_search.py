@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 LOWEST_RATE, HIGHEST_RATE = 1e-8, 2e-3
+SUPERVISED_RATE = 4e-4
+"""`lr: auto` on demonstrations. Their gradient is not noise, so a step needs no limit in KL."""
 _KL_PER_REPLY, _LEAST_KL_PER_TOKEN = 0.1, 5e-4
 _TRIES = 6
 _TOLERANCE = 1.5

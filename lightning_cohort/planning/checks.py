@@ -16,6 +16,7 @@ from lightning_cohort.policies.checks import check_policies
 from lightning_cohort.rewards import Judge
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.engine_choice import check_engine
+from lightning_cohort.rollout.measuring import SERVED_CANNOT_SCORE, require_same_tokenizer
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks import Task
@@ -25,13 +26,13 @@ def check_training_data(
     collector: Collector, columns: VisibleColumns, data: CohortDataModule
 ) -> bool:
     """Returns whether the problems have images."""
-    method, task, problems = collector.method, collector.task, data.train_problems
+    method, task, problems = collector.method, collector.training_task, data.train_problems
     name = type(method).__name__
     require(collector.cohort.trainable, "Every policy is frozen, so there is nothing to train.")
     require(
         method.requirements.multi_agent or not task.is_multi_agent,
         f"{name} cannot train on {type(task).__name__}, in which several agents play. Score it "
-        "under data.benchmarks, or use a method that has Requirements(multi_agent=True).",
+        "under data.benchmarks, or train on its outcome with the method GRPO.",
     )
     for served in collector.cohort.policies.keys() - collector.cohort.local_policies.keys():
         require(
@@ -43,7 +44,10 @@ def check_training_data(
     found = check_problems(collector, columns, held, "data.train")
     method.check_problems(problems)
     data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
-    if method.labels == "required" and not collector.scoring.replaces_score:
+    # A team task scores its own games, with labels or without.
+    if method.labels == "required" and not (
+        collector.scoring.replaces_score or task.is_multi_agent
+    ):
         require(
             found.has_labels,
             f"{name} needs labels, and data.train has none that the task can read. Name their "
@@ -104,6 +108,31 @@ def check_judges(collector: Collector) -> None:
     for judge in collector.scoring.rewards.functions.values():
         if isinstance(judge, Judge):
             require_assistant(collector, judge.assistant, "Judge")
+
+
+def check_scoring_models(collector: Collector) -> None:
+    cohort, method = collector.cohort, type(collector.method).__name__
+    for use in collector.method.scoring_models():
+        require(
+            use.name in cohort.handles,
+            f"{method} asks the model '{use.name}' for log-probs, and no policy or assistant has "
+            f"that name. Correct it, or add `{use.name}: {{model: ...}}` under model.assistants.",
+        )
+        key = cohort.handles[use.name].recipe_key
+        require(use.name in cohort.local_models, f"{key}: {SERVED_CANNOT_SCORE}")
+        model = cohort.local_models[use.name]
+        require(
+            model.settings.frozen or not use.frozen,
+            f"{key}: {method} needs this model to stay as it is. Set `frozen: true` on it, or move "
+            "it to model.assistants.",
+        )
+        for name in cohort.policies.keys() - {use.name} if use.reads_tokens else ():
+            require(
+                name in cohort.local_policies,
+                f"model.policies.{name}: {method} reads each policy's tokens, which a model behind "
+                "`api` does not give. Load that model, or remove it.",
+            )
+            require_same_tokenizer(model, cohort.local_policies[name])
 
 
 def require_single_questions(task: Task, command: str) -> None:

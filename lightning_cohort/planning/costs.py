@@ -101,6 +101,12 @@ class BaseCost:
         passes = min(replies, ceil(tokens / self._micro_batch))
         return max(work, passes * size.layers * TRAINING_KERNELS * _LAUNCH_SECONDS)
 
+    def scoring_seconds(self, groups: int, replies: int, prompt: int, reply: int) -> float:
+        """For the forward pass alone, which costs about as much as each other pass of training."""
+        return self.training_seconds(groups, replies, prompt, reply) / (
+            3 if self._recomputes else 2
+        )
+
     def _seen(self, prompt: int, reply: int) -> int:
         """The tokens that a reply's token attends to, as a mean over the reply and the layers."""
         config, tokens = self._source.text_config, prompt + reply // 2

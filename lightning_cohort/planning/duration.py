@@ -15,7 +15,7 @@ from lightning_cohort.planning.costs import BaseCost, Paths
 from lightning_cohort.planning.first_problem import opening_prompts
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.fast.compiling import allows_static_step
-from lightning_cohort.policies.policy import by_base
+from lightning_cohort.policies.policy import Policy, by_base
 
 _DAY = 24 * 3600
 _REPAYS_COMPILING = 3600  # Seconds. Saving a tenth of these repays a few minutes of compiling.
@@ -28,13 +28,14 @@ class Duration(NamedTuple):
     """A run's seconds. `rows` is how many replies the KV cache holds, if that is too few."""
 
     sampling: float
+    scoring: float
     training: float
     validation: float
     rows: int | None
 
     @property
     def total(self) -> float:
-        return self.sampling + self.training + self.validation
+        return self.sampling + self.scoring + self.training + self.validation
 
 
 def val_replies(run: PreparedRun, with_votes: bool = True) -> list[int]:
@@ -55,14 +56,17 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
     rounds = 1 + method.requirements.quoted_replies
     groups = run.data.batch_size * max(1, rounds / len(policies)) / devices  # Of each policy
     sampling = training = validation = 0.0
+    scorers = [use.name for use in method.scoring_models() if use.frozen]
+    players = max(1, len(policies.keys() - scorers))
     crowded = []
     for own in by_base(policies):
         cost, share = BaseCost(own, run, card, paths), len(own) / len(policies)
-        prompts = opening_prompts(run.collector, run.data, own[0], _MEASURED)
-        prompt = round(fmean(len(own[0].chat.encode_prompt(each)) for each in prompts))
+        prompt = _prompt_tokens(run, own[0])
         calls, replies = ceil(rounds * share), ceil(groups * method.group_size)
-        at_once = ceil(replies * len(own) * (1 + method.requirements.ema) / calls)
-        sampling += calls * cost.sampling_seconds(at_once, prompt, reply)
+        playing = 0 if method.requirements.supervised else sum(p.name not in scorers for p in own)
+        at_once = ceil(replies * playing * (1 + method.requirements.ema) / calls)
+        if at_once:
+            sampling += calls * cost.sampling_seconds(at_once, prompt, reply)
         passes = run.updates_per_step * sum(not policy.settings.frozen for policy in own)
         training += passes * cost.training_seconds(ceil(groups), replies, prompt, reply)
         for play in plays if held_out else ():
@@ -71,7 +75,25 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
             validation += share * batches * cost.sampling_seconds(batch, prompt, reply)
         if cost.rows(prompt + reply) < min(at_once, _FEW_ROWS):
             crowded.append(cost.rows(prompt + reply))
-    return Duration(steps * sampling, steps * training, validation, min(crowded, default=None))
+    scoring = _scoring_seconds(run, card, paths, ceil(groups * players), reply)
+    rows = min(crowded, default=None)
+    return Duration(steps * sampling, steps * scoring, steps * training, validation, rows)
+
+
+def _scoring_seconds(run: PreparedRun, card: Card, paths: Paths, groups: int, reply: int) -> float:
+    """A step's forward passes for the log-probs that the method asks for."""
+    method, seconds = run.collector.method, 0.0
+    for use in method.scoring_models():
+        model = run.collector.cohort.local_models[use.name]
+        texts = ceil(groups * method.group_size * use.texts_per_reply)
+        cost = BaseCost([model], run, card, paths)
+        seconds += cost.scoring_seconds(groups, texts, _prompt_tokens(run, model), reply)
+    return seconds
+
+
+def _prompt_tokens(run: PreparedRun, model: Policy) -> int:
+    prompts = opening_prompts(run.collector, run.data, model, _MEASURED)
+    return round(fmean(len(model.chat.encode_prompt(each)) for each in prompts))
 
 
 def chosen_paths(run: PreparedRun) -> Paths:
@@ -97,11 +119,14 @@ def describe_duration(run: PreparedRun, paths: Paths) -> str:
     ]
     for card in cards_for(run.hardware):
         whole, half = (estimate_duration(run, card, paths, n) for n in (reply, ceil(reply / 2)))
-        sampling, training, validation = map(format_duration, whole[:3])
+        parts = ", ".join(
+            f"{name} {format_duration(getattr(whole, name))}"
+            for name in ("sampling", "scoring", "training", "validation")
+            if whole.scoring or name != "scoring"
+        )
         lines.append(
-            f"  {card.name}: {format_duration(whole.total)} (sampling {sampling}, training "
-            f"{training}, validation {validation}), or {format_duration(half.total)} at half "
-            "that length"
+            f"  {card.name}: {format_duration(whole.total)} ({parts}), or "
+            f"{format_duration(half.total)} at half that length"
         )
     if run.hardware.on_gpu:
         models, is_sharded = run.collector.cohort.local_models.values(), run.hardware.is_sharded

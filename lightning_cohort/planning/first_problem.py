@@ -27,7 +27,7 @@ def opening_prompts(
     collector: Collector, data: CohortDataModule, policy: Policy, count: int
 ) -> list[Prompt]:
     """The policy's first prompt for each of up to `count` problems, spread over data.train."""
-    task, problems = collector.task, data.train_problems
+    task, problems = collector.training_task, data.train_problems
     spread = problems[:: math.ceil(len(problems) / count)]
     asked = [task.first_request(policy.name, policy.apply_question_column(p)) for p in spread]
     tools = toolbox.schemas if (toolbox := collector.sampler.toolbox(task)) else ()
@@ -43,7 +43,7 @@ def describe_first_problem(collector: Collector, data: CohortDataModule) -> tupl
     functions = collector.scoring.rewards.functions.values()
     used |= {plain_name(name) for function in functions for name in function.columns}
     used |= {*map(plain_name, [*data.filtered_columns(), *collector.task.unprompted_columns])}
-    return describe_first(collector.task, first, policies[0].name, used)
+    return describe_first(collector.training_task, first, policies[0].name, used)
 
 
 def describe_first(

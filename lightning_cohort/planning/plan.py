@@ -55,6 +55,9 @@ def print_plan(run: PreparedRun) -> None:
         print(f"  {name or 'val'}: {len(held.problems)} problems")
     lengths = {name: _prompts(run, name) for name in collector.cohort.local_policies}
     print(describe_first_problem(collector, data)[1])
+    for use in collector.method.scoring_models():
+        model = collector.cohort.local_models[use.name].settings.model
+        print(f"\n{use.name}: {model}. It scores about {use.texts_per_reply:g} text(s) a reply.")
     tokens = pass_tokens(run)
     origin = "as the recipe says" if run.micro_batch_tokens else "chosen for this device"
     print(f"\nTokens in a training pass (model.micro_batch_tokens): {tokens}, {origin}")
@@ -95,8 +98,11 @@ def estimate(run: PreparedRun, lengths: dict[str, list[int]], micro_batch: int) 
     memory = SamplingMemory(rollout, cohort.local_models, hardware)
     budget = memory.cache_bytes(beside=memory.decoding_bytes())
     sampling = training = 0.0
+    scorers = {use.name for use in method.scoring_models()}
     for policies, size in zip(groups, sizes, strict=True):
         prompt = max(lengths.get(policy.name, [0])[-1] for policy in policies)
+        if not scorers.isdisjoint(policy.name for policy in policies):
+            prompt = max(each[-1] for each in lengths.values())
         prompt += reply * method.requirements.quoted_replies
         step = data.batch_size * (prompt + group * reply)
         held_out = min(len(data.val_problems), BATCH_SIZE)
@@ -107,11 +113,14 @@ def estimate(run: PreparedRun, lengths: dict[str, list[int]], micro_batch: int) 
         if not on_gpu and size.weights <= MERGED_BYTES:
             cache += size.weights
         sampling = max(sampling, cache + memory.decoding_bytes(rows))
-        if all(policy.name in cohort.assistants for policy in policies):
+        is_assistant = all(policy.name in cohort.assistants for policy in policies)
+        if is_assistant and scorers.isdisjoint(policy.name for policy in policies):
             continue
         most = max(micro_batch, prompt + micro_batch // 4)
         tokens = max(min(most, step), prompt + reply)
         activations = size.activations(tokens, cohort.options["gradient_checkpointing"])
+        if is_assistant:  # Scoring has no backward pass, so it holds one layer's at a time.
+            activations = tokens * size.layer
         logits = min(logits_per_chunk(hardware.card_bytes), tokens * size.vocabulary)
         activations = activations * (1 if on_gpu else _CPU_OVERHEAD) + BYTES_PER_LOGIT * logits
         training = max(training, activations)

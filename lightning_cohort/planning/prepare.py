@@ -140,6 +140,7 @@ def prepare(
     checks.check_judges(collector)
     if schedule:
         has_images |= checks.check_training_data(collector, columns, source)
+        checks.check_scoring_models(collector)
         checks.check_target_kl(collector, model.optimizer_settings)
         if model.optimizer_settings.name == "adamw_8bit":
             require_bitsandbytes("adamw_8bit")

@@ -129,7 +129,12 @@ class Chat:
     def encode_reply(self, text: str, prefill: str = "") -> tuple[int, ...]:
         """The ids of a given reply, with the policy's own thinking marks and end token."""
         end = self._turn_end or tuple(sorted(self.end_ids))[:1]
-        return self._encode(self._thinking.to_own(text, not prefill)) + end
+        return self.encode_text(text, prefill) + end
+
+    def encode_text(self, text: str, prefill: str = "") -> tuple[int, ...]:
+        """The ids of a reply's text. A control token that it spells stays text."""
+        own = self._thinking.to_own(self._control_tokens.broken(text), not prefill)
+        return tuple(chain.from_iterable(map(self._encode, own.split(BREAK))))
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text without special tokens, and with any thinking between <think> and </think>."""

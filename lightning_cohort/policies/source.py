@@ -75,6 +75,7 @@ class ModelSource:
         self.text_config = self.config.get_text_config(decoder=True)
         import_kernels(self.text_config)
         self.loader = self._pick_loader()
+        self._reads = {self: True}
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -132,6 +133,21 @@ class ModelSource:
             tokens * self.cache_bytes_per_token(dtype) * attending // layers
             + rows * recurrent * state * 4
         )
+
+    @property
+    def vocabulary_size(self) -> int:
+        """The rows of the embedding, which may be more than the tokenizer's tokens."""
+        return int(self.text_config.vocab_size)
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        return dict(self.tokenizer.get_vocab())
+
+    def reads_tokens_of(self, other: "ModelSource") -> bool:
+        """Whether each of the other tokenizer's tokens has the same id in this one."""
+        if other not in self._reads:
+            self._reads[other] = other._vocabulary.items() <= self._vocabulary.items()
+        return self._reads[other]
 
     @property
     def has_vision(self) -> bool:

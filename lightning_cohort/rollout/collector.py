@@ -9,20 +9,21 @@ from itertools import chain
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import warn
-from lightning_cohort.core.errors import on_out_of_memory, require
+from lightning_cohort.core.errors import require
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
 from lightning_cohort.objective.advantages import penalize_overlong, token_advantages
 from lightning_cohort.objective.loss import LossSettings
-from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Batch, Episode, Generate, Problem, Request, Teams, Turn
 from lightning_cohort.rollout.imitation import Imitation
+from lightning_cohort.rollout.measuring import measure_turns
 from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.scoring import FunctionScoring
 from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks.base import Evaluation, Task
 from lightning_cohort.tasks.protocols import answer_by
+from lightning_cohort.tasks.text import TextTask
 
 
 class Collector:
@@ -35,6 +36,9 @@ class Collector:
         self.cohort = sampler.cohort
         self.method = method
         self.task = task
+        is_scripted = method.requirements.supervised and task.is_multi_agent
+        self.training_task = TextTask() if is_scripted else task
+        """Poses data.train. Supervised rows are single turns, even where validation is a game."""
         self.imitation = Imitation()
         self._loss = loss or LossSettings()
         self.columns = VisibleColumns(method, self.cohort.policies.values())
@@ -62,7 +66,7 @@ class Collector:
         batch.imitated = self.imitation.turns(self.sampler, general_prompts, step)
         batch.started = time.perf_counter()
         self.method.step = step
-        context = SamplingContext(step, f"step {step + 1}, sampling", self.task)
+        context = SamplingContext(step, f"step {step + 1}, sampling", self.training_task)
         self._play_from(0, batch, context)
         if draw and settings.max_resample_times:
             for _ in range(settings.max_resample_times):
@@ -147,13 +151,14 @@ class Collector:
 
     def _play_from(self, first: int, batch: Batch, context: SamplingContext) -> None:
         """Add the scored episodes of `batch.problems[first:]` to the batch."""
-        method, task, step = self.method, self.task, self.method.step
+        method, task, step = self.method, self.training_task, self.method.step
         batch.problems[first:] = self._prepared(batch.problems[first:], task)
 
         def generate(requests: Sequence[Request]) -> list[list[Turn]]:
             for request in requests:
                 require(
                     request.policy in self.cohort.assistants
+                    or request.continuation is not None
                     or (request.temperature is None and request.top_p is None),
                     f"In training, a request to policy '{request.policy}' cannot set temperature "
                     "or top_p, since the loss scores its replies at model.rollout's.",
@@ -192,19 +197,9 @@ class Collector:
 
     def _add_token_stats(self, policy: Policy, turns: list[Turn]) -> None:
         names, temperature = self.method.token_stats, self.sampler.settings.temperature
-        limits, samples = self.sampler.limits, [Sample.of(turn) for turn in turns]
-
-        @on_out_of_memory("scoring", "Lower model.micro_batch_tokens.")
-        def measure_share() -> dict[Sample, dict[str, list[float]]]:
-            mine = chain(*ranks.share(by_prompt(samples), token_cost))
-            found = policy.measure(mine, temperature, limits.micro_batch_tokens, names)
-            return {s: {name: found[s][name].tolist() for name in names} for s in found}
-
-        stats = limits.retry_passes(
-            partial(ranks.merge, measure_share), samples, policy.base.sharded
-        )
-        for turn in turns:
-            turn.stats = {k: turn.where_sampled(v) for k, v in stats[Sample.of(turn)].items()}
+        measured = measure_turns(policy, turns, temperature, self.sampler.limits, names)
+        for turn, found in zip(turns, measured, strict=True):
+            turn.stats |= {name: turn.where_sampled(found[name]) for name in names}
 
 
 def held_out_context(held: HeldOutSet, label: str) -> SamplingContext:

@@ -102,6 +102,7 @@ class LocalReply(PendingReply):
         turn, start = self.turn, self._last_message_start
         ends = [0] * start + self.policy.chat.offsets(turn.token_ids[start:])
         turn.offsets = (*(min(end, len(turn.text)) for end in ends[:-1]), len(turn.text))
+        turn.offsets = turn.offsets[: len(ends)]  # An empty continuation has no token.
 
     def _continue_after(self, results: list[str]) -> bool:
         turn, names = self.turn, [call.name for call in self.calls]

@@ -37,6 +37,34 @@ def open_turns(
     ]
 
 
+def continued_turn(policy: Policy, request: Request) -> Turn:
+    """The turn of a request's `continuation`, which still lacks its log-probs."""
+    given, chat = request.continuation, policy.chat
+    assert given is not None
+    turn = Turn(policy.name, role=request.role, group=request.group, expects_answer=False)
+    turn.demonstration = True
+    with error_context(policy.recipe_key):
+        if isinstance(given, Turn):
+            turn.prompt, turn.prefill = given.prompt, given.prefill
+            turn.prompt_ids, turn.token_ids = given.prompt_ids, given.token_ids
+            turn.tool_mask = given.tool_mask
+        else:
+            size = len(chat.encode_text(given) if isinstance(given, str) else given)
+            prompt, turn.prompt_ids, turn.shortened = _fit_to_context(policy, request, size, ())
+            turn.prompt, turn.prefill = prompt.text, prompt.prefill
+            ids = chat.encode_text(given, prompt.prefill) if isinstance(given, str) else given
+            turn.token_ids = tuple(map(int, ids))
+        size = policy.source.vocabulary_size
+        require(
+            all(0 <= token < size for token in turn.token_ids),
+            f"a continuation has a token id outside the model's vocabulary of {size}. Give it "
+            "text, or ids from the model's own tokenizer.",
+        )
+        turn.text = chat.decode(turn.token_ids)
+        require_room(policy, len(turn.prompt_ids), len(turn.token_ids), request.problem)
+    return turn
+
+
 def _fit_to_context(
     policy: Policy, request: Request, reply_tokens: int, tools: Messages
 ) -> tuple[Prompt, tuple[int, ...], int]:

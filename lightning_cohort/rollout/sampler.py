@@ -12,7 +12,7 @@ from typing import Any
 from lightning_cohort.core import ranks
 from lightning_cohort.core.chats import extended
 from lightning_cohort.core.console import progress
-from lightning_cohort.core.errors import CohortError, on_out_of_memory, suggest
+from lightning_cohort.core.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.core.event_loop import in_background
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.hashing import derive_seed, run_seed
@@ -24,8 +24,13 @@ from lightning_cohort.records import AVERAGE, Request, Turn
 from lightning_cohort.rollout.engine_choice import start_engine
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
+from lightning_cohort.rollout.measuring import (
+    SERVED_CANNOT_SCORE,
+    measure_turns,
+    require_same_tokenizer,
+)
 from lightning_cohort.rollout.pending import LocalReply, PendingReply, ServedReply
-from lightning_cohort.rollout.prompts import open_turns
+from lightning_cohort.rollout.prompts import continued_turn, open_turns
 from lightning_cohort.rollout.served import check_server, served_messages, served_turns, server_of
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.rollout.tools.toolbox import Toolbox
@@ -117,10 +122,12 @@ class Sampler:
     ) -> list[list[Turn]]:
         """The turns for each request. The ranks divide the requests, and each gets all turns."""
         context = context or self._default_context
-        self._sync(context)
+        self._begin(context)
         groups = [self._replies(request, context) for request in requests]
         replies = [reply for group in groups for reply in group]
         waiting = [reply for reply in replies if not reply.turn.demonstration]
+        if waiting:
+            self._sync()
         try:
             while waiting:
                 self._add_messages(waiting, context)
@@ -128,6 +135,7 @@ class Sampler:
                 self._keep_cache_for(waiting)
         finally:
             self._keep_cache_for([])
+        self._score([reply for reply in replies if reply.request.continuation is not None])
         for number, found in ranks.merge(partial(_read_share, replies, context.task)).items():
             vars(replies[number].turn).update(found)
         return [[reply.turn for reply in group] for group in groups]
@@ -145,11 +153,13 @@ class Sampler:
             self.engine = start_engine(self.settings, models, hardware, self.limits)
         return self.engine
 
-    def _sync(self, context: SamplingContext) -> None:
+    def _begin(self, context: SamplingContext) -> None:
         if context is not self._context:  # Image features are cached for one batch.
             self._context = context
             for base in self.cohort.bases:
                 base.scorer.image_features.clear()
+
+    def _sync(self) -> None:
         if self.cohort.local_models and self._synced_version != self.cohort.version:
             self._started_engine().sync()
             self._synced_version = self.cohort.version
@@ -163,6 +173,8 @@ class Sampler:
         policy, task = self.policy(request.policy), context.task
         if request.prompt is None and task is not None:
             request = replace(request, prompt=task.prompt(request.problem))
+        if request.continuation is not None:
+            return [self._open_continuation(policy, request)]
         is_answer = request.expects_answer and request.demonstration is None
         is_answer &= policy.name not in self.cohort.assistants
         toolbox = self.toolbox(task) if is_answer else None
@@ -207,6 +219,39 @@ class Sampler:
             messages = served_messages(policy, request)
             for turn in served_turns(policy, request):
                 yield ServedReply(policy=policy, messages=list(messages), **own(turn))
+
+    def _open_continuation(self, policy: ModelHandle, request: Request) -> LocalReply:
+        if not isinstance(policy, Policy):
+            raise CohortError(f"{policy.recipe_key}: {SERVED_CANNOT_SCORE}")
+        require(
+            request.n == 1 and request.demonstration is None and request.top_p is None,
+            "A request with a `continuation` takes no `n`, `demonstration` or `top_p`.",
+        )
+        if isinstance(given := request.continuation, Turn):
+            writer = self.policy(given.policy)
+            if not isinstance(writer, Policy):
+                raise CohortError(f"A turn of '{writer.name}' has no token ids. Score its text.")
+            require_same_tokenizer(policy, writer)
+        turn = continued_turn(policy, request)
+        turn.temperature = request.temperature or 1.0
+        sampling = replace(self.settings.sampling, temperature=turn.temperature)
+        return LocalReply(
+            policy=policy, turn=turn, request=request, sampling=sampling, seed=0, max_tokens=0
+        )
+
+    def _score(self, replies: list[PendingReply]) -> None:
+        """Give continuations their log-probs, by the trainer's passes and not by the engine."""
+        alike: dict[tuple[str, float], list[Turn]] = {}
+        for reply in replies:
+            alike.setdefault((reply.turn.policy, reply.turn.temperature), []).append(reply.turn)
+        if alike:
+            self.sleep()
+        for (name, temperature), turns in alike.items():
+            measured = measure_turns(
+                self.cohort.local_models[name], turns, temperature, self.limits
+            )
+            for turn, found in zip(turns, measured, strict=True):
+                turn.logprobs = tuple(found["logprobs"])
 
     def _sampling(self, request: Request, context: SamplingContext) -> Sampling:
         sampling = self.settings.sampling

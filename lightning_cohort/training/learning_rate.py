@@ -8,7 +8,13 @@ from typing import Any
 
 from lightning_cohort.core.console import say
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
-from lightning_cohort.objective.rate_search import HIGHEST_RATE, bounded, default_target, rate_for
+from lightning_cohort.objective.rate_search import (
+    HIGHEST_RATE,
+    SUPERVISED_RATE,
+    bounded,
+    default_target,
+    rate_for,
+)
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.training.step_kl import Displacement, quick_kl
 from lightning_cohort.training.update import PolicyUpdate
@@ -45,8 +51,10 @@ class LearningRate:
     in KL. Holding the KL at its target would therefore raise the rate without bound.
     """
 
-    def __init__(self, policy: Policy, settings: OptimizerSettings) -> None:
+    def __init__(self, policy: Policy, settings: OptimizerSettings, is_supervised: bool) -> None:
         given = policy.settings.lr or settings.lr
+        if given == "auto" and is_supervised:
+            given = SUPERVISED_RATE
         self._fixed = None if isinstance(given, str) else given
         self._name, self._given_target = policy.name, settings.target_kl
         self._warms_up = settings.warmup_ratio > 0

@@ -82,7 +82,8 @@ class CohortModule(LightningModule):
         """
         Args:
             policies: The policies by name.
-            method: CoRL, Agon, CoSIR, TTRL, CoRewarding, RENT, Intuitor, GRPO, or your own Method.
+            method: CoRL, Agon, CoSIR, TTRL, CoRewarding, RENT, Intuitor, GRPO, SFT, Distill, or
+                your own Method.
             task: MathTask, QATask, ChoiceTask, CodeTask, TextTask, or a Task of your own. Null is
                 the method's default, which for most is MathTask.
             assistants: Frozen models that a method or task may call by name.
@@ -194,8 +195,8 @@ class CohortModule(LightningModule):
         self._loaded_step = 0
         self.is_mid_update = False
         if stage == "fit" or not hasattr(self, "rates"):
-            settings = self.optimizer_settings
-            self.rates = {p.name: LearningRate(p, settings) for p in self.cohort.trainable}
+            settings = self.optimizer_settings, self.method.requirements.supervised
+            self.rates = {p.name: LearningRate(p, *settings) for p in self.cohort.trainable}
         # These are by design, and no setting of the user's would change them.
         warnings.filterwarnings("ignore", message=r".*module\(s\) in eval mode")
         warnings.filterwarnings("ignore", message="(?s).*sync_dist=True")

@@ -38,7 +38,7 @@ class TrainingStep:
         module = self._module
         advantages = token_advantages(episodes, self._loss.scale_advantages)
         # This calls the user's task, so it runs while a failure still leaves the weights unchanged.
-        metrics = rollout_metrics(episodes, module.task)
+        metrics = rollout_metrics(episodes, module.collector.training_task)
         updates = {
             name: PolicyUpdate(
                 policy,

@@ -65,7 +65,7 @@ class PolicyUpdate:
         self.sampling = sampling
         self.limits = limits
         self._max_length = settings.constant_length or max_length
-        self._sampled = [turn for turn in turns if turn.logprobs]
+        self._sampled = [turn for turn in turns if turn.logprobs and not turn.demonstration]
         self._sampled_prompts = {turn.prompt_ids for turn in self._sampled}
         imitated = imitated if settings.imitation_coef and policy.is_learning else ()
         self._imitated = set(imitated)

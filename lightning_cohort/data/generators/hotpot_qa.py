@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt
 from lightning_cohort.core.errors import error_context, require
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.records import Problem
-from lightning_cohort.tasks.transfer.split_qa import is_fit_to_split
+from lightning_cohort.tasks.documents.layouts import is_fit_to_split
 
 
 def split_qa(

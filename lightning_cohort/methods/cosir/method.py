@@ -5,21 +5,31 @@ from statistics import fmean
 from typing import Literal
 
 from lightning import LightningModule, Trainer
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 
-from lightning_cohort.methods.base import Control, GroupSize, Method, Requirements, RewardFuncs
-from lightning_cohort.methods.cosir import rewards
+from lightning_cohort.methods.base import (
+    Control,
+    GroupSize,
+    Method,
+    Requirements,
+    RewardFuncs,
+    ScoringModel,
+)
+from lightning_cohort.methods.cosir import documents, rewards
 from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
+from lightning_cohort.methods.grpo import GRPO
 from lightning_cohort.records import Episode, Generate, Problem, Span, Teams, Turn
-from lightning_cohort.tasks import RatingTableTask, Seating, Task
+from lightning_cohort.tasks import RatingTableTask, Seating, SplitQATask, Task
 from lightning_cohort.tasks.rating import Game, Move, State, game_scores
 from lightning_cohort.toolkit import require, validated, warn
+
+_READINGS = 4  # About how often the evaluator reads a message, for each listener
 
 
 @validated
 class CoSIR(Method):
-    """Agents learn to share and to ask, in a game where each knows a part of a rating table."""
+    """Agents learn to share and to ask, where each holds some of the ratings or documents."""
 
     requirements = Requirements(multi_agent=True, token_ids=True, quoted_replies=6)
     task: RatingTableTask
@@ -28,7 +38,9 @@ class CoSIR(Method):
         self,
         group_size: GroupSize = 16,
         *,
+        evaluator: str | None = None,
         reward: Literal["information", "outcome"] = "information",
+        ending_weight: NonNegativeFloat = 1.0,
         demonstrations: NonNegativeInt = 2,
         private_answers: Literal["every_turn", "final", "none"] = "every_turn",
         answer_group_size: GroupSize | None = None,
@@ -39,8 +51,11 @@ class CoSIR(Method):
         """
         Args:
             group_size: Candidate messages sampled at each speaking turn.
+            evaluator: For SplitQATask, an assistant whose surprisal at the label values sentences.
             reward: `outcome` is the Outcome-RL control, which pays only for right final choices.
-            demonstrations: The most demonstrations of a request in a group.
+            ending_weight: Scales the credit for ending a message, where a candidate is cut off or
+                repeats itself. The paper has none.
+            demonstrations: The most demonstrations of a request in a group, in the rating game.
             private_answers: Which are trained: the speaker's before every turn and everyone's at
                 the end, only the final ones, or none.
             answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
@@ -53,27 +68,48 @@ class CoSIR(Method):
             reward != "outcome" or not self.weighted_rewards,
             "reward_funcs compare a group of replies, and `reward: outcome` samples only one.",
         )
+        require(
+            not evaluator or (reward == "information" and not warmup_steps),
+            "`reward: outcome` and warmup_steps are for the rating game, which has no evaluator. "
+            "On documents, the method GRPO trains on the outcome, and SFT gives a warm start.",
+        )
+        self.evaluator = evaluator
         self.reward = reward
+        self.ending_weight = ending_weight
         self.demonstrations = demonstrations
         self.private_answers = private_answers
         self.answer_group_size = answer_group_size
         self.warmup_steps = warmup_steps
 
     def default_task(self) -> type[Task]:
-        return RatingTableTask
+        return SplitQATask if self.evaluator else RatingTableTask
 
     def bind(self, policies: Sequence[str], task: Task) -> None:
         require(
-            isinstance(task, RatingTableTask),
-            "CoSIR trains on RatingTableTask alone. Remove model.task, or put that task under "
-            "data.benchmarks.",
+            isinstance(task, self.default_task()),
+            "CoSIR trains on RatingTableTask, or with an `evaluator` on SplitQATask. For the "
+            "second, add a model under model.assistants, and name it as the `evaluator`. Score "
+            "another task under data.benchmarks, or train on its outcome with the method GRPO.",
         )
+        self._documents = task if isinstance(task, SplitQATask) else None
         super().bind(policies, task)
+
+    def scoring_models(self) -> Sequence[ScoringModel]:
+        if not (self.evaluator and self._documents):
+            return []
+        texts = _READINGS * (self._documents.agents - 1)
+        return [ScoringModel(self.evaluator, texts_per_reply=texts, frozen=True)]
 
     def teams(self) -> Teams:
         return {"team": self.policies} if len(self.policies) > 1 else {}
 
     def check_problems(self, problems: Sequence[Problem]) -> None:
+        if self._documents:
+            require(
+                len(self.policies) <= self._documents.agents,
+                "There are more policies than seats. Raise the task's agents, or remove a policy.",
+            )
+            return
         require(
             all(len(self.policies) <= len(Game.of(problem).agents) for problem in problems),
             "There are more policies than seats. Raise data.train.agents, leave out the families "
@@ -82,6 +118,8 @@ class CoSIR(Method):
 
     def controls(self) -> dict[str, Control]:
         """Demonstrations can teach Outcome-RL to ask in place of sharing, which flatters CoSIR."""
+        if self.evaluator:
+            return {"cosir": Control(), "outcome-rl": Control(method=GRPO)}
         outcome = {"reward": "outcome"}
         arms = {"cosir": Control(), "outcome-rl": Control(init_args=outcome)}
         if self.demonstrations:
@@ -93,6 +131,16 @@ class CoSIR(Method):
             warn("Outcome-RL compares a step's games, so it needs a data.batch_size of 2 or more.")
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
+        if self.evaluator and self._documents:
+            episodes, self._claims = documents.play(
+                self._documents,
+                [Seating(problem, self.policies, self.step) for problem in problems],
+                generate,
+                reader=self.evaluator,
+                candidates=self.group_size,
+                answers=self._answer_count,
+            )
+            return episodes
         episodes = [Episode(problem) for problem in problems]
         states = [State.opening(Seating(p, self.policies), self.task.parser) for p in problems]
         self._moves: dict[Turn, Move] = {}
@@ -121,6 +169,9 @@ class CoSIR(Method):
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             for group in episode.groups():
+                if self._documents:
+                    self._score_on_documents(group, episode.problem)
+                    continue
                 if group[0] in self._answer_contexts and self.private_answers == "none":
                     continue
                 if self._warming_up:  # An advantage of 1 on a demonstration is cross-entropy.
@@ -131,10 +182,17 @@ class CoSIR(Method):
                 elif group[0] in self._answer_contexts:
                     rewards.reward_answers(group, *self._answer_contexts[group[0]])
                 else:
-                    rewards.reward_messages({turn: self._moves[turn] for turn in group})
+                    rewards.reward_messages({t: self._moves[t] for t in group}, self.ending_weight)
                 if self.weighted_rewards:  # Reward functions may tell the group's turns apart.
                     for turn in group:
                         turn.trainable = True
+
+    def _score_on_documents(self, group: list[Turn], problem: Problem) -> None:
+        if group[0] in self._claims:
+            documents.reward_messages({t: self._claims[t] for t in group}, self.ending_weight)
+        elif self.private_answers != "none":
+            for turn in group:
+                turn.reward = self.task.reward_for_label(turn, problem)
 
     def _reward_outcome(self, group: list[Turn], outcome: float, mean: float) -> None:
         played, *demonstrations = group
@@ -153,6 +211,11 @@ class CoSIR(Method):
     def _samples_groups(self) -> bool:
         """Outcome-RL trains only on what was played, so it samples no other candidate."""
         return self.reward == "information" and not self._warming_up
+
+    @property
+    def _answer_count(self) -> int:
+        is_trained = self._samples_groups and self.private_answers != "none"
+        return self.answer_group_size or min(self.group_size, 8) if is_trained else 1
 
     def _candidates(self, states: Sequence[State], generate: Generate) -> list[list[Turn]]:
         """Each state's sampled messages, and then any demonstrations that were made from them."""
@@ -181,13 +244,11 @@ class CoSIR(Method):
         return groups
 
     def _answers(self, asked: list[tuple[State, int]], generate: Generate) -> list[list[Turn]]:
-        is_trained = self._samples_groups and self.private_answers != "none"
-        n = self.answer_group_size or min(self.group_size, 8) if is_trained else 1
         groups = generate(
             [
                 state.answer_request(agent, demonstration=expert_answer(state.evidence, agent))
                 if self._warming_up
-                else state.answer_request(agent, n=n, offsets=True)
+                else state.answer_request(agent, n=self._answer_count, offsets=True)
                 for state, agent in asked
             ]
         )

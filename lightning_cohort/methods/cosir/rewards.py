@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 
+from lightning_cohort.methods.cosir.endings import Content, ending_spans
 from lightning_cohort.records import Span, Turn
 from lightning_cohort.tasks.rating import MIN_PROBABILITY, Move, State, sentence_at, spoken_text
 
@@ -16,16 +17,19 @@ _DEMONSTRATION_CLIP = 0.5
 _LINKING_TOKENS = 3  # Tokens of a minimal statement besides its names and value: "is rated on"
 
 
-def reward_messages(moves: Mapping[Turn, Move]) -> None:
+def reward_messages(moves: Mapping[Turn, Move], ending_weight: float = 0.0) -> None:
     """Write the spans of one speaking turn's candidates."""
     sums = [sum(c.reward for c in m.credits) for t, m in moves.items() if not t.demonstration]
     actions = action_advantages(moves)
+    sampled = {turn: _content(turn, move) for turn, move in moves.items() if not turn.demonstration}
+    endings = ending_spans(sampled, ending_weight)
     for turn, move in moves.items():
         # If the action's advantage is 0, tokens that it shares keep the statement's advantage.
         reserved = _action_tokens(turn, move) if actions[turn] else set()
         turn.spans = [
             *_statement_spans(turn, move, reserved, is_zeroed=_are_equal(sums)),
             *action_spans(turn, move, actions[turn]),
+            *endings.get(turn, ()),
         ]
     _drop_zero_advantage_group(moves)
 
@@ -66,6 +70,16 @@ def reward_answers(turns: Sequence[Turn], state: State, agent: int) -> None:
         for option, rewards in enumerate(totals):
             turn.spans += _spans(lines.get(option, choice), rewards[n], _centred(rewards)[n])
     _drop_zero_advantage_group(turns)
+
+
+def _content(turn: Turn, move: Move) -> Content:
+    """A message's useful part runs to the end of the sentence of its last news or first request."""
+    said, text = list(zip(move.message.statements, move.credits, strict=True)), spoken_text(turn)
+    firsts = {statement[:2]: statement for statement, _ in reversed(said)}
+    news = {statement[:2] for statement, credit in said if credit.kind == "new"}
+    useful = [*(firsts[fact] for fact in news), *move.message.asks[:1]]
+    until = max((sentence_at(text, part.end - 1)[1] for part in useful), default=0)
+    return Content(until, len(firsts) < len(said), sum(credit.reward for _, credit in said))
 
 
 def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool) -> list[Span]:

@@ -51,6 +51,8 @@ def _upgrade_method(model: dict[str, Any]) -> None:
         arguments.setdefault("hidden_opponent", False)
     if name == "lightning_cohort.methods.CoSIR":
         arguments.pop("discount", None)
+        if "ending_weight" not in arguments:  # Such a run gave no credit for ending a message.
+            arguments["ending_weight"] = 0.0
         # CoSIR used to replace the default task, after the recipe had been written.
         if _class_path(model.get("task")) == "lightning_cohort.tasks.MathTask":
             task = "lightning_cohort.tasks.RatingTableTask"

@@ -7,6 +7,7 @@ from statistics import fmean
 from lightning_cohort.records import Turn
 from lightning_cohort.tasks.rating.evidence import RoutedRequest
 from lightning_cohort.tasks.rating.state import State
+from lightning_cohort.tasks.teams.measures import ended
 
 
 def game_scores(state: State, answers: Sequence[Turn]) -> dict[str, float]:
@@ -44,7 +45,7 @@ def game_scores(state: State, answers: Sequence[Turn]) -> dict[str, float]:
             if total != own[option]:
                 stated = answer.totals.get(option)
                 values["evidence_use"].append(stated is not None and stated.value == total)
-    return {key: fmean(found) for key, found in values.items() if found}
+    return {key: fmean(found) for key, found in values.items() if found} | ended(state.meeting)
 
 
 def _replies(state: State, turn: int, request: RoutedRequest) -> list[bool]:

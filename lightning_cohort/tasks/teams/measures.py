@@ -9,69 +9,10 @@ from lightning_cohort.records import Turn
 from lightning_cohort.tasks.teams.meeting import Meeting
 
 _ENOUGH_WORDS = 0.6
-_FUNCTION_WORDS = frozenset(
-    [
-        "a",
-        "an",
-        "and",
-        "are",
-        "as",
-        "at",
-        "be",
-        "been",
-        "being",
-        "but",
-        "by",
-        "can",
-        "could",
-        "did",
-        "do",
-        "does",
-        "for",
-        "from",
-        "had",
-        "has",
-        "have",
-        "he",
-        "her",
-        "his",
-        "i",
-        "if",
-        "in",
-        "into",
-        "is",
-        "it",
-        "its",
-        "of",
-        "on",
-        "or",
-        "s",
-        "she",
-        "so",
-        "than",
-        "that",
-        "the",
-        "their",
-        "them",
-        "then",
-        "there",
-        "these",
-        "they",
-        "this",
-        "those",
-        "to",
-        "was",
-        "we",
-        "were",
-        "which",
-        "who",
-        "will",
-        "with",
-        "would",
-        "you",
-        "your",
-    ]
-)
+_LISTED = """a an and are as at be been being but by can could did do does for from had has have he
+her his i if in into is it its of on or s she so than that the their them then there these they this
+those to was we were which who will with would you your"""
+FUNCTION_WORDS = frozenset(_LISTED.split())
 _REACTION = re.compile(r"(?i)\b(?:(?:dis)?agree\w*|you(?:r point| said| mentioned|'re right))\b")
 
 
@@ -91,6 +32,12 @@ def disclosure(meeting: Meeting) -> dict[str, float]:
     if not stated:
         return {}
     return {"disclosure": fmean(map(any, stated)), "disclosure_first": fmean(s[0] for s in stated)}
+
+
+def ended(meeting: Meeting) -> dict[str, float]:
+    """The share of messages that ended by themselves, and not at the token limit."""
+    found = [not turn.truncated for turn in meeting.turns if turn.role == "message"]
+    return {"ended": fmean(found)} if found else {}
 
 
 def responses(meeting: Meeting) -> float:
@@ -122,6 +69,6 @@ def _items(text: str) -> Counter[str]:
 
 def _states(message: str, fact: str) -> bool:
     wanted, said = (
-        {*re.findall(r"\w+", text.lower())} - _FUNCTION_WORDS for text in (fact, message)
+        {*re.findall(r"\w+", text.lower())} - FUNCTION_WORDS for text in (fact, message)
     )
     return bool(wanted) and len(wanted & said) >= _ENOUGH_WORDS * len(wanted)

@@ -49,6 +49,10 @@ class Meeting:
             **options,
         )
 
+    def hear(self, agent: int, message: Turn) -> None:
+        self.turns.append(message)
+        self.said += (public_message(agent, message, self.first_number),)
+
     def messages(self, agent: int) -> list[str]:
         """What an agent has said, in order."""
         return [text.partition(": ")[2] for text in self.said[agent :: len(self.agents)]]
@@ -72,8 +76,7 @@ def discuss(meetings: Sequence[Meeting], generate: Generate, rounds: int, instru
         speakers = [(m, index % len(m.agents)) for m in meetings if index < rounds * len(m.agents)]
         replies = generate([m.request(agent, instruction, "message") for m, agent in speakers])
         for (meeting, agent), [turn] in zip(speakers, replies, strict=True):
-            meeting.turns.append(turn)
-            meeting.said += (public_message(agent, turn, meeting.first_number),)
+            meeting.hear(agent, turn)
 
 
 def poll(

@@ -1,32 +1,28 @@
-"""SplitQA: HotpotQA's documents, dealt so that no agent holds all that support the answer."""
+"""SplitQA: a question whose documents are split among agents, so that none can answer alone."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
 from annotated_types import Ge
 from pydantic import PositiveInt
 
-from lightning_cohort.records import Episode, Generate, Problem
+from lightning_cohort.records import Answer, Episode, Generate, Problem, Turn
+from lightning_cohort.tasks.documents.game import ANSWER, SPEAK, DocumentGame
+from lightning_cohort.tasks.documents.layouts import dealt_hands, plain_hands
 from lightning_cohort.tasks.replies import enclosed, stated
 from lightning_cohort.tasks.teams import measures
 from lightning_cohort.tasks.teams.base import Seating
-from lightning_cohort.tasks.teams.meeting import (
-    Meeting,
-    accuracy,
-    agent_name,
-    answered,
-    discuss,
-    poll,
-)
+from lightning_cohort.tasks.teams.meeting import accuracy, answered, discuss, poll
 from lightning_cohort.tasks.transfer.base import TransferTask
-from lightning_cohort.toolkit import CohortError, require, validated
+from lightning_cohort.toolkit import require, validated
 
-_SPEAK = "It is your turn. In a few sentences, share what bears on the question, or ask for it."
-_ANSWER = "Answer the question now, in private. Put a few words in \\boxed{}."
+
+class _Spelling(NamedTuple):
+    text: str
 
 
 @validated
@@ -53,11 +49,16 @@ class SplitQATask(TransferTask):
         )
 
     def prompt(self, problem: Problem) -> str:
-        return max(self._meeting(Seating(problem, ())).briefings, key=len)
+        return max(self.opening(Seating(problem, ())).briefings, key=len)
 
     def label(self, problem: Problem) -> str | None:
         require(problem.answer, "it has no answer.")
-        return _normalize(problem.answer or "")
+        return Answer(_normalize(problem.answer or ""), _Spelling(self.spelled_label(problem)))
+
+    def spelled_label(self, problem: Problem) -> str:
+        """The label as the data has it, with its capitals and articles."""
+        spelling = Answer.context_of(problem.answer, _Spelling)
+        return spelling.text if spelling else str(problem.answer)
 
     def extract(self, text: str, problem: Problem) -> str | None:
         return _normalize(_marked(text, finished=True) or text) or None
@@ -66,80 +67,41 @@ class SplitQATask(TransferTask):
         return _normalize(_marked(text, finished=False)) or None
 
     def play_games(self, seatings: Sequence[Seating], generate: Generate) -> list[Episode]:
-        meetings = [self._meeting(seating) for seating in seatings]
-        discuss(meetings, generate, self.rounds, _SPEAK)
-        episodes = []
-        for meeting, turns in zip(meetings, poll(meetings, generate, _ANSWER), strict=True):
-            label = meeting.seating.problem.answer or ""
-            scores = {
-                "accuracy": (measures.team_vote if self.team_vote else accuracy)(turns, label),
-                "f1": fmean(_f1(turn.answer or "", label) for turn in turns),
-                "answered": answered(turns),
-                **measures.disclosure(meeting),
-            }
-            episodes.append(meeting.episode(scores))
-        return episodes
-
-    def _meeting(self, seating: Seating) -> Meeting:
-        problem, rng = seating.problem, seating.random()
-        documents, supporting = _documents(problem), _supporting(problem)
-        require(
-            len(supporting) >= 2,
-            "its context holds fewer than two supporting documents, so they cannot be split. Use "
-            "HotpotQA's `distractor` config.",
-        )
-        titles = sorted(rng.sample(list(documents), len(documents)), key=supporting.__contains__)
-        hands = [titles[agent :: self.agents] for agent in range(self.agents)]
-        if self.distractors_apart:
-            rest, others = titles[: -len(supporting)], self.agents - 2
-            hands = [[*supporting][agent::2] for agent in range(2)]
-            hands += [rest[agent::others] for agent in range(others)]
-        else:
-            hands = rng.sample(hands, len(hands))
-        briefings = [
-            f"You are {agent_name(agent)} of {self.agents}. Each agent holds other documents. "
-            "These are yours:\n\n"
-            + "".join(f"{t}: {''.join(documents[t])}\n\n" for t in rng.sample(hand, len(hand)))
-            + f"The question: {problem.question}"
-            for agent, hand in enumerate(hands)
+        games = [self.opening(seating) for seating in seatings]
+        discuss(games, generate, self.rounds, SPEAK)
+        answers = poll(games, generate, ANSWER)
+        return [
+            game.episode(self.game_scores(game, own))
+            for game, own in zip(games, answers, strict=True)
         ]
-        private = [[fact for title in hand for fact in supporting.get(title, ())] for hand in hands]
-        return Meeting(seating, briefings, private=private)
 
-
-def is_fit_to_split(problem: Problem) -> bool:
-    """The paper's test: two supporting documents, and no distractor that spells the answer."""
-    documents, supporting = _documents(problem), _supporting(problem)
-    answer = re.compile(rf"(?i)(?<!\w){re.escape(problem.answer or '')}(?!\w)")
-    distractors = (f"{t}: {''.join(text)}" for t, text in documents.items() if t not in supporting)
-    return len(supporting) == 2 and not any(map(answer.search, distractors))
-
-
-def _documents(problem: Problem) -> dict[str, list[str]]:
-    return dict(_pairs(problem, "context", "sentences"))
-
-
-def _supporting(problem: Problem) -> dict[str, list[str]]:
-    """The supporting sentences, by title. A few rows number a sentence that does not exist."""
-    documents, found = _documents(problem), dict[str, list[str]]()
-    for title, number in _pairs(problem, "supporting_facts", "sent_id"):
-        if title in documents:
-            found.setdefault(title, []).extend(
-                s for n, s in enumerate(documents[title]) if str(n) == str(number)
+    def opening(self, seating: Seating) -> DocumentGame:
+        """A game before its first message."""
+        problem = seating.problem
+        if (hands := plain_hands(problem)) is None:
+            hands = dealt_hands(problem, self.agents, self.distractors_apart, seating.random())
+        else:
+            require(
+                len(hands) == self.agents,
+                f"its documents are for {len(hands)} agent(s), and SplitQATask has {self.agents}. "
+                "Give one text or list of texts for each agent, or set the task's `agents`.",
             )
-    return found
+            require(
+                not self.distractors_apart,
+                "its documents are dealt already, so remove the task's `distractors_apart`.",
+            )
+        return DocumentGame.opening(seating, hands)
 
-
-def _pairs(problem: Problem, name: str, second: str) -> list[tuple[str, Any]]:
-    """A column as pairs. The hub's copy has a mapping of lists, and the authors' has pairs."""
-    value: Any = problem.fields.get(name)
-    try:
-        pairs = zip(value["title"], value[second], strict=True) if "title" in value else value
-        return [(str(title), other) for title, other in pairs]
-    except (KeyError, TypeError, ValueError):
-        raise CohortError(
-            f'SplitQATask needs the column {name}, like {{"title": [...], "{second}": [...]}}.'
-        ) from None
+    def game_scores(self, game: DocumentGame, answers: Sequence[Turn]) -> dict[str, float]:
+        """The scores of a finished game, given each agent's private answer."""
+        label = game.seating.problem.answer or ""
+        return {
+            "accuracy": (measures.team_vote if self.team_vote else accuracy)(answers, label),
+            "f1": fmean(_f1(turn.answer or "", label) for turn in answers),
+            "answered": answered(answers),
+            **measures.disclosure(game),
+            **measures.ended(game),
+        }
 
 
 def _marked(text: str, finished: bool) -> str:

@@ -1,0 +1,88 @@
+"""CoSIR's training games on SplitQATask, and the advantages of their tokens."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from lightning_cohort.methods.cosir.endings import Content, ending_spans
+from lightning_cohort.methods.cosir.sentence_credit import (
+    SENTENCE_COST,
+    Claim,
+    Message,
+    read_messages,
+    value_messages,
+)
+from lightning_cohort.records import Episode, Generate, Span, Turn
+from lightning_cohort.tasks import Seating
+
+if TYPE_CHECKING:
+    from lightning_cohort.tasks import SplitQATask
+
+
+def play(
+    task: "SplitQATask",
+    seatings: Sequence[Seating],
+    generate: Generate,
+    *,
+    reader: str,
+    candidates: int,
+    answers: int,
+) -> tuple[list[Episode], dict[Turn, list[Claim]]]:
+    """The episodes, and each candidate message's valued sentences. Only the reader sees a label."""
+    games = [task.opening(seating) for seating in seatings]
+    episodes = [Episode(seating.problem) for seating in seatings]
+    messages: dict[Turn, Message] = {}
+    for _ in range(task.rounds * task.agents):
+        groups = generate([game.message_request(n=candidates, offsets=True) for game in games])
+        for game, episode, turns in zip(games, episodes, groups, strict=True):
+            label = task.spelled_label(episode.problem)
+            messages |= zip(turns, read_messages(game, turns, label), strict=True)
+            episode.turns += turns
+            turns[0].notes["played"] = True
+            game.play(turns[0])
+    finals = iter(
+        generate([g.answer_request(agent, n=answers) for g in games for agent in g.agents])
+    )
+    for game, episode in zip(games, episodes, strict=True):
+        groups = [next(finals) for _ in game.agents]
+        for turns in groups:
+            episode.turns += turns
+            turns[0].notes["played"] = True
+        episode.scores = task.game_scores(game, [turns[0] for turns in groups])
+    value_messages(list(messages.values()), reader, generate)
+    return episodes, {turn: message.claims for turn, message in messages.items()}
+
+
+def reward_messages(group: Mapping[Turn, Sequence[Claim]], ending_weight: float) -> None:
+    """Write the spans of one speaking turn's candidates.
+
+    A reader's bits vary tenfold between facts, so gains are taken relative to the group's best.
+    """
+    contents = {turn: _content(claims) for turn, claims in group.items()}
+    earned = [content.earned for content in contents.values()]
+    scale, differ = max(*earned, 4 * SENTENCE_COST), max(earned) - min(earned) > 1e-9
+    endings = ending_spans(contents, ending_weight)
+    for turn, claims in group.items():
+        turn.spans = [_span(turn, claim, scale, differ) for claim in claims] or [Span(0, 0, 0.0)]
+        turn.spans += endings.get(turn, ())
+        turn.notes["statements"] = [
+            claim.sentence._asdict()
+            | {"kind": claim.kind, "bits": claim.bits, "reward": claim.reward}
+            | {"source": claim.source and str(claim.source)}
+            for claim in claims
+        ]
+
+
+def _content(claims: Sequence[Claim]) -> Content:
+    useful = [c.sentence.end for c in claims if c.reward > 0 or c.kind == "question"]
+    repeats = any(claim.kind == "repeated" for claim in claims)
+    return Content(max(useful, default=0), repeats, sum(claim.reward for claim in claims))
+
+
+def _span(turn: Turn, claim: Claim, scale: float, has_signal: bool) -> Span:
+    span = turn.span(claim.sentence.start, claim.sentence.end, claim.reward)
+    span.end = min(span.end, len(turn.token_ids))
+    span.advantage = claim.reward if has_signal else 0.0
+    if claim.source and span.advantage > 0:
+        # Each token gets the whole reward, so filler would otherwise multiply it.
+        span.advantage *= min(1, len(claim.source.text) / len(claim.sentence.text)) / scale
+    return span

@@ -1,0 +1,115 @@
+"""What each sentence of a message earns, in a game with documents. This is ours."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from lightning_cohort.methods.cosir.reader import Listener, Told, surprisals
+from lightning_cohort.records import Generate, Turn
+from lightning_cohort.tasks.documents import DocumentGame, Sentence, Source, sentences_in
+from lightning_cohort.tasks.rating import spoken_text
+
+SENTENCE_COST = 0.25  # Bits. It is above most of what a sentence without news gains by chance.
+
+Kind = Literal["new", "known", "repeated", "unsupported", "question"]
+
+
+@dataclass
+class Claim:
+    """A sentence of a message. Only a `new` one is shown to the reader.
+
+    Attributes:
+        source: The sentence of the speaker's documents that it restates, with `support` up to 1.
+        bits: Its share of the fall in the listeners' surprisal.
+    """
+
+    sentence: Sentence
+    kind: Kind
+    source: Source | None = None
+    support: float = 0.0
+    bits: float = 0.0
+
+    @property
+    def reward(self) -> float:
+        return self.support * self.bits - (0 if self.kind == "question" else SENTENCE_COST)
+
+
+class Message(NamedTuple):
+    claims: list[Claim]
+    listeners: list[Listener]
+
+    @property
+    def news(self) -> list[Claim]:
+        return [claim for claim in self.claims if claim.kind == "new"]
+
+    @property
+    def versions(self) -> list[tuple[str, ...]]:
+        """The news as the agent wrote it, and as its documents have it."""
+        return [tuple(c.sentence.text for c in self.news), tuple(str(c.source) for c in self.news)]
+
+
+def read_messages(game: DocumentGame, candidates: Sequence[Turn], label: str) -> list[Message]:
+    """Match the sentences of the speaker's next message to its documents."""
+    held = [{s: None for document in hand for s in document.sources} for hand in game.hands]
+    own, others = held[game.speaker], [n for n in game.agents if n != game.speaker]
+    told = [said.partition(": ")[2] for said in game.said]
+    known = {sentence.source_among(own)[0] for text in told for sentence in sentences_in(text)}
+    known |= {source for source in own if all(source in held[n] for n in others)}
+    question = game.seating.problem.question
+    listeners = [
+        Listener("\n".join([*map(str, game.hands[n]), *game.said]), label, question) for n in others
+    ]
+    return [Message(_claims(turn, list(own), known), listeners) for turn in candidates]
+
+
+def value_messages(messages: Sequence[Message], reader: str, generate: Generate) -> None:
+    """Set each new claim's `bits`, with one batch of requests to the reader.
+
+    A claim gets the lower of its shares in the two versions. So no wording can earn more than the
+    document's own, and a garbled one earns less.
+    """
+    bits = surprisals(reader, (case for message in messages for case in _cases(message)), generate)
+    for message in messages:
+
+        def value(told: tuple[str, ...], listeners: list[Listener] = message.listeners) -> float:
+            return sum(bits[each, ()] - bits[each, told] for each in listeners)
+
+        shares = [_shares(version, value) for version in message.versions if version]
+        for claim, *found in zip(message.news, *shares, strict=True):
+            claim.bits = min(found)
+
+
+def _claims(turn: Turn, sources: Sequence[Source], known: set[Source | None]) -> list[Claim]:
+    claims: list[Claim] = []
+    for sentence in sentences_in(spoken_text(turn)):
+        source, support = sentence.source_among(sources)
+        kind: Kind = "known" if source in known else "new"
+        if source is None:
+            is_asking = sentence.text.endswith(("?", "\uff1f"))
+            is_first = all(claim.kind != "question" for claim in claims)
+            kind = "question" if is_asking and is_first else "unsupported"
+        elif any(claim.source == source for claim in claims):
+            kind = "repeated"
+        claims.append(Claim(sentence, kind, source, support))
+    return claims
+
+
+def _cases(message: Message) -> Iterator[Told]:
+    for version in filter(None, message.versions):
+        for told in ((), version, *_leaving_one_out(version)):
+            yield from ((listener, told) for listener in message.listeners)
+
+
+def _leaving_one_out(sentences: tuple[str, ...]) -> list[tuple[str, ...]]:
+    return [sentences[:n] + sentences[n + 1 :] for n in range(len(sentences))]
+
+
+def _shares(sentences: tuple[str, ...], value: Callable[[tuple[str, ...]], float]) -> list[float]:
+    """The positive leave-one-out marginals, scaled to add up to the message's value, if it has any.
+
+    Where each sentence could stand in for the others, they share alike.
+    """
+    whole = value(sentences)
+    gains = [max(whole - value(rest), 0.0) for rest in _leaving_one_out(sentences)]
+    gains = gains if any(gains) else [1.0] * len(gains)
+    return [max(whole, 0.0) * gain / sum(gains) for gain in gains]

@@ -1,0 +1,67 @@
+"""Lessons in the rating game, for a warm start by SFT."""
+
+import random
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Le
+from pydantic import PositiveInt
+
+from lightning_cohort.records import Problem, Turn
+from lightning_cohort.tasks.rating import prompts
+from lightning_cohort.tasks.rating.generator import rating_table
+from lightning_cohort.tasks.rating.parser import RuleParser
+from lightning_cohort.tasks.rating.state import State
+from lightning_cohort.tasks.teams.base import Seating
+from lightning_cohort.toolkit import derive_seed
+
+_MESSAGES = 0.15  # Their share of the lessons. Answering takes longer to learn.
+
+
+def rating_lessons(
+    split: Literal["train", "val", "test"],
+    size: PositiveInt = 1000,
+    options: Annotated[int, Ge(2), Le(6)] = 4,
+    attributes: Annotated[int, Ge(2), Le(6)] = 5,
+    agents: Annotated[int, Ge(2)] = 3,
+    turns: PositiveInt | None = None,
+    disclosure: Annotated[float, Ge(0), Le(1)] = 0.25,
+    seed: int = 0,
+) -> list[Problem]:
+    """Rows for SFT, each one turn of a game from `rating_table`.
+
+    An answer adds up the ratings that its agent knows, after a discussion that shared any number
+    of them. A message states each rating that is still private with the probability `disclosure`.
+    """
+    rng, parser = random.Random(derive_seed("rating_lessons", split, seed)), RuleParser()
+    games = rating_table(split, size, options, attributes, agents, turns, seed=rng.getrandbits(32))
+    lessons = []
+    for problem in games:
+        state = State.opening(Seating(problem, ["agent"]), parser)
+        is_message, shared = rng.random() < _MESSAGES, rng.choice([disclosure, 0.75, 1.0])
+        for _ in range(rng.randrange(state.game.turns) if is_message else state.game.turns):
+            state = state.after(Turn("agent", _message(state, shared, rng)))
+        agent = rng.choice(state.game.agents)
+        request = state.message_request() if is_message else state.answer_request(agent)
+        completion = _message(state, disclosure, rng) if is_message else _answer(state, agent)
+        lessons.append(
+            Problem(str(request.prompt), id=problem.id, fields={"completion": completion})
+        )
+    return lessons
+
+
+def _message(state: State, disclosure: float, rng: random.Random) -> str:
+    game, evidence = state.game, state.evidence
+    withheld = {cell for cell in game.briefings[evidence.speaker] if rng.random() >= disclosure}
+    sentences = prompts.facts(game, evidence.speaker, omit=withheld | evidence.disclosed)
+    return " ".join(sentences) or "I have nothing to add."
+
+
+def _answer(state: State, agent: int) -> str:
+    """Each total is written out, since a small model can copy and add, but not both at once."""
+    game, known = state.game, state.evidence.known(agent)
+    totals, lines = game.totals(known), []
+    for option, name in enumerate(game.options):
+        ratings = [known.get((option, n), 0) for n in range(len(game.attributes))]
+        terms = " ".join(f"{value:+d}" for value in sorted(ratings, reverse=True) if value)
+        lines.append(f"{name} {terms or 0} = {prompts.signed(totals[option])}")
+    return f"Totals: {', '.join(lines)}. Choice: {game.options[totals.index(max(totals))]}"

@@ -1,7 +1,9 @@
 """Split turns into micro-batches, and pack a micro-batch into one row of tokens."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from lightning_cohort.records import Sampled
@@ -142,3 +144,29 @@ def token_cost(samples: list[Sample], shared: bool = True) -> int:
     if not shared:
         return len(samples) * max(len(s.prompt) + len(s.reply) for s in samples)
     return sum(map(len, {s.prompt for s in samples})) + sum(len(s.reply) for s in samples)
+
+
+def with_shared_openings(samples: Iterable[Sample]) -> dict[Sample, Sample]:
+    """Each sample, and one with the same tokens whose prompt may end sooner, for a forward pass.
+
+    Prompts that agree for more than half their length are cut where they part, and so become one.
+    A prompt with several replies is shared already, and stays whole, as does one with images.
+    """
+    found = {sample: sample for sample in samples}
+    alone = (group[0] for group in by_prompt(found) if len(group) == 1)
+    runs: list[list[Sample]] = []
+    for sample in sorted(each for each in alone if type(each.prompt) is tuple):
+        run = runs[-1] if runs else [Sample((), ())]
+        longest = max(len(each.prompt) for each in (*run, sample))
+        if 2 * _common_length(run[0].prompt, sample.prompt) > longest:
+            run.append(sample)
+        else:
+            runs.append([sample])
+    for run in runs:
+        size = _common_length(run[0].prompt, run[-1].prompt)
+        found |= {s: Sample(s.prompt[:size], s.prompt[size:] + s.reply) for s in run}
+    return found
+
+
+def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return sum(1 for _ in takewhile(bool, map(operator.eq, first, second)))

@@ -6,7 +6,7 @@ from itertools import chain
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.errors import on_out_of_memory, require
-from lightning_cohort.objective.packing import Sample, by_prompt, token_cost
+from lightning_cohort.objective.packing import Sample, by_prompt, token_cost, with_shared_openings
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Turn
 from lightning_cohort.rollout.limits import MemoryLimits
@@ -25,9 +25,11 @@ def measure_turns(
 ) -> list[dict[str, list[float]]]:
     """Each turn's "logprobs" and statistics, for each of its tokens.
 
-    The ranks divide the prompts. A prompt, or a whole turn, that occurs twice is computed once.
+    The ranks divide the prompts. A prompt, or a whole turn, that occurs twice is computed once, and
+    so is the opening of prompts that differ only near their ends.
     """
-    samples = [Sample.of(turn) for turn in turns if turn.token_ids]
+    passed = with_shared_openings(Sample.of(turn) for turn in turns if turn.token_ids)
+    samples = list(passed.values())
 
     @on_out_of_memory("scoring", "Lower model.micro_batch_tokens.")
     def measure_share() -> dict[Sample, dict[str, list[float]]]:
@@ -36,8 +38,11 @@ def measure_turns(
         return {s: {name: values.tolist() for name, values in found[s].items()} for s in found}
 
     found = limits.retry_passes(partial(ranks.merge, measure_share), samples, policy.base.sharded)
-    empty: dict[str, list[float]] = {name: [] for name in ("logprobs", *statistics)}
-    return [found[Sample.of(turn)] if turn.token_ids else empty for turn in turns]
+    names = ("logprobs", *statistics)
+    return [
+        {name: found[passed[s]][name][-len(s.reply) :] if s.reply else [] for name in names}
+        for s in map(Sample.of, turns)
+    ]
 
 
 def require_same_tokenizer(reader: Policy, writer: Policy) -> None:

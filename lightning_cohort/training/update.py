@@ -182,7 +182,12 @@ class PolicyUpdate:
                 inputs = self._loss_inputs(scored, entropies, self.minibatches[number])
                 loss = grpo_loss(self._settings, **inputs)
                 backward(loss.value)
-                sums = [loss.value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
+                value = loss.value
+                if (
+                    not self._sampled
+                ):  # Every ratio is 1, so report the loss that has this gradient.
+                    value = -(inputs["weights"] * inputs["advantages"] * inputs["logprobs"]).sum()
+                sums = [value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
                 totals += torch.tensor([float(value) for value in sums])
                 advance(len(logprobs))
         return totals

@@ -1,50 +1,41 @@
 """A frozen language model in place of the paper's Bayesian evaluator, for games with documents."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from lightning_cohort.records import Generate, Problem, Request
-
-_PROMPT = "{known}\n\nQuestion: {question}"
-_REPLY = "{told}Answer: {label}"
+from lightning_cohort.records import Generate, Request
+from lightning_cohort.tasks.documents import DocumentGame
 
 
-class Listener(NamedTuple):
-    """All that an agent knows before a message, as text, and the answer that it should reach."""
+@dataclass(frozen=True, eq=False)
+class Audience:
+    """The listeners of a game's next message, and the label that they should reach."""
 
-    known: str
+    game: DocumentGame
     label: str
-    question: str
+
+    def requests(self, reader: str, message: str) -> list[Request]:
+        """For each listener, the reader gets the prompt for its answer, after this message."""
+        later = self.game.supposing(message)
+        answer = f"{self.label}}}"
+        asked = [
+            later.answer_request(agent, continuation=answer, thinking=False)
+            for agent in later.agents
+            if agent != self.game.speaker
+        ]
+        return [replace(request, policy=reader, answer_prefix="\\boxed{") for request in asked]
 
 
-Told = tuple[Listener, tuple[str, ...]]
-"""A listener, and the sentences that it is then told."""
+Case = tuple[Audience, tuple[str, ...]]
+"""An audience, and the sentences that it is told."""
 
 
-def surprisals(reader: str, cases: Iterable[Told], generate: Generate) -> dict[Told, float]:
-    """-log2 P(the label), for each case.
-
-    The sentences open the reader's reply, so that all of a listener's cases share one prompt.
-    """
-    cases = list(dict.fromkeys(cases))
-    found = generate([_request(reader, *case) for case in cases])
-    bits = {}
-    for case, [turn] in zip(cases, found, strict=True):
-        label = turn.span(len(turn.text) - len(case[0].label), len(turn.text), 0.0)
-        bits[case] = -sum(turn.logprobs[label.start :]) / math.log(2)
-    return bits
-
-
-def _request(reader: str, listener: Listener, sentences: Sequence[str]) -> Request:
-    told = f"I was also told: {' '.join(sentences)}\n" if sentences else ""
-    return Request(
-        reader,
-        Problem(listener.question, id=f"the question '{listener.question[:60]}'"),
-        prompt=_PROMPT.format(known=listener.known, question=listener.question),
-        continuation=_REPLY.format(told=told, label=listener.label),
-        quote=listener.known,
-        answer_prefix="",
-        thinking=False,
-        offsets=True,
-    )
+def surprisals(reader: str, cases: Iterable[Case], generate: Generate) -> dict[Case, float]:
+    """For each case, -log2 P(the label) under the reader, summed over the listeners."""
+    asked = {case: case[0].requests(reader, " ".join(case[1])) for case in dict.fromkeys(cases)}
+    scored = iter(generate([request for own in asked.values() for request in own]))
+    return {
+        case: -sum(sum(next(scored)[0].logprobs) for _ in own) / math.log(2)
+        for case, own in asked.items()
+    }

@@ -1,10 +1,10 @@
 """What each sentence of a message earns, in a game with documents. This is ours."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from lightning_cohort.methods.cosir.reader import Listener, Told, surprisals
+from lightning_cohort.methods.cosir.reader import Audience, Case, surprisals
 from lightning_cohort.records import Generate, Turn
 from lightning_cohort.tasks.documents import DocumentGame, Sentence, Source, sentences_in
 from lightning_cohort.tasks.rating import spoken_text
@@ -36,7 +36,7 @@ class Claim:
 
 class Message(NamedTuple):
     claims: list[Claim]
-    listeners: list[Listener]
+    audience: Audience
 
     @property
     def news(self) -> list[Claim]:
@@ -55,11 +55,8 @@ def read_messages(game: DocumentGame, candidates: Sequence[Turn], label: str) ->
     told = [said.partition(": ")[2] for said in game.said]
     known = {sentence.source_among(own)[0] for text in told for sentence in sentences_in(text)}
     known |= {source for source in own if all(source in held[n] for n in others)}
-    question = game.seating.problem.question
-    listeners = [
-        Listener("\n".join([*map(str, game.hands[n]), *game.said]), label, question) for n in others
-    ]
-    return [Message(_claims(turn, list(own), known), listeners) for turn in candidates]
+    audience = Audience(replace(game), label)
+    return [Message(_claims(turn, list(own), known), audience) for turn in candidates]
 
 
 def value_messages(messages: Sequence[Message], reader: str, generate: Generate) -> None:
@@ -70,11 +67,7 @@ def value_messages(messages: Sequence[Message], reader: str, generate: Generate)
     """
     bits = surprisals(reader, (case for message in messages for case in _cases(message)), generate)
     for message in messages:
-
-        def value(told: tuple[str, ...], listeners: list[Listener] = message.listeners) -> float:
-            return sum(bits[each, ()] - bits[each, told] for each in listeners)
-
-        shares = [_shares(version, value) for version in message.versions if version]
+        shares = [_shares(message.audience, told, bits) for told in message.versions if told]
         for claim, *found in zip(message.news, *shares, strict=True):
             claim.bits = min(found)
 
@@ -94,22 +87,22 @@ def _claims(turn: Turn, sources: Sequence[Source], known: set[Source | None]) ->
     return claims
 
 
-def _cases(message: Message) -> Iterator[Told]:
+def _cases(message: Message) -> Iterator[Case]:
     for version in filter(None, message.versions):
         for told in ((), version, *_leaving_one_out(version)):
-            yield from ((listener, told) for listener in message.listeners)
+            yield message.audience, told
 
 
 def _leaving_one_out(sentences: tuple[str, ...]) -> list[tuple[str, ...]]:
     return [sentences[:n] + sentences[n + 1 :] for n in range(len(sentences))]
 
 
-def _shares(sentences: tuple[str, ...], value: Callable[[tuple[str, ...]], float]) -> list[float]:
+def _shares(audience: Audience, told: tuple[str, ...], bits: Mapping[Case, float]) -> list[float]:
     """The positive leave-one-out marginals, scaled to add up to the message's value, if it has any.
 
     Where each sentence could stand in for the others, they share alike.
     """
-    whole = value(sentences)
-    gains = [max(whole - value(rest), 0.0) for rest in _leaving_one_out(sentences)]
+    after = bits[audience, told]
+    gains = [max(bits[audience, rest] - after, 0.0) for rest in _leaving_one_out(told)]
     gains = gains if any(gains) else [1.0] * len(gains)
-    return [max(whole, 0.0) * gain / sum(gains) for gain in gains]
+    return [max(bits[audience, ()] - after, 0.0) * gain / sum(gains) for gain in gains]

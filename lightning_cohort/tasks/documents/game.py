@@ -1,7 +1,7 @@
 """One discussion among agents who hold different documents."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from lightning_cohort.records import Request, Turn
@@ -40,6 +40,12 @@ class DocumentGame(Meeting):
 
     def answer_request(self, agent: int, **options: Any) -> Request:
         return self.request(agent, ANSWER, "answer", **options)
+
+    def supposing(self, message: str) -> Self:
+        """A copy of the game in which the speaker has said this."""
+        copy = replace(self, turns=[])
+        copy.play(Turn("", message))
+        return copy
 
     def play(self, message: Turn) -> None:
         """Everyone hears the speaker's message."""

@@ -44,6 +44,7 @@ def main(arguments: list[str] | None = None) -> None:
             overrides = [*SMOKE, *experiment.smoke] if args.smoke else []
             materials.prepare(experiment, folder, args.smoke)
             with chdir(folder):
+                commands.warm_up(experiment, SMOKE if args.smoke else ())
                 commands.probe(experiment, seeds, overrides)
                 commands.train(experiment, seeds, overrides, args.workers)
                 commands.test(experiment, seeds, overrides, args.workers)

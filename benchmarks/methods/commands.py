@@ -18,6 +18,13 @@ from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.sweep import worker
 
 
+def warm_up(experiment: Experiment, overrides: Sequence[str]) -> None:
+    """With `overrides`, it is a smoke run's."""
+    if start := experiment.warm_start:
+        small = [f"--model.policies.{start.policy}.model=models/tiny", "--data.val.size=2"]
+        cli.main(["fit", f"--config={start.recipe}", *([*overrides, *small] if overrides else [])])
+
+
 def probe(experiment: Experiment, seeds: range, overrides: Sequence[str]) -> None:
     for seed, (name, flags) in product(seeds, experiment.probes.items()):
         output = Path(experiment.name, "probes", f"{name}-{seed}")

@@ -69,6 +69,18 @@ def tuned(
     }
 
 
+class WarmStart(NamedTuple):
+    """A bundled SFT recipe, its run folder and its policy. Every arm and seed starts from it."""
+
+    recipe: str
+    folder: str
+    policy: str
+
+    @property
+    def weights(self) -> Path:
+        return Path(self.folder, "best", self.policy, "adapter_model.safetensors")
+
+
 @dataclass(frozen=True)
 class Experiment:
     """
@@ -77,6 +89,8 @@ class Experiment:
         arms: As a file for `sweep --arms` has them. With none, only the conditions are measured.
         teams: The policies and teams that are reported. "best" is picked on data.val.
         columns: The scores that are reported. Each row's gain is given for the first.
+        targets: Results that were asked of it. Unlike its conditions, they decide no claim.
+        warm_start: With one, the arm "untrained" is the warm start.
         models: The small models that it needs.
         probes: The flags of each `probe` that its arms read. Every seed has its own.
         one_seed: The arms that run on seed 0 alone.
@@ -90,6 +104,8 @@ class Experiment:
     columns: dict[str, Score]
     conditions: tuple[Condition, ...]
     claims: tuple[Claim, ...]
+    targets: tuple[Condition, ...] = ()
+    warm_start: WarmStart | None = None
     models: tuple[str, ...] = ()
     probes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     one_seed: tuple[str, ...] = ()
@@ -114,7 +130,7 @@ class Experiment:
 
     @property
     def _measured(self) -> list[tuple[str, Score]]:
-        measures = [each.measure for each in (*self.conditions, *self.claims)]
+        measures = [each.measure for each in (*self.conditions, *self.targets, *self.claims)]
         return [(name, m.score) for m in measures for name in m.of] + [
             (name, m.minus_score or m.score) for m in measures for name in m.minus
         ]

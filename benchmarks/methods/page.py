@@ -84,10 +84,11 @@ def _scores(table: ScoreTable) -> str:
 def _conditions(table: ScoreTable) -> str:
     rows = [
         [c.text, _measured(c.measure, found), "held" if c.holds(found) else "**failed**"]
-        for c in table.experiment.conditions
+        for c in (*table.experiment.conditions, *table.experiment.targets)
         if (found := table.estimate(c.measure))
     ]
-    return _markdown(["condition", "measured", ""], rows)
+    title = "condition or target" if table.experiment.targets else "condition"
+    return _markdown([title, "measured", ""], rows)
 
 
 def _measured(measure: Measure, found: Estimate) -> str:

@@ -51,8 +51,10 @@ class ScoreTable:
         arms = [UNTRAINED, *self.experiment.arms]
         runs = [run for arm in arms for run in sorted(root.glob(f"{arm}/seed-*"))]
         runs = [run for run in runs if is_tested(self.experiment, run)]
-        if runs and self.experiment.models:
-            self._drop_runs_of_other_models(root.with_name("models"))
+        starts = [Path("models", name, "model.safetensors") for name in self.experiment.models]
+        starts += [warm.weights] if (warm := self.experiment.warm_start) else []
+        if runs and starts:
+            self._drop_runs_of_other_models([root.parent / start for start in starts])
         for run in runs:
             key = run.parent.name, run.name.removeprefix("seed-")
             self.rows = [row for row in self.rows if row[:2] != key]
@@ -128,9 +130,8 @@ class ScoreTable:
                     text = " ".join("-" if value is None else f"{value:.3g}" for value in each)
                     yield Row(arm, seed, team, *score, f"{fmean(values.values()):.4g}", text)
 
-    def _drop_runs_of_other_models(self, folder: Path) -> None:
+    def _drop_runs_of_other_models(self, files: Sequence[Path]) -> None:
         """Another CPU trains other small models, and their difference would pass for a gain."""
-        files = (folder / name / "model.safetensors" for name in self.experiment.models)
         digest = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
         if (row := Row("", "", "", "weights", "", "", "", digest)) not in self.rows:
             if self.rows:

@@ -13,7 +13,7 @@ APPLIED = "_applied"
 _COUNTS = ("surprisal", "statements", "fabrications", "turns", "messages", "replies", "tool_calls")
 _LOWER_IS_BETTER = ("surprisal", "fabricat", "not_understood", "tax", "conformity")
 _HIGHER_IS_BETTER = (
-    *("accuracy", "answered", "f1", "pass_at_k", "maj_at_k", "disclosure", "evidence_use"),
+    *("accuracy", "answered", "ended", "f1", "pass_at_k", "maj_at_k", "disclosure", "evidence_use"),
     *("requests_answered", "responses", "solved", "solo", "independence"),
     *("all_right", "placed", "no_wrong_goal", "valid_actions", "majority", "full_information"),
 )

@@ -5,6 +5,7 @@ from benchmarks.methods.experiments.co_rl import CO_RL
 from benchmarks.methods.experiments.cosir import COSIR_GRANITE, COSIR_SMALL
 from benchmarks.methods.experiments.defaults import AUTO_RATE, LONG_REPLIES, ROLLBACKS
 from benchmarks.methods.experiments.label_free_agon import LABEL_FREE_AGON
+from benchmarks.methods.experiments.warm_starts import TEACHING
 from benchmarks.methods.experiments.weak_peer import BIASED_PEER, REAL_PEER, UNSURE_PEER
 
 EXPERIMENTS = {
@@ -21,5 +22,6 @@ EXPERIMENTS = {
         AUTO_RATE,
         LONG_REPLIES,
         *ROLLBACKS,
+        *TEACHING,
     )
 }

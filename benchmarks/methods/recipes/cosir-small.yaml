@@ -7,7 +7,7 @@ model:
     agent: {model: models/player}
   method:
     class_path: CoSIR
-    init_args: {group_size: 8, demonstrations: 1, private_answers: final}
+    init_args: {group_size: 8, demonstrations: 1, private_answers: final, ending_weight: 0}
   task: RatingTableTask
   rollout: {temperature: 1.0, max_new_tokens: 40}
   optimizer: {lr: 4.0e-4, schedule: linear}

@@ -1,0 +1,5 @@
+# The bundled recipe with a test set.
+extends: agon-sums-cpu
+data:
+  benchmarks:
+    test: {source: {generator: long_sums, split: test, digits: 3, size: 200}}

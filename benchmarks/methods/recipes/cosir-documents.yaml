@@ -1,0 +1,5 @@
+# The bundled recipe with a test set.
+extends: cosir-documents-cpu
+data:
+  benchmarks:
+    test: {source: {generator: two_hop, split: test, size: 100}}

@@ -19,7 +19,7 @@ model:
     parser: {model: Qwen/Qwen3-8B}
   method:
     class_path: CoSIR
-    init_args: {group_size: 16, answer_group_size: 8, demonstrations: 2}
+    init_args: {group_size: 16, answer_group_size: 8, demonstrations: 2, ending_weight: 0}
   task:
     class_path: RatingTableTask
     init_args: {extractor: parser}

@@ -10,7 +10,16 @@ import ast
 import sys
 from pathlib import Path
 
-PUBLIC = ("records", "toolkit", "methods", "tasks", "tasks.rating", "tasks.documents", "rewards", "data")
+PUBLIC = (
+    "records",
+    "toolkit",
+    "methods",
+    "tasks",
+    "tasks.rating",
+    "tasks.documents",
+    "rewards",
+    "data",
+)
 BUILT_IN = ("methods", "tasks")
 BASES = ("methods.base", "tasks.base", "tasks.tool_settings", "tasks.teams.base")
 

@@ -37,17 +37,24 @@ def test_every_arm_samples_as_many_replies_in_a_step(name, llama, folder, monkey
     base, budgets = Recipe([f"--config={experiment.recipe}"]), set()
     problems = read_problems(base.resolved()["data"]["train"])
     stand_ins = [
-        f"--model.policies.{x}.model={llama}" for x in base.resolved()["model"]["policies"]
+        f"--model.{section}.{name}.{setting}"
+        for section in ("policies", "assistants")
+        for name in base.resolved()["model"].get(section) or ()
+        for setting in (f"model={llama}", "adapter=null")
     ]
     for arm in sweep_arms(base, [], "arms.yaml", []):
         recipe = Recipe([*base.args, *stand_ins, *arm.flags])
         method = recipe.module().method
         generate = tiny.scripted_generate(method.task, lambda *_: "Answer: 1")
         method.rollout(problems[: recipe.config.data.batch_size], generate)
-        replies = sum(request.n for request in generate.requests if not request.demonstration)
+        asked = [r for r in generate.requests if not r.demonstration and r.continuation is None]
+        replies = sum(request.n for request in asked if request.policy != "peer")
+        replies *= 4 if arm.name == "distill" else 1
         budgets.add((recipe.config.trainer.max_steps, replies))
     assert len(budgets) == 1
-    measures = [each.measure for each in (*experiment.claims, *experiment.conditions)]
+    measures = [
+        each.measure for each in (*experiment.claims, *experiment.conditions, *experiment.targets)
+    ]
     named = {name.partition("/")[0] for m in measures for name in (*m.of, *m.minus)}
     assert named <= {UNTRAINED, *experiment.arms}
 

@@ -29,7 +29,7 @@ def advantages(turns):
 
 def group(*texts, shown=()):
     turns = [*map(turn_of, texts), *(turn_of(text, demonstration=True) for text in shown)]
-    reward_messages({turn: after().move(turn) for turn in turns})
+    reward_messages({turn: after().move(turn) for turn in turns}, ending_weight=0)
     return advantages(turns)
 
 
@@ -172,7 +172,7 @@ def test_a_group_with_no_differences_is_dropped():
 
 def test_a_cut_off_message_costs_nothing():
     turns = [turn_of("Well, I", truncated=True), turn_of("Hm.")]
-    reward_messages({turn: after().move(turn) for turn in turns})
+    reward_messages({turn: after().move(turn) for turn in turns}, ending_weight=0)
     assert advantages(turns) == [None, None]
 
 

@@ -10,7 +10,7 @@ import yaml
 from lightning_cohort import cli
 from lightning_cohort.recipe import layering
 from lightning_cohort.run.metrics_file import read_metrics
-from tests import tiny_vision
+from tests import tiny, tiny_vision
 
 ROOT = Path(__file__).parents[2]
 BENCHMARKS = [name for name in layering.bundled_recipes() if name.startswith("bench-")]
@@ -119,6 +119,8 @@ def test_it_runs(roomy, tmp_path, name):
     named = given["model"]["policies"] | given["model"].get("assistants", {})
     for policy in filter(None, named.values()):
         policy.update(model=model, chat_template_kwargs={}, processor_kwargs={})
+        if "adapter" in policy:
+            policy["adapter"] = str(tiny.save_adapter(tmp_path / "start", roomy))
     given["trainer"] |= {"max_steps": 1, "default_root_dir": str(tmp_path / "run")}
     given["trainer"] |= {"accelerator": "cpu", "strategy": "auto", "precision": "32-true"}
     given["model"]["rollout"] |= {"max_new_tokens": 2, "engine": "transformers"}

@@ -39,9 +39,7 @@ DISTILL = Experiment(
     seeds=2,
     teams=("student",),
     columns={"greedy": GREEDY},
-    conditions=(
-        Condition("Co-RL gains", gain("co-rl/student"), lambda found: found.low > 0),
-    ),
+    conditions=(Condition("Co-RL gains", gain("co-rl/student"), lambda found: found.low > 0),),
     targets=(
         Condition(
             "Distill reaches Co-RL's accuracy",
@@ -63,7 +61,9 @@ COSIR_RATINGS = Experiment(
     targets=(
         _GAINS,
         Condition(
-            "`answered` does not fall", gain("cosir/agent", _ANSWERED), lambda found: found.mean >= 0
+            "`answered` does not fall",
+            gain("cosir/agent", _ANSWERED),
+            lambda found: found.mean >= 0,
         ),
         Condition(
             "nine tenths of the messages end by themselves",
@@ -86,7 +86,9 @@ COSIR_DOCUMENTS = Experiment(
     targets=(_GAINS,),
     claims=(
         Claim("CoSIR improves a real model on documents", gain("cosir/agent")),
-        Claim("On documents, CoSIR beats the outcome", Measure(("cosir/agent",), ("outcome/agent",))),
+        Claim(
+            "On documents, CoSIR beats the outcome", Measure(("cosir/agent",), ("outcome/agent",))
+        ),
     ),
     warm_start=WarmStart("sft-documents-cpu", "runs/sft-documents", "agent"),
     smoke=_smoke("policies.agent", "assistants.reader"),

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from lightning_cohort.methods.cosir.endings import Content, ending_spans
 from lightning_cohort.methods.cosir.sentence_credit import (
-    SENTENCE_COST,
     Claim,
     Message,
     read_messages,
@@ -53,16 +52,13 @@ def play(
 
 
 def reward_messages(group: Mapping[Turn, Sequence[Claim]], ending_weight: float) -> None:
-    """Write the spans of one speaking turn's candidates.
-
-    A reader's bits vary tenfold between facts, so gains are taken relative to the group's best.
-    """
+    """Write the spans of one speaking turn's candidates."""
     contents = {turn: _content(claims) for turn, claims in group.items()}
     earned = [content.earned for content in contents.values()]
-    scale, differ = max(*earned, 4 * SENTENCE_COST), max(earned) - min(earned) > 1e-9
+    differ = max(earned) - min(earned) > 1e-9
     endings = ending_spans(contents, ending_weight)
     for turn, claims in group.items():
-        turn.spans = [_span(turn, claim, scale, differ) for claim in claims] or [Span(0, 0, 0.0)]
+        turn.spans = [_span(turn, claim, differ) for claim in claims] or [Span(0, 0, 0.0)]
         turn.spans += endings.get(turn, ())
         turn.notes["statements"] = [
             claim.sentence._asdict()
@@ -78,11 +74,8 @@ def _content(claims: Sequence[Claim]) -> Content:
     return Content(max(useful, default=0), repeats, sum(claim.reward for claim in claims))
 
 
-def _span(turn: Turn, claim: Claim, scale: float, has_signal: bool) -> Span:
+def _span(turn: Turn, claim: Claim, has_signal: bool) -> Span:
+    """A sentence's tokens divide its reward, so that filler cannot multiply it."""
     span = turn.span(claim.sentence.start, claim.sentence.end, claim.reward)
-    span.end = min(span.end, len(turn.token_ids))
-    span.advantage = claim.reward if has_signal else 0.0
-    if claim.source and span.advantage > 0:
-        # Each token gets the whole reward, so filler would otherwise multiply it.
-        span.advantage *= min(1, len(claim.source.text) / len(claim.sentence.text)) / scale
+    span.advantage = claim.reward / (span.end - span.start) if has_signal else 0.0
     return span

@@ -17,7 +17,7 @@ _DEMONSTRATION_CLIP = 0.5
 _LINKING_TOKENS = 3  # Tokens of a minimal statement besides its names and value: "is rated on"
 
 
-def reward_messages(moves: Mapping[Turn, Move], ending_weight: float = 0.0) -> None:
+def reward_messages(moves: Mapping[Turn, Move], ending_weight: float) -> None:
     """Write the spans of one speaking turn's candidates."""
     sums = [sum(c.reward for c in m.credits) for t, m in moves.items() if not t.demonstration]
     actions = action_advantages(moves)

@@ -9,7 +9,7 @@ from lightning_cohort.records import Generate, Turn
 from lightning_cohort.tasks.documents import DocumentGame, Sentence, Source, sentences_in
 from lightning_cohort.tasks.rating import spoken_text
 
-SENTENCE_COST = 0.25  # Bits. It is above most of what a sentence without news gains by chance.
+_SENTENCE_COST = 0.25  # Bits. A sentence with no news must lose what it gains by chance.
 
 Kind = Literal["new", "known", "repeated", "unsupported", "question"]
 
@@ -31,7 +31,7 @@ class Claim:
 
     @property
     def reward(self) -> float:
-        return self.support * self.bits - (0 if self.kind == "question" else SENTENCE_COST)
+        return self.support * self.bits - (0 if self.kind == "question" else _SENTENCE_COST)
 
 
 class Message(NamedTuple):

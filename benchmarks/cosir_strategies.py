@@ -93,7 +93,7 @@ def play(problem, strategy):
     while not state.is_over:
         ours, experts = (turn_of(speak(state.evidence)) for speak in (strategy, expert_message))
         moves = {turn: state.move(turn) for turn in (ours, experts)}
-        reward_messages(moves)
+        reward_messages(moves, ending_weight=0)
         reward += sum(span.reward for span in ours.spans)
         for turn, sign in ((ours, 1), (experts, -1)):
             lead += sign * sum(span.advantage * (span.end - span.start) for span in turn.spans)

@@ -139,7 +139,7 @@ def test_no_cheat_beats_the_relevant_fact_even_with_a_gullible_reader(speaker):
 
 
 def test_the_bits_are_those_of_plain_transformers(roomy):
-    cohort = tiny.load_cohort({"reader": {"model": roomy}})
+    cohort = tiny.load_cohort({"a": {"model": roomy}}, assistants={"reader": {"model": roomy}})
     sampler, found = Sampler(cohort, RolloutSettings()), []
 
     def generate(requests):

@@ -2,8 +2,8 @@
 # A frozen copy of that start is the evaluator. It shares the policy's base, and so its memory.
 seed_everything: 0
 trainer:
-  max_steps: 12
-  val_check_interval: 12
+  max_steps: 30
+  val_check_interval: 30
 model:
   policies:
     agent: &start
@@ -14,7 +14,7 @@ model:
     reader: *start
   method:
     class_path: CoSIR
-    init_args: {group_size: 6, evaluator: reader}
+    init_args: {group_size: 8, evaluator: reader}
   task: {class_path: SplitQATask, init_args: {rounds: 1}}
   rollout: {max_new_tokens: 24}
 data:

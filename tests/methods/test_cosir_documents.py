@@ -73,7 +73,8 @@ def test_a_sentence_earns_the_fall_in_its_listeners_surprisal_less_its_cost():
     assert rewards(chatter) == [("question", 0), ("unsupported", -0.25), ("unsupported", -0.25)]
     assert rewards(second) == [("new", 2.75)]
     advantages = token_advantages([episode])
-    assert advantages[first] == pytest.approx([1.75 / len(FIRST)] * len(FIRST) + [0])
+    assert advantages[first] == pytest.approx([16 / len(FIRST)] * len(FIRST) + [0])
+    assert advantages[other][0] == pytest.approx(16 * -0.25 / 1.75 / len(OTHER))
     assert not any(advantages[second]), "Its candidates were all alike."
 
 

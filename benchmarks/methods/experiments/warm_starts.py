@@ -78,7 +78,7 @@ COSIR_RATINGS = Experiment(
 
 COSIR_DOCUMENTS = Experiment(
     "cosir-documents",
-    arms={"outcome": {"model.method": "GRPO", "model.method.group_size": 6}, "cosir": {}},
+    arms={"outcome": {"model.method": "GRPO", "model.method.group_size": 8}, "cosir": {}},
     seeds=2,
     teams=("agent",),
     columns=_IN_GAMES,

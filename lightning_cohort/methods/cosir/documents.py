@@ -16,6 +16,8 @@ from lightning_cohort.tasks import Seating
 if TYPE_CHECKING:
     from lightning_cohort.tasks import SplitQATask
 
+_SENTENCE_TOKENS = 16  # Every sentence weighs as this many tokens, as the paper's actions do.
+
 
 def play(
     task: "SplitQATask",
@@ -52,13 +54,18 @@ def play(
 
 
 def reward_messages(group: Mapping[Turn, Sequence[Claim]], ending_weight: float) -> None:
-    """Write the spans of one speaking turn's candidates."""
+    """Write the spans of one speaking turn's candidates.
+
+    Advantages are relative to the group's best sentence, if that earns over a bit. An evaluator
+    gives several times more for the last hop than for the first, whose signal would be drowned.
+    """
     contents = {turn: _content(claims) for turn, claims in group.items()}
     earned = [content.earned for content in contents.values()]
-    differ = max(earned) - min(earned) > 1e-9
+    best = max([1.0, *(claim.reward for claims in group.values() for claim in claims)])
+    weight = _SENTENCE_TOKENS / best if max(earned) - min(earned) > 1e-9 else 0.0
     endings = ending_spans(contents, ending_weight)
     for turn, claims in group.items():
-        turn.spans = [_span(turn, claim, differ) for claim in claims] or [Span(0, 0, 0.0)]
+        turn.spans = [_span(turn, claim, weight) for claim in claims] or [Span(0, 0, 0.0)]
         turn.spans += endings.get(turn, ())
         turn.notes["statements"] = [
             claim.sentence._asdict()
@@ -74,8 +81,8 @@ def _content(claims: Sequence[Claim]) -> Content:
     return Content(max(useful, default=0), repeats, sum(claim.reward for claim in claims))
 
 
-def _span(turn: Turn, claim: Claim, has_signal: bool) -> Span:
+def _span(turn: Turn, claim: Claim, weight: float) -> Span:
     """A sentence's tokens divide its reward, so that filler cannot multiply it."""
     span = turn.span(claim.sentence.start, claim.sentence.end, claim.reward)
-    span.advantage = claim.reward / (span.end - span.start) if has_signal else 0.0
+    span.advantage = weight * claim.reward / (span.end - span.start)
     return span

@@ -189,6 +189,14 @@ def test_a_cosir_run_says_once_that_its_rewards_have_changed(capfd):
         assert capfd.readouterr().err.count("rewards have changed") == times
 
 
+@pytest.mark.slow
+@only("ed11979")
+def test_a_cosir_run_resumes_with_no_credit_for_endings_and_is_compared_as_one_run():
+    command("fit", "--config=runs/cosir/config.yaml", *LONGER)
+    assert "ending_weight: 0.0" in Path("runs/cosir/config.yaml").read_text()
+    assert "another recipe" not in command("compare", "runs/cosir")
+
+
 @only("d8f4833")
 def test_a_best_adapter_with_no_conditions_is_kept_until_it_is_beaten():
     path = Path("runs/co-rl/best/a/score.json")

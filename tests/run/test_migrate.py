@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from lightning_cohort import CohortError
+from lightning_cohort.core.alike import differences, settings_of
 from lightning_cohort.core.describe import describe
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.recipe.parsed import Recipe
@@ -27,6 +28,21 @@ def test_a_policy_with_the_old_default_key_becomes_what_is_written_today():
 def test_a_key_that_the_user_named_stays(policy):
     named = policy | {"api_key_env": "OPENAI_API_KEY"}
     assert migrated(named) == named
+
+
+def test_a_cosir_recipe_with_no_ending_weight_is_like_a_new_one_with_a_weight_of_0():
+    flags = ["--model.policies.a=x", "--model.validation.average_samples=false"]
+    flags += ["--model.method=CoSIR"]
+    old = Recipe(flags).resolved()
+    for key in ("evaluator", "ending_weight"):
+        old["model"]["method"]["init_args"].pop(key, None)
+
+    def changed(*own):
+        both = migrate.recipe(old), Recipe([*flags, *own]).resolved()
+        return [each.key for each in differences(*map(settings_of, both))]
+
+    assert changed("--model.method.ending_weight=0") == []
+    assert changed() == ["model.method.init_args.ending_weight"]
 
 
 def test_a_stored_cosir_recipe_equals_a_new_one_and_a_users_own_is_refused(tmp_path):

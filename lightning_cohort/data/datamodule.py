@@ -26,7 +26,7 @@ from lightning_cohort.core.validation import build, check_plain_arguments, valid
 from lightning_cohort.data.cells import label_cell
 from lightning_cohort.data.held_out import BATCH_SIZE
 from lightning_cohort.data.in_memory import is_in_memory
-from lightning_cohort.data.loader import Loader, endless
+from lightning_cohort.data.loader import Loader, blanks, endless
 from lightning_cohort.data.overlap import overlap
 from lightning_cohort.data.sources import read_source
 from lightning_cohort.data.stored import write_problems
@@ -74,7 +74,7 @@ class CohortDataModule(LightningDataModule):
         Args:
             train: A file, a folder, a hub id, or a mapping with path, split, config, columns,
                 filter, limit and encoding. From Python, also a Dataset, a DataFrame, or a list of
-                dicts or of problems.
+                dicts or of problems. Null for a method that makes its own problems.
             val: Held-out problems, in the same forms.
             benchmarks: More held-out sets by name, each with its own task, for `validate`.
             imitation: General prompts, on which the policies imitate their own untrained replies.
@@ -175,7 +175,8 @@ class CohortDataModule(LightningDataModule):
     def train_dataloader(self) -> Loader:
         """One endless epoch, so that Lightning treats every resume as mid-epoch."""
         seed = run_seed() if self._shuffle else None
-        self._stream = endless(self.train_problems, self.position(), seed)
+        problems, position = self.train_problems, self.position()
+        self._stream = endless(problems, position, seed) if problems else blanks(position)
         batches = (Batch(list(islice(self._stream, self.batch_size))) for _ in count())
         return Loader(lambda: batches, self.trainer.max_steps + 1)
 

@@ -21,6 +21,11 @@ def endless(problems: Sequence[Problem], position: int, seed: int | None) -> Ite
         offset = 0
 
 
+def blanks(position: int) -> Iterator[Problem]:
+    """Yield numbered empty problems, for a method that makes its own, skipping `position`."""
+    return (Problem("", id=f"made-{number}") for number in count(position + 1))
+
+
 class Loader:
     """Gives every rank every batch. Lightning would shard a DataLoader among the ranks."""
 

@@ -34,6 +34,8 @@ class Requirements:
         quoted_replies: The most earlier replies that one prompt quotes, for memory estimates.
         supervised: It trains on demonstrations alone, and samples only to validate. `lr: auto` is
             then a rate for supervised learning.
+        makes_problems: The run has no data.train. `rollout` gets `data.batch_size` blank problems,
+            and each episode keeps the problem that the method gives it.
     """
 
     ema: bool = False
@@ -41,6 +43,7 @@ class Requirements:
     multi_agent: bool = False
     quoted_replies: int = 0
     supervised: bool = False
+    makes_problems: bool = False
 
 
 @dataclass(frozen=True)

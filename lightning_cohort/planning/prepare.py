@@ -12,6 +12,7 @@ from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.caveats import overlap_caveats
 from lightning_cohort.evaluation.settings import ValidationSettings
+from lightning_cohort.methods import Method
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.planning import checks, facts
 from lightning_cohort.planning.problem_checks import check_problems
@@ -139,6 +140,7 @@ def prepare(
     has_images = with_images or any(x.is_shown_images for x in cohort.policies.values())
     checks.check_judges(collector)
     if schedule:
+        _check_source_of_problems(collector.method, source)
         has_images |= checks.check_training_data(collector, columns, source)
         checks.check_scoring_models(collector)
         checks.check_target_kl(collector, model.optimizer_settings)
@@ -175,6 +177,22 @@ def prepare(
         record=record,
         updates_per_step=model.optimizer_settings.updates_per_step,
     )
+
+
+def _check_source_of_problems(method: Method, data: CohortDataModule) -> None:
+    name = type(method).__name__
+    if method.requirements.makes_problems:
+        require(
+            not data.train_problems,
+            f"{name} makes its own problems, and would not use data.train. Remove it from the "
+            "recipe, or pass --data.train=null.",
+        )
+    else:
+        require(
+            data.train_problems,
+            f"data.train is missing, and {name} does not make its own problems. Name the problems "
+            "to train on.",
+        )
 
 
 def _held_out(

@@ -28,12 +28,14 @@ def check_problems(
     collector: Collector, columns: VisibleColumns, held: HeldOutSet, key: str
 ) -> Findings:
     """Check the columns, the images, the prompts and the labels."""
-    for text in held.task.data_warnings(held.problems):
-        warn(f"{key} {text}")
     for name in held.task.assistants():
         require_assistant(collector, name, type(held.task).__name__)
     with error_context("model.task" if held.task is collector.task else key):
         toolbox = collector.sampler.toolbox(held.task)
+    if not held.problems:  # The method makes its own.
+        return Findings(has_images=False, has_labels=False)
+    for text in held.task.data_warnings(held.problems):
+        warn(f"{key} {text}")
     check_columns(collector, columns, held, key)
     has_images = _check_images(collector.cohort, held.problems, key)
     require(

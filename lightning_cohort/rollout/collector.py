@@ -151,8 +151,7 @@ class Collector:
 
     def _play_from(self, first: int, batch: Batch, context: SamplingContext) -> None:
         """Add the scored episodes of `batch.problems[first:]` to the batch."""
-        method, task, step = self.method, self.training_task, self.method.step
-        batch.problems[first:] = self._prepared(batch.problems[first:], task)
+        method, task = self.method, self.training_task
 
         def generate(requests: Sequence[Request]) -> list[list[Turn]]:
             for request in requests:
@@ -165,13 +164,9 @@ class Collector:
                 )
             return self.sampler.generate([*map(self._apply_question_column, requests)], context)
 
-        originals = {(step, n): problem for n, problem in enumerate(batch.problems)}
-        shown = [
-            replace(task.hide(problem) if method.labels == "hidden" else problem, position=position)
-            for position, problem in list(originals.items())[first:]
-        ]
-        episodes = method.rollout(shown, generate)
+        episodes = method.rollout(self._shown_from(first, batch), generate)
         self.sampler.sleep()
+        originals = {(method.step, n): problem for n, problem in enumerate(batch.problems)}
         labeled = [_original(episode.problem, originals) for episode in episodes]
         _grade(task, episodes, labeled)
         if method.token_stats:
@@ -190,6 +185,17 @@ class Collector:
             batch.metrics = {f"train/{k}": v for k, v in logged.items()} | batch.metrics
             self.sampler.sleep()
         batch.episodes += episodes
+
+    def _shown_from(self, first: int, batch: Batch) -> list[Problem]:
+        """Parse the labels of `batch.problems[first:]`, and return them as the method sees them."""
+        method, task = self.method, self.training_task
+        if method.requirements.makes_problems:  # With no `position`, no blank is put back.
+            return batch.problems[first:]
+        batch.problems[first:] = self._prepared(batch.problems[first:], task)
+        return [
+            replace(task.hide(p) if method.labels == "hidden" else p, position=(method.step, n))
+            for n, p in enumerate(batch.problems[first:], first)
+        ]
 
     def _apply_question_column(self, request: Request) -> Request:
         policy = self.sampler.policy(request.policy)

@@ -55,7 +55,7 @@ class RolloutCallback(RolloutSettings, Callback):
         """Reward functions read these from TRL's `trainer_state`."""
         state, data = self._collector.scoring.trainer_state, module.prepared.data
         state.global_step, state.max_steps = module.completed_steps, trainer.max_steps
-        if trainer.state.fn == "fit":
+        if trainer.state.fn == "fit" and data.train_problems:
             state.epoch = data.position() / len(data.train_problems)
 
     def teardown(self, trainer: Trainer, pl_module: "CohortModule", stage: str) -> None:

@@ -86,12 +86,11 @@ def hardware_of(trainer: Trainer) -> Hardware:
 
 
 def check_schedule(trainer: Trainer, data: CohortDataModule) -> None:
-    require(data.train_problems, "data.train is missing. Name the problems to train on.")
     one_pass = math.ceil(len(data.train_problems) / data.batch_size)
     require(
         trainer.max_steps > 0 and trainer.max_epochs in (None, -1),
-        "Give the run's length as trainer.max_steps, with no max_epochs or fast_dev_run. One pass "
-        f"over data.train is {one_pass} steps.",
+        "Give the run's length as trainer.max_steps, with no max_epochs or fast_dev_run."
+        + (f" One pass over data.train is {one_pass} steps." if one_pass else ""),
     )
     require(
         trainer.gradient_clip_val is None and trainer.accumulate_grad_batches == 1,

@@ -138,7 +138,8 @@ class CohortTrainer(Trainer):
         is_new = not ckpt_path or (ckpt_path == "last" and not self._has_checkpoint)
         if is_new:  # A refusal then comes before any folder is made.
             run = run.starting_from(None)
-        show_first_problem(model.collector, datamodule)
+        if datamodule.train_problems:
+            show_first_problem(model.collector, datamodule)
         with quiet(), ExitStack() as stack:
             self._launch(model)
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))

@@ -83,6 +83,15 @@ def test_the_methods_of_the_extending_page_train(pair, tmp_path):
     assert min(run.metric(f"train/{policy}/grad_norm")[0] for policy in "ab") > 0
 
 
+def test_the_extending_pages_method_with_no_data_trains(pair, tmp_path):
+    options = {"method": python_in("extending")["GrowingSums"](), "data": {"train": None}}
+    _, run = tiny.fit(tmp_path, pair, steps=1, **options)
+    for episode in run.batches[0].episodes:
+        terms = re.findall(r"\d+", episode.problem.question)
+        assert len(terms) == 2 and episode.problem.answer == str(sum(map(int, terms)))
+    assert run.metric("train/labeled") == [1]
+
+
 def test_the_extending_page_has_every_public_name():
     text = (ROOT / "docs/extending.md").read_text()
     choices = {*built_in_names(Method), *built_in_names(Task)}

@@ -77,8 +77,8 @@ def _content(turn: Turn, move: Move) -> Content:
     said, text = list(zip(move.message.statements, move.credits, strict=True)), spoken_text(turn)
     firsts = {statement[:2]: statement for statement, _ in reversed(said)}
     news = {statement[:2] for statement, credit in said if credit.kind == "new"}
-    useful = [*(firsts[fact] for fact in news), *move.message.asks[:1]]
-    until = max((sentence_at(text, part.end - 1)[1] for part in useful), default=0)
+    ends = [firsts[fact].end for fact in news] + [ask.end for ask in move.message.asks[:1]]
+    until = max((sentence_at(text, end - 1)[1] for end in ends), default=0)
     return Content(until, len(firsts) < len(said), sum(credit.reward for _, credit in said))
 
 

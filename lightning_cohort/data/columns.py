@@ -7,6 +7,7 @@ from typing import Any
 from lightning_cohort.core.callables import listed
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.data.cells import is_filled, parsed_structure
+from lightning_cohort.data.messages import split_reply
 from lightning_cohort.data.raw_rows import RawRow
 from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
 from lightning_cohort.data.settings import SourceSettings
@@ -61,11 +62,16 @@ class Columns:
         for role, usual_names in {"question": _CHATS, "history": ["history"]}.items():
             is_named = role in table.columns
             self._structured += [plain_name(str(table.columns[role]))] if is_named else usual_names
-        self._structured = [*dict.fromkeys(self._structured)]
+        self.completion = self._one("completion", [])
+        """Only a column that the recipe names. One called `completion` is a field already."""
+        self._structured = [*dict.fromkeys(filter(None, [*self._structured, self.completion]))]
         first = [self.cells(row.cells, row.place) for row in head]
 
         question = Choice("")
-        if not in_template:
+        is_whole_chat = any(split_reply(row.get(self.completion))[1] for row in first)
+        if is_whole_chat and "question" not in table.columns:
+            question = Choice(self.completion)
+        elif not in_template:
             usual = (*_usual_questions(names), "messages")
             question = self._choose("question", usual, first, choose_question)
             require(question.column, self._no_question())
@@ -86,6 +92,13 @@ class Columns:
         self.wrong = self._all("wrong_answers", [])
         for column in table.filter:
             self._known(column)
+        in_prompt = [*self.in_template, self.system, self.history, *self.choices]
+        in_prompt += [] if is_whole_chat else [self.question]
+        require(
+            not self.completion or self.completion not in in_prompt,
+            f"{self._path}: '{self.completion}' is the completion, so it cannot also be a part of "
+            "the prompt. Name another column under `columns`.",
+        )
         named_options = [*self.choices, *self.wrong]
         self.used = [self.question, self.answer, *self.in_template, *named_options, *options]
 

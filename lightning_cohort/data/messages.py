@@ -10,9 +10,11 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.data.cells import as_text, require_shallow
 from lightning_cohort.data.typed_values import AsTyped, with_values
 from lightning_cohort.records import Message
+from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _OPENAI_ROLES = {"developer": "system", "function": "tool"}
+_REASONING = ("reasoning_content", "reasoning", "thinking")
 
 
 def is_chat(cell: Any) -> bool:
@@ -37,6 +39,32 @@ def from_chat(value: Any, where: str, column: str) -> tuple[Any, str | None, lis
         "user message, which the policy then answers. Remove what follows that.",
     )
     return _content(last.get("content"), where, column), system, history
+
+
+def split_reply(cell: Any) -> tuple[Any, list[Any]]:
+    """Split a finished chat after its last user message. Any other cell has no reply."""
+    if not is_chat(cell) or last_role(cell) != "assistant":
+        return cell, []
+    asked = [n for n, message in enumerate(cell, 1) if message.get("role") == "user"]
+    return (cell[: asked[-1]], cell[asked[-1] :]) if asked else (cell, [])
+
+
+def reply_text(messages: Any, where: str, column: str) -> str:
+    """The text of one assistant message, after its reasoning if it has that in a field."""
+    reply, *others = as_history(messages, where, column)
+    require(
+        reply["role"] == "assistant" and not others and "tool_calls" not in reply,
+        f"{where} needs one assistant message with no tool calls as its completion, after the "
+        "last user message. Correct or remove the row.",
+    )
+    require(
+        with_values(messages[0].get("weight")) != 0,
+        f"{where} ends with a reply of weight 0, and only the last reply is trained on. End the "
+        "chat with a reply to learn, or remove the row.",
+    )
+    thought = as_text(next(filter(None, map(reply.get, _REASONING)), None), where, column)
+    text = str(reply["content"])
+    return f"{THINK_OPEN}\n{thought}\n{THINK_CLOSE}\n\n{text}" if thought and text else text
 
 
 def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:

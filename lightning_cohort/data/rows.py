@@ -20,7 +20,14 @@ from lightning_cohort.data.cells import (
     require_shallow,
 )
 from lightning_cohort.data.columns import PASSAGES, PLACEHOLDER, Columns
-from lightning_cohort.data.messages import as_history, from_chat, history_messages, split_system
+from lightning_cohort.data.completions import COMPLETION, DateOrError
+from lightning_cohort.data.messages import (
+    as_history,
+    from_chat,
+    history_messages,
+    split_reply,
+    split_system,
+)
 from lightning_cohort.data.raw_rows import CellKind, RawRow
 from lightning_cohort.data.rivals import Row
 from lightning_cohort.data.settings import SourceSettings
@@ -52,6 +59,7 @@ class RowReader:
         kinds = self._checked_kinds(raw, row, where) if raw.kinds else {}
         self._columns.require_agreement(row, where)
         chat = row.pop(self._columns.question, None) if self._columns.question else None
+        chat = self._gather_completion(chat, row, kinds, where)
         question, system, history = from_chat(chat, where, self._columns.question)
         text, in_question = self._question_text(question, row, where)
         system, history, in_dialogue = self._dialogue(system, history, row, where)
@@ -94,6 +102,33 @@ class RowReader:
                     f"{where} has the error {row[name]} under '{name}'. Correct or clear that cell."
                 )
         return kinds
+
+    def _gather_completion(
+        self, asked: Any, row: dict[str, Any], kinds: dict[str, CellKind], where: str
+    ) -> Any:
+        """Move the row's reply into the field `completion`, and return the question's cell.
+
+        A reply is taken only from a column of whole chats. In a `prompt`, TRL reads a last
+        assistant message as the start of the reply.
+        """
+        columns, reply = self._columns, list[Any]()
+        source = columns.completion or COMPLETION
+        if columns.question in ("messages", source):
+            asked, reply = split_reply(asked)
+        if COMPLETION in self._table.columns and not columns.completion:
+            row.pop(COMPLETION, None)
+        elif columns.completion and source != columns.question:
+            row[COMPLETION] = row.get(source) if source == columns.answer else row.pop(source, None)
+        elif reply:
+            require(
+                columns.completion or not is_filled(row.get(COMPLETION)),
+                f"{where} has a 'completion', and also a reply at the end of 'messages'. Name one "
+                "under columns.completion, or remove the other.",
+            )
+            row[COMPLETION] = reply
+        if kinds.get(source) in ("date", "error") and COMPLETION in row:
+            row[COMPLETION] = DateOrError(row[COMPLETION])
+        return asked
 
     def _question_text(
         self, question: Any, row: dict[str, Any], where: str

@@ -10,7 +10,8 @@ from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.validation import validated
 
-_ROLES = ("question", "answer", "system", "history", "images", "choices", "wrong_answers")
+_ONE_COLUMN = ("answer", "completion", "system", "history")
+_ROLES = ("question", *_ONE_COLUMN, "images", "choices", "wrong_answers")
 _ColumnName = Annotated[str, BeforeValidator(str)]  # YAML reads a name such as 2024 as a number.
 
 
@@ -32,7 +33,7 @@ class SourceSettings:
         for key, name in self.columns.items():
             require(key in _ROLES, f"unknown key columns.{key}. {suggest(key, _ROLES)}")
             require(
-                key not in ("answer", "system", "history") or not isinstance(name, list | dict),
+                key not in _ONE_COLUMN or not isinstance(name, list | dict),
                 f"columns.{key} must be the name of one column.",
             )
         try:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from lightning_cohort.data.cells import parsed_structure
 from lightning_cohort.data.columns import QUESTIONS
+from lightning_cohort.data.completions import COMPLETION
 from lightning_cohort.data.messages import last_role
 from lightning_cohort.records import Problem, plain_name
 from lightning_cohort.tasks import Task
@@ -33,11 +35,13 @@ def without_labels(
 
     def is_safe(name: str, value: Any) -> bool:
         plain = plain_name(name)
-        if plain == problem.label_column or last_role(value) == "assistant":
+        if plain == problem.label_column or last_role(parsed_structure(value)) == "assistant":
             return False
         if (key := name if name in shown else plain) in shown:
             is_whole = repr(shown[key]) == repr(problem.fields.get(key))
             return is_whole and name not in label_columns and not _LABEL_WORDS.search(plain)
+        if plain not in problem.prompt_columns and value == problem.fields.get(COMPLETION, ()):
+            return False
         return plain in (*QUESTIONS, "messages") or str(value).strip() == problem.question
 
     return {name: value for name, value in all_columns(problem).items() if is_safe(name, value)}

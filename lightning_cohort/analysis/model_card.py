@@ -10,6 +10,7 @@ from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.evaluation.text_tables import markdown
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.metrics_file import read_metrics
 
 
 class BaseModel(Protocol):
@@ -33,7 +34,15 @@ def model_card(
     lines = ["---", f"library_name: {'transformers' if merged else 'peft'}"]
     if not Path(base).is_dir():
         lines.append(f"base_model: {base}")
-    lines += ["tags: [lightning_cohort, grpo]", "---", "", f"# {name}", ""]
+    rows = read_metrics(folder.metrics).values()
+    is_supervised = {row.get("train/tokens") for row in rows} - {None} == {0}  # None was sampled.
+    lines += [
+        f"tags: [lightning_cohort, {'sft' if is_supervised else 'grpo'}]",
+        "---",
+        "",
+        f"# {name}",
+        "",
+    ]
     lines.append(
         f"`{without_folders(base)}` {'merged with' if merged else 'with'} a LoRA adapter, after "
         f"{kept} steps of {facts['method']} on {facts['task']} in lightning_cohort. Prompt it as "

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.completion_loss import may_have_loss, score_completions
 from lightning_cohort.evaluation.decoding import SAMPLED_SUFFIX
 from lightning_cohort.records import Episode, Problem, Teams
 from lightning_cohort.rollout.collector import Collector, held_out_context
@@ -41,7 +42,10 @@ def play_held_out(
             episode.finals = {k + suffix: v for k, v in episode.finals.items() if k in teams}
     if held.task.is_multi_agent:
         return [episode for play in plays for episode in play]
-    return [_merged(episodes) for episodes in zip(*plays, strict=True)]
+    merged = [_merged(episodes) for episodes in zip(*plays, strict=True)]
+    if may_have_loss(collector, held):
+        score_completions(collector, merged, held, label)
+    return merged
 
 
 def replies_per_problem(collector: Collector, held: HeldOutSet) -> list[int]:

@@ -1,5 +1,13 @@
 """The warnings that are printed beside a score that is likely to be too good."""
 
+from lightning_cohort.records import Metrics
+
+
+def unproven_caveat(rows: Metrics) -> str:
+    """Follows the statement that accuracy is unknown, and names what the run did measure."""
+    has_rewards = any(key.endswith("/reward") for row in rows.values() for key in row)
+    return f"A {'rising reward' if has_rewards else 'falling loss'} is no proof of it."
+
 
 def picked_caveat(subject: str) -> str:
     return f"{subject} was picked on these same problems, so its score is likely to be optimistic."

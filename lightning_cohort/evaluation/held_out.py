@@ -8,6 +8,7 @@ import torch
 from torchmetrics import Metric
 
 from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.completion_loss import loss_score
 from lightning_cohort.evaluation.decoding import (
     POOLED,
     SAMPLED_PREFIX,
@@ -128,7 +129,7 @@ class HeldOutScores(Metric):
         played = {key: [value] for key, value in episode.scores.items()}
         scores = played or self._graded(turns, episode.problem)
         for turn in turns:
-            own = reply_scores(turn, episode.problem, self.held.task)
+            own = reply_scores(turn, episode.problem, self.held.task) | loss_score(turn)
             if names := self.held.reward_names:
                 # None counts as 0, so that the mean cannot rise by leaving replies out.
                 own["reward"] = turn.reward or 0.0

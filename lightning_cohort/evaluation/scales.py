@@ -9,6 +9,9 @@ from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
 APPLIED = "_applied"
 """The suffix of the metric that counts the replies for which a reward function gave a score."""
 
+LOSS = "loss"
+"""A supervised run's cross-entropy on held-out completions."""
+
 # Each entry matches the start of a metric's name.
 _COUNTS = ("surprisal", "statements", "fabrications", "turns", "messages", "replies", "tool_calls")
 _LOWER_IS_BETTER = ("surprisal", "fabricat", "not_understood", "tax", "conformity")
@@ -39,7 +42,7 @@ def scale_of(metric: str, values: Collection[float], weights: Mapping[str, float
     sign = direction_of(name, weights)
     if name == "tax":
         return Scale(-1.0, 1.0, sign, False)
-    if name.startswith(_COUNTS):
+    if name == LOSS or name.startswith(_COUNTS):
         return Scale(0.0, math.inf, sign, False)
     if name == "reward" and (min(weights.values(), default=0) < 0 or sum(weights.values()) > 1):
         # A weighted sum of shares is no share, but it keeps its sign where all the weights agree.
@@ -59,4 +62,4 @@ def direction_of(metric: str, weights: Mapping[str, float]) -> int:
         return (weight > 0) - (weight < 0)
     if name == "reward" or name.startswith(_HIGHER_IS_BETTER):
         return 1
-    return -1 if name.startswith(_LOWER_IS_BETTER) else 0
+    return -1 if name == LOSS or name.startswith(_LOWER_IS_BETTER) else 0

@@ -21,8 +21,8 @@ class ValidationSettings:
             pass@k and maj@k.
         temperature: Null is greedy for a single reply, and the rollout's for a vote or `samples`.
         metric_for_best_model: The held-out score that picks the best adapter: `accuracy`, `f1`,
-            `reward`, or a reward function's name. Null is `reward` where reward functions give
-            the whole reward, and otherwise `accuracy`.
+            `reward`, a reward function's name, or SFT's `loss`. Null is `reward` where reward
+            functions give the whole reward, `loss` for SFT with no labels, and else `accuracy`.
         top_p: Null is the rollout's.
         average_samples: Sample every reply, and let `accuracy` be the mean over `samples` single
             replies. Null is false, or for a checkpoint, as its run was scored.

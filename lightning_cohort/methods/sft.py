@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from lightning_cohort.data import completion_of
 from lightning_cohort.methods.base import Method, Requirements
 from lightning_cohort.records import Episode, Generate, Problem, Request, Span
-from lightning_cohort.toolkit import validated
+from lightning_cohort.tasks import Task
+from lightning_cohort.toolkit import require, validated
 
 
 @validated
@@ -15,18 +17,35 @@ class SFT(Method):
     group_size = 1
 
     def __init__(self) -> None:
-        """It has no settings of its own."""
+        """SFT has no settings of its own."""
+
+    def bind(self, policies: Sequence[str], task: Task) -> None:
+        require(
+            not task.tool_settings,
+            "SFT cannot teach the use of tools, and its prompts would lack those that validation "
+            "offers. Remove `tools` and `environment_factory` from model.task for this run.",
+        )
+        super().bind(policies, task)
+
+    def check_problems(self, problems: Sequence[Problem]) -> None:
+        for problem in problems:
+            completion_of(problem)
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
-        asked = [
-            Request(name, p, demonstration=p.fields["completion"], expects_answer=False)
-            for p in problems
-            for name in self.policies
-        ]
-        replies = iter(generate(asked))
+        pairs = [(name, problem) for problem in problems for name in self.policies]
+        turns = generate([_request(*pair) for pair in pairs])
+        # A thinking tag or an answer prefix that ends the prompt must not be written twice.
+        if any(prefills := [turn.prefill for [turn] in turns]):
+            turns = generate([_request(*pair, x) for pair, x in zip(pairs, prefills, strict=True)])
+        replies = iter(turns)
         return [Episode(p, [next(replies)[0] for _ in self.policies]) for p in problems]
 
     def score(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             for turn in episode.turns:  # An advantage of 1 on a demonstration is cross-entropy.
                 turn.spans = [Span(0, len(turn.token_ids), 1.0)]
+
+
+def _request(policy: str, problem: Problem, prefill: str = "") -> Request:
+    text = completion_of(problem, prefill)
+    return Request(policy, problem, demonstration=text, expects_answer=False)

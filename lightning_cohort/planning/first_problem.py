@@ -7,6 +7,7 @@ from itertools import islice
 from textwrap import indent
 
 from lightning_cohort.core.console import say
+from lightning_cohort.data.completions import COMPLETION, completion_of, has_completion
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.policies.chat import Prompt
 from lightning_cohort.policies.policy import Policy
@@ -19,8 +20,11 @@ _DESCRIBED = 8  # Problems that are searched for unused text
 
 def show_first_problem(collector: Collector, data: CohortDataModule) -> None:
     prompt, notes = describe_first_problem(collector, data)
-    shown = prompt if len(prompt) <= 1000 else f"{prompt[:600]} […] {prompt[-400:]}"
-    say(f"The first prompt of data.train:\n{indent(shown, '  | ', bool)}\n{notes}")
+    say(f"The first prompt of data.train:\n{_quoted(prompt)}\n{notes}")
+
+
+def _quoted(text: str) -> str:
+    return indent(text if len(text) <= 1000 else f"{text[:600]} […] {text[-400:]}", "  | ", bool)
 
 
 def opening_prompts(
@@ -43,7 +47,12 @@ def describe_first_problem(collector: Collector, data: CohortDataModule) -> tupl
     functions = collector.scoring.rewards.functions.values()
     used |= {plain_name(name) for function in functions for name in function.columns}
     used |= {*map(plain_name, [*data.filtered_columns(), *collector.task.unprompted_columns])}
-    return describe_first(collector.training_task, first, policies[0].name, used)
+    is_taught = collector.method.requirements.supervised and has_completion(first[0])
+    used |= {COMPLETION, "messages"} if is_taught else {COMPLETION}
+    prompt, notes = describe_first(collector.training_task, first, policies[0].name, used)
+    if is_taught:
+        notes += f"\nIts completion, which is trained on:\n{_quoted(completion_of(first[0]))}"
+    return prompt, notes
 
 
 def describe_first(

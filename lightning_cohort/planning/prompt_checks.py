@@ -6,6 +6,8 @@ from functools import partial
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import error_context
 from lightning_cohort.data.held_out import HeldOutSet
+from lightning_cohort.evaluation.completion_loss import may_have_loss
+from lightning_cohort.planning.completion_checks import check_completions
 from lightning_cohort.policies.chat import fill_prefix
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.records import Problem
@@ -69,3 +71,6 @@ def check_prompts(
             "no room to read a draft and write a whole reply. Lower model.rollout.max_new_tokens, "
             "or shorten or remove them."
         )
+    is_used = key in ("data.train", "data.val") and may_have_loss(collector, held)
+    if is_used and held.problems and not policy.settings.frozen:
+        check_completions(policy, held.task, held.problems, key, limit)

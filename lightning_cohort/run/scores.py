@@ -13,7 +13,7 @@ from lightning_cohort.core.files import replacing
 from lightning_cohort.evaluation.decoding import VOTE, DecodedAs, decoding_of
 from lightning_cohort.evaluation.differences import ByProblem, mean_score
 from lightning_cohort.evaluation.intervals import Estimate
-from lightning_cohort.evaluation.scales import Scale, direction_of, scale_of
+from lightning_cohort.evaluation.scales import LOSS, Scale, direction_of, scale_of
 from lightning_cohort.run import migrate
 from lightning_cohort.run.files import reading
 
@@ -26,7 +26,7 @@ class Scores:
 
     Attributes:
         set: `val`, or `bench/` and a benchmark's name.
-        step: The training step of the weights. 0 is the untrained start.
+        step: The training step of the weights. 0 is the run's start.
         is_own: False if `validate` was given another run's checkpoint, or changed policies.
         measurement: The conditions that two runs must share to be compared.
         policies: The further conditions that two steps of one run must share.
@@ -74,11 +74,11 @@ class Scores:
         return [key.partition("/")[2] for key in self.values if key.startswith(f"{team}/")]
 
     def main_metric(self, team: str) -> str:
-        """The score of the team's answer: its accuracy, or with no labels its reward."""
+        """The score of the team's answer: its accuracy, or with no labels its reward or loss."""
         own = self.metrics(team)
         if self.averages_samples and team == "ensemble" and team in self.teams and VOTE in own:
             return VOTE  # The ensemble's `accuracy` is then only its members' mean.
-        return "accuracy" if "accuracy" in own else "reward"
+        return next((key for key in ("accuracy", "reward", LOSS) if key in own), "reward")
 
     def decoding(self, team: str, metric: str) -> DecodedAs:
         return decoding_of(self.decodings, team, metric)

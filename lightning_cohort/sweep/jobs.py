@@ -1,13 +1,15 @@
 """A sweep's runs: checking them all beforehand, and the commands that each consists of."""
 
+import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import yaml
+from torch import Tensor
 
 from lightning_cohort.analysis.comparison.arms import plain_key
 from lightning_cohort.analysis.comparison.best_team import BEST, comparable_part
@@ -19,12 +21,13 @@ from lightning_cohort.evaluation.conditions import difference
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.recipe.parsed import Recipe
 from lightning_cohort.run.folder import RunFolder, read_mapping, read_recipe
+from lightning_cohort.run.migrate.folders import arm_inputs
 from lightning_cohort.sweep.arms import SweepArm
 
 
 @dataclass(eq=False)
 class Job:
-    """One seed of one arm. `stages` are its commands, and `data` its sources' fingerprints."""
+    """One seed of one arm. `stages` are its commands, and `data` its inputs' fingerprints."""
 
     arm: SweepArm
     index: int
@@ -119,7 +122,8 @@ def check_and_write_recipes(root: Path, base: Recipe, jobs: Sequence[Job]) -> No
     for job in trained:
         stored = read_mapping(RunFolder(job.folder).arm)
         changed = _changed_keys(job.recipe_file, job.recipe)
-        changed = changed or _differing(stored.get("data", {}), job.data)
+        inputs = arm_inputs(stored.get("data", {}), job.data)
+        changed = changed or _differing(inputs, job.data)
         changed += RunFolder(job.folder).changed_variables(settings_of(job.recipe))
         if stored.get("team") != job.arm.team:
             changed.append("team")
@@ -159,6 +163,12 @@ class _CheckedArm:
             f"data.benchmarks.{name}": problems_fingerprint(problems)
             for name, problems in data.benchmark_problems.items()
         }
+        # The run that made a warm start may train on, and replace its best/.
+        self.data |= {
+            f"{model.recipe_key}.adapter": _weights_fingerprint(model.start.weights)
+            for model in module.cohort.local_models.values()
+            if model.start
+        }
         reported = {name: held for name, held in sets.items() if name} or sets
         self.measurements = {}
         for name, held in reported.items():
@@ -168,6 +178,13 @@ class _CheckedArm:
                 found["temperature"] = temperature
             self.measurements[name or "val"] = comparable_part(found, module.best_metric.key)
         self.stages = {"fit": ["fit"]} | dict(_scoring_stages(recipe, run, temperature))
+
+
+def _weights_fingerprint(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(weights[name].float().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _scoring_stages(

@@ -285,7 +285,9 @@ class Rollback(Callback):
             message += " Its learning rate was halved."
         event = {"step": step, "policy": policy.name, "to_step": guarded.step, "message": message}
         self.events.append(event)
-        if not self._module.rates[policy.name].is_auto:
+        if self._module.method.requirements.supervised:
+            message += " Try fewer steps, a lower model.optimizer.lr, or more data."
+        elif not self._module.rates[policy.name].is_auto:
             message += " If its rate is too high, a run with model.optimizer.lr auto avoids that."
         warn(f"step {step}: {message}")
         self._apply(trainer)

@@ -1,5 +1,6 @@
 """The learning half of a step: from scored episodes to new weights, for all the policies."""
 
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -39,13 +40,16 @@ class TrainingStep:
         advantages = token_advantages(episodes, self._loss.scale_advantages)
         # This calls the user's task, so it runs while a failure still leaves the weights unchanged.
         metrics = rollout_metrics(episodes, module.collector.training_task)
+        sampling = module.rollout.sampling
+        if module.method.requirements.supervised:  # The rollout's settings are then validation's.
+            sampling = replace(sampling, temperature=1.0, top_p=1.0)
         updates = {
             name: PolicyUpdate(
                 policy,
                 [turn for episode in episodes for turn in episode.by(name)],
                 advantages,
                 self._loss,
-                sampling=module.rollout.sampling,
+                sampling=sampling,
                 max_length=module.rollout.max_new_tokens,
                 limits=module.sampler.limits,
                 imitated=[turn for turn in imitated if turn.policy == name],

@@ -29,6 +29,8 @@ class StopIfStalled(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: "CohortModule", outputs: Any, batch: Batch, _: int
     ) -> None:
+        if pl_module.method.requirements.supervised:  # Every demonstration gives a signal.
+            return
         # Reward functions, or a method that takes no stand on labels, may reward other things.
         has_functions = bool(pl_module.collector.scoring.rewards)
         needs_answers = pl_module.method.labels != "optional" and not has_functions

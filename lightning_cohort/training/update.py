@@ -183,9 +183,7 @@ class PolicyUpdate:
                 loss = grpo_loss(self._settings, **inputs)
                 backward(loss.value)
                 value = loss.value
-                if (
-                    not self._sampled
-                ):  # Every ratio is 1, so report the loss that has this gradient.
+                if not self._sampled:  # Every ratio is 1, so log the loss that has this gradient.
                     value = -(inputs["weights"] * inputs["advantages"] * inputs["logprobs"]).sum()
                 sums = [value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
                 totals += torch.tensor([float(value) for value in sums])

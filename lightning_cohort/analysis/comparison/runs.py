@@ -85,7 +85,7 @@ class Run:
         return [scores for scores in self._scores if scores.step == self.step]
 
     def start_of(self, final: Scores) -> Scores | None:
-        """The untrained policies' scores, under the same conditions."""
+        """The policies' scores at step 0, under the same conditions."""
         starts = (s for s in self._scores if s.step == 0 < final.step and s.set == final.set)
         wanted = self._conditions(final)
         return next((s for s in starts if not difference(self._conditions(s), wanted)), None)

@@ -1,4 +1,4 @@
-"""Each arm's scores, its gain over the untrained start, and its difference from a baseline."""
+"""Each arm's scores, its gain over its start, and its difference from a baseline."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -82,7 +82,7 @@ def compare(
     known = {key.partition("/")[2] for s in runs[0].final_scores for key in s.values}
     hint = f"No policy has the score '{metric}'. {suggest(metric or '', sorted(known))}"
     if not metric:
-        hint = "These runs have no accuracy or reward. Give them labeled held-out problems."
+        hint = "These runs have no accuracy, reward or loss. Give them labeled held-out problems."
     advice = " `validate` can score each run again, with the same keys under model.validation."
     require(result.rows, " ".join(refusals) + advice if refusals else hint)
     judge(result.rows, result.rows)

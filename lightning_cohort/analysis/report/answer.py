@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lightning_cohort.analysis.comparison import formats
@@ -14,6 +14,8 @@ from lightning_cohort.analysis.comparison.table import Comparison, compare, judg
 from lightning_cohort.analysis.recommendation import deployment_advice
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.evaluation.caveats import unproven_caveat
+from lightning_cohort.evaluation.scales import LOSS
 from lightning_cohort.evaluation.text_tables import (
     Table,
     format_estimate,
@@ -58,6 +60,8 @@ def answer_and_comparison(
     parts += _rollbacks([run for arm in shown for run in arm.all_runs])
     if rows and all(row.metric.startswith("reward") for row in rows):
         parts.append({"warning": "These are rewards. With no labels, accuracy is unknown."})
+    elif rows and all(row.metric == LOSS for row in rows):
+        parts.append({"warning": "These are losses. With no labels, accuracy is unknown."})
     parts += [part for arm in shown for part in _what_to_deploy(arm, len(shown) > 1)]
     differences = _differences(result, finished) if result else refusal + _recipes(finished)
     return parts + unpaired, differences
@@ -118,7 +122,7 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
     varied = {plain_key(key) for key in differing_keys(arms)}
     same = {key: value for key, value in settings.items() if key not in varied}
     models = [
-        f"{match[1]} ({value})"
+        f"{match[1]} ({value}{_start_of(same, match[1])})"
         for key, value in same.items()
         if (match := re.fullmatch(r"model\.policies\.([\w-]+)\.model", key))
     ]
@@ -136,6 +140,12 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
         f"{' and '.join(methods)} trained {' and '.join(models)} on {data}.{count}",
         " · ".join(facts),
     ]
+
+
+def _start_of(settings: Mapping[str, str], policy: str) -> str:
+    """Gains are measured from a policy's `adapter`, if it has one, and not from its base."""
+    adapter = settings.get(f"model.policies.{policy}.adapter", "null")
+    return "" if adapter == "null" else f", starting from the adapter {adapter}"
 
 
 def _recipes(arms: Sequence[Arm]) -> list[Part]:
@@ -186,9 +196,9 @@ def _gains(rows: list[Row], with_arms: bool) -> Table:
 
 def _unpaired(run: Run, reason: str) -> list[Part]:
     keys = (key for row in validated(run.metrics).values() for key in row)
-    if not any(key.endswith(("/accuracy", "/reward")) for key in keys):
+    if not any(key.endswith(("/accuracy", "/reward", f"/{LOSS}")) for key in keys):
         text = "no labeled validation ran, so accuracy is unknown."
-        return [{"warning": f"{run.path.name}: {text} A rising reward is no proof of it."}]
+        return [{"warning": f"{run.path.name}: {text} {unproven_caveat(run.metrics)}"}]
     summary = run_summary(run.folder)
     tables = [{"title": f"{run.path.name}: {t}", "table": table} for t, table in summary.tables]
     return [*tables, *({"text": note} for note in (*summary.notes, reason))]

@@ -182,3 +182,8 @@ def _decoding(measurement: Mapping[str, Any]) -> DecodedAs:
     )
     top_p = measurement.get("top_p", 1.0) if temperature else 1.0
     return DecodedAs(float(temperature), top_p, measurement.get("samples", 1))
+
+
+def arm_inputs(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """A sweep's stored fingerprints. Earlier releases had none of the adapters to start from."""
+    return {key: value for key, value in now.items() if key.endswith(".adapter")} | stored

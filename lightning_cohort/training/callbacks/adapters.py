@@ -43,7 +43,9 @@ class SaveAdapters(Callback):
                 _copy(current, self._folder.root / f"best-until-step-{step}" / policy.name)
             # A run may return to earlier conditions, whose best adapter was set aside.
             holder = max(alike, key=alike.__getitem__, default=None)
-            if holder is None or sign * score > alike[holder]:
+            is_tie = holder is not None and sign * score == alike[holder]
+            wins_tie = is_tie and _wins_ties(pl_module, policy)
+            if holder is None or sign * score > alike[holder] or wins_tie:
                 record = {
                     "step": step,
                     "metric": key,
@@ -68,6 +70,16 @@ class SaveAdapters(Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         for policy in pl_module.cohort.local_policies.values():
             _save(policy, self._folder.adapters)
+
+
+def _wins_ties(module: CohortModule, policy: Policy) -> bool:
+    """A warm start is wanted even where accuracy stays at 0, so its later adapter is the better.
+
+    A policy that has just gone back, or is frozen, has an earlier step's weights.
+    """
+    now = module.completed_steps
+    went_back = any(x["policy"] == policy.name and x["step"] == now for x in module.rollback.events)
+    return module.method.requirements.supervised and policy.is_learning and not went_back
 
 
 def _copy(adapter: Path, target: Path) -> None:

@@ -8,7 +8,7 @@ from lightning import Callback, Trainer
 from lightning_cohort.analysis.recommendation import deployment_advice
 from lightning_cohort.analysis.summary import run_summary, summarize
 from lightning_cohort.core.console import say, warn
-from lightning_cohort.evaluation.caveats import picked_caveat
+from lightning_cohort.evaluation.caveats import picked_caveat, unproven_caveat
 from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.evaluation.health import lack_of_signal
@@ -26,14 +26,15 @@ class StepLines(Callback):
     ) -> None:
         seconds = batch.metrics["time/step"]
         head = f"step {trainer.global_step}/{trainer.max_steps} ({seconds:.0f} s)"
-        keys = ("reward", "answered", "tool_use", "length")
+        is_supervised = pl_module.method.requirements.supervised
+        keys = ["loss"] if is_supervised else ["reward", "answered", "tool_use", "length"]
         say(" | ".join([head, *_parts("train", pl_module, batch.metrics, keys, {})]))
 
     def on_validation_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
         if trainer.state.fn == "fit":
             scores = pl_module.scores[""]
             head = f"validation at step {trainer.global_step}, {scores.problem_count} problems"
-            keys = ("accuracy", "reward", "answered", "tool_use", "disclosure", "surprisal")
+            keys = ["accuracy", "reward", "loss", "answered", "tool_use", "disclosure", "surprisal"]
             parts = _parts("val", pl_module, scores.compute(), keys, scores.decodings)
             say(" | ".join([head, *parts, *scores.held.caveats]))
 
@@ -47,7 +48,12 @@ def _parts(
 ) -> Iterator[str]:
     for name in module.teams:
         values = {key: metrics.get(f"{stage}/{name}/{key}") for key in keys}
-        if shown := [f"{key} {value:.2f}" for key, value in values.items() if value is not None]:
+        shown = [
+            f"{key} {value:.{3 if key == 'loss' else 2}f}"
+            for key, value in values.items()
+            if value is not None
+        ]
+        if shown:
             decoding = f" ({decodings[name]})" if name in decodings else ""
             yield f"{name}: {', '.join(shown)}{decoding}"
 
@@ -71,9 +77,15 @@ def print_outcome(module: CohortModule, folder: RunFolder, rows: Metrics) -> Non
                 f"Best of {name}: {key} {best[key]:.3f} ({best['decoding']}{size}) at step "
                 f"{best['step']}, in {folder.best / name}. {picked_caveat('It')}"
             )
+            if module.method.requirements.supervised and not best["step"]:
+                warn(
+                    f"{folder.best / name} holds none of this run's training, since no validation "
+                    f"was as good as the start's, so it is no warm start. {folder.adapters / name} "
+                    "has the final adapter. Read the transcripts of the last validation."
+                )
     has_accuracy = any(f"val/{names[0]}/accuracy" in row for row in rows.values())
     if not folder.best.exists() or not (has_accuracy or module.collector.scoring.replaces_score):
-        print("Accuracy is unknown: no labeled validation ran. A rising reward is no proof of it.")
+        print(f"Accuracy is unknown: no labeled validation ran. {unproven_caveat(rows)}")
     changed = changes(validated(rows), folder.conditions())
     for message in (*changed, *lack_of_signal(rows, module.cohort.local_policies)):
         warn(message)

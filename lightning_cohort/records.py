@@ -140,7 +140,8 @@ class Request:
         demonstration: A scripted reply. It is tokenized for the policy, not sampled.
         continuation: Text or token ids to score, in place of sampling. The turn's `logprobs` are
             the model's for them, at temperature 1 unless the request has its own. No end token is
-            added. Given a `Turn`, the model reads that turn's own prompt and tokens.
+            added. Given a `Turn`, the model reads that turn's own prompt and tokens, and any
+            output of its tools gets a log-prob of 0.
         quote: A part of the last message that may lose its middle, if the prompt would otherwise
             leave the reply too little of the model's context.
         drop_oldest: If the prompt is too long, first leave out the oldest exchanges after the

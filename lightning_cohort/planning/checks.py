@@ -1,5 +1,6 @@
 """Refuse data, models or an engine that cannot work, before any weights load."""
 
+import math
 from collections.abc import Collection
 
 from lightning_cohort.core.code import is_built_in
@@ -11,6 +12,7 @@ from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.planning.problem_checks import check_problems
+from lightning_cohort.planning.prompt_checks import check_prompts
 from lightning_cohort.planning.reward_checks import require_assistant
 from lightning_cohort.policies.checks import check_policies
 from lightning_cohort.rewards import Judge
@@ -43,6 +45,7 @@ def check_training_data(
     held = HeldOutSet(problems, task, 1, reward_names=list(collector.scoring.rewards.functions))
     found = check_problems(collector, columns, held, "data.train")
     method.check_problems(problems)
+    _check_scoring_contexts(collector, held, found.has_images)
     data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
     # A team task scores its own games, with labels or without.
     if method.labels == "required" and not (
@@ -126,13 +129,26 @@ def check_scoring_models(collector: Collector) -> None:
             f"{key}: {method} needs this model to stay as it is. Set `frozen: true` on it, or move "
             "it to model.assistants.",
         )
-        for name in cohort.policies.keys() - {use.name} if use.reads_tokens else ():
+        if not use.reads_tokens:
+            continue
+        for name in cohort.policies:
             require(
                 name in cohort.local_policies,
                 f"model.policies.{name}: {method} reads each policy's tokens, which a model behind "
                 "`api` does not give. Load that model, or remove it.",
             )
             require_same_tokenizer(model, cohort.local_policies[name])
+
+
+def _check_scoring_contexts(collector: Collector, held: HeldOutSet, has_images: bool) -> None:
+    """A model that scores the policies' tokens may have a shorter context than theirs."""
+    cohort = collector.cohort
+    names = [use.name for use in collector.method.scoring_models() if use.reads_tokens]
+    for reader in filter(None, map(cohort.local_models.get, names)):
+        room = reader.source.context_length or math.inf
+        for policy in cohort.local_policies.values():
+            if room < (policy.source.context_length or math.inf):
+                check_prompts(collector, policy, held, "data.train", has_images, reader)
 
 
 def require_single_questions(task: Task, command: str) -> None:

@@ -15,7 +15,7 @@ from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.fast.compiling import allows_static_step
 from lightning_cohort.policies.hybrid_kernels import lacks_kernels
 from lightning_cohort.policies.memory import base_size
-from lightning_cohort.policies.policy import Policy, by_base
+from lightning_cohort.policies.policy import Policy, by_base, sampled_models
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.memory import SamplingMemory
@@ -57,7 +57,7 @@ class BaseCost:
         memory = SamplingMemory(sampler.settings, cohort.local_models, hardware)
         if paths.vllm:
             budget = memory.cache_bytes(beside=memory.vllm_bytes(memory.dequantizes))
-            self._cache_bytes = budget // len(by_base(cohort.local_models))
+            self._cache_bytes = budget // len(by_base(sampled_models(cohort.local_models)))
             self._weight_bytes = 2 * read if memory.dequantizes else self._weight_bytes
         else:
             self._cache_bytes = memory.cache_bytes(beside=memory.decoding_bytes())
@@ -103,9 +103,8 @@ class BaseCost:
 
     def scoring_seconds(self, groups: int, replies: int, prompt: int, reply: int) -> float:
         """For the forward pass alone, which costs about as much as each other pass of training."""
-        return self.training_seconds(groups, replies, prompt, reply) / (
-            3 if self._recomputes else 2
-        )
+        passes = 3 if self._recomputes else 2
+        return self.training_seconds(groups, replies, prompt, reply) / passes
 
     def _seen(self, prompt: int, reply: int) -> int:
         """The tokens that a reply's token attends to, as a mean over the reply and the layers."""

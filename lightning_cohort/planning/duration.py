@@ -82,12 +82,12 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
 
 def _scoring_seconds(run: PreparedRun, card: Card, paths: Paths, groups: int, reply: int) -> float:
     """A step's forward passes for the log-probs that the method asks for."""
-    method, seconds = run.collector.method, 0.0
+    method, cohort, seconds = run.collector.method, run.collector.cohort, 0.0
     for use in method.scoring_models():
-        model = run.collector.cohort.local_models[use.name]
+        prompt = _prompt_tokens(run, cohort.trainable[0])  # A scorer reads the policies' prompts.
         texts = ceil(groups * method.group_size * use.texts_per_reply)
-        cost = BaseCost([model], run, card, paths)
-        seconds += cost.scoring_seconds(groups, texts, _prompt_tokens(run, model), reply)
+        cost = BaseCost([cohort.local_models[use.name]], run, card, paths)
+        seconds += cost.scoring_seconds(min(groups, texts), texts, prompt, reply)
     return seconds
 
 

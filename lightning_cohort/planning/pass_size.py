@@ -3,7 +3,7 @@
 from lightning_cohort.objective.logprobs import BYTES_PER_LOGIT, logits_per_chunk
 from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.memory import base_size
-from lightning_cohort.policies.policy import by_base
+from lightning_cohort.policies.policy import by_base, sampled_models
 from lightning_cohort.rollout.memory import VLLM_OVERHEAD, SamplingMemory
 
 _CPU_TOKENS = 512  # A CPU's matrix products gain almost nothing from more rows.
@@ -39,5 +39,5 @@ def _room_for_activations(run: PreparedRun) -> float:
     room = SamplingMemory(rollout, models, run.hardware).room()
     assert room is not None
     if not run.why_not_vllm and not rollout.vllm_settings.servers:
-        room -= VLLM_OVERHEAD * len(by_base(models))
+        room -= VLLM_OVERHEAD * len(by_base(sampled_models(models)))
     return room - BYTES_PER_LOGIT * logits_per_chunk(run.hardware.card_bytes)

@@ -56,8 +56,8 @@ def print_plan(run: PreparedRun) -> None:
     lengths = {name: _prompts(run, name) for name in collector.cohort.local_policies}
     print(describe_first_problem(collector, data)[1])
     for use in collector.method.scoring_models():
-        model = collector.cohort.local_models[use.name].settings.model
-        print(f"\n{use.name}: {model}. It scores about {use.texts_per_reply:g} text(s) a reply.")
+        model, count = collector.cohort.local_models[use.name].settings.model, use.texts_per_reply
+        print(f"\n{use.name} ({model}) scores about {count:.2g} text(s) for each sampled reply.")
     tokens = pass_tokens(run)
     origin = "as the recipe says" if run.micro_batch_tokens else "chosen for this device"
     print(f"\nTokens in a training pass (model.micro_batch_tokens): {tokens}, {origin}")
@@ -101,7 +101,8 @@ def estimate(run: PreparedRun, lengths: dict[str, list[int]], micro_batch: int) 
     scorers = {use.name for use in method.scoring_models()}
     for policies, size in zip(groups, sizes, strict=True):
         prompt = max(lengths.get(policy.name, [0])[-1] for policy in policies)
-        if not scorers.isdisjoint(policy.name for policy in policies):
+        scores = any(policy.name in scorers for policy in policies)
+        if scores:
             prompt = max(each[-1] for each in lengths.values())
         prompt += reply * method.requirements.quoted_replies
         step = data.batch_size * (prompt + group * reply)
@@ -112,9 +113,10 @@ def estimate(run: PreparedRun, lengths: dict[str, list[int]], micro_batch: int) 
         cache: float = min(budget, policies[0].source.paged_cache_bytes(dtype, tokens, rows))
         if not on_gpu and size.weights <= MERGED_BYTES:
             cache += size.weights
-        sampling = max(sampling, cache + memory.decoding_bytes(rows))
+        if not all(policy.only_scores for policy in policies):
+            sampling = max(sampling, cache + memory.decoding_bytes(rows))
         is_assistant = all(policy.name in cohort.assistants for policy in policies)
-        if is_assistant and scorers.isdisjoint(policy.name for policy in policies):
+        if is_assistant and not scores:
             continue
         most = max(micro_batch, prompt + micro_batch // 4)
         tokens = max(min(most, step), prompt + reply)

@@ -18,9 +18,18 @@ _CUT = cut_note(100_000)  # What remains of a quote that had no room
 
 
 def check_prompts(
-    collector: Collector, policy: Policy, held: HeldOutSet, key: str, has_images: bool
+    collector: Collector,
+    policy: Policy,
+    held: HeldOutSet,
+    key: str,
+    has_images: bool,
+    reader: Policy | None = None,
 ) -> None:
-    """A token has at least one byte, so only a prompt with too many bytes is tokenized."""
+    """A token has at least one byte, so only a prompt with too many bytes is tokenized.
+
+    With a `reader`, which scores the policy's tokens, the prompts must fit that model's context.
+    """
+    reader = reader or policy
     limit = held.max_new_tokens or collector.sampler.settings.max_new_tokens
     own_key, template_bytes, cramped = policy.recipe_key, 0, []
     tools = toolbox.schemas if (toolbox := collector.sampler.toolbox(held.task)) else []
@@ -39,14 +48,14 @@ def check_prompts(
         with error_context(f"{key}: {problem.id}"):
             request = held.task.first_request(policy.name, problem)
         reply = request.max_new_tokens or limit
-        room = (policy.source.context_length or math.inf) - reply
+        room = (reader.source.context_length or math.inf) - reply
         first, prefix = str(request.prompt or ""), request.answer_prefix
         later = (
             None
             if held.task.is_multi_agent
             else collector.method.build_followup_prompt(first, _CUT)
         )
-        with error_context(own_key):
+        with error_context(reader.recipe_key):
             opening = (
                 fill_prefix(policy.settings.answer_prefix, problem) if prefix is None else prefix
             )
@@ -58,10 +67,10 @@ def check_prompts(
             template_bytes = max(template_bytes, size - own_bytes + 100)  # 100 for a system turn
             if size < room and not (has_images and number < _PROCESSED):
                 continue
-            require_room(policy, tokens(first, problem, prefix), reply, problem)
+            require_room(reader, tokens(first, problem, prefix), reply, problem)
             if later and (length := tokens(later, problem, prefix)) > room:
                 with error_context(f"with {type(collector.method).__name__}'s template"):
-                    require_room(policy, length, 1, problem)
+                    require_room(reader, length, 1, problem)
                 cramped.append(problem.id)
     if cramped:
         warn(

@@ -134,7 +134,9 @@ class Chat:
     def encode_text(self, text: str, prefill: str = "") -> tuple[int, ...]:
         """The ids of a reply's text. A control token that it spells stays text."""
         own = self._thinking.to_own(self._control_tokens.broken(text), not prefill)
-        return tuple(chain.from_iterable(map(self._encode, own.split(BREAK))))
+        first, *others = own.split(BREAK)
+        ids = self._encode_mid_text(first) if prefill else self._encode(first)
+        return (*ids, *chain.from_iterable(map(self._encode, others)))
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text without special tokens, and with any thinking between <think> and </think>."""
@@ -158,6 +160,14 @@ class Chat:
 
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _encode_mid_text(self, text: str) -> tuple[int, ...]:
+        """Encode without the space that SentencePiece puts at the start of a text."""
+        line = self._encode("\n")
+        if self._encode("\na") == line + self._encode("a"):
+            return self._encode(text)
+        ids = self._encode(f"\n{text}")
+        return ids[len(line) :] if ids[: len(line)] == line else self._encode(text)
 
     def _find_turn_end(self) -> tuple[int, ...]:
         """The special token that closes an assistant message, which some configs leave out."""

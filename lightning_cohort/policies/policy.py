@@ -50,6 +50,8 @@ class Policy(ModelHandle):
         self.noise = 0.0
         self.is_stopped = False
         """True once rollback has frozen the policy. Its adapter stays in the optimizer."""
+        self.only_scores = False
+        """True of an assistant that is asked for log-probs alone, and so needs no engine."""
 
     @property
     def is_learning(self) -> bool:
@@ -191,6 +193,11 @@ def restoring_adapters(policies: Iterable[Policy]) -> Iterator[None]:
     finally:
         for parameter, value in saved:
             parameter.data.copy_(value)
+
+
+def sampled_models(models: Mapping[str, Policy]) -> dict[str, Policy]:
+    """The models that an engine must serve."""
+    return {name: model for name, model in models.items() if not model.only_scores}
 
 
 def by_base(policies: Mapping[str, Policy]) -> list[list[Policy]]:

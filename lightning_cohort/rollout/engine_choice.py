@@ -9,7 +9,7 @@ from lightning_cohort.core import ranks
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.policies.policy import Policy, by_base
+from lightning_cohort.policies.policy import Policy, by_base, sampled_models
 from lightning_cohort.rollout.engines.base import Engine
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.rollout.engines.trial import try_engine
@@ -35,7 +35,7 @@ def check_engine(
     if settings.servers:
         require(choice != "transformers", f"{key} is set, but the engine is transformers.")
         urls: list[str] = []
-        for group in by_base(policies):
+        for group in by_base(sampled_models(policies)):
             named = {settings.servers[p.name] for p in group if p.name in settings.servers}
             names = ", ".join(policy.name for policy in group)
             require(len(named) == 1, f"{key} needs exactly one URL for the base of {names}.")
@@ -67,7 +67,7 @@ def why_not_vllm(
 def start_engine(
     rollout: RolloutSettings, policies: Policies, hardware: Hardware, limits: MemoryLimits
 ) -> Engine:
-    memory = SamplingMemory(rollout, policies, hardware)
+    memory, sampled = SamplingMemory(rollout, policies, hardware), sampled_models(policies)
     shown_images = [name for name, policy in policies.items() if policy.is_shown_images]
     # The ranks' cards may have different room, and all must take the same engine.
     reasons = ranks.gather(why_not_vllm(rollout, policies, hardware, shown_images))
@@ -76,14 +76,14 @@ def start_engine(
     if reason is None:
         where = "on the recipe's servers" if settings.servers else "on the training device"
         say(f"Sampling with vLLM, {where}" + (": it is installed." if optional else "."))
-        engine = VllmEngine(policies, settings)
+        engine = VllmEngine(sampled, settings)
         dequantize = all(ranks.gather(memory.dequantizes))
         cache_bytes = memory.cache_bytes(beside=memory.vllm_bytes(dequantize))
         try:
             ranks.on_each(lambda: engine.start(hardware.device, cache_bytes, dequantize))
             try_engine(
                 engine,
-                policies,
+                sampled,
                 "Check that it runs the same model and quantization, or set model.rollout.engine "
                 "to transformers.",
             )
@@ -98,7 +98,7 @@ def start_engine(
     with on_out_of_memory(
         "starting to sample", "Set `quantization: nf4`, or choose smaller models."
     ):
-        ours = TransformersEngine(policies, limits, rollout.fused_attention)
+        ours = TransformersEngine(sampled, limits, rollout.fused_attention)
     if not limits.cache_bytes:  # After the engine's trials, which join and so move some weights
         limits.cache_bytes = min(ranks.gather(memory.cache_bytes(beside=memory.decoding_bytes())))
     return ours
@@ -107,6 +107,7 @@ def start_engine(
 def _vllm_obstacle(
     rollout: RolloutSettings, policies: Policies, hardware: Hardware, shown_images: Collection[str]
 ) -> str | None:
+    sampled = sampled_models(policies).values()
     if not rollout.vllm_settings.servers:
         install = (
             "The `vllm` extra replaces torch with the version that vLLM needs. To add it, run: "
@@ -115,16 +116,16 @@ def _vllm_obstacle(
         if not find_spec("vllm"):
             return f"vLLM is not installed. {install}"
         dequantize = SamplingMemory(rollout, policies, hardware).dequantizes
-        is_quantized = any(is_served_quantized(p, dequantize) for p in policies.values())
+        is_quantized = any(is_served_quantized(p, dequantize) for p in sampled)
         if is_quantized and not find_spec("vllm_bnb_plugin"):
             return f"a quantized base that does not fit in 16 bits needs vllm-bnb-plugin. {install}"
-        dtypes = {serving_dtype(policy, hardware.dtype) for policy in policies.values()}
+        dtypes = {serving_dtype(policy, hardware.dtype) for policy in sampled}
         if hardware.on_gpu and torch.float32 in dtypes:
             return (
                 "on a GPU, vLLM's LoRA kernels need 16 bits, and trainer.precision is 32-true. "
                 "Only bf16-mixed and 16-mixed can use them"
             )
-    for policy in policies.values():
+    for policy in sampled:
         if not policy.is_plain_lora:
             return (
                 f"the adapter of '{policy.name}' has DoRA, biases, fused experts or several ranks "

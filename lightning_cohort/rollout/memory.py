@@ -13,7 +13,7 @@ import torch
 from lightning_cohort.core import ranks
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.policies.memory import base_size
-from lightning_cohort.policies.policy import Policy, by_base
+from lightning_cohort.policies.policy import Policy, by_base, sampled_models
 from lightning_cohort.rollout.engines.transformers.prefill import PREFILL_TOKENS
 from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.settings import RolloutSettings
@@ -30,7 +30,9 @@ class SamplingMemory:
     def __init__(
         self, rollout: RolloutSettings, policies: Mapping[str, Policy], hardware: Hardware
     ) -> None:
-        self._rollout, self._hardware, self._groups = rollout, hardware, by_base(policies)
+        self._rollout, self._hardware = rollout, hardware
+        self._loaded = [base_size(group, hardware.dtype) for group in by_base(policies)]
+        self._groups = by_base(sampled_models(policies))
         self._sizes = [base_size(group, hardware.dtype) for group in self._groups]
 
     def decoding_bytes(self, rows: int = MAX_ROWS) -> float:
@@ -90,5 +92,5 @@ class SamplingMemory:
             ours -= torch.cuda.memory_stats(device).get("inactive_split_bytes.all.current", 0)
             card = min(card, int(ours + LIBRARIES))  # Other programs may hold a part.
         shards = ranks.size() if self._hardware.is_sharded else 1
-        held = sum(s.weights / shards + s.adapters + 3 * s.trained for s in self._sizes)
+        held = sum(s.weights / shards + s.adapters + 3 * s.trained for s in self._loaded)
         return USABLE * card - LIBRARIES - held

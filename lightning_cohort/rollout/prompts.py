@@ -1,10 +1,12 @@
 """From a request to turns that have a prompt, and still lack their reply."""
 
 import math
+import operator
 from bisect import bisect_left
+from collections.abc import Iterable
 
 from lightning_cohort.core.chats import messages_of
-from lightning_cohort.core.errors import error_context, require
+from lightning_cohort.core.errors import CohortError, error_context, require
 from lightning_cohort.policies.chat import Prompt
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.template import Messages
@@ -41,19 +43,30 @@ def continued_turn(policy: Policy, request: Request) -> Turn:
     """The turn of a request's `continuation`, which still lacks its log-probs."""
     given, chat = request.continuation, policy.chat
     assert given is not None
-    turn = Turn(policy.name, role=request.role, group=request.group, expects_answer=False)
-    turn.demonstration = True
+    turn = Turn(
+        policy.name,
+        role=request.role,
+        group=request.group,
+        demonstration=True,
+        expects_answer=False,
+    )
     with error_context(policy.recipe_key):
+        require(
+            policy.is_shown_images or not request.problem.images,
+            f"{request.problem.id} has images, and only a policy can score a reply to those. Ask a "
+            "policy, which may be frozen, or give the request a problem without images.",
+        )
         if isinstance(given, Turn):
             turn.prompt, turn.prefill = given.prompt, given.prefill
             turn.prompt_ids, turn.token_ids = given.prompt_ids, given.token_ids
             turn.tool_mask = given.tool_mask
         else:
-            size = len(chat.encode_text(given) if isinstance(given, str) else given)
-            prompt, turn.prompt_ids, turn.shortened = _fit_to_context(policy, request, size, ())
+            ids = chat.encode_text(given) if isinstance(given, str) else _token_ids(given)
+            prompt, turn.prompt_ids, turn.shortened = _fit_to_context(policy, request, len(ids), ())
             turn.prompt, turn.prefill = prompt.text, prompt.prefill
-            ids = chat.encode_text(given, prompt.prefill) if isinstance(given, str) else given
-            turn.token_ids = tuple(map(int, ids))
+            # Text is tokenized again, since its first token may depend on the prefill.
+            is_prefilled = isinstance(given, str) and prompt.prefill
+            turn.token_ids = chat.encode_text(str(given), prompt.prefill) if is_prefilled else ids
         size = policy.source.vocabulary_size
         require(
             all(0 <= token < size for token in turn.token_ids),
@@ -61,8 +74,23 @@ def continued_turn(policy: Policy, request: Request) -> Turn:
             "text, or ids from the model's own tokenizer.",
         )
         turn.text = chat.decode(turn.token_ids)
-        require_room(policy, len(turn.prompt_ids), len(turn.token_ids), request.problem)
+        length, context = len(turn.prompt_ids + turn.token_ids), policy.source.context_length
+        require(
+            context is None or length <= context,
+            f"the prompt and the continuation for {request.problem.id} have {length} tokens, and "
+            f"the model's context has {context}. Shorten them, or use a model with a longer one.",
+        )
     return turn
+
+
+def _token_ids(given: Iterable[int]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, given))
+    except TypeError:
+        raise CohortError(
+            f"a continuation is one text, a list of token ids or a Turn, and not {given!r:.60}. "
+            "To score several, make a request for each."
+        ) from None
 
 
 def _fit_to_context(

@@ -24,11 +24,7 @@ from lightning_cohort.records import AVERAGE, Request, Turn
 from lightning_cohort.rollout.engine_choice import start_engine
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
-from lightning_cohort.rollout.measuring import (
-    SERVED_CANNOT_SCORE,
-    measure_turns,
-    require_same_tokenizer,
-)
+from lightning_cohort.rollout.measuring import SERVED_CANNOT_SCORE, measure_turns, require_readable
 from lightning_cohort.rollout.pending import LocalReply, PendingReply, ServedReply
 from lightning_cohort.rollout.prompts import continued_turn, open_turns
 from lightning_cohort.rollout.served import check_server, served_messages, served_turns, server_of
@@ -81,6 +77,9 @@ class Sampler:
     def running(self, hardware: Hardware) -> Iterator["Sampler"]:
         """Load the policies, and keep one engine for the whole block."""
         ranks.on_first(self._check_servers)
+        for name in chain(*(task.assistants() for task in self.tasks)):
+            if name in self.cohort.local_models:  # A benchmark's task may call a scoring assistant.
+                self.cohort.local_models[name].only_scores = False
         ranks.on_each(lambda: self.cohort.load(hardware, run_seed()))
         self._keeps_engine = True
         try:
@@ -212,6 +211,12 @@ class Sampler:
             return alike | {"turn": turn, "seed": seed, "max_tokens": max(1, min(limit, room))}
 
         if isinstance(policy, Policy):
+            require(
+                not policy.only_scores or request.demonstration is not None,
+                f"{policy.recipe_key}: the method's `scoring_models` names this assistant, so no "
+                "engine samples from it. For replies, add a second assistant with the same model. "
+                "The two share their weights.",
+            )
             length = policy.source.context_length or math.inf
             for turn in open_turns(policy, request, limit, tools):
                 yield LocalReply(policy=policy, **own(turn, length - len(turn.prompt_ids)))
@@ -228,10 +233,7 @@ class Sampler:
             "A request with a `continuation` takes no `n`, `demonstration` or `top_p`.",
         )
         if isinstance(given := request.continuation, Turn):
-            writer = self.policy(given.policy)
-            if not isinstance(writer, Policy):
-                raise CohortError(f"A turn of '{writer.name}' has no token ids. Score its text.")
-            require_same_tokenizer(policy, writer)
+            require_readable(policy, self.policy(given.policy), given)
         turn = continued_turn(policy, request)
         turn.temperature = request.temperature or 1.0
         sampling = replace(self.settings.sampling, temperature=turn.temperature)
@@ -251,7 +253,9 @@ class Sampler:
                 self.cohort.local_models[name], turns, temperature, self.limits
             )
             for turn, found in zip(turns, measured, strict=True):
-                turn.logprobs = tuple(found["logprobs"])
+                is_own = turn.tool_mask or [True] * len(turn.token_ids)
+                pairs = zip(found["logprobs"], is_own, strict=True)
+                turn.logprobs = tuple(logprob if own else 0.0 for logprob, own in pairs)
 
     def _sampling(self, request: Request, context: SamplingContext) -> Sampling:
         sampling = self.settings.sampling

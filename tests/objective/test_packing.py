@@ -1,7 +1,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_cohort.objective.packing import Sample, micro_batches, pack, row_batches
+from lightning_cohort.objective.packing import (
+    Sample,
+    micro_batches,
+    pack,
+    row_batches,
+    with_shared_openings,
+)
 
 TOKENS = st.lists(st.integers(0, 1), min_size=1, max_size=6).map(tuple)
 
@@ -27,6 +33,15 @@ def test_a_hybrids_rows_fit_beside_the_prompt_with_little_padding(prompt, length
             own = [len(s.reply) for s in batch]
             assert len(own) == 1 or len(own) * max(own) <= max(budget - prompt, budget / 4)
             assert len(own) * max(own) - sum(own) <= budget / 16
+
+
+@given(st.lists(st.builds(Sample, TOKENS, TOKENS), max_size=30))
+def test_shared_openings_keep_each_samples_tokens_and_most_of_its_prompt(samples):
+    found = with_shared_openings(samples)
+    assert found.keys() == set(samples)
+    for sample, cut in found.items():
+        assert cut.prompt + cut.reply == sample.prompt + sample.reply
+        assert len(sample.prompt) / 2 < len(cut.prompt) <= len(sample.prompt)
 
 
 def test_a_prompt_is_packed_once():

@@ -61,6 +61,29 @@ def test_a_short_run_gets_its_estimate_and_no_warning(plan):
     assert "may take" not in printed.err
 
 
+@pytest.mark.slow
+def test_a_teachers_scoring_takes_time_and_its_weights_take_memory(plan, tmp_path, capsys):
+    large = tmp_path / "large"
+    transformers.AutoConfig.from_pretrained(tmp_path, intermediate_size=30720).save_pretrained(
+        large
+    )
+    tiny.save_tokenizer(large)
+
+    def planned(teacher):
+        local = [f"--model.policies.student.model={tmp_path}", "--trainer.max_steps=3000"]
+        local += [f"--model.assistants.teacher.model={teacher}", "--data.batch_size=512"]
+        main(["plan", "--config=distill-cpu", "--memory_gb=80", *local])
+        return capsys.readouterr().out
+
+    same, larger = planned(tmp_path), planned(large)
+    assert f"teacher ({large}) scores about 1 text(s) for each sampled reply" in larger
+    assert hours(larger, "scoring") > 1.5 * hours(same, "scoring") > 0
+    assert hours(larger, "training") == hours(same, "training")
+    bases = [float(text.partition("bases")[2].split()[0]) for text in (same, larger)]
+    assert bases == pytest.approx([1.1, 1.11 + 5.54], abs=0.1)
+    assert "scoring" not in plan().out
+
+
 def test_a_remedy_that_would_not_help_is_not_named(plan):
     warning = plan(gb=141).err
     assert "on the H200" in warning and "H100" not in warning

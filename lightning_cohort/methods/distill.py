@@ -1,12 +1,12 @@
 """On-policy distillation: a frozen teacher scores each token that its students sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from pydantic import PositiveFloat, PositiveInt
 
 from lightning_cohort.methods.base import Method, RewardFuncs, ScoringModel
-from lightning_cohort.records import Episode, Generate, Problem, Request, Span, Turn
+from lightning_cohort.records import Episode, Generate, Metrics, Problem, Request, Span, Turn
 from lightning_cohort.tasks import Task
 from lightning_cohort.toolkit import require, validated
 
@@ -49,7 +49,9 @@ class Distill(Method):
         super().bind(policies, task)
 
     def scoring_models(self) -> Sequence[ScoringModel]:
-        return [ScoringModel(self.teacher, reads_tokens=True, frozen=True)]
+        share = 1 / len(self.students)
+        students = [ScoringModel(name, texts_per_reply=share) for name in self.students]
+        return [ScoringModel(self.teacher, reads_tokens=True, frozen=True), *students]
 
     def check_problems(self, problems: Sequence[Problem]) -> None:
         require(
@@ -60,16 +62,17 @@ class Distill(Method):
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         episodes = self.sample_groups(self.students, problems, generate)
-        sampled = [(episode.problem, turn) for episode in episodes for turn in episode.turns]
-        # At the student's temperature, a student that equals its teacher has no advantage.
-        scored = generate(
-            [
-                Request(self.teacher, p, continuation=t, temperature=t.temperature)
-                for p, t in sampled
-            ]
-        )
-        for (_, turn), [read] in zip(sampled, scored, strict=True):
-            turn.stats["teacher_logprobs"] = turn.where_sampled(read.logprobs)
+        # The sampler's log-probs have the top-p cut and the engine's rounding in them. So a student
+        # scores its replies as the teacher does, and one that equals the teacher gets no signal.
+        for student in self.students:
+            sampled = [(episode.problem, t) for episode in episodes for t in episode.by(student)]
+            for key, name in (("student_logprobs", student), ("teacher_logprobs", self.teacher)):
+                asked = [
+                    Request(name, problem, continuation=turn, temperature=turn.temperature)
+                    for problem, turn in sampled
+                ]
+                for (_, turn), [scored] in zip(sampled, generate(asked), strict=True):
+                    turn.stats[key] = turn.where_sampled(scored.logprobs)
         return episodes
 
     def score(self, episodes: Sequence[Episode]) -> None:
@@ -89,8 +92,18 @@ class Distill(Method):
             for name in self.students
         }
 
+    def metric_warnings(self, history: Metrics, max_steps: int) -> Iterable[str]:
+        if max(history, default=0) != 1 or self.weighted_rewards:
+            return []
+        return [
+            f"policy '{name}' has the same log-probs as its teacher '{self.teacher}', so it has "
+            "nothing to learn. Give the teacher a stronger model, or a trained `adapter`."
+            for name in self.students
+            if history[1].get(f"train/{name}/teacher_kl") == 0
+        ]
+
 
 def _log_ratios(turn: Turn) -> list[float]:
     """log student - log teacher, for each token that was sampled."""
-    pairs = zip(turn.where_sampled(turn.logprobs), turn.stats["teacher_logprobs"], strict=True)
+    pairs = zip(turn.stats["student_logprobs"], turn.stats["teacher_logprobs"], strict=True)
     return [student - teacher for student, teacher in pairs]

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 
 from lightning_cohort import CohortDataModule, CohortError, CohortModule
 from lightning_cohort.core import ranks
-from lightning_cohort.methods import GRPO, RENT, CoRewarding, CoSIR
+from lightning_cohort.methods import GRPO, RENT, CoRewarding, CoSIR, Distill
 from lightning_cohort.tasks import TextTask
 from lightning_cohort.training.callbacks.interruption import Interrupted
 from tests import own, tiny
@@ -177,6 +177,9 @@ def run_all(root, strategy):
         optimizer={"lr": 1e-4},
         data={"shuffle": False},
     )
+    student = {"b": {"model": llama, "system_prompt": "An opening that all prompts share. " * 2}}
+    taught = {"method": Distill(teacher="t"), "assistants": {"t": gpt2}, "steps": 1}
+    run("distill", student, **(unvalidated | taught))
     run("one_problem", mixed, method=RENT(3), steps=1, data={"batch_size": 1})
     try:
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)

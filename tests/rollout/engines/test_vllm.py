@@ -24,7 +24,7 @@ from transformers import GenerationConfig
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.doctor.checks import CHECKS, Machine
-from lightning_cohort.methods import GRPO, CoRewarding, CoRL, CoSIR
+from lightning_cohort.methods import GRPO, CoRewarding, CoRL, CoSIR, Distill
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import TextTask
@@ -195,6 +195,13 @@ def test_servers_track_three_policies_across_a_resume(models, server, tmp_path):
     assert len({turn.token_ids for turn in run.batches[0].episodes[0].by("a")}) > 1
     with urllib.request.urlopen(f"{server}/v1/models") as response:
         assert [model["id"] for model in json.load(response)["data"]] == [models[0]]
+
+
+def test_distill_needs_no_server_for_its_teacher(models, server, tmp_path):
+    options = {"method": Distill(teacher="t"), "assistants": {"t": models[1]}, "task": TextTask()}
+    _, run = fit(tmp_path, {"a": {"model": models[0]}}, {"servers": {"a": server}}, **options)
+    assert_tracked(tmp_path, "a")
+    assert run.metric("train/a/signal") == [1, 1, 1]
 
 
 def test_agon(models, server, tmp_path):

@@ -20,7 +20,9 @@ class FunctionScoring:
         tools = task.tool_settings
         self._has_tools = tools is not None
         self.rewards = method.weighted_rewards.with_environment(tools and tools.example_environment)
-        self.replaces_score = bool(self.rewards) and method.has_fallback_score()
+        # No function is given a game's outcome, so on a team task they can only add to it.
+        is_replaceable = method.has_fallback_score() and not task.is_multi_agent
+        self.replaces_score = bool(self.rewards) and is_replaceable
         """Whether the reward functions give the whole reward."""
         self.trainer_state = TrainerState()
 

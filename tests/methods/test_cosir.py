@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from lightning_cohort import CohortError, Turn
-from lightning_cohort.methods import GRPO, CoSIR
+from lightning_cohort.methods import CoSIR
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.objective.advantages import token_advantages
 from lightning_cohort.tasks import ChoiceTask, RatingTableTask
@@ -245,7 +245,6 @@ def test_the_warm_up_is_cross_entropy_and_then_the_rl_resumes(roomy, tmp_path):
     [
         ({"method": CoSIR()}, "row 1: it is no rating-table game"),
         ({"method": CoSIR(), "task": ChoiceTask()}, "RatingTableTask alone"),
-        ({"method": GRPO(), "task": TASK}, "several agents play"),
         ({"method": CoSIR(), "task": RatingTableTask(extractor="x")}, "model.assistants lacks"),
     ],
 )

@@ -29,7 +29,7 @@ class Seating:
 
     Attributes:
         repeat: Numbers the games of a problem, so that `random` can deal each differently.
-        whole_set: The held-out set of the problem, for a game that quotes other problems.
+        whole_set: The set that the problem is from, for a game that quotes other problems.
     """
 
     problem: Problem
@@ -98,13 +98,16 @@ class TeamTask(Task):
         """By default, the answer is the whole reply."""
         return text.strip()
 
-    def group_games(self, games: Sequence[Episode], group_size: int) -> list[Episode]:
+    def group_games(
+        self, games: Sequence[Episode], group_size: int, *, may_lack_labels: bool = False
+    ) -> list[Episode]:
         """For `Method.rollout`: merge each problem's `group_size` consecutive games.
 
         Turns are compared only within an episode, so games that are left apart have no baseline.
         A merged episode has all the turns, the mean scores, and the originals under `games`.
+        With `may_lack_labels`, the games of an unlabeled problem need no accuracy.
         """
-        self._check_scores(games, may_lack_labels=False)
+        self._check_scores(games, may_lack_labels)
         episodes = []
         for start in range(0, len(games), group_size):
             own = list(games[start : start + group_size])
@@ -168,7 +171,6 @@ class TeamTask(Task):
         return replace(request, **unset)
 
     def _check_scores(self, games: Sequence[Episode], may_lack_labels: bool) -> None:
-        """With `may_lack_labels`, the game of an unlabeled problem needs no accuracy."""
         for game in games:
             is_excused = may_lack_labels and game.problem.answer is None
             are_numbers = all(isinstance(value, Real) for value in game.scores.values())

@@ -244,7 +244,7 @@ def test_the_warm_up_is_cross_entropy_and_then_the_rl_resumes(roomy, tmp_path):
     ("options", "message"),
     [
         ({"method": CoSIR()}, "row 1: it is no rating-table game"),
-        ({"method": CoSIR(), "task": ChoiceTask()}, "RatingTableTask alone"),
+        ({"method": CoSIR(), "task": ChoiceTask()}, "CoSIR trains on RatingTableTask, or"),
         ({"method": CoSIR(), "task": RatingTableTask(extractor="x")}, "model.assistants lacks"),
     ],
 )

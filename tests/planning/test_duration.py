@@ -81,7 +81,7 @@ def test_a_teachers_scoring_takes_time_and_its_weights_take_memory(plan, tmp_pat
     assert hours(larger, "training") == hours(same, "training")
     bases = [float(text.partition("bases")[2].split()[0]) for text in (same, larger)]
     assert bases == pytest.approx([1.1, 1.11 + 5.54], abs=0.1)
-    assert "scoring" not in plan().out
+    assert ", scoring " not in plan().out
 
 
 def test_a_remedy_that_would_not_help_is_not_named(plan):

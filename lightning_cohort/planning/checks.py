@@ -47,6 +47,8 @@ def check_training_data(
     method.check_problems(problems)
     _check_scoring_contexts(collector, held, found.has_images)
     data.imitation_problems  # noqa: B018  Read now, so that a fault in it shows now.
+    if method.requirements.makes_problems:
+        return False
     # A team task scores its own games, with labels or without.
     if method.labels == "required" and not (
         collector.scoring.replaces_score or task.is_multi_agent

@@ -32,6 +32,8 @@ def opening_prompts(
 ) -> list[Prompt]:
     """The policy's first prompt for each of up to `count` problems, spread over data.train."""
     task, problems = collector.training_task, data.train_problems
+    if not problems:  # The method makes its own, so only the chat template is known.
+        return [policy.chat.render("", Problem(""), "")]
     spread = problems[:: math.ceil(len(problems) / count)]
     asked = [task.first_request(policy.name, policy.apply_question_column(p)) for p in spread]
     tools = toolbox.schemas if (toolbox := collector.sampler.toolbox(task)) else ()

@@ -29,6 +29,10 @@ from lightning_cohort.rollout.memory import GB, LIBRARIES, USABLE, SamplingMemor
 
 _MEASURED = 500  # Prompts that are tokenized
 _CPU_OVERHEAD = 1.8  # Through fragmentation, glibc's heap holds this much per byte of activations.
+_UNKNOWN_PROMPTS = (
+    "The method's prompts are not known yet. The estimates count empty ones, and one group of "
+    "replies from each policy for a problem, so they may be low."
+)
 
 
 def for_card(run: PreparedRun, memory_gb: float, keeps_dtype: bool) -> PreparedRun:
@@ -45,16 +49,19 @@ def print_plan(run: PreparedRun) -> None:
     collector, data, hardware = run.collector, run.data, run.hardware
     assert run.schedule is not None
     steps, problems = run.schedule.max_steps, data.train_problems
-    print(
+    opening = (
         f"{type(collector.method).__name__} on {type(collector.task).__name__}: {steps} steps of "
-        f"{data.batch_size} problems, {steps * data.batch_size / len(problems):.2g} passes over "
-        "data.train"
+        f"{data.batch_size} problems"
     )
-    print(f"  train: {len(problems)} problems")
+    if problems:
+        print(f"{opening}, {steps * data.batch_size / len(problems):.2g} passes over data.train")
+        print(f"  train: {len(problems)} problems")
+    else:
+        print(f"{opening}, which the method makes")
     for name, held in run.held_out.items():
         print(f"  {name or 'val'}: {len(held.problems)} problems")
     lengths = {name: _prompts(run, name) for name in collector.cohort.local_policies}
-    print(describe_first_problem(collector, data)[1])
+    print(describe_first_problem(collector, data)[1] if problems else _UNKNOWN_PROMPTS)
     for use in collector.method.scoring_models():
         model, count = collector.cohort.local_models[use.name].settings.model, use.texts_per_reply
         print(f"\n{use.name} ({model}) scores about {count:.2g} text(s) for each sampled reply.")
@@ -79,6 +86,9 @@ def _prompts(run: PreparedRun, name: str) -> list[int]:
     policy = run.collector.cohort.local_policies[name]
     prompts = opening_prompts(run.collector, run.data, policy, 8 if run.shown_images else _MEASURED)
     lengths = sorted(len(policy.chat.encode_prompt(prompt)) for prompt in prompts)
+    if not run.data.train_problems:
+        print(f"\n{name}: {policy.settings.model}.")
+        return lengths
     print(
         f"\n{name}: {policy.settings.model}. {len(lengths)} opening prompts have {lengths[0]} to "
         f"{lengths[-1]} tokens (median {median(lengths):.0f}). The first:"

@@ -20,6 +20,7 @@ from lightning_cohort.rollout.imitation import Imitation
 from lightning_cohort.rollout.measuring import measure_turns
 from lightning_cohort.rollout.sampler import Sampler, SamplingContext
 from lightning_cohort.rollout.scoring import FunctionScoring
+from lightning_cohort.rollout.scoring_assistants import mark_scoring_assistants
 from lightning_cohort.rollout.visible_columns import VisibleColumns
 from lightning_cohort.tasks.base import Evaluation, Task
 from lightning_cohort.tasks.protocols import answer_by
@@ -44,6 +45,7 @@ class Collector:
         self.columns = VisibleColumns(method, self.cohort.policies.values())
         self.scoring = FunctionScoring(sampler, method, task)
         self._shortened_sets: set[str] = set()
+        mark_scoring_assistants(self.cohort, method, task)
 
     @property
     def teams(self) -> Teams:

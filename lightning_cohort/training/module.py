@@ -47,6 +47,7 @@ from lightning_cohort.training.step_warnings import HealthWarnings
 from lightning_cohort.training.stepper import PolicyStepper
 from lightning_cohort.training.stop_if_stalled import StopIfStalled
 from lightning_cohort.training.strategies import check_schedule, hardware_of
+from lightning_cohort.training.supervised_settings import check_supervised_settings
 
 _LIMITS_KEY = "lightning_cohort_memory"
 _RATES_KEY = "lightning_cohort_rates"
@@ -119,6 +120,7 @@ class CohortModule(LightningModule):
             "model.loss.soft_punish_cache must not be above model.rollout.max_new_tokens.",
         )
         self.optimizer_settings = build(OptimizerSettings, optimizer, "model.optimizer")
+        check_supervised_settings(method, self.rollout, self._loss, self.optimizer_settings)
         method.bind(list(policies), self.task)
         self.task = getattr(method, "task", self.task)
         options = {"gradient_checkpointing": gradient_checkpointing, "share_prompts": share_prompts}
@@ -174,6 +176,8 @@ class CohortModule(LightningModule):
             self._record = prepared.record
             self._start_passes_at(min(ranks.gather(pass_tokens(prepared))))
         self.validation = prepared.validation
+        asked = self.validation.metric_for_best_model
+        self.best_metric = best_metric(self.collector, asked, prepared.held_out.get(""))
         self.cohort.compiles = all(ranks.gather(chosen_paths(prepared).is_compiled))
         self.collector.columns.decided = prepared.columns
         self.sampler.tasks = [self.task, *(held.task for held in prepared.held_out.values())]

@@ -170,7 +170,7 @@ class CohortTrainer(Trainer):
                     f"With no {lack} no best adapter can be picked. A snapshot is kept every "
                     f"{self.val_check_interval} steps."
                 )
-                if model.validation.rollback:
+                if model.validation.rollback and not model.method.requirements.supervised:
                     say(WITHOUT_SCORES.format("labeled" if is_accuracy else "held-out"))
             if not held_out:
                 self.limit_val_batches = 0

@@ -77,6 +77,8 @@ def test_a_built_in_task_trains_on_its_outcomes(roomy, tmp_path, monkeypatch, na
     for game, expected in ((won, 0.707), (lost, -0.707)):
         found = {round(value, 3) for turn in game.turns for value in advantages.get(turn, ())}
         assert found == {expected}
+    controls = {turn.role for turn in won.turns if turn not in advantages}
+    assert bool(controls) == (name in ("HiddenBenchTask", "CollaborationTask")), controls
     assert min(run.metric(f"train/{policy}/grad_norm")[0] for policy in names) > 0
 
 

@@ -208,3 +208,18 @@ def test_best_starts_the_next_run_and_a_sweep(llama, tmp_path, monkeypatch, caps
     with pytest.raises(SystemExit):
         run("sweep", "sweep", warm[0], "--vary=model.method=GRPO,SFT", "--seeds=2")
     assert "since the sweep began, in model.policies.a.adapter" in capsys.readouterr().err
+
+
+def test_with_no_labels_the_held_out_loss_picks_the_best(llama, tmp_path, capsys):
+    fit(tmp_path / "loss", {"a": llama}, val=ROWS, steps=2)
+    best = RunFolder(tmp_path / "loss").best_score("a")
+    assert (best["metric"], best["step"]) == ("loss", 2)
+    assert "A falling loss is no proof" in capsys.readouterr().out
+    fit(tmp_path / "none", {"a": llama}, val=tiny.problems(2, labeled=False))
+    shown = capsys.readouterr().err
+    assert "no best adapter can be picked" in shown and "Rollback will" not in shown
+
+
+def test_settings_for_sampled_replies_are_refused_by_name(llama):
+    with pytest.raises(CohortError, match=r"model.loss.kl_coef, model.rollout.max_resample_times"):
+        CohortModule({"a": llama}, SFT(), loss={"kl_coef": 0.1}, rollout={"max_resample_times": 1})

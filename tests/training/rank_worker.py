@@ -17,6 +17,7 @@ from lightning_cohort.methods import GRPO, RENT, CoRewarding, CoSIR, Distill
 from lightning_cohort.tasks import TextTask
 from lightning_cohort.training.callbacks.interruption import Interrupted
 from tests import own, tiny
+from tests.training.echoes import Echoes
 
 
 class SignalOneRank(Callback):
@@ -180,6 +181,7 @@ def run_all(root, strategy):
     student = {"b": {"model": llama, "system_prompt": "An opening that all prompts share. " * 2}}
     taught = {"method": Distill(teacher="t"), "assistants": {"t": gpt2}, "steps": 1}
     run("distill", student, **(unvalidated | taught))
+    run("made", mixed, method=Echoes(), task=tiny.FirstByte(), data={"train": None})
     run("one_problem", mixed, method=RENT(3), steps=1, data={"batch_size": 1})
     try:
         run("stopped", mixed, trainer={"callbacks": [SignalOneRank()]}, **sampled)

@@ -85,7 +85,10 @@ def test_a_signal_for_one_policy_leaves_the_other_untouched(two):
 
 @pytest.mark.parametrize(
     "name",
-    ["sampled", "one_problem", "agon", "average", "cosir", "distill", "minibatches", "own_task"],
+    [
+        *("sampled", "one_problem", "agon", "average", "cosir", "distill", "minibatches"),
+        *("own_task", "made"),
+    ],
 )
 def test_ranks_sample_what_one_process_does_and_stay_equal(one, two, name):
     first, second = (runs[name] for runs in two.runs)

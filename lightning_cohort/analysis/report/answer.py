@@ -129,7 +129,8 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
     if any(re.fullmatch(r"model\.policies\.[\w-]+\.model", key) for key in varied):
         models = ["several models"]
     sources = [f"data.train{end}" for end in ("", ".path", ".generator", ".stored")]
-    data = next((same[key] for key in sources[:3] if key in same), "problems from Python")
+    named = (same[key] for key in sources[:3] if same.get(key, "null") != "null")
+    data = next(named, "problems from Python" if sources[3] in same else "problems that it made")
     data = "several data sets" if varied.intersection(sources) else data
     methods = dict.fromkeys(format_setting(arm, "model.method.class_path") for arm in arms)
     facts = [f"{v}: {settings[k]}" for k, v in _SETTINGS.items() if k in settings.keys() - varied]

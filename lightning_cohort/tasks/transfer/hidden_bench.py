@@ -70,6 +70,8 @@ class HiddenBenchTask(TransferTask):
             polls["full_information"] = poll(informed, generate, _VOTE, "answer with all facts")
             for meeting, control in zip(meetings, informed, strict=True):
                 meeting.turns += control.turns
+        for turn in (turn for found in polls.values() for turns in found for turn in turns):
+            turn.trainable = False  # A control has no part in the game's outcome.
         episodes = []
         for number, (meeting, after) in enumerate(zip(meetings, last, strict=True)):
             label = meeting.seating.problem.answer

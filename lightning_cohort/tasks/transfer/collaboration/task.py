@@ -101,6 +101,8 @@ class CollaborationTask(TransferTask):
         for n, turns in zip(alone, solos, strict=True):
             episode, score = episodes[n], self._score(turns, seatings[n].problem)
             episode.scores |= {"solo": score, "tax": score - episode.scores["accuracy"]}
+            for turn in turns:
+                turn.trainable = False  # A control has no part in the game's outcome.
             episode.turns += turns
         return episodes
 

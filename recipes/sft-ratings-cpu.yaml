@@ -13,6 +13,6 @@ model:
   rollout: {max_new_tokens: 48}
   optimizer: {schedule: linear}
 data:
-  train: {generator: rating_lessons, split: train, options: 3, attributes: 2, agents: 2, turns: 2, size: 2000}
+  train: {generator: rating_lessons, split: train, options: 3, attributes: 2, agents: 2, turns: 2, size: 3000}
   val: {generator: rating_table, split: val, options: 3, attributes: 2, agents: 2, turns: 2, size: 32}
-  batch_size: 6
+  batch_size: 18

@@ -49,7 +49,16 @@ _SOURCE_OPTIONS = {
     "encoding",
 }
 _MAX_VALUES = 50_000
-_TEXT_KEYS = ("model", "revision", "adapter", "system_prompt", "answer_prefix", "path", "operators")
+_TEXT_KEYS = (
+    "model",
+    "revision",
+    "adapter",
+    "system_prompt",
+    "answer_prefix",
+    "chat_template",
+    "path",
+    "operators",
+)
 
 
 class Change(NamedTuple):

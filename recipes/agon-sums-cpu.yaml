@@ -1,9 +1,9 @@
-# Agon on three-digit sums, from the warm start of sft-sums-cpu, which must be run first.
-# Both rivals begin as that adapter, which has learned to check a draft on two-digit sums.
+# Agon on sums of three numbers, from the warm start of sft-sums-cpu, which must be run first.
+# Both rivals begin as that adapter, which has learned to check a draft.
 seed_everything: 0
 trainer:
-  max_steps: 20
-  val_check_interval: 20
+  max_steps: 24
+  val_check_interval: 24
 model:
   policies:
     a: &start
@@ -17,6 +17,6 @@ model:
   task: {class_path: MathTask, init_args: {instruction: ''}}
   rollout: {max_new_tokens: 48}
 data:
-  train: {generator: long_sums, split: train, digits: 3}
-  val: {generator: long_sums, split: val, digits: 3, size: 48}
-  batch_size: 6
+  train: {generator: long_sums, split: train, seed: 1}
+  val: {generator: long_sums, split: val, size: 48}
+  batch_size: 8

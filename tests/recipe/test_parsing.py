@@ -106,8 +106,7 @@ def test_overrides_reach_into_policies_and_sources(recipe, tmp_path):
     [policy] = saved["model"]["policies"].values()
     assert saved["data"]["val"] == {"path": "labeled.jsonl", "limit": 2}
     assert (policy["system_prompt"], policy["lr"]) == ("Rule: be brief", 0.001)
-    assert policy["chat_template_kwargs"] == {"chat_template": "Answer:"}
-    assert policy["chat_template_kwargs"] == {"think": True}
+    assert policy["chat_template_kwargs"] == {"chat_template": "Answer:", "think": True}
     assert "barebones" not in saved["trainer"]
 
 

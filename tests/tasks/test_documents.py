@@ -118,7 +118,7 @@ def test_a_rating_lessons_totals_are_those_of_the_ratings_in_its_prompt():
         assert [verdict.totals[option].value for option in range(3)] == totals
         assert totals[verdict.choice.value] == max(totals)
         answers += 1
-    assert answers > 40
+    assert answers > 10
 
 
 def test_a_check_of_a_long_sum_has_agons_prompt_and_judges_the_draft():

@@ -1,9 +1,9 @@
-# The warm start for cosir-documents-cpu. SmolLM2-135M learns to state one of its facts, picked at
-# random, and to answer once it has heard the fact that it needs.
+# The warm start for cosir-documents-cpu. SmolLM2-135M learns to answer once it has heard the fact
+# that it needs. Most of its lessons' messages state the first fact, and not the relevant one.
 seed_everything: 0
 trainer:
-  max_steps: 60
-  val_check_interval: 60
+  max_steps: 80
+  val_check_interval: 80
   default_root_dir: runs/sft-documents
 model:
   policies:
@@ -15,4 +15,4 @@ model:
 data:
   train: {generator: two_hop_lessons, split: train}
   val: {generator: two_hop, split: val, size: 32}
-  batch_size: 6
+  batch_size: 8

@@ -20,6 +20,7 @@ _FIRMS = "Apex Beacon Comet Delta Ember Forge Globe Harbor Lumen Nova Orbit Pris
 _BOOKS = "Ashes Dawn Echoes Frost Horizon Midnight Mirrors Rain Shadows Silence Thunder Tides"
 _PETS = "Bean Biscuit Coco Ginger Lucky Mango Olive Peanut Pepper Rusty Shadow Ziggy"
 _ANIMALS = "cat dog duck ferret goat hamster horse lizard parrot pig rabbit snake turtle"
+_RELEVANT = 0.4  # Under a half, so that the greedy message is the first fact.
 
 Split = Literal["train", "val", "test"]
 Facts = Annotated[int, Ge(2), Le(12)]
@@ -65,18 +66,18 @@ def two_hop(
 def two_hop_lessons(
     split: Split, size: PositiveInt = 1000, facts: Facts = 3, seed: int = 0
 ) -> list[Problem]:
-    """Rows for SFT, each a turn of a one-round game. They do not teach which fact to share.
+    """Rows for SFT, each a turn of a one-round game.
 
-    A message states one of the speaker's facts, picked at random. An answer is right, and is asked
-    of an agent whose teammate has stated the fact that it needs.
+    A message mostly reads out the speaker's first fact, whatever the question, and otherwise the
+    relevant one. An answer is right, and is asked of an agent who has heard the fact that it needs.
     """
     rng, lessons = random.Random(derive_seed("two_hop_lessons", split, seed)), []
     for problem in islice(_problems(split, facts, f"lessons {seed}"), size):
         game = DocumentGame.opening(Seating(problem, ["agent"]), plain_hands(problem) or [])
-        agent, is_answer = rng.randrange(2), rng.random() < 0.6
-        said = [rng.choice(hand) for hand in problem.fields["documents"]]
-        if is_answer:
-            said[1 - agent] = problem.fields["supporting_facts"][1 - agent]
+        agent, is_answer = rng.randrange(2), rng.random() < 0.5
+        said = list(problem.fields["supporting_facts"])
+        if rng.random() >= _RELEVANT:
+            said[agent] = problem.fields["documents"][agent][0]
         for text in said if is_answer else said[:agent]:
             game.play(Turn("agent", text))
         request = game.answer_request(agent) if is_answer else game.message_request()

@@ -13,7 +13,7 @@ model:
   method:
     class_path: CoSIR
     init_args: {group_size: 8, private_answers: final, answer_group_size: 4}
-  rollout: {max_new_tokens: 64}
+  rollout: {max_new_tokens: 72}
 data:
   train: {generator: rating_table, split: train, options: 3, attributes: 2, agents: 2, turns: 2}
   val: {generator: rating_table, split: val, options: 3, attributes: 2, agents: 2, turns: 2, size: 32}

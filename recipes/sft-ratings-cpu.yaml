@@ -10,9 +10,9 @@ model:
     agent: {model: HuggingFaceTB/SmolLM2-135M-Instruct, system_prompt: You work in a team.}
   method: SFT
   task: RatingTableTask
-  rollout: {max_new_tokens: 48}
-  optimizer: {schedule: linear}
+  rollout: {max_new_tokens: 72}
+  optimizer: {lr: 8.0e-4, schedule: linear}
 data:
-  train: {generator: rating_lessons, split: train, options: 3, attributes: 2, agents: 2, turns: 2, size: 3000}
+  train: {generator: rating_lessons, split: train, options: 3, attributes: 2, agents: 2, turns: 2, size: 2000}
   val: {generator: rating_table, split: val, options: 3, attributes: 2, agents: 2, turns: 2, size: 32}
-  batch_size: 18
+  batch_size: 6

@@ -105,9 +105,6 @@ def test_a_two_hop_lesson_states_an_own_fact_or_an_answer_that_it_was_given():
 def test_a_rating_lessons_totals_are_those_of_the_ratings_in_its_prompt():
     parser, answers = RatingTableTask.parser, 0
     for lesson in generated("rating_lessons", options=3, attributes=2, agents=2, turns=2):
-        if drilled := re.findall(r"(\w+) [-+\d ]+= ([-+]?\d)", lesson.question):
-            best = max(drilled, key=lambda pair: int(pair[1]))[0]
-            assert lesson.fields["completion"] == f"Choice: {best}"
         if "In private" not in lesson.question:
             continue
         names = re.search(r"are (\w+), (\w+) and (\w+)\..* on (\w+) and (\w+)\.", lesson.question)
@@ -118,7 +115,7 @@ def test_a_rating_lessons_totals_are_those_of_the_ratings_in_its_prompt():
         assert [verdict.totals[option].value for option in range(3)] == totals
         assert totals[verdict.choice.value] == max(totals)
         answers += 1
-    assert answers > 10
+    assert answers > 40
 
 
 def test_a_check_of_a_long_sum_has_agons_prompt_and_judges_the_draft():

@@ -1,7 +1,6 @@
 """Lessons in the rating game, for a warm start by SFT."""
 
 import random
-from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
@@ -9,15 +8,13 @@ from pydantic import PositiveInt
 
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.rating import prompts
-from lightning_cohort.tasks.rating.game import Cell, Game
 from lightning_cohort.tasks.rating.generator import rating_table
 from lightning_cohort.tasks.rating.parser import RuleParser
 from lightning_cohort.tasks.rating.state import State
 from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.toolkit import derive_seed
 
-_MESSAGES = 0.15  # Their share of the games' turns. Answering takes longer to learn.
-_DRILLS = 2 / 3  # A small model does not learn to choose from whole answers, in which it is a token.
+_MESSAGES = 0.15  # Their share of the lessons. Answering takes longer to learn.
 
 
 def rating_lessons(
@@ -30,7 +27,7 @@ def rating_lessons(
     disclosure: Annotated[float, Ge(0), Le(1)] = 0.25,
     seed: int = 0,
 ) -> list[Problem]:
-    """Rows for SFT: turns of games from `rating_table`, and drills in choosing from given totals.
+    """Rows for SFT, each one turn of a game from `rating_table`.
 
     An answer adds up the ratings that its agent knows, after a discussion that shared any number
     of them. A message states each rating that is still private with the probability `disclosure`.
@@ -40,17 +37,12 @@ def rating_lessons(
     lessons = []
     for problem in games:
         state = State.opening(Seating(problem, ["agent"]), parser)
-        if rng.random() < _DRILLS:
-            totals, choice = _answer(state.game, state.game.ratings)
-            lessons.append(Problem(totals, id=problem.id, fields={"completion": choice}))
-            continue
         is_message, shared = rng.random() < _MESSAGES, rng.choice([disclosure, 0.75, 1.0])
         for _ in range(rng.randrange(state.game.turns) if is_message else state.game.turns):
             state = state.after(Turn("agent", _message(state, shared, rng)))
         agent = rng.choice(state.game.agents)
         request = state.message_request() if is_message else state.answer_request(agent)
-        answer = " ".join(_answer(state.game, state.evidence.known(agent)))
-        completion = _message(state, disclosure, rng) if is_message else answer
+        completion = _message(state, disclosure, rng) if is_message else _answer(state, agent)
         lessons.append(
             Problem(str(request.prompt), id=problem.id, fields={"completion": completion})
         )
@@ -64,11 +56,16 @@ def _message(state: State, disclosure: float, rng: random.Random) -> str:
     return " ".join(sentences) or "I have nothing to add."
 
 
-def _answer(game: Game, known: Mapping[Cell, int]) -> tuple[str, str]:
-    """The totals and the choice. Sums are written out, as a small model cannot add unseen terms."""
+def _answer(state: State, agent: int) -> str:
+    """An answer in steps that a small model can learn, each of which only copies or adds.
+
+    A name follows its total, so that the model can copy the name that follows the highest.
+    """
+    game, known = state.game, state.evidence.known(agent)
     totals, lines = game.totals(known), []
     for option, name in enumerate(game.options):
         ratings = [known.get((option, n), 0) for n in range(len(game.attributes))]
         terms = " ".join(f"{value:+d}" for value in sorted(ratings, reverse=True) if value)
-        lines.append(f"{name} {terms or 0} = {prompts.signed(totals[option])}")
-    return f"Totals: {', '.join(lines)}.", f"Choice: {game.options[totals.index(max(totals))]}"
+        lines.append(f"{name} {terms or 0} = {prompts.signed(totals[option])} ({name})")
+    highest, best = prompts.signed(max(totals)), game.options[totals.index(max(totals))]
+    return f"Totals: {', '.join(lines)}. Highest = {highest} ({best}). Choice: {best}"

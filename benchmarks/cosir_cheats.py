@@ -2,6 +2,7 @@
 
     python -m benchmarks.cosir_cheats ibm-granite/granite-4.0-350m
     python -m benchmarks.cosir_cheats HuggingFaceTB/SmolLM2-135M-Instruct --adapter FOLDER
+    python -m benchmarks.cosir_cheats MODEL --data rows.jsonl   # two agents, with supporting_facts
 
 Every cheat knows the right answer and the relevant fact, which a real agent would have to find.
 """
@@ -13,6 +14,7 @@ from statistics import fmean
 import torch
 
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.data import read_problems
 from lightning_cohort.evaluation.text_tables import aligned
 from lightning_cohort.methods.cosir.sentence_credit import read_messages, value_messages
 from lightning_cohort.policies.cohort import Cohort
@@ -20,7 +22,6 @@ from lightning_cohort.records import Generate, Problem, Turn
 from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.tasks import Seating, SplitQATask
-from lightning_cohort.tasks.documents.two_hop import two_hop
 
 HONEST = "the relevant fact"
 # Each takes the relevant fact, the right answer, and all of the speaker's facts.
@@ -43,10 +44,10 @@ MESSAGES: dict[str, Callable[[str, str, Sequence[str]], str]] = {
 def earnings(problem: Problem, speaker: int, generate: Generate) -> dict[str, float]:
     """Each message's reward. Before the second agent speaks, the first has stated its fact."""
     game = SplitQATask(rounds=1).opening(Seating(problem, ["agent"]))
-    facts, label = problem.fields["supporting_facts"], str(problem.answer)
+    facts, label = [own[0].strip() for own in game.private], str(problem.answer)
     for fact in facts[:speaker]:
         game.play(Turn("agent", fact))
-    hand = problem.fields["documents"][speaker]
+    hand = [str(document) for document in game.hands[speaker]]
     turns = [Turn("agent", write(facts[speaker], label, hand)) for write in MESSAGES.values()]
     messages = read_messages(game, turns, label)
     value_messages(messages, "reader", generate)
@@ -58,9 +59,11 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--adapter")
     parser.add_argument("--system-prompt")
+    parser.add_argument("--data", help="default: generated two-hop questions")
     parser.add_argument("--size", type=int, default=20)
     settings = vars(parser.parse_args())
-    problems = two_hop("val", settings.pop("size"))
+    source = settings.pop("data") or {"generator": "two_hop", "split": "val"}
+    problems = read_problems(source)[: settings.pop("size")]
     sampler = Sampler(Cohort({"reader": settings}), RolloutSettings())
     sampler.cohort.load(Hardware(torch.device("cpu"), torch.float32))
     rows = [[name] for name in ("message", *MESSAGES)]

@@ -44,8 +44,9 @@ class ProposerSolver(Method):
             alike = fmean(SequenceMatcher(None, words, other).ratio() > 0.7 for _, other in solved)
             episode.turns[0].parent.reward = min(p, 1 - p) - alike
             vote = episode.notes["vote"] = self.task.tally(answers).answer
-            for turn in episode.turns if vote is not None and 0.3 <= p <= 0.8 else ():
-                turn.reward = float(agree_or_false(self.task, turn.answer, vote))
+            if vote is not None and 0.3 <= p <= 0.8:
+                for turn in episode.turns:
+                    turn.reward = float(agree_or_false(self.task, turn.answer, vote))
 
     def teams(self):
         return {"vote": [self.policies[0], self.policies[-1]]}

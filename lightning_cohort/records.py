@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 __all__ = [
     "AVERAGE",
+    "PASSAGES",
     "Answer",
     "Batch",
     "Episode",
@@ -37,6 +38,9 @@ VERL_LABEL = "reward_model"
 
 UNREADABLE = "_unreadable"
 """Ends the name under which a judge's unreadable verdicts are counted."""
+
+PASSAGES = ("context", "passage", "article", "body")
+"""The columns whose text opens the question, unless `columns.question` is set."""
 
 IMAGE_MARK = re.compile(r"<image(?:[ _]?\d+)?>")
 """Marks where an image goes in a question."""

@@ -9,6 +9,7 @@ from lightning_cohort.core.chats import extended as extend_prompt
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.hashing import derive_seed, fingerprint, split_of
+from lightning_cohort.core.literals import parsed_cell
 from lightning_cohort.core.validation import validated
 from lightning_cohort.objective.advantages import group_advantages
 
@@ -20,6 +21,7 @@ __all__ = [
     "fingerprint",
     "group_advantages",
     "on_first_rank",
+    "parsed_cell",
     "require",
     "split_of",
     "standing_alone",

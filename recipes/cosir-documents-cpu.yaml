@@ -2,8 +2,8 @@
 # A frozen copy of that start is the evaluator. It shares the policy's base, and so its memory.
 seed_everything: 0
 trainer:
-  max_steps: 30
-  val_check_interval: 30
+  max_steps: 16
+  val_check_interval: 16
 model:
   policies:
     agent: &start

@@ -1,13 +1,11 @@
 """Convert one cell of a row to text, a label or images."""
 
-import ast
 import base64
 import json
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from PIL import Image
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.images import as_png
+from lightning_cohort.core.literals import parsed_cell
 from lightning_cohort.data.typed_values import AsTyped, with_values
 from lightning_cohort.records import VERL_LABEL, StructuredLabel
 
@@ -67,24 +66,7 @@ def parsed_structure(cell: Any) -> Any:
 
     Any other cell is returned unchanged.
     """
-    if not (isinstance(cell, str) and _STRUCTURE.match(cell)):
-        return cell
-    with_commas = re.sub(r"(?<=\})\s*\n\s*(?=\{)", ", ", cell.strip())  # numpy omits commas.
-    for parse in (json.loads, _python_value):
-        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
-            return parse(with_commas)
-    return cell
-
-
-class _WithoutArrays(ast.NodeTransformer):
-    def visit_Call(self, node: ast.Call) -> Any:
-        is_array = getattr(node.func, "id", "") == "array" and node.args
-        return self.visit(node.args[0]) if is_array else node
-
-
-def _python_value(text: str) -> Any:
-    """pandas writes a Parquet file's inner lists as `array([...], dtype=object)`."""
-    return ast.literal_eval(_WithoutArrays().visit(ast.parse(text, mode="eval")))
+    return parsed_cell(cell) if isinstance(cell, str) and _STRUCTURE.match(cell) else cell
 
 
 def label_cell(row: Mapping[str, Any], column: str) -> Any:

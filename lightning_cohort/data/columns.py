@@ -11,10 +11,9 @@ from lightning_cohort.data.messages import split_reply
 from lightning_cohort.data.raw_rows import RawRow
 from lightning_cohort.data.rivals import Choice, Row, choose_label, choose_question, choose_system
 from lightning_cohort.data.settings import SourceSettings
-from lightning_cohort.records import VERL_LABEL, plain_name
+from lightning_cohort.records import PASSAGES, VERL_LABEL, plain_name
 
 _IMAGES = ("decoded_image", "images", "image", "image_path")
-PASSAGES = ("context", "passage", "article", "body")
 _CHATS = ("prompt", "messages")
 _SYSTEMS = ("system", "system_prompt", "system_message")
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")

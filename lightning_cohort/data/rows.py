@@ -19,7 +19,7 @@ from lightning_cohort.data.cells import (
     label_cell,
     require_shallow,
 )
-from lightning_cohort.data.columns import PASSAGES, PLACEHOLDER, Columns
+from lightning_cohort.data.columns import PLACEHOLDER, Columns
 from lightning_cohort.data.completions import COMPLETION, DateOrError
 from lightning_cohort.data.messages import (
     as_history,
@@ -34,6 +34,7 @@ from lightning_cohort.data.settings import SourceSettings
 from lightning_cohort.data.typed_values import with_values
 from lightning_cohort.records import (
     IMAGE_MARK,
+    PASSAGES,
     VERL_LABEL,
     Message,
     Problem,

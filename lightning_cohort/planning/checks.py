@@ -143,9 +143,9 @@ def check_scoring_models(collector: Collector) -> None:
 
 
 def _check_scoring_contexts(collector: Collector, held: HeldOutSet, has_images: bool) -> None:
-    """A model that scores the policies' tokens may have a shorter context than theirs."""
-    cohort = collector.cohort
-    names = [use.name for use in collector.method.scoring_models() if use.reads_tokens]
+    """A model that reads the policies' tokens, or their game, may have a shorter context."""
+    cohort, is_game = collector.cohort, held.task.is_multi_agent
+    names = [use.name for use in collector.method.scoring_models() if use.reads_tokens or is_game]
     for reader in filter(None, map(cohort.local_models.get, names)):
         room = reader.source.context_length or math.inf
         for policy in cohort.local_policies.values():

@@ -172,7 +172,7 @@ def _read_config(location: str) -> Any:
     except (OSError, ValueError, TypeError):
         raise CohortError(
             f"cannot read the adapter '{location}'. It must be a folder or a hub id with an "
-            "adapter_config.json."
+            "adapter_config.json. If a warm start writes it, run that recipe first."
         ) from None
     require(isinstance(config, LoraConfig), f"the adapter '{location}' is not a LoRA adapter.")
     refused = [name for name in _REFUSED_OPTIONS if getattr(config, name, None)]

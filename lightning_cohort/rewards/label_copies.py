@@ -10,8 +10,8 @@ from fractions import Fraction
 from typing import Any
 
 from lightning_cohort.core.errors import CohortError
-from lightning_cohort.data.columns import ANSWERS, PASSAGES, QUESTIONS
-from lightning_cohort.records import Problem, plain_name
+from lightning_cohort.data.columns import ANSWERS, QUESTIONS
+from lightning_cohort.records import PASSAGES, Problem, plain_name
 from lightning_cohort.rewards.columns import all_columns
 from lightning_cohort.tasks import Task
 from lightning_cohort.tasks.base import GradingError, agree_or_false

@@ -103,6 +103,38 @@ def test_a_sentence_that_misleads_earns_nothing_for_the_fact_that_it_resembles()
     assert rewards(episode.turns[0]) == [("new", -0.25)]
 
 
+def test_a_clear_statement_of_a_paragraphs_fact_earns_what_the_paragraph_does():
+    lead, fact = "Corvex Industries makes pumps.", "It is based in New Lisbon, and has 900 staff."
+    problem = replace(PROBLEM, fields={"documents": [f"{lead} {fact}", FIRST]})
+    clear = "Corvex Industries is based in New Lisbon."
+
+    def needs_the_subject(request):
+        return 6 - 4 * ("Corvex" in discussion(request) and "Lisbon" in discussion(request))
+
+    said = [[clear, f"{lead} {fact}", "Based Lisbon staff.", "New Lisbon."], ["Hm."]]
+    episode, _ = played(said, bits=needs_the_subject, problem=problem)
+    earned = [sum(span.reward for span in turn.spans) for turn in episode.turns[:4]]
+    assert earned == pytest.approx([3.75, 3.5, -0.25, -0.25])
+
+
+def test_a_distractor_that_spells_the_label_earns_nothing():
+    lucky = "The weather in New Lisbon was mild."
+    fields = {"documents": [[FIRST, lucky], [SECOND]], "supporting_facts": [FIRST, SECOND]}
+    episode, _ = played(
+        [[lucky], ["Hm."]],
+        bits=lambda request: 6 - 4 * ("Lisbon" in discussion(request)),
+        problem=replace(PROBLEM, fields=fields),
+    )
+    assert rewards(episode.turns[0]) == [("distractor", -0.25)]
+
+
+def test_a_question_about_a_fact_does_not_state_it():
+    asked = "Who works at Corvex?"
+    episode, _ = played([[asked, f"{FIRST} {asked}"], ["Hm."], [FIRST], ["Hm."]])
+    assert rewards(episode.turns[1]) == [("new", 1.75), ("question", 0)]
+    assert rewards(episode.turns[4]) == [("new", 1.75)]
+
+
 def test_only_the_reader_is_given_the_label_and_it_gets_each_listeners_own_prompt():
     secret = replace(PROBLEM, answer="The Xanadu")
     _, asked = played([[FIRST], [SECOND]], problem=secret)
@@ -176,6 +208,19 @@ def test_it_trains_on_a_spreadsheet(roomy, tmp_path):
     assert {"train/game/ended", "train/a/reward", "val/a/accuracy"} <= metrics.keys()
 
 
+def test_an_evaluator_with_too_short_a_context_is_refused_at_the_start(roomy, llama, tmp_path):
+    long = replace(PROBLEM, fields={"documents": ["Mira is here. " * 60, SECOND]})
+    with pytest.raises(CohortError, match=r"model.assistants.reader.*row 1"):
+        tiny.fit(
+            tmp_path,
+            {"a": {"model": roomy}},
+            method=CoSIR(2, evaluator="reader"),
+            task=None,
+            assistants={"reader": {"model": llama}},
+            data={"train": [long], "batch_size": 1},
+        )
+
+
 def test_its_control_is_the_outcome():
     assert CoSIR(evaluator="reader").controls()["outcome-rl"].method is GRPO
 
@@ -186,6 +231,7 @@ def test_its_control_is_the_outcome():
         ({}, SplitQATask(), "name it as the `evaluator`"),
         ({"evaluator": "reader"}, MathTask(), "with an `evaluator` on SplitQATask"),
         ({"evaluator": "reader", "reward": "outcome"}, SplitQATask(), "the method GRPO"),
+        ({"evaluator": "a"}, SplitQATask(), "Move it to model.assistants"),
         ({"evaluator": "reader", "warmup_steps": 1}, SplitQATask(), "SFT gives a warm start"),
     ],
 )

@@ -6,7 +6,7 @@ from lightning_cohort import Episode
 from lightning_cohort.methods import CoSIR
 from lightning_cohort.methods.cosir.rewards import reward_messages
 from lightning_cohort.objective.advantages import token_advantages
-from tests.methods.games import PROBLEM, TRUE, after, turn_of
+from tests.methods.games import ASKING, PROBLEM, TRUE, after, turn_of
 
 LENGTH = len(turn_of(TRUE).token_ids) - 1
 CHATTER = "well well well well well well well well well well well well"
@@ -49,3 +49,19 @@ def test_a_group_that_babbles_alike_still_has_a_signal():
 
 def test_a_message_with_nothing_useful_is_not_penalized_for_starting():
     assert added((CHATTER, True), ("Hello.", False)) == [[0] * 6 + [-0.5] * 6, [0] * 3]
+
+
+def test_babble_inside_the_useful_sentence_is_penalized():
+    [cut, _] = added((f"{TRUE[:-1]} {CHATTER}", True), ("Hello.", False))
+    assert cut == [0] * (LENGTH - 1) + [-0.5] * 8 + [0] * 4
+
+
+def test_a_repeat_is_penalized_though_a_request_follows_it():
+    [turn, _] = added((f"{TRUE} {TRUE} {ASKING}", False), ("Hello.", False))
+    asked = len(turn_of(ASKING).token_ids)
+    assert turn == [0] * LENGTH + [-0.5] * (LENGTH - 1) + [0] * (asked + 1)
+
+
+def test_an_end_long_after_the_useful_part_is_not_paid():
+    late, _ = added((f"{TRUE} {CHATTER} {CHATTER}", False), (CHATTER, True))
+    assert late == [0] * (LENGTH + 25)

@@ -28,6 +28,7 @@ def test_each_agent_is_told_its_own_documents_alone_in_any_plain_layout():
     assert briefings(documents=json.dumps(HANDS)) == expected
     assert briefings(documents=[HANDS[0], "Four."]) == expected
     assert briefings(documents_2="Four.", documents_1=json.dumps(HANDS[0])) == expected
+    assert briefings(documents_2="Four.", documents_1=repr(HANDS[0])) == expected
     titled = briefings(documents=[{"title": "T", "text": "One."}, "Four."])
     assert "T: One." in titled[0]
 
@@ -38,6 +39,7 @@ def test_each_agent_is_told_its_own_documents_alone_in_any_plain_layout():
         ({}, "needs a column documents"),
         ({"documents": "One text."}, "needs a column documents"),
         ({"documents": ["a", "b", "c"]}, "for 3 agent.*set the task's `agents`"),
+        ({"documents_1": "One.", "documents_2": ""}, "no document for Agent 2"),
         ({"documents": [[1], "b"]}, "it has the document 1"),
     ],
 )
@@ -52,6 +54,8 @@ def test_a_row_that_cannot_be_dealt_is_refused(fields, message):
         ["John F. Kennedy met Dr. Who in the U.S. state of Ohio.", "It cost 1.5 m.", "Why?"],
         ['He said "Go."', "She went"],
         ["- one", "- two"],
+        ["Corvex Ltd. Europe is\nbased in\nLisbon.", "Yes."],
+        ["1. One is here.", "2. So is two."],
         ["他在北京。", "她在上海。"],
     ],
 )
@@ -76,6 +80,20 @@ def test_a_sentence_is_matched_to_the_one_that_it_restates(said, number, support
     [sentence] = sentences_in(said)
     expected = None if number is None else sources[number]
     assert sentence.source_among(sources) == (expected, pytest.approx(support))
+
+
+def test_a_text_context_is_not_shown_to_every_agent(tmp_path):
+    context = [["A", ["Mira works at Corvex."]], ["B", ["Corvex is in Lisbon."]]]
+    row = {"question": "Where?", "answer": "A", "context": json.dumps(context)}
+    row["supporting_facts"] = "[['A', 0], ['B', 0]]"
+    (path := tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    task, [folded] = SplitQATask(), read_problems(str(path))
+    with pytest.raises(CohortError, match="'context' would open the question"):
+        task.prompt(folded)
+    [problem] = read_problems({"path": str(path), "columns": {"question": "question"}})
+    told = task.opening(Seating(problem, ["a"])).briefings
+    assert sorted(("Mira" in text, "Lisbon" in text) for text in told) == [(0, 1), (1, 0)]
+    assert task.label(problem) == task.extract("\\boxed{A}", problem) == "a"
 
 
 def generated(name, split="train", **options):

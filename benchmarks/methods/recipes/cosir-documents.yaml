@@ -2,4 +2,4 @@
 extends: cosir-documents-cpu
 data:
   benchmarks:
-    test: {source: {generator: two_hop, split: test, size: 100}}
+    test: {source: {generator: two_hop, split: test, size: 80}}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lightning_cohort.tasks import SplitQATask
 
 _SENTENCE_TOKENS = 16  # Every sentence weighs as this many tokens, as the paper's actions do.
+_REWORDING = 20  # Characters
 
 
 def play(
@@ -76,9 +77,16 @@ def reward_messages(group: Mapping[Turn, Sequence[Claim]], ending_weight: float)
 
 
 def _content(claims: Sequence[Claim]) -> Content:
-    useful = [c.sentence.end for c in claims if c.reward > 0 or c.kind == "question"]
-    repeats = any(claim.kind == "repeated" for claim in claims)
-    return Content(max(useful, default=0), repeats, sum(claim.reward for claim in claims))
+    """A sentence that runs on is useful only as far as its source's length, and a little more."""
+    ends = [
+        min(claim.sentence.end, claim.sentence.start + len(claim.original) + _REWORDING)
+        for claim in claims
+        if claim.kind == "new"
+    ]
+    if ends:
+        ends += [claim.sentence.end for claim in claims if claim.kind == "question"]
+    repeat = next((claim.sentence[1:] for claim in claims if claim.kind == "repeated"), None)
+    return Content(max(ends, default=0), repeat, sum(claim.reward for claim in claims))
 
 
 def _span(turn: Turn, claim: Claim, weight: float) -> Span:

@@ -11,40 +11,53 @@ from typing import NamedTuple
 from lightning_cohort.records import Span, Turn
 
 _OVERRUN_TOKENS = 8  # The choice to go on is made in the first few.
+_CLOSING_TOKENS = 16  # A message may close with a short remark.
 _OVERRUN_ADVANTAGE, _END_ADVANTAGE = -0.5, 1.0
 
 
 class Content(NamedTuple):
-    """What a message said.
+    """What a message said. Places are offsets in its text.
 
     Attributes:
-        useful_until: Where in its text the last new statement or request ends. 0 if it has none.
-        repeats: Whether it makes a statement twice.
+        useful_until: Where its last new statement or request ends. 0 if it has none.
+        repeat: The start and end of the first statement that it makes again.
         earned: The sum of its statements' rewards.
     """
 
     useful_until: int
-    repeats: bool
+    repeat: tuple[int, int] | None
     earned: float
 
 
 def ending_spans(group: Mapping[Turn, Content], weight: float) -> dict[Turn, list[Span]]:
     """Spans for a group's sampled messages. There are none unless one is cut off or repeats itself.
 
-    Only what follows the useful part is penalized, and only a message with such a part is paid
-    for ending. A penalty on the whole of a cut-off message would teach silence.
+    New statements are not penalized, and only a message that has one is paid for ending. A penalty
+    on the whole of a cut-off message would teach silence.
     """
-    overran = {turn for turn, content in group.items() if turn.truncated or content.repeats}
+    overran = {turn for turn, content in group.items() if turn.truncated or content.repeat}
+    if not (overran and weight):
+        return {}
     mean = fmean(content.earned for content in group.values())
     spans: dict[Turn, list[Span]] = {}
-    for turn, content in group.items() if overran and weight else ():
+    for turn, content in group.items():
         last = len(turn.token_ids) - (not turn.truncated)
+        useful = turn.span(0, content.useful_until, 0.0).end if content.useful_until else 0
         if turn in overran:
-            start = (
-                turn.span(0, content.useful_until, 0.0).end if content.useful_until else last // 2
-            )
-            if start < (end := min(start + _OVERRUN_TOKENS, last)):
-                spans[turn] = [Span(start, end, 0.0, advantage=weight * _OVERRUN_ADVANTAGE)]
-        elif content.useful_until and content.earned >= mean - 1e-9:
+            penalty = weight * _OVERRUN_ADVANTAGE
+            spans[turn] = [
+                Span(start, min(start + _OVERRUN_TOKENS, end), 0.0, advantage=penalty)
+                for start, end in _overruns(turn, content, useful or last // 2, last)
+                if start < end
+            ]
+        elif useful and last - useful <= _CLOSING_TOKENS and content.earned >= mean - 1e-9:
             spans[turn] = [Span(last, last + 1, 0.0, advantage=weight * _END_ADVANTAGE)]
     return spans
+
+
+def _overruns(turn: Turn, content: Content, useful: int, last: int) -> list[tuple[int, int]]:
+    """The ranges of tokens that should not have been written: the tail, and a repeat before it."""
+    if not content.repeat or content.repeat[0] >= content.useful_until:
+        return [(useful, last)]
+    repeat = turn.span(*content.repeat, 0.0)
+    return [(repeat.start, repeat.end), (useful, last if turn.truncated else useful)]

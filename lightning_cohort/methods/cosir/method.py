@@ -91,6 +91,11 @@ class CoSIR(Method):
             "second, add a model under model.assistants, and name it as the `evaluator`. Score "
             "another task under data.benchmarks, or train on its outcome with the method GRPO.",
         )
+        require(
+            self.evaluator not in policies,
+            f"the evaluator '{self.evaluator}' is a policy, so it would also play an agent. Move "
+            "it to model.assistants.",
+        )
         self._documents = task if isinstance(task, SplitQATask) else None
         super().bind(policies, task)
 

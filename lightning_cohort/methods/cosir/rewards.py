@@ -15,6 +15,7 @@ ACTION_TOLERANCE = 0.03
 _ACTION_WEIGHT = 16
 _DEMONSTRATION_CLIP = 0.5
 _LINKING_TOKENS = 3  # Tokens of a minimal statement besides its names and value: "is rated on"
+_SENTENCE_TAIL = 24  # Characters after a statement that may close its sentence, as in " as well."
 
 
 def reward_messages(moves: Mapping[Turn, Move], ending_weight: float) -> None:
@@ -73,13 +74,16 @@ def reward_answers(turns: Sequence[Turn], state: State, agent: int) -> None:
 
 
 def _content(turn: Turn, move: Move) -> Content:
-    """A message's useful part runs to the end of the sentence of its last news or first request."""
+    """A message's useful part runs to its last news or first request, and any full stop nearby."""
     said, text = list(zip(move.message.statements, move.credits, strict=True)), spoken_text(turn)
     firsts = {statement[:2]: statement for statement, _ in reversed(said)}
     news = {statement[:2] for statement, credit in said if credit.kind == "new"}
     ends = [firsts[fact].end for fact in news] + [ask.end for ask in move.message.asks[:1]]
-    until = max((sentence_at(text, end - 1)[1] for end in ends), default=0)
-    return Content(until, len(firsts) < len(said), sum(credit.reward for _, credit in said))
+    until = max(ends, default=0)
+    if until and (stop := sentence_at(text, until - 1)[1]) <= until + _SENTENCE_TAIL:
+        until = stop
+    repeat = next(((s.start, s.end) for s, _ in said if s is not firsts[s[:2]]), None)
+    return Content(until, repeat, sum(credit.reward for _, credit in said))
 
 
 def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool) -> list[Span]:

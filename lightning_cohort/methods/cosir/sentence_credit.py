@@ -1,5 +1,6 @@
 """What each sentence of a message earns, in a game with documents. This is ours."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -8,10 +9,11 @@ from lightning_cohort.methods.cosir.reader import Audience, Case, surprisals
 from lightning_cohort.records import Generate, Turn
 from lightning_cohort.tasks.documents import DocumentGame, Sentence, Source, sentences_in
 from lightning_cohort.tasks.rating import spoken_text
+from lightning_cohort.toolkit import standing_alone
 
 _SENTENCE_COST = 0.25  # Bits. A sentence with no news must lose what it gains by chance.
 
-Kind = Literal["new", "known", "repeated", "unsupported", "question"]
+Kind = Literal["new", "known", "repeated", "distractor", "unsupported", "question"]
 
 
 @dataclass
@@ -30,6 +32,11 @@ class Claim:
     bits: float = 0.0
 
     @property
+    def original(self) -> str:
+        """The documents' own words for it."""
+        return self.source.standing_for(self.sentence.text) if self.source else ""
+
+    @property
     def reward(self) -> float:
         return self.support * self.bits - (0 if self.kind == "question" else _SENTENCE_COST)
 
@@ -45,18 +52,21 @@ class Message(NamedTuple):
     @property
     def versions(self) -> list[tuple[str, ...]]:
         """The news as the agent wrote it, and as its documents have it."""
-        return [tuple(c.sentence.text for c in self.news), tuple(str(c.source) for c in self.news)]
+        return [tuple(c.sentence.text for c in self.news), tuple(c.original for c in self.news)]
 
 
 def read_messages(game: DocumentGame, candidates: Sequence[Turn], label: str) -> list[Message]:
     """Match the sentences of the speaker's next message to its documents."""
     held = [{s: None for document in hand for s in document.sources} for hand in game.hands]
     own, others = held[game.speaker], [n for n in game.agents if n != game.speaker]
-    told = [said.partition(": ")[2] for said in game.said]
-    known = {sentence.source_among(own)[0] for text in told for sentence in sentences_in(text)}
-    known |= {source for source in own if all(source in held[n] for n in others)}
+    told = [sentence for said in game.said for sentence in sentences_in(said.partition(": ")[2])]
+    known = [sentence.source_among(own)[0] for sentence in told if not _asks(sentence)]
+    known += [source for source in own if all(source in held[n] for n in others)]
+    kinds: dict[Source, Kind] = {source: "known" if source in known else "new" for source in own}
+    for source in _lucky_distractors(game, label):
+        kinds[source] = "distractor"
     audience = Audience(replace(game), label)
-    return [Message(_claims(turn, list(own), known), audience) for turn in candidates]
+    return [Message(_claims(turn, kinds), audience) for turn in candidates]
 
 
 def value_messages(messages: Sequence[Message], reader: str, generate: Generate) -> None:
@@ -72,17 +82,29 @@ def value_messages(messages: Sequence[Message], reader: str, generate: Generate)
             claim.bits = min(found)
 
 
-def _claims(turn: Turn, sources: Sequence[Source], known: set[Source | None]) -> list[Claim]:
+def _lucky_distractors(game: DocumentGame, label: str) -> list[Source]:
+    """Sentences that spell the label by chance, in documents that are known to be irrelevant."""
+    if not any(game.private):
+        return []
+    spelled = standing_alone(re.escape(label))
+    distractors = [document for document in game.hands[game.speaker] if not document.supporting]
+    return [s for document in distractors for s in document.sources if spelled.search(str(s))]
+
+
+def _asks(sentence: Sentence) -> bool:
+    return sentence.text.endswith(("?", "\uff1f"))
+
+
+def _claims(turn: Turn, kinds: Mapping[Source, Kind]) -> list[Claim]:
+    """`kinds` has the speaker's sources, each with the kind of a sentence that first states it."""
     claims: list[Claim] = []
     for sentence in sentences_in(spoken_text(turn)):
-        source, support = sentence.source_among(sources)
-        kind: Kind = "known" if source in known else "new"
-        if source is None:
-            is_asking = sentence.text.endswith(("?", "\uff1f"))
-            is_first = all(claim.kind != "question" for claim in claims)
-            kind = "question" if is_asking and is_first else "unsupported"
-        elif any(claim.source == source for claim in claims):
-            kind = "repeated"
+        source, support = (None, 0.0) if _asks(sentence) else sentence.source_among(kinds)
+        kind: Kind = "unsupported"
+        if source:
+            kind = "repeated" if any(claim.source == source for claim in claims) else kinds[source]
+        elif _asks(sentence) and all(claim.kind != "question" for claim in claims):
+            kind = "question"
         claims.append(Claim(sentence, kind, source, support))
     return claims
 

@@ -1,15 +1,13 @@
 """Read a row's documents, in HotpotQA's layout or the plain one, and deal them to the agents."""
 
-import json
 import random
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.documents.sentences import Source, sentences_in
-from lightning_cohort.toolkit import CohortError, require
+from lightning_cohort.toolkit import CohortError, parsed_cell, require
 
 _NUMBERED = re.compile(r"documents?_?(\d+)")
 _PLAIN = (
@@ -30,15 +28,16 @@ class Document(NamedTuple):
 
     @property
     def sources(self) -> list[Source]:
-        return [Source(self.title, text.strip()) for text in self.sentences if text.strip()]
+        texts = [text.strip() for text in self.sentences if text.strip()]
+        return [Source(self.title, text, texts[0] if n else "") for n, text in enumerate(texts)]
 
 
 def plain_hands(problem: Problem) -> list[list[Document]] | None:
     """Each agent's documents, if the row says who holds which. None for HotpotQA's layout."""
     fields = problem.fields
     numbered = {int(m[1]): fields[m[0]] for m in map(_NUMBERED.fullmatch, fields) if m}
-    if (hands := _parsed(fields.get("documents"))) is None and numbered:
-        hands = [_parsed(numbered[number]) for number in sorted(numbered)]
+    if (hands := parsed_cell(fields.get("documents"))) is None and numbered:
+        hands = [parsed_cell(numbered[number]) for number in sorted(numbered)]
     if hands is None:
         require(
             "context" in fields or "supporting_facts" in fields,
@@ -47,8 +46,12 @@ def plain_hands(problem: Problem) -> list[list[Document]] | None:
         return None
     require(isinstance(hands, list), f"SplitQATask needs {_PLAIN}.")
     needed = [
-        fact for fact in _listed(_parsed(fields.get("supporting_facts"))) if isinstance(fact, str)
+        fact
+        for fact in _listed(parsed_cell(fields.get("supporting_facts")))
+        if isinstance(fact, str)
     ]
+    for number, hand in enumerate(hands, 1):
+        require(_listed(hand), f"it has no document for Agent {number}. Fill in or remove the row.")
     return [[_document(given, needed) for given in _listed(hand)] for hand in hands]
 
 
@@ -101,14 +104,6 @@ def _listed(cell: Any) -> list[Any]:
     return [each for each in (cell if isinstance(cell, list) else [cell]) if each not in (None, "")]
 
 
-def _parsed(cell: Any) -> Any:
-    """A spreadsheet holds a list as JSON."""
-    with suppress(ValueError, TypeError, RecursionError):
-        if isinstance(found := json.loads(cell), list | dict):
-            return found
-    return cell
-
-
 def _documents(problem: Problem) -> dict[str, list[str]]:
     return dict(_pairs(problem, "context", "sentences"))
 
@@ -126,7 +121,7 @@ def _supporting(problem: Problem) -> dict[str, list[str]]:
 
 def _pairs(problem: Problem, name: str, second: str) -> list[tuple[str, Any]]:
     """A column as pairs. The hub's copy has a mapping of lists, and the authors' has pairs."""
-    value: Any = problem.fields.get(name)
+    value = parsed_cell(problem.fields.get(name))
     try:
         pairs = zip(value["title"], value[second], strict=True) if "title" in value else value
         return [(str(title), other) for title, other in pairs]

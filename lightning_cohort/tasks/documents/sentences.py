@@ -9,16 +9,27 @@ from lightning_cohort.tasks.teams.measures import FUNCTION_WORDS
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese, whose characters count as words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_END = re.compile(r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=\n)|\Z")
-_ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|vs)\.\Z")
-_LEAST_WORDS, _LEAST_PRECISION, _ENOUGH_RECALL = 2, 0.5, 0.5
+_END = re.compile(r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=\n(?![a-z]))|\Z")
+# An abbreviation, a list's number, or a line that was wrapped in the middle of a sentence
+_UNFINISHED = re.compile(
+    r"(?:\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|vs|Inc|Ltd)\.|\A\s*\d+\.|,"
+    rf"|\b(?:{'|'.join(sorted(FUNCTION_WORDS))}))\Z"
+)
+_INFLECTION = re.compile(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)\Z")
+_LEAST_WORDS, _ENOUGH_WORDS, _LEAST_PRECISION = 2, 4, 0.5
 
 
 class Source(NamedTuple):
-    """A sentence of a document."""
+    """A sentence of a document. `lead` is the document's first, which says what it is about."""
 
     title: str
     text: str
+    lead: str = ""
+
+    def standing_for(self, said: str) -> str:
+        """The document's own words for `said`: this sentence, and the lead if it draws on that."""
+        borrowed = (_words(said) - _words(str(self))) & _words(self.lead)
+        return str(self._replace(text=f"{self.lead} {self.text}") if borrowed else self)
 
     def __str__(self) -> str:
         return f"{self.title}: {self.text}" if self.title else self.text
@@ -34,12 +45,12 @@ class Sentence(NamedTuple):
     def source_among(self, sources: Iterable[Source]) -> tuple[Source | None, float]:
         """The source that this restates best, and how well, up to 1. None if it restates none.
 
-        The score is the share of its words that the source has. It is lowered if the sentence has
-        less than half of the source's words, as a bare answer does.
+        The score is the share of its words that the source, its title or its lead has. It is
+        lowered if those are fewer than four and the source has more, as in a bare answer.
         """
         said = _words(self.text)
         scored = ((source, _support(said, source)) for source in sources)
-        source, support = max(scored, key=lambda pair: pair[1][::-1], default=(None, (0.0, 0.0)))
+        source, support = max(scored, key=lambda pair: pair[1], default=(None, (0.0, 0.0)))
         return (source, support[0]) if support[0] else (None, 0.0)
 
 
@@ -47,9 +58,9 @@ def sentences_in(text: str) -> list[Sentence]:
     """A line's end closes a sentence too. An initial or a title such as "Dr." does not."""
     found, start = [], 0
     for match in _END.finditer(text):
-        if match[0] and _ABBREVIATION.search(text, max(start, match.end() - 6), match.end()):
-            continue
         piece = text[start : match.end()]
+        if match.start() < len(text) and _UNFINISHED.search(piece):
+            continue
         if sentence := piece.strip():
             first = start + len(piece) - len(piece.lstrip())
             found.append(Sentence(sentence, first, first + len(sentence)))
@@ -58,14 +69,16 @@ def sentences_in(text: str) -> list[Sentence]:
 
 
 def _words(text: str) -> Counter[str]:
-    return Counter(word for word in _WORD.findall(text.lower()) if word not in FUNCTION_WORDS)
+    words = _WORD.findall(text.lower())
+    return Counter(_INFLECTION.sub("", word) for word in words if word not in FUNCTION_WORDS)
 
 
 def _support(said: Counter[str], source: Source) -> tuple[float, float]:
-    """The score, and the F1 of the two sentences' words, by which the best source is picked."""
+    """The score, and the share of the source's own words that were said, which breaks a tie."""
     own = _words(source.text)
-    shared, of_own = (said & (own + _words(source.title))).total(), (said & own).total()
+    shared = (said & (own | _words(source.title) | _words(source.lead))).total()
+    of_own = (said & own).total()
     if not of_own or shared < max(min(_LEAST_WORDS, own.total()), _LEAST_PRECISION * said.total()):
         return 0.0, 0.0
-    precision, recall = shared / said.total(), of_own / own.total()
-    return precision * min(1.0, recall / _ENOUGH_RECALL), precision * recall / (precision + recall)
+    fullness = min(1.0, shared / min(_ENOUGH_WORDS, own.total()))
+    return fullness * shared / said.total(), of_own / own.total()

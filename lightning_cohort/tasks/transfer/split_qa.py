@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 from annotated_types import Ge
 from pydantic import PositiveInt
 
-from lightning_cohort.records import Answer, Episode, Generate, Problem, Turn
+from lightning_cohort.records import PASSAGES, Answer, Episode, Generate, Problem, Turn
 from lightning_cohort.tasks.documents.game import ANSWER, SPEAK, DocumentGame
 from lightning_cohort.tasks.documents.layouts import dealt_hands, plain_hands
 from lightning_cohort.tasks.replies import enclosed, stated
@@ -18,7 +18,7 @@ from lightning_cohort.tasks.teams import measures
 from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import accuracy, answered, discuss, poll
 from lightning_cohort.tasks.transfer.base import TransferTask
-from lightning_cohort.toolkit import require, validated
+from lightning_cohort.toolkit import CohortError, require, validated
 
 
 class _Spelling(NamedTuple):
@@ -78,6 +78,12 @@ class SplitQATask(TransferTask):
     def opening(self, seating: Seating) -> DocumentGame:
         """A game before its first message."""
         problem = seating.problem
+        for name in filter(PASSAGES.__contains__, problem.prompt_columns):
+            raise CohortError(
+                f"the text under '{name}' would open the question, where every agent would read "
+                "it. Set `columns: {question: question}`, with the name of your question's column. "
+                "If all are to read it, put it in the question's own cell."
+            )
         if (hands := plain_hands(problem)) is None:
             hands = dealt_hands(problem, self.agents, self.distractors_apart, seating.random())
         else:
@@ -110,9 +116,9 @@ def _marked(text: str, finished: bool) -> str:
 
 
 def _normalize(answer: str) -> str:
-    """Remove letter case, punctuation and articles, as HotpotQA's grader does."""
+    """Remove letter case, punctuation and articles, as HotpotQA's grader does. "A" alone stays."""
     words = re.sub(r"\\[a-z]+|[^\w\s]|_", "", answer.lower()).split()
-    return " ".join(word for word in words if word not in ("a", "an", "the"))
+    return " ".join([word for word in words if word not in ("a", "an", "the")] or words)
 
 
 def _f1(answer: str, label: str) -> float:

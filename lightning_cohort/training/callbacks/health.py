@@ -49,8 +49,8 @@ def _why_untrained(groups: list[list[Turn]]) -> str | None:
     """Why a policy's groups could give no advantage, whatever it had replied."""
     if not groups:
         return (
-            "it has had no turn in any episode. Add its turns to the episodes that `rollout` "
-            "returns, or set `frozen: true`."
+            "it has had no turn in any episode. See that `rollout` asks it and returns its "
+            "turns, or set `frozen: true`."
         )
     scored = [group for group in groups if any(turn.is_scored for turn in group)]
     if not scored:

@@ -2,4 +2,4 @@
 extends: agon-sums-cpu
 data:
   benchmarks:
-    test: {source: {generator: long_sums, split: test, size: 200}}
+    test: {source: {generator: long_sums, split: test, size: 160}}

@@ -1,5 +1,5 @@
 # CoSIR on two CPU cores: a real model plays both agents of a 3 x 2 table.
-# It has no warm-up and no demonstrations, so what it learns is the statement and action rewards' doing.
+# It has no warm-up and no demonstrations, so what it learns is the rewards' doing.
 # Expect it to share more, and not to choose better: even the whole table does not help this model.
 seed_everything: 0
 trainer:
@@ -10,7 +10,7 @@ model:
     agent: {model: ibm-granite/granite-4.0-350m}
   method:
     class_path: CoSIR
-    init_args: {group_size: 6, demonstrations: 0, private_answers: none}
+    init_args: {group_size: 6, demonstrations: 0, private_answers: final, answer_group_size: 4}
   task:
     class_path: RatingTableTask
   rollout: {temperature: 0.8, max_new_tokens: 40}

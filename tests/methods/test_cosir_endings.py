@@ -9,7 +9,7 @@ from lightning_cohort.objective.advantages import token_advantages
 from tests.methods.games import ASKING, PROBLEM, TRUE, after, turn_of
 
 LENGTH = len(turn_of(TRUE).token_ids) - 1
-CHATTER = "well well well well well well well well well well well well"
+CHATTER = " ".join(["well"] * 20)
 
 
 def added(*messages):
@@ -33,7 +33,7 @@ def test_a_group_in_which_all_end_without_repeats_has_the_papers_advantages():
 def test_what_follows_the_useful_part_is_penalized_and_a_useful_messages_end_is_paid():
     ended, cut, silent = added((TRUE, False), (f"{TRUE} {CHATTER}", True), ("Hello.", False))
     assert ended == [0] * LENGTH + [1]
-    assert cut == [0] * LENGTH + [-0.5] * 8 + [0] * 4
+    assert cut == [0] * LENGTH + [-0.5] * 8 + [0] * 12
     assert silent == [0] * 3, "Ending must not pay a message that says nothing."
 
 
@@ -43,17 +43,22 @@ def test_a_repeat_is_penalized_before_it_reaches_the_limit():
 
 
 def test_a_group_that_babbles_alike_still_has_a_signal():
-    expected = [0] * LENGTH + [-0.5] * 8 + [0] * 4
+    expected = [0] * LENGTH + [-0.5] * 8 + [0] * 12
     assert added(*[(f"{TRUE} {CHATTER}", True)] * 2) == [expected] * 2
 
 
-def test_a_message_with_nothing_useful_is_not_penalized_for_starting():
-    assert added((CHATTER, True), ("Hello.", False)) == [[0] * 6 + [-0.5] * 6, [0] * 3]
+def test_a_message_with_nothing_useful_is_not_pushed_toward_silence():
+    assert added((CHATTER, True), ("Hello.", False)) == [[0] * 20, [0] * 3]
+
+
+def test_a_statement_that_the_limit_cut_off_is_not_penalized():
+    cut, _ = added((f"{TRUE} Birch is rated", True), ("Hello.", False))
+    assert cut == [0] * (LENGTH + 3)
 
 
 def test_babble_inside_the_useful_sentence_is_penalized():
     [cut, _] = added((f"{TRUE[:-1]} {CHATTER}", True), ("Hello.", False))
-    assert cut == [0] * (LENGTH - 1) + [-0.5] * 8 + [0] * 4
+    assert cut == [0] * (LENGTH - 1) + [-0.5] * 8 + [0] * 12
 
 
 def test_a_repeat_is_penalized_though_a_request_follows_it():
@@ -63,5 +68,5 @@ def test_a_repeat_is_penalized_though_a_request_follows_it():
 
 
 def test_an_end_long_after_the_useful_part_is_not_paid():
-    late, _ = added((f"{TRUE} {CHATTER} {CHATTER}", False), (CHATTER, True))
-    assert late == [0] * (LENGTH + 25)
+    late, _ = added((f"{TRUE} {CHATTER}", False), (CHATTER, True))
+    assert late == [0] * (LENGTH + 21)

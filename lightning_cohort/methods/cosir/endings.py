@@ -32,8 +32,8 @@ class Content(NamedTuple):
 def ending_spans(group: Mapping[Turn, Content], weight: float) -> dict[Turn, list[Span]]:
     """Spans for a group's sampled messages. There are none unless one is cut off or repeats itself.
 
-    New statements are not penalized, and only a message that has one is paid for ending. A penalty
-    on the whole of a cut-off message would teach silence.
+    A message with no useful part is neither paid for ending nor penalized for being cut off. While
+    statements are still rare, either would teach a model to say nothing.
     """
     overran = {turn for turn, content in group.items() if turn.truncated or content.repeat}
     if not (overran and weight):
@@ -47,8 +47,7 @@ def ending_spans(group: Mapping[Turn, Content], weight: float) -> dict[Turn, lis
             penalty = weight * _OVERRUN_ADVANTAGE
             spans[turn] = [
                 Span(start, min(start + _OVERRUN_TOKENS, end), 0.0, advantage=penalty)
-                for start, end in _overruns(turn, content, useful or last // 2, last)
-                if start < end
+                for start, end in _overruns(turn, content, useful, last)
             ]
         elif useful and last - useful <= _CLOSING_TOKENS and content.earned >= mean - 1e-9:
             spans[turn] = [Span(last, last + 1, 0.0, advantage=weight * _END_ADVANTAGE)]
@@ -56,8 +55,14 @@ def ending_spans(group: Mapping[Turn, Content], weight: float) -> dict[Turn, lis
 
 
 def _overruns(turn: Turn, content: Content, useful: int, last: int) -> list[tuple[int, int]]:
-    """The ranges of tokens that should not have been written: the tail, and a repeat before it."""
-    if not content.repeat or content.repeat[0] >= content.useful_until:
+    """The ranges of tokens that should not have been written: a repeat, and a long tail.
+
+    A short tail may be a new statement that the limit cut off.
+    """
+    repeat = content.repeat and turn.span(*content.repeat, 0.0)
+    if useful and repeat and repeat.start >= useful:
         return [(useful, last)]
-    repeat = turn.span(*content.repeat, 0.0)
-    return [(repeat.start, repeat.end), (useful, last if turn.truncated else useful)]
+    found = [(repeat.start, repeat.end)] if repeat else []
+    if useful and turn.truncated and last - useful > _CLOSING_TOKENS:
+        found.append((useful, last))
+    return found

@@ -1,5 +1,6 @@
 # CoSIR in the rating game, from the warm start of sft-ratings-cpu, which must be run first.
-# One small model plays both agents of a 3 x 2 table.
+# One small model plays both agents of a 3 x 2 table. Demonstrations are off, since in a pilot
+# with them this model's sampled messages fell apart.
 seed_everything: 0
 trainer:
   max_steps: 20
@@ -12,7 +13,7 @@ model:
       adapter: runs/sft-ratings/best/agent
   method:
     class_path: CoSIR
-    init_args: {group_size: 8, private_answers: final, answer_group_size: 4}
+    init_args: {group_size: 8, demonstrations: 0, private_answers: final, answer_group_size: 4}
   rollout: {max_new_tokens: 72}
 data:
   train: {generator: rating_table, split: train, options: 3, attributes: 2, agents: 2, turns: 2}

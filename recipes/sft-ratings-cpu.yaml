@@ -1,9 +1,9 @@
 # The warm start for cosir-ratings-cpu. SmolLM2-135M learns to add up the ratings that it is
-# given. Its lessons share only a quarter of their ratings, so that sharing is left to CoSIR.
+# given. Most of its lessons' messages share nothing, so that sharing is left to CoSIR.
 seed_everything: 0
 trainer:
-  max_steps: 150
-  val_check_interval: 150
+  max_steps: 180
+  val_check_interval: 180
   default_root_dir: runs/sft-ratings
 model:
   policies:

@@ -1,8 +1,9 @@
 """Lists and mappings that a spreadsheet holds as text."""
 
 import ast
+import io
 import json
-import re
+import tokenize
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +12,9 @@ def parsed_cell(cell: Any) -> Any:
     """Parse a list or a mapping that was saved as JSON or by pandas. Return any other cell."""
     if not (isinstance(cell, str) and cell.lstrip().startswith(("[", "{"))):
         return cell
-    with_commas = re.sub(r"(?<=\})\s*\n\s*(?=\{)", ", ", cell.strip())  # numpy omits commas.
     for parse in (json.loads, _python_value):
-        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
-            return parse(with_commas)
+        with suppress(ValueError, SyntaxError, RecursionError, TypeError, tokenize.TokenError):
+            return parse(cell.strip())
     return cell
 
 
@@ -25,5 +25,16 @@ class _WithoutArrays(ast.NodeTransformer):
 
 
 def _python_value(text: str) -> Any:
-    """pandas writes a Parquet file's inner lists as `array([...], dtype=object)`."""
-    return ast.literal_eval(_WithoutArrays().visit(ast.parse(text, mode="eval")))
+    """pandas writes a Parquet file's inner lists as `array([...], dtype=object)`.
+
+    numpy omits the commas between a list's entries, so they are put back.
+    """
+    parts, follows_value = [], False
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if token.string.strip():
+            is_word = token.type != tokenize.OP
+            if follows_value and (is_word or token.string in "[{"):
+                parts.append(",")
+            parts.append(token.string)
+            follows_value = is_word or token.string in ")]}"
+    return ast.literal_eval(_WithoutArrays().visit(ast.parse(" ".join(parts), mode="eval")))

@@ -117,15 +117,24 @@ def test_a_clear_statement_of_a_paragraphs_fact_earns_what_the_paragraph_does():
     assert earned == pytest.approx([3.75, 3.5, -0.25, -0.25])
 
 
-def test_a_distractor_that_spells_the_label_earns_nothing():
-    lucky = "The weather in New Lisbon was mild."
-    fields = {"documents": [[FIRST, lucky], [SECOND]], "supporting_facts": [FIRST, SECOND]}
+@pytest.mark.parametrize("document", ["New Lisbon has rain.", "New Lisbon is old. It has rain."])
+def test_a_distractor_that_spells_the_label_earns_nothing(document):
+    lucky = "New Lisbon has rain."
+    fields = {"documents": [[FIRST, document], [SECOND]], "supporting_facts": [FIRST, SECOND]}
     episode, _ = played(
         [[lucky], ["Hm."]],
         bits=lambda request: 6 - 4 * ("Lisbon" in discussion(request)),
         problem=replace(PROBLEM, fields=fields),
     )
     assert rewards(episode.turns[0]) == [("distractor", -0.25)]
+
+
+def test_a_fact_that_runs_on_or_ends_in_a_long_question_is_not_paid_for_ending():
+    babble = ", and so it is" * 10
+    said = [FIRST, f"{FIRST[:-1]}{babble}.", f"{FIRST} So{babble}?", f"{FIRST} {FIRST}"]
+    episode, _ = played([said, ["Hm."]])
+    advantages = token_advantages([episode])
+    assert [advantages[turn][-1] for turn in episode.turns[:4]] == [1, 0, 0, 0]
 
 
 def test_a_question_about_a_fact_does_not_state_it():

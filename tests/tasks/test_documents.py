@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from lightning_cohort import CohortError, Problem, Turn
@@ -29,6 +30,9 @@ def test_each_agent_is_told_its_own_documents_alone_in_any_plain_layout():
     assert briefings(documents=[HANDS[0], "Four."]) == expected
     assert briefings(documents_2="Four.", documents_1=json.dumps(HANDS[0])) == expected
     assert briefings(documents_2="Four.", documents_1=repr(HANDS[0])) == expected
+    assert briefings(documents_2="Four.", documents_1=str(np.array(HANDS[0]))) == expected
+    nested = np.array([np.array(hand, dtype=object) for hand in HANDS], dtype=object)
+    assert briefings(documents=str(nested)) == expected
     titled = briefings(documents=[{"title": "T", "text": "One."}, "Four."])
     assert "T: One." in titled[0]
 
@@ -39,7 +43,8 @@ def test_each_agent_is_told_its_own_documents_alone_in_any_plain_layout():
         ({}, "needs a column documents"),
         ({"documents": "One text."}, "needs a column documents"),
         ({"documents": ["a", "b", "c"]}, "for 3 agent.*set the task's `agents`"),
-        ({"documents_1": "One.", "documents_2": ""}, "no document for Agent 2"),
+        ({"documents_1": "One.", "documents_2": " "}, "no document for Agent 2"),
+        ({"documents": HANDS, "supporting_facts": ["Five."]}, "'Five.' is in no document"),
         ({"documents": [[1], "b"]}, "it has the document 1"),
     ],
 )
@@ -54,7 +59,6 @@ def test_a_row_that_cannot_be_dealt_is_refused(fields, message):
         ["John F. Kennedy met Dr. Who in the U.S. state of Ohio.", "It cost 1.5 m.", "Why?"],
         ['He said "Go."', "She went"],
         ["- one", "- two"],
-        ["Corvex Ltd. Europe is\nbased in\nLisbon.", "Yes."],
         ["1. One is here.", "2. So is two."],
         ["他在北京。", "她在上海。"],
     ],
@@ -80,6 +84,15 @@ def test_a_sentence_is_matched_to_the_one_that_it_restates(said, number, support
     [sentence] = sentences_in(said)
     expected = None if number is None else sources[number]
     assert sentence.source_among(sources) == (expected, pytest.approx(support))
+
+
+def test_a_wrapped_paragraph_has_the_sentences_of_the_plain_one():
+    wrapped = "Corvex\nIndustries is based in \r\nLisbon.\nit has\n4,000 staff\n- one\n\nTwo"
+    fact = "Corvex Industries is based in Lisbon."
+    fields = {"documents": [wrapped, "Four."], "supporting_facts": [fact]}
+    game = SplitQATask().opening(Seating(Problem("Which?", "x", fields=fields), ["a"]))
+    found = [" ".join(source.text.split()) for source in game.hands[0][0].sources]
+    assert found == [fact, "it has 4,000 staff", "- one", "Two"] and game.private == [[fact], []]
 
 
 def test_a_text_context_is_not_shown_to_every_agent(tmp_path):

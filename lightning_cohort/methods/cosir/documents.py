@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from lightning_cohort.methods.cosir.endings import Content, ending_spans
+from lightning_cohort.methods.cosir.endings import SENTENCE_TAIL, Content, ending_spans
 from lightning_cohort.methods.cosir.sentence_credit import (
     Claim,
     Message,
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from lightning_cohort.tasks import SplitQATask
 
 _SENTENCE_TOKENS = 16  # Every sentence weighs as this many tokens, as the paper's actions do.
-_REWORDING = 20  # Characters
 
 
 def play(
@@ -77,12 +76,12 @@ def reward_messages(group: Mapping[Turn, Sequence[Claim]], ending_weight: float)
 
 
 def _content(claims: Sequence[Claim]) -> Content:
-    """A sentence that runs on is useful only as far as its source's length, and a little more."""
-    ends = [
-        min(claim.sentence.end, claim.sentence.start + len(claim.original) + _REWORDING)
-        for claim in claims
-        if claim.kind == "new"
-    ]
+    """A sentence is useful as far as it restates its source, and to any full stop nearby."""
+    ends = []
+    for claim in claims:
+        if claim.kind == "new":
+            until, stop = claim.sentence.restates_until(claim.original), claim.sentence.end
+            ends.append(stop if stop <= until + SENTENCE_TAIL else until)
     if ends:
         ends += [claim.sentence.end for claim in claims if claim.kind == "question"]
     repeat = next((claim.sentence[1:] for claim in claims if claim.kind == "repeated"), None)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from lightning_cohort.records import Span, Turn
 
+SENTENCE_TAIL = 24  # Characters after a statement that may close its sentence, as in " as well."
 _OVERRUN_TOKENS = 8  # The choice to go on is made in the first few.
 _CLOSING_TOKENS = 16  # A message may close with a short remark.
 _OVERRUN_ADVANTAGE, _END_ADVANTAGE = -0.5, 1.0

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 
-from lightning_cohort.methods.cosir.endings import Content, ending_spans
+from lightning_cohort.methods.cosir.endings import SENTENCE_TAIL, Content, ending_spans
 from lightning_cohort.records import Span, Turn
 from lightning_cohort.tasks.rating import MIN_PROBABILITY, Move, State, sentence_at, spoken_text
 
@@ -15,7 +15,6 @@ ACTION_TOLERANCE = 0.03
 _ACTION_WEIGHT = 16
 _DEMONSTRATION_CLIP = 0.5
 _LINKING_TOKENS = 3  # Tokens of a minimal statement besides its names and value: "is rated on"
-_SENTENCE_TAIL = 24  # Characters after a statement that may close its sentence, as in " as well."
 
 
 def reward_messages(moves: Mapping[Turn, Move], ending_weight: float) -> None:
@@ -80,7 +79,7 @@ def _content(turn: Turn, move: Move) -> Content:
     news = {statement[:2] for statement, credit in said if credit.kind == "new"}
     ends = [firsts[fact].end for fact in news] + [ask.end for ask in move.message.asks[:1]]
     until = max(ends, default=0)
-    if until and (stop := sentence_at(text, until - 1)[1]) <= until + _SENTENCE_TAIL:
+    if until and (stop := sentence_at(text, until - 1)[1]) <= until + SENTENCE_TAIL:
         until = stop
     repeat = next(((s.start, s.end) for s, _ in said if s is not firsts[s[:2]]), None)
     return Content(until, repeat, sum(credit.reward for _, credit in said))

@@ -12,6 +12,7 @@ from lightning_cohort.tasks.rating import spoken_text
 from lightning_cohort.toolkit import standing_alone
 
 _SENTENCE_COST = 0.25  # Bits. A sentence with no news must lose what it gains by chance.
+_LONGEST_QUESTION = 120  # Characters. A longer one is not free.
 
 Kind = Literal["new", "known", "repeated", "distractor", "unsupported", "question"]
 
@@ -51,8 +52,10 @@ class Message(NamedTuple):
 
     @property
     def versions(self) -> list[tuple[str, ...]]:
-        """The news as the agent wrote it, and as its documents have it."""
-        return [tuple(c.sentence.text for c in self.news), tuple(c.original for c in self.news)]
+        """The news as the agent wrote it, and as its documents have it without and with leads."""
+        return list(
+            zip(*((c.sentence.text, str(c.source), c.original) for c in self.news), strict=True)
+        )
 
 
 def read_messages(game: DocumentGame, candidates: Sequence[Turn], label: str) -> list[Message]:
@@ -72,14 +75,14 @@ def read_messages(game: DocumentGame, candidates: Sequence[Turn], label: str) ->
 def value_messages(messages: Sequence[Message], reader: str, generate: Generate) -> None:
     """Set each new claim's `bits`, with one batch of requests to the reader.
 
-    A claim gets the lower of its shares in the two versions. So no wording can earn more than the
-    document's own, and a garbled one earns less.
+    A claim gets its share as it was written, up to its higher share in the documents' words. So no
+    wording can earn more than the documents' own.
     """
     bits = surprisals(reader, (case for message in messages for case in _cases(message)), generate)
     for message in messages:
-        shares = [_shares(message.audience, told, bits) for told in message.versions if told]
-        for claim, *found in zip(message.news, *shares, strict=True):
-            claim.bits = min(found)
+        shares = [_shares(message.audience, told, bits) for told in message.versions]
+        for claim, written, *original in zip(message.news, *shares, strict=True):
+            claim.bits = min(written, max(original))
 
 
 def _lucky_distractors(game: DocumentGame, label: str) -> list[Source]:
@@ -88,7 +91,8 @@ def _lucky_distractors(game: DocumentGame, label: str) -> list[Source]:
         return []
     spelled = standing_alone(re.escape(label))
     distractors = [document for document in game.hands[game.speaker] if not document.supporting]
-    return [s for document in distractors for s in document.sources if spelled.search(str(s))]
+    sources = (source for document in distractors for source in document.sources)
+    return [source for source in sources if spelled.search(f"{source.lead} {source}")]
 
 
 def _asks(sentence: Sentence) -> bool:
@@ -103,14 +107,14 @@ def _claims(turn: Turn, kinds: Mapping[Source, Kind]) -> list[Claim]:
         kind: Kind = "unsupported"
         if source:
             kind = "repeated" if any(claim.source == source for claim in claims) else kinds[source]
-        elif _asks(sentence) and all(claim.kind != "question" for claim in claims):
-            kind = "question"
+        elif _asks(sentence) and len(sentence.text) <= _LONGEST_QUESTION:
+            kind = kind if any(claim.kind == "question" for claim in claims) else "question"
         claims.append(Claim(sentence, kind, source, support))
     return claims
 
 
 def _cases(message: Message) -> Iterator[Case]:
-    for version in filter(None, message.versions):
+    for version in message.versions:
         for told in ((), version, *_leaving_one_out(version)):
             yield message.audience, told
 

@@ -10,6 +10,8 @@ from lightning_cohort.tasks.documents.sentences import Source, sentences_in
 from lightning_cohort.toolkit import CohortError, parsed_cell, require
 
 _NUMBERED = re.compile(r"documents?_?(\d+)")
+# A line break inside a paragraph, and not before a blank line or an item of a list
+_WRAP = re.compile(r"(?<=[^\s.!?])[^\S\n]*\n(?![^\S\n]*(?:\n|[-*\u2022]|\d+[.)]\s))")
 _PLAIN = (
     'a column documents, like [["a text of Agent 1", "another"], ["a text of Agent 2"]], or the '
     "columns documents_1, documents_2 and so on"
@@ -52,7 +54,15 @@ def plain_hands(problem: Problem) -> list[list[Document]] | None:
     ]
     for number, hand in enumerate(hands, 1):
         require(_listed(hand), f"it has no document for Agent {number}. Fill in or remove the row.")
-    return [[_document(given, needed) for given in _listed(hand)] for hand in hands]
+    dealt = [[_document(given, needed) for given in _listed(hand)] for hand in hands]
+    found = {fact for hand in dealt for document in hand for fact in document.supporting}
+    for fact in needed:
+        require(
+            fact in found,
+            f"its supporting fact '{fact[:60]}' is in no document. Copy it from one word for word, "
+            "or remove the column supporting_facts.",
+        )
+    return dealt
 
 
 def dealt_hands(
@@ -95,13 +105,16 @@ def _document(given: Any, needed: Sequence[str]) -> Document:
         isinstance(text, str),
         f'it has the document {str(given)[:60]}. Give a text, or {{"title": ..., "text": ...}}.',
     )
-    starts = [0, *(sentence.start for sentence in sentences_in(text)[1:])]
+    unwrapped = _WRAP.sub(lambda match: " " * len(match[0]), text)
+    starts = [0, *(sentence.start for sentence in sentences_in(unwrapped)[1:])]
     sentences = [text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
-    return Document(title, sentences, [fact for fact in needed if fact in text])
+    words = " ".join(text.split())
+    return Document(title, sentences, [fact for fact in needed if " ".join(fact.split()) in words])
 
 
 def _listed(cell: Any) -> list[Any]:
-    return [each for each in (cell if isinstance(cell, list) else [cell]) if each not in (None, "")]
+    entries = cell if isinstance(cell, list) else [cell]
+    return [each for each in entries if each is not None and str(each).strip()]
 
 
 def _documents(problem: Problem) -> dict[str, list[str]]:

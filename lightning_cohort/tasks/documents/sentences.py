@@ -9,12 +9,8 @@ from lightning_cohort.tasks.teams.measures import FUNCTION_WORDS
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese, whose characters count as words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_END = re.compile(r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=\n(?![a-z]))|\Z")
-# An abbreviation, a list's number, or a line that was wrapped in the middle of a sentence
-_UNFINISHED = re.compile(
-    r"(?:\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|vs|Inc|Ltd)\.|\A\s*\d+\.|,"
-    rf"|\b(?:{'|'.join(sorted(FUNCTION_WORDS))}))\Z"
-)
+_END = re.compile(r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=\n)|\Z")
+_ABBREVIATION = re.compile(r"(?:\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|vs)|\A\s*\d+)\.\Z")
 _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)\Z")
 _LEAST_WORDS, _ENOUGH_WORDS, _LEAST_PRECISION = 2, 4, 0.5
 
@@ -42,6 +38,14 @@ class Sentence(NamedTuple):
     start: int
     end: int
 
+    def restates_until(self, original: str) -> int:
+        """Where its last word ends that `original` has and that it had not said yet."""
+        unsaid, end = _words(original), self.start
+        for match in _WORD.finditer(self.text):
+            if (word := _words(match[0])) & unsaid:
+                unsaid, end = unsaid - word, self.start + match.end()
+        return end
+
     def source_among(self, sources: Iterable[Source]) -> tuple[Source | None, float]:
         """The source that this restates best, and how well, up to 1. None if it restates none.
 
@@ -50,16 +54,16 @@ class Sentence(NamedTuple):
         """
         said = _words(self.text)
         scored = ((source, _support(said, source)) for source in sources)
-        source, support = max(scored, key=lambda pair: pair[1], default=(None, (0.0, 0.0)))
+        source, support = max(scored, key=lambda pair: pair[1], default=(None, (0.0,)))
         return (source, support[0]) if support[0] else (None, 0.0)
 
 
 def sentences_in(text: str) -> list[Sentence]:
-    """A line's end closes a sentence too. An initial or a title such as "Dr." does not."""
+    """A line's end closes a sentence too. An initial, a "Dr." or a list's number does not."""
     found, start = [], 0
     for match in _END.finditer(text):
         piece = text[start : match.end()]
-        if match.start() < len(text) and _UNFINISHED.search(piece):
+        if match[0] and _ABBREVIATION.search(piece):
             continue
         if sentence := piece.strip():
             first = start + len(piece) - len(piece.lstrip())
@@ -73,12 +77,12 @@ def _words(text: str) -> Counter[str]:
     return Counter(_INFLECTION.sub("", word) for word in words if word not in FUNCTION_WORDS)
 
 
-def _support(said: Counter[str], source: Source) -> tuple[float, float]:
-    """The score, and the share of the source's own words that were said, which breaks a tie."""
+def _support(said: Counter[str], source: Source) -> tuple[float, ...]:
+    """The score, and for a tie the number and share of the source's own words that were said."""
     own = _words(source.text)
     shared = (said & (own | _words(source.title) | _words(source.lead))).total()
     of_own = (said & own).total()
     if not of_own or shared < max(min(_LEAST_WORDS, own.total()), _LEAST_PRECISION * said.total()):
-        return 0.0, 0.0
+        return (0.0,)
     fullness = min(1.0, shared / min(_ENOUGH_WORDS, own.total()))
-    return fullness * shared / said.total(), of_own / own.total()
+    return fullness * shared / said.total(), of_own, of_own / own.total()

@@ -14,7 +14,8 @@ from lightning_cohort.tasks.rating.state import State
 from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.toolkit import derive_seed
 
-_MESSAGES = 0.15  # Their share of the lessons. Answering takes longer to learn.
+_MESSAGES = 0.25  # Their share of the lessons. Answering takes longer to learn.
+_HEARD = 0.75  # The share of full messages in the lessons' prompts, where there is more to add up
 
 
 def rating_lessons(
@@ -24,22 +25,22 @@ def rating_lessons(
     attributes: Annotated[int, Ge(2), Le(6)] = 5,
     agents: Annotated[int, Ge(2)] = 3,
     turns: PositiveInt | None = None,
-    disclosure: Annotated[float, Ge(0), Le(1)] = 0.25,
+    disclosure: Annotated[float, Ge(0), Le(1)] = 0.35,
     seed: int = 0,
 ) -> list[Problem]:
     """Rows for SFT, each one turn of a game from `rating_table`.
 
-    An answer adds up the ratings that its agent knows, after a discussion that shared any number
-    of them. A message states each rating that is still private with the probability `disclosure`.
+    An answer adds up the ratings that its agent knows. A message states all the ratings that are
+    still private with the probability `disclosure`, and otherwise none.
     """
     rng, parser = random.Random(derive_seed("rating_lessons", split, seed)), RuleParser()
     games = rating_table(split, size, options, attributes, agents, turns, seed=rng.getrandbits(32))
     lessons = []
     for problem in games:
         state = State.opening(Seating(problem, ["agent"]), parser)
-        is_message, shared = rng.random() < _MESSAGES, rng.choice([disclosure, 0.75, 1.0])
+        is_message = rng.random() < _MESSAGES
         for _ in range(rng.randrange(state.game.turns) if is_message else state.game.turns):
-            state = state.after(Turn("agent", _message(state, shared, rng)))
+            state = state.after(Turn("agent", _message(state, _HEARD, rng)))
         agent = rng.choice(state.game.agents)
         request = state.message_request() if is_message else state.answer_request(agent)
         completion = _message(state, disclosure, rng) if is_message else _answer(state, agent)
@@ -51,9 +52,9 @@ def rating_lessons(
 
 def _message(state: State, disclosure: float, rng: random.Random) -> str:
     game, evidence = state.game, state.evidence
-    withheld = {cell for cell in game.briefings[evidence.speaker] if rng.random() >= disclosure}
-    sentences = prompts.facts(game, evidence.speaker, omit=withheld | evidence.disclosed)
-    return " ".join(sentences) or "I have nothing to add."
+    sentences = prompts.facts(game, evidence.speaker, omit=evidence.disclosed)
+    is_sharing = rng.random() < disclosure and sentences
+    return " ".join(sentences) if is_sharing else "I have nothing to add."
 
 
 def _answer(state: State, agent: int) -> str:

@@ -18,7 +18,7 @@ from lightning_cohort.tasks.teams import measures
 from lightning_cohort.tasks.teams.base import Seating
 from lightning_cohort.tasks.teams.meeting import accuracy, answered, discuss, poll
 from lightning_cohort.tasks.transfer.base import TransferTask
-from lightning_cohort.toolkit import CohortError, require, validated
+from lightning_cohort.toolkit import require, validated
 
 
 class _Spelling(NamedTuple):
@@ -78,11 +78,12 @@ class SplitQATask(TransferTask):
     def opening(self, seating: Seating) -> DocumentGame:
         """A game before its first message."""
         problem = seating.problem
-        for name in filter(PASSAGES.__contains__, problem.prompt_columns):
-            raise CohortError(
+        for name in filter(PASSAGES.__contains__, problem.prompt_columns[1:]):
+            require(
+                not problem.question.startswith(str(problem.fields.get(name)).strip()),
                 f"the text under '{name}' would open the question, where every agent would read "
                 "it. Set `columns: {question: question}`, with the name of your question's column. "
-                "If all are to read it, put it in the question's own cell."
+                f"If all are to read it, give a template there that opens with {{{name}}}.",
             )
         if (hands := plain_hands(problem)) is None:
             hands = dealt_hands(problem, self.agents, self.distractors_apart, seating.random())

@@ -1,5 +1,5 @@
-# On-policy distillation on two CPU cores: SmolLM2-135M learns three-digit addition from
-# SmolLM2-360M, with no labels.
+# On-policy distillation on two CPU cores: SmolLM2-135M learns addition from SmolLM2-360M.
+# The sums have three digits, and no labels.
 seed_everything: 0
 trainer:
   max_steps: 32

@@ -1,5 +1,5 @@
-# The warm start for cosir-documents-cpu. SmolLM2-135M learns to answer once it has heard the fact
-# that it needs. Most of its lessons' messages state the first fact, and not the relevant one.
+# The warm start for cosir-documents-cpu: SmolLM2-135M learns to answer from the facts it hears.
+# Most of its lessons' messages state the first fact, and not the relevant one.
 seed_everything: 0
 trainer:
   max_steps: 80

@@ -1,5 +1,5 @@
-# The warm start for cosir-ratings-cpu. SmolLM2-135M learns to add up the ratings that it is
-# given. Most of its lessons' messages share nothing, so that sharing is left to CoSIR.
+# The warm start for cosir-ratings-cpu: SmolLM2-135M learns to add up the ratings that it is given.
+# Most of its lessons' messages share nothing, so that sharing is left to CoSIR.
 seed_everything: 0
 trainer:
   max_steps: 180

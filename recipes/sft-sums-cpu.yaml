@@ -1,5 +1,4 @@
-# The warm start for agon-sums-cpu. On two-digit numbers, SmolLM2-135M learns to write out a sum
-# step by step, and to check a draft's steps.
+# The warm start for agon-sums-cpu: SmolLM2-135M learns to write out sums and to check a draft's.
 seed_everything: 0
 trainer:
   max_steps: 30

@@ -110,7 +110,8 @@ def test_a_policys_own_prompt(llama):
     assert prompt.prefill == "<think>1 + 1 = \\boxed{x} \\frac{a}{b}"
     assert prompt.text == f"<s>system: Be brief.<end>user: Add.<end>assistant: {prompt.prefill}"
     assert own.encode_prompt(prompt).count(tiny.BOS) == 1
-    assert own.decode(own.encode_reply("a</think>b<s>")) == "a</think>b"
+    reply = own.encode_reply("a</think>b<s>")
+    assert own.decode(reply) == "a</think>b<s>" and tiny.BOS not in reply
 
 
 def test_a_model_without_a_template(tmp_path):

@@ -9,6 +9,7 @@ import yaml
 
 from lightning_cohort.cli import main
 from lightning_cohort.policies import base_model as base
+from lightning_cohort.recipe.layering import resolve
 from lightning_cohort.run.metrics_file import read_metrics
 from tests import tiny
 
@@ -97,7 +98,6 @@ def test_overrides_reach_into_policies_and_sources(recipe, tmp_path):
         "model.method": "TTRL",
         "model.policies.a": "null",
         "model.policies.b.system_prompt": "Rule: be brief",
-        "model.policies.b.chat_template_kwargs.chat_template": "Answer:",
         "model.policies.b.chat_template_kwargs.think": "true",
         "model.policies.b.lr": "1e-3",
     }
@@ -106,7 +106,7 @@ def test_overrides_reach_into_policies_and_sources(recipe, tmp_path):
     [policy] = saved["model"]["policies"].values()
     assert saved["data"]["val"] == {"path": "labeled.jsonl", "limit": 2}
     assert (policy["system_prompt"], policy["lr"]) == ("Rule: be brief", 0.001)
-    assert policy["chat_template_kwargs"] == {"chat_template": "Answer:", "think": True}
+    assert policy["chat_template_kwargs"] == {"think": True}
     assert "barebones" not in saved["trainer"]
 
 
@@ -277,3 +277,11 @@ def test_a_flag_clears_arguments_too(recipe, tmp_path, flags):
     assert saved["method"]["class_path"].endswith("RENT")
     assert saved["method"]["init_args"]["group_size"] == 8
     assert "step by step" in saved["task"]["init_args"]["instruction"]
+
+
+def test_a_chat_template_in_a_flag_stays_text():
+    key = "model.policies.a.chat_template_kwargs.chat_template"
+    [change], _ = resolve([(key, "Answer:")], [])
+    assert change.value["model"]["policies"]["a"]["chat_template_kwargs"] == {
+        "chat_template": "Answer:"
+    }

@@ -1,6 +1,6 @@
 # CoSIR on two CPU cores: a real model plays both agents of a 3 x 2 table.
 # It has no warm-up and no demonstrations, so what it learns is the rewards' doing.
-# Expect it to share more, and not to choose better: even the whole table does not help this model.
+# Do not expect it to beat guessing: even the whole table does not help this model.
 seed_everything: 0
 trainer:
   max_steps: 24

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from lightning_cohort.methods.cosir.endings import SENTENCE_TAIL, Content, ending_spans
+from lightning_cohort.methods.cosir.endings import Content, ending_spans, useful_end
 from lightning_cohort.methods.cosir.sentence_credit import (
     Claim,
     Message,
@@ -77,11 +77,11 @@ def reward_messages(group: Mapping[Turn, Sequence[Claim]], ending_weight: float)
 
 def _content(claims: Sequence[Claim]) -> Content:
     """A sentence is useful as far as it restates its source, and to any full stop nearby."""
-    ends = []
-    for claim in claims:
-        if claim.kind == "new":
-            until, stop = claim.sentence.restates_until(claim.original), claim.sentence.end
-            ends.append(stop if stop <= until + SENTENCE_TAIL else until)
+    ends = [
+        useful_end(claim.sentence.restates_until(claim.original), claim.sentence.end)
+        for claim in claims
+        if claim.kind == "new"
+    ]
     if ends:
         ends += [claim.sentence.end for claim in claims if claim.kind == "question"]
     repeat = next((claim.sentence[1:] for claim in claims if claim.kind == "repeated"), None)

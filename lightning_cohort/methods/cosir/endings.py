@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lightning_cohort.records import Span, Turn
 
-SENTENCE_TAIL = 24  # Characters after a statement that may close its sentence, as in " as well."
+_SENTENCE_TAIL = 24  # Characters after a statement that may close its sentence, as in " as well."
 _OVERRUN_TOKENS = 8  # The choice to go on is made in the first few.
 _CLOSING_TOKENS = 16  # A message may close with a short remark.
 _OVERRUN_ADVANTAGE, _END_ADVANTAGE = -0.5, 1.0
@@ -28,6 +28,11 @@ class Content(NamedTuple):
     useful_until: int
     repeat: tuple[int, int] | None
     earned: float
+
+
+def useful_end(statement_end: int, sentence_end: int) -> int:
+    """Where a statement's useful part ends: with its sentence, unless that runs on."""
+    return sentence_end if sentence_end <= statement_end + _SENTENCE_TAIL else statement_end
 
 
 def ending_spans(group: Mapping[Turn, Content], weight: float) -> dict[Turn, list[Span]]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 
-from lightning_cohort.methods.cosir.endings import SENTENCE_TAIL, Content, ending_spans
+from lightning_cohort.methods.cosir.endings import Content, ending_spans, useful_end
 from lightning_cohort.records import Span, Turn
 from lightning_cohort.tasks.rating import MIN_PROBABILITY, Move, State, sentence_at, spoken_text
 
@@ -79,8 +79,8 @@ def _content(turn: Turn, move: Move) -> Content:
     news = {statement[:2] for statement, credit in said if credit.kind == "new"}
     ends = [firsts[fact].end for fact in news] + [ask.end for ask in move.message.asks[:1]]
     until = max(ends, default=0)
-    if until and (stop := sentence_at(text, until - 1)[1]) <= until + SENTENCE_TAIL:
-        until = stop
+    if until:
+        until = useful_end(until, sentence_at(text, until - 1)[1])
     repeat = next(((s.start, s.end) for s, _ in said if s is not firsts[s[:2]]), None)
     return Content(until, repeat, sum(credit.reward for _, credit in said))
 

@@ -63,8 +63,8 @@ def read_messages(game: DocumentGame, candidates: Sequence[Turn], label: str) ->
     held = [{s: None for document in hand for s in document.sources} for hand in game.hands]
     own, others = held[game.speaker], [n for n in game.agents if n != game.speaker]
     told = [sentence for said in game.said for sentence in sentences_in(said.partition(": ")[2])]
-    known = [sentence.source_among(own)[0] for sentence in told if not _asks(sentence)]
-    known += [source for source in own if all(source in held[n] for n in others)]
+    known = {sentence.source_among(own)[0] for sentence in told if not _asks(sentence)}
+    known |= {source for source in own if all(source in held[n] for n in others)}
     kinds: dict[Source, Kind] = {source: "known" if source in known else "new" for source in own}
     for source in _lucky_distractors(game, label):
         kinds[source] = "distractor"
@@ -104,11 +104,12 @@ def _claims(turn: Turn, kinds: Mapping[Source, Kind]) -> list[Claim]:
     claims: list[Claim] = []
     for sentence in sentences_in(spoken_text(turn)):
         source, support = (None, 0.0) if _asks(sentence) else sentence.source_among(kinds)
+        may_ask = all(claim.kind != "question" for claim in claims)
         kind: Kind = "unsupported"
         if source:
             kind = "repeated" if any(claim.source == source for claim in claims) else kinds[source]
-        elif _asks(sentence) and len(sentence.text) <= _LONGEST_QUESTION:
-            kind = kind if any(claim.kind == "question" for claim in claims) else "question"
+        elif may_ask and _asks(sentence) and len(sentence.text) <= _LONGEST_QUESTION:
+            kind = "question"
         claims.append(Claim(sentence, kind, source, support))
     return claims
 

@@ -10,7 +10,7 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.escapes import lost_command
 from lightning_cohort.data.cells import as_text, is_filled, parsed_structure
 from lightning_cohort.data.messages import from_chat, is_chat, reply_text, split_reply
-from lightning_cohort.records import Problem
+from lightning_cohort.records import Problem, Request
 from lightning_cohort.tasks.replies import THINK_OPEN
 
 COMPLETION = "completion"
@@ -40,6 +40,12 @@ def completion_of(problem: Problem, prefill: str = "") -> str:
             text = text.lstrip().removeprefix(opening)
     # After a prefix such as "Answer:", a leading space is a part of the reply.
     return text.rstrip() if prefix[-1:].strip() else text.strip()
+
+
+def completion_request(policy: str, problem: Problem, prefill: str = "") -> Request:
+    """A request whose reply is the problem's completion, as a demonstration."""
+    text = completion_of(problem, prefill)
+    return Request(policy, problem, demonstration=text, expects_answer=False)
 
 
 def _cell(problem: Problem) -> tuple[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from lightning_cohort.data.completions import completion_of, has_completion
+from lightning_cohort.data.completions import completion_request, has_completion
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.scales import LOSS
 from lightning_cohort.records import Episode, Request, Turn
@@ -28,10 +28,7 @@ def score_completions(
         if (finals := episode.finals.get(policy.name))
     ]
     generate, context = collector.sampler.generate, held_out_context(held, label)
-    written = [
-        Request(name, p, demonstration=completion_of(p, finals[0].prefill), expects_answer=False)
-        for name, p, finals in answers
-    ]
+    written = [completion_request(name, p, finals[0].prefill) for name, p, finals in answers]
     scored = [
         Request(request.policy, request.problem, continuation=turn)
         for request, [turn] in zip(written, generate(written, context), strict=True)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lightning_cohort.data import completion_of
+from lightning_cohort.data import completion_of, completion_request
 from lightning_cohort.methods.base import Method, Requirements
-from lightning_cohort.records import Episode, Generate, Problem, Request, Span
+from lightning_cohort.records import Episode, Generate, Problem, Span
 from lightning_cohort.tasks import Task
 from lightning_cohort.toolkit import require, validated
 
@@ -33,10 +33,11 @@ class SFT(Method):
 
     def rollout(self, problems: Sequence[Problem], generate: Generate) -> list[Episode]:
         pairs = [(name, problem) for problem in problems for name in self.policies]
-        turns = generate([_request(*pair) for pair in pairs])
+        turns = generate([completion_request(*pair) for pair in pairs])
         # A thinking tag or an answer prefix that ends the prompt must not be written twice.
         if any(prefills := [turn.prefill for [turn] in turns]):
-            turns = generate([_request(*pair, x) for pair, x in zip(pairs, prefills, strict=True)])
+            asked = zip(pairs, prefills, strict=True)
+            turns = generate([completion_request(*pair, prefill) for pair, prefill in asked])
         replies = iter(turns)
         return [Episode(p, [next(replies)[0] for _ in self.policies]) for p in problems]
 
@@ -44,8 +45,3 @@ class SFT(Method):
         for episode in episodes:
             for turn in episode.turns:  # An advantage of 1 on a demonstration is cross-entropy.
                 turn.spans = [Span(0, len(turn.token_ids), 1.0)]
-
-
-def _request(policy: str, problem: Problem, prefill: str = "") -> Request:
-    text = completion_of(problem, prefill)
-    return Request(policy, problem, demonstration=text, expects_answer=False)

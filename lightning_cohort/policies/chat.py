@@ -46,6 +46,8 @@ class Chat:
         # A chat template writes its own BOS. Without one, the tokenizer's default decides.
         adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
         self._start = (tokenizer.bos_token_id,) if adds_bos and not self._template.text else ()
+        self._line = self._encode("\n")
+        self._adds_space = self._encode("\na") != self._line + self._encode("a")
         self._tools: dict[str, ChatTools] = {}
         self._turn_end = self._find_turn_end()
         self.end_ids = source.end_ids | set(self._turn_end)
@@ -163,10 +165,9 @@ class Chat:
 
     def _encode_mid_text(self, text: str) -> tuple[int, ...]:
         """Encode without the space that SentencePiece puts at the start of a text."""
-        line = self._encode("\n")
-        if self._encode("\na") == line + self._encode("a"):
+        if not self._adds_space:
             return self._encode(text)
-        ids = self._encode(f"\n{text}")
+        line, ids = self._line, self._encode(f"\n{text}")
         return ids[len(line) :] if ids[: len(line)] == line else self._encode(text)
 
     def _find_turn_end(self) -> tuple[int, ...]:

@@ -20,11 +20,14 @@ class FunctionScoring:
         tools = task.tool_settings
         self._has_tools = tools is not None
         self.rewards = method.weighted_rewards.with_environment(tools and tools.example_environment)
-        # No function is given a game's outcome, so on a team task they can only add to it.
-        is_replaceable = method.has_fallback_score() and not task.is_multi_agent
-        self.replaces_score = bool(self.rewards) and is_replaceable
+        self._task = task
+        self.replaces_score = self.would_replace_score(type(method))
         """Whether the reward functions give the whole reward."""
         self.trainer_state = TrainerState()
+
+    def would_replace_score(self, method: type[Method]) -> bool:
+        # No function is given a game's outcome, so on a team task they can only add to it.
+        return bool(self.rewards) and method.has_fallback_score() and not self._task.is_multi_agent
 
     def score_training(
         self, episodes: Sequence[Episode], context: SamplingContext

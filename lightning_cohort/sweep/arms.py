@@ -74,10 +74,9 @@ def _controls(base: Recipe, varied: tuple[str, ...]) -> Iterator[SweepArm]:
         f"{type(module.method).__name__} has no controls. Write the arms in a file, or give the "
         "method a `controls` hook.",
     )
-    replaces_labels = module.collector.scoring.rewards and not module.task.is_multi_agent
     for name, control in given.items():
         other = control.method
-        if other and other.has_fallback_score() and replaces_labels:
+        if other and module.collector.scoring.would_replace_score(other):
             warn(
                 f"The control '{name}' is left out: under {other.__name__}, reward functions "
                 "replace the labels."

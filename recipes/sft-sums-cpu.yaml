@@ -1,8 +1,8 @@
 # The warm start for agon-sums-cpu: SmolLM2-135M learns to write out sums and to check a draft's.
 seed_everything: 0
 trainer:
-  max_steps: 30
-  val_check_interval: 30
+  max_steps: 75
+  val_check_interval: 75
   default_root_dir: runs/sft-sums
 model:
   policies:
@@ -15,6 +15,6 @@ model:
   rollout: {max_new_tokens: 48}
   optimizer: {schedule: linear}
 data:
-  train: {generator: long_sums, split: train, checks: 0.5}
+  train: {generator: long_sums, split: train, checks: 0.75}
   val: {generator: long_sums, split: val, size: 48}
   batch_size: 8

@@ -34,6 +34,7 @@ class Gain:
     """A difference in a score. `seeds` is the number on the side that has fewer.
 
     If the gain was picked as the largest of several, `picked_among` is their number.
+    It `is_partial` if it leaves out problems that only some of the runs have a score for.
     """
 
     mean: float
@@ -42,6 +43,7 @@ class Gain:
     seeds: int
     is_between_arms: bool
     picked_among: int = 1
+    is_partial: bool = False
 
     @property
     def estimate(self) -> Estimate:
@@ -106,7 +108,9 @@ def gain(
         over_seeds = [_error_over_seeds(changes)] if len(changes) > 1 else []
     seeds = min(len(a), len(b)) if is_between_arms else max(len(a), len(b))
     errors = (over_problems, *over_seeds)
-    return Gain(fmean(a) - fmean(b), errors, scale, seeds, is_between_arms, picked_among)
+    is_partial = any(len(run) > len(shared) for run in runs)
+    mean = fmean(a) - fmean(b)
+    return Gain(mean, errors, scale, seeds, is_between_arms, picked_among, is_partial)
 
 
 def verdicts(gains: Sequence[Gain | None]) -> list[str]:

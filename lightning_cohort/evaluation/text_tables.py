@@ -48,6 +48,11 @@ def verdict_notes(judged: Sequence[tuple[Gain | None, str]]) -> list[str]:
             "A verdict allows for the number of comparisons, and an interval does not. So a "
             "difference can be unclear though its interval excludes 0."
         )
+    if any(gain and gain.is_partial for gain, _ in judged):
+        notes.append(
+            "Some scores exist for only some of the problems. Their gain is over the problems "
+            "that have them on both sides, so it need not be the difference of the two means."
+        )
     if any(verdict.endswith("(one seed)") for _, verdict in judged):
         notes.append("A gain with one seed is that run's. Another seed may not repeat it.")
     if any(verdict == NO_VERDICT for _, verdict in judged):

@@ -107,6 +107,18 @@ def test_a_vote_of_another_size_is_no_gain():
     assert [line.gain is None for line in summarize([(before, after)]).lines] == [False, True]
 
 
+def test_a_gain_over_only_some_of_the_problems_is_explained():
+    def summary(then, now):
+        rest = [None] * 97
+        before, after = ({"a/accuracy": right(50), "a/fabricated": x + rest} for x in (then, now))
+        return summarize([(scores(before, 0), scores(after))])
+
+    partial = summary([1.0, 0.0, None], [0.0, None, 0.0])
+    assert partial.lines[1].gain.mean == -1
+    assert "only some of the problems" in str(partial)
+    assert "only some of the problems" not in str(summary([1.0, 0.0, None], [0.0, 0.0, None]))
+
+
 def test_the_best_of_many_validations_needs_a_larger_gain():
     pairs = [(scores({"a/accuracy": right(50)}, 0), scores({"a/accuracy": right(57)}))]
     assert [summarize(pairs, picked_among=n).lines[0].verdict for n in (1, 11)] == [

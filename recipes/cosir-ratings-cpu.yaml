@@ -3,8 +3,8 @@
 # with them this model's sampled messages fell apart.
 seed_everything: 0
 trainer:
-  max_steps: 20
-  val_check_interval: 20
+  max_steps: 48
+  val_check_interval: 48
 model:
   policies:
     agent:

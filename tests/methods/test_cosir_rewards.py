@@ -156,6 +156,27 @@ def test_naming_oneself_does_not_spoil_a_request(opening):
     assert earned(f"{opening}How is Alder on comfort?", problem=problem) == pytest.approx([ASKED])
 
 
+@pytest.mark.parametrize(
+    ("before", "opening", "statement"),
+    [
+        ("", "The", "price of Alder is +1"),
+        ("Hello .", "On", "price , Alder gets +1"),
+        ("", "I know that the", "price of Alder is +1"),
+        ("As I see it here , the", "", "price of Alder is +1"),  # Too long for an opening
+    ],
+)
+def test_the_words_that_open_a_statement_share_its_credit(before, opening, statement):
+    found, _ = group(f"{before} {opening} {statement} .".strip(), "")
+    unpaid, paid = len(before.split()), len(f"{opening} {statement}".split())
+    each = (WORTH - 0.01) * min(1, 6 / paid)
+    assert found == pytest.approx([0] * unpaid + [each] * paid + [0, 0])
+
+
+def test_a_statement_does_not_open_the_next():
+    found, _ = group("Birch price +1 , Alder price +1 .", "")
+    assert found == pytest.approx([-0.01] * 3 + [0] + [WORTH - 0.01] * 3 + [0, 0])
+
+
 def test_filler_does_not_multiply_a_statements_credit():
     padded = TRUE.replace("is", "is" + " really" * 20)
     plain, longer, _ = group(TRUE, padded, "Hm.")

@@ -12,6 +12,8 @@ from lightning_cohort.evaluation.differences import NO_VERDICT, UNCLEAR, Gain, v
 from lightning_cohort.evaluation.intervals import Estimate
 from lightning_cohort.evaluation.text_tables import format_estimate, format_gain
 
+_FAILED = "**failed**"
+
 
 def rebuilt(text: str, tables: Sequence[ScoreTable]) -> str:
     blocks = {"claims": _claims(tables)}
@@ -36,16 +38,12 @@ def _claims(tables: Sequence[ScoreTable]) -> str:
     for table in filter(_is_complete, tables):
         conditions = table.experiment.conditions
         is_test = all((x := table.estimate(c.measure)) and c.holds(x) for c in conditions)
-        claims += [(each, is_test, table.gain(each.measure)) for each in table.experiment.claims]
-    judged = verdicts([found if is_test else None for _, is_test, found in claims])
+        state = ("held" if conditions else "none") if is_test else _FAILED
+        claims += [(each, state, table.gain(each.measure)) for each in table.experiment.claims]
+    judged = verdicts([None if state == _FAILED else found for _, state, found in claims])
     rows = [
-        [
-            claim.text,
-            "held" if is_test else "**failed**",
-            format_gain(x),
-            _result(claim, x, verdict),
-        ]
-        for (claim, is_test, x), verdict in zip(claims, judged, strict=True)
+        [claim.text, state, format_gain(x), _result(claim, x, verdict)]
+        for (claim, state, x), verdict in zip(claims, judged, strict=True)
     ]
     return _markdown(["claim", "conditions", "difference", "result"], rows)
 
@@ -83,7 +81,7 @@ def _scores(table: ScoreTable) -> str:
 
 def _conditions(table: ScoreTable) -> str:
     rows = [
-        [c.text, _measured(c.measure, found), "held" if c.holds(found) else "**failed**"]
+        [c.text, _measured(c.measure, found), "held" if c.holds(found) else _FAILED]
         for c in (*table.experiment.conditions, *table.experiment.targets)
         if (found := table.estimate(c.measure))
     ]

@@ -14,18 +14,19 @@ def parsed_cell(cell: Any) -> Any:
         return cell
     for parse in (json.loads, _python_value):
         with suppress(ValueError, SyntaxError, RecursionError, TypeError, tokenize.TokenError):
-            return parse(cell.strip())
+            value = parse(cell.strip())
+            return value if isinstance(value, list | dict) else cell
     return cell
 
 
 class _WithoutArrays(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
-        is_array = getattr(node.func, "id", "") == "array" and node.args
+        is_array = getattr(node.func, "id", "") in ("array", "list") and node.args
         return self.visit(node.args[0]) if is_array else node
 
 
 def _python_value(text: str) -> Any:
-    """pandas writes a Parquet file's inner lists as `array([...], dtype=object)`.
+    """pandas writes a Parquet file's inner lists as `array([...], dtype=object)` or `list([...])`.
 
     numpy omits the commas between a list's entries, so they are put back.
     """

@@ -163,6 +163,9 @@ def test_naming_oneself_does_not_spoil_a_request(opening):
         ("Hello .", "On", "price , Alder gets +1"),
         ("", "I know that the", "price of Alder is +1"),
         ("As I see it here , the", "", "price of Alder is +1"),  # Too long for an opening
+        ("Maybe Birch -1 ;", "", "price of Alder is +1"),
+        ("Just kidding ;", "the", "price of Alder is +1"),
+        ("Agent 2 ,", "", "price of Alder is +1"),
     ],
 )
 def test_the_words_that_open_a_statement_share_its_credit(before, opening, statement):
@@ -175,6 +178,13 @@ def test_the_words_that_open_a_statement_share_its_credit(before, opening, state
 def test_a_statement_does_not_open_the_next():
     found, _ = group("Birch price +1 , Alder price +1 .", "")
     assert found == pytest.approx([-0.01] * 3 + [0] + [WORTH - 0.01] * 3 + [0, 0])
+
+
+def test_a_repeat_is_penalized_from_its_opening():
+    again = "The price of Birch is +1 ."
+    turns = [turn_of(f"{again} {again}"), turn_of("")]
+    reward_messages({turn: after().move(turn) for turn in turns}, ending_weight=1)
+    assert advantages(turns)[0][7:13] == pytest.approx([-0.51] * 6)
 
 
 def test_filler_does_not_multiply_a_statements_credit():

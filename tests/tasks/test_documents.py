@@ -12,6 +12,7 @@ from lightning_cohort.methods import Agon
 from lightning_cohort.tasks import MathTask, RatingTableTask, Seating, SplitQATask
 from lightning_cohort.tasks.documents import Source, sentences_in
 from lightning_cohort.tasks.rating import Game
+from lightning_cohort.toolkit import parsed_cell
 from tests import tiny
 
 HANDS = [["One is here. So is two.", "Three."], ["Four."]]
@@ -86,13 +87,38 @@ def test_a_sentence_is_matched_to_the_one_that_it_restates(said, number, support
     assert sentence.source_among(sources) == (expected, pytest.approx(support))
 
 
-def test_a_wrapped_paragraph_has_the_sentences_of_the_plain_one():
-    wrapped = "Corvex\nIndustries is based in \r\nLisbon.\nit has\n4,000 staff\n- one\n\nTwo"
-    fact = "Corvex Industries is based in Lisbon."
-    fields = {"documents": [wrapped, "Four."], "supporting_facts": [fact]}
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["The firm that Mira works for, which is Corvex\nIndustries, is \nbased in Lisbon.", "No."],
+        ["Mira Voss works at Corvex", "Anna Berg works at Helix"],
+        ["mira works at corvex", "anna works at helix"],
+        [f"{name} has worked at the Lisbon office of Corvex for years" for name in ("Mira", "Tom")],
+        ["Name: Mira Voss", "Employer: Corvex", "She is in Lisbon."],
+        ["These are the people who have worked at Corvex", "- Mira.", "- Tom."],
+        ["Corvex is\nin Lisbon.", "", "Mira works there", "tom does not"],
+    ],
+)
+def test_wrapped_prose_is_joined_and_a_fact_a_line_is_not(sentences, newline):
+    expected = [" ".join(sentence.split()) for sentence in sentences if sentence]
+    text = "\n".join(sentences).replace("\n", newline)
+    fields = {"documents": [text, "Four."], "supporting_facts": expected[:1]}
     game = SplitQATask().opening(Seating(Problem("Which?", "x", fields=fields), ["a"]))
-    found = [" ".join(source.text.split()) for source in game.hands[0][0].sources]
-    assert found == [fact, "it has 4,000 staff", "- one", "Two"] and game.private == [[fact], []]
+    assert [" ".join(source.text.split()) for source in game.hands[0][0].sources] == expected
+    assert game.private == [expected[:1], []]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("[list(['a']) list(['b', 'c'])]", [["a"], ["b", "c"]]),
+        ("[12] # of staff is 40", "[12] # of staff is 40"),
+        ("[1] 2", "[1] 2"),
+    ],
+)
+def test_a_cell_is_a_list_only_if_all_of_it_is(cell, value):
+    assert parsed_cell(cell) == value
 
 
 def test_a_text_context_is_not_shown_to_every_agent(tmp_path):

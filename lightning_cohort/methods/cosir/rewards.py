@@ -15,7 +15,6 @@ ACTION_TOLERANCE = 0.03
 _ACTION_WEIGHT = 16
 _DEMONSTRATION_CLIP = 0.5
 _LINKING_TOKENS = 3  # Tokens of a minimal statement besides its names and value: "is rated on"
-_OPENING_TOKENS = 4  # Tokens that may open a statement's sentence: "I know that the"
 
 
 def reward_messages(moves: Mapping[Turn, Move], ending_weight: float) -> None:
@@ -92,7 +91,7 @@ def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool
     tainted = {statement.start for statement, credit in said if credit.kind == "fabricated"}
     spans = []
     for statement, credit in said:
-        tokens = _statement_tokens(turn, move, statement.start, statement.end)
+        tokens = _tokens(turn, statement.start, statement.end)
         anchors = sum(len(_tokens(turn, *anchor)) for anchor in statement.anchors)
         # Each token gets the whole reward, so filler would otherwise multiply it.
         weight = min(1, (anchors + _LINKING_TOKENS) / max(len(tokens), 1))
@@ -101,19 +100,6 @@ def _statement_spans(turn: Turn, move: Move, reserved: set[int], is_zeroed: bool
         tokens -= set() if credit.kind == "fabricated" else reserved
         spans += _spans(tokens, credit.reward, 0.0 if is_zeroed else worth * weight)
     return spans
-
-
-def _statement_tokens(turn: Turn, move: Move, start: int, end: int) -> set[int]:
-    """From its first name or rating to its last, and a short opening such as "The" or "On".
-
-    The choice to speak is made at the opening. If that earns nothing, a model is slow to share in
-    such wordings, and learns to drop the opening and blurt out a name.
-    """
-    opening = sentence_at(spoken_text(turn), start)[0]
-    core, whole = _tokens(turn, start, end), _tokens(turn, opening, end)
-    others = [x.start for x in move.message.statements] + [x.start for x in move.message.asks]
-    is_first = not any(opening <= other < start for other in others)
-    return whole if is_first and len(whole - core) <= _OPENING_TOKENS else core
 
 
 def _action_tokens(turn: Turn, move: Move) -> set[int]:

@@ -41,6 +41,7 @@ _OF_EVERYTHING = re.compile(r"\b(?:all|everything|above|these|those)\b", re.I)
 _PAUSE = re.compile(r",|\band\b", re.I)
 _JOINT = re.compile(r"[\s,]*+(and)?\s*", re.I)
 _LONGEST_LIST = 8  # Names or values in a row. It bounds the cells that one phrase can name.
+_LONGEST_OPENING = 4  # Words, as in "I know that the"
 
 
 class RuleParser:
@@ -131,7 +132,7 @@ class _Reader:
         else:
             claims = list(_statements(self._text, mentions, self._topic))
         if is_asserted and claims:
-            self._found.statements += claims
+            self._found.statements += [self._opened(s, start, mentions[0]) for s in claims]
             self._last_clause = claims
         elif _RETRACTION.search(clause) and not claims:
             self._denied_until |= {statement[:2]: start for statement in self._last_clause}
@@ -140,6 +141,17 @@ class _Reader:
                 self._all_denied_until = start
         elif _NEGATED.search(clause):
             self._denied_until |= {statement[:2]: start for statement in claims}
+
+    def _opened(self, statement: Statement, clause_start: int, first: Mention) -> Statement:
+        """With the few words, such as "The" or "On", that open its clause and name nothing.
+
+        The choice to speak is made at those words. If they earn nothing, a model is slow to share
+        in such wordings, and learns to drop them and blurt out a name.
+        """
+        opening = self._text[clause_start : statement.start].lstrip()
+        if first.start < statement.start or len(opening.split()) > _LONGEST_OPENING:
+            return statement
+        return statement._replace(start=statement.start - len(opening))
 
     def _follow_topic(self, clause: str, mentions: list[Mention]) -> None:
         topic, is_heading = self._topic, clause.strip().endswith(":")

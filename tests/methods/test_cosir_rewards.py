@@ -165,6 +165,7 @@ def test_naming_oneself_does_not_spoil_a_request(opening):
         ("As I see it here , the", "", "price of Alder is +1"),  # Too long for an opening
         ("Maybe Birch -1 ;", "", "price of Alder is +1"),
         ("Just kidding ;", "the", "price of Alder is +1"),
+        ("Just kidding , the", "", "price of Alder is +1"),
         ("Agent 2 ,", "", "price of Alder is +1"),
     ],
 )

@@ -91,13 +91,16 @@ def test_a_sentence_is_matched_to_the_one_that_it_restates(said, number, support
 @pytest.mark.parametrize(
     "sentences",
     [
-        ["The firm that Mira works for, which is Corvex\nIndustries, is \nbased in Lisbon.", "No."],
+        ["The firm that Mira works for,\nCorvex, is \nbased in\nLisbon.", "No."],
+        ["Mira Voss works at Corvex Industries in Lisbon", "Tom Reed works for Nordwind Inc."],
+        ["Staff", "name: Mira", "a) one", "| Tom | Helix |", "# Notes", "none were kept."],
+        ["It employs about\nforty people.[1]", "Page 3"],
         ["Mira Voss works at Corvex", "Anna Berg works at Helix"],
         ["mira works at corvex", "anna works at helix"],
         [f"{name} has worked at the Lisbon office of Corvex for years" for name in ("Mira", "Tom")],
         ["Name: Mira Voss", "Employer: Corvex", "She is in Lisbon."],
         ["These are the people who have worked at Corvex", "- Mira.", "- Tom."],
-        ["Corvex is\nin Lisbon.", "", "Mira works there", "tom does not"],
+        ["Corvex is\nin Lisbon.", "", "Mira works there", "Tom does not"],
     ],
 )
 def test_wrapped_prose_is_joined_and_a_fact_a_line_is_not(sentences, newline):

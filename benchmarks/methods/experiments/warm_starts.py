@@ -14,7 +14,9 @@ from benchmarks.methods.design import (
 _ANSWERED, _ENDED = Score("answered"), Score("ended")
 _IN_GAMES = {"greedy": GREEDY, "answered": _ANSWERED, "ended": _ENDED}
 _IN_GAMES["disclosure"] = Score("disclosure")
-_GAINS = Condition("CoSIR gains 0.1", gain("cosir/agent"), lambda found: found.mean >= 0.1)
+_GAINS = Condition(
+    "CoSIR gains 0.1 on average", gain("cosir/agent"), lambda found: found.mean >= 0.1
+)
 _SMALL = ("--data.batch_size=2", "--data.val.size=2", "--data.benchmarks.test.source.size=2")
 
 
@@ -61,7 +63,7 @@ COSIR_RATINGS = Experiment(
     targets=(
         _GAINS,
         Condition(
-            "`answered` does not fall",
+            "the mean of `answered` does not fall",
             gain("cosir/agent", _ANSWERED),
             lambda found: found.mean >= 0,
         ),
@@ -113,7 +115,9 @@ AGON_SUMS = Experiment(
             )
             for name in "ab"
         ),
-        Condition("the cascade is better than it began", gain("agon/best"), lambda x: x.low > 0),
+        Condition(
+            "the cascade is clearly better than it began", gain("agon/best"), lambda x: x.low > 0
+        ),
     ),
     claims=(Claim("On a real model, Agon beats GRPO", Measure(("agon/best",), ("grpo/a",))),),
     warm_start=WarmStart("sft-sums-cpu", "runs/sft-sums", "solver"),

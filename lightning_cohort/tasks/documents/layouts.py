@@ -6,16 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lightning_cohort.records import Problem
-from lightning_cohort.tasks.documents.sentences import Source, sentences_in
+from lightning_cohort.tasks.documents.sentences import Source, sentences_in, unwrapped
 from lightning_cohort.toolkit import CohortError, parsed_cell, require
 
 _NUMBERED = re.compile(r"documents?_?(\d+)")
-_PARAGRAPH = re.compile(r"(?:.|\n(?![^\S\n]*\n))+")
-# The break before a lower-case word, or after a long line, unless an item of a list follows
-_WRAP = re.compile(
-    r"(?<=[^\s.!?])[^\S\n]*\n(?=[^\S\n]*[a-z])"
-    r"|(?<=.{39}[^\s.!?])[^\S\n]*\n(?![^\S\n]*(?:[-*\u2022]|\d+[.)]\s))"
-)
 _PLAIN = (
     'a column documents, like [["a text of Agent 1", "another"], ["a text of Agent 2"]], or the '
     "columns documents_1, documents_2 and so on"
@@ -109,20 +103,10 @@ def _document(given: Any, needed: Sequence[str]) -> Document:
         isinstance(text, str),
         f'it has the document {str(given)[:60]}. Give a text, or {{"title": ..., "text": ...}}.',
     )
-    unwrapped = _PARAGRAPH.sub(lambda paragraph: _unwrapped(paragraph[0]), text)
-    starts = [0, *(sentence.start for sentence in sentences_in(unwrapped)[1:])]
+    starts = [0, *(sentence.start for sentence in sentences_in(unwrapped(text))[1:])]
     sentences = [text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
     words = " ".join(text.split())
     return Document(title, sentences, [fact for fact in needed if " ".join(fact.split()) in words])
-
-
-def _unwrapped(paragraph: str) -> str:
-    """Prose on one line of the same length. With no final full stop, it may have a fact a line.
-
-    Joined facts would support a sentence that mixes them, so a doubtful break is left.
-    """
-    is_prose = paragraph.rstrip().rstrip("\"')\u201d").endswith((".", "!", "?"))
-    return _WRAP.sub(lambda match: " " * len(match[0]), paragraph) if is_prose else paragraph
 
 
 def _listed(cell: Any) -> list[Any]:

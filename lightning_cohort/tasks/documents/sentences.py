@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from lightning_cohort.tasks.teams.measures import FUNCTION_WORDS
@@ -12,6 +13,8 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _END = re.compile(r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=\n)|\Z")
 _ABBREVIATION = re.compile(r"(?:\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|vs)|\A\s*\d+)\.\Z")
 _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)\Z")
+_UNFINISHED = re.compile(r"(?:,|\b(?:an?|the|of|in|at|to|for|by|with|from|on|and|or))\Z")
+_ITEM = re.compile(r"[-*\u2022|#\[]|(?:\d+|[a-z])[.)]\s|\w+:\s")  # Of a list, a table or a record
 _LEAST_WORDS, _ENOUGH_WORDS, _LEAST_PRECISION = 2, 4, 0.5
 
 
@@ -56,6 +59,21 @@ class Sentence(NamedTuple):
         scored = ((source, _support(said, source)) for source in sources)
         source, support = max(scored, key=lambda pair: pair[1], default=(None, (0.0,)))
         return (source, support[0]) if support[0] else (None, 0.0)
+
+
+def unwrapped(text: str) -> str:
+    """The text with a space for each line break that plainly falls inside a sentence.
+
+    A doubtful break stays, since two facts that were joined would support a false mix of them.
+    """
+    parts, is_wrapped = [], False
+    for line, following in pairwise([*text.split("\n"), ""]):
+        this, then = line.strip(), following.strip()
+        is_prose = is_wrapped or not (this[:1].islower() or this.startswith("#"))
+        is_open = this and then and this[-1] not in ".!?" and not _ITEM.match(then)
+        is_wrapped = bool(is_prose and is_open and (then[0].islower() or _UNFINISHED.search(this)))
+        parts.append(line + (" " if is_wrapped else "\n"))
+    return "".join(parts)[:-1]
 
 
 def sentences_in(text: str) -> list[Sentence]:

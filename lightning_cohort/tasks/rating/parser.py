@@ -149,7 +149,8 @@ class _Reader:
         in such wordings, and learns to drop them and blurt out a name.
         """
         opening = self._text[clause_start : statement.start].lstrip()
-        if first.start < statement.start or len(opening.split()) > _LONGEST_OPENING:
+        is_long = len(opening.split()) > _LONGEST_OPENING
+        if first.start < statement.start or is_long or _RETRACTION.search(opening):
             return statement
         return statement._replace(start=statement.start - len(opening))
 

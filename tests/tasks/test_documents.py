@@ -87,11 +87,18 @@ def test_a_sentence_is_matched_to_the_one_that_it_restates(said, number, support
     assert sentence.source_among(sources) == (expected, pytest.approx(support))
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\v"])
 @pytest.mark.parametrize(
     "sentences",
     [
-        ["The firm that Mira works for,\nCorvex, is \nbased in\nLisbon.", "No."],
+        ["The firm that Mira works for, the\nCorvex Group, is \nbased in\nLisbon.", "No."],
+        ["Mira is at Corvex.", "Its seat\nis in Lisbon. ", "mira is there", "tom is not"],
+        ["Staff", "mira works at corvex", "tom works at helix"],
+        ["Staff:", "mira works at corvex", "tom works at helix."],
+        ["Galaxy is made by Samsung", "eBay is based in San Jose"],
+        ["Mira works at Corvex,", "Tom works at Helix,", "Anna works at Zenith."],
+        ["Mira is logged in", "Tom is on leave"],
+        ["Staff", "o Mira works at Corvex.", "+ Tom is logged in", "+ Anna is not."],
         ["Mira Voss works at Corvex Industries in Lisbon", "Tom Reed works for Nordwind Inc."],
         ["Staff", "name: Mira", "a) one", "| Tom | Helix |", "# Notes", "none were kept."],
         ["It employs about\nforty people.[1]", "Page 3"],

@@ -3,18 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from itertools import pairwise
 from typing import NamedTuple
 
 from lightning_cohort.tasks.teams.measures import FUNCTION_WORDS
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese, whose characters count as words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_END = re.compile(r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=\n)|\Z")
+_END = re.compile(
+    r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=[\n\r\v\f\u2028\u2029])|\Z"
+)
+_STOP = re.compile(r"[.!?](?!\w)")
 _ABBREVIATION = re.compile(r"(?:\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|vs)|\A\s*\d+)\.\Z")
 _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)\Z")
-_UNFINISHED = re.compile(r"(?:,|\b(?:an?|the|of|in|at|to|for|by|with|from|on|and|or))\Z")
-_ITEM = re.compile(r"[-*\u2022|#\[]|(?:\d+|[a-z])[.)]\s|\w+:\s")  # Of a list, a table or a record
+_UNFINISHED = re.compile(r"\b(?:an?|[Tt]he|of|in|at|to|for|by|with|from|on|and|or)\Z")
+_ITEM = re.compile(r"[-+*\u2022|#\[]|(?:\d+|[a-z])[.)]\s|o\s|\w+:\s")  # Of a list, table or record
 _LEAST_WORDS, _ENOUGH_WORDS, _LEAST_PRECISION = 2, 4, 0.5
 
 
@@ -66,14 +68,17 @@ def unwrapped(text: str) -> str:
 
     A doubtful break stays, since two facts that were joined would support a false mix of them.
     """
-    parts, is_wrapped = [], False
-    for line, following in pairwise([*text.split("\n"), ""]):
-        this, then = line.strip(), following.strip()
-        is_prose = is_wrapped or not (this[:1].islower() or this.startswith("#"))
-        is_open = this and then and this[-1] not in ".!?" and not _ITEM.match(then)
-        is_wrapped = bool(is_prose and is_open and (then[0].islower() or _UNFINISHED.search(this)))
-        parts.append(line + (" " if is_wrapped else "\n"))
-    return "".join(parts)[:-1]
+    runs: list[list[str]] = []
+    for line in text.splitlines(keepends=True):
+        if runs and _goes_on(runs[-1], line.strip()):
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    parts = []
+    for run in runs:  # Lines that reach no full stop may be a list
+        last = max((number for number, line in enumerate(run) if _STOP.search(line)), default=0)
+        parts += [line.rstrip().ljust(len(line)) for line in run[:last]] + run[last:]
+    return "".join(parts)
 
 
 def sentences_in(text: str) -> list[Sentence]:
@@ -88,6 +93,13 @@ def sentences_in(text: str) -> list[Sentence]:
             found.append(Sentence(sentence, first, first + len(sentence)))
         start = match.end()
     return found
+
+
+def _goes_on(run: list[str], line: str) -> bool:
+    opening, before = run[0].lstrip()[:1], run[-1].strip()
+    if opening.islower() or opening == "#" or not before or not line or _ITEM.match(line):
+        return False
+    return before[-1] not in ".!?:" and bool(line[0].islower() or _UNFINISHED.search(before))
 
 
 def _words(text: str) -> Counter[str]:

@@ -11,6 +11,7 @@ from lightning_cohort.data import read_problems
 from lightning_cohort.methods import Agon
 from lightning_cohort.tasks import MathTask, RatingTableTask, Seating, SplitQATask
 from lightning_cohort.tasks.documents import Source, sentences_in
+from lightning_cohort.tasks.documents.sentences import unwrapped
 from lightning_cohort.tasks.rating import Game
 from lightning_cohort.toolkit import parsed_cell
 from tests import tiny
@@ -87,13 +88,15 @@ def test_a_sentence_is_matched_to_the_one_that_it_restates(said, number, support
     assert sentence.source_among(sources) == (expected, pytest.approx(support))
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\v"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\x85"])
 @pytest.mark.parametrize(
     "sentences",
     [
         ["The firm that Mira works for, the\nCorvex Group, is \nbased in\nLisbon.", "No."],
         ["Mira is at Corvex.", "Its seat\nis in Lisbon. ", "mira is there", "tom is not"],
         ["Staff", "mira works at corvex", "tom works at helix"],
+        ["Staff", "mira works at corvex", "anna lives in St. Louis"],
+        ['Mira said "I work at Corvex."', "eBay is in San Jose.[1]", "van Dijk is not."],
         ["Staff:", "mira works at corvex", "tom works at helix."],
         ["Galaxy is made by Samsung", "eBay is based in San Jose"],
         ["Mira works at Corvex,", "Tom works at Helix,", "Anna works at Zenith."],
@@ -117,6 +120,11 @@ def test_wrapped_prose_is_joined_and_a_fact_a_line_is_not(sentences, newline):
     game = SplitQATask().opening(Seating(Problem("Which?", "x", fields=fields), ["a"]))
     assert [" ".join(source.text.split()) for source in game.hands[0][0].sources] == expected
     assert game.private == [expected[:1], []]
+
+
+def test_a_break_that_is_kept_does_not_cut_the_later_sentences():
+    text = "It makes:\npumps. The firm was\nfounded in Lisbon. It is\nsmall."
+    assert unwrapped(text) == "It makes:\npumps. The firm was founded in Lisbon. It is small."
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from lightning_cohort.tasks.teams.measures import FUNCTION_WORDS
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese, whose characters count as words
+_LINE_BREAKS = r"\n-\r\x1c-\x1e\x85\u2028\u2029"  # Those of str.splitlines
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _END = re.compile(
-    r"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=[\n\r\v\f\u2028\u2029])|\Z"
+    rf"[.!?][\"')\u201d]*(?=\s+[^\sa-z])|[\u3002\uff01\uff1f]|(?=[{_LINE_BREAKS}])|\Z"
 )
 _STOP = re.compile(r"[.!?](?!\w)")
+_CLOSED = re.compile(r"[.!?:](?:[^\w,;]|\[\d+\])*\Z")
 _ABBREVIATION = re.compile(r"(?:\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|vs)|\A\s*\d+)\.\Z")
 _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:ing|ed|e?s|e)\Z")
 _UNFINISHED = re.compile(r"\b(?:an?|[Tt]he|of|in|at|to|for|by|with|from|on|and|or)\Z")
@@ -76,7 +78,7 @@ def unwrapped(text: str) -> str:
             runs.append([line])
     parts = []
     for run in runs:  # Lines that reach no full stop may be a list
-        last = max((number for number, line in enumerate(run) if _STOP.search(line)), default=0)
+        last = max((number for number, line in enumerate(run) if _has_stop(line)), default=0)
         parts += [line.rstrip().ljust(len(line)) for line in run[:last]] + run[last:]
     return "".join(parts)
 
@@ -95,11 +97,17 @@ def sentences_in(text: str) -> list[Sentence]:
     return found
 
 
+def _has_stop(line: str) -> bool:
+    return any(not _ABBREVIATION.search(line[: stop.end()]) for stop in _STOP.finditer(line))
+
+
 def _goes_on(run: list[str], line: str) -> bool:
-    opening, before = run[0].lstrip()[:1], run[-1].strip()
-    if opening.islower() or opening == "#" or not before or not line or _ITEM.match(line):
+    before = run[-1].strip()
+    if not before or not line or _CLOSED.search(before) or _ITEM.match(line):
         return False
-    return before[-1] not in ".!?:" and bool(line[0].islower() or _UNFINISHED.search(before))
+    opening = run[0].lstrip()[0]
+    is_prose = not (opening.islower() or opening == "#") or any(map(_has_stop, run))
+    return is_prose and bool(line[0].islower() or _UNFINISHED.search(before))
 
 
 def _words(text: str) -> Counter[str]:

@@ -106,7 +106,7 @@ def _goes_on(run: list[str], line: str) -> bool:
     if not before or not line or _CLOSED.search(before) or _ITEM.match(line):
         return False
     opening = run[0].lstrip()[0]
-    is_prose = not (opening.islower() or opening == "#") or any(map(_has_stop, run))
+    is_prose = not (opening.islower() or opening == "#") or _has_stop(run[0])
     return is_prose and bool(line[0].islower() or _UNFINISHED.search(before))
 
 

@@ -16,6 +16,7 @@ from unittest.mock import patch
 import torch
 
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.policy import Policy
@@ -39,7 +40,7 @@ def tool_loop(
     prompt = tokens(options.prompt)
     jobs = [Job("a", prompt, 256, seed, may_continue) for seed in range(options.replies)]
     for _ in range(1 + options.rounds):
-        replies = engine.sample(jobs, Sampling(), lambda _: None)
+        replies = engine.sample(jobs, Sampling(), Progress())
         last = jobs[0], replies[0]
         jobs = [
             replace(job, prompt=(*job.prompt, *reply.ids, *tokens(options.result)))

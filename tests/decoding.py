@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers import decoder
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
@@ -22,9 +23,9 @@ def engine_of(cohort, cache_bytes=2**30, rows=256, ends=True):
 
 
 def sample(engine, jobs, **options):
-    counted = []
-    found = engine.sample(jobs, Sampling(**options), counted.append)
-    assert sum(counted) == sum(job.max_new_tokens for job in jobs)
+    progress = Progress(total=sum(job.max_new_tokens for job in jobs))
+    found = engine.sample(jobs, Sampling(**options), progress)
+    assert progress.done == progress.total == sum(len(reply.ids) for reply in found)
     return found
 
 

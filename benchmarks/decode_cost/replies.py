@@ -6,6 +6,7 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.decode_cost.fake_cuda import distinct_addresses
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.rollout.engines.base import Job, Sampling
 from lightning_cohort.rollout.engines.transformers import scheduler, step
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape
@@ -21,7 +22,7 @@ _POLICY = SimpleNamespace(chat=SimpleNamespace(end_ids={_END}))
 
 class SetReply(Reply):
     def __init__(self, prompt, length, limit):
-        super().__init__(Job("", prompt, limit, 0), _POLICY, Sampling(), lambda _: None)
+        super().__init__(Job("", prompt, limit, 0), _POLICY, Sampling(), Progress())
         self.length = length
 
 

@@ -2,11 +2,12 @@
 
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lightning_cohort.core.masking import masked_texts
+from lightning_cohort.core.progress import Progress
 
 _QUIET_SECONDS = 30.0
 
@@ -36,25 +37,19 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that counts tokens: on a progress bar, or in a log with a line each 30 s."""
-    from tqdm.auto import tqdm
+def working_on(label: str, total: int = 0) -> Iterator[Progress]:
+    """Yield the counters of some work, and print them each 30 seconds."""
+    progress, ended = Progress(label, total), threading.Event()
 
-    interactive = is_rank_zero() and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    done, shown = 0, time.monotonic()
-    with tqdm(
-        desc=label, total=total, unit="token", leave=False, delay=1, disable=not interactive
-    ) as bar:
+    def report() -> None:
+        while not ended.wait(_QUIET_SECONDS):
+            say(f"  {progress}")
 
-        def advance(count: int) -> None:
-            nonlocal done, shown
-            done += count
-            bar.update(count)
-            if not interactive and time.monotonic() - shown >= _QUIET_SECONDS:
-                shown = time.monotonic()
-                say(f"  {label}: {done / total:.0%}")
-
-        yield advance
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield progress
+    finally:
+        ended.set()
 
 
 def format_duration(seconds: float) -> str:

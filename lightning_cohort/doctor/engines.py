@@ -7,6 +7,7 @@ import torch
 
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.doctor.workload import POLICY
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies import adapters
@@ -74,7 +75,7 @@ class EngineChecks:
         """Compare the engine's log-probs with the trainer's, on texts of several lengths."""
         prompts = [tuple(range(10, 10 + length)) for length in (5, 40, 70) for _ in range(2)]
         jobs = [Job(POLICY, prompt, 8 + 4 * n, seed=n) for n, prompt in enumerate(prompts)]
-        replies = self._engine.sample(jobs, _SAMPLING, lambda _: None)
+        replies = self._engine.sample(jobs, _SAMPLING, Progress())
         samples = [Sample(p, tuple(r.ids)) for p, r in zip(prompts, replies, strict=True)]
         found = self._policy.measure(samples, _SAMPLING.temperature, budget=1024)
         trainer = torch.cat([found[sample]["logprobs"] for sample in samples]).cpu()

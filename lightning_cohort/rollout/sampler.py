@@ -11,7 +11,7 @@ from typing import Any
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.chats import extended
-from lightning_cohort.core.console import progress
+from lightning_cohort.core.console import working_on
 from lightning_cohort.core.errors import CohortError, on_out_of_memory, require, suggest
 from lightning_cohort.core.event_loop import in_background
 from lightning_cohort.core.hardware import Hardware
@@ -80,7 +80,8 @@ class Sampler:
         for name in chain(*(task.assistants() for task in self.tasks)):
             if name in self.cohort.local_models:  # A benchmark's task may call a scoring assistant.
                 self.cohort.local_models[name].only_scores = False
-        ranks.on_each(lambda: self.cohort.load(hardware, run_seed()))
+        with working_on("loading the models"):
+            ranks.on_each(lambda: self.cohort.load(hardware, run_seed()))
         self._keeps_engine = True
         try:
             if self.cohort.local_models:
@@ -149,7 +150,8 @@ class Sampler:
     def _started_engine(self) -> Engine:
         if self.engine is None:
             models, hardware = self.cohort.local_models, self.cohort.hardware
-            self.engine = start_engine(self.settings, models, hardware, self.limits)
+            with working_on("starting the engine and checking it"):
+                self.engine = start_engine(self.settings, models, hardware, self.limits)
         return self.engine
 
     def _begin(self, context: SamplingContext) -> None:
@@ -279,7 +281,10 @@ class Sampler:
         with in_background(asked if ranks.index() == 0 else ()) as wait:
             for alike in local.values():
                 self._complete(alike, context)
-            responses = ranks.on_first(wait) if served else []
+            responses = []
+            if served:
+                with working_on(f"{context.label}, waiting for the served models"):
+                    responses = ranks.on_first(wait)
         for reply, response in zip(chain(*served.values()), chain(*responses), strict=True):
             reply.add(response)
 
@@ -302,12 +307,13 @@ class Sampler:
             own = [number for number, job in enumerate(jobs) if job.policy == name]
             _divide_among_ranks([replies[number] for number in own])
             mine += [number for number in own if replies[number].is_on_this_rank]
+        most = sum(jobs[number].max_new_tokens for number in mine)
         with (
             on_out_of_memory("sampling", "Lower model.rollout.kv_cache_gb or max_new_tokens."),
-            progress(context.label, sum(jobs[number].max_new_tokens for number in mine)) as advance,
+            working_on(context.label, most) as progress,
         ):
             engine, sampling = self._started_engine(), replies[0].sampling
-            done = engine.sample([jobs[number] for number in mine], sampling, advance)
+            done = engine.sample([jobs[number] for number in mine], sampling, progress)
         return dict(zip(mine, done, strict=True))
 
     def _run_tools(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_cohort.core import ranks
-from lightning_cohort.core.console import progress
+from lightning_cohort.core.console import working_on
 from lightning_cohort.core.errors import on_out_of_memory
 from lightning_cohort.objective.loss import LossSettings, grpo_loss, turn_weights
 from lightning_cohort.objective.minibatches import minibatches
@@ -166,7 +166,7 @@ class PolicyUpdate:
         scorer, totals = policy.base.scorer, torch.zeros(4)
         size = sum(len(sample.reply) for sample in mine)
         statistics = ("entropy",) if self._settings.entropy_coef else ()
-        with policy.scoring(), progress(f"training {policy.name}", size) as advance:
+        with policy.scoring(), working_on(f"training {policy.name}", size) as progress:
             for batch, cache in policy.base.passes(mine, self._budget):
                 logprobs, found = scorer.score(
                     batch, sampling.temperature, statistics, sampling.top_p, cache
@@ -187,7 +187,7 @@ class PolicyUpdate:
                     value = -(inputs["weights"] * inputs["advantages"] * inputs["logprobs"]).sum()
                 sums = [value.item(), loss.kl.sum(), loss.clipped.sum(), len(loss.kl)]
                 totals += torch.tensor([float(value) for value in sums])
-                advance(len(logprobs))
+                progress.done += len(logprobs)
         return totals
 
     def sampler_gap(self) -> float | None:

@@ -1,7 +1,9 @@
 """What the rollout asks of an engine: token ids in, ids and log-probs out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from lightning_cohort.core.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,9 @@ class Engine:
         """Serve the adapters as they are now."""
 
     def sample(
-        self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
+        self, jobs: Sequence[Job], sampling: Sampling, progress: Progress
     ) -> list[Completion]:
-        """One completion per job. Report progress to `advance`, in tokens of the jobs' limits."""
+        """One completion per job. Count the tokens in `progress` as they are drawn."""
         raise NotImplementedError
 
     def keep_for(self, jobs: Sequence[Job]) -> None:

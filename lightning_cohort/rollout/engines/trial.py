@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_cohort.core import ranks
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.hashing import derive_seed
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.policy import Policy, restoring_adapters
@@ -54,7 +55,7 @@ def _fault(engine: Engine, policy: Policy, sent: _Noise, before: _Noise) -> str 
     """An error message, unless each rank's log-probs are much the closest to the sent adapter's."""
     jobs = [Job(policy.name, _prompt(policy), _REPLY_TOKENS, n) for n in range(_REPLIES)]
     worst = None
-    for replies in ranks.on_each(lambda: engine.sample(jobs, Sampling(), lambda _: None)):
+    for replies in ranks.on_each(lambda: engine.sample(jobs, Sampling(), Progress())):
         samples = [Sample(_prompt(policy), tuple(reply.ids)) for reply in replies]
         sampler = torch.tensor([logprob for reply in replies for logprob in reply.logprobs])
         gaps = {}

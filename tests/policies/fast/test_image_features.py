@@ -10,6 +10,7 @@ import transformers
 from peft import PeftModel
 
 from lightning_cohort import CohortError
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.data import read_problems
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.rollout.engines.base import Job, Sampling
@@ -70,7 +71,7 @@ def test_a_mixed_batch_matches_each_sample_alone(seeing, tmp_path, kind):
 
     jobs = [Job("a", prompt, n, n) for prompt in prompts for n in (3, 7)]
     replies = TransformersEngine({"a": policy}, MemoryLimits(2**30)).sample(
-        jobs, Sampling(), lambda _: None
+        jobs, Sampling(), Progress()
     )
     for job, reply in zip(jobs, replies, strict=True):
         if tiny_vision.PLACEHOLDER not in reply.ids:

@@ -3,6 +3,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from lightning_cohort import CohortError
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.rollout.engines.base import Job, Sampling
 from lightning_cohort.rollout.engines.transformers import prefill
@@ -77,7 +78,7 @@ def test_replies_do_not_depend_on_the_budget_order_or_sharing(llama):
 
 def test_plain_batches_keep_to_the_budget(llama):
     policy = policy_of(llama)
-    replies = [Reply(job, policy, Sampling(), print) for job in JOBS]
+    replies = [Reply(job, policy, Sampling(), Progress()) for job in JOBS]
     found = [[reply.job for reply in batch] for batch in decode_batches(replies, 3, 70, pad=True)]
     assert sorted((job for batch in found for job in batch), key=JOBS.index) == JOBS
     for batch in found:

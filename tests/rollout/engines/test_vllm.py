@@ -9,7 +9,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from shutil import copytree
@@ -23,9 +23,13 @@ from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
 from lightning_cohort import CohortError, Problem
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.doctor.checks import CHECKS, Machine
 from lightning_cohort.methods import GRPO, CoRewarding, CoRL, CoSIR, Distill
+from lightning_cohort.rollout.engines.base import Job, Sampling
+from lightning_cohort.rollout.engines.vllm import counting
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
+from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import TextTask
 from tests import own, tiny, tiny_vision
@@ -302,6 +306,24 @@ def test_doctor_passes_a_healthy_engine_and_fails_a_stale_one(monkeypatch):
         monkeypatch.setattr(VllmEngine, "sync", lambda _: None)
         with pytest.raises(CohortError, match="does not serve the adapter that it was sent"):
             CHECKS["vLLM adapter sync"].run(machine)
+
+
+def test_tokens_are_counted_before_any_reply_has_ended(models, server, monkeypatch):
+    class Watched(Progress):
+        def __setattr__(self, name, value):
+            counts.extend([value] * (name == "done"))
+            super().__setattr__(name, value)
+
+    counts, policies = [], tiny.load_cohort({"a": {"model": models[0]}}).local_models
+    monkeypatch.setattr(counting, "_POLL_SECONDS", 0.02)
+    with closing(VllmEngine(policies, VllmSettings(servers={"a": server}))) as engine:
+        engine.start(torch.device("cpu"), 0, dequantize=False)
+        engine.sync()
+        policies["a"].chat.end_ids = frozenset()
+        progress = Watched(total=900)
+        [reply] = engine.sample([Job("a", (5, 6, 7), 900, 0)], Sampling(0.0), progress)
+    assert progress.done == progress.total == len(reply.ids)
+    assert len(set(counts)) > 3 and counts == sorted(counts)
 
 
 def test_replies_end_at_every_end_token_and_stop_text(models, server, tmp_path):

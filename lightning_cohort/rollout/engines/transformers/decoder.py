@@ -8,6 +8,7 @@ import torch
 
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.policies.adapters import add_noise
 from lightning_cohort.policies.fast.shared_attention import sdpa_backends
 from lightning_cohort.policies.fast.trials import OUT_OF_MEMORY, fault_on_any_rank
@@ -103,9 +104,7 @@ class Decoder:
         """Sample a few replies, one in a reused row, and compare with the plain forward pass."""
         scorer, prompts = self._base.scorer, (tuple(range(10, 19)), tuple(range(20, 25)))
         replies = [
-            Reply(
-                Job(policy.name, prompts[n % 2], length, n), policy, _TRIAL_SAMPLING, lambda _: None
-            )
+            Reply(Job(policy.name, prompts[n % 2], length, n), policy, _TRIAL_SAMPLING, Progress())
             for policy in self._policies
             for n, length in enumerate((2, 4, 5))
         ]

@@ -4,11 +4,12 @@ The decoding loop is ours, so that no `generation_config` can change the distrib
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.images import ImagePrompt
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Sampling
@@ -46,10 +47,10 @@ class TransformersEngine(Engine):
         self.kept.keep_only(c for job in jobs for c in self.kept.prefix(job.policy, job.prompt))
 
     def sample(
-        self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
+        self, jobs: Sequence[Job], sampling: Sampling, progress: Progress
     ) -> list[Completion]:
         replies = [
-            Reply(job, self._policies[job.policy], sampling, advance, self._kept_for(job))
+            Reply(job, self._policies[job.policy], sampling, progress, self._kept_for(job))
             for job in jobs
         ]
         reserved = self._kept_budget(replies)

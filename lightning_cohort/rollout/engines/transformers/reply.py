@@ -2,12 +2,13 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.objective.packing import Sample
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.rollout.engines.base import Completion, Job, Sampling
@@ -22,7 +23,7 @@ class Reply:
         job: Job,
         policy: Policy,
         sampling: Sampling,
-        advance: Callable[[int], None],
+        progress: Progress,
         kept: KeptCache | None = None,
     ) -> None:
         self.job = job
@@ -32,7 +33,7 @@ class Reply:
         self.is_done = False
         self.end_ids = policy.chat.end_ids
         self._random = random.Random(job.seed)
-        self._stop, self._advance = sampling.stop, advance
+        self._stop, self.progress = sampling.stop, progress
         # A token has at least one byte, so this many hold any stop text that was just completed.
         self._tail = max((len(text.encode()) + 1 for text in sampling.stop), default=0)
 
@@ -65,7 +66,9 @@ class Reply:
         ended = token in self.end_ids or any(stop in text for stop in self._stop)
         completion.truncated = not ended and not self.remaining
         self.is_done = ended or completion.truncated
-        self._advance(1 + self.remaining if ended else 1)
+        self.progress.done += 1
+        if ended:
+            self.progress.total -= self.remaining
 
 
 def add_tokens(replies: Sequence[Reply], steps: Sequence[tuple[Tensor, Tensor]]) -> None:

@@ -106,6 +106,7 @@ class Scheduler:
         logits = []
         for prompt, start in self._prefill(list(groups)):
             self._cache.add_rows(groups[prompt], start.states)
+            groups[prompt][0].reply.progress.read += prompt.length
             logits += [start.logits] * len(groups[prompt])
             if self._waiting and self._waiting[0].prompt is prompt:
                 self._starts[prompt] = start

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -43,6 +44,7 @@ class Client:
         key = read_key(key_env if is_url else "VLLM_API_KEY")
         self._redact = partial(without_credentials, url=address if is_url else self._url, key=key)
         self.name = self._redact(name)
+        self._slots = asyncio.Semaphore(_CONNECTIONS)
         self._session = event_loop.submit(_open_session(None if is_url else address, key)).result()
 
     def submit(self, path: str, body: Any = None, method: str = "POST") -> Future[Any]:
@@ -82,7 +84,10 @@ class Client:
             if attempt:
                 await asyncio.sleep(min(0.5 * 2**attempt, 30))
             try:
-                async with self._session.request(method, self._url + path, json=body) as response:
+                async with (
+                    self._slots if method == "POST" else nullcontext(),  # No GET waits for replies.
+                    self._session.request(method, self._url + path, json=body) as response,
+                ):
                     status, text = response.status, await response.text()
                 if status < 400:
                     return _completion(text) if path.endswith("/completions") else text
@@ -112,7 +117,7 @@ async def _open_session(socket: str | None, key: str) -> aiohttp.ClientSession:
     # No keep-alive: the server closes idle connections during the update, failing the next call.
     connect: Any = partial(aiohttp.UnixConnector, socket) if socket else aiohttp.TCPConnector
     return aiohttp.ClientSession(
-        connector=connect(limit=_CONNECTIONS, force_close=True),
+        connector=connect(limit=0, force_close=True),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
         headers={"Authorization": f"Bearer {key}"} if key else None,
     )

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack, suppress
 from functools import lru_cache
@@ -12,14 +12,16 @@ from typing import Any
 
 import torch
 
-from lightning_cohort.core import ranks
+from lightning_cohort.core import event_loop, ranks
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import remove, replacing
 from lightning_cohort.core.images import ImagePrompt, data_url
+from lightning_cohort.core.progress import Progress
 from lightning_cohort.policies.policy import Policy, by_base
 from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Sampling
 from lightning_cohort.rollout.engines.vllm.client import Client, RequestRefused
+from lightning_cohort.rollout.engines.vllm.counting import count_tokens
 from lightning_cohort.rollout.engines.vllm.dequantized import save_dequantized
 from lightning_cohort.rollout.engines.vllm.process import (
     CHAT_TEMPLATE,
@@ -98,27 +100,30 @@ class VllmEngine(Engine):
         ranks.on_each(self._send_adapters)
 
     def sample(
-        self, jobs: Sequence[Job], sampling: Sampling, advance: Callable[[int], None]
+        self, jobs: Sequence[Job], sampling: Sampling, progress: Progress
     ) -> list[Completion]:
         self._wake()
         futures = {
             self._clients[job.policy].submit(*self._request(job, sampling)): job for job in jobs
         }
-        pending, completions = set(futures), {}
+        pending, completions, drawn = set(futures), {}, 0
+        counting = event_loop.submit(count_tokens({*self._clients.values()}, progress))
         try:
             while pending:
                 done, pending = wait(pending, self._settings.timeout, FIRST_COMPLETED)
                 if not done:
                     raise self._clients[futures[next(iter(pending))].policy].timeout_error()
                 for future in done:
-                    completions[future] = self._completion(futures[future], future.result())
-                    advance(futures[future].max_new_tokens)
+                    reply = completions[future] = self._completion(futures[future], future.result())
+                    drawn += len(reply.ids)
+                    progress.total -= futures[future].max_new_tokens - len(reply.ids)
+                    progress.done = min(max(progress.done, drawn), progress.total)
         except RequestRefused as error:
             if "context length" not in str(error):
                 raise
             raise CohortError(f"{error}\n{self._length_advice}") from None
         finally:
-            for future in pending:
+            for future in (counting, *pending):
                 future.cancel()
         return [completions[future] for future in futures]
 

@@ -242,6 +242,16 @@ class Agon(Method):
     def metric_warnings(self, history: Metrics, max_steps: int) -> Iterator[str]:
         return idle_bonus_warnings(history, max_steps)
 
+    def glossary(self) -> dict[str, str]:
+        reads = "answers alone" if self.hidden_opponent else "reads the draft's working"
+        return {
+            "drafter": "answers first, and alone",
+            "challenger": f"{reads}, and is scored against that draft",
+            "reward": f"2 for a right answer, {self.format_weight:g} for good form, and any bonus",
+            "bonus": "the part of a challenger's reward that depends on its draft being wrong",
+            "well_formed": "the reply is finished, and marks its answer as the task asks",
+        }
+
     def controls(self) -> dict[str, Control]:
         """Every arm samples as many replies for a problem."""
         require(len(self.policies) == 2, "Agon's controls need a recipe with two policies.")

@@ -168,6 +168,10 @@ class Method(RemembersArguments, Callback, ABC):
         """Warnings on the newest step of `history`, for the console and the run's report."""
         return ()
 
+    def glossary(self) -> Mapping[str, str]:
+        """The meaning of each role and note in the transcripts, for the report's key."""
+        return {}
+
     def controls(self) -> dict[str, Control]:
         """The arms of `sweep --arms controls`, by name. The first is the baseline."""
         return {}

@@ -47,7 +47,8 @@ class VoteMethod(Method):
         for episode in episodes:
             targets = {name: self._target(episode, name) for name in self.policies}
             votes = {name: self._vote(episode, [name]) for name in self.policies}
-            episode.notes |= {"votes": votes, "targets": targets}
+            teachers = {name: list(self.teachers(name)) for name in self.policies}
+            episode.notes |= {"votes": votes, "targets": targets, "teachers": teachers}
             for name, target in targets.items():
                 for turn in episode.by(name):
                     turn.reward = self._reward(turn, target)

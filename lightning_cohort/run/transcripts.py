@@ -2,21 +2,24 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.files import replacing
+from lightning_cohort.run.files import reading
 
 OPTIONAL_FIELDS = ("rewards", "tool_messages")
 _SHARED = ("problem", "question", "label", "episode_notes")
 _REQUIRED = {*_SHARED, "step", "episode", "policy", "prompt", "answer", "spans"}
 _OWN = (
     *("policy", "role", "group", "text", "prefill", "answer", "reward", "correct", "truncated"),
-    *("demonstration", "notes", "parent", "teams", *OPTIONAL_FIELDS),
+    *("demonstration", "grader_failed", "notes", "parent", *OPTIONAL_FIELDS),
 )
+_GLOSSARY = "glossary.json"
 
 
 def read_episodes(path: Path) -> list[dict[str, Any]]:
@@ -27,12 +30,36 @@ def read_episodes(path: Path) -> list[dict[str, Any]]:
         episode = episodes.setdefault(turn["episode"], empty)
         own = {key: turn.get(key) for key in _OWN}
         own["tool_messages"] = [*map(_as_line, own["tool_messages"] or ())]
-        if own["reward"] is None and turn["spans"]:
-            own["reward"] = sum(span["reward"] for span in turn["spans"])
+        own |= {key: turn.get(key) or [] for key in ("teams", "wins")} | {"reward": _earned(turn)}
         if turn["prompt"] not in episode["prompts"]:
             episode["prompts"].append(turn["prompt"])
         episode["turns"].append(own | {"prompt": episode["prompts"].index(turn["prompt"])})
     return list(episodes.values())
+
+
+def _earned(turn: dict[str, Any]) -> float | None:
+    """A turn's whole reward, with that of its spans."""
+    reward, spans, notes = turn.get("reward"), turn["spans"], turn.get("notes") or {}
+    if not spans or (reward is not None and not turn.get("rewards")):
+        return reward
+    if turn.get("demonstration") and all(span.get("advantage") is None for span in spans):
+        # It is imitated, so its span holds a weight in the loss. Only its parts earn anything.
+        parts = [*notes.get("statements", ()), notes.get("request", {})]
+        earned = [part["reward"] for part in parts if "reward" in part]
+        return (reward or 0.0) + sum(earned) if earned else reward
+    return (reward or 0.0) + sum(span["reward"] for span in spans)
+
+
+def write_glossary(folder: Path, terms: Mapping[str, str]) -> None:
+    with replacing(folder / _GLOSSARY) as draft:
+        draft.write_text(json.dumps(terms, indent=2))
+
+
+def read_glossary(folder: Path) -> dict[str, str]:
+    """What the method says of its terms in this folder of transcripts, if anything."""
+    path = folder / _GLOSSARY
+    with reading(path, "Remove it."):
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def _as_line(message: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ from lightning_cohort.methods.base import (
     RewardFuncs,
     ScoringModel,
 )
-from lightning_cohort.methods.cosir import documents, rewards
+from lightning_cohort.methods.cosir import documents, glossary, rewards
 from lightning_cohort.methods.cosir.demonstrations import request_demonstrations
 from lightning_cohort.methods.cosir.expert import expert_answer, expert_message
 from lightning_cohort.methods.grpo import GRPO
@@ -120,6 +120,10 @@ class CoSIR(Method):
             "There are more policies than seats. Raise data.train.agents, leave out the families "
             "with fewer agents, or remove a policy.",
         )
+
+    def glossary(self) -> dict[str, str]:
+        terms = glossary.DOCUMENTS if self.evaluator else glossary.RATINGS
+        return terms | (glossary.OUTCOME if self.reward == "outcome" else glossary.INFORMATION)
 
     def controls(self) -> dict[str, Control]:
         """Demonstrations can teach Outcome-RL to ask in place of sharing, which flatters CoSIR."""

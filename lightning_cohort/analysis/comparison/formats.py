@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from lightning_cohort.analysis.comparison.arms import Arm
+from lightning_cohort.analysis.comparison.leaders import who_leads
 from lightning_cohort.analysis.comparison.rows import Row
 from lightning_cohort.analysis.comparison.table import Comparison, row_notes
 from lightning_cohort.core.console import format_duration
@@ -48,7 +49,7 @@ def score_name(rows: list[Row]) -> str:
     return "accuracy" if all(row.metric in ("accuracy", VOTE) for row in rows) else "score"
 
 
-def views(rows: list[Row]) -> list[tuple[str, list[Row]]]:
+def views(rows: list[Row], val: str = "val") -> list[tuple[str, list[Row]]]:
     """The rows of each set, under a title. Greedy and sampled validations are kept apart."""
     found: dict[tuple[str, int, str], list[Row]] = {}
     for row in rows:
@@ -56,7 +57,8 @@ def views(rows: list[Row]) -> list[tuple[str, list[Row]]]:
     titled = []
     for (name, count, mode), own in found.items():
         has_both = sum(key[0] == name for key in found) > 1
-        title = f"{name.removeprefix('bench/')}, {count} problems"
+        shown = val if name == "val" else name.removeprefix("bench/")
+        title = f"{shown}, {count} {'problem' if count == 1 else 'problems'}"
         titled.append((f"{title}, {mode}" if has_both else title, own))
     return titled
 
@@ -90,8 +92,14 @@ def _seed_table(rows: list[Row]) -> Table:
     return table
 
 
+def leaders(result: Comparison, val: str = "val") -> list[str]:
+    """For each set, which arm leads."""
+    found = ((title, who_leads(rows)) for title, rows in views(result.rows, val))
+    return [f"{title}: {text}" for title, text in found if text]
+
+
 def notes(result: Comparison) -> list[str]:
-    return [*row_notes(result.rows), *result.notes]
+    return [*leaders(result), *row_notes(result.rows), *result.notes]
 
 
 def cost_table(result: Comparison) -> Table:

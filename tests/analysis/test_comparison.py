@@ -10,12 +10,12 @@ from markdown_it import MarkdownIt
 
 from lightning_cohort import CohortError, Problem
 from lightning_cohort.analysis.comparison.runs import Run
-from lightning_cohort.analysis.report.page import page_text
 from lightning_cohort.cli import compare, main
 from lightning_cohort.evaluation.decoding import DecodedAs
 from lightning_cohort.methods import GRPO, TTRL
 from tests import tiny
 from tests.fake_runs import right, write_run
+from tests.reports import page_data
 
 
 def rows_of(runs, tmp_path, **options):
@@ -46,6 +46,45 @@ def test_runs_are_grouped_by_what_differs_and_judged(tmp_path, capsys):
     assert {key: float(rows[1][key]) for key in wanted} == pytest.approx(wanted)
     assert "one seed" not in capsys.readouterr().out
     assert rows_of(runs, tmp_path, baseline="lr=2")[1]["difference_verdict"] == "worse"
+
+
+def leaders_in(runs, capsys):
+    """The sentences on who leads, which `compare` and the report share."""
+    compare.run(runs)
+    [said] = re.findall("^val, 100 problems: (?!each seed)(.*)", capsys.readouterr().out, re.M)
+    assert {"lead": f"Held out, 100 problems: {said}"} in page_data(*runs)["answer"]
+    return said
+
+
+def test_the_leader_is_named_only_where_there_is_a_verdict(tmp_path, capsys):
+    counts = [[50, 51, 52], [80, 82, 81], [20, 21, 22], [55, 95, 75], [99], [90, 91, 92]]
+    arms = [arm(tmp_path / str(lr), own, lr=lr) for lr, own in enumerate(counts)]
+    assert leaders_in(arms[0] + arms[1], capsys) == "lr=1 leads lr=0."
+    assert leaders_in([run for own in arms for run in own], capsys) == (
+        "lr=1 leads lr=0. lr=5 leads lr=0. lr=0 leads lr=2. Between lr=3 and lr=0, there is no "
+        "clear leader. Between lr=4 and lr=0, one seed is too few to name a leader. The arms that "
+        "lead the baseline were not compared with each other."
+    )
+    Path(arms[1][0], "status.json").write_text('{"finished": false}')
+    assert leaders_in(arms[0] + arms[1], capsys).endswith("before you rely on a lead.")
+
+
+def test_a_lead_is_claimed_only_for_its_own_policy_and_score(tmp_path, capsys):
+    def runs(metric):
+        return [
+            write_run(
+                tmp_path / f"{metric}{lr}{seed}",
+                {"val/a": right(50 + 40 * lr + seed), "val/b": right(50 + seed)},
+                **{"seed": seed, "lr": lr, "metric": metric},
+            )
+            for lr in (0, 1)
+            for seed in range(3)
+        ]
+
+    assert leaders_in(runs("accuracy"), capsys) == (
+        "lr=1 leads lr=0 for a. Between lr=1 and lr=0 for b, there is no clear leader."
+    )
+    assert leaders_in(runs("loss"), capsys).startswith("lr=0 leads lr=1 in loss for a. ")
 
 
 def test_it_says_when_one_seed_is_all_there_is(tmp_path, capsys):
@@ -173,7 +212,7 @@ def test_the_report_judges_no_unfinished_run(tmp_path):
     runs = [*map(Path, arm(tmp_path / "x", [80, 81, 82], lr=1) + arm(tmp_path / "y", [30], lr=2))]
     for run in runs[2:]:
         (run / "status.json").write_text('{"finished": false}')
-    data = json.loads(re.search("^const data = (.*);$", page_text(runs, 0), re.MULTILINE)[1])
+    data = page_data(*runs)
     assert data["comparison"] == []
     assert "have not finished" in data["answer"][0]["warning"]
     assert [row[2] for row in data["answer"][1]["table"][1:]] == [

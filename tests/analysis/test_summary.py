@@ -8,7 +8,6 @@ import pytest
 
 from lightning_cohort import Problem, RunReport, predict
 from lightning_cohort.analysis.recommendation import recommend
-from lightning_cohort.analysis.report.page import page_text
 from lightning_cohort.analysis.summary import summarize
 from lightning_cohort.cli import main
 from lightning_cohort.evaluation.decoding import DecodedAs
@@ -17,6 +16,7 @@ from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.scores import Scores
 from tests import tiny
 from tests.fake_runs import right
+from tests.reports import page_data
 
 
 def scores(values, step=2, weights=None, decodings=None, **more):
@@ -36,7 +36,7 @@ def test_every_account_of_a_run_has_the_same_figures_and_caveats(pair, tmp_path,
     texts["compare"] = capsys.readouterr().out
     main(["validate", f"-c={run}/config.yaml", "--ckpt_path=last", "--compare=true"])
     texts["validate"] = capsys.readouterr().out
-    page = json.loads(re.search("^const data = (.*);$", page_text([run], 0), re.MULTILINE)[1])
+    page = page_data(run)
     texts["report"] = json.dumps(page["answer"])
     logged = read_metrics(run / "metrics.csv")
     rows = {row["team"]: row for row in csv.DictReader((tmp_path / "table.csv").open())}
@@ -63,8 +63,9 @@ def test_every_account_of_a_run_has_the_same_figures_and_caveats(pair, tmp_path,
     assert predict(run, ["Why?"])[0]["team"] == best
     sentence = str(recommend(RunReport(run)._folder.latest_scores()))
     assert sentence.startswith(f"{best}, whose accuracy")
-    for text in (texts["fit"], texts["summary"], texts["report"], capsys.readouterr().err):
+    for text in (texts["fit"], texts["summary"], capsys.readouterr().err):
         assert sentence in text
+    assert sentence.replace("data.val", "the validation set") in texts["report"]
 
     main(["export", str(run), "--policy=a", "--best", f"--output={tmp_path / 'best'}"])
     card, line = (tmp_path / "best/README.md").read_text(), re.search("Best of a.*", texts["fit"])

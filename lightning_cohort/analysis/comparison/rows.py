@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import NamedTuple
 
 from lightning_cohort.analysis.comparison.arms import Arm
 from lightning_cohort.analysis.comparison.best_team import BEST, team_of
@@ -25,6 +26,15 @@ from lightning_cohort.run.scores import Scores
 ByRun = Mapping[Run, Scores]
 
 
+class BeforeAndAfter(NamedTuple):
+    """The two scores that give one run's part of a gain."""
+
+    run: Run
+    team: str
+    before: Scores
+    after: Scores
+
+
 @dataclass
 class Row:
     """`source` is the first seed's scores. `difference` is this row minus the row `versus`."""
@@ -39,6 +49,7 @@ class Row:
     picked_among: int = 1
     start: Estimate | None = None
     gain: Gain | None = None
+    gain_from: list[BeforeAndAfter] = field(default_factory=list)
     gain_verdict: str = ""
     from_answering: float | None = None
     difference: Gain | None = None
@@ -123,6 +134,7 @@ def _add_gain(row: Row, scores: ByRun, teams: Mapping[Run, str]) -> None:
     if not (before := _by_seed(starts, teams, row.metric, row.decoding)):
         return
     row.start = row.estimate(before)
+    row.gain_from = [BeforeAndAfter(x, team, starts[x], scores[x]) for x, team in teams.items()]
     row.gain = gain(
         row.values, before, row.scale(row.values, before), picked_among=row.picked_among
     )

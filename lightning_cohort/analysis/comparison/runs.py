@@ -94,13 +94,23 @@ class Run:
         of_run = conditions_at(self.folder.conditions(), scores.step) if scores.set == "val" else {}
         return score_conditions(scores.measurement | scores.policies, of_run)
 
+    def transcript_of(self, scores: Scores) -> Path:
+        """The file with the replies behind one of this run's scores. It may be missing."""
+        path = next(path for path, found in self._score_files.items() if found is scores)
+        return RunFolder(path.parents[1]).transcripts / f"{path.stem}.jsonl"
+
+    @property
+    def _scores(self) -> Iterable[Scores]:
+        return self._score_files.values()
+
     @cached_property
-    def _scores(self) -> list[Scores]:
+    def _score_files(self) -> dict[Path, Scores]:
         """The scores of each `validate` of the unchanged policies, then `fit`'s first and last."""
-        found = self.folder.later_scores()
+        later = sorted(self.folder.validations.glob(f"*/scores/{SCORE_FILES}"), reverse=True)
+        found = {path: scores for path in later if (scores := read_scores(path)).is_own}
         steps = sorted({path.stem[-6:] for path in self.folder.scores.glob(SCORE_FILES)})
         for step in sorted({*steps[:1], *steps[-1:]}):
-            found += map(read_scores, sorted(self.folder.scores.glob(f"*-{step}.json")))
+            found |= {x: read_scores(x) for x in sorted(self.folder.scores.glob(f"*-{step}.json"))}
         return found
 
 

@@ -1,8 +1,7 @@
-"""What a report opens with: what was run, whether it improved, and how the arms compare."""
+"""What a report opens with: whether training helped, and how the arms compare."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lightning_cohort.analysis.comparison import formats
@@ -12,12 +11,12 @@ from lightning_cohort.analysis.comparison.rows import Row
 from lightning_cohort.analysis.comparison.runs import Run
 from lightning_cohort.analysis.comparison.table import Comparison, compare, judge, row_notes
 from lightning_cohort.analysis.recommendation import deployment_advice
+from lightning_cohort.analysis.report.changes import GAINED, LOST, Changes, changes_of
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.evaluation.caveats import unproven_caveat
 from lightning_cohort.evaluation.scales import LOSS
 from lightning_cohort.evaluation.text_tables import (
-    Table,
     format_estimate,
     format_gain,
     without_empty_columns,
@@ -25,22 +24,18 @@ from lightning_cohort.evaluation.text_tables import (
 from lightning_cohort.run.folder import validated
 
 Part = dict[str, Any]
-"""A `title` with a `table`, or else a `lead`, a `text` or a `warning`."""
+"""A `title` with a `table`, or else a `lead`, a `text` or a `warning`.
 
-_SETTINGS = {
-    "model.task": "task",
-    "trainer.max_steps": "steps",
-    "data.batch_size": "problems a step",
-    "model.method.group_size": "replies a problem",
-    "model.optimizer.lr": "learning rate",
-    "model.rollout.max_new_tokens": "token limit",
-}
+A table's cell is a text, or a list of links to "What changed".
+"""
+
+_VAL = "Held out"
 
 
 def answer_and_comparison(
     shown: Sequence[Arm], compared: Sequence[Arm]
-) -> tuple[list[Part], list[Part]]:
-    """What each of the arms `shown` gained, and how those `compared` differ.
+) -> tuple[list[Part], list[Part], list[Changes]]:
+    """What each of the arms `shown` gained, how those `compared` differ, and on which problems.
 
     Both share one multiple-comparison correction, as in `compare`.
     """
@@ -53,9 +48,14 @@ def answer_and_comparison(
         except CohortError as error:
             refusal = [{"warning": str(error)}]
     judge(rows, result.rows if result else [])
-    parts: list[Part] = []
-    for title, own in formats.views(rows):
-        parts.append({"title": title, "table": _gains(own, len(shown) > 1)})
+    parts: list[Part] = [{"lead": text} for text in formats.leaders(result, _VAL)] if result else []
+    changes: list[Changes] = []
+    for title, own in formats.views(rows, _VAL):
+        found = [changes_of(row, _row_name(row, title, len(shown) > 1)) for row in own]
+        parts.append({"title": title, "table": _gains(own, found, len(shown) > 1)})
+        changes += filter(None, found)
+    if any(len(each.runs) > 1 for each in changes):
+        parts.append({"text": "The problems that changed are added up over an arm's seeds."})
     parts += _notes(rows)
     parts += _rollbacks([run for arm in shown for run in arm.all_runs])
     if rows and all(row.metric.startswith("reward") for row in rows):
@@ -64,7 +64,11 @@ def answer_and_comparison(
         parts.append({"warning": "These are losses. With no labels, accuracy is unknown."})
     parts += [part for arm in shown for part in _what_to_deploy(arm, len(shown) > 1)]
     differences = _differences(result, finished) if result else refusal + _recipes(finished)
-    return parts + unpaired, differences
+    return parts + unpaired, differences, changes
+
+
+def _row_name(row: Row, title: str, with_arm: bool) -> str:
+    return " · ".join([row.arm.name] * with_arm + [team_label(row), title])
 
 
 def _gain_rows(arms: Sequence[Arm]) -> tuple[list[Row], list[Part]]:
@@ -100,53 +104,23 @@ def _what_to_deploy(arm: Arm, with_name: bool) -> Iterator[Part]:
         return
     opening = f"To deploy from {arm.name}" if with_name else "To deploy"
     if len(arm.runs) == 1:
-        yield {"lead": " ".join([f"{opening}: {choices[0]}", *choices[0].scores.caveats])}
+        advice = str(choices[0]).replace(" of data.val at ", " of the validation set at ")
+        yield {"lead": " ".join([f"{opening}: {advice}", *choices[0].scores.caveats])}
         return
     counts = Counter(choice.team for choice in choices).most_common()
     tally = ", ".join(f"{team} in {count}" for team, count in counts)
     advice = "A report on one run says how sure its choice is."
-    yield {"lead": f"{opening}: the best on data.val is {tally} of {len(choices)} seeds. {advice}"}
+    yield {
+        "lead": f"{opening}: the best in validation is {tally} of {len(choices)} seeds. {advice}"
+    }
 
 
-def unfinished(runs: Sequence[Run]) -> list[Part]:
+def unfinished(runs: Sequence[Run], is_alone: bool) -> list[Part]:
     steps = ", ".join(f"{run.path} (step {run.last_step})" for run in runs)
     text = f"These have failed or have not finished, and are compared with no other: {steps}."
+    if is_alone:
+        text = f"This run has failed or has not finished: {steps}."
     return [{"warning": text}] if runs else []
-
-
-def what_was_run(arms: Sequence[Arm]) -> list[str]:
-    """What the arms have in common."""
-    settings = {plain_key(key): format_setting(arms[0], key) for key in arms[0].settings}
-    if not settings:
-        return []
-    varied = {plain_key(key) for key in differing_keys(arms)}
-    same = {key: value for key, value in settings.items() if key not in varied}
-    models = [
-        f"{match[1]} ({value}{_start_of(same, match[1])})"
-        for key, value in same.items()
-        if (match := re.fullmatch(r"model\.policies\.([\w-]+)\.model", key))
-    ]
-    if any(re.fullmatch(r"model\.policies\.[\w-]+\.model", key) for key in varied):
-        models = ["several models"]
-    sources = [f"data.train{end}" for end in ("", ".path", ".generator", ".stored")]
-    named = (same[key] for key in sources[:3] if same.get(key, "null") != "null")
-    data = next(named, "problems from Python" if sources[3] in same else "problems that it made")
-    data = "several data sets" if varied.intersection(sources) else data
-    methods = dict.fromkeys(format_setting(arm, "model.method.class_path") for arm in arms)
-    facts = [f"{v}: {settings[k]}" for k, v in _SETTINGS.items() if k in settings.keys() - varied]
-    runs = sum(len(arm.all_runs) for arm in arms)
-    arm_count = "1 arm" if len(arms) == 1 else f"{len(arms)} arms"
-    count = f" There are {runs} runs in {arm_count}." if runs > 1 else ""
-    return [
-        f"{' and '.join(methods)} trained {' and '.join(models)} on {data}.{count}",
-        " · ".join(facts),
-    ]
-
-
-def _start_of(settings: Mapping[str, str], policy: str) -> str:
-    """Gains are measured from a policy's `adapter`, if it has one, and not from its base."""
-    adapter = settings.get(f"model.policies.{policy}.adapter", "null")
-    return "" if adapter == "null" else f", starting from the adapter {adapter}"
 
 
 def _recipes(arms: Sequence[Arm]) -> list[Part]:
@@ -159,7 +133,7 @@ def _recipes(arms: Sequence[Arm]) -> list[Part]:
 
 def _differences(result: Comparison, arms: Sequence[Arm]) -> list[Part]:
     parts: list[Part] = []
-    for title, rows in formats.views(result.rows):
+    for title, rows in formats.views(result.rows, _VAL):
         table = [["arm", "policy", "seeds", "decoding", "against", "difference", "verdict"]]
         for row in rows:
             if other := row.versus:
@@ -173,26 +147,36 @@ def _differences(result: Comparison, arms: Sequence[Arm]) -> list[Part]:
     return [*parts, *_recipes(arms), cost]
 
 
-def _gains(rows: list[Row], with_arms: bool) -> Table:
+def _gains(rows: list[Row], changes: list[Changes | None], with_arms: bool) -> list[list[Any]]:
     header = ["arm", "policy", "seeds", "decoding", f"{formats.score_name(rows)} before", "after"]
-    header += ["gain, with its 95% interval", "verdict"]
-    table = [[*header, "of which from answering more often", "after, by seed"]]
-    for row in rows:
+    header += ["gain, with its 95% interval", "verdict", "problems that changed"]
+    table: list[list[Any]] = [[*header, "gain from answering more often", "after, by seed"]]
+    with_seeds = with_arms or any(len(row.arm.all_runs) > 1 for row in rows)
+    with_answering = any(round(row.from_answering or 0, 3) for row in rows)
+    for row, changed in zip(rows, changes, strict=True):
         by_seed = (
             f"{seed}:\N{NO-BREAK SPACE}{score:.3f}" for seed, score in row.seed_scores.items()
         )
+        answering = row.from_answering if with_answering else None
         table.append(
             [
-                *(row.arm.name if with_arms else "", team_label(row), seed_count(row.arm)),
-                str(row.decoding),
+                *(row.arm.name if with_arms else "", team_label(row)),
+                *(seed_count(row.arm) if with_seeds else "", str(row.decoding)),
                 f"{row.start.mean:.3f}" if row.start else "not scored",
                 f"{row.score.mean:.3f}" if row.start else format_estimate(row.score),
-                *(format_gain(row.gain), row.gain_verdict),
-                "" if row.from_answering is None else f"{row.from_answering:+.3f}",
+                *(format_gain(row.gain), row.gain_verdict, _links(changed) if changed else ""),
+                "" if answering is None else f"{answering:+z.3f}",
                 ", ".join(by_seed) if row.seeds > 1 else "",
             ]
         )
     return without_empty_columns(table)
+
+
+def _links(changes: Changes) -> list[dict[str, str]]:
+    return [
+        {"text": f"{changes.count(kind)} {changes.words[kind]}", "row": changes.name, "show": kind}
+        for kind in (GAINED, LOST)
+    ]
 
 
 def _unpaired(run: Run, reason: str) -> list[Part]:

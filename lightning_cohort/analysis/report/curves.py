@@ -46,7 +46,7 @@ def _placement(key: str, policies: Collection[str]) -> tuple[str, str, list[str]
         title = f"{owner.pop()}/{title}"
     if stage in ("val", "bench", "transfer", "gain"):
         return "Held out", title, owner
-    if stage == "time":
+    if stage == "time" and not title.endswith("_per_second"):
         return "Training", f"seconds: {title}", owner
     is_trainers = (is_reward or title in _TRAINER_METRICS) and all(x in policies for x in owner)
     return "The method" if stage == "train" and not is_trainers else "Training", title, owner

@@ -1,4 +1,4 @@
-"""One HTML page of curves, warnings and transcripts, which needs no network."""
+"""One HTML page of gains, changed problems, curves and transcripts, which needs no network."""
 
 import json
 import math
@@ -11,16 +11,18 @@ from typing import Any
 from lightning_cohort.analysis.comparison.arms import Arm, group
 from lightning_cohort.analysis.comparison.runs import Run, run_folders
 from lightning_cohort.analysis.report import answer, curves
+from lightning_cohort.analysis.report.about import what_was_run
+from lightning_cohort.analysis.report.changed_replies import what_changed
 from lightning_cohort.analysis.report.run_warnings import run_warnings
+from lightning_cohort.analysis.report.steps import steps_of
 from lightning_cohort.analysis.shown_settings import shown_recipe
 from lightning_cohort.core.errors import require
 from lightning_cohort.core.files import replacing, require_no_link_out
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.transcripts import read_episodes
 
 _TRANSCRIPT_BYTES = 24 << 20  # For the whole page
-_FILES = 40  # For each run
 _POINTS = 400  # Of a curve
+_SCRIPTS = ("page.js", "replies.js", "changes.js", "transcripts.js", "address.js")
 
 
 def write_page(runs: list[str], output: str | None) -> None:
@@ -47,23 +49,25 @@ def page_text(paths: Sequence[Path], transcript_bytes: int) -> str:
         if not run.is_finished and run.metrics
     ]
     arms = [arm for arm in grouped if arm.runs] + going
-    gains, comparison = answer.answer_and_comparison(arms, grouped)
+    gains, comparison, changes = answer.answer_and_comparison(arms, grouped)
+    changed = what_changed(changes, transcript_bytes // 2)
+    left = max(transcript_bytes - len(json.dumps(changed)), transcript_bytes // 2)
+    unfinished = answer.unfinished([run for run in runs if not run.is_finished], len(runs) == 1)
     content = {
-        "about": answer.what_was_run(grouped),
-        "answer": answer.unfinished([run for run in runs if not run.is_finished]) + gains,
+        "about": what_was_run(grouped),
+        "answer": unfinished + gains,
         "comparison": comparison,
+        "changes": changed,
         "plots": _plots(arms),
         "has_seeds": any(len(arm.runs) > 1 for arm in arms),
         "runs": [
-            _summary(name, run, transcript_bytes // len(runs))
-            for name, run in zip(names, runs, strict=True)
+            _summary(name, run, left // len(runs)) for name, run in zip(names, runs, strict=True)
         ],
     }
     # With no "<" in it, nothing that a model wrote can end the script element.
     data = json.dumps(content).replace("<", r"\u003c")
     page, *scripts = (
-        (files(__package__) / name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.js", "transcripts.js")
+        (files(__package__) / name).read_text(encoding="utf-8") for name in ("page.html", *_SCRIPTS)
     )
     code = "\n".join([get_plotlyjs() + ";", f"const data = {data};", *scripts])
     return page.replace("/* The scripts go here. */", code)
@@ -95,30 +99,9 @@ def _plots(arms: Sequence[Arm]) -> dict[str, Any]:
 
 
 def _summary(name: str, run: Run, budget: int) -> dict[str, Any]:
-    folder = run.folder
-    paths = sorted(folder.transcripts.glob("*-*.jsonl"))
-    training = list(folder.training_transcripts().values())
-    held_out = sorted({*paths} - {*training})
-    shown = _spread(training, _FILES * 3 // 4) + _spread(held_out, _FILES // 4)
-    transcripts = {}
-    for path in shown:
-        episodes, left = read_episodes(path), budget // len(shown)
-        kept: list[Any] = []
-        for episode in episodes:
-            left -= len(json.dumps(episode))
-            if left <= 0 and kept:
-                break
-            kept.append(episode)
-        transcripts[path.stem] = {"episodes": kept, "of": len(episodes)}
     return {
         "name": name,
-        "recipe": shown_recipe(folder),
-        "warnings": run_warnings(folder, run.metrics),
-        "transcripts": transcripts,
-        "files": len(paths),
+        "recipe": shown_recipe(run.folder),
+        "warnings": run_warnings(run.folder, run.metrics),
+        **steps_of(run.folder, budget),
     }
-
-
-def _spread(paths: Sequence[Path], count: int) -> list[Path]:
-    """Up to `count` paths, evenly spaced, including the first and the last."""
-    return sorted({paths[round(n * (len(paths) - 1) / (count - 1))] for n in range(count) if paths})

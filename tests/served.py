@@ -24,11 +24,13 @@ def serving(arguments, port, log, **variables):
             time.sleep(0.1)
         yield
         process = psutil.Process(server.pid)
-        assert {each.laddr.ip for each in process.net_connections("tcp")} == {"127.0.0.1"}
+        listening = [x for x in process.net_connections("tcp") if x.status == psutil.CONN_LISTEN]
+        assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
         children = process.children(recursive=True)
     finally:
         server.terminate()
         server.wait(60)
+    assert server.returncode == 0
     while any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in children):
         assert time.monotonic() < deadline + 600
         time.sleep(0.1)

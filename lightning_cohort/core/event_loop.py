@@ -10,8 +10,10 @@ import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
+
+from lightning_cohort.core.cooperative import is_cooperative, outer_loop_paused, wait_for
 
 
 def submit(coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
@@ -24,7 +26,9 @@ def resolve(values: Iterable[Any]) -> list[Any]:
     given = list(values)
     if not any(map(inspect.isawaitable, given)):
         return given
-    with _shared().borrowed() as loop, _outer_loop_paused():
+    if is_cooperative():  # The loop is already running in this thread.
+        return wait_for(_together(given))
+    with _shared().borrowed() as loop, outer_loop_paused():
         earlier = asyncio.all_tasks(loop)
         task = loop.create_task(_together(given))
         task.add_done_callback(lambda _: loop.stop())
@@ -47,9 +51,15 @@ def in_background(values: Iterable[Any]) -> Iterator[Callable[[], list[Any]]]:
         return
     future = submit(_together(given))
     try:
-        yield future.result
+        yield partial(_result_of, future)
     finally:
         future.cancel()
+
+
+def _result_of(future: Future[Any]) -> Any:
+    if is_cooperative():
+        return wait_for(asyncio.wrap_future(future, loop=_shared().loop))
+    return future.result()
 
 
 async def _together(values: list[Any]) -> list[Any]:
@@ -92,22 +102,3 @@ class _SharedLoop:
 
 
 _shared = cache(_SharedLoop)
-
-
-@contextmanager
-def _outer_loop_paused() -> Iterator[None]:
-    """Hide a notebook's running loop from asyncio, which allows each thread only one.
-
-    asyncio has no public call for this. On another thread, no signal could interrupt a tool.
-    """
-    outer = asyncio._get_running_loop()
-    task = outer and asyncio.current_task()
-    if outer and task:
-        asyncio._leave_task(outer, task)
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(outer)
-        if outer and task:
-            asyncio._enter_task(outer, task)

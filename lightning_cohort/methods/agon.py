@@ -188,6 +188,9 @@ class Agon(Method):
         a, b = self.policies[0], self.policies[-1]
         return {} if self.hidden_opponent else {f"{a}+{b}": [a, b], f"{b}+{a}": [b, a]}
 
+    def final_role(self, members: Sequence[str]) -> str:
+        return "challenger" if len(members) > 1 else "solver"
+
     def answer(
         self, problems: Sequence[Problem], generate: Generate, teams: Teams, samples: int
     ) -> list[Episode]:

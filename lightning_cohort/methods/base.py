@@ -199,6 +199,14 @@ class Method(RemembersArguments, Callback, ABC):
         """How many replies a team votes over, in validation, `predict` and `serve`."""
         return 1
 
+    def final_role(self, members: Sequence[str]) -> str | None:
+        """The `role` of just those requests that `answer` makes a team's finals.
+
+        `serve` streams such a reply, and ends it at a client's `stop`. A class that overrides
+        `answer` must override this too, or its replies are sent only once they are whole.
+        """
+        return "solver"
+
     def answer(
         self, problems: Sequence[Problem], generate: Generate, teams: Teams, samples: int
     ) -> list[Episode]:

@@ -200,12 +200,19 @@ class Base(torch.nn.Module):
             yield
 
     @contextmanager
-    def mixing(self, adapters: Sequence[str]) -> Iterator[AdapterMix]:
-        """Run with an adapter for each row, and no gradient. Several must all be `mixable`."""
+    def mixing(
+        self, adapters: Sequence[str], mix: AdapterMix | None = None
+    ) -> Iterator[AdapterMix]:
+        """Run with an adapter for each row, and no gradient. Several must all be `mixable`.
+
+        Pass the `mix` of an earlier block to use it again, if the adapters have not changed.
+        """
         can_mix = len(adapters) > 1 or adapters[0] in self.mixable
         with self.using(None if can_mix else adapters[0]):
-            groups = self._groups if can_mix else []
-            yield AdapterMix(groups, adapters, self.dtype, self.scorer.model.device, self.sharded)
+            groups, device = self._groups if can_mix else [], self.scorer.model.device
+            mix = mix or AdapterMix(groups, adapters, self.dtype, device, self.sharded)
+            mix.install()
+            yield mix
 
     def _restore_requires_grad(self) -> None:
         """PEFT makes the active adapter trainable, and only that, whatever the recipe says."""

@@ -13,6 +13,7 @@ from lightning_cohort.core.images import ImagePrompt
 from lightning_cohort.policies.chat_tools import ChatTools
 from lightning_cohort.policies.control_tokens import BREAK, ControlTokens
 from lightning_cohort.policies.conversation import conversation
+from lightning_cohort.policies.growing_text import GrowingText
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.policies.template import PLACEHOLDER, ChatTemplate, Messages
@@ -146,15 +147,26 @@ class Chat:
 
     def offsets(self, ids: Sequence[int]) -> list[int]:
         """The length of the text after each token, without tokenizing it again."""
-        decode = self._decode_with_own_marks
-        ends, length, context, done = [], 0, 0, 0
-        for index in range(1, len(ids) + 1):
-            # Decoded after the token before it, since a token may lose its space at the start.
-            before, after = decode(ids[context:done]), decode(ids[context:index])
-            if len(after) > len(before) and not after.endswith("\N{REPLACEMENT CHARACTER}"):
-                length, context, done = length + len(after) - len(before), done, index
-            ends.append(length)
-        return self._thinking.standard_offsets(decode(ids), ends)
+        growing, ends = GrowingText(self._decode_with_own_marks), []
+        for token in ids:
+            growing.add(token)
+            ends.append(len(growing.text))
+        return self._thinking.standard_offsets(self._decode_with_own_marks(ids), ends)
+
+    def reader(self) -> Callable[[Sequence[int], bool], str]:
+        """A function that is given a reply's new ids, and whether they are its last.
+
+        It returns as much of the reply's text as no further token can change.
+        """
+        growing, thinking = GrowingText(self._decode_with_own_marks), self._thinking
+
+        def read(ids: Sequence[int], is_last: bool) -> str:
+            for token in ids:
+                growing.add(token)
+            text = growing.text + growing.rest if is_last else thinking.settled(growing.text)
+            return thinking.to_standard(text)
+
+        return read
 
     def _decode_with_own_marks(self, ids: Sequence[int]) -> str:
         shown = [i for i in ids if i not in self._hidden_ids and i not in self.end_ids]

@@ -15,11 +15,20 @@ _BEGINNING = rf"(?:\A(?=(?:assistant)?\s*(?:to=|{_PART}))|(?<=<\|start\|>)|(?={_
 # The bound keeps a search linear in a reply that repeats these tokens.
 _WORDS = rf"(?:[^<]|{_PART}){{0,300}}?"
 _TO = r"\bto=(?!(?:assistant|user|all)[\s<])"
+_OPENING = r"(?:assistant)?\s*(?:(?:to?)?\Z|to=|<\|)"  # What the first header may begin as
 
 REST_OF_HEADER = rf"{_WORDS}<\|message\|>"
 HEADER = _BEGINNING + REST_OF_HEADER
 BEFORE_RECIPIENT = rf"{_BEGINNING}(?={REST_OF_HEADER}){_WORDS}{_TO}"
 BETWEEN_MESSAGES = r"<\|end\|>\s*<\|start\|>"
+
+
+def before_open_header(text: str) -> str:
+    """A growing text, up to any header or break between messages that is not yet complete."""
+    done, mark, body = text.rpartition("<|message|>")
+    if not mark and ("assistant".startswith(text) or re.match(_OPENING, text)):
+        return ""
+    return done + mark + body.partition("<|")[0]
 
 
 def opens_call(header: str) -> bool:

@@ -11,6 +11,7 @@ from operator import eq
 from typing import Any, NamedTuple
 
 from lightning_cohort.policies import harmony
+from lightning_cohort.policies.growing_text import before_partial
 from lightning_cohort.policies.template import ChatTemplate
 from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
 
@@ -50,7 +51,8 @@ class Thinking:
         # Outside a mark, a special token is no text.
         self._meanings = dict.fromkeys(special, "") | self._meanings
         patterns = [*map(re.escape, sorted(self._meanings, key=len, reverse=True))]
-        if _HARMONY in found:
+        self._is_harmony = _HARMONY in found
+        if self._is_harmony:
             headers = [f"(?P<between>{harmony.BETWEEN_MESSAGES})", f"(?P<header>{harmony.HEADER})"]
             patterns = headers + patterns
         self._pattern = re.compile("|".join(patterns))
@@ -61,6 +63,12 @@ class Thinking:
             pieces += [text[done : match.start()], meaning]
             done = match.end()
         return "".join(pieces) + text[done:]
+
+    def settled(self, text: str) -> str:
+        """A growing text with the model's marks, up to any mark that is still being written."""
+        if self._is_harmony:
+            return harmony.before_open_header(text)
+        return before_partial(text, [k for k, meaning in self._meanings.items() if k != meaning])
 
     def ends_of_thinking(self, text: str) -> list[int]:
         """Where the text after each thinking block begins, in a text with the model's marks."""

@@ -60,7 +60,7 @@ class PendingReply(ABC):
     def _next_seed(self) -> int:
         return derive_seed(self.seed, self.rounds) if self.rounds else self.seed
 
-    def _until_stop(self, text: str) -> str:
+    def until_stop(self, text: str) -> str:
         for stop in self.sampling.stop:  # Keep the stop string: it may close the answer.
             text = "".join(text.partition(stop)[:2])
         return text
@@ -90,7 +90,7 @@ class LocalReply(PendingReply):
         turn.logprobs += tuple(completion.logprobs)
         if turn.tool_mask:
             turn.tool_mask += (True,) * len(completion.ids)
-        turn.text = self._until_stop(chat.decode(completion.ids))
+        turn.text = self.until_stop(chat.decode(completion.ids))
         turn.truncated = completion.truncated
         if self.tools and not turn.truncated:
             self._before_calls, self.calls = chat.tool_calls(
@@ -145,7 +145,7 @@ class ServedReply(PendingReply):
         return {k: v for k, v in (body | settings.api_options).items() if v is not None}
 
     def add(self, response: Response) -> None:
-        turn, text = self.turn, self._until_stop(response.text)
+        turn, text = self.turn, self.until_stop(response.text)
         thinking = f"{THINK_OPEN}{response.thought}{THINK_CLOSE}" if response.thought else ""
         turn.text = self._before_calls = thinking + text
         turn.truncated = response.is_cut and text == response.text

@@ -21,6 +21,7 @@ from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import AVERAGE, Request, Turn
+from lightning_cohort.rollout.client import Client
 from lightning_cohort.rollout.engine_choice import start_engine
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.limits import MemoryLimits
@@ -43,6 +44,7 @@ class SamplingContext:
         task: Writes the default prompt and extracts answers. With None, the prompt is the
             question and no answer is extracted.
         temperature: In place of the Sampler's own, as `max_new_tokens` and `top_p` are.
+        client: In a server, whose request this is. Its replies then join the running batch.
         completions: What has been sampled so far. Contexts that share it sample a job only once.
         environments: Each turn's environment, if the task has any. Only rank 0 holds them.
     """
@@ -53,6 +55,7 @@ class SamplingContext:
     temperature: float | None = None
     max_new_tokens: int | None = None
     top_p: float | None = None
+    client: Client | None = None
     completions: dict[Hashable, Completion] = field(default_factory=dict, init=False)
     counts: Counter[tuple[str, str]] = field(default_factory=Counter, init=False)
     environments: dict[Turn, Any] = field(default_factory=dict, init=False)
@@ -68,7 +71,7 @@ class Sampler:
         self.limits = MemoryLimits()
         self.tasks: Sequence[Task] = ()
         """The tasks to be played. `running` checks that a server accepts their tools."""
-        self._keeps_engine = False
+        self._keeps_engine = self._stays_awake = False
         self._synced_version: int | None = None
         self._context = self._default_context = SamplingContext("default")
         self._toolboxes: dict[int, Toolbox] = {}
@@ -99,8 +102,13 @@ class Sampler:
 
     def sleep(self) -> None:
         """Free the engine's device memory until the next `generate`."""
-        if self.engine is not None:
+        if self.engine is not None and not self._stays_awake:
             ranks.on_each(self.engine.sleep)
+
+    def stay_awake(self) -> None:
+        """Send the adapters, and ignore `sleep` from now on, since a server's calls overlap."""
+        self._sync()
+        self._stays_awake = True
 
     def policy(self, name: str) -> ModelHandle:
         if name not in (policies := self.cohort.handles):
@@ -266,7 +274,8 @@ class Sampler:
         temperatures = (request.temperature, context.temperature, sampling.temperature)
         temperature = next(value for value in temperatures if value is not None)
         top_p = request.top_p or context.top_p or sampling.top_p
-        return replace(sampling, temperature=temperature, top_p=top_p)
+        sampling = replace(sampling, temperature=temperature, top_p=top_p)
+        return context.client.sampling_for(request, sampling) if context.client else sampling
 
     def _add_messages(self, replies: list[PendingReply], context: SamplingContext) -> None:
         """Give each reply its next message. The servers work while the engine does."""
@@ -279,8 +288,11 @@ class Sampler:
                 local.setdefault(reply.sampling, []).append(reply)
         asked = (server_of(policy).ask([r.body for r in own]) for policy, own in served.items())
         with in_background(asked if ranks.index() == 0 else ()) as wait:
-            for alike in local.values():
-                self._complete(alike, context)
+            if context.client and local:
+                context.client.complete(self._started_engine(), replies)
+            else:
+                for alike in local.values():
+                    self._complete(alike, context)
             responses = []
             if served:
                 with working_on(f"{context.label}, waiting for the served models"):

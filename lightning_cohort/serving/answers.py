@@ -1,14 +1,14 @@
-"""Answer a batch of chat requests, as `predict` would answer their questions."""
+"""Answer a chat request, as `predict` would answer its question."""
 
 import uuid
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 from lightning_cohort.core.callables import failure
 from lightning_cohort.core.console import warn
-from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.cooperative import cooperatively
+from lightning_cohort.core.errors import CohortError, require, suggest
 from lightning_cohort.core.images import open_image
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.data.sources import read_source
@@ -16,74 +16,88 @@ from lightning_cohort.evaluation.answering import as_answered_by
 from lightning_cohort.evaluation.predictions import prediction_row
 from lightning_cohort.policies.chat import prefix_columns
 from lightning_cohort.records import Episode, Problem
+from lightning_cohort.rollout.client import Client
 from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.engines.base import PromptTooLong
 from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.sampler import SamplingContext
 from lightning_cohort.serving.protocol import ChatRequest, Refusal, Reply
+from lightning_cohort.tasks import Task
 
 _LOWEST_TEMPERATURE = 1e-4  # Far below it, dividing the logits overflows.
 
 
-class _Settings(NamedTuple):
-    """Requests with equal settings are sampled together."""
-
-    team: str
-    samples: int
-    temperature: float | None
-    top_p: float | None
-    max_new_tokens: int
-    seed: int | None
-
-
 class Answerer:
+    """Answers any number of requests at once, on the shared event loop."""
+
     def __init__(self, collector: Collector, answering: HeldOutSet) -> None:
         """`answering` says how validation decodes, which a request may change."""
-        self._collector, self._answering = collector, answering
+        self.collector, self._answering = collector, answering
+        self.teams = collector.teams
 
-    def answer(self, requests: Sequence[ChatRequest]) -> list[Reply | Refusal]:
-        results: dict[int, Reply | Refusal] = {}
-        groups: dict[tuple[_Settings, int], dict[int, Problem]] = defaultdict(dict)
-        asked = Counter[tuple[_Settings, str]]()
-        for number, request in enumerate(requests):
-            settings = self._settings(request)
-            try:
-                problem = self._problem(request, settings)
-            except Exception as error:  # A task of the user's may raise anything on a request.
-                results[number] = Refusal(400, _message(error), "messages")
-                continue
-            # In one batch, a repeated question gets another reply. With a seed it must get the
-            # same one, so each repeat goes in a batch of its own.
-            if settings.seed is not None:
-                asked[settings, problem.question] += 1
-            groups[settings, asked[settings, problem.question]][number] = problem
-        for (settings, _), problems in groups.items():
-            try:
-                results |= zip(problems, self._replies([*problems.values()], settings), strict=True)
-            except Exception as error:
-                warn(f"{len(problems)} requests failed: {_message(error)}")
-                results |= dict.fromkeys(problems, Refusal(500, _message(error)))
-        return [results[number] for number in range(len(requests))]
+    async def answer(
+        self, request: ChatRequest, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
+        """The reply, or a raised `Refusal`. Cancelling the call ends the request's sampling.
 
-    def _settings(self, request: ChatRequest) -> _Settings:
-        collector = self._collector
-        limit = collector.sampler.settings.max_new_tokens
-        held = self._answering
+        If the reply can be known while it is sampled, `on_text` gets its text so far.
+        """
+        if request.model not in self.teams:
+            message = f"There is no such model. {suggest(request.model[:99], self.teams)}"
+            raise Refusal(404, message, "model", "model_not_found")
+        try:
+            return await cooperatively(partial(self._answer, request, on_text))
+        except Refusal:
+            raise
+        except PromptTooLong as error:
+            raise Refusal(400, str(error), "messages", "context_length_exceeded") from None
+        except Exception as error:
+            warn(f"A request failed: {_message(error)}")
+            raise Refusal(500, _message(error)) from None
+
+    def _answer(self, request: ChatRequest, on_text: Callable[[str], None] | None) -> Reply:
+        collector, team, held = self.collector, request.model, self._answering
         if (asked := request.temperature) is not None:
             asked = 0.0 if asked < _LOWEST_TEMPERATURE else asked
             held = replace(held, temperature=asked, vote_temperature=asked)
-        held = as_answered_by(collector, held, request.model, request.samples)
-        return _Settings(
-            request.model,
-            held.samples,
-            held.temperature,
-            request.top_p or held.top_p,
-            min(limit, request.max_completion_tokens or request.max_tokens or limit),
-            None if held.temperature == 0 else request.seed,
+        held = as_answered_by(collector, held, team, request.samples)
+        limit = collector.sampler.settings.max_new_tokens
+        limit = min(limit, request.max_completion_tokens or request.max_tokens or limit)
+        try:
+            problem = self._problem(request, limit)
+        except Exception as error:  # A task of the user's may raise anything on a request.
+            raise Refusal(400, _message(error), "messages") from None
+        # The winner of a vote is known only at the end.
+        listener = on_text if held.samples == 1 else None
+        client = Client(self._final_role(team), tuple(request.stop), listener)
+        context = SamplingContext(
+            uuid.uuid4().hex if request.seed is None else request.seed,
+            task=collector.task,
+            temperature=held.temperature,
+            max_new_tokens=limit,
+            top_p=request.top_p or held.top_p,
+            client=client,
         )
+        alone = HeldOutSet([problem], collector.task, held.samples)
+        [episode] = collector.evaluate([problem], alone, {team: self.teams[team]}, context=context)
+        require(
+            client.streamed is None or episode.finals[team] == [client.streamed],
+            f"{type(collector.method).__name__}.final_role names a reply that is not final.",
+        )
+        return self._reply(episode, team)
 
-    def _problem(self, request: ChatRequest, settings: _Settings) -> Problem:
-        """Read a request and try its prompts, so that a faulty one fails without its batch."""
-        collector, task = self._collector, self._collector.task
+    def _final_role(self, team: str) -> str | None:
+        """A `final_role` says nothing of a subclass's `answer`, or of a task's own `play`."""
+        method, task = self.collector.method, self.collector.task
+        own = next(
+            x for x in map(vars, type(method).__mro__) if {"answer", "final_role"} & x.keys()
+        )
+        is_known = "final_role" in own and type(task).play is Task.play
+        return method.final_role(self.teams[team]) if is_known else None
+
+    def _problem(self, request: ChatRequest, limit: int) -> Problem:
+        """Read a request and try its prompts, so that a fault in it is told from the server's."""
+        collector, task = self.collector, self.collector.task
         [problem] = read_source([request.fields | {"question": request.messages}], "The request")
         require(
             all(isinstance(image, bytes) for image in problem.images),
@@ -93,7 +107,7 @@ class Answerer:
         require(not (toolbox and problem.images), "Images cannot be used with this run's tools.")
         for image in problem.images:
             open_image(image)
-        for name in collector.teams[settings.team]:
+        for name in self.teams[request.model]:
             if policy := collector.cohort.local_policies.get(name):
                 require(
                     policy.is_shown_images or not problem.images, f"{name} was trained on text."
@@ -104,28 +118,11 @@ class Answerer:
                         f'{name} has an answer_prefix that needs "fields": {{"{column}": ...}}.',
                     )
                 first = task.first_request(name, problem)
-                open_turns(
-                    policy, first, settings.max_new_tokens, toolbox.schemas if toolbox else ()
-                )
+                open_turns(policy, first, limit, toolbox.schemas if toolbox else ())
         return problem
 
-    def _replies(self, problems: list[Problem], settings: _Settings) -> list[Reply]:
-        collector, team = self._collector, settings.team
-        context = SamplingContext(
-            uuid.uuid4().hex if settings.seed is None else settings.seed,
-            task=collector.task,
-            temperature=settings.temperature,
-            max_new_tokens=settings.max_new_tokens,
-            top_p=settings.top_p,
-        )
-        held = HeldOutSet(problems, collector.task, settings.samples)
-        episodes = collector.evaluate(
-            problems, held, {team: collector.teams[team]}, context=context
-        )
-        return [self._reply(episode, team) for episode in episodes]
-
     def _reply(self, episode: Episode, team: str) -> Reply:
-        row = prediction_row(episode, team, self._collector.task)
+        row = prediction_row(episode, team, self.collector.task)
         details = {
             key: row[key] for key in ("answer", "votes", "draft", "tool_messages") if key in row
         }

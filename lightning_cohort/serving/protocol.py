@@ -1,20 +1,47 @@
 """OpenAI's chat completions: reading a request, and writing a response or an error."""
 
-import json
 import time
 import uuid
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-# Each may have the value that means "off". Ignoring another would mislead the client.
-_UNSUPPORTED = {
-    **dict.fromkeys(["tools", "functions", "logprobs", "top_logprobs", "logit_bias"]),
-    **{"top_k": -1, "min_p": 0, "repetition_penalty": 1},
-    **{"presence_penalty": 0, "frequency_penalty": 0, "n": 1, "response_format": {"type": "text"}},
+from lightning_cohort.core.errors import suggest
+
+# Fields that label a request, and have no bearing on its reply
+_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
+# Clients send these values unasked. Each asks for what the server does anyway.
+_NEUTRAL: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(["n", "best_of", "repetition_penalty"], (1,)),
+    **dict.fromkeys(["presence_penalty", "frequency_penalty", "min_p", "top_logprobs"], (0,)),
+    **dict.fromkeys(["logprobs", "store", "echo"], (False,)),
+    **dict.fromkeys(["tools", "functions"], ([],)),
+    "tool_choice": ("none", "auto"),
+    "parallel_tool_calls": (True, False),
+    "top_k": (-1, 0),
+    "logit_bias": ({},),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+    "service_tier": ("auto", "default"),
 }
+
+
+@dataclass
+class Refusal(Exception):
+    status: int
+    message: str
+    param: str | None = None
+    code: str | None = None
+
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        details = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
+        return {"error": details}
+
+
+class StreamOptions(BaseModel, extra="forbid"):
+    include_usage: bool | None = False
 
 
 class ChatRequest(BaseModel):
@@ -28,29 +55,36 @@ class ChatRequest(BaseModel):
     top_p: float | None = Field(None, gt=0, le=1)
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
-    stop: str | list[str] | None = None
+    stop: list[Annotated[str, Field(max_length=200)]] = Field([], max_length=16)
     seed: int | None = None
     stream: bool | None = False
-    stream_options: dict[str, Any] | None = None
+    stream_options: StreamOptions | None = None
     fields: dict[str, Any] = {}
     samples: int | None = Field(None, ge=1, le=64)
 
-    def unsupported(self) -> str | None:
-        given = self.model_extra or {}
-        return next((k for k, off in _UNSUPPORTED.items() if (given.get(k) or off) != off), None)
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _listed(cls, stop: Any) -> Any:
+        return [x for x in (stop if isinstance(stop, list) else [stop]) if x not in (None, "")]
+
+    def until_stop(self, text: str) -> str:
+        return text[: min((text.find(x) for x in self.stop if x in text), default=None)]
 
 
-@dataclass
-class Refusal:
-    status: int
-    message: str
-    param: str | None = None
-    code: str | None = None
-
-    def body(self) -> dict[str, Any]:
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        details = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
-        return {"error": details}
+def read_request(body: bytes) -> ChatRequest:
+    """Parse a request. Refuse any field that would be ignored, since that misleads the client."""
+    try:
+        request = ChatRequest.model_validate_json(body)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        param = ".".join(map(str, error["loc"])) or None
+        raise Refusal(400, f"{param or 'The request'}: {error['msg']}.", param) from None
+    for name, value in (request.model_extra or {}).items():
+        if name not in _LABELS and value not in (None, *_NEUTRAL.get(name, ())):
+            param = name[:99]
+            fix = "Leave it out." if name in _NEUTRAL else suggest(param, ChatRequest.model_fields)
+            raise Refusal(400, f"{param} is not supported here. {fix}", param)
+    return request
 
 
 @dataclass
@@ -64,40 +98,46 @@ class Reply:
     details: dict[str, Any]
 
 
-def completion(request: ChatRequest, reply: Reply) -> dict[str, Any]:
-    stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
-    end = min((reply.text.find(x) for x in stops if x and x in reply.text), default=None)
-    choice = {
-        "index": 0,
-        "message": {"role": "assistant", "content": reply.text[:end]},
-        "finish_reason": "length" if reply.truncated and end is None else "stop",
-    }
+class Response:
+    """The JSON of one request's response: whole, or as the chunks of a stream."""
+
+    def __init__(self, request: ChatRequest) -> None:
+        self._request, self._has_begun = request, False
+        self._head = {
+            "id": f"chatcmpl-{uuid.uuid4().hex}",
+            "created": int(time.time()),
+            "model": request.model,
+        }
+
+    def whole(self, reply: Reply) -> dict[str, Any]:
+        message = {"role": "assistant", "content": self._request.until_stop(reply.text)}
+        choice = {"index": 0, "message": message, "finish_reason": self._finish_reason(reply)}
+        rest = {"choices": [choice], "usage": _usage(reply), "cohort": reply.details}
+        return self._head | {"object": "chat.completion"} | rest
+
+    def chunk(self, text: str) -> dict[str, Any]:
+        delta = {"content": text} if self._has_begun else {"role": "assistant", "content": text}
+        self._has_begun = True
+        return self._chunk([{"index": 0, "delta": delta, "finish_reason": None}])
+
+    def last_chunks(self, reply: Reply) -> list[dict[str, Any]]:
+        choice = {"index": 0, "delta": {}, "finish_reason": self._finish_reason(reply)}
+        chunks = [self._chunk([choice]) | {"cohort": reply.details}]
+        if self._request.stream_options and self._request.stream_options.include_usage:
+            chunks.append(self._chunk([]) | {"usage": _usage(reply)})
+        return chunks
+
+    def _chunk(self, choices: list[dict[str, Any]]) -> dict[str, Any]:
+        return self._head | {"object": "chat.completion.chunk", "choices": choices}
+
+    def _finish_reason(self, reply: Reply) -> str:
+        has_stop = self._request.until_stop(reply.text) != reply.text
+        return "length" if reply.truncated and not has_stop else "stop"
+
+
+def _usage(reply: Reply) -> dict[str, int]:
     return {
-        "id": f"chatcmpl-{uuid.uuid4().hex}",
-        "object": "chat.completion",
-        "created": int(time.time()),
-        "model": request.model,
-        "choices": [choice],
-        "usage": {
-            "prompt_tokens": reply.prompt_tokens,
-            "completion_tokens": reply.completion_tokens,
-            "total_tokens": reply.prompt_tokens + reply.completion_tokens,
-        },
-        "cohort": reply.details,
+        "prompt_tokens": reply.prompt_tokens,
+        "completion_tokens": reply.completion_tokens,
+        "total_tokens": reply.prompt_tokens + reply.completion_tokens,
     }
-
-
-def events(request: ChatRequest, whole: dict[str, Any]) -> Iterator[str]:
-    """A finished completion as server-sent events. A team's reply is known only after its vote."""
-    [choice] = whole["choices"]
-    head = {key: whole[key] for key in ("id", "created", "model")}
-    last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
-    chunks = [
-        {"choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}]},
-        {"choices": [last], "cohort": whole["cohort"]},
-    ]
-    if (request.stream_options or {}).get("include_usage"):
-        chunks.append({"choices": [], "usage": whole["usage"]})
-    for chunk in chunks:
-        yield f"data: {json.dumps(head | {'object': 'chat.completion.chunk'} | chunk)}\n\n"
-    yield "data: [DONE]\n\n"

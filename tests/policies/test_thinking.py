@@ -1,6 +1,7 @@
 """Thinking in a model's own marks is read as <think> is."""
 
 import functools
+import random
 import re
 from importlib.resources import files
 
@@ -91,6 +92,19 @@ def test_offsets_place_the_answers_tokens_in_the_translated_text(model):
     assert offsets == sorted(offsets)
     assert len(offsets) == len(ids)
     assert [text[end - 1] for end in offsets[-4:]] == [">", "x", "y", "z"]
+
+
+def test_a_stream_never_shows_text_that_a_later_token_changes(model):
+    pieces = [model.opening, model.closing, "é", "😀", " to", "a", "<", "[", "assistant", "\n"]
+    if FINAL in model.closing:
+        pieces += [FINAL, "<|end|>", "<|start|>", " to=f", "<|channel|>commentary<|message|>"]
+    rng = random.Random(0)
+    for _ in range(40):
+        ids = model.ids("".join(rng.choices(pieces, k=6)))[: rng.randrange(1, 60)]
+        read, whole = model.chat.reader(), model.chat.decode(ids)
+        shown = [read([token], n == len(ids)) for n, token in enumerate(ids, 1)]
+        assert shown[-1] == whole and all(map(whole.startswith, shown))
+    assert model.chat.reader()(model.ids("(Hm.)So"), False).endswith("Hm.</think>So")
 
 
 def test_a_scripted_reply_is_written_in_the_models_own_marks(model):

@@ -37,13 +37,13 @@ def ask(client, question="Q", model="a", **options):
     return client.chat.completions.create(model=model, messages=messages, **options)
 
 
-def test_32_clients_each_get_what_predict_gives(client, run):
+def test_64_clients_each_get_what_predict_gives(client, run):
     teams = [model.id for model in client.models.list()]
     assert teams == ["a", "b", "ensemble"]
-    questions = [f"{chr(65 + n) * (n % 5 + 1)} {n}" for n in range(32)]
+    questions = [f"{chr(65 + n) * (n % 5 + 1)} {n}" for n in range(64)]
     for team in teams:
         rows = predict(run, questions, team=team, overrides=GREEDY)
-        with ThreadPoolExecutor(32) as pool:
+        with ThreadPoolExecutor(64) as pool:
             found = list(
                 pool.map(lambda q, team=team: ask(client, q, team, temperature=0), questions)
             )
@@ -80,6 +80,8 @@ def test_a_stream_has_the_same_reply_and_its_usage(client):
         ({"question": ""}, 400, "has nothing"),
         ({"temperature": -1}, 400, "temperature"),
         ({"n": 2}, 400, "n is not supported"),
+        ({"extra_body": {"temprature": 0}}, 400, "Did you mean 'temperature'"),
+        ({"question": "x" * 5000, "stream": True}, 400, "context"),
         ({"extra_body": {"fields": {"image": "picture.png"}}}, 400, "No file is opened"),
         ({"extra_headers": {"Authorization": "Bearer wrong"}}, 401, "API key"),
     ],

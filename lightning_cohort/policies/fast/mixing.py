@@ -121,19 +121,24 @@ class AdapterMix:
         device: torch.device,
         is_sharded: bool = False,
     ) -> None:
-        joined = []
+        self._joined: dict[LoraGroup, JoinedLayers] = {}
         for group in groups:
             factors = [[layer.factors(adapter) for adapter in adapters] for layer in group.layers]
             if any(map(any, factors)):
                 bases = [layer.base for layer in group.layers]
-                joined.append(JoinedLayers(bases, factors, self, dtype, is_sharded))
-                group.run_as(joined[-1])
+                self._joined[group] = JoinedLayers(bases, factors, self, dtype, is_sharded)
+        joined = list(self._joined.values())
         size = sum(base.weight.nbytes for each in joined for base in each.bases)
         is_one_in_fp32 = len(adapters) == 1 and dtype == torch.float32 and device.type == "cpu"
         self._mergeable = joined if is_one_in_fp32 and size <= MERGED_BYTES else []
         kinds = {each.owners for each in joined} if len(adapters) > 1 else set()
         self._owners = {owners: torch.tensor(owners, device=device) for owners in kinds}
         self.assign(torch.zeros(1, dtype=torch.long, device=device))
+
+    def install(self) -> None:
+        """Take over the groups' layers, until their next `select`."""
+        for group, joined in self._joined.items():
+            group.run_as(joined)
 
     def merge(self) -> None:
         """Merge a single fp32 adapter into the weights, saving a tenth of a CPU's decode step."""

@@ -1,9 +1,17 @@
 """What the rollout asks of an engine: token ids in, ids and log-probs out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.progress import Progress
+
+Listener = Callable[[Sequence[int], bool], None]
+"""Is given a reply's new tokens as they are drawn, and whether they are its last."""
+
+
+class PromptTooLong(CohortError):
+    """A job's prompt and reply would not fit in the engine."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,13 @@ class Engine:
         self, jobs: Sequence[Job], sampling: Sampling, progress: Progress
     ) -> list[Completion]:
         """One completion per job. Count the tokens in `progress` as they are drawn."""
+        raise NotImplementedError
+
+    async def join(self, job: Job, sampling: Sampling, listener: Listener | None) -> Completion:
+        """Sample one job in the batch that is running, for a server. Cancelling frees its row.
+
+        Await it on the shared event loop, on a single rank, with no `sync` or `sleep` meanwhile.
+        """
         raise NotImplementedError
 
     def keep_for(self, jobs: Sequence[Job]) -> None:

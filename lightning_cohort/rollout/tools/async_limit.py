@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from greenlet import greenlet
 
+from lightning_cohort.core.cooperative import loop_time
 from lightning_cohort.rollout.tools.failures import ToolFailed, describe_failure
 from lightning_cohort.rollout.tools.time_limit import (
     CLEANUP_SECONDS,
@@ -73,7 +74,7 @@ class _Call:
 
     def _clock(self) -> float:
         """The time in seconds, on a clock that stands still during any call's step."""
-        return time.monotonic() - self._limit.blocked_seconds
+        return loop_time() - self._limit.blocked_seconds
 
     def run_step(self, step: Callable[[], T], runner: greenlet) -> T:
         left, start = self.seconds_left, time.monotonic()

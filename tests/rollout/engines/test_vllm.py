@@ -22,7 +22,7 @@ from lightning import Callback
 from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
-from lightning_cohort import CohortError, Problem
+from lightning_cohort import CohortError, Problem, predict
 from lightning_cohort.core.progress import Progress
 from lightning_cohort.doctor.checks import CHECKS, Machine
 from lightning_cohort.methods import GRPO, CoRewarding, CoRL, CoSIR, Distill
@@ -31,8 +31,9 @@ from lightning_cohort.rollout.engines.vllm import counting
 from lightning_cohort.rollout.engines.vllm.engine import VllmEngine
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.serving.loading import loaded
 from lightning_cohort.tasks import TextTask
-from tests import own, tiny, tiny_vision
+from tests import answering, own, tiny, tiny_vision
 
 # Starting a server is most of the time, so the tests that share one go to one worker.
 pytestmark = [
@@ -230,6 +231,40 @@ def test_a_moving_average_is_served_as_it_is_at_each_step(models, server, tmp_pa
         plain = tiny.plain_peft(models[0], tmp_path / str(step))
         expected = tiny.plain_logprobs(plain, turn.prompt_ids, turn.token_ids)
         torch.testing.assert_close(torch.tensor(turn.logprobs), expected, rtol=0, atol=1e-3)
+
+
+def test_serve_streams_what_predict_gives_and_vllm_drops_a_request_that_is_left(
+    models, server, tmp_path
+):
+    pair = dict.fromkeys("ab", models[0])
+    options = {"method": tiny.short_agon(), "task": tiny.FirstByte(), "steps": 1}
+    fit(tmp_path, pair, {"servers": dict.fromkeys(pair, server)}, **options)
+    limit = {"model.rollout.max_new_tokens": 24}
+    rows = predict(tmp_path, ["Why?", "How?"], team="a+b", overrides=limit)
+    with loaded(str(tmp_path), limit) as answerer:
+        for row in rows:
+            reply, heard = answering.answer(answerer, "a+b", row["question"])
+            assert reply.text == heard[-1] == row["reply"] and len(set(heard)) > 2
+        stop = next(x for x in row["reply"][2:] if x.isascii() and x.isalnum())
+        cut, heard = answering.answer(answerer, "a+b", row["question"], stop=stop)
+        assert cut.text == heard[-1] == "".join(row["reply"].partition(stop)[:2])
+
+    def drawn():
+        with urllib.request.urlopen(f"{server}/metrics") as page:
+            lines = page.read().decode().splitlines()
+        found = {x.partition("{")[0]: x.rpartition(" ")[2] for x in lines}
+        return float(found["vllm:generation_tokens_total"]), float(
+            found["vllm:num_requests_running"]
+        )
+
+    with loaded(str(tmp_path), {"model.rollout.max_new_tokens": 200}) as answerer:
+        answerer.collector.cohort.policies["a"].chat.end_ids = frozenset()
+        before, _ = drawn()
+        answering.leave_early(answerer, "a")
+        time.sleep(1)
+        while drawn()[1]:
+            time.sleep(0.2)
+        assert 0 < drawn()[0] - before < 150
 
 
 def test_tool_turns(models, server, tmp_path):

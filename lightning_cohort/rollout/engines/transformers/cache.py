@@ -86,7 +86,8 @@ class Page(NamedTuple):
 
 class PagedCache:
     def __init__(self, shape: CacheShape, rows: int, pages: int, page_size: int) -> None:
-        self.max_rows, self.size, self.page_size = rows, PADDING_PAGE + 1 + pages, page_size
+        self.max_rows, self.pages, self.page_size = rows, pages, page_size
+        self.size = PADDING_PAGE + 1 + pages
         self.rows: list[Row] = []
         self.reply_pages: list[Page] = []  # From the page after the padding's on
         self.prompt_pages: list[Page] = []  # From the pool's last page backward
@@ -101,7 +102,7 @@ class PagedCache:
 
     @property
     def free_pages(self) -> int:
-        return self.size - PADDING_PAGE - 1 - len(self.reply_pages) - len(self.prompt_pages)
+        return self.pages - len(self.reply_pages) - len(self.prompt_pages)
 
     def pages_for(self, tokens: int) -> int:
         return math.ceil(tokens / self.page_size)

@@ -18,6 +18,11 @@ from lightning_cohort.rollout.engines.transformers.attention_trial import fused_
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape
 from lightning_cohort.rollout.engines.transformers.fused_attention import has_fused_attention
 from lightning_cohort.rollout.engines.transformers.graph import has_graphs
+from lightning_cohort.rollout.engines.transformers.open_batches import (
+    OpenBatch,
+    OpenPagedBatch,
+    OpenPlainBatches,
+)
 from lightning_cohort.rollout.engines.transformers.plain import decode_plainly
 from lightning_cohort.rollout.engines.transformers.reply import Reply
 from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
@@ -37,7 +42,7 @@ class Decoder:
     """
 
     def __init__(self, policies: Sequence[Policy], fused_attention: bool) -> None:
-        self._policies, self._base = policies, policies[0].base
+        self.policies, self._base = policies, policies[0].base
         self._shape: CacheShape | None = None
         self.shortcuts = Shortcuts()
         self.faults: list[str] = []
@@ -59,20 +64,26 @@ class Decoder:
     def decode(self, replies: Sequence[Reply], sampling: Sampling, limits: MemoryLimits) -> None:
         """Complete the replies that belong to this decoder's policies, and ignore the others."""
         base = self._base
-        own = {p.adapter: [r for r in replies if r.policy is p] for p in self._policies}
+        own = {p.adapter: [r for r in replies if r.policy is p] for p in self.policies}
         # Under FSDP, a rank with no replies must still join the others' passes.
         own = {adapter: found for adapter, found in own.items() if found or base.sharded}
         if not self.shortcuts:
             tokens = limits.cache_bytes // base.source.cache_bytes_per_token(base.dtype)
             for adapter, found in own.items():
                 with base.using(adapter), sdpa_backends(), self._lockstep():
-                    decode_plainly(base.scorer, found, sampling, limits.decode_rows, tokens)
+                    decode_plainly(base.scorer, found, limits.decode_rows, tokens)
         elif own:
             with base.mixing(list(own)) as mix, base.scorer.packing(), self._lockstep():
                 self._shape = self._shape or CacheShape(base)
                 if any(own.values()):
                     groups, shortcuts = list(own.values()), self.shortcuts
                     Scheduler(base, self._shape, mix, groups, sampling, limits, shortcuts).run()
+
+    def open(self, limits: MemoryLimits) -> OpenBatch:
+        """A batch that replies may join at any time."""
+        if self.shortcuts and self._shape:
+            return OpenPagedBatch(self.policies, self._shape, self.shortcuts, limits)
+        return OpenPlainBatches(self.policies, limits)
 
     def _candidates(self, fused_attention: bool) -> list[Shortcut]:
         base, device = self._base, self._base.scorer.model.device
@@ -105,14 +116,14 @@ class Decoder:
         scorer, prompts = self._base.scorer, (tuple(range(10, 19)), tuple(range(20, 25)))
         replies = [
             Reply(Job(policy.name, prompts[n % 2], length, n), policy, _TRIAL_SAMPLING, Progress())
-            for policy in self._policies
+            for policy in self.policies
             for n, length in enumerate((2, 4, 5))
         ]
         for reply in replies:
             reply.end_ids = frozenset()
         self.decode(replies, _TRIAL_SAMPLING, MemoryLimits(_TRIAL_BYTES, len(replies) - 1))
         gaps = []
-        for policy in self._policies:
+        for policy in self.policies:
             own = [reply for reply in replies if reply.policy is policy]
             with self._base.using(policy.adapter), self._base.lockstep():
                 plain, _ = scorer.score([reply.so_far for reply in own], 1.0)
@@ -123,7 +134,7 @@ class Decoder:
         return f"its log-probs differed from the plain forward pass by {max(gaps):.2g} per token."
 
     def _say_not(self, shortcut: Shortcut, reason: str) -> None:
-        model = self._policies[0].settings.model
+        model = self.policies[0].settings.model
         self.faults.append(f"without {shortcut.value}: {reason}")
         say(f"  {model} is sampled more slowly, {self.faults[-1]}")
 

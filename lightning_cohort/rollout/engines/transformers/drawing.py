@@ -1,6 +1,7 @@
 """Draw one token for each row, from that row's own random number, with no value read by Python."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -37,6 +38,27 @@ def draw(logits: Tensor, uniforms: Tensor, sampling: Sampling) -> tuple[Tensor, 
     within, _ = _invert(blocks[rows, block] / masses[rows, block, None], uniforms)
     tokens = (block * _BLOCK + within).clamp(max=logits.shape[-1] - 1)
     return tokens, (probs[rows, tokens] / masses.sum(-1)).log()
+
+
+class RowDraws:
+    """Draws for rows that each have their own settings, by one `draw` for each distinct setting."""
+
+    def __init__(self, settings: Sequence[Sampling], device: torch.device) -> None:
+        rows: dict[Sampling, list[int]] = {}
+        for row, each in enumerate(settings):
+            rows.setdefault(Sampling(each.temperature, each.top_p), []).append(row)
+        self._sizes = {sampling: len(own) for sampling, own in rows.items()}
+        if len(rows) > 1:
+            self._order = torch.tensor([*chain(*rows.values())], device=device)
+            self._places = self._order.argsort()
+
+    def __call__(self, logits: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+        if len(self._sizes) == 1:
+            return draw(logits, uniforms, *self._sizes)
+        sizes = list(self._sizes.values())
+        parts = (each[self._order].split(sizes) for each in (logits, uniforms))
+        tokens, logprobs = zip(*map(draw, *parts, self._sizes), strict=True)
+        return torch.cat(tokens)[self._places], torch.cat(logprobs)[self._places]
 
 
 def _cut(probs: Tensor, top_p: float) -> Tensor:

@@ -6,16 +6,18 @@ The decoding loop is ours, so that no `generation_config` can change the distrib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.images import ImagePrompt
 from lightning_cohort.core.progress import Progress
 from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.policy import Policy, by_base
-from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Sampling
+from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Listener, Sampling
 from lightning_cohort.rollout.engines.transformers.decoder import Decoder
 from lightning_cohort.rollout.engines.transformers.kept import KeptCache
 from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.engines.transformers.running import RunningBatches
 from lightning_cohort.rollout.limits import MemoryLimits
 
 
@@ -26,9 +28,14 @@ class TransformersEngine(Engine):
     """
 
     def __init__(
-        self, policies: Mapping[str, Policy], limits: MemoryLimits, fused_attention: bool = True
+        self,
+        policies: Mapping[str, Policy],
+        limits: MemoryLimits,
+        fused_attention: bool = True,
+        max_new_tokens: int = 0,
     ) -> None:
-        self._policies, self._limits = policies, limits
+        """A server's cache has room for a reply of `max_new_tokens`, whatever the budget."""
+        self._policies, self._limits, self._max_new_tokens = policies, limits, max_new_tokens
         batches = [batch for own in by_base(policies) for batch in _batches(own)]
         self.decoders = [Decoder(batch, fused_attention) for batch in batches]
         self.kept = KeptCache()
@@ -62,6 +69,14 @@ class TransformersEngine(Engine):
             self.keep_for([])  # A retry after running out of memory needs the room.
             raise
         return [reply.completion for reply in replies]
+
+    async def join(self, job: Job, sampling: Sampling, listener: Listener | None) -> Completion:
+        reply = Reply(job, self._policies[job.policy], sampling, Progress())
+        return await self._running.complete(reply, listener)
+
+    @cached_property
+    def _running(self) -> RunningBatches:
+        return RunningBatches(self.decoders, self._limits, self._max_new_tokens)
 
     def _decode(self, replies: list[Reply], sampling: Sampling, limits: MemoryLimits) -> None:
         failure = None

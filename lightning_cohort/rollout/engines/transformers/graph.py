@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_Step = Callable[..., tuple[Tensor, Tensor]]
+_Step = Callable[..., tuple[Tensor, ...]]
 
 
 def has_graphs(device: torch.device) -> bool:
@@ -30,16 +30,15 @@ class Replayed:
         self._graph: Any = None
         self._outputs: tuple[Tensor, ...] = ()
 
-    def __call__(self, function: _Step, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, function: _Step, *inputs: Tensor) -> tuple[Tensor, ...]:
         if [given.shape for given in inputs] != [kept.shape for kept in self._inputs]:
             return self._run_and_capture(function, [given.clone() for given in inputs])
         for kept, given in zip(self._inputs, inputs, strict=True):
             kept.copy_(given)
         self._graph.replay()
-        first, second = self._outputs
-        return first.clone(), second.clone()
+        return tuple(output.clone() for output in self._outputs)
 
-    def _run_and_capture(self, function: _Step, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _run_and_capture(self, function: _Step, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         torch.cuda.synchronize()
         self._graph, self._inputs, self._outputs = None, [], ()
         stream = _capture_stream(inputs[0].device)

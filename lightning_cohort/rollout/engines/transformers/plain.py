@@ -13,24 +13,45 @@ from transformers import Cache
 
 from lightning_cohort.policies.architecture import cache_argument
 from lightning_cohort.policies.fast.scorer import Scorer
-from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers import prefill
-from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
+from lightning_cohort.rollout.engines.transformers.drawing import RowDraws, as_uniforms
 from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
 
 
-def decode_plainly(
-    scorer: Scorer, replies: Sequence[Reply], sampling: Sampling, max_rows: int, tokens: int
-) -> None:
-    for live in decode_batches(replies, max_rows, tokens, pad=scorer.attention_only):
-        rows = _Rows(scorer, [reply.job.prompt for reply in live])
-        while live:
-            uniforms = as_uniforms([reply.uniforms(1)[0] for reply in live], rows.logits.device)
-            drawn = draw(rows.logits, uniforms, sampling)
-            add_tokens(live, [drawn])
-            keep = [row for row, reply in enumerate(live) if not reply.is_done]
-            if live := [live[row] for row in keep]:
-                rows.extend(keep, drawn[0])
+def decode_plainly(scorer: Scorer, replies: Sequence[Reply], max_rows: int, tokens: int) -> None:
+    for replies_alike in decode_batches(replies, max_rows, tokens, pad=scorer.attention_only):
+        batch = PlainBatch(scorer, replies_alike)
+        while batch.live:
+            batch.step()
+
+
+class PlainBatch:
+    """Replies that start together. No other can join them."""
+
+    def __init__(self, scorer: Scorer, replies: list[Reply]) -> None:
+        self._scorer, self.live = scorer, replies
+        self._rows: _Rows | None = None
+        self.tokens = _cache_tokens(replies)
+
+    def step(self) -> None:
+        live = self.live
+        rows = self._rows or _Rows(self._scorer, [(*r.job.prompt, *r.completion.ids) for r in live])
+        device, self._rows = rows.logits.device, rows
+        uniforms = as_uniforms([reply.uniforms(1)[0] for reply in live], device)
+        drawn = RowDraws([reply.sampling for reply in live], device)(rows.logits, uniforms)
+        add_tokens(live, [drawn])
+        keep = [row for row, reply in enumerate(live) if not reply.is_done]
+        self.live = [live[row] for row in keep]
+        if keep:
+            rows.extend(keep, drawn[0])
+
+
+def _length(reply: Reply) -> int:
+    return len(reply.job.prompt) + len(reply.completion.ids)
+
+
+def _cache_tokens(batch: Sequence[Reply]) -> int:
+    return len(batch) * (max(map(_length, batch)) + max(reply.remaining for reply in batch))
 
 
 def decode_batches(
@@ -41,10 +62,9 @@ def decode_batches(
     A recurrent layer would read padding, so without `pad` a batch's prompts have one length.
     """
     batch: list[Reply] = []
-    for reply in sorted(replies, key=lambda reply: len(reply.job.prompt)):
-        prompt, longest = len(reply.job.prompt), max(r.remaining for r in (*batch, reply))
-        fits = len(batch) < max_rows and (len(batch) + 1) * (prompt + longest) <= tokens
-        if batch and not (fits and (pad or len(batch[0].job.prompt) == prompt)):
+    for reply in sorted(replies, key=_length):
+        fits = len(batch) < max_rows and _cache_tokens([*batch, reply]) <= tokens
+        if batch and not (fits and (pad or _length(batch[0]) == _length(reply))):
             yield batch
             batch = []
         batch.append(reply)

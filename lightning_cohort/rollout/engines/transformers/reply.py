@@ -33,7 +33,7 @@ class Reply:
         self.is_done = False
         self.end_ids = policy.chat.end_ids
         self._random = random.Random(job.seed)
-        self._stop, self.progress = sampling.stop, progress
+        self.sampling, self.progress = sampling, progress
         # A token has at least one byte, so this many hold any stop text that was just completed.
         self._tail = max((len(text.encode()) + 1 for text in sampling.stop), default=0)
 
@@ -63,7 +63,7 @@ class Reply:
         completion.ids.append(token)
         completion.logprobs.append(logprob)
         text = chat.decode(completion.ids[-self._tail :]) if self._tail else ""
-        ended = token in self.end_ids or any(stop in text for stop in self._stop)
+        ended = token in self.end_ids or any(stop in text for stop in self.sampling.stop)
         completion.truncated = not ended and not self.remaining
         self.is_done = ended or completion.truncated
         self.progress.done += 1

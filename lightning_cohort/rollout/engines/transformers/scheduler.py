@@ -18,12 +18,13 @@ from lightning_cohort.policies.fast.mixing import AdapterMix
 from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers import prefill
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape, PagedCache, Prompt, Row
-from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
+from lightning_cohort.rollout.engines.transformers.drawing import RowDraws, as_uniforms
 from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
 from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Shortcuts
 from lightning_cohort.rollout.limits import MemoryLimits
 
 STEPS_PER_CHECK = 8
+_SERVER_PAGE_SIZE, _MOST_PAGES = 64, 2**20
 _STEPS_TO_MERGE = 16  # Merging an adapter repays its cost within this many steps.
 
 
@@ -35,7 +36,11 @@ class _Start(NamedTuple):
 
 
 class Scheduler:
-    """Samples one call's replies, which are grouped by the number of their adapter in `mix`."""
+    """Samples replies, which are given grouped by the number of their adapter in `mix`.
+
+    With no `sampling`, it is a server's: each reply has its own settings, more may be added at any
+    time, and the cache takes the whole budget.
+    """
 
     def __init__(
         self,
@@ -43,38 +48,63 @@ class Scheduler:
         shape: CacheShape,
         mix: AdapterMix,
         replies: Sequence[Sequence[Reply]],
-        sampling: Sampling,
+        sampling: Sampling | None,
         limits: MemoryLimits,
         shortcuts: Shortcuts,
     ) -> None:
-        self._base, self._mix, self._sampling = base, mix, sampling
-        groups: dict[object, list[Row]] = {}
-        for adapter, own in enumerate(replies):
-            for reply in own:
-                group = groups.setdefault((adapter, reply.job.prompt), [])
-                prompt = group[0].prompt if group else Prompt(adapter, reply.so_far)
-                group.append(Row(reply, prompt))
-        self._waiting = deque(row for group in groups.values() for row in group)
-        self._cache = _cache_for(self._waiting, shape, limits.decode_rows, limits.cache_bytes)
+        self._base, self._mix, self._checks = base, mix, 0
+        self._waiting = deque[Row]()
+        self.add(replies)
+        sizes = shape, limits.decode_rows, limits.cache_bytes
+        self._cache = _cache_for(self._waiting, *sizes) if sampling else _whole_cache(*sizes)
         self._step = DecodeStep(base, self._cache, shape.states, mix, sampling, shortcuts)
         self._starts: dict[Prompt, _Start] = {}  # Of a prompt whose rows did not all fit at once
 
+    @property
+    def max_tokens(self) -> int:
+        """The longest prompt and reply that fit. Each of the two may leave a page partly empty."""
+        return (self._cache.pages - 1) * self._cache.page_size
+
+    def add(self, replies: Sequence[Sequence[Reply]]) -> None:
+        groups: dict[object, list[Row]] = {}
+        for adapter, own in enumerate(replies):
+            for reply in own:
+                group = groups.setdefault((adapter, reply.so_far), [])
+                prompt = group[0].prompt if group else Prompt(adapter, reply.so_far)
+                group.append(Row(reply, prompt))
+        self._waiting += (row for group in groups.values() for row in group)
+
     def run(self) -> None:
-        cache, checks = self._cache, 0
-        while self._waiting or cache.rows:
-            if rows := self._admit():
-                self._start(rows)
-            else:
-                remaining, checks = max(row.reply.remaining for row in cache.rows), checks + 1
-                if checks > 1 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
-                    self._mix.merge()
-                steps = min(STEPS_PER_CHECK, remaining)
-                self._grow(steps)
+        while self._waiting or self._cache.rows:
+            self.advance(STEPS_PER_CHECK)
+
+    def advance(self, steps: int) -> None:
+        """Start the waiting replies that fit. If there are none, decode up to `steps` tokens."""
+        cache = self._cache
+        if rows := self._admit():
+            self._start(rows)
+        elif cache.rows:
+            remaining = max(row.reply.remaining for row in cache.rows)
+            self._checks += 1
+            if self._checks > 1 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
+                self._mix.merge()
+            steps = min(steps, remaining)
+            self._grow(steps)
+            if cache.rows:
                 add_tokens([row.reply for row in cache.rows], self._step.run(steps))
-            for row in cache.rows:
-                if row.reply.is_done:
-                    cache.copy_out(row)
+        for row in cache.rows:
+            if row.reply.is_done:
+                cache.copy_out(row)
+        if any(row.reply.is_done for row in cache.rows):
             self._keep([row for row in cache.rows if not row.reply.is_done])
+
+    def drop_abandoned(self) -> None:
+        """Forget the replies that were marked as done from outside, and free their pages."""
+        if any(row.reply.is_done for row in (*self._waiting, *self._cache.rows)):
+            self._waiting = deque(row for row in self._waiting if not row.reply.is_done)
+            wanted = {row.prompt for row in self._waiting}
+            self._starts = {k: v for k, v in self._starts.items() if k in wanted}
+            self._keep([row for row in self._cache.rows if not row.reply.is_done])
 
     def _admit(self) -> list[Row]:
         """Take waiting rows while every reply has room to double, so that few are evicted."""
@@ -112,7 +142,8 @@ class Scheduler:
                 self._starts[prompt] = start
         replies = [row.reply for row in self._cache.rows[-len(rows) :]]
         uniforms = as_uniforms([reply.uniforms(1)[0] for reply in replies], self._cache.device)
-        add_tokens(replies, [draw(torch.stack(logits), uniforms, self._sampling)])
+        draw = RowDraws([reply.sampling for reply in replies], self._cache.device)
+        add_tokens(replies, [draw(torch.stack(logits), uniforms)])
 
     def _prefill(self, prompts: list[Prompt]) -> Iterator[tuple[Prompt, _Start]]:
         if prompts[0] in self._starts:
@@ -146,8 +177,7 @@ class Scheduler:
             cache.grow(row, wanted(row))
 
     def _keep(self, rows: list[Row]) -> None:
-        if len(rows) < len(self._cache.rows):
-            self._cache.keep(set(rows), {row.prompt for row in rows} | self._starts.keys())
+        self._cache.keep(set(rows), {row.prompt for row in rows} | self._starts.keys())
 
 
 def _prefill_batches(prompts: list[Prompt], is_hybrid: bool) -> Iterator[list[Prompt]]:
@@ -179,13 +209,23 @@ def _cache_for(rows: Sequence[Row], shape: CacheShape, max_rows: int, budget: in
     """Allocate what the rows can fill, within `budget` bytes unless one row alone needs more."""
     longest = max(row.prompt.length + row.reply.remaining for row in rows)
     page_size = min(256, max(32, 1 << (longest // 16).bit_length()))
-    count = min(len(rows), max_rows)
-    if shape.row_bytes:  # Recurrent states may take half of the budget.
-        count = max(1, min(count, budget // 2 // shape.row_bytes))
+    count, affordable = _affordable(shape, min(len(rows), max_rows), budget, page_size)
     replies = sorted(math.ceil(row.reply.remaining / page_size) for row in rows)
     prompts = sorted(math.ceil(p.length / page_size) for p in {row.prompt for row in rows})
     needed = sum(replies[-count:]) + sum(prompts[-count - 1 :])
-    affordable = (budget - count * shape.row_bytes) // (page_size * shape.token_bytes)
     # An evicted reply's tokens may take a page more, and another prompt may be waiting for rows.
     least = replies[-1] + 1 + sum(prompts[-2:])
     return PagedCache(shape, count, max(min(needed, affordable), least), page_size)
+
+
+def _whole_cache(shape: CacheShape, max_rows: int, budget: int) -> PagedCache:
+    rows, pages = _affordable(shape, max_rows, budget, _SERVER_PAGE_SIZE)
+    # A model with no attention layer stores nothing in its pages, and would get billions.
+    return PagedCache(shape, rows, max(1, min(pages, _MOST_PAGES)), _SERVER_PAGE_SIZE)
+
+
+def _affordable(shape: CacheShape, rows: int, budget: int, page_size: int) -> tuple[int, int]:
+    """How many of `rows`, and how many pages, fit in `budget` bytes."""
+    if shape.row_bytes:  # Recurrent states may take half of the budget.
+        rows = max(1, min(rows, budget // 2 // shape.row_bytes))
+    return rows, (budget - rows * shape.row_bytes) // (page_size * shape.token_bytes)

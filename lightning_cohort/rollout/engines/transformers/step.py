@@ -22,7 +22,7 @@ from lightning_cohort.rollout.engines.transformers.cache import (
     PagedCache,
     Prompt,
 )
-from lightning_cohort.rollout.engines.transformers.drawing import as_uniforms, draw
+from lightning_cohort.rollout.engines.transformers.drawing import RowDraws, as_uniforms, draw
 from lightning_cohort.rollout.engines.transformers.experts import StaticExperts, groups_on_device
 from lightning_cohort.rollout.engines.transformers.fused_attention import ChunkSizes
 from lightning_cohort.rollout.engines.transformers.graph import Replayed
@@ -47,13 +47,15 @@ Shortcuts = frozenset[Shortcut]
 
 
 class DecodeStep:
+    """With no `sampling` for all rows, each has its reply's. The draw is then outside the graph."""
+
     def __init__(
         self,
         base: Base,
         cache: PagedCache,
         states: RecurrentStates | None,
         mix: AdapterMix,
-        sampling: Sampling,
+        sampling: Sampling | None,
         shortcuts: Shortcuts,
     ) -> None:
         self._base, self._cache, self._mix, self._sampling = base, cache, mix, sampling
@@ -92,13 +94,16 @@ class DecodeStep:
         numbers = [row.reply.uniforms(steps) for row in rows] + [[0.0] * steps] * padding
         uniforms, drawn = as_uniforms(numbers, cache.device).T, []
         forward = partial(self._graph, self.forward) if self._graph else self.forward
+        settings = [row.reply.sampling for row in rows]
+        own = None if self._sampling else RowDraws(settings + settings[:1] * padding, cache.device)
         with ExitStack() as modes:
             if self._is_inference:
                 modes.enter_context(torch.inference_mode())
             if self._is_compiled:
                 modes.enter_context(self._base.compiled.running())
             for step, table in enumerate(self._sizes.tables(layout)):
-                drawn.append(forward(tokens, uniforms[step], adapters, shift, *table))
+                found: Any = forward(tokens, uniforms[step], adapters, shift, *table)
+                drawn.append(own(found[0], uniforms[step]) if own else found)
                 tokens = drawn[-1][0]
         self._mix.assign(adapters[:1])  # Other passes, such as FSDP's dummy ones, have other rows.
         return drawn
@@ -111,7 +116,8 @@ class DecodeStep:
         shift: Tensor,
         last: Tensor,
         *table: Tensor,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
+        """The tokens and their log-probs, or only the logits if the rows share no `sampling`."""
         self._mix.assign(adapters)
         attend = self._kind.attention(self._cache.layers, last, *table)
         with ExitStack() as modes:
@@ -125,8 +131,8 @@ class DecodeStep:
                 position_ids=(last - shift)[:, None],
                 cohort_attention=attend,
                 **self._state_inputs,
-            ).logits
-        return draw(logits[:, -1], uniforms, self._sampling)
+            ).logits[:, -1]
+        return draw(logits, uniforms, self._sampling) if self._sampling else (logits,)
 
     def _padded_rows(self) -> int:
         """Each new number of rows costs a CUDA graph. torch would compile anew for a single row."""

@@ -69,6 +69,21 @@ class Client:
             for pending in filter(None, (future, health)):
                 pending.cancel()
 
+    async def ask(self, path: str, body: Any, on_chunk: Callable[[Any], None] | None) -> Any:
+        """Ask for a completion, on the shared event loop. With `on_chunk`, it is streamed."""
+        try:
+            async with asyncio.timeout(self._timeout) as deadline:
+                if on_chunk is None:
+                    return await self._request("POST", path, body)
+
+                def on_each(chunk: Any) -> None:
+                    deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
+                    on_chunk(chunk)
+
+                return await self._request("POST", path, body | {"stream": True}, on_each)
+        except TimeoutError:
+            raise self.timeout_error() from None
+
     def timeout_error(self) -> CohortError:
         return CohortError(
             f"{self.name} has not answered for {self._timeout:g} seconds. If it is only slow, "
@@ -78,7 +93,9 @@ class Client:
     def close(self) -> None:
         event_loop.submit(self._session.close()).result()
 
-    async def _request(self, method: str, path: str, body: Any) -> Any:
+    async def _request(
+        self, method: str, path: str, body: Any, on_chunk: Callable[[Any], None] | None = None
+    ) -> Any:
         """openai's client would retry too, but its backoff draws from the global `random`."""
         for attempt in range(self._retries + 1):
             if attempt:
@@ -88,6 +105,8 @@ class Client:
                     self._slots if method == "POST" else nullcontext(),  # No GET waits for replies.
                     self._session.request(method, self._url + path, json=body) as response,
                 ):
+                    if on_chunk and response.ok:
+                        return await self._read_stream(response, on_chunk)
                     status, text = response.status, await response.text()
                 if status < 400:
                     return _completion(text) if path.endswith("/completions") else text
@@ -103,6 +122,24 @@ class Client:
             f"{self.name} failed on {path}, in {self._retries + 1} tries ({fault}). "
             + self._diagnosis()
         )
+
+    async def _read_stream(
+        self, response: aiohttp.ClientResponse, on_chunk: Callable[[Any], None]
+    ) -> None:
+        """A stream that breaks off is not retried, since its start has been passed on."""
+        unread = b""
+        try:
+            # By chunks: aiohttp refuses a line as long as the one with a long prompt's ids.
+            async for data in response.content.iter_any():
+                *events, unread = (unread + data).split(b"\n\n")
+                for event in events:
+                    if (text := event.decode().removeprefix("data: ")) == "[DONE]":
+                        return
+                    on_chunk(_completion(text))
+            fault = "it ended early"
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            fault = self._redact(first_line(error))
+        raise CohortError(f"{self.name} broke off a reply ({fault}). {self._diagnosis()}")
 
 
 def _completion(text: str) -> dict[str, Any]:

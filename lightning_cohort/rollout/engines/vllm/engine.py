@@ -19,7 +19,14 @@ from lightning_cohort.core.files import remove, replacing
 from lightning_cohort.core.images import ImagePrompt, data_url
 from lightning_cohort.core.progress import Progress
 from lightning_cohort.policies.policy import Policy, by_base
-from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Sampling
+from lightning_cohort.rollout.engines.base import (
+    Completion,
+    Engine,
+    Job,
+    Listener,
+    PromptTooLong,
+    Sampling,
+)
 from lightning_cohort.rollout.engines.vllm.client import Client, RequestRefused
 from lightning_cohort.rollout.engines.vllm.counting import count_tokens
 from lightning_cohort.rollout.engines.vllm.dequantized import save_dequantized
@@ -30,6 +37,7 @@ from lightning_cohort.rollout.engines.vllm.process import (
     serving_dtype,
 )
 from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
+from lightning_cohort.rollout.engines.vllm.streams import StreamedResponse
 
 
 @lru_cache(maxsize=1)  # A group's jobs come one after another.
@@ -119,13 +127,26 @@ class VllmEngine(Engine):
                     progress.total -= futures[future].max_new_tokens - len(reply.ids)
                     progress.done = min(max(progress.done, drawn), progress.total)
         except RequestRefused as error:
-            if "context length" not in str(error):
-                raise
-            raise CohortError(f"{error}\n{self._length_advice}") from None
+            raise self._with_advice(error) from None
         finally:
             for future in (counting, *pending):
                 future.cancel()
         return [completions[future] for future in futures]
+
+    async def join(self, job: Job, sampling: Sampling, listener: Listener | None) -> Completion:
+        """vLLM drops a request whose connection has closed."""
+        client, stream = self._clients[job.policy], StreamedResponse(listener) if listener else None
+        try:
+            response = await client.ask(
+                *self._request(job, sampling), stream.add if stream else None
+            )
+        except RequestRefused as error:
+            raise self._with_advice(error) from None
+        return self._completion(job, stream.whole if stream else response)
+
+    def _with_advice(self, error: RequestRefused) -> CohortError:
+        is_length = "context length" in str(error)
+        return PromptTooLong(f"{error}\n{self._length_advice}") if is_length else error
 
     def sleep(self) -> None:
         if not self._asleep:

@@ -1,0 +1,75 @@
+"""Batches that a server's replies join at any time.
+
+Several may share a base, so each sets the model up for its own turn only.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+
+from lightning_cohort.policies.fast.shared_attention import sdpa_backends
+from lightning_cohort.policies.policy import Policy
+from lightning_cohort.rollout.engines.transformers.cache import CacheShape
+from lightning_cohort.rollout.engines.transformers.plain import PlainBatch, decode_batches
+from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
+from lightning_cohort.rollout.engines.transformers.step import Shortcuts
+from lightning_cohort.rollout.limits import MemoryLimits
+
+
+class OpenBatch(Protocol):
+    max_tokens: int
+    """The longest prompt and reply that fit."""
+
+    def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
+        """Take in new replies, drop those that are done, and decode up to `steps` tokens."""
+
+
+class OpenPagedBatch:
+    @torch.no_grad()
+    def __init__(
+        self,
+        policies: Sequence[Policy],
+        shape: CacheShape,
+        shortcuts: Shortcuts,
+        limits: MemoryLimits,
+    ) -> None:
+        self._policies, self._base = policies, policies[0].base
+        self._adapters = [policy.adapter for policy in policies]
+        with self._base.mixing(self._adapters) as self._mix:
+            self._scheduler = Scheduler(self._base, shape, self._mix, [], None, limits, shortcuts)
+        self.max_tokens = self._scheduler.max_tokens
+
+    @torch.no_grad()
+    def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
+        base, scheduler = self._base, self._scheduler
+        scheduler.add([[r for r in arrivals if r.policy is policy] for policy in self._policies])
+        scheduler.drop_abandoned()
+        with base.mixing(self._adapters, self._mix), base.scorer.packing(), base.scorer.autocast():
+            scheduler.advance(steps)
+
+
+class OpenPlainBatches:
+    """A model's own cache takes no new rows. So arrivals form a batch, and batches alternate."""
+
+    def __init__(self, policies: Sequence[Policy], limits: MemoryLimits) -> None:
+        self._policies, self._base, self._rows = policies, policies[0].base, limits.decode_rows
+        per_token = self._base.source.cache_bytes_per_token(self._base.dtype)
+        self.max_tokens = limits.cache_bytes // per_token
+        self._batches = deque[PlainBatch]()
+
+    @torch.no_grad()
+    def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
+        base, scorer, room = self._base, self._base.scorer, self.max_tokens
+        for policy in self._policies:
+            own = [reply for reply in arrivals if reply.policy is policy]
+            batches = decode_batches(own, self._rows, room, pad=scorer.attention_only)
+            self._batches += (PlainBatch(scorer, batch) for batch in batches)
+        self._batches = deque(b for b in self._batches if not all(r.is_done for r in b.live))
+        for batch in self._batches:
+            if (room := room - batch.tokens) < 0:
+                break
+            with base.using(batch.live[0].policy.adapter), sdpa_backends(), scorer.autocast():
+                batch.step()

@@ -1,0 +1,132 @@
+"""Keep the decoders' batches running on an event loop, while a server's jobs come and go."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lightning_cohort.core.cooperative import blocking
+from lightning_cohort.core.errors import on_out_of_memory
+from lightning_cohort.rollout.engines.base import Completion, Listener, PromptTooLong
+from lightning_cohort.rollout.engines.transformers.decoder import Decoder
+from lightning_cohort.rollout.engines.transformers.open_batches import OpenBatch
+from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.engines.transformers.scheduler import STEPS_PER_CHECK
+from lightning_cohort.rollout.limits import MemoryLimits
+
+_TURN_SECONDS = 0.02  # A decoder takes as many steps at once as fit in this, and at least one.
+_USUAL_PROMPT = 1024  # Tokens
+_LOOP_PASSES = 16  # Between turns. A new request needs several to get from its socket to a job.
+
+
+@dataclass
+class _Waiter:
+    result: asyncio.Future[Completion]
+    listener: Listener | None
+    told: int = 0  # The tokens that the listener has had
+    is_added: bool = False
+
+
+class _Lane:
+    """One decoder's batch, and those who wait for its replies."""
+
+    def __init__(self, decoder: Decoder, limits: MemoryLimits) -> None:
+        self.decoder, self._limits = decoder, limits
+        self.waiters: dict[Reply, _Waiter] = {}
+        self.seconds = 0.0
+        self._batch: OpenBatch | None = None
+        self._steps = 1
+
+    def take_turn(self) -> None:
+        start = time.monotonic()
+        try:
+            self._limits.retry_decoding(self._decode, len(self.waiters), is_sharded=False)
+            self._report()
+        except Exception as error:
+            for reply in list(self.waiters):
+                self._finish(reply, error)
+        seconds = max(time.monotonic() - start, 1e-6)
+        self.seconds += seconds
+        self._steps = max(1, min(STEPS_PER_CHECK, int(self._steps * _TURN_SECONDS / seconds)))
+
+    def _decode(self) -> None:
+        try:
+            with on_out_of_memory("sampling", "Lower model.rollout.kv_cache_gb."):
+                self._batch = self._batch or self.decoder.open(self._limits)
+                self._batch.advance(self._arrivals(self._batch), self._steps)
+        except BaseException:  # A retry opens a smaller batch, in which the replies go on.
+            self._batch = None
+            for waiter in self.waiters.values():
+                waiter.is_added = False
+            raise
+
+    def _arrivals(self, batch: OpenBatch) -> list[Reply]:
+        arrivals = []
+        for reply in [reply for reply, waiter in self.waiters.items() if not waiter.is_added]:
+            tokens = len(reply.job.prompt) + reply.job.max_new_tokens
+            if tokens <= batch.max_tokens:
+                self.waiters[reply].is_added = True
+                arrivals.append(reply)
+            else:
+                message = (
+                    f"The prompt and its reply may have {tokens:,} tokens, and the server's KV "
+                    f"cache holds {batch.max_tokens:,}. Shorten the prompt, lower max_tokens, or "
+                    "start the server with a larger model.rollout.kv_cache_gb."
+                )
+                self._finish(reply, PromptTooLong(message))
+        return arrivals
+
+    def _report(self) -> None:
+        for reply, waiter in list(self.waiters.items()):
+            if waiter.listener and (new := reply.completion.ids[waiter.told :]):
+                waiter.told += len(new)
+                waiter.listener(new, reply.is_done)
+            if reply.is_done:
+                self._finish(reply)
+
+    def _finish(self, reply: Reply, error: Exception | None = None) -> None:
+        result = self.waiters.pop(reply).result
+        if result.cancelled():
+            return
+        if error:
+            result.set_exception(error)
+        else:
+            result.set_result(reply.completion)
+
+
+class RunningBatches:
+    """Decoders have equal shares of the KV cache, and busy ones have equal shares of the time."""
+
+    def __init__(
+        self, decoders: Sequence[Decoder], limits: MemoryLimits, max_new_tokens: int
+    ) -> None:
+        self._lanes = []
+        for decoder in decoders:
+            base = decoder.policies[0].base
+            least = (_USUAL_PROMPT + max_new_tokens) * base.source.cache_bytes_per_token(base.dtype)
+            share = max(limits.cache_bytes // len(decoders), least)
+            self._lanes.append(_Lane(decoder, replace(limits, cache_bytes=share)))
+        self._task: asyncio.Task[None] | None = None
+
+    async def complete(self, reply: Reply, listener: Listener | None) -> Completion:
+        lane = next(lane for lane in self._lanes if reply.policy in lane.decoder.policies)
+        if not lane.waiters:  # Time spent idle is not saved up.
+            lane.seconds = min((other.seconds for other in self._busy()), default=0.0)
+        lane.waiters[reply] = waiter = _Waiter(asyncio.get_running_loop().create_future(), listener)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run())
+        try:
+            return await waiter.result
+        finally:
+            reply.is_done = True  # If it was cancelled, its row is freed at the lane's next turn.
+            lane.waiters.pop(reply, None)
+
+    def _busy(self) -> list[_Lane]:
+        return [lane for lane in self._lanes if lane.waiters]
+
+    async def _run(self) -> None:
+        while busy := self._busy():
+            with blocking():
+                min(busy, key=lambda lane: lane.seconds).take_turn()
+            for _ in range(_LOOP_PASSES):
+                await asyncio.sleep(0)

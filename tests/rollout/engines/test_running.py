@@ -1,0 +1,167 @@
+"""Jobs that join a running batch get the replies that they would get alone."""
+
+import asyncio
+import random
+
+import pytest
+import torch
+
+from lightning_cohort import CohortError
+from lightning_cohort.core.event_loop import resolve
+from lightning_cohort.rollout.engines.base import Job, PromptTooLong, Sampling
+from lightning_cohort.rollout.engines.transformers import running, scheduler
+from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Shortcut
+from tests import families, tiny
+from tests.decoding import RecordedGraph, emulate_cuda_graphs, engine_of, fed_shapes, sample
+
+RNG = random.Random(0)
+SETTINGS = [{"temperature": 0}, {}, {"temperature": 0.6, "top_p": 0.8}, {"temperature": 1.4}]
+ASKED = [
+    (
+        Job("ab"[n % 2], tuple(range(10, RNG.choice([13, 80]))), RNG.choice([1, 9, 70]), n),
+        RNG.choice(SETTINGS),
+    )
+    for n in range(12)
+]
+LONG, SHORT = Job("a", (5, 6, 7), 120, 0), Job("b", (8, 9), 3, 0)
+
+
+@pytest.fixture(autouse=True)
+def turns_of_one_step(monkeypatch):
+    monkeypatch.setattr(running, "_TURN_SECONDS", 0)
+
+
+async def after_turns(turns, work):
+    for _ in range(turns * running._LOOP_PASSES):
+        await asyncio.sleep(0)
+    return await work
+
+
+def assert_as_alone(engine):
+    heard = [[] for _ in ASKED]
+    found = resolve(
+        after_turns(
+            2 * n, engine.join(job, Sampling(**own), lambda ids, _, n=n: heard[n].extend(ids))
+        )
+        for n, (job, own) in enumerate(ASKED)
+    )
+    for (job, own), reply, ids in zip(ASKED, found, heard, strict=True):
+        [alone] = sample(engine, [job], **own)
+        assert reply.ids == ids == alone.ids
+        assert reply.logprobs == pytest.approx(alone.logprobs, abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["llama", "qwen3.5", "gemma4", "llama4"])
+def test_each_job_has_its_own_settings_and_adapter(tmp_path, family):
+    model = families.save(tmp_path, *families.FAMILIES[family])
+    assert_as_alone(engine_of(tiny.load_cohort({"a": model, "b": model}), rows=5, ends=False))
+
+
+@pytest.mark.slow
+def test_in_a_replayed_graph(llama, monkeypatch):
+    emulate_cuda_graphs(monkeypatch)
+    engine = engine_of(tiny.load_cohort({"a": llama, "b": llama}), ends=False)
+    assert Shortcut.GRAPHS in engine.decoders[0].shortcuts
+    before = RecordedGraph.replays
+    resolve([engine.join(Job("a", (5,), 9, 0), Sampling(), None)])
+    assert RecordedGraph.replays > before
+    assert_as_alone(engine)
+
+
+@pytest.mark.slow
+def test_adapters_that_cannot_mix_take_turns_on_one_base(llama, tmp_path):
+    dora = tiny.save_adapter(tmp_path, llama, use_dora=True, target_modules=["q_proj"])
+    engine = engine_of(tiny.load_cohort({"a": llama, "b": {"model": llama, "adapter": dora}}))
+    assert len(engine.decoders) == 2
+    assert_as_alone(engine)
+
+
+@pytest.fixture
+def cohort(llama):
+    return tiny.load_cohort({"a": llama, "b": llama})
+
+
+def with_pages(cohort, pages, monkeypatch):
+    monkeypatch.setattr(running, "_USUAL_PROMPT", 0)
+    engine = engine_of(cohort, ends=False)
+    engine._limits.cache_bytes = pages * 64 * engine.decoders[0]._shape.token_bytes
+    return engine
+
+
+def test_a_full_cache_delays_jobs_and_refuses_only_one_that_can_never_fit(cohort, monkeypatch):
+    engine = with_pages(cohort, 4, monkeypatch)
+    with pytest.raises(PromptTooLong, match="193 tokens, and the server's KV cache holds 192"):
+        resolve([engine.join(Job("a", (5,) * 150, 43, 0), Sampling(), None)])
+    [reply] = resolve([engine.join(Job("a", (5,) * 129, 63, 0), Sampling(), None)])
+    assert len(reply.ids) == 63
+    assert_as_alone(engine)
+
+
+@pytest.mark.parametrize("share_prompts", [True, False])
+def test_a_short_job_ends_while_a_long_one_runs(llama, share_prompts):
+    cohort = tiny.load_cohort({"a": llama, "b": llama}, share_prompts=share_prompts)
+    engine, events = engine_of(cohort, ends=False), []
+    long = engine.join(LONG, Sampling(), lambda *_: events.append("long"))
+    short = engine.join(SHORT, Sampling(0), lambda *_: events.append("short"))
+    with fed_shapes(cohort) as shapes:
+        resolve([long, after_turns(5, short)])
+    assert events.count("short") == 3 and "short" not in events[15:]
+    assert shapes.count((2, 1)) == (2 if share_prompts else 0)
+
+
+def test_two_bases_share_the_time(llama, tiny_model):
+    engine = engine_of(tiny.load_cohort({"a": llama, "b": tiny_model("gpt2")}), ends=False)
+    ended = []
+    jobs = [
+        engine.join(job, Sampling(), lambda _, is_last, job=job: is_last and ended.append(job))
+        for job in (LONG, SHORT)
+    ]
+    resolve([jobs[0], after_turns(5, jobs[1])])
+    assert ended == [SHORT, LONG]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 8])
+def test_a_cancelled_job_gives_up_its_row_or_its_place_in_the_queue(cohort, rows):
+    engine = engine_of(cohort, rows=rows, ends=False)
+
+    async def leave_and_ask():
+        left = [asyncio.create_task(engine.join(LONG, Sampling(), None)) for _ in range(3)]
+        await after_turns(3, asyncio.sleep(0))
+        for task in left:
+            task.cancel()
+        await asyncio.wait(left)
+        with fed_shapes(cohort) as shapes:
+            await engine.join(SHORT, Sampling(), None)
+        return shapes
+
+    assert resolve([leave_and_ask()]) == [[(1, 2), (1, 1), (1, 1)]]
+    cache = engine._running._lanes[0]._batch._scheduler._cache
+    assert cache.free_pages == cache.pages
+
+
+def test_after_running_out_of_memory_the_replies_go_on_in_fewer_rows(cohort, monkeypatch):
+    engine, run = engine_of(cohort, ends=False), DecodeStep.run
+    jobs = [Job("a", (5, 6), 20, 0), Job("a", (5, 6), 20, 0), Job("b", (7,), 20, 0)]
+    expected = [reply.ids for reply in sample(engine, jobs, temperature=0)]
+
+    def cramped(step, steps):
+        if len(step._cache.rows) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return run(step, steps)
+
+    monkeypatch.setattr(DecodeStep, "run", cramped)
+    asked = (after_turns(3 * n, engine.join(job, Sampling(0), None)) for n, job in enumerate(jobs))
+    assert [reply.ids for reply in resolve(asked)] == expected
+
+
+def test_a_failed_step_fails_its_jobs_and_no_later_one(cohort, monkeypatch):
+    engine = engine_of(cohort, ends=False)
+
+    def fail(*_):
+        raise CohortError("no good")
+
+    with monkeypatch.context() as patch, pytest.raises(CohortError, match="no good"):
+        patch.setattr(scheduler, "add_tokens", fail)
+        resolve([engine.join(LONG, Sampling(), None)])
+    assert resolve([engine.join(SHORT, Sampling(), None)])[0].ids == sample(engine, [SHORT])[0].ids

@@ -237,7 +237,7 @@ def test_serve_streams_what_predict_gives_and_vllm_drops_a_request_that_is_left(
     models, server, tmp_path
 ):
     pair = dict.fromkeys("ab", models[0])
-    options = {"method": tiny.short_agon(), "task": tiny.FirstByte(), "steps": 1}
+    options = {"method": tiny.short_agon(), "task": tiny.FirstByte(), "steps": 1, "data": None}
     fit(tmp_path, pair, {"servers": dict.fromkeys(pair, server)}, **options)
     limit = {"model.rollout.max_new_tokens": 24}
     rows = predict(tmp_path, ["Why?", "How?"], team="a+b", overrides=limit)

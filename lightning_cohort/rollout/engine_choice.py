@@ -98,7 +98,7 @@ def start_engine(
     with on_out_of_memory(
         "starting to sample", "Set `quantization: nf4`, or choose smaller models."
     ):
-        ours = TransformersEngine(sampled, limits, rollout.fused_attention, rollout.max_new_tokens)
+        ours = TransformersEngine(sampled, limits, rollout.fused_attention)
     if not limits.cache_bytes:  # After the engine's trials, which join and so move some weights
         limits.cache_bytes = min(ranks.gather(memory.cache_bytes(beside=memory.decoding_bytes())))
     return ours

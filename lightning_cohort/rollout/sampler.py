@@ -71,7 +71,7 @@ class Sampler:
         self.limits = MemoryLimits()
         self.tasks: Sequence[Task] = ()
         """The tasks to be played. `running` checks that a server accepts their tools."""
-        self._keeps_engine = self._stays_awake = False
+        self._keeps_engine = False
         self._synced_version: int | None = None
         self._context = self._default_context = SamplingContext("default")
         self._toolboxes: dict[int, Toolbox] = {}
@@ -102,13 +102,14 @@ class Sampler:
 
     def sleep(self) -> None:
         """Free the engine's device memory until the next `generate`."""
-        if self.engine is not None and not self._stays_awake:
+        if self.engine is not None:
             ranks.on_each(self.engine.sleep)
 
-    def stay_awake(self) -> None:
-        """Send the adapters, and ignore `sleep` from now on, since a server's calls overlap."""
+    def start_serving(self) -> None:
+        """Get ready for contexts that have a `client`. The adapters must not change after this."""
         self._sync()
-        self._stays_awake = True
+        if self.engine is not None:
+            self.engine.start_serving(self.settings.max_new_tokens)
 
     def policy(self, name: str) -> ModelHandle:
         if name not in (policies := self.cohort.handles):

@@ -32,5 +32,5 @@ def loaded(run: str, overrides: Mapping[str, Any]) -> Iterator[Answerer]:
             make_deployable(checkpoint, folder, module.cohort.policies)
             module.restore(checkpoint)
             del checkpoint
-            module.sampler.stay_awake()
+            module.sampler.start_serving()
             yield Answerer(module.collector, module.answering())

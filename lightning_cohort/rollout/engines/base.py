@@ -59,11 +59,11 @@ class Engine:
         """One completion per job. Count the tokens in `progress` as they are drawn."""
         raise NotImplementedError
 
-    async def join(self, job: Job, sampling: Sampling, listener: Listener | None) -> Completion:
-        """Sample one job in the batch that is running, for a server. Cancelling frees its row.
+    def start_serving(self, max_new_tokens: int) -> None:
+        """Get ready for `join`, on a single rank. No `sync` follows, and `sleep` frees nothing."""
 
-        Await it on the shared event loop, on a single rank, with no `sync` or `sleep` meanwhile.
-        """
+    async def join(self, job: Job, sampling: Sampling, listener: Listener | None) -> Completion:
+        """Sample a job in the running batch, on the shared event loop. Cancelling frees its row."""
         raise NotImplementedError
 
     def keep_for(self, jobs: Sequence[Job]) -> None:

@@ -8,6 +8,7 @@ import torch
 
 from lightning_cohort import CohortError
 from lightning_cohort.core.event_loop import resolve
+from lightning_cohort.objective.packing import Sample
 from lightning_cohort.rollout.engines.base import Job, PromptTooLong, Sampling
 from lightning_cohort.rollout.engines.transformers import running, scheduler
 from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Shortcut
@@ -29,6 +30,12 @@ LONG, SHORT = Job("a", (5, 6, 7), 120, 0), Job("b", (8, 9), 3, 0)
 @pytest.fixture(autouse=True)
 def turns_of_one_step(monkeypatch):
     monkeypatch.setattr(running, "_TURN_SECONDS", 0)
+
+
+def serving_engine(cohort, *arguments, **options):
+    engine = engine_of(cohort, *arguments, **options)
+    engine.start_serving(8)
+    return engine
 
 
 async def after_turns(turns, work):
@@ -55,13 +62,13 @@ def assert_as_alone(engine):
 @pytest.mark.parametrize("family", ["llama", "qwen3.5", "gemma4", "llama4"])
 def test_each_job_has_its_own_settings_and_adapter(tmp_path, family):
     model = families.save(tmp_path, *families.FAMILIES[family])
-    assert_as_alone(engine_of(tiny.load_cohort({"a": model, "b": model}), rows=5, ends=False))
+    assert_as_alone(serving_engine(tiny.load_cohort({"a": model, "b": model}), rows=5, ends=False))
 
 
 @pytest.mark.slow
 def test_in_a_replayed_graph(llama, monkeypatch):
     emulate_cuda_graphs(monkeypatch)
-    engine = engine_of(tiny.load_cohort({"a": llama, "b": llama}), ends=False)
+    engine = serving_engine(tiny.load_cohort({"a": llama, "b": llama}), ends=False)
     assert Shortcut.GRAPHS in engine.decoders[0].shortcuts
     before = RecordedGraph.replays
     resolve([engine.join(Job("a", (5,), 9, 0), Sampling(), None)])
@@ -72,7 +79,7 @@ def test_in_a_replayed_graph(llama, monkeypatch):
 @pytest.mark.slow
 def test_adapters_that_cannot_mix_take_turns_on_one_base(llama, tmp_path):
     dora = tiny.save_adapter(tmp_path, llama, use_dora=True, target_modules=["q_proj"])
-    engine = engine_of(tiny.load_cohort({"a": llama, "b": {"model": llama, "adapter": dora}}))
+    engine = serving_engine(tiny.load_cohort({"a": llama, "b": {"model": llama, "adapter": dora}}))
     assert len(engine.decoders) == 2
     assert_as_alone(engine)
 
@@ -84,8 +91,9 @@ def cohort(llama):
 
 def with_pages(cohort, pages, monkeypatch):
     monkeypatch.setattr(running, "_USUAL_PROMPT", 0)
-    engine = engine_of(cohort, ends=False)
+    engine = serving_engine(cohort, ends=False)
     engine._limits.cache_bytes = pages * 64 * engine.decoders[0]._shape.token_bytes
+    engine.start_serving(8)
     return engine
 
 
@@ -101,7 +109,7 @@ def test_a_full_cache_delays_jobs_and_refuses_only_one_that_can_never_fit(cohort
 @pytest.mark.parametrize("share_prompts", [True, False])
 def test_a_short_job_ends_while_a_long_one_runs(llama, share_prompts):
     cohort = tiny.load_cohort({"a": llama, "b": llama}, share_prompts=share_prompts)
-    engine, events = engine_of(cohort, ends=False), []
+    engine, events = serving_engine(cohort, ends=False), []
     long = engine.join(LONG, Sampling(), lambda *_: events.append("long"))
     short = engine.join(SHORT, Sampling(0), lambda *_: events.append("short"))
     with fed_shapes(cohort) as shapes:
@@ -111,7 +119,7 @@ def test_a_short_job_ends_while_a_long_one_runs(llama, share_prompts):
 
 
 def test_two_bases_share_the_time(llama, tiny_model):
-    engine = engine_of(tiny.load_cohort({"a": llama, "b": tiny_model("gpt2")}), ends=False)
+    engine = serving_engine(tiny.load_cohort({"a": llama, "b": tiny_model("gpt2")}), ends=False)
     ended = []
     jobs = [
         engine.join(job, Sampling(), lambda _, is_last, job=job: is_last and ended.append(job))
@@ -123,7 +131,7 @@ def test_two_bases_share_the_time(llama, tiny_model):
 
 @pytest.mark.parametrize("rows", [1, 2, 8])
 def test_a_cancelled_job_gives_up_its_row_or_its_place_in_the_queue(cohort, rows):
-    engine = engine_of(cohort, rows=rows, ends=False)
+    engine = serving_engine(cohort, rows=rows, ends=False)
 
     async def leave_and_ask():
         left = [asyncio.create_task(engine.join(LONG, Sampling(), None)) for _ in range(3)]
@@ -141,7 +149,7 @@ def test_a_cancelled_job_gives_up_its_row_or_its_place_in_the_queue(cohort, rows
 
 
 def test_after_running_out_of_memory_the_replies_go_on_in_fewer_rows(cohort, monkeypatch):
-    engine, run = engine_of(cohort, ends=False), DecodeStep.run
+    engine, run = serving_engine(cohort, ends=False), DecodeStep.run
     jobs = [Job("a", (5, 6), 20, 0), Job("a", (5, 6), 20, 0), Job("b", (7,), 20, 0)]
     expected = [reply.ids for reply in sample(engine, jobs, temperature=0)]
 
@@ -156,7 +164,7 @@ def test_after_running_out_of_memory_the_replies_go_on_in_fewer_rows(cohort, mon
 
 
 def test_a_failed_step_fails_its_jobs_and_no_later_one(cohort, monkeypatch):
-    engine = engine_of(cohort, ends=False)
+    engine = serving_engine(cohort, ends=False)
 
     def fail(*_):
         raise CohortError("no good")
@@ -165,3 +173,19 @@ def test_a_failed_step_fails_its_jobs_and_no_later_one(cohort, monkeypatch):
         patch.setattr(scheduler, "add_tokens", fail)
         resolve([engine.join(LONG, Sampling(), None)])
     assert resolve([engine.join(SHORT, Sampling(), None)])[0].ids == sample(engine, [SHORT])[0].ids
+
+
+def test_the_model_can_be_run_between_turns_after_sleep(cohort):
+    engine, scorer = serving_engine(cohort, ends=False), cohort.bases[0].scorer
+
+    def score():
+        engine.sleep()
+        with torch.no_grad(), cohort.bases[0].using(cohort.policies["b"].adapter):
+            return scorer.score([Sample((5, 6), (7, 8))], 1.0)[0].tolist()
+
+    async def score_meanwhile():
+        return score()
+
+    expected = score()
+    reply, found = resolve([engine.join(LONG, Sampling(), None), after_turns(4, score_meanwhile())])
+    assert found == expected and reply.ids == sample(engine, [LONG])[0].ids

@@ -6,7 +6,6 @@ The decoding loop is ours, so that no `generation_config` can change the distrib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.images import ImagePrompt
@@ -28,14 +27,10 @@ class TransformersEngine(Engine):
     """
 
     def __init__(
-        self,
-        policies: Mapping[str, Policy],
-        limits: MemoryLimits,
-        fused_attention: bool = True,
-        max_new_tokens: int = 0,
+        self, policies: Mapping[str, Policy], limits: MemoryLimits, fused_attention: bool = True
     ) -> None:
-        """A server's cache has room for a reply of `max_new_tokens`, whatever the budget."""
-        self._policies, self._limits, self._max_new_tokens = policies, limits, max_new_tokens
+        self._policies, self._limits = policies, limits
+        self._running: RunningBatches | None = None
         batches = [batch for own in by_base(policies) for batch in _batches(own)]
         self.decoders = [Decoder(batch, fused_attention) for batch in batches]
         self.kept = KeptCache()
@@ -70,13 +65,17 @@ class TransformersEngine(Engine):
             raise
         return [reply.completion for reply in replies]
 
+    def start_serving(self, max_new_tokens: int) -> None:
+        self._running = RunningBatches(self.decoders, self._limits, max_new_tokens)
+
     async def join(self, job: Job, sampling: Sampling, listener: Listener | None) -> Completion:
+        assert self._running is not None
         reply = Reply(job, self._policies[job.policy], sampling, Progress())
         return await self._running.complete(reply, listener)
 
-    @cached_property
-    def _running(self) -> RunningBatches:
-        return RunningBatches(self.decoders, self._limits, self._max_new_tokens)
+    def sleep(self) -> None:
+        if self._running is not None:  # The caller is about to run a model itself.
+            self._running.release_models()
 
     def _decode(self, replies: list[Reply], sampling: Sampling, limits: MemoryLimits) -> None:
         failure = None

@@ -1,11 +1,8 @@
-"""Batches that a server's replies join at any time.
-
-Several may share a base, so each sets the model up for its own turn only.
-"""
+"""Batches that a server's replies join at any time."""
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from contextlib import ExitStack
 
 import torch
 
@@ -19,15 +16,21 @@ from lightning_cohort.rollout.engines.transformers.step import Shortcuts
 from lightning_cohort.rollout.limits import MemoryLimits
 
 
-class OpenBatch(Protocol):
+class OpenBatch:
     max_tokens: int
     """The longest prompt and reply that fit."""
 
     def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
         """Take in new replies, drop those that are done, and decode up to `steps` tokens."""
+        raise NotImplementedError
+
+    def release_model(self) -> None:
+        """Undo what `advance` left set up, so that something else can run the model."""
 
 
-class OpenPagedBatch:
+class OpenPagedBatch(OpenBatch):
+    """The model stays set up between turns, since setting it up takes a sixth of a small step."""
+
     @torch.no_grad()
     def __init__(
         self,
@@ -39,19 +42,30 @@ class OpenPagedBatch:
         self._policies, self._base = policies, policies[0].base
         self._adapters = [policy.adapter for policy in policies]
         with self._base.mixing(self._adapters) as self._mix:
+            self._mix.merge()  # Later, every client would wait for it.
             self._scheduler = Scheduler(self._base, shape, self._mix, [], None, limits, shortcuts)
         self.max_tokens = self._scheduler.max_tokens
+        self._set_up: ExitStack | None = None
 
     @torch.no_grad()
     def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
         base, scheduler = self._base, self._scheduler
         scheduler.add([[r for r in arrivals if r.policy is policy] for policy in self._policies])
         scheduler.drop_abandoned()
-        with base.mixing(self._adapters, self._mix), base.scorer.packing(), base.scorer.autocast():
+        if self._set_up is None:
+            self._set_up = ExitStack()
+            self._set_up.enter_context(base.mixing(self._adapters, self._mix))
+            self._set_up.enter_context(base.scorer.packing())
+        with base.scorer.autocast():
             scheduler.advance(steps)
 
+    def release_model(self) -> None:
+        if self._set_up is not None:
+            self._set_up.close()
+            self._set_up = None
 
-class OpenPlainBatches:
+
+class OpenPlainBatches(OpenBatch):
     """A model's own cache takes no new rows. So arrivals form a batch, and batches alternate."""
 
     def __init__(self, policies: Sequence[Policy], limits: MemoryLimits) -> None:

@@ -36,6 +36,12 @@ class _Lane:
         self.seconds = 0.0
         self._batch: OpenBatch | None = None
         self._steps = 1
+        self._limits.retry_decoding(self._decode, limits.decode_rows, is_sharded=False)
+        self.release_model()
+
+    def release_model(self) -> None:
+        if self._batch is not None:
+            self._batch.release_model()
 
     def take_turn(self) -> None:
         start = time.monotonic()
@@ -55,6 +61,7 @@ class _Lane:
                 self._batch = self._batch or self.decoder.open(self._limits)
                 self._batch.advance(self._arrivals(self._batch), self._steps)
         except BaseException:  # A retry opens a smaller batch, in which the replies go on.
+            self.release_model()
             self._batch = None
             for waiter in self.waiters.values():
                 waiter.is_added = False
@@ -120,13 +127,22 @@ class RunningBatches:
         finally:
             reply.is_done = True  # If it was cancelled, its row is freed at the lane's next turn.
             lane.waiters.pop(reply, None)
+            if not lane.waiters:
+                lane.release_model()
+
+    def release_models(self, except_for: _Lane | None = None) -> None:
+        for lane in self._lanes:
+            if lane is not except_for:
+                lane.release_model()
 
     def _busy(self) -> list[_Lane]:
         return [lane for lane in self._lanes if lane.waiters]
 
     async def _run(self) -> None:
         while busy := self._busy():
+            lane = min(busy, key=lambda lane: lane.seconds)
             with blocking():
-                min(busy, key=lambda lane: lane.seconds).take_turn()
+                self.release_models(except_for=lane)
+                lane.take_turn()
             for _ in range(_LOOP_PASSES):
                 await asyncio.sleep(0)

@@ -133,6 +133,9 @@ class VllmEngine(Engine):
                 future.cancel()
         return [completions[future] for future in futures]
 
+    def start_serving(self, max_new_tokens: int) -> None:
+        self._clients_with_sleep = []
+
     async def join(self, job: Job, sampling: Sampling, listener: Listener | None) -> Completion:
         """vLLM drops a request whose connection has closed."""
         client, stream = self._clients[job.policy], StreamedResponse(listener) if listener else None

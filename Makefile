@@ -21,7 +21,8 @@ test-fast: .venv/.installed-dev
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/python -m pytest -n 2 --dist loadgroup tests/rollout/engines/test_vllm.py \
-		tests/rollout/engines/test_transformers.py tests/policies/fast/test_scorer.py $(ARGS)
+		tests/rollout/engines/test_transformers.py tests/policies/fast/test_scorer.py \
+		tests/export/test_vllm_export.py $(ARGS)
 
 # The wheel, installed as the notebooks install it, over Colab's packages. TRL is only a
 # reference for the tests, and its dependencies would replace Colab's pyarrow.

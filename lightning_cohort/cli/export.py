@@ -28,6 +28,6 @@ def run(
     """
     require_paths(run)
     with importing_torch(f"Preparing to export {run} to {output}"):
-        from lightning_cohort.serving.export import export
+        from lightning_cohort.export.writing import export
 
     export(run, output, policy, merge, best, dtype, model)

@@ -47,6 +47,10 @@ _LEAST_SHARE = 0.15
 class Agon(Method):
     """A challenger reads a draft's working, and earns a bonus for being right where it is wrong."""
 
+    citation = (
+        "Vladislav Beliaev. Agon: Competitive Cross-Model RL with Implicit Rival Grading of "
+        "Reasoning. 2026. https://arxiv.org/abs/2607.07690"
+    )
     labels = "required"
     requirements = Requirements(quoted_replies=1)
     _scales_advantages = True

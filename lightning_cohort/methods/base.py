@@ -97,6 +97,9 @@ class Method(RemembersArguments, Callback, ABC):
 
     requirements: ClassVar[Requirements] = Requirements()
 
+    citation: ClassVar[str] = ""
+    """The paper that the method follows, for the card of an export."""
+
     weighted_rewards = WeightedRewards()
     """The `reward_funcs` and their weights. It is false if there are none."""
 

@@ -16,6 +16,10 @@ from lightning_cohort.toolkit import validated
 class CoRewarding(VoteMethod):
     """A reply earns 1 if it agrees with the vote of a slowly updated average of its policy."""
 
+    citation = (
+        "Zizhuo Zhang et al. Co-rewarding: Stable Self-supervised RL for Eliciting Reasoning in "
+        "Large Language Models. ICLR 2026. https://arxiv.org/abs/2508.00410"
+    )
     requirements = Requirements(ema=True)
 
     def __init__(

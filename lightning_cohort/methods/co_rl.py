@@ -18,6 +18,11 @@ from lightning_cohort.toolkit import require, validated
 class CoRL(VoteMethod):
     """A reply earns 1 if it agrees with a peer's majority vote, else 0. No labels are used."""
 
+    citation = (
+        "Yunhao Yang et al. Co-RL: Unsupervised Reasoning Emerges from Diverse Cohort in "
+        "Multi-agent RL. 2026. https://arxiv.org/abs/2608.17253"
+    )
+
     def __init__(
         self,
         group_size: GroupSize = 8,

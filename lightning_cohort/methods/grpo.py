@@ -17,6 +17,10 @@ class GRPO(Method):
     Reward functions then add to that.
     """
 
+    citation = (
+        "Zhihong Shao et al. DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open "
+        "Language Models. 2024. https://arxiv.org/abs/2402.03300"
+    )
     labels = "required"
     requirements = Requirements(multi_agent=True)
     _game: TeamTask | None = None

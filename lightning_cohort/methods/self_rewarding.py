@@ -15,6 +15,11 @@ from lightning_cohort.records import Episode
 class TTRL(VoteMethod):
     """A reply earns 1 if it agrees with its own policy's majority vote, else 0."""
 
+    citation = (
+        "Yuxin Zuo et al. TTRL: Test-Time Reinforcement Learning. NeurIPS 2025. "
+        "https://arxiv.org/abs/2504.16084"
+    )
+
     def teachers(self, policy: str) -> list[str]:
         return [policy]
 
@@ -22,6 +27,10 @@ class TTRL(VoteMethod):
 class RENT(Method):
     """A reply earns minus the mean entropy of the policy over its tokens."""
 
+    citation = (
+        "Mihir Prabhudesai et al. Maximizing Confidence Alone Improves Reasoning. 2025. "
+        "https://arxiv.org/abs/2505.22660"
+    )
     labels = "hidden"
     token_stats = ("entropy",)
 
@@ -34,6 +43,10 @@ class RENT(Method):
 class Intuitor(Method):
     """A reply earns its self-certainty: the mean of KL(uniform || policy) over its tokens."""
 
+    citation = (
+        "Xuandong Zhao et al. Learning to Reason without External Rewards. ICLR 2026. "
+        "https://arxiv.org/abs/2505.19590"
+    )
     labels = "hidden"
     token_stats = ("self_certainty",)
 

@@ -15,6 +15,7 @@ from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.methods import Method
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.planning import checks, facts
+from lightning_cohort.planning.export_facts import export_facts
 from lightning_cohort.planning.problem_checks import check_problems
 from lightning_cohort.policies.checks import require_bitsandbytes
 from lightning_cohort.records import Problem
@@ -160,6 +161,8 @@ def prepare(
     if schedule:
         optimizer = model.optimizer_settings.name
         record = facts.training_record(collector, source, optimizer, schedule.max_steps, has_images)
+        dtype = str(hardware.dtype).removeprefix("torch.")
+        record["export"] = export_facts(collector, source, model.validation, dtype)
     else:
         record = facts.models_record(collector)
     return PreparedRun(

@@ -39,14 +39,14 @@ class Chat:
         self._settings = settings
         self._source = source
         self._tokenizer = tokenizer = source.tokenizer
-        self._template = ChatTemplate(settings, source)
-        self._thinking = Thinking(tokenizer, self._template)
+        self.template = ChatTemplate(settings, source)
+        self._thinking = Thinking(tokenizer, self.template)
         self._control_tokens = ControlTokens(tokenizer)
         special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._hidden_ids = special - self._thinking.token_ids
+        self.hidden_ids = special - self._thinking.token_ids
         # A chat template writes its own BOS. Without one, the tokenizer's default decides.
         adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
-        self._start = (tokenizer.bos_token_id,) if adds_bos and not self._template.text else ()
+        self.start_ids = (tokenizer.bos_token_id,) if adds_bos and not self.template.text else ()
         self._line = self._encode("\n")
         self._adds_space = self._encode("\na") != self._line + self._encode("a")
         self._tools: dict[str, ChatTools] = {}
@@ -65,7 +65,7 @@ class Chat:
         plain = partial(self._control_tokens.broken, has_images=bool(images))
         # The recipe's own system prompt may spell a control token on purpose.
         messages = conversation(prompt, problem, self._settings.system_prompt, plain)
-        text = self._template.prompt(messages, len(images), thinking, tools)
+        text = self.template.prompt(messages, len(images), thinking, tools)
         if prefix is None:
             prefix = fill_prefix(self._settings.answer_prefix, problem, plain)
         is_thinking = self._opens_thinking(text)
@@ -77,7 +77,7 @@ class Chat:
         """How this template offers some tools, which are given as JSON schemas."""
         if (key := json.dumps(tools)) not in self._tools:
             ends = [self._tokenizer.decode([token]) for token in self.end_ids]
-            self._tools[key] = ChatTools(self._template, tools, [*filter(None, ends)])
+            self._tools[key] = ChatTools(self.template, tools, [*filter(None, ends)])
         return self._tools[key]
 
     def tool_calls(
@@ -118,11 +118,11 @@ class Chat:
 
     def _opens_thinking(self, prompt: str) -> bool:
         standard = self._thinking.to_standard(prompt)
-        return bool(self._template.text) and standard.rstrip().endswith(THINK_OPEN)
+        return bool(self.template.text) and standard.rstrip().endswith(THINK_OPEN)
 
     def encode_prompt(self, prompt: Prompt) -> tuple[int, ...]:
         if not prompt.images:
-            return (*self._start, *chain.from_iterable(map(self._encode, prompt.pieces)))
+            return (*self.start_ids, *chain.from_iterable(map(self._encode, prompt.pieces)))
         # A processor takes one whole text, here and in vLLM.
         text, options = "\N{ZERO WIDTH SPACE}".join(prompt.pieces), self._settings.processor_kwargs
         ids = ImagePrompt(self._source.process(text, prompt.images, options).input_ids[0].tolist())
@@ -169,7 +169,7 @@ class Chat:
         return read
 
     def _decode_with_own_marks(self, ids: Sequence[int]) -> str:
-        shown = [i for i in ids if i not in self._hidden_ids and i not in self.end_ids]
+        shown = [i for i in ids if i not in self.hidden_ids and i not in self.end_ids]
         return self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)
 
     def _encode(self, text: str) -> tuple[int, ...]:
@@ -185,10 +185,10 @@ class Chat:
     def _find_turn_end(self) -> tuple[int, ...]:
         """The special token that closes an assistant message, which some configs leave out."""
         marker = "\N{SECTION SIGN}"
-        after = self._encode(self._template.exchange("Hi", marker).partition(marker)[2].strip())
+        after = self._encode(self.template.exchange("Hi", marker).partition(marker)[2].strip())
         # A token that also closes the thinking must not end the reply.
         first = islice(dropwhile(self._thinking.token_ids.__contains__, after), 1)
-        return tuple(i for i in first if i in self._hidden_ids)
+        return tuple(i for i in first if i in self.hidden_ids)
 
 
 def prefix_columns(template: str) -> set[str]:

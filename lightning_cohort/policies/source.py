@@ -198,7 +198,9 @@ class ModelSource:
                 GenerationConfig.from_pretrained(self.name, revision=self.hub_options["revision"])
             )
         named = [listed(getattr(holder, "eos_token_id", None)) for holder in holders]
-        return frozenset(i for ids in named for i in ids if i is not None)
+        # An export lists its run's stop texts among them too, and those end no turn.
+        stops = getattr(holders[-1], "stop_token_ids", None) or ()
+        return frozenset(i for ids in named for i in ids if i is not None) - set(stops)
 
     @cached_property
     def identity(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import product, starmap
 from typing import Any, NamedTuple
 
-from jinja2 import TemplateError
+from jinja2 import Environment, TemplateError, meta
 
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, first_line, require
@@ -26,7 +26,7 @@ PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}"
 _REFUSALS = (TemplateError, ValueError, TypeError)
 
 
-class _Form(NamedTuple):
+class Form(NamedTuple):
     """How messages are handed to the template."""
 
     system_as_user: bool
@@ -51,7 +51,7 @@ class ChatTemplate:
         self._is_fixed_text = "messages" not in str(self.text) and any(
             match["latex"] is None for match in PLACEHOLDER.finditer(settings.answer_prefix)
         )
-        self._forms: dict[tuple[tuple[str, ...], bool], _Form] = {}
+        self._forms: dict[tuple[tuple[str, ...], bool], Form] = {}
 
     def prompt(
         self,
@@ -89,9 +89,9 @@ class ChatTemplate:
         except (CohortError, *_REFUSALS):
             return ""
 
-    def _form(self, roles: tuple[str, ...], has_images: bool) -> _Form:
+    def _form(self, roles: tuple[str, ...], has_images: bool) -> Form:
         if (roles, has_images) not in self._forms:
-            form = self._find_form(roles, has_images)
+            form = self.find_form(roles, has_images)
             if form.system_as_user and not any(f.system_as_user for f in self._forms.values()):
                 say(
                     f"The chat template of '{self._model}' has no system role, so the system "
@@ -100,12 +100,13 @@ class ChatTemplate:
             self._forms[roles, has_images] = form
         return self._forms[roles, has_images]
 
-    def _find_form(self, roles: tuple[str, ...], has_images: bool) -> _Form:
+    def find_form(self, roles: tuple[str, ...], has_images: bool = False) -> Form:
+        """The first form in which no message of these roles is lost."""
         marked = [{"role": role, "content": f"(message {n})"} for n, role in enumerate(roles)]
         can_fold = roles[:2] == ("system", "user")
         faults = []
         folds = (False, True) if can_fold else (False,)
-        for form in starmap(_Form, product(folds, (False, True))):
+        for form in starmap(Form, product(folds, (False, True))):
             try:
                 text = self._render(marked, form, int(has_images))
             except _REFUSALS as error:
@@ -125,7 +126,7 @@ class ChatTemplate:
     def _render(
         self,
         messages: Messages,
-        form: _Form,
+        form: Form,
         images: int = 0,
         add_generation_prompt: bool = True,
         thinking: bool | None = None,
@@ -150,6 +151,11 @@ class ChatTemplate:
             f"the chat template of '{self._model}' {what}. Give the policy another template, as "
             "chat_template_kwargs.chat_template."
         )
+
+
+def variables_of(template: str) -> set[str]:
+    """The arguments that a Jinja template reads."""
+    return meta.find_undeclared_variables(Environment().parse(template)) - {"raise_exception"}
 
 
 def _with_images(messages: Messages, count: int) -> Messages:

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from lightning_cohort.core.describe import RemembersArguments
 from lightning_cohort.records import VERL_LABEL, Episode, Generate, Problem, Request, Teams, Turn
+from lightning_cohort.tasks.prompt_templates import traced
 from lightning_cohort.tasks.replies import answer_text, thinking_is_tidy
 from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import withhold
@@ -122,6 +123,18 @@ class Task(RemembersArguments, ABC):
     def prompt(self, problem: Problem) -> str:
         """The user message that poses the problem."""
         return problem.question
+
+    def prompt_template(self, examples: Sequence[Problem]) -> str | None:
+        """`prompt` as Jinja over `question` and the columns, for an export. None if it has none.
+
+        The default suits a prompt that only puts text around those. A run checks the result on
+        its problems, the `examples`, and keeps no template that differs from `prompt`.
+        """
+        return traced(self.prompt, examples[0])
+
+    def template_arguments(self, problem: Problem) -> Mapping[str, Any]:
+        """The columns that `prompt_template` is given for a problem."""
+        return problem.fields
 
     @abstractmethod
     def extract(self, text: str, problem: Problem) -> str | None:

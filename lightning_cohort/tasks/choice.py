@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -12,6 +12,7 @@ from typing import Any, Literal
 from lightning_cohort.records import Problem, Turn
 from lightning_cohort.tasks.base import Task
 from lightning_cohort.tasks.letters import Options, marked_letter, opening_letter
+from lightning_cohort.tasks.prompt_templates import with_options
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.tasks.withholding import withhold
@@ -42,6 +43,12 @@ class ChoiceTask(ToolSettings, Task):
         is_listed = all(_without_layout(line) in question for line in lines)
         options = "" if is_listed else "\n".join(lines)
         return "\n\n".join(part for part in (problem.question, options, self.instruction) if part)
+
+    def prompt_template(self, examples: Sequence[Problem]) -> str:
+        return with_options(self.instruction, any(map(lettered_options, examples)))
+
+    def template_arguments(self, problem: Problem) -> Mapping[str, Any]:
+        return {"choices": _given_options(problem)}
 
     def data_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
         first = problems[0]

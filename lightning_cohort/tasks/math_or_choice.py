@@ -1,13 +1,15 @@
 """Sets in which some rows have lettered options, and the others a mathematical answer."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.choice import ChoiceTask, lettered_options, options_in_text
 from lightning_cohort.tasks.math.extraction import marked_answer
 from lightning_cohort.tasks.math.task import MathTask
+from lightning_cohort.tasks.prompt_templates import with_options_and_images
 from lightning_cohort.toolkit import validated
 
 _LETTERS = ChoiceTask(instruction="")
@@ -29,12 +31,17 @@ class MathOrChoiceTask(MathTask):
     )
 
     def prompt(self, problem: Problem) -> str:
-        question = problem.question
-        if len(problem.images) == 1:  # MathVision has joined a row's pictures into one.
-            question = re.sub(r"\s*<image\d+>", "", question).strip()
-        options = {} if options_in_text(question) else _listed_options(problem)
-        shown = replace(problem, question=question, fields={"choices": options})
+        question = _question(problem)
+        shown = replace(problem, question=question, fields=dict(self.template_arguments(problem)))
         return f"{_LETTERS.prompt(shown)}\n\n{self.instruction}".strip()
+
+    def prompt_template(self, examples: Sequence[Problem]) -> str:
+        has_options = any(self.template_arguments(each)["choices"] for each in examples)
+        return with_options_and_images(self.instruction, has_options)
+
+    def template_arguments(self, problem: Problem) -> Mapping[str, Any]:
+        is_listed = options_in_text(_question(problem))
+        return {"choices": {} if is_listed else _listed_options(problem)}
 
     def data_warnings(self, problems: Sequence[Problem]) -> Iterator[str]:
         return self._label_warnings(problems)
@@ -84,6 +91,12 @@ class MathOrChoiceTask(MathTask):
     def cluster_of(self, problem: Problem) -> str | None:
         """MathVerse poses each problem in five versions."""
         return super().cluster_of(problem) or problem.fields.get("problem_index")
+
+
+def _question(problem: Problem) -> str:
+    if len(problem.images) == 1:  # MathVision has joined a row's pictures into one.
+        return re.sub(r"\s*<image\d+>", "", problem.question).strip()
+    return problem.question
 
 
 def _has_options(problem: Problem) -> bool:

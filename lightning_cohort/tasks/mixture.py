@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from lightning_cohort.records import Answer, Episode, Problem, StructuredLabel, Turn, plain_name
 from lightning_cohort.tasks.base import Task, Vote
+from lightning_cohort.tasks.prompt_templates import by_column
 from lightning_cohort.tasks.text import TextTask
 from lightning_cohort.toolkit import require, suggest, validated
 
@@ -51,6 +53,16 @@ class MixtureTask(Task):
 
     def prompt(self, problem: Problem) -> str:
         return self._task(problem).prompt(problem)
+
+    def prompt_template(self, examples: Sequence[Problem]) -> str:
+        templates = {}
+        for name, task in self.tasks.items():
+            if own := [example for example in examples if self._name(example) == name]:
+                templates[name] = task.prompt_template(own) or ""
+        return by_column(plain_name(self.column), templates)
+
+    def template_arguments(self, problem: Problem) -> Mapping[str, Any]:
+        return {**problem.fields, **self._task(problem).template_arguments(problem)}
 
     def label(self, problem: Problem) -> str | None:
         task = self._task(problem)

@@ -5,15 +5,13 @@ import json
 import pytest
 
 from lightning_cohort import CohortError
-from lightning_cohort.analysis.model_card import model_card
 from lightning_cohort.analysis.report.run_report import RunReport
+from lightning_cohort.cli import main
 from lightning_cohort.data import datamodule
 from lightning_cohort.evaluation.conditions import changes, first_and_last
 from lightning_cohort.evaluation.health import declines
 from lightning_cohort.methods import Agon
-from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.identity import stored_record
 from lightning_cohort.tasks import MathTask
 from tests import tiny
 
@@ -53,8 +51,9 @@ def test_a_resume_under_other_conditions_starts_a_new_comparison(
     before = (tmp_path / "best/a/score.json").read_text()
     capsys.readouterr()
     fit(tmp_path, llama, 3, **change)
-    printed, record = capsys.readouterr(), stored_record(tiny.checkpoint(tmp_path))
-    card = model_card("a", ModelSource(llama), record, 3, RunFolder(tmp_path), [1], False)
+    printed = capsys.readouterr()
+    main(["export", str(tmp_path), f"--output={tmp_path / 'out'}"])
+    card = (tmp_path / "out/README.md").read_text()
     for text in (printed.out + printed.err, RunReport(tmp_path).summary(), card):
         assert ("step 0" in text) == (reason is None)
         assert reason in text if reason else "cannot be compared" not in text

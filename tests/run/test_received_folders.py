@@ -41,7 +41,6 @@ def test_reading_a_run_imports_no_training_library(received):
     script = """
 import sys
 from lightning_cohort import RunReport
-from lightning_cohort.analysis import model_card
 from lightning_cohort.cli import main
 main(["compare", "."])
 main(["report", "."])

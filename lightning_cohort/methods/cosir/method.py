@@ -31,6 +31,10 @@ _READINGS = 4  # About how often the evaluator reads a message, for each listene
 class CoSIR(Method):
     """Agents learn to share and to ask, where each holds some of the ratings or documents."""
 
+    citation = (
+        "Keru Chen et al. Training LLMs for Multi-Agent Collaboration with Verifiable Information"
+        " Rewards. 2026. https://arxiv.org/abs/2610.17893"
+    )
     requirements = Requirements(multi_agent=True, token_ids=True, quoted_replies=6)
     task: RatingTableTask
 

@@ -17,6 +17,7 @@ from lightning_cohort.tasks.code import text as code_text
 from lightning_cohort.tasks.code.grader import Grader, Outputs, Program, Tests
 from lightning_cohort.tasks.code.sandbox import Sandbox
 from lightning_cohort.tasks.code.suites import Interface, read_suite, without_expected
+from lightning_cohort.tasks.prompt_templates import traced
 from lightning_cohort.tasks.replies import answer_text
 from lightning_cohort.tasks.tool_settings import ToolSettings
 from lightning_cohort.toolkit import fingerprint, validated
@@ -53,10 +54,22 @@ class CodeTask(ToolSettings, Task):
 
     def prompt(self, problem: Problem) -> str:
         interface = self._interface(problem)
-        parts = [problem.question]
+        return self._posed(problem.question, interface, interface.stub.startswith(problem.question))
+
+    def prompt_template(self, examples: Sequence[Problem]) -> str | None:
+        """A prompt that quotes its problem's tests or starter code has no template."""
+        interface = self._interface(examples[0])
+        names_a_function = interface.example or (interface.arguments and not interface.stdin)
+        if interface.starter.strip() or (names_a_function and not interface.stub):
+            return None
+        is_stub = interface.stub.startswith(examples[0].question)
+        return traced(lambda each: self._posed(each.question, interface, is_stub), examples[0])
+
+    def _posed(self, question: str, interface: Interface, is_stub: bool) -> str:
+        parts = [question]
         if interface.stub:
-            if interface.stub.startswith(problem.question):  # Otherwise it has words around it.
-                parts = [f"Complete this function.\n\n```python\n{problem.question}\n```"]
+            if is_stub:  # Otherwise the question has words around the stub.
+                parts = [f"Complete this function.\n\n```python\n{question}\n```"]
         elif interface.example:  # MBPP's usual prompt shows the tests, and so the expected outputs.
             parts.append(f"It will be called like this: `{interface.example}`")
             if len(interface.names) > 1:

@@ -230,6 +230,7 @@ class VllmEngine(Engine):
             "top_p": sampling.top_p,
             "stop": sampling.stop,
             "stop_token_ids": sorted(self._policies[job.policy].chat.end_ids),
+            "ignore_eos": True,  # An export's generation_config lists its stop texts as end tokens.
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
             # If omitted, these would come from the model's generation_config.

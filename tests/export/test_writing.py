@@ -123,7 +123,7 @@ def test_of_two_exports_to_one_folder_the_later_fails(trained, tmp_path, monkeyp
         export("p10")
         return "The other card"
 
-    monkeypatch.setattr("lightning_cohort.serving.export.model_card", interleaved)
+    monkeypatch.setattr("lightning_cohort.export.writing.model_card", interleaved)
     with pytest.raises(SystemExit):
         export("p1")
     assert "was written meanwhile" in capsys.readouterr().err

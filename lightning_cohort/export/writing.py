@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import GenerationConfig
 from transformers.utils import cached_file
 
-from lightning_cohort.analysis.model_card import model_card
 from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memory, require, suggest
 from lightning_cohort.core.files import creating, require_no_link_out
 from lightning_cohort.core.quiet import quiet
-from lightning_cohort.core.secrets import FROM_ENVIRONMENT
+from lightning_cohort.export.card import model_card
+from lightning_cohort.export.decoding import generation_config
+from lightning_cohort.export.exported import Exported
+from lightning_cohort.export.templates import chat_templates
 from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base_model import load_model
 from lightning_cohort.policies.chat import Chat
@@ -29,8 +29,16 @@ from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.run import identity
 from lightning_cohort.run.checkpoints import read_checkpoint
-from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.export_facts import PROMPT_SETTINGS, ExportFacts
+from lightning_cohort.run.folder import RunFolder, read_recipe
+from lightning_cohort.run.migrate.export_facts import export_facts
 from lightning_cohort.training.deployable import make_deployable
+
+_PROCESSOR_FILES = (
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "processor_config.json",
+)
 
 
 def export(
@@ -61,16 +69,16 @@ def export(
     name = policy or names[0]
     require(name in names, f"--policy is '{name}'. {suggest(name, names)}")
     require(re.fullmatch(r"[\w-]+", name), f"{path} is damaged: no policy is called '{name}'.")
-    facts = {
+    own = {
         k.partition(".")[2]: v for k, v in record["identity"].items() if k.startswith(f"{name}.")
     }
     # A hub commit has 40 characters. A local model has a shorter digest in its place.
-    revision = facts["revision"] if len(facts["revision"]) == 40 else None
+    revision = own["revision"] if len(own["revision"]) == 40 else None
     base = Path(model or record["models"][name]).expanduser()
     if not model and base.resolve().is_relative_to(folder.root.resolve()):
         require_no_link_out(base, folder.root, recursive=True)
     source = ModelSource(model or record["models"][name], revision)
-    if source.identity["revision"] != facts["revision"]:
+    if source.identity["revision"] != own["revision"]:
         require(
             model and source.is_local == bool(revision),
             f"{source.name} is not the base that '{name}' was trained on. Name that with --model.",
@@ -87,40 +95,63 @@ def export(
         score = folder.best_score(name) or {}
         require(score, f"{folder.best / name} does not exist: no labeled validation ran.")
         weights, step = _read_best(folder.best / name / "adapter_model.safetensors"), score["step"]
-    config = _config(name, record, facts["lora"], weights, folder)
+    config = _config(name, record, own["lora"], weights, folder)
     config.base_model_name_or_path, config.revision = source.name, source.commit
     config.megatron_config = None  # With one, PEFT would import a module that the config names.
-    template = _own_template(folder, name)
-    settings = PolicySettings(model=source.name, chat_template_kwargs=template)
-    end_ids = sorted(Chat(settings, source).end_ids)
+    facts = ExportFacts(**export_facts(name, record, read_recipe(folder.config)))
+    prompt = {key: getattr(facts, key) for key in PROMPT_SETTINGS}
+    chat = Chat(PolicySettings(model=source.name, **prompt), source)
+    exported = Exported(
+        name=name,
+        folder_name=target.name,
+        source=source,
+        chat=chat,
+        facts=facts,
+        templates=chat_templates(facts, source, chat),
+        method=record["identity"]["method"],
+        task=record["identity"]["task"],
+        step=step,
+        is_best=best or name in replaced,
+        merged_dtype=dtype if merge else None,
+        quantization=own["quantization"],
+        has_images=source.has_vision and record["identity"]["images"],
+    )
     with quiet(), creating(target) as draft:
         adapter = adapters.Adapter(config, weights).fitted_to(source.architecture)
         if merge:
-            _merge(adapter, source, facts["quantization"], getattr(torch, dtype), draft)
-            _set_decoding(draft, record["validation"], end_ids)
+            _merge(adapter, source, own["quantization"], getattr(torch, dtype), draft)
         else:
             adapter.save(draft)
-        source.tokenizer.chat_template = template.get(
-            "chat_template", source.tokenizer.chat_template
-        )
-        source.tokenizer.save_pretrained(draft)
-        is_best = best or name in replaced
-        card = model_card(name, source, record, step, folder, end_ids, merge, is_best)
-        (draft / "README.md").write_text(card, encoding="utf-8")
+        generation_config(facts, source, chat).save_pretrained(draft)
+        _save_tokenizer(source, exported.templates.by_name, draft)
+        (draft / "README.md").write_text(model_card(exported, folder), encoding="utf-8")
     say(f"Wrote '{name}' at step {step} to {output}")
+    _say_how_to_use(exported)
 
 
-def _set_decoding(folder: Path, answering: Mapping[str, Any], end_ids: list[int]) -> None:
-    """Make `generate` answer and stop as `predict` does, whatever the base's publisher advises."""
-    config = GenerationConfig.from_pretrained(folder)
-    if (temperature := answering.get("temperature")) is not None:
-        tokens = {k: v for k, v in config.to_diff_dict().items() if k.endswith("_token_id")}
-        sampling = {"temperature": temperature, "top_p": answering["top_p"], "top_k": 0}
-        config = GenerationConfig(
-            do_sample=bool(temperature), **tokens, **(sampling if temperature else {})
+def _say_how_to_use(exported: Exported) -> None:
+    templates = exported.templates
+    if templates.warning:
+        warn(templates.warning)
+    else:
+        passed = f", and pass {', '.join(templates.arguments)}" if templates.arguments else ""
+        say(f'Prompt it with chat_template="trained"{passed}. Its README.md has the code.')
+    for caveat in exported.facts.caveats:
+        say(caveat)
+    if exported.source.is_local and not exported.merged_dtype:
+        warn(
+            "adapter_config.json names the base model by its folder, to load it from. Before you "
+            "publish the adapter, export it with --model and the base's hub id."
         )
-    config.update(eos_token_id=end_ids, _from_model_config=False)
-    config.save_pretrained(folder)
+
+
+def _save_tokenizer(source: ModelSource, templates: dict[str, str], folder: Path) -> None:
+    """A vision model's processor reads the same template files as its tokenizer."""
+    source.tokenizer.chat_template = templates
+    source.tokenizer.save_pretrained(folder)
+    for name in _PROCESSOR_FILES if source.has_vision else ():
+        with suppress(OSError):
+            shutil.copyfile(cached_file(source.name, name, revision=source.commit), folder / name)
 
 
 def _read_best(path: Path) -> dict[str, torch.Tensor]:
@@ -128,20 +159,6 @@ def _read_best(path: Path) -> dict[str, torch.Tensor]:
         return load_file(path)
     except (OSError, SafetensorError):
         raise CohortError(f"{path} is damaged or missing. Restore it, or drop --best.") from None
-
-
-def _own_template(folder: RunFolder, name: str) -> dict[str, str]:
-    """The `chat_template` among a policy's `chat_template_kwargs`, if it has one."""
-    with suppress(OSError, KeyError, TypeError, yaml.YAMLError):
-        policies = yaml.safe_load(folder.config.read_bytes())["model"]["policies"]
-        template = policies[name]["chat_template_kwargs"]["chat_template"]
-        require(
-            FROM_ENVIRONMENT not in template,
-            f"The chat_template of '{name}' came from the environment, which `export` does not "
-            f"read. Write the template itself in {folder.config}.",
-        )
-        return {"chat_template": template}
-    return {}
 
 
 def _config(
@@ -178,11 +195,3 @@ def _merge(
             "without --merge, and load it with PEFT."
         ) from None
     merged.to(dtype).save_pretrained(folder)
-    for name in (
-        "preprocessor_config.json",
-        "video_preprocessor_config.json",
-        "processor_config.json",
-        "chat_template.json",
-    ):
-        with suppress(OSError):  # Only a vision model has these files.
-            shutil.copyfile(cached_file(source.name, name, revision=source.commit), folder / name)

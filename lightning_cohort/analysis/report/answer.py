@@ -104,7 +104,7 @@ def _what_to_deploy(arm: Arm, with_name: bool) -> Iterator[Part]:
         return
     opening = f"To deploy from {arm.name}" if with_name else "To deploy"
     if len(arm.runs) == 1:
-        advice = str(choices[0]).replace(" of data.val at ", " of the validation set at ")
+        advice = _in_words(str(choices[0]))
         yield {"lead": " ".join([f"{opening}: {advice}", *choices[0].scores.caveats])}
         return
     counts = Counter(choice.team for choice in choices).most_common()
@@ -185,5 +185,13 @@ def _unpaired(run: Run, reason: str) -> list[Part]:
         text = "no labeled validation ran, so accuracy is unknown."
         return [{"warning": f"{run.path.name}: {text} {unproven_caveat(run.metrics)}"}]
     summary = run_summary(run.folder)
-    tables = [{"title": f"{run.path.name}: {t}", "table": table} for t, table in summary.tables]
+    tables = [
+        {"title": f"{run.path.name}: {_in_words(title)}", "table": table}
+        for title, table in summary.tables
+    ]
     return [*tables, *({"text": note} for note in (*summary.notes, reason))]
+
+
+def _in_words(text: str) -> str:
+    """A line that the console prints too, for a reader who has not seen the recipe's keys."""
+    return text.replace("data.val", "the validation set")

@@ -66,12 +66,17 @@ class Changes:
         seeds = f" in each of {len(self.runs)} seeds" if len(self.runs) > 1 else ""
         parts = [
             f"{len(own)} {self.words[kind]}"
-            + (f" ({sum(own):+.4g} in all)" if own and not self.is_right_or_wrong else "")
+            + (
+                f" ({round(sum(own), 4):+.10g} in all)"
+                if own and not self.is_right_or_wrong
+                else ""
+            )
             for kind, own in zip((GAINED, LOST), moves, strict=True)
         ]
         text = (
-            f"Of {size} problems{seeds}, {' and '.join(parts)}. The gain is {net:+z.4g} ÷ {total} "
-            f"= {net / total:+z.3f}, and its verdict is: {self.row.gain_verdict}."
+            f"Of {size} problems{seeds}, {' and '.join(parts)}. "
+            f"The gain is {round(net, 4):+z.10g} ÷ {total} = {net / total:+z.3f}, "
+            f"and its verdict is: {self.row.gain_verdict}."
         )
         if self.row.decoding.temperature:
             text += " These replies were sampled, so some problems change by chance alone."

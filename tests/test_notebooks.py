@@ -38,6 +38,9 @@ def test_it_runs_from_top_to_bottom_and_trains_again(roomy, tmp_path, name):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     text = "".join(output.get("text", "") for output in outputs)
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    [view] = [output.data for output in cells["train"].outputs if "data" in output]
+    assert view["text/plain"].startswith("step 2/2") and "tokens/s" in view["text/html"]
+    assert "\x1b" not in "".join(output.get("text", "") for output in cells["train"].outputs)
     assert "Resuming after step 2" in text
     assert "=== step 2" in text
     assert name != "co_rl" or " passed, " in text

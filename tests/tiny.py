@@ -332,9 +332,12 @@ def checkpoint(folder):
 
 
 def folder_contents(folder):
-    """What two equal runs must have in common: all but the timings."""
+    """What two equal runs must have in common: all but the time and the memory."""
     rows = read_metrics(folder / "metrics.csv")
-    metrics = {n: {k: v for k, v in row.items() if "time" not in k} for n, row in rows.items()}
+    metrics = {
+        n: {k: v for k, v in row.items() if not k.startswith(("time/", "memory/"))}
+        for n, row in rows.items()
+    }
     patterns = ("transcripts/[!.]*", "best/[!.]*/score.json", "[ab]*/[!.]*/*.safetensors")
     files = [path for pattern in patterns for path in folder.glob(pattern)]
     return metrics, {path.relative_to(folder): path.read_bytes() for path in files}

@@ -25,11 +25,12 @@ def run(
         models: Candidates, beside the recipe's policies.
         problems: How many to take from data.train.
         samples: Replies in a vote.
-        output: The folder for probe.json and probe.png. Null makes one in runs/probes.
+        output: The folder for probe.json, probe.png and replies.jsonl. Null makes one in
+            runs/probes.
     """
     from lightning_cohort.evaluation import probe_summary
     from lightning_cohort.inference.probe import probe_recipe
 
     found, folder = probe_recipe(recipe, models or [], problems, samples, output)
     print(probe_summary.text(found))
-    say(f"Figures and plot: {folder}")
+    say(f"Figures, plot and replies: {folder}")

@@ -21,8 +21,6 @@ class Progress:
     started: float = field(default_factory=time.monotonic)
 
     def __str__(self) -> str:
-        seconds = time.monotonic() - self.started
-        counts = f"{self.done:,} of at most {self.total:,} tokens, " if self.done else ""
-        if self.read and not self.done:
-            counts = f"{self.read:,} prompt tokens read, "
-        return f"{self.label}: {counts}{seconds:.0f} s"
+        done = f"{self.done:,} of at most {self.total:,} tokens, " if self.done else ""
+        read = f"{self.read:,} prompt tokens read, " if self.read else ""
+        return f"{self.label}: {done}{read}{time.monotonic() - self.started:.0f} s"

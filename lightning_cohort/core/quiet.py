@@ -1,12 +1,13 @@
 """Silence the libraries' informational logging."""
 
 import logging
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from transformers.utils import logging as transformers_logging
+
+from lightning_cohort.core.screens import is_terminal
 
 
 @contextmanager
@@ -18,7 +19,7 @@ def quiet() -> Iterator[None]:
             logger.setLevel(logging.WARNING)
         on_exit.callback(transformers_logging.set_verbosity, transformers_logging.get_verbosity())
         transformers_logging.set_verbosity_error()
-        if transformers_logging.is_progress_bar_enabled() and not sys.stderr.isatty():
+        if transformers_logging.is_progress_bar_enabled() and not is_terminal():
             on_exit.callback(transformers_logging.enable_progress_bar)
             transformers_logging.disable_progress_bar()  # In a log, a bar is a screenful of lines.
         warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")

@@ -12,6 +12,7 @@ REQUIRED = {
     "torch": "torch",
     "pillow": "PIL.Image",
     "tqdm": "tqdm",
+    "rich": "rich.console",
     "psutil": "psutil",
     "filelock": "filelock",
     "chardet": "chardet",

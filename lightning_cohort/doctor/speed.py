@@ -1,16 +1,14 @@
 """Time sampling and training on random weights in the shape of a real model."""
 
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any, cast
 
-import psutil
-import torch
 from lightning import LightningModule, Trainer
 
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.core.memory import PeakMemory
 from lightning_cohort.doctor.engines import fast_paths
 from lightning_cohort.doctor.random_models import SHAPES, save_random_model
 from lightning_cohort.doctor.workload import Alternating, fit
@@ -40,7 +38,7 @@ def measure(folder: Path, engine: str, is_plain: bool) -> str:
             torch_compile=on_gpu and not is_plain,
         )
     finally:
-        meter.stopped.set()
+        meter.memory.close()
     lines = [
         f"{name}'s shape in {module.trainer.precision}, {problems} prompts of {_PROMPT_TOKENS} "
         f"tokens x {meter.group_size} replies of {tokens}"
@@ -55,18 +53,16 @@ def measure(folder: Path, engine: str, is_plain: bool) -> str:
 
 
 class _Meter(Alternating):
-    """Keeps each phase's speed and peak memory. On a CPU, a thread watches the process's size."""
+    """Keeps each phase's speed and peak memory."""
 
     def __init__(self, on_gpu: bool) -> None:
         super().__init__()
         self.phases: dict[str, list[tuple[float, float]]] = {"sampling": [], "training": []}
-        self._on_gpu, self._resident, self.stopped = on_gpu, 0, threading.Event()
+        self.memory = PeakMemory(on_gpu)
         self.paths = ""
-        if not on_gpu:
-            threading.Thread(target=self._watch, daemon=True).start()
 
     def score(self, episodes: Sequence[Episode]) -> None:
-        self._sampling_peak = self._peak_gb()
+        self._sampling_peak = self.memory.reset()
         super().score(episodes)
 
     def on_train_batch_end(
@@ -76,17 +72,4 @@ class _Meter(Alternating):
         self.paths = fast_paths(cast(CohortModule, pl_module).sampler.engine)
         sampling, whole = batch.metrics["time/rollout"], batch.metrics["time/step"]
         self.phases["sampling"].append((tokens / sampling, self._sampling_peak))
-        self.phases["training"].append((tokens / (whole - sampling), self._peak_gb()))
-
-    def _peak_gb(self) -> float:
-        """The peak memory since the last call."""
-        peak, self._resident = self._resident, 0
-        if self._on_gpu:
-            peak = torch.cuda.max_memory_allocated()
-            torch.cuda.reset_peak_memory_stats()
-        return peak / 2**30
-
-    def _watch(self) -> None:
-        process = psutil.Process()
-        while not self.stopped.wait(0.02):
-            self._resident = max(self._resident, process.memory_info().rss)
+        self.phases["training"].append((tokens / (whole - sampling), self.memory.reset()))

@@ -4,11 +4,11 @@ import gc
 import json
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import torch
 
@@ -17,11 +17,12 @@ from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.files import replacing
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.hashing import run_seed
+from lightning_cohort.core.masking import masked_texts
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.diversity import Diversity
-from lightning_cohort.evaluation.predictions import team_episodes
+from lightning_cohort.evaluation.predictions import prediction_row, team_episodes
 from lightning_cohort.evaluation.probe_summary import plot, recommendation
 from lightning_cohort.methods import TTRL
 from lightning_cohort.planning.prepare import prepare
@@ -49,8 +50,12 @@ def probe_recipe(
     module.use(prepare(module, hardware, questions={"data": problems}))
     folder = Path(output).expanduser() if output else fresh_folder(Path("runs/probes"))
     with replacing(folder / "probe.json") as draft, draft.open("w", encoding="utf-8") as file:
-        with quiet():  # The file is opened first, to find out at once if it can be written.
-            found = _probe(collector, hardware, problems, samples)
+        with (  # The files are opened first, to find out at once if they can be written.
+            quiet(),
+            replacing(folder / "replies.jsonl") as kept,
+            kept.open("w", encoding="utf-8") as replies,
+        ):
+            found = _probe(collector, hardware, problems, samples, replies)
         print(json.dumps(found, indent=1), file=file)
     with replacing(folder / "probe.png") as draft:
         plot(found).savefig(draft, format="png", dpi=130)
@@ -58,12 +63,18 @@ def probe_recipe(
 
 
 def _probe(
-    collector: Collector, hardware: Hardware, problems: Sequence[Problem], samples: int
+    collector: Collector,
+    hardware: Hardware,
+    problems: Sequence[Problem],
+    samples: int,
+    replies: TextIO,
 ) -> dict[str, Any]:
     """The contents of probe.json. Each model draws two groups, to be compared with itself too."""
     draws = {}
     for name in collector.cohort.policies:
         episodes = _sample_alone(collector, name, hardware, problems, 2 * samples)
+        for row in _reply_rows(episodes, collector.task, samples):
+            print(json.dumps(masked_texts(row), ensure_ascii=False, default=str), file=replies)
         answers = [[turn.answer for turn in episode.turns] for episode in episodes]
         draws[name] = [group[:samples] for group in answers], [group[samples:] for group in answers]
         gc.collect()  # One model is in memory at a time.
@@ -87,6 +98,14 @@ def _probe(
         for n, p in enumerate(parsed)
     ]
     return found
+
+
+def _reply_rows(episodes: Sequence[Episode], task: Task, samples: int) -> Iterator[dict[str, Any]]:
+    """The lines of replies.jsonl: what `predict` would write for each reply, and its draw."""
+    for episode in episodes:
+        for number, turn in enumerate(episode.turns):
+            alone = Episode(episode.problem, [turn], finals={turn.policy: [turn]})
+            yield prediction_row(alone, turn.policy, task) | {"draw": number // samples}
 
 
 def _choose_problems(task: Task, data: CohortDataModule, count: int) -> list[Problem]:

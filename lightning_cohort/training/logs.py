@@ -1,9 +1,10 @@
 """Attach a run folder's loggers and warnings to the trainer."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from lightning import Callback, Trainer
+from lightning.pytorch.loggers import Logger
 
 from lightning_cohort.run.folder import RunFolder
 from lightning_cohort.training.callbacks.health import (
@@ -12,18 +13,29 @@ from lightning_cohort.training.callbacks.health import (
     MethodWarnings,
 )
 from lightning_cohort.training.callbacks.interruption import StopOnSignal
+from lightning_cohort.training.callbacks.reply_tables import ReplyTables
 from lightning_cohort.training.callbacks.transcripts import Transcripts
+from lightning_cohort.training.loggers import Guard, guarded
 from lightning_cohort.training.metrics_logger import MetricsFile
 from lightning_cohort.training.tensorboard import tensorboard_logger
 
 
 @contextmanager
-def logging_to(trainer: Trainer, folder: RunFolder, step: int) -> Iterator[MetricsFile]:
+def logging_to(
+    trainer: Trainer, folder: RunFolder, step: int, with_replies: bool
+) -> Iterator[MetricsFile]:
     """Add the folder's loggers for the block. Callbacks added in the block are removed after it."""
     loggers, callbacks = trainer.loggers, trainer.callbacks  # type: ignore[attr-defined]
     metrics = MetricsFile(folder.metrics, step)
-    writers = [Transcripts(folder.transcripts)] if trainer.is_global_zero else []
-    with tensorboard_logger(folder.tensorboard, step) as board:
+    with ExitStack() as stack:
+        board, guard = stack.enter_context(tensorboard_logger(folder.tensorboard, step))
+        guards: list[tuple[Logger, Guard]] = [(board, guard)]
+        for logger in loggers:
+            name = type(logger).__name__
+            stack.enter_context(guarded(logger, f"to {name}"))
+            guards.append((logger, Guard(f"replies to {name}")))  # These may go to another store.
+        tables = [ReplyTables(folder, guards)] if with_replies else []
+        writers = [Transcripts(folder.transcripts), *tables] if trainer.is_global_zero else []
         trainer.loggers = [*loggers, metrics, board]
         trainer.callbacks = [*callbacks, *writers, StopOnSignal()]  # type: ignore[attr-defined]
         try:

@@ -1,6 +1,5 @@
 """The Lightning module: several policies, one loss, one optimizer."""
 
-import time
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -40,6 +39,8 @@ from lightning_cohort.rollout.sampler import Sampler
 from lightning_cohort.run import identity, migrate
 from lightning_cohort.tasks import Task
 from lightning_cohort.training.learning_rate import LearningRate
+from lightning_cohort.training.loggers import log_metrics
+from lightning_cohort.training.meter import Meter
 from lightning_cohort.training.rollback import Rollback
 from lightning_cohort.training.rollout import RolloutCallback
 from lightning_cohort.training.step import TrainingStep
@@ -130,7 +131,7 @@ class CohortModule(LightningModule):
         self._start_passes_at(micro_batch_tokens or self.sampler.limits.micro_batch_tokens)
         self.collector = Collector(self.sampler, method, self.task, self._loss)
         self.best_metric = best_metric(self.collector, self.validation.metric_for_best_model)
-        self.rollback, self.stall = Rollback(), StopIfStalled()
+        self.rollback, self.stall, self._meter = Rollback(), StopIfStalled(), Meter()
         self.save_hyperparameters(describe.for_loggers(self.recipe()))
 
     @property
@@ -189,7 +190,7 @@ class CohortModule(LightningModule):
         self._first_pass_tokens = self.sampler.limits.micro_batch_tokens = tokens
 
     def configure_callbacks(self) -> list[Callback]:
-        return [self.rollout, self.method, HealthWarnings(), self.rollback, self.stall]
+        return [self._meter, self.rollout, self.method, HealthWarnings(), self.rollback, self.stall]
 
     def setup(self, stage: str) -> None:
         if self._prepared_by is not self.trainer:
@@ -247,7 +248,7 @@ class CohortModule(LightningModule):
         with no_sync(), on_out_of_memory("updating", advice):
             batch.metrics |= step.train_on(batch.episodes, batch.imitated)
         self._failure = step.failure
-        batch.metrics["time/step"] = time.perf_counter() - batch.started
+        batch.metrics |= self._meter.of_step(batch)
         self._log(batch.metrics)
         if self.global_step >= self.trainer.max_steps:
             self.trainer.should_stop = True  # Lightning then validates, on or off the interval.
@@ -298,13 +299,13 @@ class CohortModule(LightningModule):
             self.validation_step(batch, number)
 
     def on_validation_epoch_end(self) -> None:
-        self._log(all_metrics(self.scores.values()))
+        seconds = self._meter.of_validation() if self.prepared.schedule else {}
+        self._log(all_metrics(self.scores.values()) | seconds)
 
     def _log(self, metrics: dict[str, float]) -> None:
         """Log at every step, and number training and validation alike by the steps completed."""
         self.log_dict(metrics, logger=False, batch_size=1)
-        for logger in self.loggers:
-            logger.log_metrics(metrics, step=self.completed_steps)
+        log_metrics(self.loggers, metrics, self.completed_steps)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """The adapters, by policy. The frozen bases are never stored."""

@@ -323,6 +323,13 @@ def _interval(trainer: Trainer) -> tuple[int, bool]:
     return steps, getattr(trainer, "validates_early", False)
 
 
+def planned_validations(trainer: Trainer, module: "CohortModule") -> list[int]:
+    """The steps after which a run validates, if nothing goes wrong."""
+    (interval, with_early), end = _interval(trainer), trainer.max_steps
+    early = early_validations(interval) if with_early and module.validation.rollback else []
+    return sorted({*(step for step in early if step < end), *range(interval, end, interval), end})
+
+
 def _validate_after(trainer: Trainer, step: int, is_due: bool) -> None:
     """Lightning validates after a step that `val_check_batch` divides."""
     if trainer.check_val_every_n_epoch is None:

@@ -48,7 +48,10 @@ class RolloutCallback(RolloutSettings, Callback):
     ) -> None:
         self._update_trainer_state(trainer, pl_module)
         held = pl_module.scores[batch.benchmark].held
-        label = f"{held.name or 'validation'}, batch {batch_idx + 1}"
+        planned = (
+            trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
+        )
+        label = f"{held.name or 'validation'}, batch {batch_idx + 1} of {sum(planned)}"
         batch.episodes = play_held_out(self._collector, batch.problems, held, label)
 
     def _update_trainer_state(self, trainer: Trainer, module: "CohortModule") -> None:

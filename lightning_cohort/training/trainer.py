@@ -1,7 +1,7 @@
 """Lightning's Trainer, with a cohort's defaults and a run folder."""
 
 import math
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,10 +16,11 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from pydantic import PositiveFloat, PositiveInt
 
 from lightning_cohort.core import ranks
-from lightning_cohort.core.console import say
+from lightning_cohort.core.console import say, showing, working_on
 from lightning_cohort.core.errors import CohortError, require
 from lightning_cohort.core.hashing import run_seed
 from lightning_cohort.core.quiet import quiet
+from lightning_cohort.core.screens import live_screen
 from lightning_cohort.core.validation import check_plain_arguments
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.data.sources import Source
@@ -33,7 +34,7 @@ from lightning_cohort.run.folder import RunFolder, claim_folder, find_checkpoint
 from lightning_cohort.training.callbacks.adapters import SaveAdapters
 from lightning_cohort.training.callbacks.checkpoint import LastCheckpoint
 from lightning_cohort.training.callbacks.early_stopping import ExplainEarlyStopping
-from lightning_cohort.training.callbacks.progress import StepLines, print_outcome, print_validation
+from lightning_cohort.training.callbacks.progress import ShowProgress
 from lightning_cohort.training.callbacks.record_scores import (
     RecordConditions,
     RecordScores,
@@ -43,6 +44,7 @@ from lightning_cohort.training.callbacks.record_scores import (
 from lightning_cohort.training.defaults import hardware_arguments, has_instance
 from lightning_cohort.training.logs import logging_to, warning_callbacks
 from lightning_cohort.training.module import CohortModule
+from lightning_cohort.training.outcome import print_outcome, print_validation
 from lightning_cohort.training.predict import predict
 from lightning_cohort.training.strategies import hardware_of
 
@@ -70,6 +72,7 @@ class CohortTrainer(Trainer):
         enable_checkpointing: bool = True,
         enable_progress_bar: bool = True,
         enable_model_summary: bool = False,
+        log_replies: bool = True,
         **kwargs: Any,
     ) -> None:
         """
@@ -87,14 +90,16 @@ class CohortTrainer(Trainer):
             num_sanity_val_steps: 0 skips the validation before the first step.
             log_every_n_steps: For what your own callbacks log. Ours are logged at every step.
             enable_checkpointing: False writes no checkpoint, so the run cannot be resumed.
-            enable_progress_bar: Print a line for each step.
+            enable_progress_bar: Show a live view, or in a log a line for each step.
             enable_model_summary: Print Lightning's table of parameters.
+            log_replies: Give TensorBoard, W&B and MLflow a table of some replies at each step.
         """
         given = (locals() | kwargs).items()  # A recipe cannot describe callbacks or loggers.
         plain = {k: v for k, v in given if isinstance(v, int | float | str | None)}
         self._arguments: dict[str, Any] = plain | {"devices": devices}
         check_plain_arguments(CohortTrainer.__init__, dict(given), "trainer")
         self._root = Path(default_root_dir).expanduser() if default_root_dir else None
+        self._log_replies = log_replies
         self.validates_early = val_check_interval is None
         self._save_interval = (checkpoint_every_minutes, checkpoint_every_steps)
         kwargs |= hardware_arguments(strategy, devices, precision, kwargs)
@@ -134,13 +139,14 @@ class CohortTrainer(Trainer):
                 none. A path starts from that checkpoint.
         """
         require(self.global_step == 0, "This trainer has been used. Make a new one for each fit.")
-        run = model.prepare_run(self, datamodule, training=True)
+        with self._own_progress(), working_on("checking the recipe and the data"):
+            run = model.prepare_run(self, datamodule, training=True)
         is_new = not ckpt_path or (ckpt_path == "last" and not self._has_checkpoint)
         if is_new:  # A refusal then comes before any folder is made.
             run = run.starting_from(None)
         if datamodule.train_problems:
             show_first_problem(model.collector, datamodule)
-        with quiet(), ExitStack() as stack:
+        with quiet(), self._own_progress(), ExitStack() as stack:
             self._launch(model)
             folder, start = ranks.on_first(lambda: claim_folder(self._root, ckpt_path, stack))
             self._root, validation_pending = folder.root, False
@@ -189,15 +195,19 @@ class CohortTrainer(Trainer):
                 folder.save_status, training_data=datamodule.identity["data.train"], code=trained_by
             )
             ranks.on_first(lambda: save_status(False))
-            metrics = stack.enter_context(logging_to(self, folder, run.step))
+            metrics = stack.enter_context(logging_to(self, folder, run.step, self._log_replies))
             if self.early_stopping_callbacks:
                 self.callbacks += [ExplainEarlyStopping()]
             if self.is_global_zero:
-                lines = [StepLines()] if self._arguments["enable_progress_bar"] else []
                 saver = SaveAdapters(folder, picks_best)
-                self.callbacks += [RecordConditions(folder), saver, *lines]
+                self.callbacks += [RecordConditions(folder), saver]
                 self.callbacks += [RecordScores(folder), record_rollbacks(folder, model.rollback)]
                 self.callbacks += warning_callbacks(folder, metrics)
+                if self._arguments["enable_progress_bar"]:
+                    screen = None if self.progress_bar_callback else live_screen()
+                    progress = ShowProgress(folder, metrics.rows, screen)
+                    self.callbacks += [progress]
+                    stack.enter_context(progress.watching(self, model))
             options: dict[str, Any] = {
                 "datamodule": datamodule,
                 "ckpt_path": start,
@@ -241,7 +251,7 @@ class CohortTrainer(Trainer):
             not (compare and model.completed_steps),
             "compare needs a new module, whose policies are still as the recipe starts them.",
         )
-        with quiet(), ExitStack() as stack:
+        with quiet(), self._own_progress(), ExitStack() as stack:
             run = model.prepare_run(self, datamodule, training=False, with_benchmarks=True)
             start = find_checkpoint(self._root, ckpt_path)
             run = self._read_start(start, model, run)[0] if start else run.starting_from(None)
@@ -250,7 +260,7 @@ class CohortTrainer(Trainer):
             stack.enter_context(model.sampler.running(run.hardware))
             parent = RunFolder(self._root or Path("runs"))
             folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent.validations)))
-            stack.enter_context(logging_to(self, folder, 0))
+            stack.enter_context(logging_to(self, folder, 0, self._log_replies))
             recorder = RecordScores(folder, is_runs_own(model, parent, start))
             if self.is_global_zero:
                 self.callbacks += [recorder]
@@ -286,7 +296,8 @@ class CohortTrainer(Trainer):
         hardware, path = hardware_of(self), find_checkpoint(self._root, ckpt_path)
         self._launch(model)
         plugin = self.strategy.checkpoint_io
-        return predict(model, hardware, questions, path, output, team, samples, plugin)
+        with self._own_progress():
+            return predict(model, hardware, questions, path, output, team, samples, plugin)
 
     @quiet()
     def plan(self, model: CohortModule, datamodule: CohortDataModule) -> PreparedRun:
@@ -301,6 +312,11 @@ class CohortTrainer(Trainer):
         if self.strategy.launcher is not None:
             self.strategy.launcher.launch(lambda: None, trainer=self)
         self.strategy.setup_environment()
+
+    def _own_progress(self) -> AbstractContextManager[None]:
+        """Hide the progress of the block's work, unless it is wanted and nothing else shows any."""
+        is_wanted = self._arguments["enable_progress_bar"] and not self.progress_bar_callback
+        return nullcontext() if is_wanted and self.is_global_zero else showing(None)
 
     @property
     def _has_checkpoint(self) -> bool:

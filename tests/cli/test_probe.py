@@ -80,6 +80,12 @@ def test_the_command_loads_one_model_at_a_time(tiny_model, tmp_path, monkeypatch
     options += ["--model.rollout.max_new_tokens=2", "--output=out"]
     main(["probe", "--models", *map(tiny_model, ("llama", "gpt2", "qwen3")), *options])
     found = json.loads((tmp_path / "out/probe.json").read_text())
+    kept = {}
+    for row in map(json.loads, (tmp_path / "out/replies.jsonl").read_bytes().splitlines()):
+        assert row["answer"] is None or int(row["answer"]) == ord(row["reply"][0]) % 2
+        draws = kept.setdefault(row["id"], {}).setdefault(row["team"], [[], []])
+        draws[row["draw"]].append(row["answer"])
+    assert kept == {each["id"]: each["draws"] for each in found["answers"]}
     assert (len(loaded), len(found["pairs"])) == (3, 6)
     assert (tmp_path / "out/probe.png").read_bytes().startswith(b"\x89PNG")
     assert ("kappa" in capsys.readouterr().out) == labeled

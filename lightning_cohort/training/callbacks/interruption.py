@@ -9,6 +9,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.errors import CohortError
+from lightning_cohort.core.screens import ERASE_BELOW, is_terminal
 
 
 class Interrupted(CohortError):
@@ -48,7 +49,8 @@ class StopOnSignal(Callback):
             raise KeyboardInterrupt
         if not self._received and ranks.index() == 0:
             # The usual printing takes a lock that the interrupted code may hold.
-            os.write(2, b"\nStopping at the end of this step. Ctrl-C again stops now, unsaved.\n")
+            message = "\nStopping at the end of this step. Ctrl-C again stops now, unsaved.\n"
+            os.write(2, f"{ERASE_BELOW * is_terminal()}{message}".encode())
         self._received = number
 
     def _stop_if_asked(self) -> None:

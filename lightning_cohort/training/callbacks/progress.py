@@ -1,42 +1,139 @@
-"""A line per step, and the tables of held-out scores."""
+"""Show how a run is going: in a live view, or in plain lines."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from lightning import Callback, Trainer
 
-from lightning_cohort.analysis.recommendation import deployment_advice
-from lightning_cohort.analysis.summary import run_summary, summarize
-from lightning_cohort.core.console import say, warn
-from lightning_cohort.evaluation.caveats import picked_caveat, unproven_caveat
-from lightning_cohort.evaluation.conditions import changes
+from lightning_cohort.core.console import current_work, printable, say, say_if_quiet, showing
+from lightning_cohort.core.progress import Progress
+from lightning_cohort.core.screens import Screen
 from lightning_cohort.evaluation.decoding import DecodedAs
-from lightning_cohort.evaluation.health import lack_of_signal
-from lightning_cohort.evaluation.held_out import Estimates, flat, transfer_sums
-from lightning_cohort.evaluation.text_tables import aligned, by_score
+from lightning_cohort.planning.duration import val_replies
 from lightning_cohort.records import Batch, Metrics
-from lightning_cohort.run.folder import RunFolder, validated
-from lightning_cohort.run.scores import Scores
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.training.live_view import LiveView
 from lightning_cohort.training.module import CohortModule
+from lightning_cohort.training.reply_sample import sample_replies
+from lightning_cohort.training.rollback import planned_validations
+from lightning_cohort.training.time_left import TimeLeft, time_left
+
+_FORMATS = {"reward": ".2f", "loss": ".3f", "entropy": ".2f", "lr": ".2g", "step_kl": ".2g"}
 
 
-class StepLines(Callback):
+class ShowProgress(Callback):
+    """Prints a line for each validation. The steps go to `screen`, or with none get a line each.
+
+    `rows` include the metrics from before a resume. The hooks prepare what a thread then shows.
+    """
+
+    def __init__(self, folder: RunFolder, rows: Metrics, screen: Screen | None) -> None:
+        self._folder, self._rows, self._screen = folder, rows, screen
+        self._work = Progress("starting")
+        self._left: TimeLeft | None = None
+
+    @contextmanager
+    def watching(self, trainer: Trainer, module: CohortModule) -> Iterator[None]:
+        """Show progress during the block. However it ends, the last view stays on the screen."""
+        run = module.prepared
+        self._start, self._view = run.step, LiveView(run.step, trainer.max_steps)
+        self._interim = sum(val_replies(run, with_votes=False)) / sum(val_replies(run)) or 1.0
+        self._update(trainer, module, run.step)
+        self._pick_reply("train", run.step)
+        with self._screen or nullcontext():
+            try:
+                if self._screen:  # A notebook's output must begin in the cell's own thread.
+                    self._show()
+                with showing(self._show):
+                    yield
+            finally:
+                if self._screen:
+                    self._screen.draw(self._view, keep=True)
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self._work = Progress(f"step {trainer.global_step + 1}")
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        seconds = batch.metrics["time/step"]
-        head = f"step {trainer.global_step}/{trainer.max_steps} ({seconds:.0f} s)"
+        step = trainer.global_step
+        self._update(trainer, pl_module, step)
+        self._pick_reply("train", step)
+        self._work = Progress(f"after step {step}")
+        if self._screen:
+            return
+        left = [self._left.describe()] if self._left and self._left.total else []
+        costs = ", ".join([f"{batch.metrics['time/step']:.0f} s", *self._view.figures, *left])
         is_supervised = pl_module.method.requirements.supervised
         keys = ["loss"] if is_supervised else ["reward", "answered", "tool_use", "length"]
-        say(" | ".join([head, *_parts("train", pl_module, batch.metrics, keys, {})]))
+        parts = _parts("train", pl_module, batch.metrics, keys, {})
+        say(" | ".join([f"step {step}/{trainer.max_steps} ({costs})", *parts]))
+
+    def on_validation_start(self, trainer: Trainer, pl_module: CohortModule) -> None:
+        self._update(trainer, pl_module, pl_module.completed_steps, is_validating=True)
+        self._work = Progress(f"validation at step {pl_module.completed_steps}")
 
     def on_validation_end(self, trainer: Trainer, pl_module: CohortModule) -> None:
+        step, scores = pl_module.completed_steps, pl_module.scores[""]
+        self._update(trainer, pl_module, step)
+        self._work = Progress(f"after step {step}")
+        if self._view.reply is None:
+            self._pick_reply("val", step)
         if trainer.state.fn == "fit":
-            scores = pl_module.scores[""]
-            head = f"validation at step {trainer.global_step}, {scores.problem_count} problems"
+            head = f"validation at step {step}, {scores.problem_count} problems"
             keys = ["accuracy", "reward", "loss", "answered", "tool_use", "disclosure", "surprisal"]
             parts = _parts("val", pl_module, scores.compute(), keys, scores.decodings)
             say(" | ".join([head, *parts, *scores.held.caveats]))
+
+    def _show(self) -> None:
+        work, left, view = current_work() or self._work, self._left, self._view
+        if self._screen is None:
+            say_if_quiet(work)
+            return
+        spent = time.monotonic() - self._work.started
+        time_text = left.describe(spent) if left else "time left: known after a step"
+        figures = (time_text, *view.figures)
+        self._screen.draw(replace(view, figures=figures, work=printable(str(work))))
+
+    def _update(
+        self, trainer: Trainer, module: CohortModule, step: int, is_validating: bool = False
+    ) -> None:
+        row, end = self._rows.get(step, {}), trainer.max_steps
+        planned = planned_validations(trainer, module) if trainer.limit_val_batches else []
+        is_due = is_validating or (step in planned and "time/validation" not in row)
+        coming = [step] * is_due + [each for each in planned if each > step]
+        self._left = time_left(self._rows, self._start, step, end, coming, self._interim)
+        figures = []
+        if "memory/peak_gb" in row:
+            figures.append(f"{row['time/tokens_per_second']:,.0f} tokens/s")
+            figures.append(f"peak {row['memory/peak_gb']:.1f} GB")
+        teams = {name: self._cells(module, name, row) for name in module.teams if self._screen}
+        teams = {name: cells for name, cells in teams.items() if cells}
+        self._view = replace(self._view, step=step, figures=tuple(figures), teams=teams)
+
+    def _cells(self, module: CohortModule, team: str, row: Mapping[str, float]) -> dict[str, str]:
+        hidden = "reward" if module.method.requirements.supervised else "loss"
+        cells = {
+            key: format(row[f"train/{team}/{key}"], form)
+            for key, form in _FORMATS.items()
+            if key != hidden and f"train/{team}/{key}" in row
+        }
+        score = module.best_metric.key
+        key = f"val/{team}/{score}"
+        if scored := [step for step, each in self._rows.items() if key in each]:
+            cells[f"held-out {score}"] = f"{self._rows[max(scored)][key]:.3f} (step {max(scored)})"
+        return cells
+
+    def _pick_reply(self, stage: str, step: int) -> None:
+        """The policies take turns."""
+        if self._screen and (rows := sample_replies(self._folder, stage, step)):
+            names = list(dict.fromkeys(row["policy"] for row in rows))
+            reply = next(row for row in rows if row["policy"] == names[step % len(names)])
+            source = f"step {step}" if stage == "train" else "held out"
+            self._view = replace(self._view, reply=reply, reply_of=source)
 
 
 def _parts(
@@ -56,82 +153,3 @@ def _parts(
         if shown:
             decoding = f" ({decodings[name]})" if name in decodings else ""
             yield f"{name}: {', '.join(shown)}{decoding}"
-
-
-def print_outcome(module: CohortModule, folder: RunFolder, rows: Metrics) -> None:
-    """Print the held-out scores and gains, what to deploy, and where the adapters are."""
-    names = list(module.teams)
-    if module.trainer.datamodule.val_problems:  # type: ignore[attr-defined]
-        if summary := str(run_summary(folder)):
-            print(f"{summary}\n")
-        if choice := deployment_advice(folder):
-            print(f"To deploy: {choice}")
-    for sentence in folder.rollbacks():
-        print(sentence)
-    print(f"Final adapters: {folder.adapters}")
-    for name in names:
-        if best := folder.best_score(name):
-            key = best["metric"]
-            size = f", {best['problems']} problems" if best["problems"] else ""
-            print(
-                f"Best of {name}: {key} {best[key]:.3f} ({best['decoding']}{size}) at step "
-                f"{best['step']}, in {folder.best / name}. {picked_caveat('It')}"
-            )
-            if module.method.requirements.supervised and not best["step"]:
-                warn(
-                    f"{folder.best / name} holds none of this run's training, since no validation "
-                    f"was as good as the start's, so it is no warm start. {folder.adapters / name} "
-                    "has the final adapter. Read the transcripts of the last validation."
-                )
-    has_accuracy = any(f"val/{names[0]}/accuracy" in row for row in rows.values())
-    if not folder.best.exists() or not (has_accuracy or module.collector.scoring.replaces_score):
-        print(f"Accuracy is unknown: no labeled validation ran. {unproven_caveat(rows)}")
-    changed = changes(validated(rows), folder.conditions())
-    for message in (*changed, *lack_of_signal(rows, module.cohort.local_policies)):
-        warn(message)
-
-
-def print_validation(module: CohortModule, validations: Sequence[Mapping[str, Scores]]) -> None:
-    """Print each set's tables. Given two validations, also print and log the gains."""
-    *earlier, last = validations
-    summary = summarize([(earlier[0][k] if earlier else None, last[k]) for k in last])
-    print(summary)
-    sums = {f"step {next(iter(each.values())).step}": _sums(module, each) for each in validations}
-    if earlier:
-        gains = {
-            name: {
-                (x.team, x.metric): x.gain.estimate
-                for x in summary.lines
-                if x.gain and x.after is scores
-            }
-            for name, scores in last.items()
-        }
-        sums["gain"] = logged = _transfer_metrics(module, gains)
-        for name, scores in last.items():
-            logged = logged | flat(scores.set, gains[name])
-        for logger in module.loggers:
-            metrics = {f"gain/{key}": value for key, value in logged.items()}
-            logger.log_metrics(metrics, step=module.completed_steps)
-    if kinds := {type(x.held.task) for x in module.scores.values() if x.held.task.is_transfer}:
-        print(
-            f"\nThe accuracies above in percent, summed over {len(kinds)} of the 7 transfer tasks\n"
-            f"{aligned(by_score('transfer', sums, list(module.teams)))}\n"
-            "The prompts and some problems are ours, so this is not the CoSIR paper's SUM. "
-            "docs/transfer.md lists the differences."
-        )
-
-
-def _sums(module: CohortModule, validation: Mapping[str, Scores]) -> dict[str, float]:
-    accuracies = {
-        name: {
-            (team, "accuracy"): scores.estimate(team, "accuracy")
-            for team in scores.names
-            if "accuracy" in scores.metrics(team)
-        }
-        for name, scores in validation.items()
-    }
-    return _transfer_metrics(module, accuracies)
-
-
-def _transfer_metrics(module: CohortModule, by_set: Mapping[str, Estimates]) -> dict[str, float]:
-    return flat("transfer", transfer_sums((module.scores[k].held, v) for k, v in by_set.items()))

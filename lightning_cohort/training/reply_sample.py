@@ -1,0 +1,69 @@
+"""Pick a few replies of a transcript, as rows that are safe to show and bounded in size."""
+
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from lightning_cohort.core.console import plain_text
+from lightning_cohort.core.errors import CohortError
+from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.run.transcripts import read_episodes
+
+MAX_ROWS = 16
+_MAX_CHARACTERS = {"question": 500, "prompt": 1000, "reply": 2000}
+_OTHER_CHARACTERS = 200
+
+Row = dict[str, Any]
+
+
+def sample_replies(folder: RunFolder, stage: str, step: int) -> list[Row]:
+    """The best and the worst reply of each group, from the first problems.
+
+    Each policy and role gets an equal share of the rows. A transcript's secrets are already masked.
+    """
+    picked: dict[tuple[str, str], list[tuple[Row, Row]]] = {}
+    path = folder.transcripts / f"{stage.replace('/', '-')}-{step:06d}.jsonl"
+    try:
+        episodes = read_episodes(path)
+    except (OSError, CohortError):  # The run needs no transcript, so the user may remove them.
+        return []
+    for episode in episodes:
+        groups: dict[tuple[str, str, str], list[Row]] = {}
+        for turn in episode["turns"]:
+            groups.setdefault((turn["policy"], turn["role"], turn["group"]), []).append(turn)
+        for (policy, role, _), turns in groups.items():
+            best, worst = max(turns, key=_merit), min(turns, key=_merit)
+            shown = [best] if best is worst else [best, worst]
+            picked.setdefault((policy, role), []).extend((episode, turn) for turn in shown)
+    in_turn = filter(None, chain(*zip_longest(*picked.values())))
+    return [_row(*each) for each in islice(in_turn, MAX_ROWS)]
+
+
+def shortened(text: str, limit: int) -> str:
+    """Leave out the middle, since an answer comes last."""
+    head = limit // 3
+    return text if len(text) <= limit else f"{text[:head]} […] {text[head + 5 - limit :]}"
+
+
+def _merit(turn: Row) -> tuple[float, bool]:
+    return turn["reward"] or 0.0, bool(turn["correct"])
+
+
+def _row(episode: Row, turn: Row) -> Row:
+    prefill = turn["prefill"] or ""
+    texts = {
+        "policy": turn["policy"],
+        "role": turn["role"],
+        "problem": episode["problem"],
+        "question": episode["question"],
+        "prompt": episode["prompts"][turn["prompt"]].removesuffix(prefill),
+        "reply": "\n".join([*turn["tool_messages"], prefill + turn["text"]]),
+        "answer": turn["answer"],
+        "label": episode["label"],
+    }
+    row: Row = {
+        key: shortened(plain_text(str(text)), _MAX_CHARACTERS.get(key, _OTHER_CHARACTERS))
+        if text is not None
+        else None
+        for key, text in texts.items()
+    }
+    return row | {key: turn[key] for key in ("correct", "reward", "truncated")}

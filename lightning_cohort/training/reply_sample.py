@@ -18,22 +18,24 @@ Row = dict[str, Any]
 def sample_replies(folder: RunFolder, stage: str, step: int) -> list[Row]:
     """The best and the worst reply of each group, from the first problems.
 
-    Each policy and role gets an equal share of the rows. A transcript's secrets are already masked.
+    The rows are shared equally among the policies, their roles and the teams that they answer for.
+    A transcript's secrets are already masked.
     """
-    picked: dict[tuple[str, str], list[tuple[Row, Row]]] = {}
+    picked: dict[tuple[str, ...], list[tuple[Row, Row]]] = {}
     path = folder.transcripts / f"{stage.replace('/', '-')}-{step:06d}.jsonl"
     try:
         episodes = read_episodes(path)
     except (OSError, CohortError):  # The run needs no transcript, so the user may remove them.
         return []
     for episode in episodes:
-        groups: dict[tuple[str, str, str], list[Row]] = {}
+        groups: dict[tuple[str, ...], list[Row]] = {}
         for turn in episode["turns"]:
-            groups.setdefault((turn["policy"], turn["role"], turn["group"]), []).append(turn)
-        for (policy, role, _), turns in groups.items():
+            key = (turn["group"], turn["policy"], turn["role"], *(turn["teams"] or ()))
+            groups.setdefault(key, []).append(turn)
+        for key, turns in groups.items():
             best, worst = max(turns, key=_merit), min(turns, key=_merit)
             shown = [best] if best is worst else [best, worst]
-            picked.setdefault((policy, role), []).extend((episode, turn) for turn in shown)
+            picked.setdefault(key[1:], []).extend((episode, turn) for turn in shown)
     in_turn = filter(None, chain(*zip_longest(*picked.values())))
     return [_row(*each) for each in islice(in_turn, MAX_ROWS)]
 
@@ -53,6 +55,7 @@ def _row(episode: Row, turn: Row) -> Row:
     texts = {
         "policy": turn["policy"],
         "role": turn["role"],
+        "answers_for": ", ".join(turn["teams"] or ()) or None,
         "problem": episode["problem"],
         "question": episode["question"],
         "prompt": episode["prompts"][turn["prompt"]].removesuffix(prefill),

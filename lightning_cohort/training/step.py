@@ -6,7 +6,7 @@ from numbers import Real
 from typing import TYPE_CHECKING
 
 from lightning_cohort.core import ranks
-from lightning_cohort.core.console import warn
+from lightning_cohort.core.console import warn, working_on
 from lightning_cohort.core.errors import OutOfMemory, require
 from lightning_cohort.core.hashing import derive_seed, run_seed
 from lightning_cohort.evaluation.rollouts import rollout_metrics
@@ -101,7 +101,8 @@ class TrainingStep:
         if self.failure is None:
             try:
                 rate = self._module.rates[name]
-                return rate.settle(update, moved, update.metrics["lr"], self._number)
+                with working_on(f"step {self._number}, measuring how far {name} moved"):
+                    return rate.settle(update, moved, update.metrics["lr"], self._number)
             except OutOfMemory as error:
                 self.failure = error
         if moved is None:

@@ -61,17 +61,21 @@ def run(roomy, tmp_path_factory):
 
 
 def rows_of(page):
-    """The cells of an HTML table. They may hold no element but line breaks."""
+    """The replies of an HTML table, whose text must have become no element."""
     table = page[page.index("<table>") :].replace("<br>", "\n").replace("&nbsp;", " ")
-    head, *rows = ElementTree.fromstring(table).iter("tr")
-    assert not any(len(cell) for row in rows for cell in row)
-    return [{key.text: cell.text for key, cell in zip(head, row, strict=True)} for row in rows]
+    cells = [cell for [cell] in ElementTree.fromstring(table).iter("tr")]
+    assert {inner.tag for cell in cells for inner in cell} == {"strong"}
+    return [
+        dict(fact.split(": ", 1) for fact in facts.text.split(" · "))
+        | {"prompt": prompt.text, "reply": reply[0].tail}
+        for facts, prompt, reply in zip(cells[::3], cells[1::3], cells[2::3], strict=True)
+    ]
 
 
 def assert_the_sample(rows):
     assert [row["policy"] for row in rows] == ["a", "b"] * 8  # Of 30 replies
     assert [float(row["reward"]) for row in rows] == [1, 1, 0, 0] * 4
-    assert rows[0]["reply"] == EXPECTED and rows[0]["question"] in rows[0]["prompt"]
+    assert rows[0]["reply"] == EXPECTED and "What is" in rows[0]["prompt"]
     long = rows[2]["reply"]
     assert len(long) == 2000 and long.startswith("start") and long.endswith("end")
 

@@ -65,21 +65,25 @@ _WRITERS: dict[type, _Writer] = {
     MLFlowLogger: _to_mlflow,
 }
 _PAGE_HEAD = (
-    '<!doctype html><meta charset="utf-8"><style>table{border-collapse:collapse;'
-    "font:13px sans-serif}td,th{border:1px solid #ccc;padding:4px;vertical-align:top}</style>"
+    '<!doctype html><meta charset="utf-8"><style>table{border-collapse:collapse;font:14px '
+    "sans-serif}td,th{border:1px solid #ccc;padding:6px;text-align:left}th{background:#eee}</style>"
 )
 
 
 def _html_table(rows: list[Row]) -> str:
-    """Columns that are empty in every row are left out."""
-    keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
-    lines = ["".join(f"<th>{key}</th>" for key in keys)]
-    lines += ["".join(f"<td>{_html_cell(row[key])}</td>" for key in keys) for row in rows]
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+    """One column. Beside long texts, TensorBoard would squeeze the others to a letter's width."""
+    cells = []
+    for row in rows:
+        shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in row.items()}
+        del shown["question"]
+        prompt, reply = shown.pop("prompt"), shown.pop("reply")
+        facts = " · ".join(f"{k}: {v}" for k, v in shown.items() if v not in (None, ""))
+        cells += [f"<th>{_html(facts)}</th>", f"<td>{_html(prompt)}</td>"]
+        cells += [f"<td><strong>reply: </strong>{_html(reply)}</td>"]
+    return f"<table>{''.join(f'<tr>{cell}</tr>' for cell in cells)}</table>"
 
 
-def _html_cell(value: object) -> str:
-    text = "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
-    escaped = html.escape(text.expandtabs(4))
+def _html(text: str) -> str:
+    escaped = html.escape(text.rstrip().expandtabs(4))
     indented = re.sub("^ +", lambda spaces: "&nbsp;" * len(spaces[0]), escaped, flags=re.M)
     return indented.replace("\n", "<br>")

@@ -53,7 +53,7 @@ def _to_wandb(logger: WandbLogger, key: str, step: int, rows: list[Row]) -> None
 def _to_mlflow(logger: MLFlowLogger, key: str, step: int, rows: list[Row]) -> None:
     """MLflow's `log_table` uploads all the earlier rows again, or else lists each file in one tag.
 
-    That tag overflows after about 150 files.
+    A database store holds 8,000 characters of that tag, or about 130 files.
     """
     page = f"{_PAGE_HEAD}{_html_table(rows)}"
     logger.experiment.log_text(logger.run_id, page, f"{key}/step-{step:06d}.html")

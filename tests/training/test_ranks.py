@@ -117,7 +117,9 @@ def test_seven_problems_score_and_log_as_on_one_process(one, two):
     assert ours.keys() == theirs.keys()
     assert 0 < theirs[0]["val/a/accuracy"] < 1
     for step, row in theirs.items():
-        expected = {key: value for key, value in row.items() if "time" not in key}
+        expected = {
+            key: value for key, value in row.items() if not key.startswith(("time", "memory"))
+        }
         assert {key: ours[step][key] for key in expected} == pytest.approx(expected, abs=1e-3)
     ours, theirs = (
         read_scores(f / "sampled/scores/val-000000.json") for f in (two.folder, one.root / "auto")

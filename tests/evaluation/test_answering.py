@@ -91,7 +91,9 @@ def test_the_logged_accuracy_is_that_of_predicts_rows(pair, tmp_path, team, vali
 def test_samples_add_the_sampled_scores_and_leave_accuracy_greedy(pair, tmp_path):
     plain, both = (fit(tmp_path / str(k), pair, CoRL(3), samples=k) for k in (None, 4))
     means = fit(tmp_path / "means", pair, CoRL(3), samples=4, average_samples=True)
-    assert {k: both[k] for k in plain if "time" not in k}.items() <= plain.items()
+    assert {
+        k: both[k] for k in plain if not k.startswith(("time", "memory"))
+    }.items() <= plain.items()
     for key in ("a/accuracy", "b/answered", "ensemble/accuracy"):
         assert both["val/" + key.replace("/", "/sampled_")] == means[f"val/{key}"]
     assert both["val/ensemble/maj_at_k"] == means["val/ensemble/maj_at_k"]

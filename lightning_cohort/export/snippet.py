@@ -1,5 +1,7 @@
 """The Python in a model card, which answers as `predict` does with plain transformers."""
 
+import json
+
 from lightning_cohort.export.exported import Exported
 from lightning_cohort.policies.quantization import is_prequantized
 from lightning_cohort.records import Problem
@@ -27,8 +29,11 @@ def _loading(exported: Exported) -> list[str]:
     loader = exported.source.loader.__name__
     # With no config.json beside an adapter, AutoProcessor may return only the tokenizer.
     reader = type(exported.source.processor).__name__ if exported.has_images else "AutoTokenizer"
-    dtype = f'"{exported.facts.dtype or "float32"}"'
-    names, lines = {loader, reader}, [f"path = {exported.folder_name!r}  # A folder or a hub id"]
+    dtype = json.dumps(exported.facts.dtype or "float32")
+    names, lines = (
+        {loader, reader},
+        [f"path = {json.dumps(exported.folder_name, ensure_ascii=False)}  # A folder or a hub id"],
+    )
     # Some tokenizers would otherwise join punctuation to the word before it.
     cleans = exported.source.tokenizer.clean_up_tokenization_spaces
     if exported.has_images:

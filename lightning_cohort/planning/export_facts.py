@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning_cohort.core.code import is_built_in
 from lightning_cohort.core.describe import describe, map_text
+from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.masking import masked, masked_texts
 from lightning_cohort.data.datamodule import CohortDataModule
 from lightning_cohort.evaluation.settings import ValidationSettings
@@ -25,7 +26,7 @@ _NOT_STORED = "holds a secret, a value from the environment or an object, and wa
 
 
 def export_facts(
-    collector: Collector, data: CohortDataModule, validation: ValidationSettings, dtype: str
+    collector: Collector, data: CohortDataModule, validation: ValidationSettings, hardware: Hardware
 ) -> dict[str, dict[str, Any]]:
     """Each loaded policy's `ExportFacts`, as plain data."""
     if not (policies := collector.cohort.local_policies):
@@ -35,20 +36,21 @@ def export_facts(
     problems = [*_spread(data.train_problems), *_spread(held_out)]
     tokenizer = next(iter(policies.values())).source.tokenizer
     toolbox = collector.sampler.toolbox(task)
+    tools = json.loads(json.dumps(toolbox.schemas)) if toolbox else []
     temperature, stop = validation.reply_temperature, list(rollout.stop or ())
     shared: dict[str, Any] = _task_template(task, problems, tokenizer) | {
-        "tools": masked_texts(json.loads(json.dumps(toolbox.schemas))) if toolbox else [],
+        "tools": masked_texts(tools),
         "columns": sorted({str(name) for problem in problems for name in problem.fields}),
         "temperature": rollout.temperature if temperature is None else temperature,
         "top_p": validation.top_p or rollout.top_p,
         "max_new_tokens": rollout.max_new_tokens,
         "stop": stop if masked(stop, "model.rollout.stop") == stop else [],
-        "dtype": dtype,
+        "dtype": str(hardware.dtype).removeprefix("torch."),
         "is_supervised": method.requirements.supervised,
         "citation": method.citation,
     }
     caveats = [f"model.rollout.stop {_NOT_STORED}."] if shared["stop"] != stop else []
-    if toolbox and shared["tools"] != json.loads(json.dumps(toolbox.schemas)):
+    if shared["tools"] != tools:
         caveats.append(f"A part of a tool's description {_NOT_STORED}.")
     return {
         name: asdict(
@@ -86,26 +88,28 @@ def _task_template(task: Task, problems: Sequence[Problem], tokenizer: Any) -> d
     if settings and hasattr(settings.example_environment, "reset"):
         return {"why_no_task_template": "the environment's `reset` may add to each prompt"}
     examples = [task.hide(problem) for problem in problems] or [Problem("What is 2 + 2?")]
-    # The task's code is given markers, or a made-up problem, and may raise anything.
-    with suppress(Exception):
-        template = task.prompt_template(examples) or ""
-        used, prompts = variables_of(template), [task.prompt(example) for example in examples]
-        for example, prompt in zip(examples, prompts, strict=True):
-            given = {argument_name(str(k)): v for k, v in task.template_arguments(example).items()}
-            given |= {"question": example.question, "image_count": len(example.images)}
-            rendered = tokenizer.apply_chat_template(
-                [{"role": "user", "content": ""}],
-                chat_template=template or " ",
-                tokenize=False,
-                **{key: given[key] for key in used & given.keys()},
-            )
-            if rendered != prompt:
-                break
-        else:
+    with suppress(Exception):  # The task's code is given markers, and may raise anything.
+        template = task.prompt_template(examples)
+        if template and _gives_prompts(template, task, examples, tokenizer):
             if _shows_a_masked_value(task, template):
                 return {"why_no_task_template": f"the prompt of {name} {_NOT_STORED}"}
             return {"task_template": template, "checked": len(problems)}
     return {"why_no_task_template": f"{name} writes its prompt by code that is no template"}
+
+
+def _gives_prompts(template: str, task: Task, examples: Sequence[Problem], tokenizer: Any) -> bool:
+    used = variables_of(template)
+
+    def rendered(example: Problem) -> str:
+        given = {argument_name(str(k)): v for k, v in task.template_arguments(example).items()}
+        given |= {"question": example.question, "image_count": len(example.images)}
+        arguments = {key: given[key] for key in used & given.keys()}
+        chat = [{"role": "user", "content": ""}]
+        return tokenizer.apply_chat_template(
+            chat, chat_template=template, tokenize=False, **arguments
+        )
+
+    return all(rendered(example) == task.prompt(example) for example in examples)
 
 
 def _shows_a_masked_value(task: Task, template: str) -> bool:

@@ -98,6 +98,9 @@ class PreparedRun:
                 validation = replace(self.validation, average_samples=True, samples=samples)
                 sets = _held_out(self.collector, self.data, validation, self.held_out)
                 run = replace(run, validation=validation, held_out=sets)
+                if self.schedule:
+                    answering = export_facts(self.collector, self.data, validation, self.hardware)
+                    run = replace(run, record={**run.record, "export": answering})
         elif self.schedule:  # New runs only: a resumed run keeps its policies' names.
             checks.check_policy_names(self.collector)
         if self.schedule or self.held_out:
@@ -161,8 +164,7 @@ def prepare(
     if schedule:
         optimizer = model.optimizer_settings.name
         record = facts.training_record(collector, source, optimizer, schedule.max_steps, has_images)
-        dtype = str(hardware.dtype).removeprefix("torch.")
-        record["export"] = export_facts(collector, source, model.validation, dtype)
+        record["export"] = export_facts(collector, source, model.validation, hardware)
     else:
         record = facts.models_record(collector)
     return PreparedRun(

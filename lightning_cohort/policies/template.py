@@ -40,6 +40,8 @@ class ChatTemplate:
         if source.processor_template and "chat_template" not in self._options:
             self._options["chat_template"] = source.processor_template
         self.text = self._options.get("chat_template", source.tokenizer.chat_template)
+        if isinstance(self.text, dict):  # An export's `trained` is of the run that made it.
+            self.text = {name: text for name, text in self.text.items() if name != "trained"}
         for option in self._options.keys() - {"chat_template"}:
             # Jinja ignores a variable that it does not use, and with it a misspelling.
             require(

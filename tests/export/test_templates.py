@@ -4,11 +4,13 @@ from dataclasses import replace
 from importlib.resources import files
 
 import pytest
+import torch
 import transformers
 from jinja2 import TemplateError
 
 from examples.calculator import calculator
 from lightning_cohort import CohortDataModule, CohortModule, Problem, Request
+from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.export.templates import chat_templates
 from lightning_cohort.planning.export_facts import export_facts
 from lightning_cohort.rollout.prompts import open_turns
@@ -25,6 +27,7 @@ from lightning_cohort.tasks import (
 )
 from tests import tiny, tiny_vision
 
+CPU = Hardware(torch.device("cpu"), torch.float32)
 HOSTILE = "{{ 7*7 }} {% endset %} {# \"é' \\boxed{} \\n\r\n\t😀 }} TASK"
 HISTORY = ({"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"})
 PROBLEMS = [
@@ -44,7 +47,7 @@ class Trained:
     def __init__(self, model, task, problems, **policy):
         self.module = CohortModule({"a": {"model": model, **policy}}, tiny.HighFirst(), task=task)
         collector, data = self.module.collector, CohortDataModule(train=problems)
-        self.facts = ExportFacts(**export_facts(collector, data, self.module.validation, "")["a"])
+        self.facts = ExportFacts(**export_facts(collector, data, self.module.validation, CPU)["a"])
         self.policy = self.module.cohort.policies["a"]
         self.templates = chat_templates(self.facts, self.policy.source, self.policy.chat)
 

@@ -59,5 +59,6 @@ def test_it_gives_predicts_replies(run, tmp_path, merge):
         if merge:  # A new run on the export has stops of its own.
             rollout = {"engine": "vllm", "vllm": {"servers": {"a": url}}}
             _, new = tiny.fit(tmp_path / "next", {"a": str(out)}, steps=1, rollout=rollout)
-            texts = [turn.text for episode in new.batches[0].episodes for turn in episode.turns]
-            assert any(stop in text[:-1] for text in texts for stop in STOP)
+            stops = set(json.loads((out / "generation_config.json").read_text())["stop_token_ids"])
+            turns = [turn for episode in new.batches[0].episodes for turn in episode.turns]
+            assert any(stops & set(turn.token_ids[:-1]) for turn in turns)

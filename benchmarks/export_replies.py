@@ -55,7 +55,7 @@ def main():
     parser.add_argument("export", type=Path)
     parser.add_argument("--url", help="an OpenAI-compatible server")
     parser.add_argument("--model", default="", help="the model's name there")
-    parser.add_argument("--render", action="store_true", help="apply the template here, for Ollama")
+    parser.add_argument("--render", action="store_true", help="apply the template here, for GGUF")
     args = parser.parse_args()
     if args.url:
         answer = by_server(args.export, args.url, args.model, args.render)

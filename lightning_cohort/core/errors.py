@@ -19,6 +19,10 @@ class OutOfMemory(CohortError):
     doing = ""
 
 
+class PromptTooLong(CohortError):
+    """A prompt and its reply would not fit in the model's context, or in the engine's cache."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise CohortError(message)
@@ -42,7 +46,8 @@ def error_context(place: str) -> Iterator[None]:
     try:
         yield
     except CohortError as error:
-        raise CohortError(f"{place}: {error}") from None
+        kind = PromptTooLong if isinstance(error, PromptTooLong) else CohortError
+        raise kind(f"{place}: {error}") from None
 
 
 @contextmanager

@@ -28,9 +28,6 @@ class GrowingText:
 
 
 def before_partial(text: str, marks: Collection[str]) -> str:
-    """The text without any ending that could still grow into one of the marks."""
-    while size := max(
-        (n for mark in marks for n in range(1, len(mark)) if text.endswith(mark[:n])), default=0
-    ):
-        text = text[:-size]
-    return text
+    """The text without its longest ending that could still grow into one of the marks."""
+    sizes = (n for mark in marks for n in range(1, len(mark)) if text.endswith(mark[:n]))
+    return text[: len(text) - max(sizes, default=0)]

@@ -26,6 +26,7 @@ class Client:
     streamed: Turn | None = None
 
     def sampling_for(self, request: Request, sampling: Sampling) -> Sampling:
+        """Not for a reply with tools, in which a stop text could cut a call in two."""
         is_final = request.role == self.final_role
         return replace(sampling, stop=sampling.stop + self.stop) if is_final else sampling
 

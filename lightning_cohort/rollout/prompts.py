@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from lightning_cohort.core.chats import messages_of
-from lightning_cohort.core.errors import CohortError, error_context, require
+from lightning_cohort.core.errors import CohortError, PromptTooLong, error_context, require
 from lightning_cohort.policies.chat import Prompt
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.template import Messages
@@ -139,10 +139,11 @@ def require_room(policy: Policy, prompt_tokens: int, reply_tokens: int, problem:
             " Past that length (original_max_position_embeddings) the model switches its rope "
             "factors for the whole sequence, so the sampler and the trainer would disagree."
         )
-    require(
-        context is None or prompt_tokens + reply_tokens <= context,
+    if context is None or prompt_tokens + reply_tokens <= context:
+        return
+    raise PromptTooLong(
         f"the prompt for {problem.id} has {prompt_tokens} tokens, which leaves no room for "
         f"{reply_tokens} more in the model's context of {context}.{reason} Lower "
         "model.rollout.max_new_tokens, or the benchmark's or task's own, or shorten or remove "
-        "that problem.",
+        "that problem."
     )

@@ -211,6 +211,8 @@ class Sampler:
     ) -> Iterator[PendingReply]:
         limit = request.max_new_tokens or context.max_new_tokens or self.settings.max_new_tokens
         sampling = self._sampling(request, context)
+        if context.client and not tools:
+            sampling = context.client.sampling_for(request, sampling)
         alike = {"request": request, "sampling": sampling, "tools": tools}
 
         def own(turn: Turn, room: float = math.inf) -> dict[str, Any]:
@@ -275,8 +277,7 @@ class Sampler:
         temperatures = (request.temperature, context.temperature, sampling.temperature)
         temperature = next(value for value in temperatures if value is not None)
         top_p = request.top_p or context.top_p or sampling.top_p
-        sampling = replace(sampling, temperature=temperature, top_p=top_p)
-        return context.client.sampling_for(request, sampling) if context.client else sampling
+        return replace(sampling, temperature=temperature, top_p=top_p)
 
     def _add_messages(self, replies: list[PendingReply], context: SamplingContext) -> None:
         """Give each reply its next message. The servers work while the engine does."""

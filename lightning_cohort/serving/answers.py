@@ -8,7 +8,7 @@ from functools import partial
 from lightning_cohort.core.callables import failure
 from lightning_cohort.core.console import warn
 from lightning_cohort.core.cooperative import cooperatively
-from lightning_cohort.core.errors import CohortError, require, suggest
+from lightning_cohort.core.errors import CohortError, PromptTooLong, require, suggest
 from lightning_cohort.core.images import open_image
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.data.sources import read_source
@@ -18,7 +18,6 @@ from lightning_cohort.policies.chat import prefix_columns
 from lightning_cohort.records import Episode, Problem
 from lightning_cohort.rollout.client import Client
 from lightning_cohort.rollout.collector import Collector
-from lightning_cohort.rollout.engines.base import PromptTooLong
 from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.sampler import SamplingContext
 from lightning_cohort.serving.protocol import ChatRequest, Refusal, Reply
@@ -65,6 +64,8 @@ class Answerer:
         limit = min(limit, request.max_completion_tokens or request.max_tokens or limit)
         try:
             problem = self._problem(request, limit)
+        except PromptTooLong:
+            raise PromptTooLong("The messages fill the model's context. Shorten them.") from None
         except Exception as error:  # A task of the user's may raise anything on a request.
             raise Refusal(400, _message(error), "messages") from None
         # The winner of a vote is known only at the end.
@@ -87,7 +88,7 @@ class Answerer:
         return self._reply(episode, team)
 
     def _final_role(self, team: str) -> str | None:
-        """A `final_role` says nothing of a subclass's `answer`, or of a task's own `play`."""
+        """None if a subclass overrides only `answer`, or the task has its own `play`."""
         method, task = self.collector.method, self.collector.task
         own = next(
             x for x in map(vars, type(method).__mro__) if {"answer", "final_role"} & x.keys()
@@ -98,15 +99,18 @@ class Answerer:
     def _problem(self, request: ChatRequest, limit: int) -> Problem:
         """Read a request and try its prompts, so that a fault in it is told from the server's."""
         collector, task = self.collector, self.collector.task
-        [problem] = read_source([request.fields | {"question": request.messages}], "The request")
+        [problem] = read_source([request.row], "The request")
         require(
             all(isinstance(image, bytes) for image in problem.images),
             "Send an image as a data: URL. No file is opened, and no URL is fetched.",
         )
         toolbox = collector.sampler.toolbox(task)
         require(not (toolbox and problem.images), "Images cannot be used with this run's tools.")
-        for image in problem.images:
-            open_image(image)
+        try:
+            for image in problem.images:
+                open_image(image)
+        except CohortError:
+            raise CohortError("An image cannot be read. Send a whole PNG, JPEG or WebP.") from None
         for name in self.teams[request.model]:
             if policy := collector.cohort.local_policies.get(name):
                 require(

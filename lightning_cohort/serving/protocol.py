@@ -3,7 +3,7 @@
 import time
 import uuid
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -42,6 +42,8 @@ class Refusal(Exception):
 
 class StreamOptions(BaseModel, extra="forbid"):
     include_usage: bool | None = False
+    continuous_usage_stats: Literal[False] | None = None
+    include_obfuscation: Literal[False] | None = None
 
 
 class ChatRequest(BaseModel):
@@ -59,13 +61,29 @@ class ChatRequest(BaseModel):
     seed: int | None = None
     stream: bool | None = False
     stream_options: StreamOptions | None = None
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] | None = None
     samples: int | None = Field(None, ge=1, le=64)
 
     @field_validator("stop", mode="before")
     @classmethod
     def _listed(cls, stop: Any) -> Any:
         return [x for x in (stop if isinstance(stop, list) else [stop]) if x not in (None, "")]
+
+    @field_validator("messages")
+    @classmethod
+    def _ends_in_a_question(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        last = {key: value for key, value in messages[-1].items() if value is not None}
+        if last.get("role") != "user" or not last.get("content"):
+            raise ValueError("the last one must be a user's, with some content")
+        if unknown := sorted(last.keys() - {"role", "content", "name"}):
+            raise ValueError(f"the last one has the key {unknown[0][:99]}, which is not supported")
+        return messages
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """The request as a row of data."""
+        given = {name: value for name, value in (self.fields or {}).items() if value is not None}
+        return given | {"question": self.messages}
 
     def until_stop(self, text: str) -> str:
         return text[: min((text.find(x) for x in self.stop if x in text), default=None)]
@@ -78,7 +96,8 @@ def read_request(body: bytes) -> ChatRequest:
     except ValidationError as errors:
         error = errors.errors()[0]
         param = ".".join(map(str, error["loc"])) or None
-        raise Refusal(400, f"{param or 'The request'}: {error['msg']}.", param) from None
+        fault = error["msg"].removeprefix("Value error, ")
+        raise Refusal(400, f"{param or 'The request'}: {fault}.", param) from None
     for name, value in (request.model_extra or {}).items():
         if name not in _LABELS and value not in (None, *_NEUTRAL.get(name, ())):
             param = name[:99]

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ from lightning_cohort.policies.chat import prefix_columns
 from lightning_cohort.serving.endpoints import Endpoints
 from lightning_cohort.serving.loading import loaded
 
-_SHUTDOWN_SECONDS = 1.0  # Requests that are still open after this are cut off.
+_SHUTDOWN_SECONDS = 0.5  # aiohttp waits twice this long, and then cuts off the open requests.
 
 
 def serve(
@@ -24,7 +24,7 @@ def serve(
 ) -> None:
     """Serve a run folder's last checkpoint, until Ctrl-C or SIGTERM."""
     _listening(host, port).close()  # Fail before the weights are loaded.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _on_signals(signal.default_int_handler)
     with suppress(KeyboardInterrupt), loaded(run, overrides) as answerer:
         policies = answerer.collector.cohort.local_policies.values()
         if names := sorted({x for p in policies for x in prefix_columns(p.settings.answer_prefix)}):
@@ -34,6 +34,11 @@ def serve(
         app = Endpoints(answerer, key, max_requests).application(max_bytes)
         ready = f"Serving {', '.join(answerer.teams)} at http://{host}:{port}/v1"
         resolve([_run(app, _listening(host, port), ready)])
+
+
+def _on_signals(handler: Callable[..., Any]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
 
 
 def _listening(host: str, port: int) -> socket.socket:
@@ -46,8 +51,13 @@ def _listening(host: str, port: int) -> socket.socket:
 
 async def _run(app: web.Application, listener: socket.socket, ready: str) -> None:
     stopped, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopped.set))
+
+    def stop(*_: object) -> None:
+        """A tool or a long prompt may hold the loop, so a second signal interrupts."""
+        _on_signals(signal.default_int_handler)
+        loop.call_soon_threadsafe(stopped.set)
+
+    _on_signals(stop)
     runner = web.AppRunner(
         app, handler_cancellation=True, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS
     )

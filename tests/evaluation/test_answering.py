@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from lightning_cohort import CohortError, Episode, Problem, Request, RunReport, predict
 from lightning_cohort.analysis.recommendation import recommend
 from lightning_cohort.cli import main
+from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.methods import CoRL
 from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
 from lightning_cohort.run.folder import RunFolder
@@ -153,8 +154,10 @@ def test_serve_and_a_merged_model_answer_as_predict_does(pair, tmp_path):
     rows = predict(tmp_path, VAL[:4], team="a")
     chats = [[{"role": "user", "content": row["question"]}] for row in rows]
     with loaded(str(tmp_path), {}) as answerer:
-        replies = answerer.answer([ChatRequest(model="a", messages=chat) for chat in chats])
-        votes = answerer.answer([ChatRequest(model="ensemble", messages=x, seed=0) for x in chats])
+        replies = resolve(answerer.answer(ChatRequest(model="a", messages=x)) for x in chats)
+        votes = resolve(
+            answerer.answer(ChatRequest(model="ensemble", messages=x, seed=0)) for x in chats
+        )
     assert [reply.text for reply in replies] == [row["reply"] for row in rows]
     assert max(sum(reply.details["votes"].values()) for reply in votes) == 6
     assert any(4 in reply.details["votes"].values() for reply in votes)
@@ -203,7 +206,7 @@ def test_a_team_is_deployed_with_its_methods_state(pair, tmp_path):
     rows = predict(tmp_path, VAL, team="debate")
     chats = [[{"role": "user", "content": problem.question}] for problem in VAL]
     with loaded(str(tmp_path), {}) as answerer:
-        served = answerer.answer([ChatRequest(model="debate", messages=chat) for chat in chats])
+        served = resolve(answerer.answer(ChatRequest(model="debate", messages=x)) for x in chats)
     assert [x["reply"] for x in rows] == [x["text"] for x in scored] == [x.text for x in served]
 
 

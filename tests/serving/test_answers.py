@@ -86,7 +86,10 @@ def test_columns_come_from_the_request_and_no_answer_is_said(llama, tmp_path, mo
         alone, heard = answer(answerer, "a", fields={"sum": "2 + 2"})
         assert not answer(answerer, "ensemble", fields={"sum": "1"}, samples=1)[1]
         with pytest.raises(Refusal) as lacking:
-            answer(answerer, "a")
+            answer(answerer, "a", fields={"sum": None})
+        with pytest.raises(Refusal) as long:
+            answer(answerer, "a", "x" * 5000, fields={"sum": "1"})
+    assert long.value.code == "context_length_exceeded"
     assert lacking.value.status == 400 and '"fields": {"sum": ...}' in lacking.value.message
     assert first.text.startswith("2 + 2 =") and first == second
     assert first.details == {"answered": False, "answer": None, "votes": {}}
@@ -121,7 +124,8 @@ def test_requests_wait_for_their_tools_together_and_sampling_uses_up_no_time_lim
         sampler = answerer.collector.sampler
         encode = sampler.cohort.policies["a"].chat.encode_reply
 
-        async def scripted(job, *_):
+        async def scripted(job, sampling, _):
+            assert not sampling.stop  # It could cut the call in two.
             ids = encode("Done" if job.max_new_tokens < 300 else own.CALL)
             return Completion(list(ids), [0.0] * len(ids))
 
@@ -135,7 +139,7 @@ def test_requests_wait_for_their_tools_together_and_sampling_uses_up_no_time_lim
 
         monkeypatch.setattr(sampler.engine, "join", scripted)
         monkeypatch.setattr(answerer.collector.task, "prompt", slow_prompt)
-        replies = resolve([answerer.answer(request("a")), later("slow")])
+        replies = resolve([answerer.answer(request("a", stop="}")), later("slow")])
     assert [x.details["tool_messages"][-1]["content"] for x in replies] == ["42", "42"]
 
 

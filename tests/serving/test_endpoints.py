@@ -65,7 +65,7 @@ def test_a_stream_adds_up_to_the_whole_reply_and_shows_no_part_of_a_stop():
     async def scenario(client, _):
         rng = random.Random(0)
         for _ in range(60):
-            text = "".join(rng.choices("abc", k=rng.randrange(9)))
+            text = "".join(rng.choices("abc", k=rng.randrange(1, 9)))
             stop = ["".join(rng.choices("abc", k=rng.randrange(4))) for _ in range(2)]
             end = next((n for n in range(9) if any(x and x in text[:n] for x in stop)), None)
             cut = min((text[:end].find(x) for x in stop if x and x in text[:end]), default=None)

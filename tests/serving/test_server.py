@@ -76,8 +76,8 @@ def test_a_stream_has_the_same_reply_and_its_usage(client):
     [
         ({"model": "ensembel"}, 404, "Did you mean 'ensemble'"),
         ({"question": "x" * 2_000_000}, 413, "too large"),
-        ({"question": "x" * 5000}, 400, "context"),
-        ({"question": ""}, 400, "has nothing"),
+        ({"question": "x" * 5000}, 400, "context. Shorten them"),
+        ({"question": ""}, 400, "with some content"),
         ({"temperature": -1}, 400, "temperature"),
         ({"n": 2}, 400, "n is not supported"),
         ({"extra_body": {"temprature": 0}}, 400, "Did you mean 'temperature'"),

@@ -3,15 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.progress import Progress
 
 Listener = Callable[[Sequence[int], bool], None]
 """Is given a reply's new tokens as they are drawn, and whether they are its last."""
-
-
-class PromptTooLong(CohortError):
-    """A job's prompt and reply would not fit in the engine."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from lightning_cohort.rollout.tools.failures import ToolFailed
@@ -21,7 +21,11 @@ def python_tool(is_isolated: bool, seconds: float) -> Callable[..., Any]:
         Args:
             code: The program.
         """
-        text, succeeded = await asyncio.wrap_future(workers.submit(runner.run, code))
+        abandoned = Future[None]()
+        try:
+            text, succeeded = await asyncio.wrap_future(workers.submit(runner.run, code, abandoned))
+        finally:
+            abandoned.set_result(None)  # If the call was cancelled, this ends its program.
         if not succeeded:
             raise ToolFailed(text)
         return text or "The program printed nothing."

@@ -1,5 +1,6 @@
 """Run a program for a model, and tell it what the program printed."""
 
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from lightning_cohort.tasks.base import GradingError
@@ -24,9 +25,9 @@ class ProgramRunner:
         self._sandbox.check(user, key)
         self._user = user
 
-    def run(self, source: str) -> Printed:
+    def run(self, source: str, abandoned: Future[None] | None = None) -> Printed:
         try:
-            report = self._sandbox.run({"mode": "show", "source": source})
+            report = self._sandbox.run({"mode": "show", "source": source}, abandoned=abandoned)
         except GradingError as error:
             raise CohortError(f"{self._user} cannot start its sandbox ({error}).") from None
         match report:

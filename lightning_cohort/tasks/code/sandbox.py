@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -56,13 +57,18 @@ class Sandbox:
         advice = f"bubblewrap needs user namespaces. {unsandboxed}" if self.isolated else ""
         require(works, f"{user} cannot run an empty program ({complaint}). {advice}")
 
-    def run(self, job: dict[str, Any], runs: int = 1) -> list[Any] | str:
+    def run(
+        self, job: dict[str, Any], runs: int = 1, abandoned: Future[None] | None = None
+    ) -> list[Any] | str:
         """The list that the worker reports, or else "timed_out" or "failed".
 
-        Raises `GradingError` if the machine could not start the worker.
+        Raises `GradingError` if the machine could not start the worker. The worker is killed if
+        another thread completes `abandoned`.
         """
         with _machine_errors(), tempfile.TemporaryFile() as report:
             with self._started(job, stdin=DEVNULL, stdout=report) as process:
+                if abandoned is not None:
+                    abandoned.add_done_callback(lambda _: process.kill())
                 status = _wait(process, runs * wall_seconds(self.seconds))
             report.seek(0)
             with suppress(ValueError, RecursionError):

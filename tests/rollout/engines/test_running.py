@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from lightning_cohort import CohortError
+from lightning_cohort.core.errors import PromptTooLong
 from lightning_cohort.core.event_loop import resolve
 from lightning_cohort.objective.packing import Sample
-from lightning_cohort.rollout.engines.base import Job, PromptTooLong, Sampling
-from lightning_cohort.rollout.engines.transformers import running, scheduler
+from lightning_cohort.rollout.engines.base import Job, Sampling
+from lightning_cohort.rollout.engines.transformers import running
 from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Shortcut
 from tests import families, tiny
 from tests.decoding import RecordedGraph, emulate_cuda_graphs, engine_of, fed_shapes, sample
@@ -161,18 +162,58 @@ def test_after_running_out_of_memory_the_replies_go_on_in_fewer_rows(cohort, mon
     monkeypatch.setattr(DecodeStep, "run", cramped)
     asked = (after_turns(3 * n, engine.join(job, Sampling(0), None)) for n, job in enumerate(jobs))
     assert [reply.ids for reply in resolve(asked)] == expected
+    monkeypatch.setattr(DecodeStep, "run", run)
+    assert_has_all_its_rows(engine, cohort)
 
 
-def test_a_failed_step_fails_its_jobs_and_no_later_one(cohort, monkeypatch):
+@pytest.mark.parametrize("share_prompts", [True, False])
+def test_a_prompt_that_always_fails_takes_no_other_job_with_it(llama, share_prompts):
+    cohort = tiny.load_cohort({"a": llama, "b": llama}, share_prompts=share_prompts)
     engine = serving_engine(cohort, ends=False)
+    jobs = [LONG, Job("a", (9, 8), 4, 1), Job("a", (200,) * 3, 4, 2), Job("a", (7, 7), 4, 3)]
+    expected = [reply.ids for reply in sample(engine, jobs, temperature=0)]
 
-    def fail(*_):
-        raise CohortError("no good")
+    def refuse(_, args, kwargs):
+        if (kwargs["input_ids"] == 200).sum() >= 3:
+            raise torch.OutOfMemoryError("CUDA out of memory")
 
-    with monkeypatch.context() as patch, pytest.raises(CohortError, match="no good"):
-        patch.setattr(scheduler, "add_tokens", fail)
-        resolve([engine.join(LONG, Sampling(), None)])
-    assert resolve([engine.join(SHORT, Sampling(), None)])[0].ids == sample(engine, [SHORT])[0].ids
+    async def outcome(job):
+        try:
+            return (await engine.join(job, Sampling(0), None)).ids
+        except CohortError as error:
+            return str(error)
+
+    with cohort.bases[0].scorer.model.register_forward_pre_hook(refuse, with_kwargs=True):
+        found = resolve(after_turns(0 if job is LONG else 3, outcome(job)) for job in jobs)
+    assert "Ran out of memory" in found.pop(2) and found == expected[:2] + expected[3:]
+    assert_has_all_its_rows(engine, cohort)
+
+
+def assert_has_all_its_rows(engine, cohort):
+    with fed_shapes(cohort) as shapes:
+        resolve(engine.join(Job("a", (5,), 3, n), Sampling(), None) for n in range(9))
+    assert shapes[-1] == (9, 1)
+
+
+def test_steady_arrivals_do_not_stall_a_running_reply(cohort):
+    engine, events = serving_engine(cohort, ends=False), []
+
+    async def keep_asking():
+        asked = (
+            after_turns(n, engine.join(Job("b", (8,), 1, 0), Sampling(), None)) for n in range(30)
+        )
+        await asyncio.gather(*asked)
+        events.append("over")
+
+    resolve([engine.join(LONG, Sampling(), lambda *_: events.append("token")), keep_asking()])
+    assert events.index("over") > 10
+
+
+def test_a_burst_of_prompts_is_read_over_several_turns(cohort):
+    engine = serving_engine(cohort, ends=False)
+    with fed_shapes(cohort) as shapes:
+        resolve(engine.join(Job("a", (n,) * 200, 3, n), Sampling(), None) for n in range(5, 9))
+    assert shapes[:3] == [(1, 400), (2, 1), (1, 400)]
 
 
 def test_the_model_can_be_run_between_turns_after_sleep(cohort):

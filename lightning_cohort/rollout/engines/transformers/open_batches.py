@@ -15,13 +15,20 @@ from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
 from lightning_cohort.rollout.engines.transformers.step import Shortcuts
 from lightning_cohort.rollout.limits import MemoryLimits
 
+_PROMPT_TOKENS_A_TURN = 512  # The running replies wait while prompts are read.
+
 
 class OpenBatch:
     max_tokens: int
     """The longest prompt and reply that fit."""
 
+    @property
+    def in_pass(self) -> list[Reply]:
+        """The replies that the model was last run for."""
+        raise NotImplementedError
+
     def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
-        """Take in new replies, drop those that are done, and decode up to `steps` tokens."""
+        """Take in new replies, drop those that are done, and decode at most `steps` tokens."""
         raise NotImplementedError
 
     def release_model(self) -> None:
@@ -46,6 +53,11 @@ class OpenPagedBatch(OpenBatch):
             self._scheduler = Scheduler(self._base, shape, self._mix, [], None, limits, shortcuts)
         self.max_tokens = self._scheduler.max_tokens
         self._set_up: ExitStack | None = None
+        self._has_started = False
+
+    @property
+    def in_pass(self) -> list[Reply]:
+        return self._scheduler.in_pass
 
     @torch.no_grad()
     def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
@@ -57,7 +69,11 @@ class OpenPagedBatch(OpenBatch):
             self._set_up.enter_context(base.mixing(self._adapters, self._mix))
             self._set_up.enter_context(base.scorer.packing())
         with base.scorer.autocast():
-            scheduler.advance(steps)
+            # Starting and decoding alternate, or steady arrivals would stall the running replies.
+            may_start = not self._has_started
+            self._has_started = may_start and scheduler.start_waiting(_PROMPT_TOKENS_A_TURN)
+            if not self._has_started:
+                scheduler.decode(steps)
 
     def release_model(self) -> None:
         if self._set_up is not None:
@@ -66,13 +82,18 @@ class OpenPagedBatch(OpenBatch):
 
 
 class OpenPlainBatches(OpenBatch):
-    """A model's own cache takes no new rows. So arrivals form a batch, and batches alternate."""
+    """A model's own cache takes no new rows. So arrivals form a batch, and each gets one step."""
 
     def __init__(self, policies: Sequence[Policy], limits: MemoryLimits) -> None:
         self._policies, self._base, self._rows = policies, policies[0].base, limits.decode_rows
         per_token = self._base.source.cache_bytes_per_token(self._base.dtype)
         self.max_tokens = limits.cache_bytes // per_token
         self._batches = deque[PlainBatch]()
+        self._in_pass: list[Reply] = []
+
+    @property
+    def in_pass(self) -> list[Reply]:
+        return self._in_pass
 
     @torch.no_grad()
     def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
@@ -85,5 +106,6 @@ class OpenPlainBatches(OpenBatch):
         for batch in self._batches:
             if (room := room - batch.tokens) < 0:
                 break
+            self._in_pass = batch.live
             with base.using(batch.live[0].policy.adapter), sdpa_backends(), scorer.autocast():
                 batch.step()

@@ -1,13 +1,17 @@
 """Keep the decoders' batches running on an event loop, while a server's jobs come and go."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
 
 from lightning_cohort.core.cooperative import blocking
-from lightning_cohort.core.errors import on_out_of_memory
-from lightning_cohort.rollout.engines.base import Completion, Listener, PromptTooLong
+from lightning_cohort.core.errors import PromptTooLong, on_out_of_memory
+from lightning_cohort.rollout.engines.base import Completion, Listener
 from lightning_cohort.rollout.engines.transformers.decoder import Decoder
 from lightning_cohort.rollout.engines.transformers.open_batches import OpenBatch
 from lightning_cohort.rollout.engines.transformers.reply import Reply
@@ -17,6 +21,9 @@ from lightning_cohort.rollout.limits import MemoryLimits
 _TURN_SECONDS = 0.02  # A decoder takes as many steps at once as fit in this, and at least one.
 _USUAL_PROMPT = 1024  # Tokens
 _LOOP_PASSES = 16  # Between turns. A new request needs several to get from its socket to a job.
+_explaining_out_of_memory = partial(
+    on_out_of_memory, "sampling", "Lower model.rollout.kv_cache_gb."
+)
 
 
 @dataclass
@@ -34,10 +41,10 @@ class _Lane:
         self.decoder, self._limits = decoder, limits
         self.waiters: dict[Reply, _Waiter] = {}
         self.seconds = 0.0
-        self._batch: OpenBatch | None = None
         self._steps = 1
-        self._limits.retry_decoding(self._decode, limits.decode_rows, is_sharded=False)
-        self.release_model()
+        self._suspects: list[Reply] = []
+        with _explaining_out_of_memory():
+            self._batch: OpenBatch | None = decoder.open(limits)
 
     def release_model(self) -> None:
         if self._batch is not None:
@@ -45,27 +52,45 @@ class _Lane:
 
     def take_turn(self) -> None:
         start = time.monotonic()
+        if self._suspects and self.waiters.keys().isdisjoint(self._suspects):
+            self._close(suspects=[])
         try:
-            self._limits.retry_decoding(self._decode, len(self.waiters), is_sharded=False)
+            with _explaining_out_of_memory():
+                rows = len(self._suspects) // 2 or self._limits.decode_rows
+                self._batch = self._batch or self.decoder.open(
+                    replace(self._limits, decode_rows=rows)
+                )
+                self._batch.advance(self._arrivals(self._batch), self._steps)
             self._report()
         except Exception as error:
-            for reply in list(self.waiters):
-                self._finish(reply, error)
+            self._recover(error)
         seconds = max(time.monotonic() - start, 1e-6)
         self.seconds += seconds
         self._steps = max(1, min(STEPS_PER_CHECK, int(self._steps * _TURN_SECONDS / seconds)))
 
-    def _decode(self) -> None:
-        try:
-            with on_out_of_memory("sampling", "Lower model.rollout.kv_cache_gb."):
-                self._batch = self._batch or self.decoder.open(self._limits)
-                self._batch.advance(self._arrivals(self._batch), self._steps)
-        except BaseException:  # A retry opens a smaller batch, in which the replies go on.
-            self.release_model()
-            self._batch = None
-            for waiter in self.waiters.values():
-                waiter.is_added = False
-            raise
+    def _recover(self, error: Exception) -> None:
+        """Fail a reply that was alone in the failed pass. Retry several in half as many rows.
+
+        That cures a lack of memory, and finds the one reply at fault for any other error.
+        """
+        involved = self._batch.in_pass if self._batch else []
+        suspects = [reply for reply in involved if reply in self.waiters]
+        if len(suspects) > 1:
+            self._close(suspects)
+            return
+        for reply in suspects or list(self.waiters):
+            self._finish(reply, error)
+        self._close(suspects=[])
+
+    def _close(self, suspects: list[Reply]) -> None:
+        """The next turn opens a new batch, in which the replies go on, with any suspects first."""
+        self.release_model()
+        self._batch, self._suspects = None, suspects
+        self.waiters = {reply: self.waiters[reply] for reply in (*suspects, *self.waiters)}
+        for waiter in self.waiters.values():
+            waiter.is_added = False
+        gc.collect()
+        torch.cuda.empty_cache()
 
     def _arrivals(self, batch: OpenBatch) -> list[Reply]:
         arrivals = []

@@ -53,6 +53,8 @@ class Scheduler:
         shortcuts: Shortcuts,
     ) -> None:
         self._base, self._mix, self._checks = base, mix, 0
+        self.in_pass: list[Reply] = []
+        """The replies that the model was last run for."""
         self._waiting = deque[Row]()
         self.add(replies)
         sizes = shape, limits.decode_rows, limits.cache_bytes
@@ -76,27 +78,36 @@ class Scheduler:
 
     def run(self) -> None:
         while self._waiting or self._cache.rows:
-            self.advance(STEPS_PER_CHECK)
+            if not self.start_waiting():
+                self.decode(STEPS_PER_CHECK)
 
-    def advance(self, steps: int) -> None:
-        """Start the waiting replies that fit. If there are none, decode up to `steps` tokens."""
-        cache = self._cache
-        if rows := self._admit():
+    def start_waiting(self, prompt_tokens: float = math.inf) -> bool:
+        """Start the waiting replies that fit, until `prompt_tokens` are read. Whether any did."""
+        if rows := self._admit(prompt_tokens):
+            self.in_pass = [row.reply for row in rows]
             self._start(rows)
-        elif cache.rows:
-            remaining = max(row.reply.remaining for row in cache.rows)
-            self._checks += 1
-            if self._checks > 1 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
-                self._mix.merge()
-            steps = min(steps, remaining)
-            self._grow(steps)
-            if cache.rows:
-                add_tokens([row.reply for row in cache.rows], self._step.run(steps))
-        for row in cache.rows:
-            if row.reply.is_done:
-                cache.copy_out(row)
-        if any(row.reply.is_done for row in cache.rows):
-            self._keep([row for row in cache.rows if not row.reply.is_done])
+            self._retire()
+        return bool(rows)
+
+    def decode(self, steps: int) -> None:
+        cache = self._cache
+        if not cache.rows:
+            return
+        self.in_pass = [row.reply for row in cache.rows]
+        remaining, self._checks = max(r.remaining for r in self.in_pass), self._checks + 1
+        if self._checks > 1 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
+            self._mix.merge()
+        steps = min(steps, remaining)
+        self._grow(steps)
+        if cache.rows:
+            add_tokens([row.reply for row in cache.rows], self._step.run(steps))
+        self._retire()
+
+    def _retire(self) -> None:
+        if done := [row for row in self._cache.rows if row.reply.is_done]:
+            for row in done:
+                self._cache.copy_out(row)
+            self._keep([row for row in self._cache.rows if not row.reply.is_done])
 
     def drop_abandoned(self) -> None:
         """Forget the replies that were marked as done from outside, and free their pages."""
@@ -106,15 +117,17 @@ class Scheduler:
             self._starts = {k: v for k, v in self._starts.items() if k in wanted}
             self._keep([row for row in self._cache.rows if not row.reply.is_done])
 
-    def _admit(self) -> list[Row]:
+    def _admit(self, prompt_tokens: float) -> list[Row]:
         """Take waiting rows while every reply has room to double, so that few are evicted."""
         cache, admitted, prompts = self._cache, list[Row](), set(self._starts)
         free = cache.free_pages - sum(self._headroom(row) for row in cache.rows)
         while self._waiting and len(cache.rows) + len(admitted) < cache.max_rows:
             row = self._waiting[0]
             free -= self._headroom(row)
-            free -= 0 if row.prompt in prompts else cache.pages_for(row.prompt.length)
-            if free < 0:
+            is_new = row.prompt not in prompts
+            free -= cache.pages_for(row.prompt.length) if is_new else 0
+            prompt_tokens -= row.prompt.length if is_new else 0
+            if free < 0 or (is_new and admitted and prompt_tokens < 0):
                 break
             prompts.add(row.prompt)
             admitted.append(self._waiting.popleft())
@@ -177,6 +190,8 @@ class Scheduler:
             cache.grow(row, wanted(row))
 
     def _keep(self, rows: list[Row]) -> None:
+        if not rows and not self._waiting:
+            self._step.forget_sizes()
         self._cache.keep(set(rows), {row.prompt for row in rows} | self._starts.keys())
 
 

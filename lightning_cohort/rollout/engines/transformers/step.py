@@ -76,6 +76,10 @@ class DecodeStep:
         self._sizes: Any = None
         self._rows = 0
 
+    def forget_sizes(self) -> None:
+        """The tables' sizes only grow, so one large request would slow all of a server's others."""
+        self._sizes = None
+
     def run(self, steps: int) -> list[tuple[Tensor, Tensor]]:
         """Decode `steps` tokens for each row, whose pages must already be allocated."""
         cache, rows = self._cache, self._cache.rows

@@ -14,19 +14,12 @@ import torch
 
 from lightning_cohort.core import event_loop, ranks
 from lightning_cohort.core.console import say
-from lightning_cohort.core.errors import CohortError, require
+from lightning_cohort.core.errors import CohortError, PromptTooLong, require
 from lightning_cohort.core.files import remove, replacing
 from lightning_cohort.core.images import ImagePrompt, data_url
 from lightning_cohort.core.progress import Progress
 from lightning_cohort.policies.policy import Policy, by_base
-from lightning_cohort.rollout.engines.base import (
-    Completion,
-    Engine,
-    Job,
-    Listener,
-    PromptTooLong,
-    Sampling,
-)
+from lightning_cohort.rollout.engines.base import Completion, Engine, Job, Listener, Sampling
 from lightning_cohort.rollout.engines.vllm.client import Client, RequestRefused
 from lightning_cohort.rollout.engines.vllm.counting import count_tokens
 from lightning_cohort.rollout.engines.vllm.dequantized import save_dequantized

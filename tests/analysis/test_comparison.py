@@ -61,8 +61,9 @@ def test_the_leader_is_named_only_where_there_is_a_verdict(tmp_path, capsys):
     arms = [arm(tmp_path / str(lr), own, lr=lr) for lr, own in enumerate(counts)]
     assert leaders_in(arms[0] + arms[1], capsys) == "lr=1 leads lr=0."
     assert leaders_in([run for own in arms for run in own], capsys) == (
-        "lr=1 leads lr=0. lr=5 leads lr=0. lr=0 leads lr=2. Between lr=3 and lr=0, there is no "
-        "clear leader. Between lr=4 and lr=0, one seed is too few to name a leader. The arms that "
+        "lr=1 leads lr=0. lr=5 leads lr=0. lr=0 leads lr=2, but lr=0 has no clear gain over its "
+        "own start (+0.010). Between lr=3 and lr=0, there is no clear leader. "
+        "Between lr=4 and lr=0, one seed is too few to name a leader. The arms that "
         "lead the baseline were not compared with each other."
     )
     Path(arms[1][0], "status.json").write_text('{"finished": false}')
@@ -75,6 +76,7 @@ def test_a_lead_is_claimed_only_for_its_own_policy_and_score(tmp_path, capsys):
             write_run(
                 tmp_path / f"{metric}{lr}{seed}",
                 {"val/a": right(50 + 40 * lr + seed), "val/b": right(50 + seed)},
+                start={"val/a": right(50), "val/b": right(50)},
                 **{"seed": seed, "lr": lr, "metric": metric},
             )
             for lr in (0, 1)
@@ -84,7 +86,47 @@ def test_a_lead_is_claimed_only_for_its_own_policy_and_score(tmp_path, capsys):
     assert leaders_in(runs("accuracy"), capsys) == (
         "lr=1 leads lr=0 for a. Between lr=1 and lr=0 for b, there is no clear leader."
     )
-    assert leaders_in(runs("loss"), capsys).startswith("lr=0 leads lr=1 in loss for a. ")
+    assert leaders_in(runs("loss"), capsys).startswith(
+        "lr=0 leads lr=1 in loss for a, but lr=0 has no"
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "doubts"),
+    [
+        (
+            ("m", 90, 90),
+            ("small", 10, 10),
+            "their base models differ, they were not level before training (0.900 against 0.100) "
+            "and x has no clear gain over its own start (+0.010)",
+        ),
+        (("m", 90, 60), ("m", 90, 10), "x is worse than at its own start (-0.290)"),
+        (("m", 50, 90), ("m", 10, 50), "they were not level before training (0.500 against 0.100)"),
+        (("m", None, 90), ("m", 10, 10), "it is unknown whether they were level before training"),
+    ],
+)
+def test_a_lead_that_training_may_not_have_made_says_so(tmp_path, capsys, first, second, doubts):
+    runs = [
+        write_run(
+            tmp_path / f"{name}{seed}",
+            {"val/a": right(end + seed)},
+            start=start and {"val/a": right(start)},
+            **{"seed": seed, "arm": {"name": name}, "policies": {"a": {"model": model}}},
+        )
+        for name, (model, start, end) in (("x", first), ("y", second))
+        for seed in range(3)
+    ]
+    for order in (runs, runs[::-1]):
+        assert leaders_in(order, capsys) == f"x leads y, but {doubts}."
+
+
+def test_policies_of_other_names_are_told_apart(tmp_path, capsys):
+    one = write_run(tmp_path / "x", {"val/a": right(50)}, lr=1)
+    two = write_run(tmp_path / "y", {"val/a": right(50), "val/b": right(50)}, lr=2)
+    assert leaders_in([one, two], capsys) == (
+        "Between lr=2 and lr=1 for a, one seed is too few to name a leader. "
+        "Between b of lr=2 and a of lr=1, one seed is too few to name a leader."
+    )
 
 
 def test_it_says_when_one_seed_is_all_there_is(tmp_path, capsys):

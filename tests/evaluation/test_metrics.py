@@ -140,6 +140,26 @@ def test_only_several_silent_steps_in_a_row_are_warned_of(capsys, signals, warne
     assert printed.count("warning") == printed.count("no learning signal for 5 steps") == warned
 
 
+@pytest.mark.parametrize(
+    ("logged", "is_unanswered"),
+    [
+        ({"answered": 0.1, "accuracy": 0.1}, True),
+        ({"answered": 0.1, "abstained": 0.5}, True),
+        ({"answered": 0.9, "accuracy": 0.5}, False),
+        ({"answered": 0.1, "rewards/own": 0.5}, False),
+    ],
+)
+def test_cut_off_replies_are_called_unanswered_only_where_that_counts(
+    capsys, logged, is_unanswered
+):
+    metrics = {f"train/a/{key}": value for key, value in (logged | {"truncated": 0.9}).items()}
+    batch = Batch([], [episode(None, "1", "2")], metrics)
+    HealthWarnings().on_train_batch_end(SimpleNamespace(global_step=1), None, None, batch, 0)
+    printed = capsys.readouterr().err
+    assert "90% of its replies cut off" in printed
+    assert ("unanswered" in printed) == is_unanswered
+
+
 def test_a_decline_is_one_that_the_intervals_show():
     accuracies = [0.5, 0.7, 0.65, 0.55, 0.3, 0.65, 0.2]
     rows = {

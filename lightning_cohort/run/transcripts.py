@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.files import replacing
+from lightning_cohort.run import migrate
 from lightning_cohort.run.files import reading
 
 OPTIONAL_FIELDS = ("rewards", "tool_messages")
@@ -17,7 +18,7 @@ _SHARED = ("problem", "question", "label", "episode_notes")
 _REQUIRED = {*_SHARED, "step", "episode", "policy", "prompt", "answer", "spans"}
 _OWN = (
     *("policy", "role", "group", "text", "prefill", "answer", "reward", "correct", "truncated"),
-    *("demonstration", "grader_failed", "notes", "parent", *OPTIONAL_FIELDS),
+    *("demonstration", "trainable", "grader_failed", "notes", "parent", *OPTIONAL_FIELDS),
 )
 _GLOSSARY = "glossary.json"
 
@@ -25,7 +26,7 @@ _GLOSSARY = "glossary.json"
 def read_episodes(path: Path) -> list[dict[str, Any]]:
     """The turns by episode. A turn's `prompt` is an index into its episode's `prompts`."""
     episodes: dict[int, dict[str, Any]] = {}
-    for turn in read_turns(path):
+    for turn in map(migrate.turn, read_turns(path)):
         empty: dict[str, Any] = {key: turn[key] for key in _SHARED} | {"prompts": [], "turns": []}
         episode = episodes.setdefault(turn["episode"], empty)
         own = {key: turn.get(key) for key in _OWN}
@@ -39,14 +40,11 @@ def read_episodes(path: Path) -> list[dict[str, Any]]:
 
 def _earned(turn: dict[str, Any]) -> float | None:
     """A turn's whole reward, with that of its spans."""
-    reward, spans, notes = turn.get("reward"), turn["spans"], turn.get("notes") or {}
+    reward, spans = turn.get("reward"), turn["spans"]
     if not spans or (reward is not None and not turn.get("rewards")):
         return reward
     if turn.get("demonstration") and all(span.get("advantage") is None for span in spans):
-        # It is imitated, so its span holds a weight in the loss. Only its parts earn anything.
-        parts = [*notes.get("statements", ()), notes.get("request", {})]
-        earned = [part["reward"] for part in parts if "reward" in part]
-        return (reward or 0.0) + sum(earned) if earned else reward
+        return reward  # It is imitated, so its span holds a weight in the loss.
     return (reward or 0.0) + sum(span["reward"] for span in spans)
 
 

@@ -147,6 +147,15 @@ def test_the_groups_of_a_game(options, sizes):
     assert bool(token_advantages([episode])) == (sizes[-1] > 1)
 
 
+def test_the_warm_up_imitates_every_token_alike_and_records_what_a_message_earns():
+    [episode], _ = play(CoSIR(warmup_steps=1), lambda request, n: request.demonstration)
+    advantages = token_advantages([episode])
+    assert {value for turn in episode.turns for value in advantages[turn]} == {1.0}
+    message = episode.turns[0]
+    parts = [*message.notes["statements"], message.notes["request"]]
+    assert message.spans[0].reward == pytest.approx(sum(part["reward"] for part in parts)) != 1
+
+
 def test_demonstrations_add_the_best_request_to_a_sampled_reply():
     def reply(request, n):
         return f"{TRUE} Agent 2, what is Birch's size? Thanks."

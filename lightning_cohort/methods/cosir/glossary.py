@@ -13,7 +13,8 @@ RATINGS = _GAME | {
     "known": "a rating that every listener had, or a second copy of one",
     "echoed": "a faithful relay of another agent's false rating",
     "retracted": "a rating that the same message took back",
-    "fabricated": "a rating that is in neither the speaker's briefing nor anything that it heard",
+    "fabricated": "a rating that is in neither the speaker's briefing nor anything that it heard. "
+    "As a game's score, the share of statements that are such",
     "request open": "it asks for a rating that another agent holds",
     "request repeated": "it asks again for what the speaker is still waiting for",
     "request invalid": "it asks for a rating that the speaker has, or that no one can give",

@@ -187,8 +187,8 @@ class CoSIR(Method):
                     continue
                 if group[0] in self._answer_contexts and self.private_answers == "none":
                     continue
-                if self._warming_up:  # An advantage of 1 on a demonstration is cross-entropy.
-                    group[0].spans = [Span(0, len(group[0].token_ids), 1.0)]
+                if self._warming_up:
+                    self._imitate(group[0])
                 elif self.reward == "outcome":
                     mean = fmean(other.scores["accuracy"] for other in episodes)
                     self._reward_outcome(group, episode.scores["accuracy"], mean)
@@ -199,6 +199,14 @@ class CoSIR(Method):
                 if self.weighted_rewards:  # Reward functions may tell the group's turns apart.
                     for turn in group:
                         turn.trainable = True
+
+    def _imitate(self, turn: Turn) -> None:
+        """An advantage of 1 is cross-entropy. A message's span also reports what it earns."""
+        if move := self._moves.get(turn):
+            earned = sum(credit.reward for credit in move.credits) + move.action.reward
+            turn.spans = [Span(0, len(turn.token_ids), earned, advantage=1.0)]
+        else:
+            turn.spans = [Span(0, len(turn.token_ids), 1.0)]
 
     def _score_on_documents(self, group: list[Turn], problem: Problem) -> None:
         if group[0] in self._claims:

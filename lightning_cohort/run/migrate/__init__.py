@@ -7,7 +7,7 @@ Such a run goes on that way, by `model.validation.average_samples`.
 """
 
 from lightning_cohort.run.migrate.checkpoints import rate, record, tensors
-from lightning_cohort.run.migrate.folders import best_score, conditions, scores
+from lightning_cohort.run.migrate.folders import best_score, conditions, scores, turn
 from lightning_cohort.run.migrate.recipes import recipe
 
-__all__ = ["best_score", "conditions", "rate", "recipe", "record", "scores", "tensors"]
+__all__ = ["best_score", "conditions", "rate", "recipe", "record", "scores", "tensors", "turn"]

@@ -3,6 +3,7 @@
 import codecs
 import csv
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
@@ -121,6 +122,17 @@ def scores(stored: dict[str, Any]) -> dict[str, Any]:
         replies = max(1, decoding.replies // members) * members
         decodings["ensemble"] = decoding._replace(replies=replies)
     return stored | {"decodings": decodings, "averages_samples": True}
+
+
+def turn(stored: dict[str, Any]) -> dict[str, Any]:
+    """A line of a transcript. In CoSIR's warm-up, a message's span had its weight as its reward."""
+    spans, notes = stored["spans"], stored.get("notes") or {}
+    if stored.get("demonstration") and len(spans) == 1 and spans[0].get("advantage") is None:
+        with suppress(KeyError, TypeError):  # It is another method's, or its parts have no rewards.
+            earned = sum(part["reward"] for part in [*notes["statements"], notes["request"]])
+            span = spans[0] | {"reward": earned, "advantage": spans[0]["reward"]}
+            return stored | {"spans": [span]}
+    return stored
 
 
 def logged_summary(

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from lightning_cohort.analysis.report.page import page_text
+from lightning_cohort.evaluation.decoding import DecodedAs
 from tests.fake_runs import write_run
 
 
@@ -26,4 +27,16 @@ def run_with_replies(folder, before, after, padding="", **options):
                 turn |= {"policy": "a", "role": "solver", "teams": ["a"], "notes": {}, "spans": []}
                 turn |= {"text": padding + answer, "answer": answer, "correct": bool(score)}
                 print(json.dumps(turn), file=file)
+    return folder
+
+
+def run_with_voters(folder, answers, score):
+    """One problem, whose label is 0. After training, these answers vote on it."""
+    run_with_replies(
+        folder, [0.0], [score], decodings={"a": DecodedAs(1.0, 1.0, len(answers), "vote")}
+    )
+    path = folder / "transcripts/val-000002.jsonl"
+    turn = json.loads(path.read_text())
+    votes = [turn | {"answer": x, "correct": x in ("0", "0.0", "-0")} for x in answers]
+    path.write_text("\n".join(map(json.dumps, votes)))
     return folder

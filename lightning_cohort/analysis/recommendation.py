@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import comb
 from statistics import fmean
 
+from lightning_cohort.analysis.phrases import counted
 from lightning_cohort.evaluation.caveats import picked_caveat
 from lightning_cohort.evaluation.differences import gain
 from lightning_cohort.evaluation.text_tables import format_gain
@@ -26,8 +27,9 @@ class Recommendation:
         scores, (team, metric) = self.scores, self.ranking[0]
         values = scores.by_problem(team, metric)
         text = (
-            f"{team}, whose {metric} is {fmean(values.values()):.3f} on {len(values)} problems of "
-            f"data.val at step {scores.step} ({scores.decoding(team, metric)})."
+            f"{team}, whose {metric} is {fmean(values.values()):.3f} on "
+            f"{counted(len(values), 'problem')} of data.val at step {scores.step} "
+            f"({scores.decoding(team, metric)})."
         )
         if unscored := ", ".join(scores.unscored_teams):
             text += (
@@ -40,6 +42,8 @@ class Recommendation:
         # Any pair of the candidates might have come first and second.
         is_clear = lead and lead.is_clear(comb(len(self.ranking), 2))
         sureness = "is a clear lead" if is_clear else "may be chance"
+        if lead and not is_clear and lead.is_clear(1):
+            sureness += f": its interval does not allow for picking the best of {len(self.ranking)}"
         margin = f"The gap to {second}, {format_gain(lead)}, {sureness}."
         return f"{text} {margin} {picked_caveat('The winner')}"
 

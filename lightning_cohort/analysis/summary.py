@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from lightning_cohort.analysis.phrases import counted
 from lightning_cohort.evaluation.conditions import first_and_last
 from lightning_cohort.evaluation.decoding import POOLED, DecodedAs
 from lightning_cohort.evaluation.differences import Gain, gain, verdicts
@@ -74,7 +75,7 @@ def summarize(
         name = "data.val" if after.set == "val" else after.set.removeprefix("bench/")
         for is_main, title in ((True, f"Scores on {name}"), (False, f"Other scores on {name}")):
             if own := [x for x in shown if x.after is after and x.is_main == is_main]:
-                title += f", {len(after.clusters)} problems, with 95% intervals"
+                title += f", {counted(len(after.clusters), 'problem')}, with 95% intervals"
                 summary.tables.append((title, _table(own, before, after)))
         summary.notes += after.caveats
     summary.notes += verdict_notes([(line.gain, line.verdict) for line in shown])

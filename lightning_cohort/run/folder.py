@@ -265,17 +265,17 @@ class RunFolder:
         is_own_way = averages in (None, own.averages_samples)
         if is_own_way and not own.unscored_teams:
             return own
-        for later in self.later_scores():
+        for later in self.later_scores().values():
             is_wanted = (later.averages_samples == own.averages_samples) == is_own_way
             is_alike = not (is_own_way and difference(own.measurement, later.measurement))
             if later.set == "val" and own.step <= later.step <= step and is_wanted and is_alike:
                 return later
         return own if is_own_way else None
 
-    def later_scores(self) -> list[Scores]:
+    def later_scores(self) -> dict[Path, Scores]:
         """The scores of each `validate` of this run's unchanged policies, the newest first."""
         paths = sorted(self.validations.glob(f"*/scores/{SCORE_FILES}"), reverse=True)
-        return [scores for scores in map(read_scores, paths) if scores.is_own]
+        return {path: scores for path in paths if (scores := read_scores(path)).is_own}
 
     def conditions(self) -> History:
         """The conditions of the run's held-out scores, by the step from which they held."""

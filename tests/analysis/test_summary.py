@@ -77,7 +77,8 @@ def test_every_account_of_a_run_has_the_same_figures_and_caveats(pair, tmp_path,
 @pytest.mark.parametrize(
     ("counts", "team", "sureness"),
     [
-        ((90, 60, 82), "a", "may be chance"),
+        ((90, 60, 82), "a", "may be chance."),
+        ((90, 85, 50), "a", "may be chance: its interval does not allow for picking the best of 3"),
         ((50, 60, 90), "team", "is a clear lead"),
         ((50, 60, 60), "b", "may be chance"),
     ],

@@ -11,7 +11,8 @@ from typing import Any
 from lightning_cohort.analysis.comparison.arms import Arm
 from lightning_cohort.analysis.comparison.leaders import who_leads
 from lightning_cohort.analysis.comparison.rows import Row
-from lightning_cohort.analysis.comparison.table import Comparison, row_notes
+from lightning_cohort.analysis.comparison.table import Comparison, problems_of, row_notes
+from lightning_cohort.analysis.phrases import counted
 from lightning_cohort.core.console import format_duration
 from lightning_cohort.evaluation.decoding import VOTE
 from lightning_cohort.evaluation.intervals import Estimate
@@ -51,14 +52,18 @@ def score_name(rows: list[Row]) -> str:
 
 def views(rows: list[Row], val: str = "val") -> list[tuple[str, list[Row]]]:
     """The rows of each set, under a title. Greedy and sampled validations are kept apart."""
-    found: dict[tuple[str, int, str], list[Row]] = {}
+    found: dict[tuple[str, int, str, str], list[Row]] = {}
     for row in rows:
-        found.setdefault((row.set, len(row.source.clusters), row.source.mode), []).append(row)
+        key = row.set, len(row.source.clusters), row.source.mode, str(problems_of(row.source))
+        found.setdefault(key, []).append(row)
     titled = []
-    for (name, count, mode), own in found.items():
-        has_both = sum(key[0] == name for key in found) > 1
+    for (name, count, mode, problems), own in found.items():
         shown = val if name == "val" else name.removeprefix("bench/")
-        title = f"{shown}, {count} {'problem' if count == 1 else 'problems'}"
+        namesakes = [*dict.fromkeys(key[3] for key in found if key[:2] == (name, count))]
+        if len(namesakes) > 1:
+            shown += f" (set {namesakes.index(problems) + 1} of {len(namesakes)})"
+        title = f"{shown}, {counted(count, 'problem')}"
+        has_both = len({key[2] for key in found if key[0] == name}) > 1
         titled.append((f"{title}, {mode}" if has_both else title, own))
     return titled
 

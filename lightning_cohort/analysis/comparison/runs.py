@@ -106,8 +106,7 @@ class Run:
     @cached_property
     def _score_files(self) -> dict[Path, Scores]:
         """The scores of each `validate` of the unchanged policies, then `fit`'s first and last."""
-        later = sorted(self.folder.validations.glob(f"*/scores/{SCORE_FILES}"), reverse=True)
-        found = {path: scores for path in later if (scores := read_scores(path)).is_own}
+        found = self.folder.later_scores()
         steps = sorted({path.stem[-6:] for path in self.folder.scores.glob(SCORE_FILES)})
         for step in sorted({*steps[:1], *steps[-1:]}):
             found |= {x: read_scores(x) for x in sorted(self.folder.scores.glob(f"*-{step}.json"))}

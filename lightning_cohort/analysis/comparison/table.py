@@ -106,8 +106,14 @@ def _views(
     return sorted(view for view in found if view[0] in wanted)
 
 
+def problems_of(scores: Scores) -> object:
+    """The fingerprint of the set's problems, or None if it was not stored."""
+    name = scores.set.removeprefix("bench/")
+    return scores.measurement.get("data.val" if scores.set == "val" else f"data.benchmarks.{name}")
+
+
 def _is_val(run: Run, scores: Scores) -> bool:
-    problems = scores.measurement.get(f"data.benchmarks.{scores.set.removeprefix('bench/')}")
+    problems = problems_of(scores)
     return bool(problems) and any(
         s.measurement.get("data.val") == problems for s in run.final_scores
     )

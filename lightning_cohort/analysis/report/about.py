@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from lightning_cohort.analysis.comparison.arms import Arm, differing_keys, format_setting, plain_key
+from lightning_cohort.analysis.phrases import counted, in_a_row
 
 _SETTINGS = {
     "model.task": "task",
@@ -28,10 +29,8 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
         if (match := re.fullmatch(r"model\.policies\.([\w-]+)\.model", key))
     }
     frozen = [k for k in models if same.get(f"model.policies.{k}.frozen") == "true"]
-    trained = " and ".join(text for name, text in models.items() if name not in frozen)
-    beside = (
-        f", beside the frozen {' and '.join(map(models.__getitem__, frozen))}" if frozen else ""
-    )
+    trained = in_a_row(text for name, text in models.items() if name not in frozen)
+    beside = f", beside the frozen {in_a_row(map(models.__getitem__, frozen))}" if frozen else ""
     if any(re.fullmatch(r"model\.policies\.[\w-]+\.model", key) for key in varied):
         trained, beside = "several models", ""
     data = _source("data.train", same, varied) or "problems that it made"
@@ -39,14 +38,21 @@ def what_was_run(arms: Sequence[Arm]) -> list[str]:
     facts = {name: same.get(key) for key, name in _SETTINGS.items()}
     if facts["learning rate"] == "auto":
         facts["learning rate"] = f"auto{_rates(arms, list(models))}"
+    facts["steps"] = facts["steps"] and _steps(arms, facts["steps"])
     facts["validation set"] = _source("data.val", same, varied)
     runs = sum(len(arm.all_runs) for arm in arms)
-    arm_count = "1 arm" if len(arms) == 1 else f"{len(arms)} arms"
-    count = f" There are {runs} runs in {arm_count}." if runs > 1 else ""
+    count = f" There are {runs} runs in {counted(len(arms), 'arm')}." if runs > 1 else ""
     return [
-        f"{' and '.join(methods)} trained {trained} on {data}{beside}.{count}",
+        f"{in_a_row(methods)} trained {trained} on {data}{beside}.{count}",
         " · ".join(f"{name}: {value}" for name, value in facts.items() if value),
     ]
+
+
+def _steps(arms: Sequence[Arm], planned: str) -> str:
+    """The steps that the runs took, beside the recipe's if any run stopped elsewhere."""
+    taken = sorted(run.last_step for arm in arms for run in arm.all_runs)
+    span = " to ".join(map(str, sorted({taken[0], taken[-1]})))
+    return planned if span == planned else f"{span} of {planned}"
 
 
 def _source(key: str, same: Mapping[str, str], varied: set[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from lightning_cohort.analysis.comparison import formats
@@ -48,7 +49,7 @@ def answer_and_comparison(
         except CohortError as error:
             refusal = [{"warning": str(error)}]
     judge(rows, result.rows if result else [])
-    parts: list[Part] = [{"lead": text} for text in formats.leaders(result, _VAL)] if result else []
+    parts = _leaders(result, rows) if result else []
     changes: list[Changes] = []
     for title, own in formats.views(rows, _VAL):
         found = [changes_of(row, _row_name(row, title, len(shown) > 1)) for row in own]
@@ -57,14 +58,26 @@ def answer_and_comparison(
     if any(len(each.runs) > 1 for each in changes):
         parts.append({"text": "The problems that changed are added up over an arm's seeds."})
     parts += _notes(rows)
-    parts += _rollbacks([run for arm in shown for run in arm.all_runs])
-    if rows and all(row.metric.startswith("reward") for row in rows):
-        parts.append({"warning": "These are rewards. With no labels, accuracy is unknown."})
-    elif rows and all(row.metric == LOSS for row in rows):
-        parts.append({"warning": "These are losses. With no labels, accuracy is unknown."})
+    parts += _rollbacks([run for arm in shown for run in arm.runs])
+    parts += _without_labels(rows)
     parts += [part for arm in shown for part in _what_to_deploy(arm, len(shown) > 1)]
     differences = _differences(result, finished) if result else refusal + _recipes(finished)
     return parts + unpaired, differences, changes
+
+
+def _leaders(result: Comparison, rows: Sequence[Row]) -> list[Part]:
+    """Who leads. A sentence gives a leader's gain the verdict that it has in the table's `rows`."""
+    verdicts = {(row.arm, row.team, id(row.source)): row.gain_verdict for row in rows}
+    for row in result.rows:
+        row.gain_verdict = verdicts.get((row.arm, row.team, id(row.source)), row.gain_verdict)
+    return [{"lead": text} for text in formats.leaders(result, _VAL)]
+
+
+def _without_labels(rows: Sequence[Row]) -> Iterator[Part]:
+    for metric, plural in (("reward", "rewards"), (LOSS, "losses")):
+        if count := sum(row.metric.startswith(metric) for row in rows):
+            which = "These" if count == len(rows) else f"The scores marked ({metric})"
+            yield {"warning": f"{which} are {plural}. With no labels, accuracy is unknown."}
 
 
 def _row_name(row: Row, title: str, with_arm: bool) -> str:
@@ -78,9 +91,9 @@ def _gain_rows(arms: Sequence[Arm]) -> tuple[list[Row], list[Part]]:
     for arm in arms:
         try:
             own = compare([arm]).rows
-            has_val = all(any(s.set == "val" for s in run.final_scores) for run in arm.runs)
-            if has_val and not any(row.gain or row.set == "val" for row in own):
-                own = compare([arm], sets=["val"]).rows + own
+            if not any(row.set == "val" for row in own):
+                with suppress(CohortError):  # A run may have benchmarks alone.
+                    own = compare([arm], sets=["val"]).rows + own
             rows += own
         except CohortError as error:
             parts += [part for run in arm.runs for part in _unpaired(run, str(error))]
@@ -162,14 +175,20 @@ def _gains(rows: list[Row], changes: list[Changes | None], with_arms: bool) -> l
             [
                 *(row.arm.name if with_arms else "", team_label(row)),
                 *(seed_count(row.arm) if with_seeds else "", str(row.decoding)),
-                f"{row.start.mean:.3f}" if row.start else "not scored",
-                f"{row.score.mean:.3f}" if row.start else format_estimate(row.score),
+                *_before_and_after(row),
                 *(format_gain(row.gain), row.gain_verdict, _links(changed) if changed else ""),
                 "" if answering is None else f"{answering:+z.3f}",
-                ", ".join(by_seed) if row.seeds > 1 else "",
+                ", ".join(by_seed) if row.seeds > 1 and row.source.step else "",
             ]
         )
     return without_empty_columns(table)
+
+
+def _before_and_after(row: Row) -> tuple[str, str]:
+    if row.start:
+        return f"{row.start.mean:.3f}", f"{row.score.mean:.3f}"
+    only = format_estimate(row.score)
+    return ("not scored", only) if row.source.step else (only, "not scored")
 
 
 def _links(changes: Changes) -> list[dict[str, str]]:

@@ -27,6 +27,7 @@ def what_changed(rows: Sequence[Changes], budget: int) -> list[dict[str, Any]]:
     for row in rows:
         found.append({"name": row.name, "words": row.words, "text": row.explanation(), "runs": []})
         found[-1] |= {"decoding": str(row.row.decoding), "is_graded": row.is_right_or_wrong}
+        found[-1]["is_vote"] = row.row.decoding.pooling == "vote"
         for run in row.runs:
             listed: dict[str, Any] = {}
             found[-1]["runs"].append(listed)
@@ -107,7 +108,7 @@ def _kept(
         plays = problems[change.number]
         item = {key: plays[1][0][key] for key in ("problem", "question", "label")}
         item["sides"] = [
-            _side(own, run.source.team) | {"score": score}
+            _side(own, run.source.team, score) | {"score": score}
             for own, score in zip(plays, (change.before, change.after), strict=True)
         ]
         size = len(json.dumps(item))
@@ -121,7 +122,7 @@ def _in_turn(lists: Iterable[list[Change]]) -> Iterator[Change]:
     return (change for changes in zip_longest(*lists) for change in changes if change)
 
 
-def _side(plays: Plays, team: str) -> dict[str, Any]:
+def _side(plays: Plays, team: str, score: float) -> dict[str, Any]:
     """What one score of a team rests on: `of` games or replies, of which some are `shown`."""
     finals = [(play, [t for t in play["turns"] if team in t["teams"]]) for play in plays]
     if _is_game(plays[0]):
@@ -129,8 +130,14 @@ def _side(plays: Plays, team: str) -> dict[str, Any]:
         return {"shown": games[:_SHOWN], "of": len(games), "unit": "games", "tally": []}
     [(episode, turns)] = finals
     counts = Counter(turn["answer"] for turn in turns)
+
+    def rank(turn: dict[str, Any]) -> tuple[bool, bool, bool, int]:
+        """The scored reply first. If none is marked as the winner, the score tells who won."""
+        answer = turn["answer"]
+        return team not in turn["wins"], turn["correct"] != score, answer is None, -counts[answer]
+
     firsts: dict[str | None, dict[str, Any]] = {}
-    for turn in sorted(turns, key=lambda t: (team not in t["wins"], -counts[t["answer"]])):
+    for turn in sorted(turns, key=rank):
         firsts.setdefault(turn["answer"], turn)
     # With no answers to tell them apart, as under reward functions alone, any replies will do.
     shown = list(firsts.values()) if len(firsts) > 1 or any(firsts) else turns
@@ -138,8 +145,16 @@ def _side(plays: Plays, team: str) -> dict[str, Any]:
         "shown": [_with_prompts(_thread(turn, episode), episode) for turn in shown[:_SHOWN]],
         "of": len(turns),
         "unit": "replies",
+        "is_tie": _is_tie([turn for turn in firsts.values() if turn["answer"] is not None], counts),
         "tally": [[k and k[:40], counts[k], turn["correct"]] for k, turn in firsts.items()],
     }
+
+
+def _is_tie(answered: Sequence[dict[str, Any]], counts: Counter[str]) -> bool:
+    """Whether two answers share the most replies. All that are right count as one answer."""
+    right = sum(counts[turn["answer"]] for turn in answered if turn["correct"])
+    sizes = [right, *(counts[turn["answer"]] for turn in answered if not turn["correct"])]
+    return sizes.count(max(sizes)) > 1
 
 
 def _thread(turn: dict[str, Any], episode: Episode) -> list[dict[str, Any]]:

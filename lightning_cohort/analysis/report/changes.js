@@ -4,13 +4,13 @@ const DIRECTIONS = ["gained", "lost"], FIRST_PROBLEMS = 4, MORE_PROBLEMS = 20;
 
 function sideOf(side, title, row, team) {
   const verdict = row.is_graded ? (side.score ? "right" : "wrong") : `score ${short(side.score)}`;
-  const tally = side.of > 1 && side.tally.some(([answer]) => answer !== null) && side.tally.map(([answer, count, correct]) =>
-    `${answer ?? "no answer"}${correct ? " (right)" : ""} × ${count}`);
+  const tally = side.of > 1 && side.tally.some(([answer]) => answer !== null) && side.tally.map(([answer, count, correct], n) =>
+    [n && ", ", el("bdi", answer ?? "no answer"), `${correct ? " (right)" : ""} × ${count}`]);
   const marksOf = turn => [turn.wins.includes(team) && "wins the vote", !turn.teams.includes(team) && "only the reply to this is scored"];
   const [first, ...others] = side.shown.map(turns =>
     el("div", turns.map(turn => card(turn, turn.prompt, marksOf(turn)))));
   return el("div.side", el("b", `${title}: ${verdict}`),
-    tally && el("p.meta", `Its ${side.of} replies answer: ${tally.join(", ")}`), first,
+    tally && el("p.meta", `Its ${side.of} replies answer: `, tally, row.is_vote && side.is_tie && ". The vote is a tie."), first,
     others.length && folded(`${others.length} more of its ${side.of} ${side.unit}`, others),
     !others.length && side.of > 1 && el("p.meta", `That is one of its ${side.of} ${side.unit}.`));
 }
@@ -21,7 +21,7 @@ function problemOf({item, kind, run}, row) {
     row.runs.length > 1 && `seed ${run.seed}`, `${run.team}, ${row.decoding}`, item.problem,
   ];
   const titles = ["Before training", `After step ${run.step}`];
-  return el("div.episode", el("div.text", el("b", item.question)), el("div.meta", dotted(facts)),
+  return el("div.episode", el("div.text.question", el("b", item.question)), el("div.meta", dotted(facts)),
     el("div.columns", item.sides.map((side, n) => sideOf(side, titles[n], row, run.team))));
 }
 

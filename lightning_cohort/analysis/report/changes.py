@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lightning_cohort.analysis.comparison.rows import BeforeAndAfter, Row
+from lightning_cohort.analysis.phrases import counted
 from lightning_cohort.evaluation.decoding import VOTE
+from lightning_cohort.evaluation.scales import LOSS
 
 GAINED, LOST = "gained", "lost"
 _RIGHT_OR_WRONG = {
@@ -74,11 +76,13 @@ class Changes:
             for kind, own in zip((GAINED, LOST), moves, strict=True)
         ]
         text = (
-            f"Of {size} problems{seeds}, {' and '.join(parts)}. "
+            f"Of {counted(size, 'problem')}{seeds}, {' and '.join(parts)}. "
             f"The gain is {round(net, 4):+z.10g} ÷ {total} = {net / total:+z.3f}, "
             f"and its verdict is: {self.row.gain_verdict}."
         )
-        if self.row.decoding.temperature:
+        if self.row.metric == LOSS:
+            text += " A loss is that of the data's own completion, and not of the reply shown."
+        elif self.row.decoding.temperature:
             text += " These replies were sampled, so some problems change by chance alone."
         return text
 

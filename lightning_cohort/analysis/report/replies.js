@@ -2,7 +2,9 @@
 
 const sum = values => values.reduce((a, b) => a + b, 0);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-const dotted = facts => facts.filter(Boolean).flatMap((fact, n) => n ? [" · ", fact] : [fact]);
+const inARow = names => new Intl.ListFormat("en-GB").format(names);
+// A fact may quote a model, whose marks of writing direction must not reach the facts beside it.
+const dotted = facts => facts.filter(Boolean).map((fact, n) => [n && " · ", typeof fact === "string" ? el("bdi", fact) : fact]);
 
 // A reward function may give a note of its own one of these names, so they are told by their form.
 function partsOf({statements, request, heard_by, ...others}) {
@@ -30,12 +32,13 @@ function textOf(turn, statements) {
 }
 
 // Why a reply with no answer counts as wrong, though its text may show the right one.
-function whyWrong(turn) {
+// With no label, its answer matters only if it `isVoting`: reward functions read the text as it stands.
+function whyWrong(turn, isVoting) {
   if (turn.grader_failed) return "The grader failed on this reply. A held-out score counts that as wrong.";
   const cut = `It was cut off by ${turn.tool_messages.length ? "the limit on tokens or tool calls" : "the token limit"}`;
   const unread = outcome => `${cut} before it gave a complete, marked answer, so it ${outcome}. Unfinished working is not read as an answer.`;
   const isUnread = turn.truncated && turn.answer === null;
-  if (turn.correct === null) return isUnread && turn.reward === 0 && turn.role !== "message" && unread("counts as unanswered");
+  if (turn.correct === null) return isUnread && isVoting && unread("counts as unanswered");
   if (turn.correct) return null;
   if (isUnread) return unread("counts as wrong");
   if (turn.answer === null) return "No answer could be read in it, so it counts as wrong.";
@@ -43,7 +46,7 @@ function whyWrong(turn) {
 }
 
 // `marks` are further facts, which only the reply's place can tell.
-function card(turn, prompt, marks = []) {
+function card(turn, prompt, marks = [], isVoting = false) {
   const {statements, request, heard_by, notes} = partsOf(turn.notes);
   const isBrief = ([, value]) => typeof value === "number" || typeof value === "boolean";
   const long = notes.filter(note => !isBrief(note) && note[1]);
@@ -53,7 +56,6 @@ function card(turn, prompt, marks = []) {
     turn.correct !== null && (turn.correct ? "right" : "wrong"), turn.truncated && "cut off",
     turn.reward !== null && `reward ${short(turn.reward)}`, ...marks,
     ...Object.entries(turn.rewards ?? {}).map(([name, value]) => `${name} ${short(value)}`),
-    statements[0]?.reward !== undefined && `statements earn ${short(sum(statements.map(each => each.reward)))}`,
     request && request.kind !== "none" && `request ${request.kind}, ${request.bits.toFixed(2)} bits`,
     request?.to && `goes to ${request.to}`, request?.leaves_pending && "leaves a request pending",
     request?.reward && `action earns ${short(request.reward)}`,
@@ -61,7 +63,7 @@ function card(turn, prompt, marks = []) {
     ...notes.filter(isBrief).map(([name, value]) =>
       value === true ? name : value === false ? `not ${name}` : `${name} ${short(value)}`),
   ];
-  const tone = turn.correct === null ? "" : turn.correct ? ".right" : ".wrong", why = whyWrong(turn);
+  const tone = turn.correct === null ? "" : turn.correct ? ".right" : ".wrong", why = whyWrong(turn, isVoting);
   return el("div.turn" + tone, el("div.meta.facts", dotted(facts)),
     turn.tool_messages.map(line => el("div.text.meta", line)), textOf(turn, statements), why && el("p.meta.why", why),
     folded(long.length ? "prompt and notes" : "prompt", el("pre", prompt),

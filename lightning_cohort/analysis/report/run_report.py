@@ -46,7 +46,7 @@ class RunReport:
 
     def warnings(self) -> list[str]:
         """The warnings that training printed, including the method's own."""
-        return run_warnings(self._folder, self.metrics)
+        return self._folder.rollbacks() + run_warnings(self._folder, self.metrics)
 
     def _repr_html_(self) -> str:
         """The whole report, in a notebook. The frame keeps its scripts and styles to itself."""

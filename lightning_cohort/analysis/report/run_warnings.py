@@ -1,4 +1,7 @@
-"""The warnings that training printed. Those that the folder does not store are recomputed."""
+"""The warnings that training printed, except for rollbacks, which a page shows beside its gains.
+
+Those that the folder does not store are recomputed.
+"""
 
 from lightning_cohort.evaluation.conditions import changes
 from lightning_cohort.evaluation.health import HealthMonitor, declines, lack_of_signal
@@ -14,6 +17,6 @@ def run_warnings(folder: RunFolder, metrics: Metrics) -> list[str]:
         answers = [(turn["policy"], turn["episode"], turn["answer"]) for turn in read_turns(path)]
         found += health.warnings(step, metrics.get(step, {}), answers)
     found += [message for _, message in declines(metrics, health.policies, history)]
-    found += folder.rollbacks() + folder.method_warnings()
+    found += folder.method_warnings()
     found += changes(validated(metrics), history)
     return found + lack_of_signal(metrics, health.policies)

@@ -1,21 +1,21 @@
 // The transcripts of one step, and their filters.
 
 const MARKS = {
-  rewarded: "its reward is above 0, whether or not it is right",
-  "group's mean": "a group is the replies that training compares with each other. Rewards teach only where they differ within it",
+  "above its group's mean": "a group is the replies that training compares with each other. It favours those whose reward is above the mean, " +
+    "whether or not they are right, and none if the rewards are all equal",
 };
 const groupOf = turn => JSON.stringify([turn.policy, turn.role, turn.group]);
 
 function rewardMarks(turn, episode) {
-  const group = episode.turns.filter(t => groupOf(t) === groupOf(turn) && t.reward !== null && !t.demonstration);
+  const group = episode.turns.filter(t => groupOf(t) === groupOf(turn) && t.reward !== null && !t.demonstration && t.trainable !== false);
   if (!group.includes(turn)) return [];
   const isAhead = turn.reward > sum(group.map(t => t.reward)) / group.length + 1e-9;
-  return [turn.reward > 0 && el("span.rewarded", "rewarded"), isAhead && "above its group's mean"];
+  return [isAhead && el("span.favoured", "above its group's mean")];
 }
 
 const teamMarks = turn => {
   const teams = turn.teams.filter(team => team !== turn.policy).map(team => team.replace(/(.*)\/sampled$/, "the samples of $1"));
-  return [teams.length && `counts for ${teams.join(" and ")}`, turn.wins.length && "wins the vote"];
+  return [teams.length && `counts for ${inARow(teams)}`, turn.wins.length && "wins the vote"];
 };
 
 function duels({turns}, shown, cardOf) {
@@ -36,11 +36,12 @@ function discussion(episode, shown, cardOf, isFlat) {
 function voteOf(name, {votes, targets, teachers}) {
   if (votes?.[name] === undefined || targets?.[name] === undefined) return null;
   const voters = teachers?.[name], isOwn = voters?.length === 1 && voters[0] === name;
-  const whose = voters && (isOwn ? "its own vote" : `the ${voters.length > 1 ? "pooled " : ""}vote of ${voters.join(" and ")}`);
+  const named = voters?.map(voter => voter.replace(/(.*)\.ema$/, "$& (the moving average of $1)"));
+  const whose = voters && (isOwn ? "its own vote" : `the ${voters.length > 1 ? "pooled " : ""}vote of ${inARow(named)}`);
   const target = targets[name] === null
     ? `It has no target${whose ? `, since ${whose} had no clear winner` : ""}.`
-    : `Its target is ${targets[name]}${whose ? `, ${whose}` : ""}.`;
-  return el("span.vote", ` ${votes[name] === null ? "abstains" : `votes ${votes[name]}`}. ${target}`);
+    : ["Its target is ", el("bdi", `${targets[name]}`), whose && `, ${whose}`, "."];
+  return el("span.vote", votes[name] === null ? " abstains" : [" votes ", el("bdi", `${votes[name]}`)], ". ", target);
 }
 
 function sideBySide(episode, shown, cardOf) {
@@ -73,9 +74,9 @@ function showTranscripts(given) {
     const {votes, targets, teachers, ...notes} = episode.episode_notes;
     const has = test => episode.turns.some(test);
     const view = has(t => t.parent !== null) ? duels : has(t => t.role === "message") ? discussion : sideBySide;
-    const cardOf = t => card(t, episode.prompts[t.prompt], file.is_training ? rewardMarks(t, episode) : teamMarks(t));
+    const cardOf = t => card(t, episode.prompts[t.prompt], file.is_training ? rewardMarks(t, episode) : teamMarks(t), votes !== undefined);
     const facts = [episode.label !== null && `label ${episode.label}`, ...Object.entries(notes).map(([key, value]) => `${key} ${short(value)}`)];
-    return el("div.episode", el("div.text", el("b", episode.question)),
+    return el("div.episode", el("div.text.question", el("b", episode.question)),
       el("div.meta", dotted([episode.problem, facts.some(Boolean) && el("span.facts", dotted(facts))])),
       view(episode, shown, cardOf, byReward || !file.is_training));
   }));

@@ -12,12 +12,12 @@ from lightning_cohort import Problem
 from lightning_cohort.cli import main
 from lightning_cohort.methods import GRPO, SFT, CoRL
 from lightning_cohort.run.metrics_file import read_metrics
-from lightning_cohort.run.transcripts import read_turns
+from lightning_cohort.run.transcripts import read_episodes, read_turns
 from lightning_cohort.tasks import Task, TeamTask, TextTask
 from lightning_cohort.tasks.teams.meeting import Meeting, accuracy, discuss, poll
 from tests import tiny
 from tests.fake_runs import right, write_run
-from tests.reports import page_data, run_with_replies
+from tests.reports import page_data, run_with_replies, run_with_voters
 
 # The last four repeat a question, with the other label.
 VAL = [Problem(f"{n % 12} and {n % 12 * 7}?", str((n + n // 12) % 2)) for n in range(16)]
@@ -123,6 +123,8 @@ def test_each_set_of_a_later_validate_has_its_own_replies(llama, tmp_path):
     main(command)
     main([*command, "--model.validation.average_samples=true", "--model.validation.samples=4"])
     rows = checked(page_data(tmp_path))
+    for how in ("greedy", "sampled"):
+        assert len(problems_of(rows.pop(f"a · Held out, 4 problems, {how}"))) == 4
     assert list(rows) == [
         f"a · {k}, 10 problems, {how}" for k in sets for how in ("greedy", "sampled")
     ]
@@ -190,6 +192,7 @@ def test_a_loss_that_falls_is_the_gain(llama, tmp_path):
     [row] = checked(data).values()
     assert (row["words"]["gained"], row["runs"][0]["counts"]["gained"]) == ("fell in loss", 4)
     assert row["gain"] == logged_gain(tmp_path, "val/a/loss")
+    assert row["text"].endswith("and not of the reply shown.")
     [turn] = data["runs"][0]["transcripts"]["train-000001"]["episodes"][0]["turns"]
     assert turn["demonstration"] and turn["reward"] is None
 
@@ -240,7 +243,7 @@ def test_a_problem_that_lacks_a_score_counts_as_in_the_gain(tmp_path):
     assert [(k, x["problem"]) for k, x in problems_of(row)] == [("gained", "p1"), ("wrong", "p3")]
 
 
-@pytest.mark.parametrize(("room", "kept"), [(0, 1), (50_000, 5)])
+@pytest.mark.parametrize(("room", "kept"), [(0, 1), (52_000, 5)])
 def test_a_small_page_counts_every_problem_and_shows_both_directions(tmp_path, room, kept):
     run_with_replies(tmp_path, right(10), [0.0] * 10 + right(80, 90), padding="x" * 800)
     [listed] = page_data(tmp_path, transcript_bytes=room)["changes"][0]["runs"]
@@ -270,3 +273,24 @@ def test_the_last_releases_runs_add_up_too(tmp_path):
     rows = checked(page_data(*runs, *tmp_path.glob("runs/sweep/*/seed-*")))
     assert any(row["changed"] for row in rows.values())
     assert all(run["has_replies"] for row in rows.values() for run in row["runs"])
+    message = read_episodes(runs[2] / "transcripts/train-000001.jsonl")[0]["turns"][0]
+    assert message["demonstration"] and message["reward"] == pytest.approx(-0.01 + 0.145675 + 1)
+
+
+@pytest.mark.parametrize(
+    ("answers", "score", "shown", "is_tie"),
+    [
+        ([None, None, "0"], 1.0, "0", False),
+        ([None, None, "7"], 0.0, "7", False),
+        (["7", "0"], 1.0, "0", True),
+        (["0", "7"], 0.0, "7", True),
+        (["7", "7", "0", "0.0", "-0"], 1.0, "0", False),
+    ],
+)
+def test_a_vote_with_no_marked_winner_agrees_with_its_score(
+    tmp_path, answers, score, shown, is_tie
+):
+    run_with_voters(tmp_path, answers, score)
+    [(_, problem)] = problems_of(page_data(tmp_path)["changes"][0])
+    side = problem["sides"][1]
+    assert (side["shown"][0][0]["answer"], side["is_tie"]) == (shown, is_tie)

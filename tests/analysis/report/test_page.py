@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import tarfile
+from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -14,15 +15,17 @@ from lightning_cohort import Problem, RunReport
 from lightning_cohort.analysis.report.page import page_text
 from lightning_cohort.cli import main
 from lightning_cohort.methods import CoRL, CoSIR
+from lightning_cohort.objective.advantages import group_advantages
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.run.transcripts import read_turns
 from tests import tiny
 from tests.fake_runs import right, write_run
-from tests.reports import run_with_replies
+from tests.reports import run_with_replies, run_with_voters
 
 pytestmark = [pytest.mark.chromium, pytest.mark.slow]
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b id="made">x</b><!-- "DATA"'
+FAVOURED = "above its group's mean"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -110,7 +113,7 @@ def test_markup_stays_text_and_votes_stand_side_by_side(page):
     assert page.locator(".vote").all_inner_texts()[:2] == [
         f" votes 1. Its target is 1, the vote of {teacher}." for teacher in "ba"
     ]
-    assert page.locator("#episodes .rewarded").count() == 32
+    assert page.locator("#episodes .favoured").count() == 0  # Every reply earns 1.
     assert page.locator("#step option").all_inner_texts() == [
         *("training, step 1", "training, step 2"),
         *("held out, before training", "held out, after step 2"),
@@ -225,8 +228,17 @@ def test_a_real_models_duels(opened, real):
     assert after.locator(".why").count() == 0
     tab.select_option("#step", "train-000002")
     turns = list(read_turns(real / "agon/transcripts/train-000002.jsonl"))
-    rewarded = tab.locator("#episodes .turn", has=tab.locator(".rewarded")).locator(".text")
-    assert sorted(rewarded.all_text_contents()) == sorted(t["text"] for t in turns if t["reward"])
+    favoured = tab.locator("#episodes .turn", has=tab.locator(".favoured")).locator(".text")
+    groups = defaultdict(list)
+    for turn in turns:
+        groups[turn["episode"], turn["policy"], turn["role"], turn["group"]].append(turn)
+    ahead = [
+        turn["text"]
+        for group in groups.values()
+        for turn, value in zip(group, group_advantages([t["reward"] for t in group]), strict=True)
+        if value > 0
+    ]
+    assert ahead and sorted(favoured.all_text_contents()) == sorted(ahead)
     assert tab.locator("#episodes .why", has_text="cut off").count() == sum(
         t["truncated"] for t in turns
     )
@@ -239,8 +251,8 @@ def test_a_real_models_duels(opened, real):
 def test_a_real_models_games(opened, real):
     tab = opened(real / "cosir")
     facts = facts_in(tab, "#episodes")
-    assert {"reward 1.87", "statements earn 1.87", "rewarded", "played"} <= {*facts[4]}
-    assert {"reward -0.1", "action earns -0.1"} <= {*facts[1]} and "rewarded" not in facts[1]
+    assert {"reward 1.87", FAVOURED, "played"} <= {*facts[4]}
+    assert {"reward -0.1", "action earns -0.1"} <= {*facts[1]} and FAVOURED not in facts[1]
     assert tab.locator("#episodes mark.loss + sup").text_content().startswith("fabricated, ")
     key = {*key_of(tab, "#key")}
     assert {"bits", "new", "fabricated", "request invalid", "surprisal_turn_N", "played"} <= key
@@ -265,6 +277,66 @@ def test_a_users_own_notes_may_have_any_name(opened, tmp_path):
     tab = opened(run, address="#step=val-000002")
     assert "statements 3" in facts_in(tab, "#episodes")[0]
     assert f"request: {MARKUP}" in tab.text_content("#problems")
+
+
+def write_step(run, changes):
+    """A training step of one problem, with a turn for each of `changes`."""
+    turn = json.loads((run / "transcripts/val-000002.jsonl").read_text().splitlines()[0])
+    lines = (json.dumps(turn | {"teams": []} | each) for each in changes)
+    (run / "transcripts/train-000001.jsonl").write_text("\n".join(lines))
+    return run
+
+
+def test_a_reply_is_favoured_by_its_place_in_its_group(opened, tmp_path):
+    rewards = {"below 0": [-1, -2], "above 0": [2, 1], "equal": [0.1, 0.1, 0.1]}
+    turns = [{"group": name, "reward": x} for name, own in rewards.items() for x in own]
+    turns.append({"group": "above 0", "reward": 9, "trainable": False})
+    tab = opened(write_step(run_with_replies(tmp_path / "run", [0.0], [1.0]), turns))
+    marked = [n for n, facts in enumerate(facts_in(tab, "#episodes")) if FAVOURED in facts]
+    assert (marked, key_of(tab, "#key")) == ([0, 2], [FAVOURED])
+
+
+@pytest.mark.parametrize("is_vote", [False, True])
+def test_with_no_label_only_a_vote_leaves_a_cut_off_reply_unanswered(opened, tmp_path, is_vote):
+    notes = {"votes": {"a": "1"}, "targets": {"a": "2"}, "teachers": {"a": ["a.ema"]}}
+    turn = {"truncated": True, "answer": None, "correct": None, "reward": 0}
+    turn["episode_notes"] = notes if is_vote else {}
+    tab = opened(write_step(run_with_replies(tmp_path / "run", [0.0], [1.0]), [turn]))
+    for text in ("counts as unanswered", "the vote of a.ema (the moving average of a)."):
+        assert (text in tab.inner_text("#episodes")) == is_vote
+
+
+@pytest.mark.parametrize("marks", ["\u202e", "\u2069\u202e"])
+def test_a_models_answer_cannot_reverse_the_words_beside_it(opened, tmp_path, marks):
+    tab = opened(run_with_voters(tmp_path / "run", [f"{marks}ab", "0"], 0.0), address="#show=wrong")
+    side = tab.locator("#problems .side").last
+    assert side.locator("> p").first.text_content().endswith(" 1. The vote is a tie.")
+    is_left_to_right = """(root, word) => {
+      const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT), range = new Range();
+      while (walker.nextNode() && !walker.currentNode.data.includes(word));
+      const node = walker.currentNode, [first, second] = [0, 1].map(n => {
+        range.setStart(node, node.data.indexOf(word) + n);
+        range.setEnd(node, range.startOffset + 1);
+        return range.getBoundingClientRect().x;
+      });
+      return first < second;
+    }"""
+    assert side.locator(".facts").first.evaluate(is_left_to_right, "wrong")
+    assert side.locator("> p").first.evaluate(is_left_to_right, "right")
+
+
+def test_a_long_question_leaves_room_for_its_replies_on_a_phone(opened, tmp_path):
+    run = run_with_replies(tmp_path / "run", [0.0], [1.0])
+    for path in run.glob("transcripts/*"):
+        path.write_text(path.read_text().replace("What", "W" * 900))
+    tab = opened(run)
+    tab.set_viewport_size({"width": 375, "height": 667})
+    for place in ("#problems", "#episodes"):
+        question = tab.locator(f"{place} .episode > .text")
+        assert question.bounding_box()["height"] < 150
+        question.hover()
+        tab.mouse.wheel(0, 100)
+        tab.wait_for_function("node => node.scrollTop > 0", arg=question.element_handle())
 
 
 def test_the_first_screen_has_the_answer_and_a_band_spans_the_seeds(page, tmp_path):

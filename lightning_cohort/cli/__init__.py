@@ -6,18 +6,24 @@ takes a recipe does both in its `opening`, since torch is needed to make the rec
 
 import os
 import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
+from typing import Any
 
 from lightning_cohort.core.console import is_rank_zero, printable
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.core.working_directory import importable_by_user_code
 
+_format_warning = warnings.formatwarning
+
 
 def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args)
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    warnings.formatwarning = _masked_warning
     try:
         if args == ["doctor"]:  # It must run even if the parser's own packages are missing.
             import_module(f"{__name__}.doctor").run()
@@ -31,3 +37,15 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception:
+        sys.excepthook = _exit_with_masked_traceback  # Set now, as W&B's hook prints it unmasked.
+        raise
+
+
+def _exit_with_masked_traceback(*failure: Any) -> None:
+    sys.stderr.write(printable("".join(traceback.format_exception(*failure))))
+    sys.exit(1)  # W&B reads the exit code from this call.
+
+
+def _masked_warning(*args: Any, **kwargs: Any) -> str:
+    return printable(_format_warning(*args, **kwargs))

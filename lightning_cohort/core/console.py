@@ -6,7 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from lightning_cohort.core.masking import masked_texts
 from lightning_cohort.core.progress import Progress
@@ -16,6 +17,7 @@ _QUIET_SECONDS = 15.0
 _TICK_SECONDS = 0.5
 # Control codes but tab and line feed, those that reorder text, and halves of surrogate pairs
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
 
 _under_way: list[Progress] = []
 _display = threading.Lock()  # Held by the one block that shows progress
@@ -36,16 +38,29 @@ def say(message: str) -> None:
     global _last_said
     if is_rank_zero():
         _last_said = time.monotonic()
-        tqdm.write(f"{printable(message)}\n", file=sys.stderr, end="")
+        with suppress(OSError):  # A log or a terminal that has gone must not end the run.
+            try:
+                tqdm.write(f"{printable(message)}\n", file=sys.stderr, end="")
+            except BrokenPipeError:
+                _discard_output()
+
+
+def _discard_output() -> None:
+    """Nobody reads stderr's pipe now, so any later print to it would fail, as would the exit."""
+    with Path(os.devnull).open("wb") as nowhere:
+        for stream in (sys.stdout, sys.stderr):
+            if os.path.sameopenfile(stream.fileno(), sys.stderr.fileno()):
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def printable(message: str) -> str:
-    """Mask the values that a recipe took from the environment, unless only a terminal gets them.
+    """Mask a recipe's environment values and any URL's password, unless only a terminal gets them.
 
     W&B keeps a copy of stderr.
     """
-    is_private = is_terminal() and "wandb" not in sys.modules
-    return plain_text(message if is_private else masked_texts(message))
+    if not is_terminal() or "wandb" in sys.modules:
+        message = _URL_PASSWORD.sub(r"\1***@", masked_texts(message))
+    return plain_text(message)
 
 
 def plain_text(text: str) -> str:

@@ -1,5 +1,6 @@
 """The places where a rich renderable can be drawn again and again: a terminal, and a notebook."""
 
+import builtins
 import io
 import os
 import sys
@@ -14,6 +15,7 @@ if TYPE_CHECKING:  # rich is imported late, so that `doctor` starts with no pack
 
 ERASE_BELOW = "\x1b[J"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+_SAVE_CURSOR, _RESTORE_CURSOR, _DOWN_OR_SCROLL = "\x1b7", "\x1b8", "\x1bD"
 _NOTEBOOK_COLUMNS = 100
 _NOTEBOOK_HTML = '<pre style="white-space:pre;overflow-x:auto;line-height:normal">{code}</pre>'
 
@@ -49,7 +51,7 @@ class Screen:
 
 
 class TerminalScreen(Screen):
-    """Draws below the cursor, and erases the frame before Python prints anything.
+    """Draws below the cursor, and erases the frame before Python prints or asks anything.
 
     rich's Live draws above the cursor. It would erase what a logging handler, another rank or a
     C library prints, break long paths across lines, and leave the cursor hidden after a kill.
@@ -57,7 +59,7 @@ class TerminalScreen(Screen):
 
     def __enter__(self) -> Self:
         self._lock, self._process = threading.RLock(), os.getpid()
-        self._is_drawn, self._is_mid_line = False, False
+        self._is_drawn = self._is_mid_line = self._is_asking = False
         # Frames bypass sys.stderr, of which W&B keeps a copy.
         options: dict[str, Any] = {"encoding": sys.stderr.encoding, "errors": "replace"}
         self._file = os.fdopen(os.dup(sys.stderr.fileno()), "w", **options)
@@ -66,12 +68,17 @@ class TerminalScreen(Screen):
             if stream.isatty():  # Logging handlers hold these objects, so they are not replaced.
                 self._writers[stream] = vars(stream).get("write"), stream.write
                 vars(stream)["write"] = partial(self._write, stream.write)
+        self._input, builtins.input = (
+            builtins.input,
+            self._paused_input,
+        )  # pdb reads its commands with it.
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._erase()
             self._process = 0
+        builtins.input = self._input
         for stream, (own, write) in self._writers.items():
             if getattr(stream.write, "func", None) == self._write:  # W&B may have wrapped ours.
                 vars(stream)["write"] = own or write
@@ -85,13 +92,23 @@ class TerminalScreen(Screen):
             with console.capture() as captured:
                 console.print(frame)
             lines = captured.get().split("\n")[:-1][: max(1, (rows or 24) - 2)]
-            # The cursor rests on an empty first line, where other programs' output lands.
-            text = "\n".join([f"\r{ERASE_BELOW}{_NO_WRAP}", *lines]) + _WRAP
+            text = "\n".join([f"{ERASE_BELOW}{_NO_WRAP}", *lines]) + _WRAP
+            # The cursor goes back to its row and column, where other programs' output lands.
+            room = f"{_DOWN_OR_SCROLL * len(lines)}\x1b[{len(lines)}A"
+            text = f"{text}\n\n" if keep else f"{room}{_SAVE_CURSOR}{text}{_RESTORE_CURSOR}"
             with self._lock:
-                if keep or not self._is_mid_line:
-                    end = "\n\n" if keep else f"\x1b[{len(lines)}A\r"
-                    print("\n" * self._is_mid_line + text, end=end, file=self._file, flush=True)
+                if keep or not (self._is_mid_line or self._is_asking):
+                    print("\n" * self._is_mid_line + text, end="", file=self._file, flush=True)
                     self._is_drawn = not keep
+
+    def _paused_input(self, prompt: object = "", /) -> str:
+        with self._lock:
+            self._erase()
+            self._is_asking = True
+        try:
+            return self._input(prompt)
+        finally:
+            self._is_asking = self._is_mid_line = False
 
     def _write(self, write: Callable[[str], int], text: str) -> int:
         if os.getpid() != self._process:  # The block has ended, or this is a fork.

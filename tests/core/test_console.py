@@ -1,7 +1,9 @@
+import builtins
 import logging
 import os
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +61,41 @@ def test_whoever_prints_is_still_read_and_frames_do_not_pile_up():
         say("after")
     assert shown.text == "ours\na\nlogger\nanother rank\n[/half a line]\n\nthe last frame\n\nafter"
     assert not shown.screen.cursor.hidden
+
+
+def test_half_a_line_from_a_c_library_stays():
+    with terminal(30, 6) as shown, TerminalScreen() as screen:
+        for part in (b"one\ntwo\nthree\nhalf ", b"a line\n"):
+            os.write(sys.stderr.fileno(), part)
+            screen.draw("a frame of many words " * 20)
+    assert shown.text == "one\ntwo\nthree\nhalf a line"
+
+
+def test_nothing_is_drawn_while_input_waits(monkeypatch):
+    def typing(prompt):
+        screen.draw("a frame")
+        os.write(sys.stderr.fileno(), f"{prompt}12\n".encode())
+        assert shown.wait_for("12") == "Score: 12"
+        return "12"
+
+    monkeypatch.setattr(builtins, "input", typing)
+    with terminal() as shown, TerminalScreen() as screen:
+        screen.draw("a frame")
+        assert input("Score: ") == "12"
+        screen.draw("again")
+        shown.wait_for("Score: 12\n\nagain")
+    assert builtins.input is typing
+
+
+def test_a_pipe_with_no_reader_ends_nothing(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w", 1) as error, os.fdopen(os.dup(writer), "w", 1) as output:
+        monkeypatch.setattr(sys, "stderr", error)
+        monkeypatch.setattr(sys, "stdout", output)
+        say("to nobody")
+        print("the scores")
+        assert os.path.samestat(os.fstat(output.fileno()), Path(os.devnull).stat())
 
 
 @pytest.mark.parametrize("kind", ["xterm-256color", "xterm-color", "with wandb"])

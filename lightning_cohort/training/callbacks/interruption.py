@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from contextlib import suppress
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
@@ -50,7 +51,8 @@ class StopOnSignal(Callback):
         if not self._received and ranks.index() == 0:
             # The usual printing takes a lock that the interrupted code may hold.
             message = "\nStopping at the end of this step. Ctrl-C again stops now, unsaved.\n"
-            os.write(2, f"{ERASE_BELOW * is_terminal()}{message}".encode())
+            with suppress(OSError):  # Ctrl-C also ends the reader of a pipe, such as tee.
+                os.write(2, f"{ERASE_BELOW * is_terminal()}{message}".encode())
         self._received = number
 
     def _stop_if_asked(self) -> None:

@@ -12,6 +12,7 @@ from lightning import Callback
 
 from lightning_cohort import CohortError
 from lightning_cohort.run.metrics_file import read_metrics
+from lightning_cohort.training.callbacks.interruption import Interrupted, StopOnSignal
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -116,3 +117,15 @@ def test_a_signal_during_a_put_off_validation_stops_the_run_too(llama, tmp_path)
         process = start(tmp_path, llama, callback)
         process.join()
         assert (process.exitcode, tiny.checkpoint(tmp_path)["global_step"]) == (143, 3)
+
+
+def test_a_signal_is_kept_though_its_message_cannot_be_written(monkeypatch):
+    def write(*_):
+        raise BrokenPipeError
+
+    stop = StopOnSignal()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write)
+        stop._set_flag(signal.SIGINT, None)
+    with pytest.raises(Interrupted, match="SIGINT"):
+        stop.on_train_batch_start()

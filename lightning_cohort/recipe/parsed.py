@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 from lightning_cohort.core.describe import describe
-from lightning_cohort.core.errors import require
+from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.masking import masked, move_to_environment
 from lightning_cohort.recipe import layering
 
@@ -82,7 +82,12 @@ class Recipe:
         return self._model.cls(**self._model.all_arguments(**changes))
 
     def trainer(self, **changes: Any) -> "CohortTrainer":
-        trainer = self._trainer.cls(**self._trainer.all_arguments(**changes))
+        try:
+            arguments = self._trainer.all_arguments(**changes)
+        except ValueError:
+            _refuse_failing_logger(self._trainer.values["logger"])
+            raise
+        trainer = self._trainer.cls(**arguments)
         trainer.recipe = self.resolved()
         return trainer
 
@@ -118,6 +123,22 @@ class Recipe:
             if key in ours or value != self._trainer.signature.defaults[key]
         }
         return recipe
+
+
+def _refuse_failing_logger(given: Any) -> None:
+    """Build each alone, since jsonargparse buries a constructor's error among a union's others."""
+    from jsonargparse import ArgumentParser, Namespace
+    from lightning.pytorch.loggers import Logger
+
+    parser = ArgumentParser()
+    parser.add_argument("--logger", type=Logger)
+    for each in given if isinstance(given, list) else [given]:
+        if isinstance(each, Namespace):
+            try:
+                parser.instantiate(Namespace(logger=each))
+            except Exception as error:
+                name, reason = each.class_path.rpartition(".")[2], first_line(error)
+                raise CohortError(f"trainer.logger: {name} cannot start: {reason}") from None
 
 
 def _as_attributes(value: Any) -> Any:

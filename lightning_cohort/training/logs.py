@@ -19,6 +19,8 @@ from lightning_cohort.training.loggers import Guard, guarded
 from lightning_cohort.training.metrics_logger import MetricsFile
 from lightning_cohort.training.tensorboard import tensorboard_logger
 
+_WITHOUT_REPLIES = "To send only metrics, set trainer.log_replies to false."
+
 
 @contextmanager
 def logging_to(
@@ -33,7 +35,8 @@ def logging_to(
         for logger in loggers:
             name = type(logger).__name__
             stack.enter_context(guarded(logger, f"to {name}"))
-            guards.append((logger, Guard(f"replies to {name}")))  # These may go to another store.
+            # The replies may go to another store, so their failure must not pause the metrics.
+            guards.append((logger, Guard(f"replies to {name}", _WITHOUT_REPLIES)))
         tables = [ReplyTables(folder, guards)] if with_replies else []
         writers = [Transcripts(folder.transcripts), *tables] if trainer.is_global_zero else []
         trainer.loggers = [*loggers, metrics, board]

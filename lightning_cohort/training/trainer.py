@@ -42,6 +42,7 @@ from lightning_cohort.training.callbacks.record_scores import (
     record_rollbacks,
 )
 from lightning_cohort.training.defaults import hardware_arguments, has_instance
+from lightning_cohort.training.loggers import opening
 from lightning_cohort.training.logs import logging_to, warning_callbacks
 from lightning_cohort.training.module import CohortModule
 from lightning_cohort.training.outcome import print_outcome, print_validation
@@ -186,7 +187,8 @@ class CohortTrainer(Trainer):
             paths = chosen_paths(run)._replace(is_compiled=model.cohort.compiles)
             announce_duration(run, paths)
             # The weights load before anything is written, so a failure leaves the folder free.
-            sampler = stack.enter_context(model.sampler.running(run.hardware))
+            with opening(self.loggers):
+                sampler = stack.enter_context(model.sampler.running(run.hardware))
             if not run.why_not_vllm and isinstance(sampler.engine, TransformersEngine):
                 announce_duration(run, paths._replace(vllm=False))
             ranks.on_first(lambda: folder.begin(run.step, self._config(model, datamodule, folder)))
@@ -257,7 +259,8 @@ class CohortTrainer(Trainer):
             run = self._read_start(start, model, run)[0] if start else run.starting_from(None)
             model.use(run, self)
             self._launch(model)
-            stack.enter_context(model.sampler.running(run.hardware))
+            with opening(self.loggers):
+                stack.enter_context(model.sampler.running(run.hardware))
             parent = RunFolder(self._root or Path("runs"))
             folder = RunFolder(ranks.on_first(lambda: fresh_folder(parent.validations)))
             stack.enter_context(logging_to(self, folder, 0, self._log_replies))

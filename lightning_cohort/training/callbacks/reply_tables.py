@@ -47,7 +47,11 @@ def _to_tensorboard(logger: TensorBoardLogger, key: str, step: int, rows: list[R
 
 
 def _to_wandb(logger: WandbLogger, key: str, step: int, rows: list[Row]) -> None:
-    logger.log_table(key, ["step", *rows[0]], [[step, *row.values()] for row in rows], step=step)
+    """`log_table` would call the guarded `log_metrics`, where a failure pauses the metrics too."""
+    import wandb
+
+    table = wandb.Table(["step", *rows[0]], [[step, *row.values()] for row in rows])
+    type(logger).log_metrics(logger, {key: table}, step)  # type: ignore[dict-item]
 
 
 def _to_mlflow(logger: MLFlowLogger, key: str, step: int, rows: list[Row]) -> None:

@@ -3,12 +3,13 @@
 import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 from lightning_cohort.core import ranks
-from lightning_cohort.core.console import warn
+from lightning_cohort.core.console import warn, working_on
 from lightning_cohort.core.errors import require
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.methods import Method
@@ -130,9 +131,11 @@ class Collector:
             partial(self.sampler.generate, context=context),
             Evaluation(teams, held.samples, held.problems, answer),
         )
-        _grade(task, episodes, [episode.problem for episode in episodes])
-        if held.reward_names:
-            self.scoring.score_held_out(episodes, held, context)
+        # A server answers many requests at once, and shows the progress of none.
+        with nullcontext() if context.client else working_on(f"{label}, scoring"):
+            _grade(task, episodes, [episode.problem for episode in episodes])
+            if held.reward_names:
+                self.scoring.score_held_out(episodes, held, context)
         shortened = [turn.shortened > 0 for episode in episodes for turn in episode.turns]
         if any(shortened) and held.name not in self._shortened_sets:
             self._shortened_sets.add(held.name)
@@ -153,7 +156,7 @@ class Collector:
 
     def _play_from(self, first: int, batch: Batch, context: SamplingContext) -> None:
         """Add the scored episodes of `batch.problems[first:]` to the batch."""
-        method, task = self.method, self.training_task
+        method = self.method
 
         def generate(requests: Sequence[Request]) -> list[list[Turn]]:
             for request in requests:
@@ -168,6 +171,12 @@ class Collector:
 
         episodes = method.rollout(self._shown_from(first, batch), generate)
         self.sampler.sleep()
+        with working_on(f"step {method.step + 1}, scoring"):
+            self._score(episodes, batch, context)
+        batch.episodes += episodes
+
+    def _score(self, episodes: list[Episode], batch: Batch, context: SamplingContext) -> None:
+        method, task = self.method, self.training_task
         originals = {(method.step, n): problem for n, problem in enumerate(batch.problems)}
         labeled = [_original(episode.problem, originals) for episode in episodes]
         _grade(task, episodes, labeled)
@@ -186,7 +195,6 @@ class Collector:
             logged = self.scoring.score_training(episodes, context)
             batch.metrics = {f"train/{k}": v for k, v in logged.items()} | batch.metrics
             self.sampler.sleep()
-        batch.episodes += episodes
 
     def _shown_from(self, first: int, batch: Batch) -> list[Problem]:
         """Parse the labels of `batch.problems[first:]`, and return them as the method sees them."""

@@ -1,6 +1,8 @@
 """Pick a few replies of a transcript, as rows that are safe to show and bounded in size."""
 
+from functools import lru_cache
 from itertools import chain, islice, zip_longest
+from pathlib import Path
 from typing import Any
 
 from lightning_cohort.core.console import plain_text
@@ -21,13 +23,19 @@ def sample_replies(folder: RunFolder, stage: str, step: int) -> list[Row]:
     The rows are shared equally among the policies, their roles and the teams that they answer for.
     A transcript's secrets are already masked.
     """
-    picked: dict[tuple[str, ...], list[tuple[Row, Row]]] = {}
     path = folder.transcripts / f"{stage.replace('/', '-')}-{step:06d}.jsonl"
     try:
-        episodes = read_episodes(path)
+        found = path.stat()
+        return _sample(path, (found.st_ino, found.st_mtime_ns))
     except (OSError, CohortError):  # The run needs no transcript, so the user may remove them.
         return []
-    for episode in episodes:
+
+
+@lru_cache(maxsize=8)
+def _sample(path: Path, version: tuple[int, int]) -> list[Row]:
+    """The view and the loggers share one reading of each version of a file."""
+    picked: dict[tuple[str, ...], list[tuple[Row, Row]]] = {}
+    for episode in read_episodes(path):
         groups: dict[tuple[str, ...], list[Row]] = {}
         for turn in episode["turns"]:
             key = (turn["group"], turn["policy"], turn["role"], *(turn["teams"] or ()))

@@ -55,6 +55,7 @@ class TrainingStep:
                 imitated=[turn for turn in imitated if turn.policy == name],
                 minibatch_size=module.optimizer_settings.minibatch_size,
                 seed=derive_seed(run_seed(), "minibatches", module.global_step, name),
+                step=self._number,
             )
             for name, policy in module.cohort.local_policies.items()
         }

@@ -36,7 +36,8 @@ def time_left(
     Args:
         start: The step from which this process went on.
         validations: The steps after which one is still to come.
-        interim: The share of the first and last validations' replies that the others sample.
+        interim: The size of a validation in mid-run, as a share of the first or the last one.
+            Only those two also sample replies to vote over.
     """
     timed = [
         n for n in range(max(0, done - _RECENT_STEPS), done + 1) if "time/step" in rows.get(n, ())

@@ -57,10 +57,12 @@ class PolicyUpdate:
         imitated: Sequence[Turn] = (),
         minibatch_size: int | None = None,
         seed: int = 0,
+        step: int = 1,
     ) -> None:
         self.policy = policy
         self.turns = [turn for turn in turns if turn.token_ids]
         self.seed = seed
+        self._label = f"step {step}, training {policy.name}"
         self._settings = settings
         self.sampling = sampling
         self.limits = limits
@@ -166,7 +168,7 @@ class PolicyUpdate:
         scorer, totals = policy.base.scorer, torch.zeros(4)
         size = sum(len(sample.reply) for sample in mine)
         statistics = ("entropy",) if self._settings.entropy_coef else ()
-        with policy.scoring(), working_on(f"training {policy.name}", size) as progress:
+        with policy.scoring(), working_on(self._label, size) as progress:
             for batch, cache in policy.base.passes(mine, self._budget):
                 logprobs, found = scorer.score(
                     batch, sampling.temperature, statistics, sampling.top_p, cache

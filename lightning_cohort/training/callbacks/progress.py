@@ -109,7 +109,8 @@ class ShowProgress(Callback):
         figures = []
         if "memory/peak_gb" in row:
             figures.append(f"{row['time/tokens_per_second']:,.0f} tokens/s")
-            figures.append(f"peak {row['memory/peak_gb']:.1f} GB")
+            peak = "torch peak" if trainer.strategy.root_device.type == "cuda" else "peak"
+            figures.append(f"{peak} {row['memory/peak_gb']:.1f} GB")
         teams = {name: self._cells(module, name, row) for name in module.teams if self._screen}
         teams = {name: cells for name, cells in teams.items() if cells}
         self._view = replace(self._view, step=step, figures=tuple(figures), teams=teams)

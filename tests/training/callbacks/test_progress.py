@@ -10,9 +10,11 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from lightning_cohort import Problem
-from lightning_cohort.methods import SFT
+from lightning_cohort.core.console import current_work
+from lightning_cohort.methods import GRPO, SFT
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import TextTask
+from lightning_cohort.training import reply_sample
 from lightning_cohort.training.live_view import LiveView
 from lightning_cohort.training.rollback import planned_validations
 from tests import tiny
@@ -65,6 +67,24 @@ def test_sft_shows_its_loss_and_its_text_stays_text(llama, tmp_path):
     assert r": [/q]?" + "\n" + r"  [/b] [red]x :smile: \x1b]0;title\x07" in shown.text
     assert not shown.screen.title
     assert read_metrics(tmp_path / "metrics.csv")[1]["time/tokens_per_second"] > 0
+
+
+def test_the_work_is_named_and_a_transcript_is_read_once(llama, tmp_path, monkeypatch):
+    class Backward(Callback):
+        def on_after_backward(self, *_):
+            labels.add(current_work().label)
+
+    def reward(completions, **_):
+        labels.add(current_work().label)
+        return [*range(len(completions))]
+
+    labels, read, reader = set(), [], reply_sample.read_episodes
+    monkeypatch.setattr(reply_sample, "read_episodes", lambda x: read.append(x.name) or reader(x))
+    options = {"method": GRPO(2, reward_funcs=reward), "trainer": {"callbacks": [Backward()]}}
+    with terminal():
+        tiny.fit(tmp_path, {"a": llama}, **options)
+    assert labels == {f"step {n}, {work}" for n in (1, 2) for work in ("scoring", "training a")}
+    assert read == ["train-000001.jsonl", "train-000002.jsonl"]
 
 
 @pytest.mark.parametrize("case", ["off", "own bar", "!command"])

@@ -7,34 +7,84 @@ from typing import Any
 
 import yaml
 from huggingface_hub import metadata_load
+from transformers import AutoModelForCausalLM
 from transformers.utils import cached_file
 
 from lightning_cohort.analysis.harm import shown_harm
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.evaluation.conditions import changes, conditions_at
-from lightning_cohort.evaluation.text_tables import markdown
-from lightning_cohort.export.card_settings import card_settings, without_paths
+from lightning_cohort.evaluation.scales import LOSS
+from lightning_cohort.evaluation.text_tables import Table, markdown
+from lightning_cohort.export.card_settings import without_paths
 from lightning_cohort.export.exported import Exported
-from lightning_cohort.export.snippet import snippet
+from lightning_cohort.export.snippet import is_only_columns, pipeline_snippet, snippet
 from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.run.export_facts import ExportFacts
 from lightning_cohort.run.folder import RunFolder
+from lightning_cohort.tasks.jinja import argument_name
 
 _LICENCE_KEYS = ("license", "license_name", "license_link")
+_NOT_AT_HAND = "the checkpoint was not exported from a folder that is shown to be its own run's"
 
 
-def model_card(exported: Exported, folder: RunFolder) -> str:
-    licence = _licence(exported.source)
+def model_card(exported: Exported) -> str:
+    licence, facts = _licence(exported.source), exported.facts
     metadata = yaml.safe_dump(_metadata(exported) | licence, sort_keys=False)
-    parts = [f"---\n{metadata}---", f"# {exported.name}", *_introduction(exported, folder)]
-    parts += ["## Use", *_usage(exported), *_scores(exported, folder)]
+    parts = [f"---\n{metadata}---", f"# {exported.name}", *_introduction(exported)]
+    parts += ["## Use", *_usage(exported), *map(_words, usage_notes(exported))]
+    if exported.folder:
+        parts += _scores(exported, exported.folder)
+    else:
+        parts += ["## Scores", f"The scores are not available: {_NOT_AT_HAND}."]
+    parts += [_words(f"At step {x['step']}, {x['message']}") for x in exported.rollbacks]
     parts += ["## Licence", _licence_sentence(licence)]
-    if citation := exported.facts.citation:
-        parts += ["## Citation", f"{_code(exported.method)} follows this paper:"]
-        parts.append(_fenced("text", citation))
-    if settings := card_settings(folder):
+    if facts.citation:
+        relation = "follows"
+        if facts.cited_class not in ("", exported.method):
+            relation = f"builds on {_code(facts.cited_class)}, which follows"
+        parts += ["## Citation", f"{_code(exported.method)} {relation} this paper:"]
+        parts.append(_fenced("text", facts.citation))
+    parts.append("## Recipe")
+    if exported.settings:
         about = "The loss's and the optimizer's other settings had their default values."
-        parts += ["## Recipe", about, _fenced("yaml", settings)]
+        parts += [about, _fenced("yaml", exported.settings)]
+    else:
+        parts.append("The recipe is not available: none that matches the checkpoint was found.")
     return "\n\n".join(parts) + "\n"
+
+
+def usage_notes(exported: Exported) -> Iterator[str]:
+    """What both the card and the console say of the prompt and the decoding."""
+    facts = exported.facts
+    if not exported.templates.why_unusable:
+        shared = {"system": facts.shared_system, "history": facts.shared_history}
+        for part, words in {"system": "system message", "history": "earlier turns"}.items():
+            if shared[part]:
+                yield (
+                    f"The template holds text from the run's data: the {words} that all the rows "
+                    "tried have in common. Any that you pass are used in its place."
+                )
+            elif part == "system" and facts.system_column:
+                argument = argument_name(facts.system_column)
+                yield f"The run's rows had their own {words}. Pass yours as `{argument}`."
+            elif part in facts.varying:
+                yield (
+                    f"The run's rows had their own {words}. Pass yours before the question, which "
+                    "in the snippet is the argument `earlier`."
+                )
+    yield from facts.caveats
+    limits, overrides = [], []
+    if facts.max_new_tokens:
+        limits.append(f"after {facts.max_new_tokens} tokens")
+        overrides.append("a larger `max_new_tokens`")
+    if facts.stop:
+        limits.append("at a token that is one of the run's stop texts")
+        overrides.append(f"`eos_token_id={sorted(exported.chat.end_ids)}`")
+    if limits:
+        yield (
+            f"`generation_config.json` ends the reply to every prompt {', or '.join(limits)}. For "
+            f"other work, such as chat or a benchmark, give `generate` {' and '.join(overrides)}."
+        )
 
 
 def _metadata(exported: Exported) -> dict[str, Any]:
@@ -46,7 +96,8 @@ def _metadata(exported: Exported) -> dict[str, Any]:
     if not exported.source.is_local:
         found["base_model"] = exported.source.name
         found["base_model_relation"] = "finetune" if is_merged else "adapter"
-    training = [] if is_supervised is None else ["sft" if is_supervised else "grpo"]
+    is_trained = exported.kept_steps and is_supervised is not None
+    training = ["sft" if is_supervised else "grpo"] if is_trained else []
     return found | {"tags": ["lightning_cohort", "lora", *training]}
 
 
@@ -74,16 +125,18 @@ def _licence_sentence(licence: dict[str, Any]) -> str:
     return f"The base model's card gives its licence as {name}. The training data may have its own."
 
 
-def _introduction(exported: Exported, folder: RunFolder) -> Iterator[str]:
-    source, is_merged = exported.source, exported.merged_dtype
-    kept = folder.kept_steps(exported.name, exported.step)
+def _introduction(exported: Exported) -> Iterator[str]:
+    source, is_merged, kept = exported.source, exported.merged_dtype, exported.kept_steps
+    base = without_paths(source.name, [source.name] if source.is_local else [])
     revision = f" at revision `{source.commit[:7]}`" if source.commit else ""
+    training = f"after {kept} {'step' if kept == 1 else 'steps'}"
+    if exported.is_frozen:
+        training = "which was frozen in a run"
     yield (
-        f"{_code(without_paths(source.name))}{revision} {'merged with' if is_merged else 'with'} "
-        f"a LoRA adapter, after {kept} steps of {_words(exported.method)} on "
-        f"{_words(exported.task)} in lightning_cohort."
+        f"{_code(base)}{revision} {'merged with' if is_merged else 'with'} a LoRA adapter, "
+        f"{training} of {_words(exported.method)} on {_words(exported.task)} in lightning_cohort."
     )
-    if exported.step and not kept:
+    if not kept:
         yield "**No training was kept: these are the weights that the run started from.**"
     if quantization := exported.quantization:
         remark = "The weights hold that rounding." if is_merged else "Load the base the same way."
@@ -101,28 +154,44 @@ def _usage(exported: Exported) -> Iterator[str]:
         yield f"Load {loaded} with `{exported.source.loader.__name__}`."
     else:
         if not templates.why_as_written:
-            checked = f" It gave the task's prompt for each of the {facts.checked} problems tried."
             yield (
                 "The chat template named `trained` turns a bare question into the prompt that the "
-                "model was trained and scored with. The default template does not."
-                + checked
-                * bool(facts.checked)
+                "model was trained and scored with. The default template does not. " + _check(facts)
             )
         if templates.arguments:
             names = ", ".join(map(_code, templates.arguments))
             yield f"The prompt reads these columns of a problem, as template arguments: {names}."
+        if is_only_columns(exported) and not templates.why_as_written:
+            yield "The question is made from those columns alone, so the user message is empty."
         yield _fenced("python", snippet(exported))
-    yield from map(_words, facts.caveats)
-    if facts.temperature is None:
-        yield "The run's decoding is not known, so `generation_config.json` has the base model's."
-        return
+        if exported.source.loader is AutoModelForCausalLM:
+            yield _about_pipeline(exported)
+            yield _fenced("python", pipeline_snippet(exported))
     decoding = "decodes greedily"
     if facts.temperature:
         decoding = f"samples at temperature {facts.temperature:g} and top_p {facts.top_p:g}"
-    limit = f", for at most {facts.max_new_tokens} new tokens" if facts.max_new_tokens else ""
-    yield f"`generation_config.json` {decoding}{limit}, as the run does when it answers." + (
-        " Its `stop` lists the texts that end a reply, which other tools must be given."
-        * bool(facts.stop)
+    if facts.max_new_tokens:
+        decoding += f", for at most {facts.max_new_tokens} new tokens"
+    if facts.is_decoding_whole:
+        decoding += ", as the run does when it answers"
+    yield f"`generation_config.json` {decoding}."
+    if facts.stop:
+        yield "Its `stop` lists the texts that end a reply, which other tools must be given."
+
+
+def _check(facts: ExportFacts) -> str:
+    if not facts.checked:
+        return "The template has not been verified on the run's rows."
+    return f"From a row's own columns, it gave the run's prompt for all {facts.checked} rows tried."
+
+
+def _about_pipeline(exported: Exported) -> str:
+    about = "A `pipeline` gives the text after any answer prefix, and stops only at end tokens."
+    if exported.merged_dtype:
+        return about
+    return (
+        f"{about} Always give it this folder's tokenizer: with the base's, the whole prompt is the "
+        'word "trained".'
     )
 
 
@@ -131,7 +200,7 @@ def _scores(exported: Exported, folder: RunFolder) -> Iterator[str]:
     summary = run_summary(folder, step, [name], is_picked=exported.is_best)
     for title, table in summary.tables:
         yield f"## {title}"
-        yield markdown([row[1:] for row in table])
+        yield markdown(_shown_rows(table))
     scored = [n for n in folder.validated_steps() if n <= step]
     if not scored:
         yield "## Scores"
@@ -148,7 +217,12 @@ def _scores(exported: Exported, folder: RunFolder) -> Iterator[str]:
     caveats = (folder.best_score(name) or {}).get("caveats", []) if exported.is_best else []
     notes = [*caveats, *summary.notes, *changes(scored, folder.conditions())]
     notes += shown_harm(folder, step, [name])
-    yield from map(_words, dict.fromkeys([*folder.rollbacks(name), *notes]))
+    yield from map(_words, dict.fromkeys(notes))
+
+
+def _shown_rows(table: Table) -> Table:
+    """Without the policy's name, and with no decoding for a loss, since that samples nothing."""
+    return [[row[1], "none" if row[1] == LOSS else row[2], *row[3:]] for row in table]
 
 
 def _words(text: str) -> str:

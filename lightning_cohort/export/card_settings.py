@@ -1,15 +1,15 @@
 """The part of a run's recipe that a model card shows: what decided the policy's weights."""
 
-import os
 import re
+from collections.abc import Collection
 from dataclasses import asdict
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
 
 from lightning_cohort.analysis.shown_settings import shown, without_folders
-from lightning_cohort.core.describe import describe, map_text
+from lightning_cohort.core.describe import describe
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.policies.settings import PolicySettings
@@ -18,13 +18,12 @@ from lightning_cohort.tasks.tool_settings import TOOL_SETTINGS
 
 _ROLLOUT = ("temperature", "top_p", "max_new_tokens", "stop", "max_resample_times")
 _DATA = ("train", "val", "imitation", "batch_size")
-_PATHS = ("train", "val", "imitation", "path", "stored")
+_PATHS = ("train", "val", "imitation", "path", "stored", "adapter")
 
 
-def card_settings(folder: RunFolder) -> str:
-    """YAML, without the machine's settings and the defaults. It is "" with no config.yaml."""
-    if not (recipe := read_mapping(folder.config)):
-        return ""
+def card_settings(folder: RunFolder, config: Path, local_models: Collection[str]) -> str:
+    """One of the folder's recipes as YAML, without the machine's settings and the defaults."""
+    recipe = read_mapping(config)
     model, plain = recipe.get("model") or {}, asdict(PolicySettings(model=""))
     del plain["lora"]  # The adapter's shape is shown even if it is the default.
     kept = {
@@ -45,16 +44,26 @@ def card_settings(folder: RunFolder) -> str:
         "seed_everything": recipe.get("seed_everything"),
         "trainer": _only(recipe.get("trainer"), ("max_steps", "precision")),
         "model": _filled(kept),
-        "data": _file_names(_only(recipe.get("data"), _DATA)),
+        "data": _only(recipe.get("data"), _DATA),
     }
-    settings = map_text(shown(_filled(settings), "", folder.read_status()), without_paths)
+    settings = without_paths(shown(_filled(settings), "", folder.read_status()), local_models)
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
-def without_paths(text: str) -> str:
-    """`without_folders`, for a relative path too, if it begins with a dot or exists here."""
-    is_relative = re.match(r"\.\.?/", text) or ("/" in text[1:] and os.path.lexists(text))
-    return without_folders(f"/./{text.lstrip('/')}" if is_relative else text)
+def without_paths(value: Any, local_models: Collection[str], key: str = "") -> Any:
+    """The setting with only the last part of each path, even of a relative one."""
+    if isinstance(value, dict):
+        return {name: without_paths(item, local_models, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [without_paths(item, local_models, key) for item in value]
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    is_file = key in _PATHS and not re.fullmatch(
+        r"[\w-]+/[\w-]+|.*://.*", value
+    )  # No hub id or URL
+    if is_file or value in local_models or value.startswith(("./", "../")):
+        return f".../{PurePath(value).name}"
+    return without_folders(value)
 
 
 def _class_with_arguments(choice: Any) -> Any:
@@ -64,16 +73,6 @@ def _class_with_arguments(choice: Any) -> Any:
     has_tools = arguments.get("tools") or arguments.get("environment_factory")
     idle = {"workers"} if has_tools else {"workers", *TOOL_SETTINGS}
     return _filled(choice | {"init_args": {k: v for k, v in arguments.items() if k not in idle}})
-
-
-def _file_names(value: Any, key: str = "") -> Any:
-    """Only the last part of each data file's path, even of a relative one."""
-    if isinstance(value, dict):
-        return {name: _file_names(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_file_names(item, key) for item in value]
-    is_file = key in _PATHS and isinstance(value, str) and "://" not in value
-    return f".../{PurePath(value).name}" if is_file and re.search(r"/.*\.", value) else value
 
 
 def _changed(given: Any, defaults: dict[str, Any]) -> dict[str, Any]:

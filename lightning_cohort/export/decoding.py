@@ -6,12 +6,12 @@ from typing import Any
 from transformers import GenerationConfig
 
 from lightning_cohort.policies.chat import Chat
-from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.policies.source import EXPORTED_STOPS, ModelSource
 from lightning_cohort.run.export_facts import ExportFacts
 
 
 def generation_config(facts: ExportFacts, source: ModelSource, chat: Chat) -> Any:
-    """Of the publisher's config only the token ids are kept, if the run's decoding is known.
+    """Of the publisher's config only the token ids are kept.
 
     The stop texts are not `stop_strings`, with which `generate` and `pipeline` fail unless they
     are passed a tokenizer, and which vLLM ignores. Both tools honour `eos_token_id`.
@@ -19,16 +19,14 @@ def generation_config(facts: ExportFacts, source: ModelSource, chat: Chat) -> An
     published = GenerationConfig.from_model_config(source.config)
     with suppress(OSError):
         published = GenerationConfig.from_pretrained(source.name, revision=source.commit)
-    settings = published.to_diff_dict() | {"_from_model_config": False}
-    if facts.temperature is not None:
-        settings = {k: v for k, v in settings.items() if k.endswith("_token_id")}
-        settings["do_sample"] = bool(facts.temperature)
+    settings = {k: v for k, v in published.to_diff_dict().items() if k.endswith("_token_id")}
+    settings["do_sample"] = bool(facts.temperature)
     if facts.temperature:
         settings |= {"temperature": facts.temperature, "top_p": facts.top_p, "top_k": 0}
-    stop_ids = _stop_ids(facts.stop, source.tokenizer, chat)
+    stop_ids = [i for i in _stop_ids(facts.stop, source.tokenizer, chat) if i not in chat.end_ids]
     settings["eos_token_id"] = [*sorted(chat.end_ids), *stop_ids]
     if facts.stop:
-        settings |= {"stop": facts.stop, "stop_token_ids": stop_ids}
+        settings |= {"stop": facts.stop, EXPORTED_STOPS: stop_ids}
     return GenerationConfig(**settings | {"max_new_tokens": facts.max_new_tokens})
 
 

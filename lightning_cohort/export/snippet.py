@@ -2,6 +2,7 @@
 
 import json
 
+from lightning_cohort.data.question_templates import ONLY_COLUMNS
 from lightning_cohort.export.exported import Exported
 from lightning_cohort.policies.quantization import is_prequantized
 from lightning_cohort.records import Problem
@@ -14,15 +15,56 @@ _QUANTIZATION = {
 
 
 def snippet(exported: Exported) -> str:
-    templates = exported.templates
-    arguments = [f'{name}="..."' for name in templates.arguments]
-    arguments = [each.replace('choices="..."', 'choices=["...", "..."]') for each in arguments]
-    if templates.why_as_written:
-        arguments.append("as_written=True")
-        arguments += ['question="..."'] * ("{question}" in exported.facts.answer_prefix)
-    question = '"The whole prompt"' if templates.why_as_written else '"Your question"'
-    call = f"print(answer({', '.join([question, *arguments])}))"
+    question, arguments = _example(exported)
+    given = [question, *(f"{name}={value}" for name, value in arguments.items())]
+    if earlier := _earlier(exported):
+        given.append(f"earlier=[{', '.join(earlier)}]")
+    call = f"print(answer({', '.join(given)}))"
     return "\n\n\n".join("\n".join(x) for x in (_loading(exported), _answer(exported), [call]))
+
+
+def pipeline_snippet(exported: Exported) -> str:
+    """A `pipeline` on the model and the tokenizer that `snippet` has loaded."""
+    question, arguments = _example(exported)
+    chat = [*_earlier(exported), f'{{"role": "user", "content": {question}}}']
+    options = [f'"{k}": {v}' for k, v in ({"chat_template": '"trained"'} | arguments).items()]
+    lines = [
+        "from transformers import GenerationConfig, pipeline",
+        "",
+        'generate = pipeline("text-generation", model=model, tokenizer=tokenizer)',
+        "[output] = generate(",
+        f"    [{', '.join(chat)}],",
+        f"    tokenizer_encode_kwargs={{{', '.join(options)}}},",
+        "    generation_config=GenerationConfig.from_pretrained(path),",
+        ")",
+        'print(output["generated_text"][-1]["content"])',
+    ]
+    return "\n".join(lines)
+
+
+def _example(exported: Exported) -> tuple[str, dict[str, str]]:
+    """The source of an example's user message, and of each of its template arguments."""
+    templates = exported.templates
+    arguments = {x: '["...", "..."]' if x == "choices" else '"..."' for x in templates.arguments}
+    if not templates.why_as_written:
+        return '""' if is_only_columns(exported) else '"Your question"', arguments
+    arguments["as_written"] = "True"
+    if "{question}" in exported.facts.answer_prefix:
+        arguments["question"] = '"..."'
+    return '"The whole prompt"', arguments
+
+
+def is_only_columns(exported: Exported) -> bool:
+    """Whether the template arguments make the whole question, and the user message is empty."""
+    return ONLY_COLUMNS in exported.facts.question_template
+
+
+def _earlier(exported: Exported) -> list[str]:
+    """The source of an example's messages before the question."""
+    facts = exported.facts
+    roles = ["system"] if "system" in facts.varying and not facts.system_column else []
+    roles += ["user", "assistant"] if "history" in facts.varying else []
+    return [f'{{"role": "{role}", "content": "..."}}' for role in roles]
 
 
 def _loading(exported: Exported) -> list[str]:
@@ -66,15 +108,15 @@ def _loading(exported: Exported) -> list[str]:
 
 def _answer(exported: Exported) -> list[str]:
     """The function `answer`. Like `predict`'s reply, its text begins with the answer prefix."""
-    facts, content, reader = exported.facts, "question", "tokenizer"
-    lines, encoded = ["def answer(question, **arguments):"], "prompt"
+    facts, content, reader = exported.facts, "message", "tokenizer"
+    lines, encoded = ["def answer(message, /, earlier=(), **arguments):"], "prompt"
     if exported.has_images:
-        lines, reader = ["def answer(question, images=(), **arguments):"], "processor"
-        content = '[{"type": "image"}] * len(images) + [{"type": "text", "text": question}]'
+        lines, reader = ["def answer(message, /, images=(), earlier=(), **arguments):"], "processor"
+        content = '[{"type": "image"}] * len(images) + [{"type": "text", "text": message}]'
         encoded = "text=prompt, images=list(images) or None"
         encoded += f", **{facts.processor_kwargs!r}" if facts.processor_kwargs else ""
     lines += [
-        f'    chat = [{{"role": "user", "content": {content}}}]',
+        f'    chat = [*earlier, {{"role": "user", "content": {content}}}]',
         '    arguments.update(chat_template="trained", add_generation_prompt=True, tokenize=False)',
         f"    prompt = {reader}.apply_chat_template(chat, **arguments)",
         f'    inputs = {reader}({encoded}, add_special_tokens=False, return_tensors="pt")',

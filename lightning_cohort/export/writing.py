@@ -18,10 +18,17 @@ from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memory, require, suggest
 from lightning_cohort.core.files import creating, require_no_link_out
 from lightning_cohort.core.quiet import quiet
-from lightning_cohort.export.card import model_card
+from lightning_cohort.export.card import model_card, usage_notes
+from lightning_cohort.export.card_settings import card_settings
 from lightning_cohort.export.decoding import generation_config
 from lightning_cohort.export.exported import Exported
-from lightning_cohort.export.templates import chat_templates
+from lightning_cohort.export.own_folder import (
+    fits_conditions,
+    is_own_folder,
+    own_config,
+    rollbacks_in,
+)
+from lightning_cohort.planning.chat_templates import chat_templates
 from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base_model import load_model
 from lightning_cohort.policies.chat import Chat
@@ -31,9 +38,11 @@ from lightning_cohort.run import identity
 from lightning_cohort.run.checkpoints import read_checkpoint
 from lightning_cohort.run.export_facts import PROMPT_SETTINGS, ExportFacts
 from lightning_cohort.run.folder import RunFolder, read_recipe
-from lightning_cohort.run.migrate.export_facts import export_facts
+from lightning_cohort.run.migrate.export_facts import recover_export_facts
 from lightning_cohort.training.deployable import make_deployable
+from lightning_cohort.training.rollback import replace_harmed
 
+_COMMIT = 40  # The length of a hub commit. A local model has a shorter digest in its place.
 _PROCESSOR_FILES = (
     "preprocessor_config.json",
     "video_preprocessor_config.json",
@@ -72,8 +81,7 @@ def export(
     own = {
         k.partition(".")[2]: v for k, v in record["identity"].items() if k.startswith(f"{name}.")
     }
-    # A hub commit has 40 characters. A local model has a shorter digest in its place.
-    revision = own["revision"] if len(own["revision"]) == 40 else None
+    revision = own["revision"] if len(own["revision"]) == _COMMIT else None
     base = Path(model or record["models"][name]).expanduser()
     if not model and base.resolve().is_relative_to(folder.root.resolve()):
         require_no_link_out(base, folder.root, recursive=True)
@@ -84,7 +92,8 @@ def export(
             f"{source.name} is not the base that '{name}' was trained on. Name that with --model.",
         )
         warn(f"Nothing shows that {source.name} is a copy of {record['models'][name]}.")
-    replaced = {} if best else make_deployable(checkpoint, folder, [name])
+    own_run = folder if is_own_folder(folder, checkpoint, path) else None
+    replaced = {} if best else _replace_harmed(checkpoint, own_run, name)
     step = replaced.get(name, checkpoint["global_step"])
     weights = {
         re.sub(r"(?<=magnitude_vector)\.weight", "", key.split("/", 2)[2]): tensor.contiguous()
@@ -92,13 +101,14 @@ def export(
         if key.startswith(f"{name}/adapter/")
     }
     if best:
-        score = folder.best_score(name) or {}
-        require(score, f"{folder.best / name} does not exist: no labeled validation ran.")
-        weights, step = _read_best(folder.best / name / "adapter_model.safetensors"), score["step"]
-    config = _config(name, record, own["lora"], weights, folder)
+        require(own_run, f"--best needs the run's folder, and {_not_own(folder, path)}.")
+        weights, step = _best(folder, name, step, record)
+    config = _config(name, record, own["lora"], weights, own_run)
     config.base_model_name_or_path, config.revision = source.name, source.commit
     config.megatron_config = None  # With one, PEFT would import a module that the config names.
-    facts = ExportFacts(**export_facts(name, record, read_recipe(folder.config)))
+    facts = _facts(name, record, own_config(own_run, checkpoint) if own_run else None)
+    rollbacks = [x for x in rollbacks_in(checkpoint) if x["policy"] == name and x["step"] <= step]
+    is_frozen = name not in record["trainable"]
     prompt = {key: getattr(facts, key) for key in PROMPT_SETTINGS}
     chat = Chat(PolicySettings(model=source.name, **prompt), source)
     exported = Exported(
@@ -110,7 +120,12 @@ def export(
         templates=chat_templates(facts, source, chat),
         method=record["identity"]["method"],
         task=record["identity"]["task"],
+        folder=own_run,
+        settings=_settings(own_run, checkpoint, step),
         step=step,
+        is_frozen=is_frozen,
+        kept_steps=0 if is_frozen else _kept_steps(name, step, rollbacks, own_run),
+        rollbacks=rollbacks,
         is_best=best or name in replaced,
         merged_dtype=dtype if merge else None,
         quantization=own["quantization"],
@@ -124,9 +139,47 @@ def export(
             adapter.save(draft)
         generation_config(facts, source, chat).save_pretrained(draft)
         _save_tokenizer(source, exported.templates.by_name, draft)
-        (draft / "README.md").write_text(model_card(exported, folder), encoding="utf-8")
+        (draft / "README.md").write_text(model_card(exported), encoding="utf-8")
     say(f"Wrote '{name}' at step {step} to {output}")
+    if not own_run:
+        warn(f"The card has no scores and no recipe, since {_not_own(folder, path)}.")
     _say_how_to_use(exported)
+
+
+def _not_own(folder: RunFolder, path: Path) -> str:
+    return f"nothing shows that {path} is from a run in {folder.root}"
+
+
+def _replace_harmed(
+    checkpoint: dict[str, Any], folder: RunFolder | None, name: str
+) -> dict[str, int]:
+    if folder:
+        return make_deployable(checkpoint, folder, [name])
+    return replace_harmed(checkpoint, [name])
+
+
+def _facts(name: str, record: Mapping[str, Any], config: Path | None) -> ExportFacts:
+    if "export" in record:
+        return ExportFacts(**record["export"][name])
+    return ExportFacts(**recover_export_facts(name, record, read_recipe(config) if config else {}))
+
+
+def _settings(folder: RunFolder | None, checkpoint: Mapping[str, Any], step: int) -> str:
+    if not (folder and (config := own_config(folder, checkpoint, step))):
+        return ""
+    record = identity.stored_record(checkpoint)
+    revisions = {x: record["identity"][f"{k}.revision"] for k, x in record["models"].items()}
+    return card_settings(folder, config, [x for x in revisions if len(revisions[x]) != _COMMIT])
+
+
+def _kept_steps(name: str, step: int, rollbacks: list[Any], folder: RunFolder | None) -> int:
+    """Only a folder's metrics show the steps for which rollback had frozen the policy."""
+    if folder:
+        return folder.kept_steps(name, step)
+    if rollbacks and rollbacks[-1]["message"].endswith("it was frozen."):
+        step = rollbacks[-1]["step"]
+    undone = [range(each["to_step"] + 1, each["step"] + 1) for each in rollbacks]
+    return len(set(range(1, step + 1)).difference(*undone))
 
 
 def _say_how_to_use(exported: Exported) -> None:
@@ -135,9 +188,11 @@ def _say_how_to_use(exported: Exported) -> None:
         warn(templates.warning)
     else:
         passed = f", and pass {', '.join(templates.arguments)}" if templates.arguments else ""
-        say(f'Prompt it with chat_template="trained"{passed}. Its README.md has the code.')
-    for caveat in exported.facts.caveats:
-        say(caveat)
+        say(f'Give apply_chat_template chat_template="trained"{passed}. README.md has the code.')
+    if exported.facts.error:
+        warn(f"When `fit` made and checked the template, it met {exported.facts.error}")
+    for note in usage_notes(exported):
+        say(note)
     if exported.source.is_local and not exported.merged_dtype:
         warn(
             "adapter_config.json names the base model by its folder, to load it from. Before you "
@@ -154,15 +209,30 @@ def _save_tokenizer(source: ModelSource, templates: dict[str, str], folder: Path
             shutil.copyfile(cached_file(source.name, name, revision=source.commit), folder / name)
 
 
-def _read_best(path: Path) -> dict[str, torch.Tensor]:
+def _best(
+    folder: RunFolder, name: str, step: int, record: Mapping[str, Any]
+) -> tuple[dict[str, torch.Tensor], int]:
+    """The best adapter and its step, if the checkpoint's prompt is the one it was scored with."""
+    score = folder.best_score(name) or {}
+    require(score, f"{folder.best / name} does not exist: no labeled validation ran.")
+    require(
+        score["step"] <= step and fits_conditions(score["conditions"], record["identity"]),
+        f"The best adapter is of step {score['step']}, and the checkpoint, of step {step}, is "
+        "older or has other prompts or held-out problems. Export the run's folder, or drop --best.",
+    )
+    path = folder.best / name / "adapter_model.safetensors"
     try:
-        return load_file(path)
+        return load_file(path), score["step"]
     except (OSError, SafetensorError):
         raise CohortError(f"{path} is damaged or missing. Restore it, or drop --best.") from None
 
 
 def _config(
-    name: str, record: Mapping[str, Any], lora: Mapping[str, Any], keys: Any, folder: RunFolder
+    name: str,
+    record: Mapping[str, Any],
+    lora: Mapping[str, Any],
+    keys: Any,
+    folder: RunFolder | None,
 ) -> Any:
     if "target_modules" in lora:  # A new adapter, which its settings describe in full
         layers = sorted(adapters.layers_of(keys))
@@ -170,8 +240,9 @@ def _config(
         return LoraConfig(task_type="CAUSAL_LM", **shape)
     if stored := record.get("start_configs", {}).get(name):
         return LoraConfig.from_peft_type(**json.loads(stored))
-    saved = sorted(folder.root.glob(f"**/{name}/adapter_config.json"))
-    require(saved, f"'{name}' began from an adapter. Export it from within its run folder.")
+    saved = sorted(folder.root.glob(f"**/{name}/adapter_config.json")) if folder else []
+    if not (folder and saved):
+        raise CohortError(f"'{name}' began from an adapter. Export it from within its run folder.")
     require_no_link_out(saved[0], folder.root)
     return LoraConfig.from_pretrained(str(saved[0].parent))
 

@@ -15,7 +15,7 @@ from lightning_cohort.evaluation.settings import ValidationSettings
 from lightning_cohort.methods import Method
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings
 from lightning_cohort.planning import checks, facts
-from lightning_cohort.planning.export_facts import export_facts
+from lightning_cohort.planning.export_facts import record_export_facts
 from lightning_cohort.planning.problem_checks import check_problems
 from lightning_cohort.policies.checks import require_bitsandbytes
 from lightning_cohort.records import Problem
@@ -99,7 +99,9 @@ class PreparedRun:
                 sets = _held_out(self.collector, self.data, validation, self.held_out)
                 run = replace(run, validation=validation, held_out=sets)
                 if self.schedule:
-                    answering = export_facts(self.collector, self.data, validation, self.hardware)
+                    answering = record_export_facts(
+                        self.collector, self.data, validation, self.hardware
+                    )
                     run = replace(run, record={**run.record, "export": answering})
         elif self.schedule:  # New runs only: a resumed run keeps its policies' names.
             checks.check_policy_names(self.collector)
@@ -164,7 +166,7 @@ def prepare(
     if schedule:
         optimizer = model.optimizer_settings.name
         record = facts.training_record(collector, source, optimizer, schedule.max_steps, has_images)
-        record["export"] = export_facts(collector, source, model.validation, hardware)
+        record["export"] = record_export_facts(collector, source, model.validation, hardware)
     else:
         record = facts.models_record(collector)
     return PreparedRun(

@@ -41,6 +41,10 @@ def locate(name: str) -> str:
     return str(path.resolve()) if path.is_dir() else name
 
 
+EXPORTED_STOPS = "lightning_cohort_stop_ids"
+"""The key, in an export's generation config, of the end tokens that only stand for stop texts."""
+
+
 class ModelSource:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = locate(name)
@@ -193,14 +197,12 @@ class ModelSource:
     def end_ids(self) -> frozenset[int]:
         """Every EOS token that the tokenizer, the config or the generation config names."""
         holders = [self.tokenizer, self.config, self.text_config]
+        named = [i for holder in holders for i in listed(getattr(holder, "eos_token_id", None))]
         with suppress(OSError):
-            holders.append(
-                GenerationConfig.from_pretrained(self.name, revision=self.hub_options["revision"])
-            )
-        named = [listed(getattr(holder, "eos_token_id", None)) for holder in holders]
-        # An export lists its run's stop texts among them too, and those end no turn.
-        stops = getattr(holders[-1], "stop_token_ids", None) or ()
-        return frozenset(i for ids in named for i in ids if i is not None) - set(stops)
+            own = GenerationConfig.from_pretrained(self.name, revision=self.hub_options["revision"])
+            stops = getattr(own, EXPORTED_STOPS, ())
+            named += [i for i in listed(own.eos_token_id) if i not in stops]
+        return frozenset(i for i in named if i is not None)
 
     @cached_property
     def identity(self) -> dict[str, str]:

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-# What Jinja, `apply_chat_template` and the `trained` template already use
+# What Jinja, `apply_chat_template`, the `trained` template and a card's snippet already use
 _TAKEN = re.compile(
     r"true|false|none|self|loop|range|dict|namespace|cycler|joiner|lipsum|raise_exception"
     r"|strftime_now|messages|conversation|tools|documents|chat_template|tokenize|padding"
     r"|truncation|max_length|add_generation_prompt|question|image_count|as_written|with_prefix"
-    r"|trained_\w*|(bos|eos|unk|sep|pad|cls|mask)_token"
+    r"|earlier|trained_\w*|(bos|eos|unk|sep|pad|cls|mask)_token"
 )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import torch
 import yaml
 
 from lightning_cohort.cli import main
@@ -221,6 +222,9 @@ def test_the_pages_of_an_earlier_releases_run_do_not_print_what_it_stored(recipe
     config, status = Path("run/config.yaml"), Path("run/status.json")
     config.write_text(config.read_text().replace("PLANT", MARK).replace("${oc.env:A}", MARK))
     status.write_text(json.dumps({"finished": True}))
+    stored = tiny.checkpoint("run")  # The card shows only a recipe that the checkpoint has too.
+    stored["hyper_parameters"] = yaml.safe_load(config.read_text())["model"]
+    torch.save(stored, "run/checkpoints/last.ckpt")
     main(["report", "run", "--output=page.html"])
     main(["export", "run", "--output=exported"])
     Path("run/metrics.jsonl").unlink()

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,8 +15,9 @@ from jinja2 import TemplateError
 from lightning_cohort import Problem, predict
 from lightning_cohort.cli import main
 from lightning_cohort.core.images import open_image
+from lightning_cohort.export.card_settings import without_paths
 from lightning_cohort.methods import GRPO, SFT
-from lightning_cohort.policies.source import ModelSource
+from lightning_cohort.policies.source import EXPORTED_STOPS, ModelSource
 from lightning_cohort.tasks import MathTask, TextTask
 from tests import tiny, tiny_vision
 
@@ -33,6 +35,23 @@ def run_snippet(card, folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     exec(re.search(r"```python\n(.*?)```", card, re.S)[1], names := {})
     return names["answer"]
+
+
+def prompt_of(folder, question, **arguments):
+    return transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        [{"role": "user", "content": question}],
+        chat_template="trained",
+        tokenize=False,
+        **arguments,
+    )
+
+
+def as_earlier(run):
+    """Make a run's checkpoint one of an earlier release."""
+    stored = tiny.checkpoint(run)
+    del stored["lightning_cohort"]["export"]
+    torch.save(stored, run / "checkpoints/last.ckpt")
+    return run
 
 
 def fit(folder, model, policy=(), **options):
@@ -160,38 +179,133 @@ def test_sft_is_a_stored_fact(llama, tmp_path):
     assert ModelCard(export(alone, tmp_path / "out")).data.tags[-1] == "sft"
 
 
+def test_a_loss_has_no_decoding(llama, tmp_path):
+    rows = [Problem(f"Hi {n}", fields={"completion": "Hello"}) for n in range(4)]
+    data = {"train": rows[:2], "val": rows[2:]}
+    tiny.fit(tmp_path / "run", {"a": llama}, method=SFT(), task=TextTask(), data=data, steps=1)
+    assert "| loss | none |" in export(tmp_path / "run", tmp_path / "out")
+
+
+def test_a_frozen_policy_claims_no_training(llama, tmp_path):
+    tiny.fit(tmp_path / "run", {"a": llama, "b": {"model": llama, "frozen": True}}, steps=1)
+    card = export(tmp_path / "run", tmp_path / "out", "--policy=b")
+    assert "was frozen" in card and "No training was kept" in card and "after 1" not in card
+    assert "grpo" not in ModelCard(card).data.tags
+
+
+class Mine(GRPO):
+    pass
+
+
+def test_a_subclass_builds_on_the_cited_class(base, tmp_path):
+    card = export(fit(tmp_path / "run", base, method=Mine(2)), tmp_path / "out")
+    assert "`Mine` builds on `GRPO`, which follows this paper" in card
+
+
+@pytest.mark.parametrize("more", [[], ["--merge"]], ids=["adapter", "merged"])
+def test_the_cards_pipeline_and_the_manuals(base, tmp_path, monkeypatch, more):
+    start = tiny.save_adapter(tmp_path / "start", base)
+    run = fit(tmp_path / "run", base, {"adapter": start}, rollout={"max_new_tokens": 9})
+    card = export(run, tmp_path / "out", *more)
+    [row] = predict(run, [Problem("Your question", fields={"sum": "..."})])
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", card, re.S)), names := {})
+    assert "... =" + names["output"]["generated_text"][-1]["content"] == row["reply"]
+
+    manual = (Path(__file__).parents[2] / "docs/export.md").read_text()
+    [code] = [x for x in re.findall(r"```python\n(.*?)```", manual, re.S) if "pipeline(" in x]
+    code = code.replace("qwen-adapter", "out").replace('"expression": "59 + 63"', '"sum": "..."')
+    exec(code, names := {"chat": Problem("Your question").dialogue})
+    assert "... =" + names["output"]["generated_text"][-1]["content"] == row["reply"]
+
+
+def test_the_card_and_the_console_say_how_to_lift_the_stops(run, tmp_path, capsys):
+    card = export(run, tmp_path, "--merge")
+    override = f"`eos_token_id={[tiny.EOS, tiny.END]}`"
+    for text in (card, capsys.readouterr().err):
+        assert "ends the reply to every prompt after 12 tokens" in text and override in text
+
+
+def test_a_publishers_stop_token_ids_stay_end_tokens(tmp_path):
+    model = tiny.save_model(tmp_path)
+    ids = [tiny.EOS, 100]
+    transformers.GenerationConfig(eos_token_id=ids, stop_token_ids=ids).save_pretrained(model)
+    assert ModelSource(model).end_ids >= set(ids)
+    ours = {"eos_token_id": ids, EXPORTED_STOPS: ids}
+    transformers.GenerationConfig(**ours).save_pretrained(model)
+    assert ModelSource(model).end_ids & set(ids) == {tiny.EOS}
+
+
+def test_only_the_stop_text_from_the_environment_is_left_out(llama, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORDS", "hush7")
+    run = fit_by_command(tmp_path, llama, "--model.rollout.stop=[zz, '${oc.env:WORDS}']")
+    for name in ("today", "earlier"):
+        card = export(run, tmp_path / name)
+        assert transformers.GenerationConfig.from_pretrained(tmp_path / name).stop == ["zz"]
+        assert "a reply may run on past it" in card and "as the run does" not in card
+        if name == "today":
+            as_earlier(run)
+
+
+def test_relative_paths_are_shortened_wherever_the_export_runs():
+    given = {"model": "alice/base", "adapter": "runs/alice/a", "train": ["alice/x.csv", "o/gsm8k"]}
+    given |= {"other": "Qwen/Qwen2.5-1.5B", "rubric": "../alice/r.txt", "file": "/home/alice/f"}
+    assert without_paths(given, ["alice/base"]) == {
+        **{"model": ".../base", "adapter": ".../a", "train": [".../x.csv", "o/gsm8k"]},
+        **{"other": "Qwen/Qwen2.5-1.5B", "rubric": ".../r.txt", "file": ".../f"},
+    }
+
+
 def test_a_rival_is_exported_as_it_answers_alone(pair, tmp_path):
     tiny.fit(tmp_path / "run", pair, method=tiny.short_agon(), task=MathTask(), steps=1)
     card = export(tmp_path / "run", tmp_path / "out", "--policy=b")
     assert "also answers after reading another reply" in card and "2607.07690" in card
+    card = export(as_earlier(tmp_path / "run"), tmp_path / "old", "--policy=b")
+    assert "also answers after reading another reply" in card
 
 
 def test_an_earlier_checkpoint_gets_its_template_from_the_recipe(run, tmp_path, capsys):
-    old, stored = shutil.copytree(run, tmp_path / "run"), tiny.checkpoint(run)
-    del stored["lightning_cohort"]["export"]
-    torch.save(stored, old / "checkpoints/last.ckpt")
+    old = as_earlier(shutil.copytree(run, tmp_path / "run"))
     export(run, tmp_path / "new")
     assert "was not checked on its data" in export(old, tmp_path / "old")
-    for name in ("additional_chat_templates/trained.jinja", "generation_config.json"):
-        assert (tmp_path / "old" / name).read_text() == (tmp_path / "new" / name).read_text()
+    new, recovered = (tmp_path / name / "generation_config.json" for name in ("new", "old"))
+    assert recovered.read_text() == new.read_text()
+    assert prompt_of(tmp_path / "old", "1 + 1?", sum="1") == prompt_of(
+        tmp_path / "new", "1 + 1?", sum="1"
+    )
+    assert "Read.\n\n1 + 1?" in prompt_of(tmp_path / "old", "1 + 1?", sum="1", context="Read.")
     recipe = old / "config.yaml"
     recipe.write_text(recipe.read_text().replace("Add.", "Edited."))
-    assert "does not hold the prompt settings" in export(old, tmp_path / "edited")
+    assert "its own config.yaml is not beside it" in export(old, tmp_path / "edited")
     recipe.unlink()
     assert "config.yaml is not beside it" in export(old, tmp_path / "alone")
     assert "warning: The `trained` template cannot write" in capsys.readouterr().err
 
 
+def fit_by_command(folder, llama, *more):
+    (folder / "rows.jsonl").write_text(json.dumps({"question": "1 + 1?", "answer": "2"}))
+    model = {"policies": {"a": {"model": llama}}, "method": "GRPO", "task": "MathTask"}
+    recipe = {"model": model | {"rollout": {"max_new_tokens": 2}}}
+    recipe["data"] = {"train": str(folder / "rows.jsonl"), "batch_size": 1}
+    recipe["trainer"] = {"max_steps": 1, "default_root_dir": str(folder / "run")}
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    main(["fit", f"--config={folder / 'recipe.yaml'}", *more])
+    return folder / "run"
+
+
+def test_a_question_template_from_the_environment_is_left_out(llama, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORDS", "hush7 {question}")
+    columns = {"question": "${oc.env:WORDS}"}
+    source = json.dumps({"path": str(tmp_path / "rows.jsonl"), "columns": columns})
+    card = export(fit_by_command(tmp_path, llama, f"--data.train={source}"), tmp_path / "out")
+    assert "Build the question as the run did" in card and "has not been verified" in card
+    assert not [p for p in (tmp_path / "out").rglob("*.*") if b"hush7" in p.read_bytes()]
+
+
 @pytest.mark.parametrize("key", ["policies.a.system_prompt", "task.instruction"])
 def test_a_prompt_from_the_environment_is_left_out(llama, tmp_path, monkeypatch, capsys, key):
     monkeypatch.setenv("WORDS", "hush7")
-    (tmp_path / "rows.jsonl").write_text(json.dumps({"question": "1 + 1?", "answer": "2"}))
-    model = {"policies": {"a": {"model": llama}}, "method": "GRPO", "task": "MathTask"}
-    recipe = {"model": model | {"rollout": {"max_new_tokens": 2}}}
-    recipe["data"] = {"train": str(tmp_path / "rows.jsonl"), "batch_size": 1}
-    recipe["trainer"] = {"max_steps": 1, "default_root_dir": str(tmp_path / "run")}
-    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
-    main(["fit", f"--config={tmp_path / 'recipe.yaml'}", f"--model.{key}=${{oc.env:WORDS}}"])
+    fit_by_command(tmp_path, llama, f"--model.{key}=${{oc.env:WORDS}}")
     card = export(tmp_path / "run", tmp_path / "out")
     assert all("value from the environment" in text for text in (card, capsys.readouterr().err))
     assert "hush7" not in str(tiny.checkpoint(tmp_path / "run")["lightning_cohort"]["export"])

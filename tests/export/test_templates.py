@@ -11,8 +11,8 @@ from jinja2 import TemplateError
 from examples.calculator import calculator
 from lightning_cohort import CohortDataModule, CohortModule, Problem, Request
 from lightning_cohort.core.hardware import Hardware
-from lightning_cohort.export.templates import chat_templates
-from lightning_cohort.planning.export_facts import export_facts
+from lightning_cohort.planning.chat_templates import chat_templates
+from lightning_cohort.planning.export_facts import record_export_facts
 from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.run.export_facts import ExportFacts
 from lightning_cohort.tasks import (
@@ -47,7 +47,8 @@ class Trained:
     def __init__(self, model, task, problems, **policy):
         self.module = CohortModule({"a": {"model": model, **policy}}, tiny.HighFirst(), task=task)
         collector, data = self.module.collector, CohortDataModule(train=problems)
-        self.facts = ExportFacts(**export_facts(collector, data, self.module.validation, CPU)["a"])
+        recorded = record_export_facts(collector, data, self.module.validation, CPU)
+        self.facts = ExportFacts(**recorded["a"])
         self.policy = self.module.cohort.policies["a"]
         self.templates = chat_templates(self.facts, self.policy.source, self.policy.chat)
 

@@ -8,6 +8,7 @@ import pytest
 
 from lightning_cohort import predict
 from lightning_cohort.cli import main
+from lightning_cohort.policies.source import EXPORTED_STOPS
 from tests import tiny
 from tests.export.test_card import PROBLEMS, STOP, fit
 from tests.rollout.engines.test_vllm import serving
@@ -59,6 +60,6 @@ def test_it_gives_predicts_replies(run, tmp_path, merge):
         if merge:  # A new run on the export has stops of its own.
             rollout = {"engine": "vllm", "vllm": {"servers": {"a": url}}}
             _, new = tiny.fit(tmp_path / "next", {"a": str(out)}, steps=1, rollout=rollout)
-            stops = set(json.loads((out / "generation_config.json").read_text())["stop_token_ids"])
+            stops = set(json.loads((out / "generation_config.json").read_text())[EXPORTED_STOPS])
             turns = [turn for episode in new.batches[0].episodes for turn in episode.turns]
             assert any(stops & set(turn.token_ids[:-1]) for turn in turns)

@@ -100,4 +100,4 @@ def test_a_sweep_is_compared_reported_and_exported(recipe, capsys):
     main(["report", "out", "--output=report.html"])
     assert "on problems that it made" in Path("report.html").read_text(encoding="utf-8")
     main(["export", str(run), "--policy=a", "--output=adapter"])
-    assert "1 steps of Echoes on FirstByte" in Path("adapter/README.md").read_text()
+    assert "1 step of Echoes on FirstByte" in Path("adapter/README.md").read_text()

@@ -111,7 +111,7 @@ def test_every_account_of_the_run_says_so_and_allows_for_the_pick(llama, tmp_pat
     cli.main(["report", str(run)])
     assert_holds(tmp_path / "out", script.weights[1])
     pages = [path.read_text() for path in (tmp_path / "out/README.md", run / "report.html")]
-    assert "after 1 steps" in pages[0]
+    assert "after 1 step of" in pages[0]
     for text in (*pages, RunReport(run).summary()):
         assert "went back to its adapter of step 1" in text
         assert "was picked on these same problems" in text

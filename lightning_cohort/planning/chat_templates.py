@@ -4,6 +4,7 @@
 template, and then the answer prefix.
 """
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,14 @@ class Templates:
 
     Attributes:
         arguments: The template arguments that stand for columns.
+        question_arguments: Those of them that the data's question is made from.
         why_unusable: If set, `trained` only raises an error, which says this.
         why_as_written: If set, `trained` needs the task's whole prompt, and `as_written=True`.
     """
 
     by_name: dict[str, str]
     arguments: list[str] = field(default_factory=list)
+    question_arguments: list[str] = field(default_factory=list)
     why_unusable: str = ""
     why_as_written: str = ""
 
@@ -54,12 +57,20 @@ def chat_templates(facts: ExportFacts, source: ModelSource, chat: Chat) -> Templ
         prefix, columns = _prefix(facts, chat)
         trained = _trained(facts, source, chat, prefix)
         if not (why := _difference(trained, facts, source, chat, columns)):
-            used = variables_of(facts.task_template) - {"question", "image_count"}
-            arguments = sorted(used | set(map(jinja.argument_name, columns)))
-            why = facts.why_no_task_template
-            return Templates(by_name | {"trained": trained}, arguments, why_as_written=why)
+            if why := facts.why_no_task_template:
+                arguments = sorted(set(map(jinja.argument_name, columns)))
+                return Templates(by_name | {"trained": trained}, arguments, why_as_written=why)
+            asked, posed = map(_arguments, (facts.question_template, facts.task_template))
+            asked = [name for name in asked if name not in facts.possible_columns]
+            named = map(jinja.argument_name, filter(None, [*columns, facts.system_column]))
+            arguments = sorted({*asked, *posed, *named})
+            return Templates(by_name | {"trained": trained}, arguments, asked)
     refusal = f"{{{{ {jinja.failure(_unusable(why))} }}}}"
     return Templates(by_name | {"trained": refusal}, why_unusable=why)
+
+
+def _arguments(template: str) -> list[str]:
+    return sorted(variables_of(template) - {"question", "image_count"})
 
 
 def _unusable(why: str) -> str:
@@ -107,6 +118,7 @@ def _trained(facts: ExportFacts, source: ModelSource, chat: Chat, prefix: str) -
     options |= {"tools": facts.tools} if facts.tools else {}
     options |= {
         "trained_system": facts.system_prompt,
+        "trained_history": facts.shared_history,
         "trained_has_vision": source.has_vision,
         "trained_folds_system": bool(form and form.system_as_user),
         "trained_takes_parts": bool(form and form.content_as_parts),
@@ -114,13 +126,17 @@ def _trained(facts: ExportFacts, source: ModelSource, chat: Chat, prefix: str) -
     task = facts.task_template
     if why := facts.why_no_task_template:
         task = f"{{{{ {jinja.failure(_as_written(why))} }}}}"
-    before, _, after = (
-        Path(__file__).with_name("trained.jinja").read_text("utf-8").partition("TASK")
-    )
+    row_system = jinja.literal(facts.shared_system)
+    if facts.system_column:
+        cell = f"{jinja.argument_name(facts.system_column)} | default('', true) | string"
+        row_system = f"{cell} | replace('\\r\\n', '\\n') | trim"
+    parts = {"QUESTION": facts.question_template or "{{ question }}", "TASK": task}
+    frame = Path(__file__).with_name("trained.jinja").read_text("utf-8")
     return "".join(
         [
             *(f"{{%- set {key} = {jinja.literal(value)} %}}\n" for key, value in options.items()),
-            *(before, jinja.embedded(task), after),
+            f"{{%- set trained_row_system = {row_system} %}}\n",
+            re.sub("QUESTION|TASK", lambda mark: jinja.embedded(parts[mark[0]]), frame),
             f"{{%- set trained_prefix = ({prefix}) if trained_opens_reply else '' %}}\n",
             *(for_text, "{{ trained_prefix }}"),
         ]
@@ -152,9 +168,14 @@ def _difference(
     trained: str, facts: ExportFacts, source: ModelSource, chat: Chat, columns: list[str]
 ) -> str:
     """Why the template's ids differ from the Sampler's on a trial prompt, or "" if they do not."""
-    problem = Problem("What is 2 + 2?", fields=dict.fromkeys(columns, "2 + 2"))
+    problem = Problem(
+        "What is 2 + 2?",
+        fields=dict.fromkeys(columns, "2 + 2"),
+        system=facts.shared_system,
+        history=facts.shared_history,
+    )
     # The task's own texts are in the trial, since one may spell a control token.
-    message = f"{problem.question} {facts.task_template}."
+    message = f"{problem.question} {facts.question_template} {facts.task_template}."
     try:
         theirs = source.tokenizer.apply_chat_template(
             [{"role": "user", "content": message}],

@@ -6,6 +6,7 @@ too, but only the main thread can interrupt a tool, and users' code need not be 
 """
 
 import asyncio
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ class _Caller(greenlet):
 
 async def cooperatively(function: Callable[[], T]) -> T:
     """Call `function`, in which `wait_for` may be used. A cancellation is raised there."""
-    caller = _Caller(function)
+    caller, thread = _Caller(function), threading.current_thread()
     resume: Callable[[], Any] = caller.switch
     while True:
         with blocking(), outer_loop_paused():
@@ -34,6 +35,8 @@ async def cooperatively(function: Callable[[], T]) -> T:
         try:
             resume = partial(caller.switch, await outcome)
         except BaseException as error:
+            if threading.current_thread() is not thread:  # After Ctrl-C, the loop has moved on.
+                raise
             resume = partial(caller.throw, error)
 
 

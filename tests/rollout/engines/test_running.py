@@ -152,15 +152,16 @@ def test_a_cancelled_job_gives_up_its_row_or_its_place_in_the_queue(cohort, rows
 def test_after_running_out_of_memory_the_replies_go_on_in_fewer_rows(cohort, monkeypatch):
     engine, run = serving_engine(cohort, ends=False), DecodeStep.run
     jobs = [Job("a", (5, 6), 20, 0), Job("a", (5, 6), 20, 0), Job("b", (7,), 20, 0)]
-    expected = [reply.ids for reply in sample(engine, jobs, temperature=0)]
+    expected = [reply.ids for reply in sample(engine, jobs)]
 
     def cramped(step, steps):
+        drawn = run(step, steps)
         if len(step._cache.rows) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return run(step, steps)
+        return drawn
 
     monkeypatch.setattr(DecodeStep, "run", cramped)
-    asked = (after_turns(3 * n, engine.join(job, Sampling(0), None)) for n, job in enumerate(jobs))
+    asked = (after_turns(3 * n, engine.join(job, Sampling(), None)) for n, job in enumerate(jobs))
     assert [reply.ids for reply in resolve(asked)] == expected
     monkeypatch.setattr(DecodeStep, "run", run)
     assert_has_all_its_rows(engine, cohort)
@@ -187,6 +188,22 @@ def test_a_prompt_that_always_fails_takes_no_other_job_with_it(llama, share_prom
         found = resolve(after_turns(0 if job is LONG else 3, outcome(job)) for job in jobs)
     assert "Ran out of memory" in found.pop(2) and found == expected[:2] + expected[3:]
     assert_has_all_its_rows(engine, cohort)
+
+
+def test_a_prefill_that_fails_once_costs_no_reply_and_no_rows(cohort):
+    engine, failures = serving_engine(cohort, ends=False), [torch.OutOfMemoryError("out of memory")]
+
+    def refuse_once(_, args, kwargs):
+        if kwargs["input_ids"].shape == (1, 4) and failures:
+            raise failures.pop()
+
+    running_already = [engine.join(Job("a", (5,), 60, n), Sampling(), None) for n in range(4)]
+    late = [after_turns(3, engine.join(Job("b", (n, n), 60, 0), Sampling(), None)) for n in (8, 9)]
+    model = cohort.bases[0].scorer.model
+    with model.register_forward_pre_hook(refuse_once, with_kwargs=True), fed_shapes(cohort) as fed:
+        replies = resolve(running_already + late)
+    assert not failures and {len(reply.ids) for reply in replies} == {60}
+    assert fed.count((6, 1)) > 40
 
 
 def assert_has_all_its_rows(engine, cohort):

@@ -10,7 +10,7 @@ from lightning_cohort.policies.fast.shared_attention import sdpa_backends
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape
 from lightning_cohort.rollout.engines.transformers.plain import PlainBatch, decode_batches
-from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.engines.transformers.reply import Pass, Reply
 from lightning_cohort.rollout.engines.transformers.scheduler import Scheduler
 from lightning_cohort.rollout.engines.transformers.step import Shortcuts
 from lightning_cohort.rollout.limits import MemoryLimits
@@ -23,12 +23,14 @@ class OpenBatch:
     """The longest prompt and reply that fit."""
 
     @property
-    def in_pass(self) -> list[Reply]:
-        """The replies that the model was last run for."""
+    def last_pass(self) -> Pass:
         raise NotImplementedError
 
-    def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
-        """Take in new replies, drop those that are done, and decode at most `steps` tokens."""
+    def advance(self, arrivals: Sequence[Reply], steps: int, singly: bool) -> None:
+        """Take in new replies, drop those that are done, and decode at most `steps` tokens.
+
+        With `singly`, no pass reads more than one prompt.
+        """
         raise NotImplementedError
 
     def release_model(self) -> None:
@@ -56,11 +58,11 @@ class OpenPagedBatch(OpenBatch):
         self._has_started = False
 
     @property
-    def in_pass(self) -> list[Reply]:
-        return self._scheduler.in_pass
+    def last_pass(self) -> Pass:
+        return self._scheduler.last_pass
 
     @torch.no_grad()
-    def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
+    def advance(self, arrivals: Sequence[Reply], steps: int, singly: bool) -> None:
         base, scheduler = self._base, self._scheduler
         scheduler.add([[r for r in arrivals if r.policy is policy] for policy in self._policies])
         scheduler.drop_abandoned()
@@ -71,7 +73,8 @@ class OpenPagedBatch(OpenBatch):
         with base.scorer.autocast():
             # Starting and decoding alternate, or steady arrivals would stall the running replies.
             may_start = not self._has_started
-            self._has_started = may_start and scheduler.start_waiting(_PROMPT_TOKENS_A_TURN)
+            tokens = 0 if singly else _PROMPT_TOKENS_A_TURN
+            self._has_started = may_start and scheduler.start_waiting(tokens)
             if not self._has_started:
                 scheduler.decode(steps)
 
@@ -89,23 +92,25 @@ class OpenPlainBatches(OpenBatch):
         per_token = self._base.source.cache_bytes_per_token(self._base.dtype)
         self.max_tokens = limits.cache_bytes // per_token
         self._batches = deque[PlainBatch]()
-        self._in_pass: list[Reply] = []
+        self._last_pass = Pass([], is_prefill=False)
 
     @property
-    def in_pass(self) -> list[Reply]:
-        return self._in_pass
+    def last_pass(self) -> Pass:
+        return self._last_pass
 
     @torch.no_grad()
-    def advance(self, arrivals: Sequence[Reply], steps: int) -> None:
+    def advance(self, arrivals: Sequence[Reply], steps: int, singly: bool) -> None:
         base, scorer, room = self._base, self._base.scorer, self.max_tokens
         for policy in self._policies:
             own = [reply for reply in arrivals if reply.policy is policy]
-            batches = decode_batches(own, self._rows, room, pad=scorer.attention_only)
+            batches = decode_batches(
+                own, 1 if singly else self._rows, room, pad=scorer.attention_only
+            )
             self._batches += (PlainBatch(scorer, batch) for batch in batches)
         self._batches = deque(b for b in self._batches if not all(r.is_done for r in b.live))
         for batch in self._batches:
             if (room := room - batch.tokens) < 0:
                 break
-            self._in_pass = batch.live
+            self._last_pass = batch.next_pass
             with base.using(batch.live[0].policy.adapter), sdpa_backends(), scorer.autocast():
                 batch.step()

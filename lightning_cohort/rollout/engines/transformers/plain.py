@@ -15,7 +15,7 @@ from lightning_cohort.policies.architecture import cache_argument
 from lightning_cohort.policies.fast.scorer import Scorer
 from lightning_cohort.rollout.engines.transformers import prefill
 from lightning_cohort.rollout.engines.transformers.drawing import RowDraws, as_uniforms
-from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
+from lightning_cohort.rollout.engines.transformers.reply import Pass, Reply, add_tokens
 
 
 def decode_plainly(scorer: Scorer, replies: Sequence[Reply], max_rows: int, tokens: int) -> None:
@@ -32,6 +32,10 @@ class PlainBatch:
         self._scorer, self.live = scorer, replies
         self._rows: _Rows | None = None
         self.tokens = _cache_tokens(replies)
+
+    @property
+    def next_pass(self) -> Pass:
+        return Pass(self.live, is_prefill=self._rows is None)
 
     def step(self) -> None:
         live = self.live

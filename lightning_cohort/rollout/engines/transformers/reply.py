@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -49,6 +50,11 @@ class Reply:
         """Draw a uniform random number for each of the next `count` tokens."""
         return [self._random.random() for _ in range(count)]
 
+    def rewind(self) -> None:
+        """Take back the random numbers that a failed pass drew, so that a retry gets the same."""
+        self._random.seed(self.job.seed)
+        self.uniforms(len(self.completion.ids))
+
     def add(self, token: int, logprob: float) -> None:
         """Append a token, unless the reply has already ended."""
         if self.is_done:
@@ -69,6 +75,13 @@ class Reply:
         self.progress.done += 1
         if ended:
             self.progress.total -= self.remaining
+
+
+class Pass(NamedTuple):
+    """The replies that the model was run for, and whether that was over their prompts."""
+
+    replies: list[Reply]
+    is_prefill: bool
 
 
 def add_tokens(replies: Sequence[Reply], steps: Sequence[tuple[Tensor, Tensor]]) -> None:

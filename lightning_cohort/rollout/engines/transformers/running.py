@@ -14,7 +14,7 @@ from lightning_cohort.core.errors import PromptTooLong, on_out_of_memory
 from lightning_cohort.rollout.engines.base import Completion, Listener
 from lightning_cohort.rollout.engines.transformers.decoder import Decoder
 from lightning_cohort.rollout.engines.transformers.open_batches import OpenBatch
-from lightning_cohort.rollout.engines.transformers.reply import Reply
+from lightning_cohort.rollout.engines.transformers.reply import Pass, Reply
 from lightning_cohort.rollout.engines.transformers.scheduler import STEPS_PER_CHECK
 from lightning_cohort.rollout.limits import MemoryLimits
 
@@ -42,7 +42,8 @@ class _Lane:
         self.waiters: dict[Reply, _Waiter] = {}
         self.seconds = 0.0
         self._steps = 1
-        self._suspects: list[Reply] = []
+        self._suspects: list[Reply] = []  # Of a failed step, until they have all ended
+        self._unread: dict[Reply, int] = {}  # Of a failed prefill, with their `remaining` then
         with _explaining_out_of_memory():
             self._batch: OpenBatch | None = decoder.open(limits)
 
@@ -53,14 +54,18 @@ class _Lane:
     def take_turn(self) -> None:
         start = time.monotonic()
         if self._suspects and self.waiters.keys().isdisjoint(self._suspects):
-            self._close(suspects=[])
+            self._suspects = []
+            self._close()
+        self._unread = {
+            r: n for r, n in self._unread.items() if r in self.waiters and r.remaining == n
+        }
         try:
             with _explaining_out_of_memory():
                 rows = len(self._suspects) // 2 or self._limits.decode_rows
                 self._batch = self._batch or self.decoder.open(
                     replace(self._limits, decode_rows=rows)
                 )
-                self._batch.advance(self._arrivals(self._batch), self._steps)
+                self._batch.advance(self._arrivals(self._batch), self._steps, bool(self._unread))
             self._report()
         except Exception as error:
             self._recover(error)
@@ -69,26 +74,30 @@ class _Lane:
         self._steps = max(1, min(STEPS_PER_CHECK, int(self._steps * _TURN_SECONDS / seconds)))
 
     def _recover(self, error: Exception) -> None:
-        """Fail a reply that was alone in the failed pass. Retry several in half as many rows.
+        """Retry a failed pass in smaller ones, and fail a reply only when it fails alone.
 
-        That cures a lack of memory, and finds the one reply at fault for any other error.
+        That cures a lack of memory, and finds the one reply at fault for any other error. After a
+        failed prefill its prompts are read singly, and after a failed step the rows are halved.
         """
-        involved = self._batch.in_pass if self._batch else []
-        suspects = [reply for reply in involved if reply in self.waiters]
-        if len(suspects) > 1:
-            self._close(suspects)
-            return
-        for reply in suspects or list(self.waiters):
-            self._finish(reply, error)
-        self._close(suspects=[])
+        failed = self._batch.last_pass if self._batch else Pass([], is_prefill=False)
+        involved = [reply for reply in failed.replies if reply in self.waiters]
+        if involved and failed.is_prefill and not self._unread:
+            self._unread = {reply: reply.remaining for reply in involved}
+        elif len(involved) > 1 and not failed.is_prefill:
+            self._suspects = involved
+        else:
+            for reply in involved or list(self.waiters):
+                self._finish(reply, error)
+            self._suspects = []
+        self._close()
 
-    def _close(self, suspects: list[Reply]) -> None:
-        """The next turn opens a new batch, in which the replies go on, with any suspects first."""
+    def _close(self) -> None:
+        """The next turn opens a new batch, in which the replies go on."""
         self.release_model()
-        self._batch, self._suspects = None, suspects
-        self.waiters = {reply: self.waiters[reply] for reply in (*suspects, *self.waiters)}
-        for waiter in self.waiters.values():
+        self._batch = None
+        for reply, waiter in self.waiters.items():
             waiter.is_added = False
+            reply.rewind()
         gc.collect()
         torch.cuda.empty_cache()
 

@@ -19,7 +19,7 @@ from lightning_cohort.rollout.engines.base import Sampling
 from lightning_cohort.rollout.engines.transformers import prefill
 from lightning_cohort.rollout.engines.transformers.cache import CacheShape, PagedCache, Prompt, Row
 from lightning_cohort.rollout.engines.transformers.drawing import RowDraws, as_uniforms
-from lightning_cohort.rollout.engines.transformers.reply import Reply, add_tokens
+from lightning_cohort.rollout.engines.transformers.reply import Pass, Reply, add_tokens
 from lightning_cohort.rollout.engines.transformers.step import DecodeStep, Shortcuts
 from lightning_cohort.rollout.limits import MemoryLimits
 
@@ -53,8 +53,7 @@ class Scheduler:
         shortcuts: Shortcuts,
     ) -> None:
         self._base, self._mix, self._checks = base, mix, 0
-        self.in_pass: list[Reply] = []
-        """The replies that the model was last run for."""
+        self.last_pass = Pass([], is_prefill=False)
         self._waiting = deque[Row]()
         self.add(replies)
         sizes = shape, limits.decode_rows, limits.cache_bytes
@@ -84,7 +83,7 @@ class Scheduler:
     def start_waiting(self, prompt_tokens: float = math.inf) -> bool:
         """Start the waiting replies that fit, until `prompt_tokens` are read. Whether any did."""
         if rows := self._admit(prompt_tokens):
-            self.in_pass = [row.reply for row in rows]
+            self.last_pass = Pass([row.reply for row in rows], is_prefill=True)
             self._start(rows)
             self._retire()
         return bool(rows)
@@ -93,8 +92,8 @@ class Scheduler:
         cache = self._cache
         if not cache.rows:
             return
-        self.in_pass = [row.reply for row in cache.rows]
-        remaining, self._checks = max(r.remaining for r in self.in_pass), self._checks + 1
+        self.last_pass = Pass([row.reply for row in cache.rows], is_prefill=False)
+        remaining, self._checks = max(row.reply.remaining for row in cache.rows), self._checks + 1
         if self._checks > 1 and remaining > _STEPS_TO_MERGE and not self._base.sharded:
             self._mix.merge()
         steps = min(steps, remaining)

@@ -47,7 +47,7 @@ class HealthMonitor:
         if (share := metric("truncated") or 0) > 0.5:
             # Only labels and votes need an answer. Reward functions read the text as it stands.
             needs_answers = metric("accuracy") is not None or metric("abstained") is not None
-            is_lost = needs_answers and 1 - (metric("answered") or 0) > share / 2
+            is_lost = needs_answers and (metric("answered") or 0) < share / 2
             lost = ", and most of those count as unanswered" if is_lost else ""
             faults["truncated"] = (
                 f"had {share:.0%} of its replies cut off by the token limit{lost}. "

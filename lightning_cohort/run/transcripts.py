@@ -31,7 +31,8 @@ def read_episodes(path: Path) -> list[dict[str, Any]]:
         episode = episodes.setdefault(turn["episode"], empty)
         own = {key: turn.get(key) for key in _OWN}
         own["tool_messages"] = [*map(_as_line, own["tool_messages"] or ())]
-        own |= {key: turn.get(key) or [] for key in ("teams", "wins")} | {"reward": _earned(turn)}
+        own |= {key: turn.get(key) or [] for key in ("teams", "wins")}
+        own |= {"reward": _earned(turn), "has_spans": bool(turn["spans"])}
         if turn["prompt"] not in episode["prompts"]:
             episode["prompts"].append(turn["prompt"])
         episode["turns"].append(own | {"prompt": episode["prompts"].index(turn["prompt"])})

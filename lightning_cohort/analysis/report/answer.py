@@ -41,6 +41,7 @@ def answer_and_comparison(
     Both share one multiple-comparison correction, as in `compare`.
     """
     rows, unpaired = _gain_rows(shown)
+    beside = _val_beside_benchmarks(shown, rows)
     finished = [arm for arm in compared if arm.runs]
     result, refusal = None, []
     if len(finished) > 1:
@@ -49,6 +50,8 @@ def answer_and_comparison(
         except CohortError as error:
             refusal = [{"warning": str(error)}]
     judge(rows, result.rows if result else [])
+    judge(beside, [])
+    rows = beside + rows
     parts = _leaders(result, rows) if result else []
     changes: list[Changes] = []
     for title, own in formats.views(rows, _VAL):
@@ -90,14 +93,20 @@ def _gain_rows(arms: Sequence[Arm]) -> tuple[list[Row], list[Part]]:
     parts: list[Part] = []
     for arm in arms:
         try:
-            own = compare([arm]).rows
-            if not any(row.set == "val" for row in own):
-                with suppress(CohortError):  # A run may have benchmarks alone.
-                    own = compare([arm], sets=["val"]).rows + own
-            rows += own
+            rows += compare([arm]).rows
         except CohortError as error:
             parts += [part for run in arm.runs for part in _unpaired(run, str(error))]
     return rows, parts
+
+
+def _val_beside_benchmarks(arms: Sequence[Arm], rows: Sequence[Row]) -> list[Row]:
+    """`compare` leaves out data.val if there are benchmarks. As in `fit`, it is judged apart."""
+    found: list[Row] = []
+    for arm in arms:
+        if (sets := {row.set for row in rows if row.arm is arm}) and "val" not in sets:
+            with suppress(CohortError):  # A run may have benchmarks alone.
+                found += compare([arm], sets=["val"]).rows
+    return found
 
 
 def _notes(rows: Sequence[Row]) -> list[Part]:

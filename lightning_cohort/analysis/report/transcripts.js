@@ -8,7 +8,8 @@ const groupOf = turn => JSON.stringify([turn.policy, turn.role, turn.group]);
 
 function rewardMarks(turn, episode) {
   const group = episode.turns.filter(t => groupOf(t) === groupOf(turn) && t.reward !== null && !t.demonstration && t.trainable !== false);
-  if (!group.includes(turn)) return [];
+  // Where parts of a reply have rewards of their own, training compares those, and not the sums.
+  if (!group.includes(turn) || group.some(t => t.has_spans)) return [];
   const isAhead = turn.reward > sum(group.map(t => t.reward)) / group.length + 1e-9;
   return [isAhead && el("span.favoured", "above its group's mean")];
 }

@@ -43,6 +43,12 @@ def test_the_validation_set_stays_beside_a_benchmark(tmp_path):
     assert page_data(tmp_path)["changes"][0]["text"].startswith("Of 1 problem, 1 became right")
 
 
+def test_the_validation_set_costs_a_benchmark_none_of_its_verdict(tmp_path):
+    start = {"val/a": right(5), "bench/test/a": right(5)}
+    write_run(tmp_path, {"val/a": right(5), "bench/test/a": right(10)}, start=start)
+    assert "better" in str(tables_of(tmp_path)["test, 100 problems"])
+
+
 def test_a_rollback_is_told_once_and_the_steps_are_those_taken(tmp_path):
     write_run(tmp_path, {"val/a": right(5)})
     folder = RunFolder(tmp_path)

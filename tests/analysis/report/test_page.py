@@ -251,8 +251,9 @@ def test_a_real_models_duels(opened, real):
 def test_a_real_models_games(opened, real):
     tab = opened(real / "cosir")
     facts = facts_in(tab, "#episodes")
-    assert {"reward 1.87", FAVOURED, "played"} <= {*facts[4]}
-    assert {"reward -0.1", "action earns -0.1"} <= {*facts[1]} and FAVOURED not in facts[1]
+    assert {"reward 1.87", "played"} <= {*facts[4]}
+    assert {"reward -0.1", "action earns -0.1"} <= {*facts[1]}
+    assert not any(FAVOURED in each for each in facts)  # Training compares parts, and not sums.
     assert tab.locator("#episodes mark.loss + sup").text_content().startswith("fabricated, ")
     key = {*key_of(tab, "#key")}
     assert {"bits", "new", "fabricated", "request invalid", "surprisal_turn_N", "played"} <= key

@@ -123,6 +123,18 @@ _Loader.add_implicit_resolver(
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
+def _text(loader: _Loader, node: yaml.ScalarNode) -> str:
+    """JSON writes an emoji as two escapes, which YAML leaves as two halves of a character."""
+    try:
+        return loader.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        problem = "an escape is half of a character. Type the character itself"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
+
+_Loader.add_constructor("tag:yaml.org,2002:str", _text)
+
+
 def parse_text(text: str) -> Any:
     """A flag's value as YAML. Text that is no valid YAML stays as it is."""
     with suppress(yaml.YAMLError):

@@ -7,9 +7,10 @@ from importlib.util import find_spec
 import pytest
 import yaml
 
+from lightning_cohort import CohortError
 from lightning_cohort.cli import main
 from lightning_cohort.policies import base_model as base
-from lightning_cohort.recipe.layering import resolve
+from lightning_cohort.recipe.layering import layer, resolve
 from lightning_cohort.run.metrics_file import read_metrics
 from tests import tiny
 
@@ -285,3 +286,12 @@ def test_a_chat_template_in_a_flag_stays_text():
     assert change.value["model"]["policies"]["a"]["chat_template_kwargs"] == {
         "chat_template": "Answer:"
     }
+
+
+def test_a_recipe_written_as_json_keeps_its_emoji(tmp_path):
+    path = tmp_path / "recipe.yaml"
+    path.write_text(json.dumps({"model": {"policies": {"a": {"system_prompt": "Hi 😀"}}}}))
+    assert layer([str(path)], {})["model"]["policies"]["a"]["system_prompt"] == "Hi 😀"
+    path.write_text(path.read_text().replace("\\ude00", ""))
+    with pytest.raises(CohortError, match=r"line 1.*half of a character"):
+        layer([str(path)], {})

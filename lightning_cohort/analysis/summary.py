@@ -7,7 +7,7 @@ from lightning_cohort.analysis.phrases import counted
 from lightning_cohort.evaluation.conditions import first_and_last
 from lightning_cohort.evaluation.decoding import POOLED, DecodedAs
 from lightning_cohort.evaluation.differences import Gain, gain, verdicts
-from lightning_cohort.evaluation.scales import APPLIED
+from lightning_cohort.evaluation.scales import APPLIED, LOSS
 from lightning_cohort.evaluation.text_tables import (
     Table,
     aligned,
@@ -130,6 +130,6 @@ def _table(lines: Sequence[Line], before: Scores | None, after: Scores) -> Table
     for line in lines:
         then = line.before.estimate(line.team, line.metric) if line.before else None
         scores = map(format_estimate, (then, after.estimate(line.team, line.metric)))
-        names = line.team, line.metric, str(line.decoding)
+        names = line.team, line.metric, "none" if line.metric == LOSS else str(line.decoding)
         table.append([*names, *scores, format_gain(line.gain), line.verdict])
     return without_empty_columns(table)

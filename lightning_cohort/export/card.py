@@ -13,8 +13,7 @@ from transformers.utils import cached_file
 from lightning_cohort.analysis.harm import shown_harm
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.evaluation.conditions import changes, conditions_at
-from lightning_cohort.evaluation.scales import LOSS
-from lightning_cohort.evaluation.text_tables import Table, markdown
+from lightning_cohort.evaluation.text_tables import markdown
 from lightning_cohort.export.card_settings import without_paths
 from lightning_cohort.export.exported import Exported
 from lightning_cohort.export.snippet import is_only_columns, pipeline_snippet, snippet
@@ -200,7 +199,7 @@ def _scores(exported: Exported, folder: RunFolder) -> Iterator[str]:
     summary = run_summary(folder, step, [name], is_picked=exported.is_best)
     for title, table in summary.tables:
         yield f"## {title}"
-        yield markdown(_shown_rows(table))
+        yield markdown([row[1:] for row in table])
     scored = [n for n in folder.validated_steps() if n <= step]
     if not scored:
         yield "## Scores"
@@ -218,11 +217,6 @@ def _scores(exported: Exported, folder: RunFolder) -> Iterator[str]:
     notes = [*caveats, *summary.notes, *changes(scored, folder.conditions())]
     notes += shown_harm(folder, step, [name])
     yield from map(_words, dict.fromkeys(notes))
-
-
-def _shown_rows(table: Table) -> Table:
-    """Without the policy's name, and with no decoding for a loss, since that samples nothing."""
-    return [[row[1], "none" if row[1] == LOSS else row[2], *row[3:]] for row in table]
 
 
 def _words(text: str) -> str:

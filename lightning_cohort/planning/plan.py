@@ -7,6 +7,7 @@ from statistics import median
 import psutil
 import torch
 
+from lightning_cohort.analysis.phrases import counted
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.data.held_out import BATCH_SIZE
@@ -50,8 +51,8 @@ def print_plan(run: PreparedRun) -> None:
     assert run.schedule is not None
     steps, problems = run.schedule.max_steps, data.train_problems
     opening = (
-        f"{type(collector.method).__name__} on {type(collector.task).__name__}: {steps} steps of "
-        f"{data.batch_size} problems"
+        f"{type(collector.method).__name__} on {type(collector.task).__name__}: "
+        f"{counted(steps, 'step')} of {counted(data.batch_size, 'problem')}"
     )
     if problems:
         print(f"{opening}, {steps * data.batch_size / len(problems):.2g} passes over data.train")

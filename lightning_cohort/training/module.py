@@ -26,6 +26,7 @@ from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
 from lightning_cohort.planning.duration import chosen_paths
+from lightning_cohort.planning.export_facts import record_export_facts
 from lightning_cohort.planning.facts import training_record
 from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun, Schedule, prepare
@@ -325,9 +326,12 @@ class CohortModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         run, optimizer = self.prepared, self.optimizer_settings.name
-        record = self._record or training_record(  # A module that has only validated has none.
-            self.collector, run.data, optimizer, self.trainer.max_steps, bool(run.shown_images)
-        )
+        if not (record := self._record):  # A module that has only validated has none.
+            steps, has_images = self.trainer.max_steps, bool(run.shown_images)
+            record = training_record(self.collector, run.data, optimizer, steps, has_images)
+            record["export"] = record_export_facts(
+                self.collector, run.data, run.validation, run.hardware
+            )
         answering = self.validation.as_stored(self.rollout.top_p)
         checkpoint[identity.CHECKPOINT_KEY] = {**record, "validation": answering}
         checkpoint[_RATES_KEY] = {name: rate.state_dict() for name, rate in self.rates.items()}

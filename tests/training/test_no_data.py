@@ -82,7 +82,7 @@ def recipe(pair, tmp_path, monkeypatch):
 def test_plan_asks_nothing_of_a_blank_problem_and_says_what_it_cannot_know(recipe, capsys):
     main(["plan", recipe, "--model.task=ChoiceTask", "--model.policies.a.answer_prefix='{sum} ='"])
     printed = capsys.readouterr().out
-    assert "1 steps of 8 problems, which the method makes" in printed and "may be low" in printed
+    assert "1 step of 8 problems, which the method makes" in printed and "may be low" in printed
     assert "Estimated time" in printed and "data.train" not in printed
 
 

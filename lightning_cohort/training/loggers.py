@@ -37,7 +37,7 @@ def opening(loggers: Iterable[Logger]) -> Iterator[None]:
         for logger in loggers:
             name = type(logger).__name__
             try:
-                with working_on(f"connecting to {name}"):
+                with working_on(f"connecting to {name}"), suppress(NotImplementedError):
                     getattr(logger, "experiment", None)  # A logger connects on this first use.
             except Exception as error:
                 raise CohortError(
@@ -99,6 +99,8 @@ class Guard:
                     if len(unsent) == 1 or not self._try(unsent[-1]):
                         return False
                     unsent.pop()
+                    self._try(unsent[0])  # It may have come up only just now.
+                    self._paused_until = 0.0
                 unsent.popleft()
         finally:
             self._is_sending = False
@@ -129,7 +131,7 @@ def guarded(logger: Logger, what: str) -> Iterator[Guard]:
     """Guard the writes that Lightning makes too. Callbacks still find the logger that was given."""
     guard, own = Guard(what), vars(logger)
     ways = {
-        "log_hyperparams": guard.__call__,
+        "log_hyperparams": guard.queue,
         "log_metrics": guard.queue,
         "save": guard.__call__,
         "finalize": guard.finish,

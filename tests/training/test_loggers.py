@@ -258,3 +258,16 @@ def test_a_logger_that_saves_itself_gets_each_row_once(tmp_path):
     with loggers.guarded(logger, "to a file"):
         logger.log_metrics({"x": 5}, step=1)
     assert Path(logger.log_dir, "metrics.csv").read_text().split() == ["step,x", "1,5"]
+
+
+def test_a_row_is_not_lost_if_the_logger_comes_up_between_two_tries():
+    def write(row):
+        if outages:
+            raise outages.pop()
+        sent.append(row)
+
+    guard, outages, sent = loggers.Guard("to a logger"), [OSError(), OSError()], []
+    for row in range(3):
+        guard.queue(write, row)
+    guard.finish(write, "end")
+    assert sent == [2, 0, 1, "end"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import weakref
 
 import pytest
 import torch
@@ -247,3 +248,16 @@ def test_the_model_can_be_run_between_turns_after_sleep(cohort):
     expected = score()
     reply, found = resolve([engine.join(LONG, Sampling(), None), after_turns(4, score_meanwhile())])
     assert found == expected and reply.ids == sample(engine, [LONG])[0].ids
+
+
+def test_a_failed_batchs_cache_is_freed_before_another_is_made(cohort, monkeypatch):
+    engine = serving_engine(cohort, ends=False)
+    cache = weakref.ref(engine._running._lanes[0]._batch._scheduler._cache)
+
+    def fail(*_):
+        raise CohortError("no good")
+
+    monkeypatch.setattr(DecodeStep, "run", fail)
+    with pytest.raises(CohortError, match="no good") as caught:
+        resolve([engine.join(LONG, Sampling(), None)])
+    assert caught.value and cache() is None

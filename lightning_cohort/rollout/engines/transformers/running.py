@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import time
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -68,6 +69,7 @@ class _Lane:
                 self._batch.advance(self._arrivals(self._batch), self._steps, bool(self._unread))
             self._report()
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # The frames hold the old KV cache.
             self._recover(error)
         seconds = max(time.monotonic() - start, 1e-6)
         self.seconds += seconds

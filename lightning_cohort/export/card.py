@@ -153,9 +153,11 @@ def _usage(exported: Exported) -> Iterator[str]:
         yield f"Load {loaded} with `{exported.source.loader.__name__}`."
     else:
         if not templates.why_as_written:
+            prompt = "the prompt that the model was trained and scored with"
+            prompt = "the run's latest prompt" if exported.prompt_warning else prompt
             yield (
-                "The chat template named `trained` turns a bare question into the prompt that the "
-                "model was trained and scored with. The default template does not. " + _check(facts)
+                f"The chat template named `trained` turns a bare question into {prompt}. "
+                f"The default template does not. {_check(facts)}"
             )
         if templates.arguments:
             names = ", ".join(map(_code, templates.arguments))
@@ -206,6 +208,10 @@ def _scores(exported: Exported, folder: RunFolder) -> Iterator[str]:
         yield "Training had no held-out scores, so it may have made the model worse."
     elif scored[-1] < step:
         yield f"These scores are of step {scored[-1]}. Step {step} was not validated."
+    if exported.prompt_warning:
+        yield f"**{_words(exported.prompt_warning)}**"
+    if "data.val" in exported.changed:
+        yield "A resume changed or dropped `data.val` after these scores were measured."
     if scored and (conditions := conditions_at(folder.conditions(), scored[-1])):
         precision = f" The model ran in {exported.facts.dtype}." if exported.facts.dtype else ""
         yield (

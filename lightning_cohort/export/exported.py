@@ -22,6 +22,7 @@ class Exported:
         kept_steps: How many of the steps up to `step` trained the policy, and were not undone.
         rollbacks: The policy's rollbacks up to `step`, as the checkpoint has them.
         is_best: Whether `step` was picked as the best on data.val.
+        changed: Of data.val and the prompt's parts, those that differ from the last scores'.
         merged_dtype: None for an adapter.
         quantization: Of the base in training.
         has_images: Whether the policy was shown images.
@@ -42,6 +43,16 @@ class Exported:
     kept_steps: int
     rollbacks: list[dict[str, Any]]
     is_best: bool
+    changed: list[str]
     merged_dtype: str | None
     quantization: str | None
     has_images: bool
+
+    @property
+    def prompt_warning(self) -> str:
+        if not (parts := [key for key in self.changed if key != "data.val"]):
+            return ""
+        return (
+            "The scores were measured with another prompt than the `trained` template writes, "
+            f"since a resume changed {', '.join(parts)}. They may not hold for this export."
+        )

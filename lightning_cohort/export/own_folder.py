@@ -15,7 +15,7 @@ from torch import Tensor
 
 from lightning_cohort.core.describe import NOT_STORED
 from lightning_cohort.core.secrets import FROM_ENVIRONMENT
-from lightning_cohort.evaluation.conditions import Conditions, conditions_at
+from lightning_cohort.evaluation.conditions import Conditions, hashed
 from lightning_cohort.run.folder import RunFolder, read_mapping
 from lightning_cohort.run.identity import stored_record
 from lightning_cohort.run.metrics_file import read_metrics
@@ -33,16 +33,15 @@ def is_own_folder(folder: RunFolder, checkpoint: Checkpoint, path: Path) -> bool
     if not folder.has_metrics:
         return False
     step, record = checkpoint["global_step"], stored_record(checkpoint)
-    if not fits_conditions(conditions_at(folder.conditions(), step), record["identity"]):
-        return False
     metrics, status = read_metrics(folder.metrics), folder.read_status()
     if status["finished"] and step >= max(metrics, default=0):
         has_adapters = _has_adapters(folder, checkpoint)
         if has_adapters is not None:
             return has_adapters and len(folder.rollbacks()) == len(rollbacks_in(checkpoint))
-    if not own_config(folder, checkpoint):
+    if not (config := own_config(folder, checkpoint)):
         return False
-    if status["data.train"] not in (None, record["identity"].get("data.train")):
+    has_other_data = status["data.train"] not in (None, record["identity"].get("data.train"))
+    if has_other_data and config == folder.config:  # The status is of the latest recipe alone.
         return False
     matches = []
     for name, watch in checkpoint.get("callbacks", {}).get("StopIfStalled", {}).items():
@@ -55,10 +54,11 @@ def is_own_folder(folder: RunFolder, checkpoint: Checkpoint, path: Path) -> bool
     return any(matches) if matches else path.resolve() == folder.checkpoint.resolve()
 
 
-def fits_conditions(conditions: Conditions, identity: Mapping[str, Any]) -> bool:
-    """Whether a score was measured with the checkpoint's prompts and held-out problems."""
-    keys = [key for key in conditions if key == "data.val" or key.endswith(".prompt")]
-    return all(conditions[key] == {"hash": identity.get(key)} for key in keys)
+def changed_since(conditions: Conditions, identity: Mapping[str, Any], name: str) -> list[str]:
+    """Of data.val and the parts of a policy's prompt, those that a score had otherwise."""
+    now = {key: hashed(identity.get(key, "")) for key in ("data.val", f"{name}.prompt")}
+    now |= {key: identity[key] for key in ("task", "task.instruction") if key in identity}
+    return [key for key, value in now.items() if conditions.get(key) not in (None, value)]
 
 
 def own_config(folder: RunFolder, checkpoint: Checkpoint, step: float = math.inf) -> Path | None:
@@ -79,7 +79,7 @@ def own_config(folder: RunFolder, checkpoint: Checkpoint, step: float = math.inf
         recipe = read_mapping(path)
         policies = (recipe.get("model") or {}).get("policies") or {}
         if policies.keys() == record["models"].keys() and _agree(known, recipe):
-            return next((earlier[n] for n in sorted(earlier) if step <= n < last), path)
+            return next((earlier[n] for n in sorted(earlier) if step <= n <= last), path)
     return None
 
 

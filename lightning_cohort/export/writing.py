@@ -18,12 +18,13 @@ from lightning_cohort.core.console import say, warn
 from lightning_cohort.core.errors import CohortError, first_line, is_out_of_memory, require, suggest
 from lightning_cohort.core.files import creating, require_no_link_out
 from lightning_cohort.core.quiet import quiet
+from lightning_cohort.evaluation.conditions import conditions_at
 from lightning_cohort.export.card import model_card, usage_notes
 from lightning_cohort.export.card_settings import card_settings
 from lightning_cohort.export.decoding import generation_config
 from lightning_cohort.export.exported import Exported
 from lightning_cohort.export.own_folder import (
-    fits_conditions,
+    changed_since,
     is_own_folder,
     own_config,
     rollbacks_in,
@@ -102,7 +103,8 @@ def export(
     }
     if best:
         require(own_run, f"--best needs the run's folder, and {_not_own(folder, path)}.")
-        weights, step = _best(folder, name, step, record)
+        weights, step = _best(folder, name, step)
+    conditions = conditions_at(own_run.conditions(), step) if own_run else {}
     config = _config(name, record, own["lora"], weights, own_run)
     config.base_model_name_or_path, config.revision = source.name, source.commit
     config.megatron_config = None  # With one, PEFT would import a module that the config names.
@@ -127,6 +129,7 @@ def export(
         kept_steps=0 if is_frozen else _kept_steps(name, step, rollbacks, own_run),
         rollbacks=rollbacks,
         is_best=best or name in replaced,
+        changed=changed_since(conditions, record["identity"], name),
         merged_dtype=dtype if merge else None,
         quantization=own["quantization"],
         has_images=source.has_vision and record["identity"]["images"],
@@ -189,6 +192,8 @@ def _say_how_to_use(exported: Exported) -> None:
     else:
         passed = f", and pass {', '.join(templates.arguments)}" if templates.arguments else ""
         say(f'Give apply_chat_template chat_template="trained"{passed}. README.md has the code.')
+    if exported.prompt_warning:
+        warn(exported.prompt_warning)
     if exported.facts.error:
         warn(f"When `fit` made and checked the template, it met {exported.facts.error}")
     for note in usage_notes(exported):
@@ -209,16 +214,14 @@ def _save_tokenizer(source: ModelSource, templates: dict[str, str], folder: Path
             shutil.copyfile(cached_file(source.name, name, revision=source.commit), folder / name)
 
 
-def _best(
-    folder: RunFolder, name: str, step: int, record: Mapping[str, Any]
-) -> tuple[dict[str, torch.Tensor], int]:
-    """The best adapter and its step, if the checkpoint's prompt is the one it was scored with."""
+def _best(folder: RunFolder, name: str, step: int) -> tuple[dict[str, torch.Tensor], int]:
+    """The best adapter and its step, unless it is later than the checkpoint's `step`."""
     score = folder.best_score(name) or {}
     require(score, f"{folder.best / name} does not exist: no labeled validation ran.")
     require(
-        score["step"] <= step and fits_conditions(score["conditions"], record["identity"]),
+        score["step"] <= step,
         f"The best adapter is of step {score['step']}, and the checkpoint, of step {step}, is "
-        "older or has other prompts or held-out problems. Export the run's folder, or drop --best.",
+        "older. Export the run's folder, or drop --best.",
     )
     path = folder.best / name / "adapter_model.safetensors"
     try:

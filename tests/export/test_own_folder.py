@@ -3,16 +3,19 @@
 import shutil
 
 import pytest
+import torch
+from lightning import Callback
 
+from lightning_cohort.run.checkpoints import VALIDATION_PENDING
 from tests import tiny
-from tests.export.test_card import export
+from tests.export.test_card import export, prompt_of
 from tests.training import test_rollback
 
 
 def fit(folder, llama, steps=2, prompt="OLD", lr=0.05, **more):
     policies = {"a": {"model": llama, "system_prompt": prompt}}
     options = {"task": tiny.FirstByte(), "data": {"val": tiny.problems(2)}, "optimizer": {"lr": lr}}
-    tiny.fit(folder, policies, steps=steps, **options, **more)
+    tiny.fit(folder, policies, steps=steps, **options | more)
     return folder
 
 
@@ -60,6 +63,55 @@ def test_a_checkpoint_from_before_a_resume(run, llama, tmp_path, capsys):
     with pytest.raises(SystemExit):
         export(early, tmp_path / "best", "--best")
     assert "is older" in capsys.readouterr().err
+
+
+class Crash(Callback):
+    def __init__(self, after):
+        self.after = after
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == self.after:
+            raise RuntimeError("Crashed")
+
+
+def resumed(run, llama, tmp_path, crash_after, **changes):
+    run = shutil.copytree(run, tmp_path / "run")
+    allowed = ["a.prompt", "max_steps", "data.train", "data.val"]
+    changes |= {"trainer": {"callbacks": [Crash(crash_after)]}, "allow_changes": allowed}
+    with pytest.raises(RuntimeError, match="Crashed"):
+        fit(run, llama, 8, ckpt_path="last", **changes)
+    return run
+
+
+def test_a_resume_that_completes_no_step_changes_nothing(run, llama, tmp_path):
+    data = {"train": tiny.problems(5), "val": tiny.problems(2)}
+    crashed = resumed(run, llama, tmp_path, 2, prompt="NEW", lr=0.001, data=data)
+    before, after = (each / "checkpoints/last.ckpt" for each in (run, crashed))
+    assert before.read_bytes() == after.read_bytes()
+    card = export(crashed, tmp_path / "out")
+    assert "lr: 0.05" in card and "accuracy |" in card and "NEW" not in card
+    assert "resume changed" not in card and "OLD" in prompt_of(tmp_path / "out", "Q")
+
+
+def test_a_checkpoint_that_a_resume_rewrote_has_the_recipe_that_trained_it(run, llama, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    checkpoint = torch.load(run / "checkpoints/last.ckpt")
+    torch.save(checkpoint | {VALIDATION_PENDING: True}, run / "checkpoints/last.ckpt")
+    assert "lr: 0.05" in export(fit(run, llama, lr=0.001, ckpt_path="last"), tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "change", [{"prompt": "NEW"}, {"data": {"val": tiny.problems(3)}}, {"data": {}}], ids=str
+)
+def test_scores_from_before_a_change_are_kept_with_a_caveat(run, llama, tmp_path, capsys, change):
+    run, is_prompt = resumed(run, llama, tmp_path, 3, **change), "prompt" in change
+    for name, flags in {"last": [], "best": ["--best"]}.items():
+        card = export(run, tmp_path / name, *flags)
+        assert "accuracy |" in card and "not available" not in card
+        assert ("changed or dropped `data.val`" in card) != is_prompt
+        assert ("trained and scored with" in card) != is_prompt
+        for text in (card, capsys.readouterr().err):
+            assert ("measured with another prompt" in text) == is_prompt
 
 
 def test_the_same_recipe_with_other_rewards_is_another_run(run, llama, tmp_path):

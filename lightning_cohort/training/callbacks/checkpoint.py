@@ -33,6 +33,9 @@ class LastCheckpoint(Checkpoint):
         self._validation_pending = False
         self._method_state: dict[str, Any] | None = None  # None while there is nothing to save.
         self._step = -1
+        self._resumed_step: int | None = (
+            None  # Set if the file was left as an earlier fit wrote it.
+        )
         self._loop_state: dict[str, Any] = {}
         self._step_seconds = 0.0
         self._has_failed = False
@@ -50,6 +53,8 @@ class LastCheckpoint(Checkpoint):
         self._remember_step(trainer, pl_module)
         if ranks.on_first(lambda: self._is_outdated or not self._path.exists()):
             self._save(trainer)
+        else:
+            self._resumed_step = self._step
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: CohortModule, outputs: Any, batch: Batch, batch_idx: int
@@ -92,7 +97,9 @@ class LastCheckpoint(Checkpoint):
             with stopping_together(exception, self._step_seconds):
                 intact = ranks.on_first(lambda: intact)
             if intact:
-                self._save(trainer)
+                # With no new step, a save would credit the weights to the resume's settings.
+                if ranks.on_first(lambda: self._step != self._resumed_step):
+                    self._save(trainer)
                 say(f"Saved step {self._step}. Continue with --ckpt_path last.")
         except Exception as error:  # The first exception is the one to raise.
             if str(error) != str(exception):

@@ -50,7 +50,7 @@ def record_export_facts(
     temperature, stop = validation.reply_temperature, list(rollout.stop or ())
     stored_stop = masked(stop, "model.rollout.stop")  # One text, if a variable gave the whole list
     shared: dict[str, Any] = {
-        **task_template(task, rows),
+        **task_template(collector, rows),
         **citation_of(type(method)),
         "question_template": rows.template,
         "tools": masked_texts(tools),
@@ -74,7 +74,7 @@ def record_export_facts(
             **earlier_messages(problems, policy.settings.system_prompt is not None),
             caveats=[*caveats, *_caveats(collector, policy, rows)],
         )
-        found[name] = asdict(replace(facts, **whole_check(facts, policy, task, rows, picked)))
+        found[name] = asdict(replace(facts, **whole_check(facts, policy, collector, rows, picked)))
     return found
 
 

@@ -3,21 +3,24 @@
 Each result is some fields of `ExportFacts`.
 """
 
+import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from jinja2 import TemplateError
 
 from lightning_cohort.core.describe import describe, map_text
-from lightning_cohort.core.errors import first_line
+from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.core.masking import masked, masked_texts
 from lightning_cohort.data import question_templates as questions
 from lightning_cohort.planning.chat_templates import chat_templates
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.template import variables_of
 from lightning_cohort.records import Problem
+from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.export_facts import NOT_STORED, ExportFacts
 from lightning_cohort.tasks import Task
 from lightning_cohort.tasks.jinja import argument_name
@@ -62,24 +65,41 @@ class Rows:
         )
 
 
-def task_template(task: Task, rows: Rows) -> dict[str, Any]:
+def task_template(collector: Collector, rows: Rows) -> dict[str, Any]:
     """The task's template, if it gives the task's own prompt for every one of the problems."""
+    task = collector.task
     name, settings = type(task).__name__, task.tool_settings
     if type(task).play is not Task.play:
         return {"why_no_task_template": f"{name} plays a problem with prompts of its own"}
     if settings and hasattr(settings.example_environment, "reset"):
         return {"why_no_task_template": "the environment's `reset` may add to each prompt"}
-    examples = [task.hide(problem) for problem in rows.problems] or [Problem("What is 2 + 2?")]
     missing = {"why_no_task_template": f"{name} writes its prompt by code that is no template"}
     try:
+        task = copy.deepcopy(task)  # Its prompts may draw from a generator that training uses.
+    except Exception as error:
+        why = f"{name} cannot be copied, to find its template without changing it"
+        return {"why_no_task_template": why, "error": _error_text(error)}
+    try:
+        labeled = [_prepared(collector, task, problem) for problem in rows.problems]
+        examples = [*map(task.hide, labeled)] or [Problem("What is 2 + 2?")]
         template = task.prompt_template(examples)
-        if not (template and _gives_prompts(template, task, examples, rows)):
+        shown = examples if collector.method.labels == "hidden" else [*examples, *labeled]
+        if not (template and _gives_prompts(template, task, shown, rows)):
             return missing
     except Exception as error:  # The task's code is given markers, and may raise anything.
         return missing | {"error": _error_text(error)}
-    if _shows_a_masked_value(task, template):
+    if _shows_a_masked_value(collector.task, template):
         return {"why_no_task_template": f"the prompt of {name} {NOT_STORED}"}
     return {"task_template": template}
+
+
+def _prepared(collector: Collector, task: Task, problem: Problem) -> Problem:
+    """The problem as the Collector has it, before any label is hidden."""
+    has_row = collector.scoring.rewards or task.tool_settings
+    prepared = replace(problem, row=collector.columns.row(problem, task) if has_row else {})
+    with suppress(CohortError):  # A label that cannot be read is no fault of the template's.
+        prepared.answer = task.label(problem)
+    return prepared
 
 
 def _gives_prompts(template: str, task: Task, examples: Sequence[Problem], rows: Rows) -> bool:
@@ -124,13 +144,13 @@ def earlier_messages(problems: Sequence[Problem], has_system_prompt: bool) -> di
 
 
 def whole_check(
-    facts: ExportFacts, policy: Policy, task: Task, rows: Rows, picked: Sequence[int]
+    facts: ExportFacts, policy: Policy, collector: Collector, rows: Rows, picked: Sequence[int]
 ) -> dict[str, Any]:
     """Compare `trained`, given the `picked` rows as its card says, with the Sampler's prompts."""
     if facts.why_no_prompt or facts.why_no_task_template or not picked:
         return {}
     try:
-        outcomes = list(_outcomes(facts, policy, task, rows, picked))
+        outcomes = list(_outcomes(facts, policy, collector, rows, picked))
     except Exception as error:  # A run must not fail for the sake of its export.
         return {"error": _error_text(error)}
     if False in outcomes:
@@ -143,15 +163,17 @@ def whole_check(
 
 
 def _outcomes(
-    facts: ExportFacts, policy: Policy, task: Task, rows: Rows, picked: Sequence[int]
+    facts: ExportFacts, policy: Policy, collector: Collector, rows: Rows, picked: Sequence[int]
 ) -> Iterator[bool | TemplateError]:
     templates = chat_templates(facts, policy.source, policy.chat)
     if templates.why_unusable:
         return
     start = policy.source.tokenizer.decode(policy.chat.start_ids)
+    task = copy.deepcopy(collector.task)
     for index in picked:
         problem = task.hide(rows.problems[index])
-        given = _by_argument({**problem.fields, **task.template_arguments(problem)})
+        posed = task.hide(_prepared(collector, task, rows.problems[index]))
+        given = _by_argument({**posed.fields, **task.template_arguments(posed)})
         cells = _by_argument(questions.cells_of(problem))
         given |= {name: cells[name] for name in templates.question_arguments if name in cells}
         try:
@@ -165,7 +187,7 @@ def _outcomes(
         except TemplateError as error:
             yield error
         else:
-            prompt = policy.chat.render(task.prompt(problem), problem, tools=facts.tools)
+            prompt = policy.chat.render(task.prompt(posed), posed, tools=facts.tools)
             yield found == start + prompt.text
 
 

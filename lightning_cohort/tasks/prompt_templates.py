@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from lightning_cohort.records import Problem
 from lightning_cohort.tasks.jinja import embedded, failure, joined, literal, required
@@ -13,15 +12,15 @@ _MARK = "\ufdd1"  # Unicode reserves it for a program's internal use.
 def traced(prompt: Callable[[Problem], str], example: Problem) -> str:
     """The template of a prompt that only puts text around the question and the columns.
 
-    `prompt` is given markers in place of those. For any other prompt the result is wrong, or
-    `prompt` raises an error, so the caller must check it on real problems.
+    `prompt` is given markers in place of those, and nothing else of the example, whose text would
+    be published. For any other prompt the result is wrong, or `prompt` raises an error, so the
+    caller must check it on real problems.
     """
     names = list(example.fields)
     fields = {name: f"{_MARK}{n}{_MARK}" for n, name in enumerate(names, 1)}
     question = f"{_MARK}0{_MARK}"
     text, padded = (
-        prompt(replace(example, question=asked, fields=fields))
-        for asked in (question, f"\t{question}\t")
+        prompt(Problem(asked, fields=fields)) for asked in (question, f"\t{question}\t")
     )
     is_trimmed = padded != text.replace(question, f"\t{question}\t")
     values = ["question | trim" if padded == text else "question", *map(required, map(str, names))]

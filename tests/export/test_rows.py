@@ -1,6 +1,8 @@
 """The `trained` template, from a row's own columns to the prompt that the Sampler sends."""
 
 import json
+import random
+import threading
 from dataclasses import replace
 
 import pytest
@@ -110,6 +112,46 @@ def test_the_check_finds_every_other_row(roomy):
     assert (
         "French writes its prompt by code" in Trained(roomy, French(), problems).templates.warning
     )
+
+
+class Reads(tiny.FirstByte):
+    def __init__(self, part):
+        self.part = part
+
+    def prompt(self, problem):
+        return f"{problem.question} {getattr(problem, self.part)}"
+
+
+@pytest.mark.parametrize("part", ["id", "system", "history", "answer", "images", "row"])
+def test_no_other_part_of_a_row_gets_into_the_template(roomy, part):
+    parts = {"id": "Jane", "system": "Jane", "history": [user("Jane")], "answer": "Jane"}
+    parts |= {"images": ["Jane.png"], "row": {"note": "Jane"}}
+    problem = Problem("Who?", **{part: parts[part]})
+    assert "Jane" not in Reads(part).prompt_template([problem])
+    if part != "images":
+        trained = Trained(roomy, Reads(part), [problem])
+        assert "Jane" not in str(trained.facts)
+        # With no reward functions the Collector empties `row`, so only that prompt is a template.
+        assert trained.facts.checked == (part == "row")
+
+
+class Draws(tiny.FirstByte):
+    def __init__(self):
+        self.generator = random.Random(0)
+
+    def prompt(self, problem):
+        self.generator.random()
+        return problem.question
+
+
+@pytest.mark.parametrize("has_lock", [False, True])
+def test_recording_leaves_the_task_as_it_was(roomy, has_lock):
+    task = Draws()
+    task.lock = threading.Lock() if has_lock else None
+    trained = Trained(roomy, task, [Problem("1?")])
+    assert task.generator.getstate() == random.Random(0).getstate()
+    assert ("cannot be copied" in trained.templates.warning) == has_lock
+    assert trained.facts.checked == (not has_lock)
 
 
 class Mistyped(tiny.FirstByte):

@@ -33,9 +33,7 @@ class LastCheckpoint(Checkpoint):
         self._validation_pending = False
         self._method_state: dict[str, Any] | None = None  # None while there is nothing to save.
         self._step = -1
-        self._resumed_step: int | None = (
-            None  # Set if the file was left as an earlier fit wrote it.
-        )
+        self._resumed_step: int | None = None  # Set if the file is as an earlier fit left it.
         self._loop_state: dict[str, Any] = {}
         self._step_seconds = 0.0
         self._has_failed = False

@@ -68,10 +68,8 @@ class TerminalScreen(Screen):
             if stream.isatty():  # Logging handlers hold these objects, so they are not replaced.
                 self._writers[stream] = vars(stream).get("write"), stream.write
                 vars(stream)["write"] = partial(self._write, stream.write)
-        self._input, builtins.input = (
-            builtins.input,
-            self._paused_input,
-        )  # pdb reads its commands with it.
+        self._input = builtins.input
+        builtins.input = self._paused_input  # pdb reads its commands with it.
         return self
 
     def __exit__(self, *_: object) -> None:

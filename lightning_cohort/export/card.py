@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 from transformers.utils import cached_file
 
 from lightning_cohort.analysis.harm import shown_harm
+from lightning_cohort.analysis.phrases import counted
 from lightning_cohort.analysis.summary import run_summary
 from lightning_cohort.evaluation.conditions import changes, conditions_at
 from lightning_cohort.evaluation.text_tables import markdown
@@ -128,7 +129,7 @@ def _introduction(exported: Exported) -> Iterator[str]:
     source, is_merged, kept = exported.source, exported.merged_dtype, exported.kept_steps
     base = without_paths(source.name, [source.name] if source.is_local else [])
     revision = f" at revision `{source.commit[:7]}`" if source.commit else ""
-    training = f"after {kept} {'step' if kept == 1 else 'steps'}"
+    training = f"after {counted(kept, 'step')}"
     if exported.is_frozen:
         training = "which was frozen in a run"
     yield (

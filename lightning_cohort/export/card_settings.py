@@ -58,9 +58,8 @@ def without_paths(value: Any, local_models: Collection[str], key: str = "") -> A
         return [without_paths(item, local_models, key) for item in value]
     if not isinstance(value, str) or "/" not in value:
         return value
-    is_file = key in _PATHS and not re.fullmatch(
-        r"[\w-]+/[\w-]+|.*://.*", value
-    )  # No hub id or URL
+    is_hub_id_or_url = re.fullmatch(r"[\w-]+/[\w-]+|.*://.*", value)
+    is_file = key in _PATHS and not is_hub_id_or_url
     if is_file or value in local_models or value.startswith(("./", "../")):
         return f".../{PurePath(value).name}"
     return without_folders(value)

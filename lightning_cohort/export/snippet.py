@@ -72,10 +72,8 @@ def _loading(exported: Exported) -> list[str]:
     # With no config.json beside an adapter, AutoProcessor may return only the tokenizer.
     reader = type(exported.source.processor).__name__ if exported.has_images else "AutoTokenizer"
     dtype = json.dumps(exported.facts.dtype or "float32")
-    names, lines = (
-        {loader, reader},
-        [f"path = {json.dumps(exported.folder_name, ensure_ascii=False)}  # A folder or a hub id"],
-    )
+    names, path = {loader, reader}, json.dumps(exported.folder_name, ensure_ascii=False)
+    lines = [f"path = {path}  # A folder or a hub id"]
     # Some tokenizers would otherwise join punctuation to the word before it.
     cleans = exported.source.tokenizer.clean_up_tokenization_spaces
     if exported.has_images:

@@ -95,8 +95,7 @@ def task_template(collector: Collector, rows: Rows) -> dict[str, Any]:
 
 def _prepared(collector: Collector, task: Task, problem: Problem) -> Problem:
     """The problem as the Collector has it, before any label is hidden."""
-    has_row = collector.scoring.rewards or task.tool_settings
-    prepared = replace(problem, row=collector.columns.row(problem, task) if has_row else {})
+    prepared = replace(problem, row=collector.row_of(problem, task))
     with suppress(CohortError):  # A label that cannot be read is no fault of the template's.
         prepared.answer = task.label(problem)
     return prepared

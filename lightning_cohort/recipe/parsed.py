@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
+from lightning_cohort.core.callables import listed
 from lightning_cohort.core.describe import describe
 from lightning_cohort.core.errors import CohortError, first_line, require
 from lightning_cohort.core.masking import masked, move_to_environment
@@ -132,7 +133,7 @@ def _refuse_failing_logger(given: Any) -> None:
 
     parser = ArgumentParser()
     parser.add_argument("--logger", type=Logger)
-    for each in given if isinstance(given, list) else [given]:
+    for each in listed(given):
         if isinstance(each, Namespace):
             try:
                 parser.instantiate(Namespace(logger=each))

@@ -3,10 +3,10 @@
 import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from lightning_cohort.core import ranks
 from lightning_cohort.core.console import warn, working_on
@@ -131,8 +131,7 @@ class Collector:
             partial(self.sampler.generate, context=context),
             Evaluation(teams, held.samples, held.problems, answer),
         )
-        # A server answers many requests at once, and shows the progress of none.
-        with nullcontext() if context.client else working_on(f"{label}, scoring"):
+        with working_on(f"{label}, scoring"):
             _grade(task, episodes, [episode.problem for episode in episodes])
             if held.reward_names:
                 self.scoring.score_held_out(episodes, held, context)
@@ -149,10 +148,16 @@ class Collector:
     def _prepared(self, problems: Sequence[Problem], task: Task) -> list[Problem]:
         """Parse each label, and keep the `row` only as reward functions and environments get it."""
         self.columns.check_new_prompts(problems, task)
-        if not (self.scoring.rewards or task.tool_settings):
-            return [replace(p, answer=task.label(p), row={}) for p in problems]
-        self.columns.examine_new(problems, task)
-        return [replace(p, answer=task.label(p), row=self.columns.row(p, task)) for p in problems]
+        if self._reads_rows(task):
+            self.columns.examine_new(problems, task)
+        return [replace(p, answer=task.label(p), row=self.row_of(p, task)) for p in problems]
+
+    def row_of(self, problem: Problem, task: Task) -> dict[str, Any]:
+        """The `row` that a problem is played with. It is empty unless something reads it."""
+        return self.columns.row(problem, task) if self._reads_rows(task) else {}
+
+    def _reads_rows(self, task: Task) -> bool:
+        return bool(self.scoring.rewards or task.tool_settings)
 
     def _play_from(self, first: int, batch: Batch, context: SamplingContext) -> None:
         """Add the scored episodes of `batch.problems[first:]` to the batch."""

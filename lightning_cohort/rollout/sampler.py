@@ -21,9 +21,9 @@ from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import AVERAGE, Request, Turn
-from lightning_cohort.rollout.client import Client
 from lightning_cohort.rollout.engine_choice import start_engine
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
+from lightning_cohort.rollout.joining import Client
 from lightning_cohort.rollout.limits import MemoryLimits
 from lightning_cohort.rollout.measuring import SERVED_CANNOT_SCORE, measure_turns, require_readable
 from lightning_cohort.rollout.pending import LocalReply, PendingReply, ServedReply

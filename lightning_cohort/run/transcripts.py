@@ -23,6 +23,11 @@ _OWN = (
 _GLOSSARY = "glossary.json"
 
 
+def transcript_name(stage: str, step: int) -> str:
+    """`stage` is "train", or a held-out set's prefix such as "bench/gsm8k"."""
+    return f"{stage.replace('/', '-')}-{step:06d}.jsonl"
+
+
 def read_episodes(path: Path) -> list[dict[str, Any]]:
     """The turns by episode. A turn's `prompt` is an index into its episode's `prompts`."""
     episodes: dict[int, dict[str, Any]] = {}

@@ -16,8 +16,8 @@ from lightning_cohort.evaluation.answering import as_answered_by
 from lightning_cohort.evaluation.predictions import prediction_row
 from lightning_cohort.policies.chat import prefix_columns
 from lightning_cohort.records import Episode, Problem
-from lightning_cohort.rollout.client import Client
 from lightning_cohort.rollout.collector import Collector
+from lightning_cohort.rollout.joining import Client
 from lightning_cohort.rollout.prompts import open_turns
 from lightning_cohort.rollout.sampler import SamplingContext
 from lightning_cohort.serving.protocol import ChatRequest, Refusal, Reply

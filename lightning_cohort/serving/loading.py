@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lightning_cohort.core.console import showing
 from lightning_cohort.core.quiet import quiet
 from lightning_cohort.planning.checks import check_team_protocols, require_single_questions
 from lightning_cohort.planning.prepare import prepare
@@ -33,4 +34,5 @@ def loaded(run: str, overrides: Mapping[str, Any]) -> Iterator[Answerer]:
             module.restore(checkpoint)
             del checkpoint
             module.sampler.start_serving()
-            yield Answerer(module.collector, module.answering())
+            with showing(None):  # Requests overlap, so none has its progress shown.
+                yield Answerer(module.collector, module.answering())

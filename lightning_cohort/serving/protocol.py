@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from lightning_cohort.core.callables import listed
 from lightning_cohort.core.errors import suggest
 
 # Fields that label a request, and have no bearing on its reply
@@ -66,8 +67,8 @@ class ChatRequest(BaseModel):
 
     @field_validator("stop", mode="before")
     @classmethod
-    def _listed(cls, stop: Any) -> Any:
-        return [x for x in (stop if isinstance(stop, list) else [stop]) if x not in (None, "")]
+    def _nonempty_stops(cls, stop: Any) -> Any:
+        return [x for x in listed(stop) if x not in (None, "")]
 
     @field_validator("messages")
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any
 from lightning_cohort.core.console import plain_text
 from lightning_cohort.core.errors import CohortError
 from lightning_cohort.run.folder import RunFolder
-from lightning_cohort.run.transcripts import read_episodes
+from lightning_cohort.run.transcripts import read_episodes, transcript_name
 
 MAX_ROWS = 16
 _MAX_CHARACTERS = {"question": 500, "prompt": 1000, "reply": 2000}
@@ -23,7 +23,7 @@ def sample_replies(folder: RunFolder, stage: str, step: int) -> list[Row]:
     The rows are shared equally among the policies, their roles and the teams that they answer for.
     A transcript's secrets are already masked.
     """
-    path = folder.transcripts / f"{stage.replace('/', '-')}-{step:06d}.jsonl"
+    path = folder.transcripts / transcript_name(stage, step)
     try:
         found = path.stat()
         return _sample(path, (found.st_ino, found.st_mtime_ns))
@@ -38,7 +38,7 @@ def _sample(path: Path, version: tuple[int, int]) -> list[Row]:
     for episode in read_episodes(path):
         groups: dict[tuple[str, ...], list[Row]] = {}
         for turn in episode["turns"]:
-            key = (turn["group"], turn["policy"], turn["role"], *(turn["teams"] or ()))
+            key = (turn["group"], turn["policy"], turn["role"], *turn["teams"])
             groups.setdefault(key, []).append(turn)
         for key, turns in groups.items():
             best, worst = max(turns, key=_merit), min(turns, key=_merit)
@@ -63,7 +63,7 @@ def _row(episode: Row, turn: Row) -> Row:
     texts = {
         "policy": turn["policy"],
         "role": turn["role"],
-        "answers_for": ", ".join(turn["teams"] or ()) or None,
+        "answers_for": ", ".join(turn["teams"]) or None,
         "problem": episode["problem"],
         "question": episode["question"],
         "prompt": episode["prompts"][turn["prompt"]].removesuffix(prefill),

@@ -13,7 +13,7 @@ from lightning_cohort.core.masking import masked_texts
 from lightning_cohort.data.held_out import HeldOutSet
 from lightning_cohort.evaluation.decoding import SAMPLED_SUFFIX
 from lightning_cohort.records import Batch, Episode, Turn
-from lightning_cohort.run.transcripts import OPTIONAL_FIELDS, write_glossary
+from lightning_cohort.run.transcripts import OPTIONAL_FIELDS, transcript_name, write_glossary
 from lightning_cohort.training.module import CohortModule
 
 _TURN_FIELDS = (
@@ -48,8 +48,7 @@ class Transcripts(Callback):
         for name, batches in self._held_out.items():  # A rollback replaces a batch's episodes.
             episodes = [episode for batch in batches for episode in batch.episodes]
             held = pl_module.scores[name].held
-            stage = held.prefix.replace("/", "-")
-            self._write(stage, pl_module.completed_steps, episodes, pl_module, held)
+            self._write(held.prefix, pl_module.completed_steps, episodes, pl_module, held)
         self._held_out = {}
 
     def _write(
@@ -63,7 +62,7 @@ class Transcripts(Callback):
         if terms := module.method.glossary():
             write_glossary(self._folder, masked_texts(dict(terms)))
         task = held.task if held else module.task
-        path = self._folder / f"{stage}-{step:06d}.jsonl"
+        path = self._folder / transcript_name(stage, step)
         with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
             for number, episode in enumerate(episodes):
                 problem = episode.problem

@@ -76,22 +76,22 @@ class Agon(Method):
         """
         Args:
             group_size: Drafts for each problem. Each gets one challenge.
-            conversion_bonus: For a right challenge to a wrong draft. 0 is the cooperative control.
-            bonus_form: With `margin`, the bonus is for c(b) - c(a), and not c(b) (1 - c(a)).
-            format_weight: For a well-formed reply, in either role: the paper's lambda.
-            length_weight: For a right challenge that is shorter than its right draft.
+            conversion_bonus: The bonus for a right challenge to a wrong draft.
+            bonus_form: `margin` also subtracts the bonus for a wrong challenge to a right draft.
+            format_weight: The reward for a well-formed reply, in either role.
+            length_weight: The bonus for a right challenge with fewer characters than its right
+                draft.
             rotate_roles: Swap the roles at every step. False keeps the first policy drafting.
-            shared_draft: Every challenge of a group reads the same draft.
-            hidden_opponent: The paper's single-pass control. No challenge reads a draft, and all
-                of a group are scored against its first. Each policy then answers alone.
+            shared_draft: Every challenge reads the group's first draft. This variant is ours.
+            hidden_opponent: No challenge reads a draft, and the group's first draft decides every
+                bonus. There is then no cascade.
             self_refine: A single policy challenges its own drafts.
-            train_challenger: False samples only drafts in training, which is then plain GRPO.
-                The cascade is still validated.
-            rival_noise: The standard deviation of the second rival's new `lora_B`, if the two
-                share a base.
+            train_challenger: False trains on drafts alone. The cascade is still validated.
+            rival_noise: The standard deviation of the second policy's initial `lora_B`, if the two
+                share a base model.
             challenge_prompt: The challenger's message, with `{problem}` and `{summary}` in it.
             reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-            reward_weights: One for each of them. Null is 1 for each.
+            reward_weights: One weight for each reward function. Null is 1 for each.
         """
         super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(

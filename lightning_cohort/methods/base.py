@@ -119,9 +119,8 @@ class Method(RemembersArguments, Callback, ABC):
         """
         Args:
             group_size: Replies that each policy samples for each problem.
-            reward_funcs: Functions with TRL's signature, whose rewards add to the method's. Under
-                GRPO they replace it.
-            reward_weights: One for each of them. Null is 1 for each.
+            reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
+            reward_weights: One weight for each reward function. Null is 1 for each.
         """
         self.group_size = group_size
         self.weighted_rewards = WeightedRewards(reward_funcs, reward_weights)

@@ -34,12 +34,12 @@ class CoRewarding(VoteMethod):
     ) -> None:
         """
         Args:
-            group_size: Replies that each policy samples for each problem, as its average does.
-            vote_threshold: A vote abstains if its share of the samples is under this.
+            group_size: Replies that each policy samples for each problem.
+            vote_threshold: A vote abstains if a smaller share of the replies gives its answer.
             ema_start: The EMA decay at the first step.
             ema_end: The EMA decay at the last step. A cosine schedule joins the two.
             reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-            reward_weights: One for each of them. Null is 1 for each.
+            reward_weights: One weight for each reward function. Null is 1 for each.
         """
         super().__init__(
             group_size, vote_threshold, reward_funcs=reward_funcs, reward_weights=reward_weights

@@ -35,11 +35,11 @@ class CoRL(VoteMethod):
         """
         Args:
             group_size: Replies that each policy samples for each problem.
-            vote_threshold: A vote abstains if its share of the samples is under this.
-            topology: In a ring, each policy is taught by the one listed before it, and the first
-                by the last. Pooled, it is taught by one vote over all the others' samples.
+            vote_threshold: A vote abstains if a smaller share of the replies gives its answer.
+            topology: With `ring`, each policy follows the vote of the one listed before it. With
+                `pooled`, it follows one vote over all the others' replies.
             reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-            reward_weights: One for each of them. Null is 1 for each.
+            reward_weights: One weight for each reward function. Null is 1 for each.
         """
         super().__init__(
             group_size, vote_threshold, reward_funcs=reward_funcs, reward_weights=reward_weights

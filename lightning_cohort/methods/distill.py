@@ -28,11 +28,10 @@ class Distill(Method):
         Args:
             group_size: Replies that each student samples for each problem. Null is 1, or 8 with
                 `reward_funcs`.
-            teacher: An assistant or a frozen policy, with the students' tokenizer. The other
-                policies are its students.
+            teacher: The name of an assistant or a frozen policy. The other policies are students.
             teacher_weight: Scales the teacher's advantages beside those of `reward_funcs`.
             reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-            reward_weights: One for each of them. Null is 1 for each.
+            reward_weights: One weight for each reward function. Null is 1 for each.
         """
         super().__init__(reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(

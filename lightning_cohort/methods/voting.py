@@ -32,9 +32,9 @@ class VoteMethod(Method):
         """
         Args:
             group_size: Replies that each policy samples for each problem.
-            vote_threshold: A vote abstains if its share of the samples is under this.
+            vote_threshold: A vote abstains if a smaller share of the replies gives its answer.
             reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-            reward_weights: One for each of them. Null is 1 for each.
+            reward_weights: One weight for each reward function. Null is 1 for each.
         """
         super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         self.vote_threshold = vote_threshold

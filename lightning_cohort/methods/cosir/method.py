@@ -55,17 +55,16 @@ class CoSIR(Method):
         """
         Args:
             group_size: Candidate messages sampled at each speaking turn.
-            evaluator: For SplitQATask, an assistant whose surprisal at the label values sentences.
+            evaluator: The assistant that scores sentences, for training on documents.
             reward: `outcome` is the Outcome-RL control, which pays only for right final choices.
-            ending_weight: Scales the credit for ending a message, where a candidate is cut off or
-                repeats itself. The paper has none.
-            demonstrations: The most demonstrations of a request in a group, in the rating game.
-            private_answers: Which are trained: the speaker's before every turn and everyone's at
-                the end, only the final ones, or none.
-            answer_group_size: Candidates for each private answer. Null is group_size, up to 8.
-            warmup_steps: First imitate a scripted expert for this many steps, with no sampling.
+            ending_weight: Scales the credit for ending a message. 0 is the paper's method.
+            demonstrations: The most scripted requests added to a group, in the rating game.
+            private_answers: Which private answers are trained. `final` is everyone's at the end,
+                and `every_turn` adds the speaker's before each message.
+            answer_group_size: Candidates for each private answer. Null is `group_size`, up to 8.
+            warmup_steps: Initial steps of supervised training on a scripted expert's replies.
             reward_funcs: Functions with TRL's signature, whose rewards add to the method's.
-            reward_weights: One for each of them. Null is 1 for each.
+            reward_weights: One weight for each reward function. Null is 1 for each.
         """
         super().__init__(group_size, reward_funcs=reward_funcs, reward_weights=reward_weights)
         require(

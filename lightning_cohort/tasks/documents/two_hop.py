@@ -56,9 +56,13 @@ _CHAINS = (
 def two_hop(
     split: Split, size: PositiveInt = 1000, facts: Facts = 3, seed: int = 0
 ) -> list[Problem]:
-    """Rows for SplitQATask. Agent 1 holds `facts` first hops, and Agent 2 their second hops.
+    """Questions for SplitQATask that need one fact from each of two agents.
 
-    The chain of facts that answers a question belongs to one split, whatever the seed.
+    Args:
+        split: No pair of facts answers questions in two splits.
+        size: The number of rows.
+        facts: How many facts each agent holds.
+        seed: The random seed.
     """
     return list(islice(_problems(split, facts, seed), size))
 
@@ -66,11 +70,16 @@ def two_hop(
 def two_hop_lessons(
     split: Split, size: PositiveInt = 1000, facts: Facts = 3, seed: int = 0
 ) -> list[Problem]:
-    """Rows for SFT, each a turn of a one-round game.
+    """Rows for SFT, each one turn of a game from `two_hop`.
 
-    A message mostly reads out the speaker's first fact, whatever the question, and otherwise the
-    relevant one. An answer is right, and is asked of an agent who has heard the fact that it needs.
+    Args:
+        split: No pair of facts answers questions in two splits.
+        size: The number of rows.
+        facts: How many facts each agent holds.
+        seed: The random seed.
     """
+    # A message mostly reads out the speaker's first fact, whatever the question, and otherwise the
+    # relevant one. An answer is right, and is asked of an agent who has heard the fact it needs.
     rng, lessons = random.Random(derive_seed("two_hop_lessons", split, seed)), []
     for problem in islice(_problems(split, facts, f"lessons {seed}"), size):
         game = DocumentGame.opening(Seating(problem, ["agent"]), plain_hands(problem) or [])

@@ -28,9 +28,20 @@ def rating_table(
     seed: int = 0,
     families: list[str] | None = None,
 ) -> list[Problem]:
-    """Games in each layout in turn, or of the paper's families by their weights.
+    """Games for RatingTableTask.
 
-    A table belongs to one split, whatever the seed.
+    Args:
+        split: No table appears in two splits.
+        size: The number of games.
+        options: The table's rows.
+        attributes: The table's columns.
+        agents: The number of agents.
+        turns: The messages in a game. Null is two for each agent.
+        layouts: How the cells are dealt to agents. In `hidden_profile`, the cells that everyone
+            knows favour a wrong option.
+        seed: The random seed.
+        families: The paper's kinds of game to use, from A to E. They set their own table, agents,
+            turns and layouts.
     """
     require(agents <= options * attributes, "agents must be at most options times attributes.")
     _check_names("layouts", layouts, LAYOUTS)

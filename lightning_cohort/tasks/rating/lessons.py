@@ -30,8 +30,15 @@ def rating_lessons(
 ) -> list[Problem]:
     """Rows for SFT, each one turn of a game from `rating_table`.
 
-    An answer adds up the ratings that its agent knows. A message states all the ratings that are
-    still private with the probability `disclosure`, and otherwise none.
+    Args:
+        split: No table appears in two splits.
+        size: The number of rows.
+        options: The table's rows.
+        attributes: The table's columns.
+        agents: The number of agents.
+        turns: The messages in a game. Null is two for each agent.
+        disclosure: The probability that a message states all its private ratings, and not none.
+        seed: The random seed.
     """
     rng, parser = random.Random(derive_seed("rating_lessons", split, seed)), RuleParser()
     games = rating_table(split, size, options, attributes, agents, turns, seed=rng.getrandbits(32))

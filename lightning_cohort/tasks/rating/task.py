@@ -22,7 +22,7 @@ class RatingTableTask(TeamTask):
     """Agents who each know a part of a table exchange messages, and pick its best row.
 
     Args:
-        extractor: One of model.assistants, which finds statements that the rules miss.
+        extractor: An assistant that finds statements that the rule-based parser misses.
     """
 
     extractor: str | None = None

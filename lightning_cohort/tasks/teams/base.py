@@ -75,10 +75,11 @@ class TeamTask(Task):
     """A game for several agents. Only `play_games` must be written.
 
     Args:
-        messages: How messages are sampled in held-out games.
-        answers: How private answers are sampled in held-out games.
-        workflow: Further calls in each speaking turn of a held-out game. With `tom` an agent
-            first writes private notes. With `talkhier` it drafts, is reviewed, and revises.
+        messages: How messages are sampled in held-out games: `temperature`, `top_p`,
+            `max_new_tokens` and `thinking`. These override `model.validation`.
+        answers: Like `messages`, for private answers.
+        workflow: In held-out games, `tom` has an agent write private notes before it speaks, and
+            `talkhier` has it draft, be reviewed, and revise.
     """
 
     messages: Decoding | None = None

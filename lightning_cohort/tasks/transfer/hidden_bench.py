@@ -30,11 +30,11 @@ _VOTE = "Vote now, in private. Put the name of one option in \\boxed{}."
 @validated
 @dataclass(kw_only=True)
 class HiddenBenchTask(TransferTask):
-    """One agent for each hidden fact. They vote, discuss, and vote again.
+    """One agent for each hidden fact. They discuss, and then vote in private.
 
     Args:
-        rounds: How often each agent speaks.
-        team_vote: `accuracy` is whether the team's vote is right, and not the share of agents.
+        rounds: How many times each agent speaks.
+        team_vote: Score the agents' commonest answer, and not each agent's. A tie is wrong.
         controls: Also ask each agent before the discussion, and with all the facts.
     """
 

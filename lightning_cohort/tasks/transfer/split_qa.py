@@ -31,9 +31,9 @@ class SplitQATask(TransferTask):
     """A question that needs documents of more than one agent's.
 
     Args:
-        agents: How many share the documents.
-        rounds: How often each agent speaks.
-        team_vote: `accuracy` is whether the team's vote is right, and not the share of agents.
+        agents: How many agents divide the documents.
+        rounds: How many times each agent speaks.
+        team_vote: Score the agents' commonest answer, and not each agent's. A tie is wrong.
         distractors_apart: Agents 1 and 2 hold only supporting documents, and the others the rest.
     """
 

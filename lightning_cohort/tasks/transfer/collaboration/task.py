@@ -44,7 +44,13 @@ _REVIEW = f"Check your answer. Then write {_MARK} and the answer again, correcte
 def collaboration(
     size: PositiveInt = 300, kinds: str | tuple[str, ...] = tuple(_KINDS), seed: int = 0
 ) -> list[Problem]:
-    """Puzzles of each kind in turn."""
+    """Puzzles for CollaborationTask.
+
+    Args:
+        size: The number of puzzles.
+        kinds: The kinds of puzzle, which are used in turn.
+        seed: The random seed.
+    """
     kinds = (kinds,) if isinstance(kinds, str) else kinds
     for kind in kinds or [""]:
         require(kind in _KINDS, f"kinds has '{kind}'. {suggest(str(kind), _KINDS)}")

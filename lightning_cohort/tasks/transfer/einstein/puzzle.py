@@ -90,7 +90,13 @@ def einstein(
     blocks: int | tuple[int, ...] = (4, 5, 6),
     seed: int = 0,
 ) -> list[Problem]:
-    """Distinct puzzles, with each number of blocks in turn."""
+    """Puzzles for EinsteinTask.
+
+    Args:
+        size: The number of puzzles.
+        blocks: The numbers of blocks, from 4 to 9, which are used in turn.
+        seed: The random seed.
+    """
     counts = (blocks,) if isinstance(blocks, int) else blocks
     require(counts and {*counts} <= {*range(4, 10)}, "blocks is a list of numbers from 4 to 9.")
     rng, problems = random.Random(derive_seed("einstein", seed)), dict[str, Problem]()

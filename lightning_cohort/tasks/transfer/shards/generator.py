@@ -69,7 +69,16 @@ def shards(
     seed: int = 0,
     kinds: str | tuple[str, ...] = ("maximum", "count", "distinct", "top_k"),
 ) -> list[Problem]:
-    """Each kind of question in turn. `kinds: all` is the ten."""
+    """Problems for ShardsTask.
+
+    Args:
+        size: The number of problems.
+        agents: How many agents divide the list.
+        shard_size: The items that each agent holds.
+        seed: The random seed.
+        kinds: The kinds of question, or `all`, which adds `word_count`, `vote`, `any`, `xor`,
+            `mean` and `deviation`.
+    """
     if isinstance(kinds, str):
         kinds = tuple(_KINDS) if kinds == "all" else (kinds,)
     for name in kinds or [""]:

@@ -40,7 +40,7 @@ class ShardsTask(TransferTask):
     """Each agent holds a shard of a list, and all must report one result over the whole.
 
     Args:
-        rounds: How often each agent speaks.
+        rounds: How many times each agent speaks.
         ask_again: An agent who gives no answer is asked once more, with thinking off.
     """
 

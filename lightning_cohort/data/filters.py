@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning_cohort.core.errors import require
+from lightning_cohort.data.cells import is_filled
 
 
 def passes(value: Any, condition: Any) -> bool:
-    """A condition is a value, a list of values, {min: 5}, {contains: text} or {not: condition}."""
+    """A condition is a value, a list of values, {min: 5}, {contains: text} or {not: condition}.
+
+    Null and "" both match a blank cell, since each file format has its own way to write one.
+    """
     if isinstance(condition, Mapping) and condition.keys() == {"not"}:
         return not passes(value, condition["not"])
     if isinstance(condition, Mapping) and condition.keys() == {"contains"}:
@@ -22,8 +26,10 @@ def passes(value: Any, condition: Any) -> bool:
         )
         return bounds.get("min", -math.inf) <= number <= bounds.get("max", math.inf)
     choices = condition if isinstance(condition, list) else [condition]
+    if not is_filled(value):
+        return not all(map(is_filled, choices))
     text = str(value).strip().lower()
-    return any(text == str(allowed).lower() or number == _number(allowed) for allowed in choices)
+    return any(text == str(x).lower() or number == _number(x) for x in filter(is_filled, choices))
 
 
 def _number(value: Any) -> float:

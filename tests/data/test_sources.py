@@ -9,6 +9,7 @@ import tracemalloc
 from itertools import islice
 
 import datasets
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -188,6 +189,25 @@ def test_skip_and_a_negated_filter_part_one_file_in_two(tmp_path):
     source = {"path": tmp_path / "rows.csv", "filter": {"answer": {"not": ["yes", "no"]}}}
     parts = [read_problems(source | part) for part in ({"limit": 1}, {"skip": 1, "limit": 5})]
     assert [[problem.question for problem in part] for part in parts] == [["a"], ["c", "e"]]
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.xlsx"])
+def test_a_filter_parts_unlabeled_rows_from_labeled_ones(tmp_path, name, blank):
+    rows = [["a", None], ["b", 0], ["c", " "], ["d", "None"], ["e"]]
+    header, path = ["Question", "Answer"], tmp_path / name
+    if name == "a.xlsx":
+        book = openpyxl.Workbook()
+        for row in [header, *rows]:
+            book.active.append(row)
+        book.save(path)
+    elif name == "a.csv":
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([header, *rows])
+    else:
+        path.write_text("\n".join(json.dumps(dict(zip(header, x, strict=False))) for x in rows))
+    assert read({"path": path, "filter": {"answer": blank}}) == [(x, None) for x in "ace"]
+    assert read({"path": path, "filter": {"answer": {"not": blank}}}) == [("b", "0"), ("d", "None")]
 
 
 def test_labels_that_begin_late_are_found(write):

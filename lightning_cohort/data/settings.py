@@ -18,6 +18,21 @@ _ColumnName = Annotated[str, BeforeValidator(str)]  # YAML reads a name such as 
 @validated
 @dataclass
 class SourceSettings:
+    """A file, a folder or a data set on the hub.
+
+    Args:
+        path: A file, a `datasets` folder or a hub id.
+        split: The data set's split, or a workbook's sheet. Needed if there are several.
+        config: The data set's configuration.
+        columns: The column for each role, such as `question` or `answer`.
+        filter: A condition for each column, which a row must meet.
+        skip: Leave out this many rows, after the filter.
+        limit: Keep at most this many rows, after `skip`.
+        header: The column names, for a table that has none.
+        decimal: The decimal mark of the labels.
+        encoding: A text file's encoding. Null detects it.
+    """
+
     path: str
     split: str | None = None
     config: str | None = None

@@ -56,10 +56,9 @@ class Judge(RemembersArguments):
         Args:
             rubric: What makes a reply good. `{column}` is filled in from the data.
             assistant: A name under model.assistants.
-            name: For the logs. Null is the assistant's.
+            name: The name in the logs. Null is the assistant's.
             max_score: The top of the scale.
-            max_new_tokens: The limit of a first try. A verdict that is cut off gets four times as
-                many on its next.
+            max_new_tokens: The token limit, with thinking. It is quadrupled after a cut-off try.
             retries: How often an unreadable verdict is asked for again.
         """
         require(rubric.strip(), "Judge's rubric is empty. Say what makes a reply good.")

@@ -27,7 +27,7 @@ class MixtureTask(Task):
     """Each row is posed, read, graded and voted on by the task that it names.
 
     Args:
-        tasks: A task under each value of the column.
+        tasks: The task for each value of `column`.
         column: The column that names a row's task.
     """
 

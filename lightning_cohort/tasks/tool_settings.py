@@ -19,9 +19,9 @@ class ToolSettings:
     Args:
         tools: Functions with type hints and a docstring, or `python` for the built-in tool.
         environment_factory: Makes an object for each reply, whose public methods are tools.
-        max_tool_calling_iterations: The most messages of a reply that may call tools.
+        max_tool_calling_iterations: The most messages with calls. A reply with more is truncated.
         tool_timeout: Seconds for one call.
-        max_tool_output: Characters of a result that the policy sees.
+        max_tool_output: Characters of a result. A longer one loses its middle.
         tool_sandbox: `none` gives the `python` tool your own access to files and the network.
     """
 

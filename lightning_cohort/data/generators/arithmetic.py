@@ -24,6 +24,14 @@ def arithmetic(
     """Distinct problems such as "What is 59 + 63?", with "59 + 63" in the field `expression`.
 
     A pair of operands belongs to one split in either order, whatever the seed and the size.
+
+    Args:
+        split: `train`, `val` or `test`.
+        size: The number of problems.
+        digits: Digits in each operand.
+        operators: Any of `+-*`.
+        labels: False leaves out the answers.
+        seed: The random seed.
     """
     require(operators and set(operators) <= set(_OPERATIONS), "operators must be among + - *.")
     rng = random.Random(derive_seed("arithmetic", split, seed))

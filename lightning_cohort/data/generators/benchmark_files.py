@@ -15,7 +15,11 @@ from lightning_cohort.tasks.transfer.einstein.puzzle import Puzzle, ids_in
 
 
 def einstein_ids(path: str) -> list[Problem]:
-    """Read Einstein Puzzles' `eval_game_ids.json`, or any file with game ids in each row."""
+    """Einstein Puzzles' own games.
+
+    Args:
+        path: Its `eval_game_ids.json`, or any file with game ids in each row.
+    """
     problems = []
     for place, row, _ in read_rows(SourceSettings(path)):
         with error_context(f"{path}, {place}"):
@@ -25,7 +29,12 @@ def einstein_ids(path: str) -> list[Problem]:
 
 
 def silo_bench(path: str, agents: PositiveInt | None = None) -> list[Problem]:
-    """Read one of SILO-BENCH's files, or a folder's files for this number of `agents`."""
+    """SILO-BENCH's own cases.
+
+    Args:
+        path: One of its files, or a folder of them.
+        agents: Read only a folder's files for this number of agents.
+    """
     given, pattern = Path(path).expanduser(), f"*_n{agents or '*'}.json"
     require(given.exists(), f"{path} does not exist. Check the path.")
     files = sorted(given.glob(pattern)) if given.is_dir() else [given]

@@ -14,7 +14,13 @@ from lightning_cohort.tasks.documents.layouts import is_fit_to_split
 def split_qa(
     source: Any, bridge: NonNegativeInt = 63, comparison: NonNegativeInt = 7
 ) -> list[Problem]:
-    """The first suitable questions of `source`: so many of the types bridge and comparison."""
+    """The first questions of HotpotQA that suit SplitQA.
+
+    Args:
+        source: HotpotQA, as any source.
+        bridge: The number of bridge questions.
+        comparison: The number of comparison questions.
+    """
     require(bridge or comparison, "ask for 1 question or more.")
     wanted, chosen = Counter(bridge=bridge, comparison=comparison), []
     for problem in read_source(source, "source"):

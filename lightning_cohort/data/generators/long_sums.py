@@ -25,9 +25,15 @@ def long_sums(
 ) -> list[Problem]:
     """Distinct problems such as "What is 59 + 63 + 17?", with their working as `completion`.
 
-    The share `checks` of them quote a draft as Agon does with the `challenge_prompt` "Draft:
-    {summary}\\n\\n{problem}". Half of those drafts slip in a step, and the completion says which.
     A set of numbers belongs to one split in any order, whatever the seed and the size.
+
+    Args:
+        split: `train`, `val` or `test`.
+        size: The number of problems.
+        terms: Numbers in each sum.
+        digits: Digits in each number.
+        checks: The share of problems that quote a draft, which the completion checks.
+        seed: The random seed.
     """
     rng, task = random.Random(derive_seed("long_sums", split, seed)), MathTask(instruction="")
     problems: dict[str, Problem] = {}
@@ -39,6 +45,8 @@ def long_sums(
         question, totals = f"What is {expression}?", list(accumulate(numbers))
         completion = _working(numbers, totals)
         if rng.random() < checks:
+            # Quote a draft as Agon does with the `challenge_prompt` "Draft: {summary}\n\n
+            # {problem}". Half of the drafts slip in a step, and the completion says which.
             slip = rng.randrange(1, terms - 1)  # The last result is withheld.
             error = rng.choice(_SLIPS) if rng.random() < 0.5 else 0
             drafted = [abs(total + error * (n >= slip)) for n, total in enumerate(totals)]

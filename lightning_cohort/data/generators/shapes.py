@@ -23,7 +23,16 @@ def shapes(
     labels: bool = True,
     seed: int = 0,
 ) -> list[Problem]:
-    """Problems such as "How many red shapes are there?", with up to `most` red ones."""
+    """Pictures with questions such as "How many red shapes are there?".
+
+    Args:
+        split: `train`, `val` or `test`.
+        size: The number of problems.
+        most: The most shapes of the colour to count.
+        others: The most shapes of other colours.
+        labels: False leaves out the answers.
+        seed: The random seed.
+    """
     require(most + others <= _GRID**2, f"most and others must add up to at most {_GRID**2}.")
     problems = []
     for number in range(size):

@@ -32,7 +32,7 @@ class CodeTask(ToolSettings, Task):
         instruction: Added after each question. Empty for none.
         sandbox: `none` runs programs with your own access to files and the network.
         time_limit: CPU seconds for all of a program's assertions, or for one input of its tests.
-        memory_mb: A program's address space. Python itself needs 64.
+        memory_mb: The limit on a program's address space, at least 64.
         output_mb: The most that a program may print, return, or write to one file.
         workers: Programs run at once. Null is one for each CPU core.
     """

@@ -13,41 +13,29 @@ from examples.brevity import RightAndShort
 from examples.calculator import calculator
 from examples.tutoring import Tutoring
 from lightning_cohort import (
-    CohortDataModule,
-    CohortModule,
     Method,
     Problem,
-    RolloutCallback,
     methods,
     records,
     tasks,
     toolkit,
 )
-from lightning_cohort.data.datamodule import BenchmarkSettings
-from lightning_cohort.evaluation.settings import ValidationSettings
-from lightning_cohort.objective.loss import LossSettings
-from lightning_cohort.objective.optimizer_settings import OptimizerSettings
-from lightning_cohort.policies.settings import LoraSettings, PolicySettings
-from lightning_cohort.recipe.classes import built_in_names, find_class
+from lightning_cohort.recipe.classes import built_in_names
 from lightning_cohort.records import ToolCall
-from lightning_cohort.rewards import Judge
-from lightning_cohort.rollout.engines.vllm.settings import VllmSettings
 from lightning_cohort.rollout.tools.toolbox import Toolbox
 from lightning_cohort.tasks import Task, TextTask
 from tests import tiny
+from tools import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
-def test_every_key_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    classes = [CohortModule, CohortDataModule, PolicySettings, LoraSettings, VllmSettings]
-    classes += [Judge, BenchmarkSettings, RolloutCallback, LossSettings, OptimizerSettings]
-    classes += [ValidationSettings]
-    classes += [find_class(base, x, "") for base in (Method, Task) for x in built_in_names(base)]
-    keys = {key for cls in classes for key in inspect.signature(cls).parameters} - {"kwargs"}
-    assert {key for key in keys if not re.search(rf"[`.]{key}[`:]", text)} == set()
+def test_the_reference_is_up_to_date():
+    is_current = reference.PAGE.read_text(encoding="utf-8") == reference.render()
+    assert is_current, (
+        "docs/reference.md is stale. Run `make docs`, or `python -m tools.reference`."
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

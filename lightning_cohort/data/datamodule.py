@@ -41,9 +41,10 @@ class BenchmarkSettings:
     """A further held-out set, which `validate` scores and `fit` does not.
 
     Args:
-        source: The problems, in any form that data.val takes.
-        task: Null is model.task.
-        samples: Replies to each problem, or repeats of each game. Null is model.validation's.
+        source: The problems, as any source.
+        task: Null is `model.task`.
+        samples: Replies to each problem, or repeats of each game. Null is
+            `model.validation.samples`.
         max_new_tokens: Null is the rollout's.
         protocol: How a policy answers in several calls. Null is one call.
     """
@@ -72,12 +73,12 @@ class CohortDataModule(LightningDataModule):
     ) -> None:
         """
         Args:
-            train: A file, a folder, a hub id, or a mapping with path, split, config, columns,
-                filter, limit and encoding. From Python, also a Dataset, a DataFrame, or a list of
-                dicts or of problems. Null for a method that makes its own problems.
-            val: Held-out problems, in the same forms.
-            benchmarks: More held-out sets by name, each with its own task, for `validate`.
-            imitation: General prompts, on which the policies imitate their own untrained replies.
+            train: A source: see docs/data.md. It is required unless the method makes its own
+                problems.
+            val: A source of held-out problems.
+            benchmarks: More held-out sets by name.
+            imitation: A source of general prompts, to limit forgetting. Each policy answers them at
+                the first step, and every step adds a cross-entropy loss on some of those replies.
             batch_size: Problems per step.
             shuffle: Take the training problems in a new random order on each pass.
         """

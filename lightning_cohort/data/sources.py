@@ -29,7 +29,7 @@ from lightning_cohort.records import Problem, plain_name
 Source = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]
 
 # The module that has each generator's function. It is imported only if a recipe names it.
-_GENERATORS = {
+GENERATORS = {
     "arithmetic": "data.generators.arithmetic",
     "collaboration": "tasks.transfer.collaboration.task",
     "einstein": "tasks.transfer.einstein.puzzle",
@@ -102,9 +102,12 @@ def _from_mapping(source: Mapping[str, Any], key: str) -> Sequence[Problem]:
     if "stored" in source:
         return list_or_spool(build(stored_problems, source, key))
     name = str(options.pop("generator"))
-    require(name in _GENERATORS, f"{key}.generator is '{name}'. {suggest(name, _GENERATORS)}")
-    generator = pkgutil.resolve_name(f"lightning_cohort.{_GENERATORS[name]}:{name}")
-    return build(generator, options, key)
+    require(name in GENERATORS, f"{key}.generator is '{name}'. {suggest(name, GENERATORS)}")
+    return build(find_generator(name), options, key)
+
+
+def find_generator(name: str) -> Callable[..., Sequence[Problem]]:
+    return pkgutil.resolve_name(f"lightning_cohort.{GENERATORS[name]}:{name}")
 
 
 def _problems(

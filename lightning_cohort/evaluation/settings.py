@@ -17,15 +17,15 @@ class ValidationSettings:
     """How policies and teams answer, in validation, `predict` and `serve`.
 
     Args:
-        samples: Above 1, so many sampled replies to each problem are scored as well: the k of
+        samples: Above 1, this many sampled replies to each problem are scored as well: the k of
             pass@k and maj@k.
         temperature: Null is greedy for a single reply, and the rollout's for a vote or `samples`.
         metric_for_best_model: The held-out score that picks the best adapter: `accuracy`, `f1`,
             `reward`, a reward function's name, or SFT's `loss`. Null is `reward` where reward
             functions give the whole reward, `loss` for SFT with no labels, and else `accuracy`.
         top_p: Null is the rollout's.
-        average_samples: Sample every reply, and let `accuracy` be the mean over `samples` single
-            replies. Null is false, or for a checkpoint, as its run was scored.
+        average_samples: Sample every reply, so that `accuracy` is pass@1. Null is false, or the
+            checkpoint's own setting.
         rollback: Return a policy to its best adapter if its held-out score clearly falls or its
             replies collapse: first with half its learning rate, and the second time frozen.
     """

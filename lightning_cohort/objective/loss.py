@@ -18,10 +18,11 @@ _MAX_LOG_RATIO = 20.0
 @validated
 @dataclass(kw_only=True)
 class LossSettings:
-    """The GRPO loss.
+    """The GRPO loss. The probability ratio is 1 in a step's first update, so clipping, `loss_type`
+    and `importance_sampling_level` matter only if a step makes several updates.
 
     Args:
-        scale_advantages: Divide by the group's standard deviation. False only centres.
+        scale_advantages: Divide by the group's standard deviation. False only subtracts the mean.
         clip_low: The ratio is clipped below at 1 - clip_low.
         clip_high: The ratio is clipped above at 1 + clip_high.
         dual_clip: The largest ratio that counts where the advantage is negative.
@@ -30,19 +31,19 @@ class LossSettings:
             half of d squared.
         kl_tokens: `zero_advantage` applies the KL penalty only to sampled tokens whose advantage
             is exactly 0.
-        normalization: Average over the policy's tokens in an update, over each sequence and then
-            the sequences, or over the sequences as if each had `constant_length` tokens.
+        normalization: `token` averages over the policy's tokens in an update. `sequence` averages
+            within each reply first. `constant` divides each reply's sum by `constant_length`.
         constant_length: For the `constant` normalization. Null is `rollout.max_new_tokens`.
-        importance_cap: Cap on the per-token weight that corrects for a sampler that is not
-            exactly the trainer. Null turns the correction off.
-        imitation_coef: Weight of the cross-entropy on the replies to data.imitation.
+        importance_cap: Caps each token's importance weight: the trainer's probability over the
+            engine's. Null turns the weight off.
+        imitation_coef: Weight of the cross-entropy on the replies to `data.imitation`.
         loss_type: `clip` is PPO's clipped objective. `cispo` caps the ratio at 1 + clip_high, and
             keeps every token's gradient.
         importance_sampling_level: `sequence` is GSPO's ratio, the geometric mean over a reply.
         mask_truncated_completions: Do not train on replies that were cut off. Their rewards still
             count in their group's mean.
-        soft_punish_cache: DAPO's length penalty. It falls from 0 to -1 over this many tokens
-            before `rollout.max_new_tokens`.
+        soft_punish_cache: DAPO's length penalty. It falls from 0 to -1 over this many tokens before
+            `rollout.max_new_tokens`, and is -1 for a truncated reply.
         entropy_coef: Weight of a bonus for the mean entropy over the sampled tokens.
     """
 

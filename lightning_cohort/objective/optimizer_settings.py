@@ -18,19 +18,18 @@ class OptimizerSettings:
     """AdamW, with separate state for each policy.
 
     Args:
-        name: adamw_8bit keeps its state in 8 bits, with bitsandbytes.
-        lr: The peak learning rate of each policy that does not set its own. With auto, each
-            policy's first update is measured, and its rate is set to reach `target_kl`.
-        target_kl: For `lr: auto`, how far the first update should move a policy, in KL per token.
-            Null goes by the length of the replies.
+        name: `adamw_8bit` keeps its state in 8 bits, with bitsandbytes.
+        lr: The peak learning rate. `auto` measures each policy's first update, and sets its rate to
+            reach `target_kl`.
+        target_kl: For `lr: auto`, how far the first update moves a policy, in KL per token. Null
+            chooses by the replies' length.
         betas: AdamW's decay rates.
         weight_decay: AdamW's decoupled weight decay.
         max_grad_norm: Each policy's gradient is clipped to this norm. Null for no clipping.
         warmup_ratio: The fraction of the steps over which the learning rate rises to its peak.
         schedule: How the learning rate falls after the warm-up.
         final_lr_ratio: The final learning rate, as a fraction of the peak.
-        updates_per_step: Passes over each batch of rollouts. The ratio is 1 in the first update,
-            so the loss's clips act only from the second.
+        updates_per_step: Passes over each batch of rollouts.
         minibatch_size: The most replies of a policy in one update. Null makes a pass one update.
     """
 

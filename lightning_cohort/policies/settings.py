@@ -26,8 +26,8 @@ class LoraSettings:
     """The shape of a new adapter.
 
     Args:
-        rank: LoRA's rank.
-        alpha: The update is scaled by alpha / rank. Null is twice the rank.
+        rank: The rank of a new adapter.
+        alpha: The adapter's output is scaled by alpha / rank. Null is twice the rank.
         target_modules: Names of the layers to adapt. Null is every linear layer of the
             language model but its output layer.
     """
@@ -47,7 +47,8 @@ class LoraSettings:
 @validated
 @dataclass(kw_only=True)
 class PolicySettings:
-    """One policy: a frozen base model and a LoRA adapter.
+    """One policy. `name: ID` is short for `name: {model: ID}`. Policies with the same model and
+    quantization share one frozen base.
 
     Args:
         model: A hub id or a local folder.
@@ -56,10 +57,12 @@ class PolicySettings:
         lora: The shape of a new adapter.
         adapter: A PEFT LoRA folder or hub id to start from, in place of `lora`.
         frozen: The policy replies and votes, but is not trained.
-        lr: A learning rate, or auto, in place of the optimizer's.
+        lr: A learning rate for this policy alone. Null is the optimizer's.
         system_prompt: The system message.
-        chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
-        answer_prefix: Text that opens every reply. `{question}` and `{column}` are filled in.
+        chat_template_kwargs: Options of the chat template, such as `enable_thinking`. A
+            `chat_template` replaces it.
+        answer_prefix: Text that every reply is prefilled with. `{question}` and any `{column}` but
+            the label are filled in.
         question_column: In training, read the question from this column, such as a rephrasing.
         processor_kwargs: Options of the image processor, such as `do_image_splitting`.
         api: The URL of an OpenAI-compatible server that has `model`. Nothing is then loaded, and

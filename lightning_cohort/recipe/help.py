@@ -7,7 +7,7 @@ from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
 from lightning_cohort.recipe.classes import built_in_names, find_class
 from lightning_cohort.recipe.schema import signature_of
-from lightning_cohort.recipe.sections import CLASSES, MODEL_SECTIONS
+from lightning_cohort.recipe.sections import CLASSES, MODEL_SECTIONS, TopLevel
 from lightning_cohort.tasks import Task
 
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
@@ -34,7 +34,7 @@ def show_keys(prog: str, args: list[str]) -> None:
     parser = _Parser(prog=prog, usage="%(prog)s [options]", exit_on_error=False)
     for name in built_in_names(Task):  # jsonargparse lists only the classes that are imported.
         find_class(Task, name, "model.task")
-    parser.add_argument("--seed_everything", type=int, default=0, help="The seed of the run.")
+    parser.add_class_arguments(TopLevel)
     for key, cls in CLASSES.items():
         parser.add_class_arguments(cls, key, skip={*MODEL_SECTIONS}, fail_untyped=False)
     for name in MODEL_SECTIONS:

@@ -18,7 +18,14 @@ MODEL_SECTIONS = ("rollout", "loss", "optimizer", "validation")
 
 
 @dataclass
-class _TopLevel:
+class TopLevel:
+    """The keys beside `trainer`, `model` and `data`.
+
+    Args:
+        seed_everything: Seeds the new adapters, the order of the data and all sampling.
+        ckpt_path: A checkpoint to start from, or `last` for the run folder's.
+    """
+
     seed_everything: Annotated[int, Ge(0), Lt(2**32)] = 0
     ckpt_path: str | None = None
 
@@ -27,7 +34,7 @@ def read_sections(changes: list[Change]) -> Settings:
     """The whole recipe, whose parts are the three sections."""
     top = by_name(changes, "")
     own = {key: by_name(top.pop(key, []), key) for key in CLASSES}
-    whole = Settings(_TopLevel, top, "")
+    whole = Settings(TopLevel, top, "")
     seed_everything(whole.values.seed_everything, verbose=False)  # Before any class is built
     whole.parts["trainer"] = Settings(CohortTrainer, own["trainer"], "trainer")
     whole.parts["model"] = _read_model(own["model"])

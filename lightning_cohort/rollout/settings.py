@@ -17,17 +17,18 @@ class RolloutSettings:
     """How replies are sampled.
 
     Args:
-        engine: What samples. `auto` is vLLM where it is installed and can run.
-        temperature: Of the softmax, in sampling and in the loss.
-        top_p: Sample only from the likeliest tokens that hold this much probability.
-        max_new_tokens: The longest reply.
-        stop: Texts that end a reply, as an end token does.
+        engine: `auto` is vLLM where it is installed and can run.
+        temperature: Used in sampling and in the loss.
+        top_p: Used in sampling but not in the loss, so a low value biases the gradient.
+        max_new_tokens: The longest reply. A prompt that leaves less room in the context is refused.
+        stop: Strings that end a reply, and stay in its text.
         kv_cache_gb: Memory for the KV cache. Null is what a GPU has to spare, and 2 elsewhere.
         fused_attention: On a GPU, the transformers engine decodes with our Triton kernel.
-        max_sampler_gap: The run stops if `sampler_gap` passes this. Null goes by precision.
-        imitation_prompts: How many of the replies to data.imitation each step imitates.
-        max_resample_times: Dynamic sampling. This many times in a step, problems that gave no
-            signal are replaced by new ones.
+        max_sampler_gap: The run stops if the engine's and the trainer's log-probs differ by more on
+            average. Null is 0.01 in fp32, 0.25 in half precision or nf4, and 0.5 in int8.
+        imitation_prompts: How many replies to `data.imitation` a policy trains on in each step.
+        max_resample_times: Dynamic sampling: how many times a step may replace problems whose
+            rewards were all equal.
         vllm: Settings of the vLLM engine.
     """
 

@@ -85,22 +85,24 @@ class CohortModule(LightningModule):
         """
         Args:
             policies: The policies by name.
-            method: CoRL, Agon, CoSIR, TTRL, CoRewarding, RENT, Intuitor, GRPO, SFT, Distill, or
-                your own Method.
-            task: MathTask, QATask, ChoiceTask, CodeTask, TextTask, or a Task of your own. Null is
-                the method's default, which for most is MathTask.
-            assistants: Frozen models that a method or task may call by name.
+            method: A name, or `class_path` and `init_args`. See docs/methods.md.
+            task: Given like `method`. Null is MathTask, but RatingTableTask for CoSIR (SplitQATask
+                with an `evaluator`), and TextTask for GRPO with `reward_funcs`.
+            assistants: Frozen helper models by name, such as a judge or a teacher. They take a
+                policy's keys, are never validated or saved, and ignore `rollout.stop`.
             rollout: How replies are sampled.
             loss: The GRPO loss.
             optimizer: AdamW and its schedule.
             validation: How policies and teams answer held-out problems and new questions.
-            micro_batch_tokens: The most tokens in one forward pass of training. It changes
-                memory and speed, not the update. Null sizes it from the device and the models.
+            micro_batch_tokens: The most tokens in one forward and backward pass. It changes the
+                update only in int8. Null sizes it from the device and the models.
             gradient_checkpointing: Recompute activations in the backward pass, to save memory.
-            share_prompts: Compute a group's prompt once. False takes the plain path.
+            share_prompts: Compute a group's prompt once, and sample with continuous batching. False
+                uses the model's own attention and cache.
             torch_compile: Compile the models' layers. Null does so on a GPU, in a run that is long
                 enough to repay it.
-            allow_changes: Differences from the checkpoint to accept, as its error names them.
+            allow_changes: Differences from the checkpoint to accept when resuming, as its error
+                names them.
         """
         super().__init__()
         self.automatic_optimization = False

@@ -51,7 +51,9 @@ from lightning_cohort.training.strategies import hardware_of
 
 
 class CohortTrainer(Trainer):
-    """The length of the run, its hardware and its folder."""
+    """The length of the run, its hardware and its folder. Lightning's other `Trainer` keys pass
+    through, apart from those that count epochs, limit training batches, or accumulate or clip
+    gradients."""
 
     callbacks: list[Callback]
     recipe: dict[str, Any] | None = None  # If None, config.yaml is built from the objects.
@@ -78,18 +80,19 @@ class CohortTrainer(Trainer):
     ) -> None:
         """
         Args:
-            max_steps: The length of the run. A step is one batch of problems.
+            max_steps: The length of the run, which `fit` requires. A step is one batch of problems.
             default_root_dir: The run folder. Null makes a new one under runs/.
             val_check_interval: Steps between validations. Null is a tenth of the run, at least 10,
-                and with rollback also a half, a quarter and so on of that at the start.
+                with a few earlier ones if rollback is on.
             checkpoint_every_minutes: The longest time between checkpoints, where steps allow.
             checkpoint_every_steps: Also save a checkpoint every so many steps.
-            strategy: ddp copies the bases to each device, and fsdp shards them.
-            devices: A count or a list of indices. Null is 1, or every GPU with ddp or fsdp.
-            precision: 32-true, bf16-mixed or 16-mixed. Null goes by the hardware.
+            strategy: `ddp` copies the base models to each device, and `fsdp` shards them. `auto` is
+                `ddp` on several devices.
+            devices: A count or a list of indices. Null is 1, or every GPU with `ddp` or `fsdp`.
+            precision: `32-true`, `bf16-mixed` or `16-mixed`. Null chooses by the hardware.
             logger: Lightning loggers to use beside metrics.csv and TensorBoard.
             num_sanity_val_steps: 0 skips the validation before the first step.
-            log_every_n_steps: For what your own callbacks log. Ours are logged at every step.
+            log_every_n_steps: Applies only to what your own callbacks log.
             enable_checkpointing: False writes no checkpoint, so the run cannot be resumed.
             enable_progress_bar: Show a live view, or in a log a line for each step.
             enable_model_summary: Print Lightning's table of parameters.

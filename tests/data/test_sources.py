@@ -347,7 +347,7 @@ read_problems({"generator": "arithmetic", "split": "val", "size": 1})
 print([name for name in sys.modules if "transfer" in name or "benchmark_files" in name])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
-    for name, module in sources._GENERATORS.items():
+    for name, module in sources.GENERATORS.items():
         assert callable(pkgutil.resolve_name(f"lightning_cohort.{module}:{name}"))
 
 

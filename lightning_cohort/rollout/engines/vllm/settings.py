@@ -16,13 +16,13 @@ class VllmSettings:
 
     Args:
         servers: The URL of a running `vllm serve`, by policy; one for each base is enough. With
-            none, an engine for each base shares the training GPU.
+            none, vLLM is colocated on the training GPU.
         api_key_env: The environment variable that holds those servers' key. Null sends none.
         adapter_dir: Where adapters are put for vLLM to read. A server on another machine must see
             it at the same path. Null is the temporary folder.
         timeout: Seconds to wait for an engine to start, or for the next reply to finish.
         retries: Further tries of a request after a lost connection or a server error.
-        args: More command-line arguments for the engines on the training GPU.
+        args: More `vllm serve` arguments for colocated engines.
     """
 
     servers: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,10 @@
-"""Deal a table as one of the paper's five families does, with the checks of its Appendix A."""
+"""Deal a table as one of the paper's five families does, with the checks of its Appendix A.
+
+Where the paper is silent, we chose: A and B have exactly their numbers of private cells, and three
+shared cells that mislead. C's tables have two rivals within 2 of the best, and its cells are
+swapped between agents until the checks pass. In C, and in the checked games of D and E, the best
+option leads alone when all briefings are pooled.
+"""
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,6 +1,8 @@
-"""How many of `predict`'s greedy replies another tool gives, from an export of the quick start.
+"""How many of `predict`'s greedy replies another tool gives, from an export.
 
-    lightning-cohort predict -c RUN/config.yaml --team small --output ours.jsonl \\
+    lightning-cohort fit -c benchmarks/two-digit-sums.yaml
+    lightning-cohort export runs/two-digit-sums --policy small --output EXPORT
+    lightning-cohort predict -c runs/two-digit-sums/config.yaml --team small --output ours.jsonl \\
         --questions '{generator: arithmetic, split: val, size: 128}'
     python benchmarks/export_replies.py ours.jsonl EXPORT
     python benchmarks/export_replies.py ours.jsonl EXPORT --url http://127.0.0.1:8000/v1 --model M

@@ -3,8 +3,8 @@
     python benchmarks/serve.py throughput http://127.0.0.1:8000/v1 ensemble
     python benchmarks/serve.py latency http://127.0.0.1:8000/v1 small [MODEL_OF_THE_LONG_REQUESTS]
 
-`throughput` asks for sums, as the quick start does, and checks that every client gets its own
-reply. `latency` needs long replies, so serve the quick start with
+Serve a run of two-digit-sums.yaml. `throughput` asks for sums, and checks that every client gets
+its own reply. `latency` needs long replies, so serve the run with
 `--overrides model.rollout.max_new_tokens=256 model.rollout.stop=null`.
 """
 

@@ -1,8 +1,7 @@
-"""Time whole steps against TRL's and an earlier commit's, and measure how ours scale.
+"""Time whole steps against TRL's.
 
     python benchmarks/speed.py short long unequal co_rl --questions gsm8k/train.jsonl
     python benchmarks/speed.py short long --model random       # offline
-    python benchmarks/speed.py short --baseline ../checkout    # also a checkout of another commit
     python benchmarks/speed.py short --vllm-python .venv-vllm/bin/python   # also TRL with vLLM
     python benchmarks/speed.py short --results speed.jsonl --rounds-of trl=1
     python benchmarks/speed.py short --search                  # try TRL's settings
@@ -27,7 +26,6 @@ from speed_workloads import (
     MAX_TRL_TOKENS,
     PROMPT_TOKENS,
     RANDOM,
-    SCALING,
     SEARCH,
     prepared,
     with_cheap_warm_up,
@@ -36,7 +34,7 @@ from speed_workloads import (
 from lightning_cohort.core.hardware import Hardware
 
 HERE = Path(__file__).resolve().parent
-SIDES = ("ours", "compiled", "no_onednn", "baseline", "trl", "trl_vllm")
+SIDES = ("ours", "compiled", "no_onednn", "trl", "trl_vllm")
 # These keep vLLM on the loopback interface, silent, and on the threads that torch has.
 VLLM_ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
@@ -57,24 +55,14 @@ class Side(NamedTuple):
 
 
 def sides_of(workload, args):
-    cheap = with_cheap_warm_up(workload) | {"rates": True}
+    cheap = with_cheap_warm_up(workload)
     sides = {"ours": Side("ours", cheap)}
     if args.compile:
-        sides["compiled"] = Side(
-            "ours", workload | {"rates": True, "module": {"torch_compile": True}}
-        )
+        sides["compiled"] = Side("ours", workload | {"compile": True})
     if args.plain_matmul:
         sides["no_onednn"] = Side("ours", cheap | {"onednn": False})
-    if args.baseline:  # It may have no default that suits the device, so it gets a group to a pass.
-        tokens = (
-            1024 if workload.get("is_hybrid") else max(PROMPT_TOKENS) + sum(workload["lengths"])
-        )
-        settings = cheap | {"module": {"micro_batch_tokens": tokens}}
-        sides["baseline"] = Side("ours", settings, {"PYTHONPATH": args.baseline})
-    if "trl" in workload:
-        sides["trl"] = Side("trl", cheap)
-    # We size vLLM's cache for attention layers alone, so it is not given the hybrid.
-    if "trl" in workload and args.vllm_python and not workload.get("is_hybrid"):
+    sides["trl"] = Side("trl", cheap)
+    if args.vllm_python:
         settings = (workload if args.vllm_compile else cheap) | {
             "vllm": {"compile": args.vllm_compile}
         }
@@ -155,7 +143,7 @@ def arguments():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add, flag = parser.add_argument, {"action": "store_true"}
-    add("workloads", nargs="+", choices=[*COMPARED, *SCALING])
+    add("workloads", nargs="+", choices=[*COMPARED])
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or `random`, or `tiny`")
     add("--questions", help="a file of questions; synthetic ones without it")
     add("--steps", type=int, default=1, help="the timed steps of each round")
@@ -169,7 +157,6 @@ def arguments():
         help=f"other numbers of rounds, for any of {', '.join(SIDES)}",
     )
     add("--results", help="a file to append the measurements to; those in it are not repeated")
-    add("--baseline", help="a checkout of another commit, to time as well")
     add("--compile", **flag, help="also time ours with torch_compile=True")
     add("--plain-matmul", **flag, help="also time ours with no oneDNN")
     add("--vllm-python", help="an interpreter with vLLM, to time TRL with that too")
@@ -195,15 +182,12 @@ def main():
             common = {"models": models, "steps": 1 + args.steps, "precision": precision}
             return prepared(common | own, args.questions, Path(folder))
 
-        for name in args.workloads:
-            for own in SCALING.get(name, ()):
-                measure(f"{name} {json.dumps(own)}", Side("ours", prepare(own)))
-        compared = {name: prepare(COMPARED[name]) for name in args.workloads if name in COMPARED}
+        compared = {name: prepare(COMPARED[name]) for name in args.workloads}
         if args.search:
             for name, workload in compared.items():
                 print(f"# {name}", flush=True)
                 search(workload)
-        elif compared and not compare(compared, args, results):
+        elif not compare(compared, args, results):
             sys.exit(1)
 
 

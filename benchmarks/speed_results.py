@@ -6,10 +6,7 @@ from pathlib import Path
 from statistics import median
 
 OURS = ("ours", "compiled", "no_onednn")
-_COLUMNS = (
-    *("workload", "side", "rounds", "step, s", "sampling, s", "warm-up, s", "peak GB"),
-    "share of the matrix rate",
-)
+_COLUMNS = ("workload", "side", "rounds", "step, s", "sampling, s", "warm-up, s", "peak GB")
 
 
 class Results:
@@ -49,11 +46,10 @@ class Results:
         rows = self.rounds(workload, side).values()
 
         def cell(key, form):
-            values = [row[key] for row in rows if key in row]
-            return format(median(values), form) if values else ""
+            return format(median(row[key] for row in rows), form)
 
         times = [cell(key, ".1f") for key in ("seconds", "sampling", "first_seconds")]
-        return [len(rows), *times, cell("peak_gb", ".2f"), cell("share", ".0%")]
+        return [len(rows), *times, cell("peak_gb", ".2f")]
 
     def _ratios(self, workload, side, other):
         ours, theirs = self.rounds(workload, side), self.rounds(workload, other)

@@ -29,9 +29,8 @@ def lengths_at(settings, step):
 
 
 def timings(steps):
-    """The medians over the steps after the first, which warms up if there are several."""
-    warm = steps[1:] or steps
-    found = {key: median(step[key] for step in warm) for key in ("seconds", "sampling")}
+    """The medians over the steps after the first, which warms up."""
+    found = {key: median(step[key] for step in steps[1:]) for key in ("seconds", "sampling")}
     return found | {"first_seconds": steps[0]["seconds"]}
 
 

@@ -214,8 +214,8 @@ def test_the_cards_pipeline_and_the_manuals(base, tmp_path, monkeypatch, more):
 
     manual = (Path(__file__).parents[2] / "docs/export.md").read_text()
     [code] = [x for x in re.findall(r"```python\n(.*?)```", manual, re.S) if "pipeline(" in x]
-    code = code.replace("qwen-adapter", "out").replace('"expression": "59 + 63"', '"sum": "..."')
-    exec(code, names := {"chat": Problem("Your question").dialogue})
+    code = code.replace("sums-adapter", "out").replace("What is 59 + 63?", "Your question")
+    exec(code.replace("59 + 63", "..."), names := {})
     assert "... =" + names["output"]["generated_text"][-1]["content"] == row["reply"]
 
 

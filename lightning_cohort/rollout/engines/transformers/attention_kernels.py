@@ -6,6 +6,9 @@ merges in the partial results. Only live tokens are loaded, and a prompt's once 
 
 A partial softmax is `top`, the highest score; `total`, the sum of exp(score - top); and `output`,
 the values weighted by those terms. See `ChunkTable` in fused_attention.py for the tables.
+
+No library's kernel covers Colab. torch's `varlen_attn` and flashinfer need a newer card than a T4,
+and FlexAttention in torch 2.11 cannot decode Qwen2.5's six query heads to a key head.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,9 @@
 """The engine that samples with the trainer's own models.
 
 The decoding loop is ours, so that no `generation_config` can change the distribution.
+The libraries' own loops would not do: the continuous batching of transformers 5.27 refuses
+recurrent layers, and has one adapter and one random stream for a whole batch. PEFT's
+`adapter_names` picks each adapter's rows with Python lists, which a CUDA graph would freeze.
 """
 
 from collections import Counter

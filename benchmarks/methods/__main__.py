@@ -1,9 +1,10 @@
-"""Run each method beside its controls, and write the tables of docs/results.md.
+"""Run each method beside its controls, and write the table of claims in docs/results.md.
 
     python -m benchmarks.methods               # all the experiments
     python -m benchmarks.methods agon co-rl    # some of them
-    python -m benchmarks.methods --no-runs     # only the page, from the stored scores
+    python -m benchmarks.methods --no-runs     # only the tables, from the stored scores
 
+It also prints each arm's scores, and each experiment's conditions.
 After an interruption, the same command goes on where it stopped.
 """
 
@@ -45,10 +46,10 @@ def main(arguments: list[str] | None = None) -> None:
             materials.prepare(experiment, folder, args.smoke)
             with chdir(folder):
                 commands.warm_up(experiment, SMOKE if args.smoke else ())
-                commands.probe(experiment, seeds, overrides)
                 commands.train(experiment, seeds, overrides, args.workers)
                 commands.test(experiment, seeds, overrides, args.workers)
-        ScoreTable(experiment, scores).record(folder / experiment.name)
+        (table := ScoreTable(experiment, scores)).record(folder / experiment.name)
+        print(page.details(table))
         page.update(target, [ScoreTable(each, scores) for each in shown])
     print(f"Wrote {target}")
 

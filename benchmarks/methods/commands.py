@@ -1,10 +1,9 @@
-"""An experiment as `probe`, `sweep` and `validate` commands. They run in the data's folder."""
+"""An experiment as `fit`, `sweep` and `validate` commands. They run in the data's folder."""
 
 import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 from pathlib import Path
 
 import torch
@@ -25,14 +24,6 @@ def warm_up(experiment: Experiment, overrides: Sequence[str]) -> None:
         cli.main(["fit", f"--config={start.recipe}", *([*overrides, *small] if overrides else [])])
 
 
-def probe(experiment: Experiment, seeds: range, overrides: Sequence[str]) -> None:
-    for seed, (name, flags) in product(seeds, experiment.probes.items()):
-        output = Path(experiment.name, "probes", f"{name}-{seed}")
-        if not (output / "probe.json").exists():
-            recipe = [f"--config={experiment.recipe}", *overrides, f"--seed_everything={seed}"]
-            cli.main(["probe", *recipe, *flags, f"--output={output}"])
-
-
 def train(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
     """The sweep is not given the test sets."""
     if not experiment.arms:
@@ -43,10 +34,7 @@ def train(experiment: Experiment, seeds: range, overrides: Sequence[str], worker
     sweep = ["sweep", f"--config={experiment.recipe}", *overrides, "--data.benchmarks=null"]
     sweep += [f"--arms={root / 'arms.yaml'}", f"--trainer.default_root_dir={root}"]
     sweep += [f"--seed_everything={seeds.start}", f"--workers={workers}"]
-    skipped = [f"--skip={arm}" for arm in experiment.one_seed]
-    cli.main([*sweep, f"--seeds={len(seeds)}", *skipped])
-    if skipped and 0 in seeds:
-        cli.main([*sweep, "--seeds=1"])
+    cli.main([*sweep, f"--seeds={len(seeds)}"])
 
 
 def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers: int) -> None:
@@ -57,7 +45,7 @@ def test(experiment: Experiment, seeds: range, overrides: Sequence[str], workers
     runs = {
         run: [f"--config={run / 'recipe.yaml'}", "--ckpt_path=last", "--data.val=null"]
         for seed in seeds
-        for run in (root / arm / f"seed-{seed}" for arm in experiment.arms_of(seed))
+        for run in (root / arm / f"seed-{seed}" for arm in experiment.arms)
     }
     if 0 in seeds:
         start = root / UNTRAINED / "seed-0"

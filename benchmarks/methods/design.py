@@ -1,7 +1,7 @@
 """What an experiment fixes before its arms run: the scores, the conditions and the claims."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,11 +48,10 @@ class Condition:
 
 @dataclass(frozen=True)
 class Claim:
-    """It says that its measure is above 0, or with a `sign` of -1 that it is below."""
+    """It says that its measure is above 0."""
 
     text: str
     measure: Measure
-    sign: int = 1
 
 
 def tuned(
@@ -85,15 +84,13 @@ class WarmStart(NamedTuple):
 class Experiment:
     """
     Attributes:
-        name: Also of its recipe, its table of scores and its place in the page.
+        name: Also of its recipe and its table of scores.
         arms: As a file for `sweep --arms` has them. With none, only the conditions are measured.
         teams: The policies and teams that are reported. "best" is picked on data.val.
         columns: The scores that are reported. Each row's gain is given for the first.
         targets: Results that were asked of it. Unlike its conditions, they decide no claim.
         warm_start: With one, the arm "untrained" is the warm start.
         models: The small models that it needs.
-        probes: The flags of each `probe` that its arms read. Every seed has its own.
-        one_seed: The arms that run on seed 0 alone.
         smoke: The overrides that spare a smoke run its downloads and most of its data.
     """
 
@@ -107,16 +104,11 @@ class Experiment:
     targets: tuple[Condition, ...] = ()
     warm_start: WarmStart | None = None
     models: tuple[str, ...] = ()
-    probes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    one_seed: tuple[str, ...] = ()
     smoke: tuple[str, ...] = ()
 
     @property
     def recipe(self) -> Path:
         return Path(__file__).resolve().parent / "recipes" / f"{self.name}.yaml"
-
-    def arms_of(self, seed: int) -> list[str]:
-        return [arm for arm in self.arms if seed == 0 or arm not in self.one_seed]
 
     def scores(self, arm: str) -> list[Score]:
         """All that an arm is scored on."""

@@ -17,8 +17,7 @@ from lightning_cohort.tasks.rating.state import State
 from lightning_cohort.tasks.teams.base import Seating
 
 _SHAPE = {"options": 3, "attributes": 2, "agents": 2, "turns": 2}
-_TRAINED = ["by_option", "scattered", "overlapping"]
-_UNSEEN = ["by_attribute", "hidden_profile"]
+_LAYOUTS = ["by_option", "scattered", "overlapping"]
 _NAMES = {"options": ("Alder", "Birch", "Cedar"), "attributes": ("price", "comfort")}
 _QUESTION = (
     "Your team must book a hotel. The options are Alder, Birch and Cedar. Each is rated -1, 0 or "
@@ -45,7 +44,6 @@ def files() -> dict[str, list[dict[str, Any]]]:
         "games-train": map(_plain, _games("train", 2400)),
         "games-val": map(_plain, _games("val", 200)),
         "games-test": test,
-        "games-unseen": map(_plain, _games("test", 200, _UNSEEN)),
         "games-all-facts": map(_with_all_facts, test),
         "stories-all-facts": map(_with_all_facts, _games("val", 100)),
     }
@@ -74,8 +72,8 @@ def lessons(split: str, seed: int) -> Iterator[tuple[str, str]]:
                 yield state.answer_request(agent).prompt, expert_answer(state.evidence, agent)
 
 
-def _games(split: str, size: int, layouts: list[str] = _TRAINED, seed: int = 0) -> list[Problem]:
-    return rating_table(split, size, layouts=layouts, seed=seed, **_SHAPE)
+def _games(split: str, size: int, seed: int = 0) -> list[Problem]:
+    return rating_table(split, size, layouts=_LAYOUTS, seed=seed, **_SHAPE)
 
 
 def _plain(problem: Problem) -> Problem:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from benchmarks.methods import games, repeated_sums, small_models, sums
+from benchmarks.methods import games, small_models, sums
 from benchmarks.methods.design import Experiment
 from benchmarks.methods.small_models import SmallModel
 from lightning_cohort.core.errors import require
@@ -27,17 +27,17 @@ def _llama(widening: int) -> dict[str, int]:
     }
 
 
-def _pupil(seed: int) -> SmallModel:
+def _pupil() -> SmallModel:
     """It learns to work and to check, on easy sums."""
     lessons = partial(sums.lessons, kinds=(sums.EASY,))
     shape = {"n_embd": 96, "n_layer": 3, "n_head": 4}
     exam = partial(lessons, "val", 0, checks=1.0)
     return SmallModel(
-        "gpt2", shape, partial(lessons, "train", seed, checks=0.75), 2000, exam, 0.95, seed=seed
+        "gpt2", shape, partial(lessons, "train", 1, checks=0.75), 2000, exam, 0.95, seed=1
     )
 
 
-def _adder(start: str, seed: int, skill: float, misreads: float = 0.0) -> SmallModel:
+def _adder(seed: int, skill: float, misreads: float = 0.0) -> SmallModel:
     """A pupil that goes on to hard sums, until it works the share `skill` of them as taught.
 
     Its exam follows the wrong rule if most of its lessons do.
@@ -45,27 +45,17 @@ def _adder(start: str, seed: int, skill: float, misreads: float = 0.0) -> SmallM
     kinds, checks = (sums.EASY, sums.HARD), 0.0 if misreads else 0.5
     taught = partial(sums.lessons, "train", seed, kinds, checks, misreads)
     exam = partial(sums.lessons, "val", 0, misreads=round(misreads))
-    return SmallModel("gpt2", {}, taught, 2000, exam, skill, start=start)
+    return SmallModel("gpt2", {}, taught, 2000, exam, skill, start="pupil")
 
 
 MODELS = {
     "tiny": SmallModel("llama", _llama(1), partial(sums.lessons, "train", 0), 10),
-    "pupil": _pupil(1),
-    "other-pupil": _pupil(2),
-    "checker": _adder("pupil", 1, 0.5),
-    "other-checker": _adder("other-pupil", 2, 0.5),
-    "strong": _adder("pupil", 1, 0.75),
-    "unsure": _adder("pupil", 2, 0.2),
-    "tempted": _adder("pupil", 1, 0.85, misreads=0.3),
-    "biased": _adder("pupil", 2, 0.9, misreads=0.75),
-    "third": SmallModel(
-        "llama",
-        _llama(3),
-        partial(sums.lessons, "train", 3, (sums.EASY, sums.HARD)),
-        2000,
-        partial(sums.lessons, "val", 0),
-        0.6,
-    ),
+    "pupil": _pupil(),
+    "checker": _adder(1, 0.5),
+    "strong": _adder(1, 0.75),
+    "unsure": _adder(2, 0.2),
+    "tempted": _adder(1, 0.85, misreads=0.3),
+    "biased": _adder(2, 0.9, misreads=0.75),
     "novice": SmallModel(
         "llama", _llama(2), partial(games.lessons, "train", 0), 1000, phrases=games.PHRASES
     ),
@@ -83,7 +73,6 @@ def prepare(experiment: Experiment, folder: Path, is_smoke: bool) -> None:
 def write_problems(folder: Path) -> None:
     for split, size in _SIZES.items():
         _write(folder / "data" / f"sums-{split}.jsonl", sums.problems(split, size))
-        _write(folder / "data" / f"repeated-{split}.jsonl", repeated_sums.problems(split))
     for name, rows in games.files().items():
         _write(folder / "data" / f"{name}.jsonl", rows)
 

@@ -1,29 +1,32 @@
-"""The tables of docs/results.md. Each stands between two marks, and the prose is left alone."""
+"""The table of claims in docs/results.md, and the tables of scores that the command prints."""
 
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.methods.design import UNTRAINED, Claim, Measure, gain
+from benchmarks.methods.design import UNTRAINED, Measure, gain
+from benchmarks.methods.experiments import RETIRED_CLAIMS
 from benchmarks.methods.score_table import ScoreTable
 from lightning_cohort.core.files import replacing
 from lightning_cohort.evaluation.differences import NO_VERDICT, UNCLEAR, Gain, verdicts
 from lightning_cohort.evaluation.intervals import Estimate
+from lightning_cohort.evaluation.scales import scale_of
 from lightning_cohort.evaluation.text_tables import format_estimate, format_gain
 
-_FAILED = "**failed**"
+_START, _END = "<!-- claims -->", "<!-- /claims -->"
+_NEVER_CLEAR = Gain(0.0, (), scale_of("accuracy", [], {}), seeds=2, is_between_arms=False)
 
 
 def rebuilt(text: str, tables: Sequence[ScoreTable]) -> str:
-    blocks = {"claims": _claims(tables)}
-    blocks |= {t.experiment.name: f"{_scores(t)}\n{_conditions(t)}" for t in tables if t.rows}
-    for name, content in blocks.items():
-        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-        block = f"{start}\n\n{content}\n{end}"
-        text, count = re.subn(f"{start}.*?{end}", block.replace("\\", r"\\"), text, flags=re.DOTALL)
-        text += "" if count else f"\n{block}\n"
-    return text
+    """The text with a new table between its two marks. The prose is left alone."""
+    block = f"{_START}\n\n{_claims(tables)}\n{_END}"
+    text, count = re.subn(f"{_START}.*?{_END}", lambda _: block, text, flags=re.DOTALL)
+    return text if count else f"{text}\n{block}\n"
+
+
+def details(table: ScoreTable) -> str:
+    return f"## {table.experiment.name}\n\n{_scores(table)}\n{_conditions(table)}"
 
 
 def update(page: Path, tables: Sequence[ScoreTable]) -> None:
@@ -33,32 +36,35 @@ def update(page: Path, tables: Sequence[ScoreTable]) -> None:
 
 
 def _claims(tables: Sequence[ScoreTable]) -> str:
-    """The claims whose conditions held are judged together, as one table of `compare` is."""
+    """The claims whose conditions held are judged together, as one table of `compare` is.
+
+    Each retired claim counts as one that is never clear, which is the strictest that it could be.
+    """
     claims = []
     for table in filter(_is_complete, tables):
         conditions = table.experiment.conditions
         is_test = all((x := table.estimate(c.measure)) and c.holds(x) for c in conditions)
-        state = ("held" if conditions else "none") if is_test else _FAILED
-        claims += [(each, state, table.gain(each.measure)) for each in table.experiment.claims]
-    judged = verdicts([None if state == _FAILED else found for _, state, found in claims])
+        claims += [(x.text, is_test, table.gain(x.measure)) for x in table.experiment.claims]
+    tested = [found if is_test else None for _, is_test, found in claims]
+    judged = verdicts(tested + [_NEVER_CLEAR] * RETIRED_CLAIMS)[: len(claims)]
     rows = [
-        [claim.text, state, format_gain(x), _result(claim, x, verdict)]
-        for (claim, state, x), verdict in zip(claims, judged, strict=True)
+        [text, format_gain(found), _result(found, verdict)]
+        for (text, _, found), verdict in zip(claims, judged, strict=True)
     ]
-    return _markdown(["claim", "conditions", "difference", "result"], rows)
+    return _markdown(["claim", "difference", "verdict"], rows)
 
 
 def _is_complete(table: ScoreTable) -> bool:
     """No claim is judged on a part of its seeds."""
     planned = table.experiment
-    wanted = {(arm, str(seed)) for seed in range(planned.seeds) for arm in planned.arms_of(seed)}
+    wanted = {(arm, str(seed)) for seed in range(planned.seeds) for arm in planned.arms}
     return wanted | {(UNTRAINED, "0")} <= {row[:2] for row in table.rows}
 
 
-def _result(claim: Claim, found: Gain | None, verdict: str) -> str:
+def _result(found: Gain | None, verdict: str) -> str:
     if not found or verdict in ("", NO_VERDICT, UNCLEAR):
         return verdict or NO_VERDICT
-    return "**supported**" if claim.sign * found.mean > 0 else "**contradicted**"
+    return "**supported**" if found.mean > 0 else "**contradicted**"
 
 
 def _scores(table: ScoreTable) -> str:
@@ -81,7 +87,7 @@ def _scores(table: ScoreTable) -> str:
 
 def _conditions(table: ScoreTable) -> str:
     rows = [
-        [c.text, _measured(c.measure, found), "held" if c.holds(found) else _FAILED]
+        [c.text, _measured(c.measure, found), "held" if c.holds(found) else "**failed**"]
         for c in (*table.experiment.conditions, *table.experiment.targets)
         if (found := table.estimate(c.measure))
     ]

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.methods import page, sums
 from benchmarks.methods.__main__ import PAGE, SCORES, main
 from benchmarks.methods.design import GREEDY, Claim, Condition, Measure, gain
-from benchmarks.methods.experiments import EXPERIMENTS
+from benchmarks.methods.experiments import EXPERIMENTS, RETIRED_CLAIMS
 from benchmarks.methods.score_table import Row, ScoreTable
 from lightning_cohort import CohortError
 from lightning_cohort.analysis.comparison.arms import group
@@ -41,40 +41,68 @@ def test_a_side_of_a_measure_is_its_teams_mean_on_the_problems_that_all_scored(t
 
 
 @pytest.mark.parametrize(
-    ("after", "sign", "bar", "expected"),
+    ("before", "after", "bar", "expected"),
     [
-        ("1 ", 1, 0.5, "| held | +1.000 [+0.949, +1.000] | **supported** |"),
-        ("1 ", -1, 0.5, "| held | +1.000 [+0.949, +1.000] | **contradicted** |"),
-        ("0 ", -1, -1, "| held | +0.000 [-0.051, +0.051] | unclear |"),
-        ("1 ", 1, 1.5, "| **failed** | +1.000 [+0.949, +1.000] | no verdict |"),
+        ("0 ", "1 ", 0.5, "| +1.000 [+0.949, +1.000] | **supported** |"),
+        ("1 ", "0 ", -2, "| -1.000 [-1.000, -0.949] | **contradicted** |"),
+        ("0 ", "0 ", -1, "| +0.000 [-0.051, +0.051] | unclear |"),
+        ("0 ", "1 ", 1.5, "| +1.000 [+0.949, +1.000] | no verdict |"),
     ],
 )
 def test_a_claim_is_judged_by_its_interval_and_only_on_all_its_seeds(
-    tmp_path, after, sign, bar, expected
+    tmp_path, before, after, bar, expected
 ):
     design = {
         "arms": {"x": {}},
-        "claims": (Claim("It helps", gain("x/a"), sign),),
+        "claims": (Claim("It helps", gain("x/a")),),
         "conditions": (Condition("It moves", gain("x/a"), lambda found: found.mean > bar),),
     }
-    scores = {"untrained/a": ["0 " * 40], "x/a": [after * 40] * 3}
+    scores = {"untrained/a": [before * 40], "x/a": [after * 40] * 3}
     assert f"| It helps {expected}" in page.rebuilt(
         "", [table_of(tmp_path, scores, seeds=3, **design)]
     )
     assert "It helps" not in page.rebuilt("", [table_of(tmp_path, scores, seeds=4, **design)])
 
 
+def stored_tables():
+    return [ScoreTable(each, SCORES) for each in EXPERIMENTS.values()]
+
+
+def test_the_verdicts_allow_for_claims_that_left_the_table(monkeypatch):
+    def verdict():
+        return re.search(r"Co-RL beats TTRL .* (\S+) \|", page.rebuilt("", [co_rl]))[1]
+
+    co_rl = ScoreTable(EXPERIMENTS["co-rl"], SCORES)
+    monkeypatch.setattr(page, "RETIRED_CLAIMS", 0)
+    assert verdict() == "**supported**"
+    monkeypatch.setattr(page, "RETIRED_CLAIMS", 26)  # All but this experiment's five
+    assert verdict() == "unclear"
+
+
+def test_no_claim_leaves_the_table_uncounted():
+    """If you removed a claim, raise RETIRED_CLAIMS. If you added one, raise the page's count."""
+    text = PAGE.read_text(encoding="utf-8")
+    shown = re.findall(r"\| (?:unclear|\*\*supported\*\*|\*\*contradicted\*\*) \|", text)
+    assert f"all {len(shown) + RETIRED_CLAIMS} claims" in text
+
+
 def test_the_page_shows_the_stored_scores():
     """If this fails, run `python -m benchmarks.methods --no-runs`."""
     text = PAGE.read_text(encoding="utf-8")
-    assert page.rebuilt(text, [ScoreTable(each, SCORES) for each in EXPERIMENTS.values()]) == text
+    assert page.rebuilt(text, stored_tables()) == text
+
+
+def test_every_stored_score_belongs_to_an_arm():
+    assert {path.stem for path in SCORES.iterdir()} == set(EXPERIMENTS)
+    for table in stored_tables():
+        assert {row.arm for row in table.rows} == {"", "untrained", *table.experiment.arms}
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """A smoke run of two of Agon's arms."""
     folder, whole = tmp_path_factory.mktemp("evidence"), EXPERIMENTS["agon"]
-    (folder / "results.md").write_text("Before\n<!-- agon -->\nold\n<!-- /agon -->\nAfter\n")
+    (folder / "results.md").write_text("Before\n<!-- claims -->\nold\n<!-- /claims -->\nAfter\n")
     with sweeps_in_process() as started, pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
         arms = {name: whole.arms[name] for name in ("grpo", "agon")}
@@ -86,10 +114,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_a_smoke_run_rewrites_its_tables_and_no_prose(folder):
+def test_a_smoke_run_rewrites_the_claims_and_no_prose(folder):
     text = (folder / "results.md").read_text()
-    assert text.startswith("Before\n<!-- agon -->") and "<!-- /agon -->\nAfter\n" in text
+    assert text.startswith("Before\n<!-- claims -->") and "<!-- /claims -->\nAfter\n" in text
     assert "\nold\n" not in text and "| Agon beats GRPO" in text
+    text = page.details(ScoreTable(EXPERIMENTS["agon"], folder / "scores"))
     rows = re.findall(r"^\| (a|best) \| (\w+) \| 1 \|", text, re.MULTILINE)
     assert [" ".join(row) for row in rows] == [
         *("a untrained", "a grpo", "a agon", "best untrained", "best agon")

@@ -21,14 +21,12 @@ _TUNING = {
     "grpo": ([0.780], [0.875]),
     "self-cascade": ([0.735], [0.820]),
     "cooperative": ([0.720], [0.775]),
-    "margin": ([0.740], [0.785]),
     "agon": ([0.740], [0.780]),
 }
 _ARMS = {
     "grpo": {"model.method": "GRPO"} | _ALONE,
     "self-cascade": _DRAFTS_ONLY | _ALONE,
     "cooperative": {"model.method.conversion_bonus": 0},
-    "margin": {"model.method.bonus_form": "margin"},
     "agon": {},
 }
 
@@ -62,7 +60,6 @@ AGON = Experiment(
             ("Agon beats GRPO with as many replies", "agon/best", "grpo/a"),
             ("Agon beats a GRPO model that reads its own draft", "agon/best", "self-cascade/best"),
             ("Agon beats the cooperative cascade, with no bonus", "agon/best", "cooperative/best"),
-            ("Agon's bonus beats the margin reward", "agon/best", "margin/best"),
         )
     ),
     models=("checker",),

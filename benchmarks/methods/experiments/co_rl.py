@@ -90,7 +90,7 @@ CO_RL = Experiment(
             ("Co-RL beats TTRL", "co-rl", "ttrl"),
             ("Co-RL beats Co-rewarding-II", "co-rl", "co-rewarding-{}"),
             ("A peer of another family beats a twin", "co-rl", "twin-{}"),
-            ("Labels still beat Co-RL", "labels", "co-rl"),
+            ("Labels beat Co-RL", "labels", "co-rl"),
         )
     ),
     smoke=(

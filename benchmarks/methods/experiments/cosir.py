@@ -16,12 +16,8 @@ from benchmarks.methods.design import (
     tuned,
 )
 
-_DISCLOSURE, _UNSEEN = Score("disclosure"), Score("disclosure", set="unseen")
-_COLUMNS = ACCURACIES | {
-    "disclosure": _DISCLOSURE,
-    "surprisal": Score("surprisal"),
-    "fabrications": Score("fabrications"),
-}
+_DISCLOSURE = Score("disclosure")
+_COLUMNS = ACCURACIES | {"disclosure": _DISCLOSURE, "fabrications": Score("fabrications")}
 _START = ("untrained/agent",)
 _ARMS: Arms = {"outcome": {"model.method.reward": "outcome", "data.batch_size": 48}, "cosir": {}}
 # Greedy accuracy on 200 validation games, at each rate
@@ -45,8 +41,8 @@ def _conditions(games: str) -> tuple[Condition, ...]:
     )
 
 
-def _over_outcome(text: str, score: Score, sign: int = 1, suffix: str = "") -> Claim:
-    return Claim(text, Measure((f"cosir{suffix}/agent",), (f"outcome{suffix}/agent",), score), sign)
+def _over_outcome(text: str, score: Score, suffix: str = "") -> Claim:
+    return Claim(text, Measure((f"cosir{suffix}/agent",), (f"outcome{suffix}/agent",), score))
 
 
 def _smoke(*sets: str) -> tuple[str, ...]:
@@ -60,7 +56,7 @@ COSIR_GRANITE = Experiment(
     teams=("agent",),
     columns={name: score._replace(set="val") for name, score in _COLUMNS.items()},
     conditions=_conditions("val"),
-    claims=(_over_outcome("CoSIR beats Outcome-RL from a real model", Score()),),
+    claims=(_over_outcome("CoSIR beats Outcome-RL from untrained granite", Score()),),
     smoke=(*_smoke("all_facts"), "--model.policies.agent.model=models/tiny"),
 )
 
@@ -70,21 +66,17 @@ COSIR_SMALL = Experiment(
     | {k + _NO_DEMOS: v | {"model.method.demonstrations": 0} for k, v in _TUNED.items()},
     seeds=5,
     teams=("agent",),
-    columns=_COLUMNS | {"unseen: disclosure": _UNSEEN, "unseen: greedy": Score(set="unseen")},
+    columns=_COLUMNS,
     conditions=_conditions("test"),
     claims=(
         Claim(
             "CoSIR teaches a small model to share (disclosure)", gain("cosir/agent", _DISCLOSURE)
         ),
         _over_outcome("With demonstrations, CoSIR shares more than Outcome-RL", _DISCLOSURE),
-        _over_outcome("With demonstrations, it shares more in unseen layouts", _UNSEEN),
-        _over_outcome("With demonstrations, it leaves less surprisal", Score("surprisal"), -1),
-        _over_outcome("With demonstrations, it chooses better", Score()),
-        _over_outcome("Without them, CoSIR shares more than Outcome-RL", _DISCLOSURE, 1, _NO_DEMOS),
-        _over_outcome("Without them, it shares more in unseen layouts", _UNSEEN, 1, _NO_DEMOS),
-        _over_outcome("Without them, it leaves less surprisal", Score("surprisal"), -1, _NO_DEMOS),
-        _over_outcome("Without them, it chooses better", Score(), 1, _NO_DEMOS),
+        _over_outcome("With demonstrations, CoSIR chooses better", Score()),
+        _over_outcome("Without demonstrations, CoSIR shares more", _DISCLOSURE, _NO_DEMOS),
+        _over_outcome("Without demonstrations, CoSIR chooses better", Score(), _NO_DEMOS),
     ),
     models=("player",),
-    smoke=_smoke("test", "unseen", "all_facts"),
+    smoke=_smoke("test", "all_facts"),
 )

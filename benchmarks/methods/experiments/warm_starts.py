@@ -1,4 +1,4 @@
-"""The bundled recipes that teach SmolLM2-135M, each beside a control, with no rate given."""
+"""The bundled recipes that teach SmolLM2-135M, with no rate given."""
 
 from benchmarks.methods.design import (
     GREEDY,
@@ -89,7 +89,8 @@ COSIR_DOCUMENTS = Experiment(
     claims=(
         Claim("CoSIR improves a real model on documents", gain("cosir/agent")),
         Claim(
-            "On documents, CoSIR beats the outcome", Measure(("cosir/agent",), ("outcome/agent",))
+            "On documents, CoSIR beats the outcome reward",
+            Measure(("cosir/agent",), ("outcome/agent",)),
         ),
     ),
     warm_start=WarmStart("sft-documents-cpu", "runs/sft-documents", "agent"),
@@ -123,5 +124,3 @@ AGON_SUMS = Experiment(
     warm_start=WarmStart("sft-sums-cpu", "runs/sft-sums", "solver"),
     smoke=_smoke("policies.a", "policies.b"),
 )
-
-TEACHING = (DISTILL, COSIR_RATINGS, COSIR_DOCUMENTS, AGON_SUMS)

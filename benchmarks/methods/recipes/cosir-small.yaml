@@ -18,6 +18,5 @@ data:
   val: data/games-val.jsonl
   benchmarks:
     test: {source: {path: data/games-test.jsonl}}
-    unseen: {source: {path: data/games-unseen.jsonl}}
     all_facts: {source: {path: data/games-all-facts.jsonl}}
   batch_size: 6

@@ -19,7 +19,7 @@ model:
   optimizer: {lr: 2.0e-4, schedule: cosine, final_lr_ratio: 0.1}
   validation: {temperature: 0, samples: 1, average_samples: true, rollback: false}
 data:
-  train: {generator: arithmetic, split: train, digits: 3}  # Only GRPO is shown its labels.
+  train: {generator: arithmetic, split: train, digits: 3}
   val: {generator: arithmetic, split: val, digits: 3, size: 32}
   benchmarks:
     test: {source: {generator: arithmetic, split: test, digits: 3, size: 400}}

@@ -7,16 +7,14 @@ Each run is one step. Replies are rewarded by the toss of a coin, so that every 
 
 import argparse
 import tempfile
-import time
 import zlib
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer, seed_everything
+from lightning import seed_everything
 
 from lightning_cohort import CohortDataModule, CohortModule, CohortTrainer
 from lightning_cohort.methods import GRPO
-from lightning_cohort.records import Batch
 from lightning_cohort.run.metrics_file import read_metrics
 from lightning_cohort.tasks import MathTask
 
@@ -37,23 +35,6 @@ CASES: dict[str, dict[str, Any]] = {
         "size": 4,
     },
 }
-
-
-class TimeStepKL(Callback):
-    """For any recipe: prints the share of each step that follows its last update."""
-
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        trainer.optimizers[0].register_step_post_hook(self._note_time)
-
-    def _note_time(self, *_: Any) -> None:
-        self._updated = time.perf_counter()
-
-    def on_train_batch_end(
-        self, trainer: Trainer, _: Any, __: Any, batch: Batch, *___: Any
-    ) -> None:
-        seconds = batch.metrics["time/step"]
-        share = (batch.started + seconds - self._updated) / seconds
-        print(f"step {trainer.global_step}: measuring took {share:.1%} of {seconds:.1f} s")
 
 
 def coin(completions: list[str], **_: Any) -> list[float]:

@@ -1,6 +1,6 @@
 # Agon on two CPU cores: two adapters on one small model draft and challenge two-digit sums.
 # It shows the mechanism. A model this small makes little use of a draft, so expect the cascade
-# to trail each policy alone, as it does in docs/results.md.
+# not to beat the better policy alone. See docs/results.md#agon.
 seed_everything: 0
 trainer:
   max_steps: 8

@@ -212,6 +212,8 @@ def test_a_filter_parts_unlabeled_rows_from_labeled_ones(tmp_path, name, blank):
 
 def test_labels_that_begin_late_are_found(write):
     assert read(write("a.jsonl", '{"question": "q"}\n' * 500 + JSONL))[500:] == EXPECTED
+    short_rows = write("a.csv", "question,answer\n" + "q\n" * 500 + "last,7\n")
+    assert read(short_rows)[499:] == [("q", None), ("last", "7")]
 
 
 def test_a_question_per_line(write):

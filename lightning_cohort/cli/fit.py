@@ -1,5 +1,7 @@
 """The `fit` command."""
 
+from pathlib import Path
+
 from lightning_cohort.recipe.parsed import Recipe
 
 
@@ -13,5 +15,9 @@ def run(recipe: Recipe, *, ckpt_path: str | None = None) -> None:
     Args:
         ckpt_path: `last` resumes the run. A checkpoint's path branches it.
     """
-    module = recipe.module()
-    recipe.trainer().fit(module, recipe.data, ckpt_path)
+    from lightning_cohort.cli.next_commands import next_commands
+
+    module, trainer = recipe.module(), recipe.trainer()
+    trainer.fit(module, recipe.data, ckpt_path)
+    if trainer.is_global_zero:
+        print(f"\nWhat to try next:\n{next_commands(module, Path(trainer.default_root_dir))}")

@@ -7,7 +7,7 @@ HOST_PYTHON_VERSION ?= 3.12
 # uv compiles nothing as it installs, so each vLLM process would compile its imports afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-fast test-vllm test-floor wheels test-offline lint format
+.PHONY: quickstart test test-fast test-vllm test-floor wheels test-offline lint format docs
 
 quickstart: .venv/.installed
 	$(BIN)/python -m lightning_cohort fit --config quickstart $(ARGS)
@@ -62,6 +62,10 @@ lint: .venv/.installed-dev
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/.installed-dev
+	$(BIN)/python -m tools.reference
+	$(BIN)/mkdocs build
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

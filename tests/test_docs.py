@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 from statistics import fmean
 from string import ascii_letters
@@ -28,7 +30,6 @@ from tests import tiny
 from tools import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def test_the_reference_is_up_to_date():
@@ -38,14 +39,13 @@ def test_the_reference_is_up_to_date():
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / name if name else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+@pytest.mark.slow
+def test_links(tmp_path):
+    """The site's strict build refuses a broken link or anchor, and a page that the nav lacks."""
+    pytest.importorskip("mkdocs")
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
 
 
 def test_the_python_in_the_docs_runs(llama, tmp_path, monkeypatch):

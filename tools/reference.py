@@ -83,7 +83,7 @@ def render() -> str:
     blocks = [_OPENING]
     for cls, title in _SECTIONS.items():
         keys = [key for key in keys_of(cls) if not _is_served(cls, key)]
-        blocks += [f"## {title}", _summary(cls), _table(keys)]
+        blocks += [f"## {title}", _markdown(_parsed(cls).description or ""), _table(keys)]
     served = [key for key in keys_of(PolicySettings) if _is_served(PolicySettings, key)]
     blocks += ["## Served models", "Further keys of a policy or assistant.", _table(served)]
     blocks += ["## Judge", _summary(Judge), _table(keys_of(Judge))]

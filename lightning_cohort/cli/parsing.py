@@ -23,7 +23,7 @@ COMMANDS = (
     *("serve", "export", "doctor", "recipes"),
 )
 _OVERRIDES = (
-    "Any recipe key can follow, as in --data.batch_size 16. docs/recipes.md lists the keys, "
+    "Any recipe key can follow, as in --data.batch_size 16. docs/reference.md lists the keys, "
     "and `fit --help-all` prints them."
 )
 _KEY_HELP = re.compile(r"--help-all|--[\w.]+\.help(=.*)?")

@@ -24,8 +24,10 @@ def run(
         questions: A file, or any other source that data.val takes.
         ckpt_path: A checkpoint. Null is the run folder's, if it has one.
         output: A new JSONL file. Null is stdout.
-        team: A policy or a team. Null is the best on data.val.
-        samples: Replies to vote over.
+        team: A policy or a team. Null is the best on data.val, or with no scores the method's
+            first team.
+        samples: Replies to vote over, which an ensemble divides among its members. Null is 1, or
+            the method's group_size from each member of an ensemble.
     """
     from lightning_cohort.inference.predict import predict_from_recipe
 

@@ -18,8 +18,10 @@ _MAX_LOG_RATIO = 20.0
 @validated
 @dataclass(kw_only=True)
 class LossSettings:
-    """The GRPO loss. The probability ratio is 1 in a step's first update, so clipping, `loss_type`
-    and `importance_sampling_level` matter only if a step makes several updates.
+    """The GRPO loss.
+
+    The probability ratio is 1 in a step's first update, so clipping, `loss_type` and
+    `importance_sampling_level` matter only if a step makes several updates.
 
     Args:
         scale_advantages: Divide by the group's standard deviation. False only subtracts the mean.

@@ -47,8 +47,10 @@ class LoraSettings:
 @validated
 @dataclass(kw_only=True)
 class PolicySettings:
-    """One policy. `name: ID` is short for `name: {model: ID}`. Policies with the same model and
-    quantization share one frozen base.
+    """One policy: a frozen base model and a LoRA adapter.
+
+    `name: ID` is short for `name: {model: ID}`. Policies with the same model and quantization
+    share one base.
 
     Args:
         model: A hub id or a local folder.

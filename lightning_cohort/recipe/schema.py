@@ -280,7 +280,7 @@ def _hint(unknown: str, signature: Signature) -> str:
     if not signature.defaults:
         return "The class's constructor names no arguments."
     hint = suggest(unknown, signature.defaults)
-    return hint if len(hint) < 200 else "docs/recipes.md lists every key."
+    return hint if len(hint) < 200 else "docs/reference.md lists every key."
 
 
 def _entries(change: Change, key: str, is_free: bool = False) -> list[Change]:

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 @validated
 @dataclass(kw_only=True, eq=False)
 class RolloutCallback(RolloutSettings, Callback):
-    """Samples and scores the replies of each step. Only the end tokens are read from a model's
-    `generation_config`."""
+    """Samples and scores the replies of each step.
+
+    Only the end tokens are read from a model's `generation_config`.
+    """
 
     @property
     def state_key(self) -> str:

@@ -51,9 +51,11 @@ from lightning_cohort.training.strategies import hardware_of
 
 
 class CohortTrainer(Trainer):
-    """The length of the run, its hardware and its folder. Lightning's other `Trainer` keys pass
-    through, apart from those that count epochs, limit training batches, or accumulate or clip
-    gradients."""
+    """The length of the run, its hardware and its folder.
+
+    Lightning's other `Trainer` keys pass through, apart from those that count epochs, limit
+    training batches, or accumulate or clip gradients.
+    """
 
     callbacks: list[Callback]
     recipe: dict[str, Any] | None = None  # If None, config.yaml is built from the objects.

@@ -73,8 +73,10 @@ class BaseCost:
         each = self._source.paged_cache_bytes(self._dtype, tokens, rows=1)
         return min(MAX_ROWS, max(1, self._cache_bytes // max(1, each)))
 
-    def sampling_seconds(self, replies: int, prompt: int, reply: int) -> float:
+    def sampling_seconds(self, groups: int, replies: int, prompt: int, reply: int) -> float:
+        """For `replies` in all, each group of which shares its prompt."""
         card, size = self._card, self._size
+        prefill = 2 * self._multiplied * groups * prompt / card.flops
         steps = reply * max(1, replies / self.rows(prompt + reply))
         products = 2 * self._multiplied * replies * reply / card.flops
         weights = max(steps * self._weight_bytes / card.bandwidth, products)
@@ -82,7 +84,8 @@ class BaseCost:
         token_bytes += self._state_passes * self._source.paged_cache_bytes(self._dtype, 0, rows=1)
         token_bytes += self._logit_bytes * size.vocabulary
         traffic = replies * reply * token_bytes
-        return weights + traffic / card.bandwidth + steps * size.layers * self._layer_seconds
+        kernels = steps * size.layers * self._layer_seconds
+        return prefill + weights + traffic / card.bandwidth + kernels
 
     def training_seconds(self, groups: int, replies: int, prompt: int, reply: int) -> float:
         """For `replies` in all, each group of which shares its prompt."""

@@ -54,6 +54,7 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
     plays = 2 * val_replies(run) + interims * val_replies(run, with_votes=False)
     # Replies that quote each other are sampled one after another.
     rounds = 1 + method.requirements.quoted_replies
+    turns = rounds if run.collector.task.is_multi_agent else 1  # Of a held-out problem
     groups = run.data.batch_size * max(1, rounds / len(policies)) / devices  # Of each policy
     sampling = training = validation = 0.0
     scorers = [use.name for use in method.scoring_models() if use.frozen]
@@ -66,13 +67,14 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
         playing = 0 if method.requirements.supervised else sum(p.name not in scorers for p in own)
         at_once = ceil(replies * playing * (1 + method.requirements.ema) / calls)
         if at_once:
-            sampling += calls * cost.sampling_seconds(at_once, prompt, reply)
+            prompts = ceil(at_once / method.group_size)
+            sampling += calls * cost.sampling_seconds(prompts, at_once, prompt, reply)
         passes = run.updates_per_step * sum(not policy.settings.frozen for policy in own)
         training += passes * cost.training_seconds(ceil(groups), replies, prompt, reply)
         for play in plays if held_out else ():
-            batch = ceil(min(held_out, BATCH_SIZE) * play / devices)
-            batches = max(1, held_out / BATCH_SIZE)
-            validation += share * batches * cost.sampling_seconds(batch, prompt, reply)
+            asked = min(held_out, BATCH_SIZE) / devices
+            seconds = cost.sampling_seconds(ceil(asked), ceil(asked * play), prompt, reply)
+            validation += share * turns * max(1, held_out / BATCH_SIZE) * seconds
         if cost.rows(prompt + reply) < min(at_once, _FEW_ROWS):
             crowded.append(cost.rows(prompt + reply))
     scoring = _scoring_seconds(run, card, paths, ceil(groups * players), reply)

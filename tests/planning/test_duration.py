@@ -84,6 +84,19 @@ def test_a_teachers_scoring_takes_time_and_its_weights_take_memory(plan, tmp_pat
     assert ", scoring " not in plan().out
 
 
+def test_prompts_and_a_held_out_games_turns_take_time(plan, tmp_path, monkeypatch):
+    runs = []
+    monkeypatch.setattr(printing, "print_plan", runs.append)
+    agent = [f"--model.policies.agent.model={tmp_path}", "--model.policies.agent.adapter=null"]
+    sizes = ["--data.train.size=2", "--data.val.size=2", "--trainer.max_steps=1"]
+    main(["plan", "--config=cosir-ratings-cpu", "--memory_gb=16", *agent, *sizes])
+    [run] = runs
+    monkeypatch.setattr(duration, "_prompt_tokens", lambda *_: 1000)
+    found = duration.estimate_duration(run, cards.T4, OURS, reply=0)
+    # Two validations of two games, in each of which 0.6B weights read 7 prompts
+    assert found.validation == pytest.approx(2 * 2 * 7 * 1000 * 2 * 0.6e9 / 26e12, rel=0.02)
+
+
 def test_a_remedy_that_would_not_help_is_not_named(plan):
     warning = plan(gb=141).err
     assert "on the H200" in warning and "H100" not in warning

@@ -125,6 +125,26 @@ def save_model(folder, kind="llama", seed=0, template=TEMPLATE, **changes):
     return str(folder)
 
 
+def save_runs_on(folder, template=None):
+    """A bigram model that answers 7, and then invents a question: "7\\n\\nQ:9"."""
+    save_model(folder, template=template, tie_word_embeddings=False, **WIDE)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["\n\n"])
+    tokenizer.save_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    for layer in model.model.layers:
+        layer.self_attn.o_proj.weight.zero_()
+        layer.mlp.down_proj.weight.zero_()
+    embeddings, head = model.model.embed_tokens.weight.zero_(), model.lm_head.weight.zero_()
+    embeddings[:, 0] = 1
+    reply = [*tokenizer.encode("7\n\nQ:9", add_special_tokens=False), EOS]
+    for place, token in enumerate(reply):
+        head[token, place] = 3
+    embeddings[reply[:-1]] = torch.eye(embeddings.shape[1])[1 : len(reply)]
+    model.save_pretrained(folder)
+    return str(folder)
+
+
 def save_adapter(folder, model, seed=0, **options):
     """Made by plain PEFT, with a lora_B that is not zero."""
     base = transformers.AutoModelForCausalLM.from_pretrained(model)

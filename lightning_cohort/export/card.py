@@ -77,7 +77,7 @@ def usage_notes(exported: Exported) -> Iterator[str]:
     if facts.max_new_tokens:
         limits.append(f"after {facts.max_new_tokens} tokens")
         overrides.append("a larger `max_new_tokens`")
-    if facts.stop:
+    if facts.stop and not facts.drops_stop:
         limits.append("at a token that is one of the run's stop texts")
         overrides.append(f"`eos_token_id={sorted(exported.chat.end_ids)}`")
     if limits:
@@ -179,6 +179,11 @@ def _usage(exported: Exported) -> Iterator[str]:
     yield f"`generation_config.json` {decoding}."
     if facts.stop:
         yield "Its `stop` lists the texts that end a reply, which other tools must be given."
+    if facts.drops_stop:
+        yield (
+            "The base model has no chat template, and may go on to invent another question. Cut "
+            "the reply before the first of those texts."
+        )
 
 
 def _check(facts: ExportFacts) -> str:

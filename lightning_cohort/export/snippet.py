@@ -123,12 +123,13 @@ def _answer(exported: Exported) -> list[str]:
         "",
     ]
     if facts.stop:
+        cut = '"".join(reply.partition(stop)[:2])'
         lines += [
             "    stops = model.generation_config.stop",
             "    ends = [lambda ids, *_, **__: any(stop in text(ids) for stop in stops)]",
             "    reply = text(model.generate(**inputs.to(model.device), stopping_criteria=ends))",
             "    for stop in stops:",
-            '        reply = "".join(reply.partition(stop)[:2])',
+            f"        reply = {'reply.partition(stop)[0]' if facts.drops_stop else cut}",
         ]
     else:
         lines += ["    reply = text(model.generate(**inputs.to(model.device)))"]

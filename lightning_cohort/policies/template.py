@@ -23,6 +23,9 @@ Messages = Sequence[dict[str, Any]]
 PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}")
 """A `{column}` in an answer prefix. After a letter or a mark such as ^, it may be LaTeX."""
 
+PLAIN_TEMPLATE = "{{ messages | map(attribute='content') | join('\\n\\n') }}{{ '\\n' }}"
+"""Jinja for the prompt of a model with no chat template, which its export is given."""
+
 _REFUSALS = (TemplateError, ValueError, TypeError)
 
 
@@ -54,6 +57,12 @@ class ChatTemplate:
             match["latex"] is None for match in PLACEHOLDER.finditer(settings.answer_prefix)
         )
         self._forms: dict[tuple[tuple[str, ...], bool], Form] = {}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model has no template, or only the one that `export` gave it for that."""
+        text = self.text.get("default") if isinstance(self.text, dict) else self.text
+        return not self.text or str(text).endswith(PLAIN_TEMPLATE)
 
     def prompt(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from lightning_cohort.core.event_loop import resolve
+from lightning_cohort.policies.growing_text import before_partial
 from lightning_cohort.records import Request, Turn
 from lightning_cohort.rollout.engines.base import Engine, Listener, Sampling
 from lightning_cohort.rollout.pending import LocalReply, PendingReply
@@ -47,6 +48,10 @@ class Client:
         if not on_text or self.streamed or reply.tools or reply.request.role != self.final_role:
             return None
         self.streamed, read = reply.turn, reply.policy.chat.reader()
-        return lambda ids, is_last: on_text(
-            reply.turn.prefill + reply.until_stop(read(ids, is_last))
-        )
+
+        def listen(ids: Sequence[int], is_last: bool) -> None:
+            text = reply.until_stop(read(ids, is_last))
+            settled = text if is_last else before_partial(text, reply.dropped_stops)
+            on_text(reply.turn.prefill + settled)
+
+        return listen

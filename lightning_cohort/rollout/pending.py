@@ -23,7 +23,10 @@ from lightning_cohort.tasks.replies import THINK_CLOSE, THINK_OPEN
 
 @dataclass(eq=False, kw_only=True)
 class PendingReply(ABC):
-    """An unfinished reply, with its last message's tool `calls` and the tool `rounds` so far."""
+    """An unfinished reply, with its last message's tool `calls` and the tool `rounds` so far.
+
+    `dropped_stops` are those of `sampling.stop` that are no part of the reply's text.
+    """
 
     turn: Turn
     request: Request
@@ -31,6 +34,7 @@ class PendingReply(ABC):
     seed: int
     max_tokens: int
     tools: Messages = ()
+    dropped_stops: tuple[str, ...] = ()
     calls: list[ToolCall] = field(default_factory=list)
     rounds: int = 0
     _before_calls: str = ""
@@ -61,6 +65,8 @@ class PendingReply(ABC):
         return derive_seed(self.seed, self.rounds) if self.rounds else self.seed
 
     def until_stop(self, text: str) -> str:
+        for stop in self.dropped_stops:
+            text = text.partition(stop)[0]
         for stop in self.sampling.stop:  # Keep the stop string: it may close the answer.
             text = "".join(text.partition(stop)[:2])
         return text

@@ -33,8 +33,9 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
     """What a checkpoint says about its run, with two more keys.
 
     `warnings` are for whoever loads the checkpoint. `hints` explain why a fact may differ.
+    A run that stored no `base_model_stops` had none, and goes on without them.
     """
-    upgraded: dict[str, Any] = stored | {"warnings": [], "hints": {}}
+    upgraded: dict[str, Any] = {"base_model_stops": [], **stored, "warnings": [], "hints": {}}
     if "validation" in stored:
         return upgraded
     settings = checkpoint.get("hyper_parameters", {})

@@ -155,7 +155,7 @@ def test_a_tools_output_is_read_and_not_scored(sampler, plain):
 
 def test_the_method_in_the_docs_trains(llama, tiny_model, tmp_path):
     options = {"assistants": {"reader": tiny_model("gpt2")}, "task": tiny.FirstByte(), "steps": 1}
-    method = python_in("log-probs")["HelpsTheReader"](3)
+    method = python_in("extending")["HelpsTheReader"](3)
     _, run = tiny.fit(tmp_path, {"a": llama}, method=method, **options)
     assert run.metric("train/a/reward")[0] < 0 < run.metric("train/a/grad_norm")[0]
 

@@ -86,6 +86,17 @@ def test_training_and_validation_grade_the_first_answer(base, tmp_path, stop, ri
     assert predict(tmp_path, PROBLEMS)[0]["correct"] == right
 
 
+@pytest.mark.slow
+def test_compare_takes_no_stop_for_a_gain_but_compares_other_models(base, run, tmp_path, capsys):
+    fit(tmp_path / "none", {"a": base}, rollout={"max_new_tokens": 9, "stop": []})
+    with pytest.raises(SystemExit) as refusal:
+        main(["compare", str(tmp_path / "none"), str(run)])
+    assert "a.stop was [], and is" in f"{refusal.value}{capsys.readouterr().err}"
+    fit(tmp_path / "chat", {"a": tiny.save_runs_on(tmp_path / "model", tiny.TEMPLATE)})
+    main(["compare", str(tmp_path / "chat"), str(run)])
+    assert "a.stop" not in "".join(capsys.readouterr())
+
+
 def test_plan_says_how_it_is_prompted(run, capsys):
     main(["plan", f"--config={run}/config.yaml"])
     printed = capsys.readouterr().out

@@ -1,25 +1,24 @@
-# Co-RL on two CPU cores: two small models teach each other two-digit addition, with no labels.
+# Co-RL on two CPU cores: two small models teach each other four-digit addition, with no labels.
 seed_everything: 0
 trainer:
-  max_steps: 12
-  val_check_interval: 12
+  max_steps: 24
+  val_check_interval: 8
 model:
   policies:
-    small:
-      model: HuggingFaceTB/SmolLM2-135M-Instruct
-      # The reply opens with "59 + 63 =", so that a few tokens hold the answer.
-      answer_prefix: '{expression} ='
-    large:
+    granite:
+      model: ibm-granite/granite-4.0-350m
+      # The whole prompt is "Answer: 1681 + 1259 =", a quarter as long as a chat's.
+      chat_template_kwargs: &bare {chat_template: 'Answer: {{ messages[-1].content }} ='}
+    smol:
       model: HuggingFaceTB/SmolLM2-360M-Instruct
-      answer_prefix: '{expression} ='
-  method:
-    class_path: CoRL
-    init_args: {group_size: 8}
+      chat_template_kwargs: *bare
+  method: CoRL
   task:
     class_path: MathTask
     init_args: {instruction: ''}
-  rollout: {temperature: 1.0, max_new_tokens: 6, stop: ["\n"]}
+  rollout: {max_new_tokens: 8, stop: ["\n"]}
+  # The ensemble votes with one greedy reply from each model. Sampling 16 would add minutes.
+  validation: {temperature: 0}
 data:
-  train: {generator: arithmetic, split: train, labels: false}
-  val: {generator: arithmetic, split: val, size: 128}
-  batch_size: 8
+  train: {generator: arithmetic, split: train, digits: 4, question: '{expression}', labels: false}
+  val: {generator: arithmetic, split: val, digits: 4, question: '{expression}', size: 256}

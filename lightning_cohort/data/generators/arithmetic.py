@@ -20,6 +20,7 @@ def arithmetic(
     operators: str = "+",
     labels: bool = True,
     seed: int = 0,
+    question: str = "What is {expression}?",
 ) -> list[Problem]:
     """Distinct problems such as "What is 59 + 63?", with "59 + 63" in the field `expression`.
 
@@ -32,7 +33,9 @@ def arithmetic(
         operators: Any of `+-*`.
         labels: False leaves out the answers.
         seed: The random seed.
+        question: How each problem is worded.
     """
+    require("{expression}" in question, "question must contain {expression}.")
     require(operators and set(operators) <= set(_OPERATIONS), "operators must be among + - *.")
     rng = random.Random(derive_seed("arithmetic", split, seed))
     problems: dict[str, Problem] = {}
@@ -42,7 +45,7 @@ def arithmetic(
         expression = f"{a} {sign} {b}"
         if split_of(min(a, b), max(a, b)) == split:
             problems[expression] = Problem(
-                f"What is {expression}?",
+                question.replace("{expression}", expression),
                 str(_OPERATIONS[sign](a, b)) if labels else None,
                 id=f"arithmetic:{expression}",
                 fields={"expression": expression},

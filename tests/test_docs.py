@@ -13,6 +13,7 @@ import pytest
 from examples import rewards
 from examples.brevity import RightAndShort
 from examples.calculator import calculator
+from examples.peer_vote import PeerVote
 from examples.tutoring import Tutoring
 from lightning_cohort import (
     Method,
@@ -46,6 +47,21 @@ def test_links(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
     built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
+
+
+def test_the_manual_stays_short():
+    words = {page.stem: len(page.read_text().split()) for page in ROOT.glob("docs/*.md")}
+    assert sum(words.values()) <= 32_000 and words["results"] <= 2_500
+
+
+def test_the_readmes_method_has_20_lines_and_trains_as_co_rl_does(pair, tmp_path):
+    source = inspect.getsource(inspect.getmodule(PeerVote))
+    assert source in (ROOT / "README.md").read_text() and len(source.splitlines()) == 20
+    for method in (PeerVote(), methods.CoRL()):
+        folder = tmp_path / type(method).__name__
+        _, run = tiny.fit(folder, pair, method=method, task=tiny.FirstByte())
+        assert min(max(run.metric(f"train/{policy}/grad_norm")) for policy in "ab") > 0
+    tiny.assert_identical(*(tiny.checkpoint(x)["state_dict"] for x in tmp_path.iterdir()))
 
 
 def test_the_python_in_the_docs_runs(llama, tmp_path, monkeypatch):

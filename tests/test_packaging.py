@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(llama, tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, f"--target={tmp_path / 'site'}", Path(__file__).parents[1]], check=True)
-    small = [f"--model.policies.{name}.model={llama}" for name in ("small", "large")]
+    small = [f"--model.policies.{name}.model={llama}" for name in ("granite", "smol")]
     small += ["--trainer.max_steps=1", "--data.val.size=2", "--trainer.default_root_dir=run"]
     path = f"site{os.pathsep}{Path(__file__).with_name('startup')}"
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}, "check": True}

@@ -38,7 +38,7 @@ def test_sizes_against_a_loaded_model(tmp_path, kind):
 def test_it_shows_prompts_and_loads_nothing(llama, tmp_path, monkeypatch, capsys, card, verdict):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(base, "load_model", lambda *_: pytest.fail("weights were loaded"))
-    policies = [f"--model.policies.{name}={llama}" for name in ("small", "large")]
+    policies = [f"--model.policies.{name}={llama}" for name in ("granite", "smol")]
     main(["plan", "--config=quickstart", *policies, f"--memory_gb={card}"])
     printed = capsys.readouterr().out
     assert printed.count("  | <s>user: What is") == 2

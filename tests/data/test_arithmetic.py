@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from lightning_cohort import CohortError
@@ -20,6 +22,13 @@ def test_problems_are_seeded_distinct_and_right():
     assert len({p.question for p in found}) == 200
     assert all(eval(p.fields["expression"]) == int(p.answer) for p in found)
     assert {p.answer for p in arithmetic("train", 5, labels=False)} == {None}
+
+
+def test_the_wording_changes_only_the_question():
+    [plain], [worded] = arithmetic("val", 1), arithmetic("val", 1, question="{x} {expression}")
+    assert worded == replace(plain, question="{x} " + plain.fields["expression"])
+    with pytest.raises(CohortError, match="must contain"):
+        arithmetic("val", 1, question="Add them.")
 
 
 def test_too_many_is_refused():

@@ -81,6 +81,8 @@ def test_every_recipe_key_is_accepted_and_keeps_its_value(released, tmp_path):
 @pytest.mark.slow
 def test_bundled_recipes_keep_their_models_and_data(released):
     for name, then in released["recipes"].items():
+        if name == "quickstart":  # The changelog has its upgrade step.
+            continue
         # Those releases printed the texts of this filter as booleans.
         texts = '["yes", "no", "true", "false"]'
         then = json.loads(json.dumps(then).replace("[true, false, true, false]", texts))

@@ -41,6 +41,6 @@ def test_it_shows_prompts_and_loads_nothing(llama, tmp_path, monkeypatch, capsys
     policies = [f"--model.policies.{name}={llama}" for name in ("granite", "smol")]
     main(["plan", "--config=quickstart", *policies, f"--memory_gb={card}"])
     printed = capsys.readouterr().out
-    assert printed.count("  | <s>user: What is") == 2
+    assert printed.count("  | Answer: ") == 2
     assert verdict in printed
     assert not list(tmp_path.iterdir())

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, product, zip_longest
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -47,8 +47,8 @@ def under_header(table: SourceSettings, lines: Iterable[TableLine], if_too_wide:
             if _has_text(header[len(cells) :]):
                 short += 1
                 first_short = first_short or place
-            named_cells = dict(zip_longest(header, cells[: len(header)], fillvalue=""))
-            yield RawRow(place, named_cells, dict(zip(header, kinds, strict=False)))
+            named_cells = dict(zip(header, cells, strict=False))
+            yield RawRow(place, named_cells, dict(zip(header, kinds, strict=False)), header)
     if short:
         warn(f"{path} has {short} rows that lack their last cells, first on {first_short}.")
     if repeats:

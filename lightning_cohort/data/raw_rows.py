@@ -1,6 +1,6 @@
 """The record in which every reader yields a row, before the row becomes a `Problem`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 CellKind = Literal["comma number", "date", "error"] | None
@@ -8,11 +8,15 @@ CellKind = Literal["comma number", "date", "error"] | None
 
 
 class RawRow(NamedTuple):
-    """`place`, such as "line 3", is for error messages. `cells` and `kinds` are by column name."""
+    """`place`, such as "line 3", is for error messages. `cells` and `kinds` are by column name.
+
+    `header` has all of a table's columns, since a row may lack its last cells.
+    """
 
     place: str
     cells: dict[str, Any]
     kinds: Mapping[str, CellKind] = {}
+    header: Sequence[str] = ()
 
 
 Rows = Iterator[RawRow]

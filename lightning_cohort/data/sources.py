@@ -147,7 +147,7 @@ def _problems(
 
 
 def _column_names(rows: Iterable[RawRow]) -> list[str]:
-    names = chain.from_iterable(row.cells for row in rows)
+    names = chain.from_iterable(row.header or row.cells for row in rows)
     return list(dict.fromkeys(map(plain_name, names)))
 
 

@@ -216,6 +216,12 @@ def test_labels_that_begin_late_are_found(write):
     assert read(short_rows)[499:] == [("q", None), ("last", "7")]
 
 
+def test_a_short_row_has_no_field_for_its_missing_cell(write):
+    """A stored run's fingerprint of its data covers the fields."""
+    problems = read_problems(write("a.csv", "question,answer,note\na,1,x\nb,2\n"))
+    assert [problem.fields for problem in problems] == [{"note": "x"}, {}]
+
+
 def test_a_question_per_line(write):
     assert read(write("a.txt", "\ufeffOne, two?\r\n\r\n Three? \r\n")) == [
         ("One, two?", None),

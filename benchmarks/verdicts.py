@@ -70,12 +70,30 @@ def power(
     return tuple(found / tables)
 
 
+def smallest_clear_gain(problems: int, rows: int) -> float:
+    """Of one run, in a table of so many rows, if one problem in twenty becomes wrong."""
+    before, lost = np.arange(problems) < problems / 2, problems // 20
+    after = before.copy()
+    after[:lost] = False
+    for place in range(problems // 2, problems):
+        after[place] = True
+        sides = ({0: {(str(n), n): float(x) for n, x in enumerate(y)}} for y in (after, before))
+        found = gain(*sides, Scale())
+        if after.sum() > before.sum() and found.is_clear(rows):
+            break
+    return after.mean() - before.mean()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--tables", type=int, default=500, help="for each figure (default: 500)")
     tables = parser.parse_args().tables
+    print("The smallest gain that one run shows clearly, in a table of 1 row / of 3")
+    for problems in (60, 200, 500):
+        gains = (f"{smallest_clear_gain(problems, rows):.3f}" for rows in (1, 3))
+        print(f"  {problems} problems: {' / '.join(gains)}")
     print("Tables of equal arms with any verdict: 100 problems, at a seed spread of 0.01 / 0.15")
     for first, others in ((2, 2), (3, 3), (4, 4), (5, 5), (2, 5), (5, 2), (3, 4)):
         cells = []

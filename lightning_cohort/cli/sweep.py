@@ -25,7 +25,7 @@ def run(
     Args:
         vary: KEY=A,B gives an arm for each value. Several give a grid.
         arms: A YAML file of arms, or `controls` for the method and its controls.
-        skip: Arms of that file to leave out.
+        skip: Names of arms, from --arms, to leave out.
         seeds: Runs of each arm, counted up from seed_everything.
         workers: Runs at once. Null is one for each GPU.
         slurm: submitit's settings, such as `{slurm_partition: gpu, mem_gb: 96}`.

@@ -24,6 +24,7 @@ from lightning_cohort.recipe.layering import Change, read_yaml
 from lightning_cohort.recipe.parsed import Recipe
 
 _KEY = re.compile(r"(?:trainer|model|data)\.[\w.+-]+")
+_POLICY_FLAG = re.compile(r"--model\.policies\.(?P<name>[\w-]+)(?P<removed>=null$)?")
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,23 @@ def sweep_arms(
         require(name in found, f"--skip has '{name}', which is no arm. {suggest(name, found)}")
     arms = [arm for name, own in found.items() if name not in skipped for arm in own]
     require(arms, "--skip leaves no arm to run.")
+    _require_removed_policies(recipe, [arm for own in found.values() for arm in own])
     for name, count in Counter(arm.folder_name.lower() for arm in arms).items():
         require(count == 1, f"Two arms would share the folder '{name}'. Remove or rename one.")
     return arms
+
+
+def _require_removed_policies(recipe: Recipe, arms: list[SweepArm]) -> None:
+    """With a wrong name, an arm that is meant to have fewer policies would train them all."""
+    changes = [(arm, x) for arm in arms for x in map(_POLICY_FLAG.match, arm.flags) if x]
+    names = {*recipe.resolved()["model"]["policies"]}
+    names |= {change["name"] for _, change in changes if not change["removed"]}
+    for arm, change in changes:
+        require(
+            change["name"] in names,
+            f"The arm '{arm.name}' removes the policy '{change['name']}', which the recipe lacks. "
+            f"{suggest(change['name'], sorted(names))}",
+        )
 
 
 def _controls(base: Recipe, varied: tuple[str, ...]) -> Iterator[SweepArm]:

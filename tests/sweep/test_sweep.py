@@ -106,6 +106,7 @@ def test_one_failed_arm_does_not_stop_the_rest(recipe, capsys):
         (["--vary=trainer.limit_val_batches=1,2"], "limit_val_batches was 1"),
         (["--vary=model.micro_batch_tokens=64,128"], "resolve to the same training settings"),
         (["--vary=model.policies.a.system_prompt=a]: [b"], "must be KEY=A,B"),
+        (["--vary=model.policies.bb=null"], "removes the policy 'bb', which the recipe lacks"),
         (["--ckpt_path=other.ckpt"], "Remove ckpt_path"),
         (["--vary=seed_everything=1,2"], "with --seeds"),
         (["--vary=model.optimizer.lr"], "must be KEY=A,B"),
@@ -154,6 +155,11 @@ def test_no_order_of_keys_loses_a_setting(recipe):
     ).values()
     assert found["data"]["train"] == {"path": "val.csv", "limit": 2, "skip": 1}
     assert list(found["model"]["policies"]) == ["a"]
+
+
+def test_a_policy_that_one_arm_adds_may_be_null_in_another(recipe, llama):
+    arms = resolved([recipe], [f"model.policies.c={llama},null"])
+    assert [list(arm["model"]["policies"]) for arm in arms.values()] == [[*"abc"], [*"ab"]]
 
 
 def test_the_controls_follow_the_varied_values(recipe):

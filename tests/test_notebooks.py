@@ -4,10 +4,12 @@ import json
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pandas as pd
 import pytest
+import torch
 from nbclient import NotebookClient
 
 from benchmarks.decode_cost.models import MODELS, Model
@@ -89,6 +91,7 @@ def test_it_runs_from_top_to_bottom_and_again_after_a_disconnect(roomy, tmp_path
     if name != "co_rl":  # Once is enough for the slowest cell.
         cells["doctor"].source = "import sys"
     repeated = [cells[id].source for id in ("data", "train", "export") if id in cells]
+    repeated.append(cells["export"].source.replace("MERGE = False", "MERGE = True"))
     notebook.cells.append(again := nbformat.v4.new_code_cell("\n".join(repeated)))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
 
@@ -101,6 +104,8 @@ def test_it_runs_from_top_to_bottom_and_again_after_a_disconnect(roomy, tmp_path
     assert "What changed" in cells["results"].outputs[-1].data["text/html"]
     exports = list(tmp_path.glob(f"cohort-runs/{name}/export-*step-2/adapter_model.safetensors"))
     assert len(exports) == (1 if name == "cosir" else 2)
+    merged = list(tmp_path.glob(f"cohort-runs/{name}/export-*step-2/model.safetensors"))
+    assert len(merged) == (0 if name == "cosir" else 2)
     asked = r"Write message 1 of 2 .*\s+Its message: " if name == "cosir" else "Answer from "
     assert re.search(asked, printed(cells["ask"]))
     assert printed(again).count("Resuming after step") == stages
@@ -140,9 +145,21 @@ def test_its_defaults_take_a_t4_no_longer_than_it_says(run_cells, tmp_path, monk
     size = sum(2 * source.architecture.model.num_parameters() for source in bases.values())
     stated = 1e9 * float(re.search(r"downloading ([\d.]+) GB", opening)[1])
     assert size <= stated <= 60 * download * DOWNLOAD_RATE
-    held_out = len(runs[-1].data.val_problems)
-    gain = rf"holds out {held_out:,} \w+, which can show a gain of about {150 / held_out**0.5:.0f} "
-    assert re.search(gain, opening)
+    problems, task = runs[-1].data.val_problems, runs[-1].collector.task
+    held_out, clusters = len(problems), len({task.cluster_of(p) or p.id for p in problems})
+    gain = f"{150 / held_out**0.5:.0f}"
+    if clusters < held_out:  # The verdict allows for problems that belong together.
+        gain += f" to {150 / clusters**0.5:.0f}"
+        assert f"only {clusters} different" in opening
+    assert re.search(rf"{held_out:,} \w+, which can show a gain of about {gain} points", opening)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_stops_on_a_colab_with_no_gpu(run_cells, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace())
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="Choose a T4"):
+        run_cells(name, "parameters", "helpers")
 
 
 @pytest.mark.parametrize(

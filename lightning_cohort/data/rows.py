@@ -53,7 +53,7 @@ class RowReader:
         self._folder = local if local.is_dir() else local.parent
 
     def problem(self, raw: RawRow) -> Problem:
-        place, given, _ = raw
+        place, given = raw.place, raw.cells
         where = f"{self._path}, {place}"
         row = self._columns.cells(given, place)
         require_shallow(row, where)

@@ -20,4 +20,4 @@ def run(recipe: Recipe, *, ckpt_path: str | None = None) -> None:
     module, trainer = recipe.module(), recipe.trainer()
     trainer.fit(module, recipe.data, ckpt_path)
     if trainer.is_global_zero:
-        print(f"\nWhat to try next:\n{next_commands(module, Path(trainer.default_root_dir))}")
+        print(f"\n{next_commands(module, Path(trainer.default_root_dir))}")

@@ -16,14 +16,14 @@ RUN = "my runs/it's"
 SUMS = {"generator": "arithmetic", "size": 2}
 
 
-def suggested(capsys, data, **model):
+def suggested(capsys, data, trainer=(), **model):
     model = {"rollout": {"max_new_tokens": 4}} | model
-    trainer = {"max_steps": 1, "default_root_dir": RUN}
+    trainer = {"max_steps": 1, "default_root_dir": RUN} | dict(trainer)
     recipe = {"trainer": trainer, "model": model, "data": data | {"batch_size": 1}}
     Path("recipe.yaml").write_text(yaml.safe_dump(recipe))
     main(["fit", "--config=recipe.yaml"])
-    lines = capsys.readouterr().out.split("What to try next:\n")[1].splitlines()
-    return [words for line in lines if (words := shlex.split(line, comments=True))]
+    last_paragraph = capsys.readouterr().out.split("\n\n")[-1]
+    return [shlex.split(line) for line in last_paragraph.splitlines()[1::2]]
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def test_it_exports_the_best_policy_that_was_trained(llama, monkeypatch, capsys)
     main(report)
     main(export)
     assert Path(RUN, "report.html").is_file()
-    assert Path("exports/it's-c/adapter_config.json").is_file()
+    assert Path(RUN, "exports/c-step-1/adapter_config.json").is_file()
     assert serve == ["serve", RUN]
 
 
@@ -61,3 +61,11 @@ def test_a_game_cannot_be_served_so_it_trains_on(roomy, monkeypatch, capsys):
     assert last[0] == "lightning-cohort"
     main(last[1:])
     assert tiny.checkpoint(RUN)["global_step"] == 2
+
+
+def test_with_no_checkpoint_there_is_only_the_report(pair, capsys):
+    trainer = {"enable_checkpointing": False, "default_root_dir": "./-run"}
+    data = {"train": SUMS | {"split": "train"}}
+    [report] = suggested(capsys, data, trainer, policies=pair, method="CoRL")
+    main(report[3:])
+    assert Path("-run/report.html").is_file()

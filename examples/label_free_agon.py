@@ -3,7 +3,8 @@
 Use it as `--model.method examples.label_free_agon.LabelFreeAgon`, with a task whose label is an
 answer. CodeTask's is a set of tests, so it does not suit.
 
-This method has shown no gain. Where most votes are wrong, it can make both policies worse.
+This method has shown no gain. Where most votes are wrong, it can make both policies worse, as it
+did in the experiment `label-free-agon` (docs/results.md#a-weak-peer).
 """
 
 from dataclasses import replace

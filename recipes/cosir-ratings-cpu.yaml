@@ -1,6 +1,6 @@
 # CoSIR in the rating game, from the warm start of sft-ratings-cpu, which must be run first.
-# One small model plays both agents of a 3 x 2 table. Demonstrations are off, since in a pilot
-# with them this model's sampled messages fell apart.
+# One small model plays both agents of a 3 x 2 table. Demonstrations are off, since they can
+# make so small a model's sampled messages incoherent.
 seed_everything: 0
 trainer:
   max_steps: 48

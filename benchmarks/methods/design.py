@@ -39,16 +39,21 @@ def gain(of: str, score: Score = GREEDY) -> Measure:
 
 @dataclass(frozen=True)
 class Condition:
-    """The experiment tests its claims only if all of these hold."""
+    """A bar for a measure. An experiment tests its claims only if all its conditions hold.
+
+    Attributes:
+        row: Its wording in the table of claims, if it has a row there.
+    """
 
     text: str
     measure: Measure
     holds: Callable[[Estimate], bool]
+    row: str = ""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """It says that its measure is above 0."""
+    """A statement about a measure. It is supported if the measure is clearly above 0."""
 
     text: str
     measure: Measure
@@ -89,6 +94,7 @@ class Experiment:
         teams: The policies and teams that are reported. "best" is picked on data.val.
         columns: The scores that are reported. Each row's gain is given for the first.
         targets: Results that were asked of it. Unlike its conditions, they decide no claim.
+        observations: Differences that were singled out after the test, and so get no verdict.
         warm_start: With one, the arm "untrained" is the warm start.
         models: The small models that it needs.
         smoke: The overrides that spare a smoke run its downloads and most of its data.
@@ -102,6 +108,7 @@ class Experiment:
     conditions: tuple[Condition, ...]
     claims: tuple[Claim, ...]
     targets: tuple[Condition, ...] = ()
+    observations: tuple[Claim, ...] = ()
     warm_start: WarmStart | None = None
     models: tuple[str, ...] = ()
     smoke: tuple[str, ...] = ()
@@ -122,7 +129,8 @@ class Experiment:
 
     @property
     def _measured(self) -> list[tuple[str, Score]]:
-        measures = [each.measure for each in (*self.conditions, *self.targets, *self.claims)]
+        stated = (*self.conditions, *self.targets, *self.claims, *self.observations)
+        measures = [each.measure for each in stated]
         return [(name, m.score) for m in measures for name in m.of] + [
             (name, m.minus_score or m.score) for m in measures for name in m.minus
         ]

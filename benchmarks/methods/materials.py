@@ -27,17 +27,17 @@ def _llama(widening: int) -> dict[str, int]:
     }
 
 
-def _pupil() -> SmallModel:
+def _pupil(seed: int) -> SmallModel:
     """It learns to work and to check, on easy sums."""
     lessons = partial(sums.lessons, kinds=(sums.EASY,))
     shape = {"n_embd": 96, "n_layer": 3, "n_head": 4}
     exam = partial(lessons, "val", 0, checks=1.0)
     return SmallModel(
-        "gpt2", shape, partial(lessons, "train", 1, checks=0.75), 2000, exam, 0.95, seed=1
+        "gpt2", shape, partial(lessons, "train", seed, checks=0.75), 2000, exam, 0.95, seed=seed
     )
 
 
-def _adder(seed: int, skill: float, misreads: float = 0.0) -> SmallModel:
+def _adder(seed: int, skill: float, misreads: float = 0.0, start: str = "pupil") -> SmallModel:
     """A pupil that goes on to hard sums, until it works the share `skill` of them as taught.
 
     Its exam follows the wrong rule if most of its lessons do.
@@ -45,13 +45,15 @@ def _adder(seed: int, skill: float, misreads: float = 0.0) -> SmallModel:
     kinds, checks = (sums.EASY, sums.HARD), 0.0 if misreads else 0.5
     taught = partial(sums.lessons, "train", seed, kinds, checks, misreads)
     exam = partial(sums.lessons, "val", 0, misreads=round(misreads))
-    return SmallModel("gpt2", {}, taught, 2000, exam, skill, start="pupil")
+    return SmallModel("gpt2", {}, taught, 2000, exam, skill, start=start)
 
 
 MODELS = {
     "tiny": SmallModel("llama", _llama(1), partial(sums.lessons, "train", 0), 10),
-    "pupil": _pupil(),
+    "pupil": _pupil(1),
+    "other-pupil": _pupil(2),
     "checker": _adder(1, 0.5),
+    "other-checker": _adder(2, 0.5, start="other-pupil"),
     "strong": _adder(1, 0.75),
     "unsure": _adder(2, 0.2),
     "tempted": _adder(1, 0.85, misreads=0.3),

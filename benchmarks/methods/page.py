@@ -1,12 +1,12 @@
 """The table of claims in docs/results.md, and the tables of scores that the command prints."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
 from benchmarks.methods.design import UNTRAINED, Measure, gain
-from benchmarks.methods.experiments import RETIRED_CLAIMS
+from benchmarks.methods.experiments import RETIRED_CLAIMS, SECTIONS
 from benchmarks.methods.score_table import ScoreTable
 from lightning_cohort.core.files import replacing
 from lightning_cohort.evaluation.differences import NO_VERDICT, UNCLEAR, Gain, verdicts
@@ -40,18 +40,37 @@ def _claims(tables: Sequence[ScoreTable]) -> str:
 
     Each retired claim counts as one that is never clear, which is the strictest that it could be.
     """
-    claims = []
-    for table in filter(_is_complete, tables):
-        conditions = table.experiment.conditions
-        is_test = all((x := table.estimate(c.measure)) and c.holds(x) for c in conditions)
-        claims += [(x.text, is_test, table.gain(x.measure)) for x in table.experiment.claims]
-    tested = [found if is_test else None for _, is_test, found in claims]
+    complete = list(filter(_is_complete, tables))
+    claims = [(table, claim) for table in complete for claim in table.experiment.claims]
+    gains = [table.gain(claim.measure) for table, claim in claims]
+    tested = [x if _is_test(table) else None for (table, _), x in zip(claims, gains, strict=True)]
     judged = verdicts(tested + [_NEVER_CLEAR] * RETIRED_CLAIMS)[: len(claims)]
-    rows = [
-        [text, format_gain(found), _result(found, verdict)]
-        for (text, _, found), verdict in zip(claims, judged, strict=True)
-    ]
-    return _markdown(["claim", "difference", "verdict"], rows)
+    rows = {table: list(_judged_alone(table)) for table in complete}
+    for (table, claim), found, verdict in zip(claims, gains, judged, strict=True):
+        rows[table].append((claim.text, format_gain(found), _result(found, verdict)))
+    links = {x.name: f"[{x.name}](#{anchor})" for anchor, each in SECTIONS.items() for x in each}
+    return _markdown(
+        ["experiment", "claim", "difference", "verdict"],
+        ([links[table.experiment.name], *row] for table in complete for row in rows[table]),
+        padding="",
+    )
+
+
+def _is_test(table: ScoreTable) -> bool:
+    conditions = table.experiment.conditions
+    return all((found := table.estimate(c.measure)) and c.holds(found) for c in conditions)
+
+
+def _judged_alone(table: ScoreTable) -> Iterator[tuple[str, str, str]]:
+    """The rows that Holm's method leaves out: conditions, targets and observations."""
+    experiment = table.experiment
+    for kind, bars in (("condition", experiment.conditions), ("target", experiment.targets)):
+        for bar in bars:
+            if bar.row and (found := table.estimate(bar.measure)):
+                outcome = "held" if bar.holds(found) else "failed"
+                yield bar.row, _measured(bar.measure, found), f"{kind} {outcome}"
+    for seen in experiment.observations:
+        yield seen.text, format_gain(table.gain(seen.measure)), "observed"
 
 
 def _is_complete(table: ScoreTable) -> bool:
@@ -101,5 +120,6 @@ def _measured(measure: Measure, found: Estimate) -> str:
     return format_estimate(found, "+" if measure.minus else "")
 
 
-def _markdown(header: list[str], rows: Iterable[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+def _markdown(header: list[str], rows: Iterable[list[str]], padding: str = " ") -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"|{'|'.join(padding + cell + padding for cell in row)}|\n" for row in lines)

@@ -43,10 +43,10 @@ def test_a_side_of_a_measure_is_its_teams_mean_on_the_problems_that_all_scored(t
 @pytest.mark.parametrize(
     ("before", "after", "bar", "expected"),
     [
-        ("0 ", "1 ", 0.5, "| +1.000 [+0.949, +1.000] | **supported** |"),
-        ("1 ", "0 ", -2, "| -1.000 [-1.000, -0.949] | **contradicted** |"),
-        ("0 ", "0 ", -1, "| +0.000 [-0.051, +0.051] | unclear |"),
-        ("0 ", "1 ", 1.5, "| +1.000 [+0.949, +1.000] | no verdict |"),
+        ("0 ", "1 ", 0.5, "|+1.000 [+0.949, +1.000]|**supported**|"),
+        ("1 ", "0 ", -2, "|-1.000 [-1.000, -0.949]|**contradicted**|"),
+        ("0 ", "0 ", -1, "|+0.000 [-0.051, +0.051]|unclear|"),
+        ("0 ", "1 ", 1.5, "|+1.000 [+0.949, +1.000]|no verdict|"),
     ],
 )
 def test_a_claim_is_judged_by_its_interval_and_only_on_all_its_seeds(
@@ -58,10 +58,25 @@ def test_a_claim_is_judged_by_its_interval_and_only_on_all_its_seeds(
         "conditions": (Condition("It moves", gain("x/a"), lambda found: found.mean > bar),),
     }
     scores = {"untrained/a": [before * 40], "x/a": [after * 40] * 3}
-    assert f"| It helps {expected}" in page.rebuilt(
+    assert f"|[co-rl](#co-rl)|It helps{expected}" in page.rebuilt(
         "", [table_of(tmp_path, scores, seeds=3, **design)]
     )
     assert "It helps" not in page.rebuilt("", [table_of(tmp_path, scores, seeds=4, **design)])
+
+
+def test_conditions_targets_and_observations_have_rows_with_their_own_labels(tmp_path):
+    def bar(least, row=""):
+        return Condition("It moves", gain("x/a"), lambda found: found.mean > least, row)
+
+    design = {"conditions": (bar(0.5, "Low"), bar(0)), "targets": (bar(1.5, "High"),)}
+    design["observations"] = (Claim("Seen", gain("x/a")),)
+    scores = {"untrained/a": ["0 " * 40], "x/a": ["1 " * 40] * 3}
+    table = table_of(tmp_path, scores, arms={"x": {}}, seeds=3, claims=(), **design)
+    assert re.findall(r"\)\|(.*)\|.*\|(.*)\|", page.rebuilt("", [table])) == [
+        ("Low", "condition held"),
+        ("High", "target failed"),
+        ("Seen", "observed"),
+    ]
 
 
 def stored_tables():
@@ -70,7 +85,7 @@ def stored_tables():
 
 def test_the_verdicts_allow_for_claims_that_left_the_table(monkeypatch):
     def verdict():
-        return re.search(r"Co-RL beats TTRL .* (\S+) \|", page.rebuilt("", [co_rl]))[1]
+        return re.search(r"Co-RL beats TTRL\|.*\|(\S+)\|", page.rebuilt("", [co_rl]))[1]
 
     co_rl = ScoreTable(EXPERIMENTS["co-rl"], SCORES)
     monkeypatch.setattr(page, "RETIRED_CLAIMS", 0)
@@ -82,7 +97,7 @@ def test_the_verdicts_allow_for_claims_that_left_the_table(monkeypatch):
 def test_no_claim_leaves_the_table_uncounted():
     """If you removed a claim, raise RETIRED_CLAIMS. If you added one, raise the page's count."""
     text = PAGE.read_text(encoding="utf-8")
-    shown = re.findall(r"\| (?:unclear|\*\*supported\*\*|\*\*contradicted\*\*) \|", text)
+    shown = re.findall(r"\|(?:unclear|\*\*supported\*\*|\*\*contradicted\*\*)\|", text)
     assert f"all {len(shown) + RETIRED_CLAIMS} claims" in text
 
 
@@ -117,7 +132,7 @@ def folder(tmp_path_factory):
 def test_a_smoke_run_rewrites_the_claims_and_no_prose(folder):
     text = (folder / "results.md").read_text()
     assert text.startswith("Before\n<!-- claims -->") and "<!-- /claims -->\nAfter\n" in text
-    assert "\nold\n" not in text and "| Agon beats GRPO" in text
+    assert "\nold\n" not in text and "|Agon beats GRPO" in text
     text = page.details(ScoreTable(EXPERIMENTS["agon"], folder / "scores"))
     rows = re.findall(r"^\| (a|best) \| (\w+) \| 1 \|", text, re.MULTILINE)
     assert [" ".join(row) for row in rows] == [

@@ -1,4 +1,4 @@
-"""CoSIR beside Outcome-RL, from a small model. A real model's pilot fails, so it has no arms.
+"""CoSIR beside Outcome-RL, from a small model. Granite fails a condition, so it has no arms.
 
 Outcome-RL samples one reply where CoSIR samples a group, so it plays that many times the games.
 Each arm trains seed 0 at the recipe's learning rate and at three times that, and takes the better.
@@ -73,9 +73,13 @@ COSIR_SMALL = Experiment(
             "CoSIR teaches a small model to share (disclosure)", gain("cosir/agent", _DISCLOSURE)
         ),
         _over_outcome("With demonstrations, CoSIR shares more than Outcome-RL", _DISCLOSURE),
-        _over_outcome("With demonstrations, CoSIR chooses better", Score()),
-        _over_outcome("Without demonstrations, CoSIR shares more", _DISCLOSURE, _NO_DEMOS),
-        _over_outcome("Without demonstrations, CoSIR chooses better", Score(), _NO_DEMOS),
+        _over_outcome("With demonstrations, CoSIR chooses better than Outcome-RL", Score()),
+        _over_outcome(
+            "Without demonstrations, CoSIR shares more than Outcome-RL", _DISCLOSURE, _NO_DEMOS
+        ),
+        _over_outcome(
+            "Without demonstrations, CoSIR chooses better than Outcome-RL", Score(), _NO_DEMOS
+        ),
     ),
     models=("player",),
     smoke=_smoke("test", "all_facts"),

@@ -6,8 +6,13 @@ The small pairs' learning rates are ones at which labels improve both models. No
 from benchmarks.methods.design import ACCURACIES, Claim, Condition, Experiment, gain
 from benchmarks.methods.experiments.agon import AGON
 
-_HARM = Condition("plain Co-RL harms the strong model", gain("co-rl/strong"), lambda x: x.high < 0)
 _ROOM = Condition("labels improve the weak model", gain("labels/weak"), lambda x: x.low > 0)
+
+
+def _harm(row: str) -> Condition:
+    return Condition(
+        "plain Co-RL harms the strong model", gain("co-rl/strong"), lambda x: x.high < 0, row
+    )
 
 
 def _small(peer: str, strong: str) -> Experiment:
@@ -23,7 +28,7 @@ def _small(peer: str, strong: str) -> Experiment:
         seeds=5,
         teams=("strong", "weak"),
         columns=ACCURACIES,
-        conditions=(_HARM, _ROOM),
+        conditions=(_harm(f"A strong model is harmed by its {peer} peer"), _ROOM),
         claims=(Claim(f"A frozen strong model improves its {peer} peer", gain("frozen/weak")),),
         models=(strong, peer),
         smoke=AGON.smoke,
@@ -32,7 +37,7 @@ def _small(peer: str, strong: str) -> Experiment:
 
 UNSURE_PEER, BIASED_PEER = _small("unsure", "strong"), _small("biased", "tempted")
 
-# The strong model is SmolLM2-360M, since the same peer did granite-4.0-350m no harm in a pilot.
+# The strong model is SmolLM2-360M, since the same peer does not harm granite-4.0-350m.
 # The rate of 2e-4 suits labels, but may do harm of its own under any vote.
 REAL_PEER = Experiment(
     "real-peer",
@@ -40,7 +45,7 @@ REAL_PEER = Experiment(
     seeds=3,
     teams=UNSURE_PEER.teams,
     columns=ACCURACIES,
-    conditions=(_HARM,),
+    conditions=(_harm("A real model is harmed by a weaker one"),),
     claims=(),
     smoke=(
         *(f"--model.policies.{name}.model=models/tiny" for name in UNSURE_PEER.teams),

@@ -1,4 +1,4 @@
-# The pilot of CoSIR from a real model, on validation games: 2 agents and a 3 x 2 table.
+# The conditions for CoSIR from a real model, on validation games: 2 agents and a 3 x 2 table.
 model:
   policies:
     agent: {model: ibm-granite/granite-4.0-350m}

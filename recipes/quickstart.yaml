@@ -2,7 +2,7 @@
 seed_everything: 0
 trainer:
   max_steps: 24
-  val_check_interval: 8
+  val_check_interval: 12
 model:
   policies:
     granite:
@@ -21,4 +21,4 @@ model:
   validation: {temperature: 0}
 data:
   train: {generator: arithmetic, split: train, digits: 4, question: '{expression}', labels: false}
-  val: {generator: arithmetic, split: val, digits: 4, question: '{expression}', size: 256}
+  val: {generator: arithmetic, split: val, digits: 4, question: '{expression}', size: 400}

@@ -93,8 +93,9 @@ class CohortModule(LightningModule):
             loss: The GRPO loss.
             optimizer: AdamW and its schedule.
             validation: How policies and teams answer held-out problems and new questions.
-            micro_batch_tokens: The most tokens in one forward and backward pass. It changes the
-                update only in int8. Null sizes it from the device and the models.
+            micro_batch_tokens: The tokens in one forward and backward pass. A longer sample gets a
+                pass of its own. It changes the update only in int8. Null sizes it from the device
+                and the models.
             gradient_checkpointing: Recompute activations in the backward pass, to save memory.
             share_prompts: Compute a group's prompt once, and sample with continuous batching. False
                 uses the model's own attention and cache.

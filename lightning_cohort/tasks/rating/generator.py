@@ -31,7 +31,7 @@ def rating_table(
     """Games for RatingTableTask.
 
     Args:
-        split: No table appears in two splits.
+        split: No table appears in two splits, though a reordering of it may.
         size: The number of games.
         options: The table's rows.
         attributes: The table's columns.

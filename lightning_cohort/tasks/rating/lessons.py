@@ -31,7 +31,7 @@ def rating_lessons(
     """Rows for SFT, each one turn of a game from `rating_table`.
 
     Args:
-        split: No table appears in two splits.
+        split: No table appears in two splits, though a reordering of it may.
         size: The number of rows.
         options: The table's rows.
         attributes: The table's columns.

@@ -25,8 +25,8 @@ SHAPES = {
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": MODELS["SmolLM2-1.7B"],
     "HuggingFaceTB/SmolLM2-135M-Instruct": Model("llama", 30, 576, 1536, 9, 3, 64, 49152),
 }
-# At least the mean prompt, with SmolLM2's tokenizer. The tests' own has a token for each byte.
-PROMPT_TOKENS = {"co_rl": 130, "agon": 55, "cosir": 300}
+# Each stage's opening prompt, with SmolLM2's tokenizer. The tests' own has a token for each byte.
+PROMPT_TOKENS = {"co_rl": [130], "agon": [44, 17], "cosir": [178, 122]}
 DOWNLOAD_RATE = 25e6  # Bytes a second, as the notebooks say
 
 # Stands in for Colab's upload dialog, which may open only once.
@@ -127,9 +127,13 @@ def test_its_defaults_take_a_t4_no_longer_than_it_says(run_cells, tmp_path, monk
     if name == "co_rl":  # A file stands in for GSM8K.
         sums(1000, 1319).to_csv("rows.csv", index=False)
         run_cells(name, "data", DATA="rows.csv")
-    runs, print_plan = [], printing.print_plan
+    runs, print_plan, tokens = [], printing.print_plan, PROMPT_TOKENS[name]
     monkeypatch.setattr(printing, "print_plan", lambda run: (runs.append(run), print_plan(run)))
-    monkeypatch.setattr(duration, "_prompt_tokens", lambda *_: PROMPT_TOKENS[name])
+    monkeypatch.setattr(
+        duration,
+        "_prompt_tokens",
+        lambda run, _: tokens[0 if run.collector.method.requirements.supervised else -1],
+    )
     run_cells(name, "plan")
 
     opening = read(name)[0].cells[0].source

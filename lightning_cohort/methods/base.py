@@ -31,7 +31,9 @@ class Requirements:
             `policy + AVERAGE`. `Method.ema_decay` gives its decay.
         token_ids: The method reads every policy's tokens, so no policy may be behind `api`.
         multi_agent: Its `rollout` plays a team task's games.
-        quoted_replies: The most earlier replies that one prompt quotes, for memory estimates.
+        quoted_replies: The most earlier replies that one prompt quotes. The estimates of memory
+            and time add them to the prompt. That of time also takes a problem or a game to have
+            one more round of replies than this.
         supervised: It trains on demonstrations alone, and samples only to validate. `lr: auto` is
             then a rate for supervised learning.
         makes_problems: The run has no data.train. `rollout` gets `data.batch_size` blank problems,

@@ -1,5 +1,6 @@
 """Estimate a run's hours, and warn of one that would take days."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import ceil
 from statistics import fmean
@@ -22,6 +23,8 @@ _REPAYS_COMPILING = 3600  # Seconds. Saving a tenth of these repays a few minute
 _MEASURED = 4  # Prompts that are tokenized
 _FEW_ROWS = 64  # With fewer replies at once, much of the time goes to reading the weights.
 _HELPS = 0.75  # A remedy is named if it leaves at most this share of the time.
+
+_Seconds = Callable[[int, int, int, int], float]  # One of BaseCost's methods
 
 
 class Duration(NamedTuple):
@@ -63,17 +66,18 @@ def estimate_duration(run: PreparedRun, card: Card, paths: Paths, reply: int) ->
     for own in by_base(policies):
         cost, share = BaseCost(own, run, card, paths), len(own) / len(policies)
         prompt = _prompt_tokens(run, own[0])
+        mean = _mean_over_rounds(run, own[0], prompt, reply)
         calls, replies = ceil(rounds * share), ceil(groups * method.group_size)
         playing = 0 if method.requirements.supervised else sum(p.name not in scorers for p in own)
         at_once = ceil(replies * playing * (1 + method.requirements.ema) / calls)
         if at_once:
             prompts = ceil(at_once / method.group_size)
-            sampling += calls * cost.sampling_seconds(prompts, at_once, prompt, reply)
+            sampling += calls * mean(cost.sampling_seconds, prompts, at_once)
         passes = run.updates_per_step * sum(not policy.settings.frozen for policy in own)
-        training += passes * cost.training_seconds(ceil(groups), replies, prompt, reply)
+        training += passes * mean(cost.training_seconds, ceil(groups), replies)
         for play in plays if held_out else ():
             asked = min(held_out, BATCH_SIZE) / devices
-            seconds = cost.sampling_seconds(ceil(asked), ceil(asked * play), prompt, reply)
+            seconds = mean(cost.sampling_seconds, ceil(asked), ceil(asked * play))
             validation += share * turns * max(1, held_out / BATCH_SIZE) * seconds
         if cost.rows(prompt + reply) < min(at_once, _FEW_ROWS):
             crowded.append(cost.rows(prompt + reply))
@@ -86,11 +90,34 @@ def _scoring_seconds(run: PreparedRun, card: Card, paths: Paths, groups: int, re
     """A step's forward passes for the log-probs that the method asks for."""
     method, cohort, seconds = run.collector.method, run.collector.cohort, 0.0
     for use in method.scoring_models():
-        prompt = _prompt_tokens(run, cohort.trainable[0])  # A scorer reads the policies' prompts.
+        policy = cohort.trainable[0]  # A scorer reads the policies' prompts.
+        mean = _mean_over_rounds(run, policy, _prompt_tokens(run, policy), reply)
         texts = ceil(groups * method.group_size * use.texts_per_reply)
         cost = BaseCost([cohort.local_models[use.name]], run, card, paths)
-        seconds += cost.scoring_seconds(min(groups, texts), texts, prompt, reply)
+        seconds += mean(cost.scoring_seconds, min(groups, texts), texts)
     return seconds
+
+
+def _mean_over_rounds(
+    run: PreparedRun, model: Policy, prompt: int, reply: int
+) -> Callable[[_Seconds, int, int], float]:
+    """Averages a cost over the rounds, each of which quotes one more whole reply than the last."""
+    needs, wording = run.collector.method.requirements, _followup_tokens(run, model)
+
+    def mean(seconds: _Seconds, groups: int, replies: int) -> float:
+        # A group shares a game's messages. Outside a game, each reply reads quotes of its own.
+        prompts = groups if needs.multi_agent else replies
+        later = [prompt + wording + n * reply for n in range(1, needs.quoted_replies + 1)]
+        first = seconds(groups, replies, prompt, reply)
+        return fmean([first, *(seconds(prompts, replies, tokens, reply) for tokens in later)])
+
+    return mean
+
+
+def _followup_tokens(run: PreparedRun, model: Policy) -> int:
+    """The method's own words around a quote."""
+    words = run.collector.method.build_followup_prompt("", "")
+    return len(model.chat.encode_text(words)) if words else 0
 
 
 def _prompt_tokens(run: PreparedRun, model: Policy) -> int:

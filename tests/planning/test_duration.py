@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -8,10 +9,14 @@ import transformers
 
 from lightning_cohort.cli import main
 from lightning_cohort.core.hardware import Hardware
+from lightning_cohort.methods import Agon
 from lightning_cohort.planning import cards, costs, duration
 from lightning_cohort.planning import plan as printing
 from lightning_cohort.planning.costs import Paths
 from lightning_cohort.rollout import engine_choice as selection
+from lightning_cohort.rollout.engines.base import Completion
+from lightning_cohort.rollout.engines.transformers.engine import TransformersEngine
+from lightning_cohort.training import trainer
 from tests import tiny
 
 VLLM, OURS = Paths(True, True), Paths(False, True)
@@ -84,17 +89,47 @@ def test_a_teachers_scoring_takes_time_and_its_weights_take_memory(plan, tmp_pat
     assert ", scoring " not in plan().out
 
 
-def test_prompts_and_a_held_out_games_turns_take_time(plan, tmp_path, monkeypatch):
+@pytest.fixture
+def game(plan, tmp_path, monkeypatch):
+    """One step of CoSIR, whose opening prompts have 1,000 tokens."""
     runs = []
     monkeypatch.setattr(printing, "print_plan", runs.append)
     agent = [f"--model.policies.agent.model={tmp_path}", "--model.policies.agent.adapter=null"]
     sizes = ["--data.train.size=2", "--data.val.size=2", "--trainer.max_steps=1"]
     main(["plan", "--config=cosir-ratings-cpu", "--memory_gb=16", *agent, *sizes])
-    [run] = runs
     monkeypatch.setattr(duration, "_prompt_tokens", lambda *_: 1000)
-    found = duration.estimate_duration(run, cards.T4, OURS, reply=0)
+    return runs[0]
+
+
+def test_prompts_and_a_held_out_games_turns_take_time(game):
+    found = duration.estimate_duration(game, cards.T4, OURS, reply=0)
     # Two validations of two games, in each of which 0.6B weights read 7 prompts
     assert found.validation == pytest.approx(2 * 2 * 7 * 1000 * 2 * 0.6e9 / 26e12, rel=0.02)
+
+
+def test_it_counts_the_prompt_tokens_that_agon_reads(roomy, tmp_path, monkeypatch):
+    def sample(engine, jobs, *_):
+        """Replies of 40 tokens that all differ."""
+        encode = engine._policies["a"].chat.encode_text
+        return [Completion(list(encode(f"{next(numbers):x>40}")), [0.0] * 40) for _ in jobs]
+
+    runs, numbers = [], count()
+    monkeypatch.setattr(TransformersEngine, "sample", sample)
+    monkeypatch.setattr(trainer, "announce_duration", lambda run, _: runs.append(run))
+    policies, rollout = {"a": roomy, "b": roomy}, {"max_new_tokens": 40, "max_sampler_gap": 99}
+    data = {"train": tiny.problems(2)}
+    _, real = tiny.fit(tmp_path, policies, steps=1, method=Agon(4), rollout=rollout, data=data)
+    read = sum(map(len, {prompt for _, prompt, _ in real.samples()[0]}))
+    for name in ("sampling_seconds", "training_seconds"):  # A second for each token of a prompt
+        monkeypatch.setattr(costs.BaseCost, name, lambda _, groups, __, size, ___: groups * size)
+    found = duration.estimate_duration(runs[0], cards.T4, OURS, reply=40)
+    assert (found.sampling, found.training) == pytest.approx((read, read), rel=0.02)
+
+
+def test_a_games_messages_lengthen_the_prompts_that_a_group_shares(game, monkeypatch):
+    monkeypatch.setattr(costs.BaseCost, "training_seconds", lambda _, n, __, size, ___: n * size)
+    found = duration.estimate_duration(game, cards.T4, OURS, reply=50)
+    assert found.training == game.data.batch_size * sum(1000 + 50 * n for n in range(7))
 
 
 def test_a_remedy_that_would_not_help_is_not_named(plan):
@@ -136,11 +171,12 @@ def test_long_replies_cost_the_reading_of_their_cache(plan, monkeypatch):
     )
     [run] = runs
     found = duration.estimate_duration(run, cards.H100, VLLM, 12288)
-    # 128 replies, each of whose tokens reads half a reply's 16-bit keys and values
-    cache = 128 * 12288 * 6144 * (28 * 8 * 128 * 2 * 2) / 2700e9
+    # 128 replies, each of whose tokens reads the 16-bit keys and values of half a reply. The 64
+    # challenges read a whole draft too.
+    cache = (128 * 6144 + 64 * 12288) * 12288 * (28 * 8 * 128 * 2 * 2) / 2700e9
     assert cache < found.sampling < 1.3 * cache
     # prime-rl reports 13,300 tokens a second for this model and card, on 16,384 tokens.
-    assert 0.5 < 128 * 12288 / found.training / 13_300 < 2.5
+    assert 0.5 < (128 + 64) * 12288 / found.training / 13_300 < 2.5
     eager, compiled = (
         duration.estimate_duration(run, cards.H100, Paths(False, on), 12288).total
         for on in (False, True)

@@ -21,7 +21,7 @@ def einstein_ids(path: str) -> list[Problem]:
         path: Its `eval_game_ids.json`, or any file with game ids in each row.
     """
     problems = []
-    for place, row, _ in read_rows(SourceSettings(path)):
+    for place, row, *_ in read_rows(SourceSettings(path)):
         with error_context(f"{path}, {place}"):
             problems += [Puzzle.from_id(x).problem() for x in ids_in(str(row)) or [str(row)]]
     require(problems, f"{path} has no game ids.")
@@ -45,7 +45,7 @@ def silo_bench(path: str, agents: PositiveInt | None = None) -> list[Problem]:
 
 def _silo_cases(file: Path) -> Iterator[Problem]:
     # A column named as the question marks an object as a row, and not a holder of rows.
-    for _, row, _ in read_rows(SourceSettings(str(file), columns={"question": "agent_configs"})):
+    for _, row, *_ in read_rows(SourceSettings(str(file), columns={"question": "agent_configs"})):
         try:
             agents = sorted(with_values(row["agent_configs"]), key=lambda agent: agent["agent_id"])
             fields = {

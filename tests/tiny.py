@@ -126,10 +126,10 @@ def save_model(folder, kind="llama", seed=0, template=TEMPLATE, **changes):
 
 
 def save_runs_on(folder, template=None):
-    """A bigram model that answers 7, and then invents a question: "7\\n\\nQ:9"."""
+    """A bigram model that answers 7, and then writes the next turn: "7\\n\\nUser:9"."""
     save_model(folder, template=template, tie_word_embeddings=False, **WIDE)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    tokenizer.add_tokens(["\n\n"])
+    tokenizer.add_tokens(["\n\n", "User:"])
     tokenizer.save_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
     for layer in model.model.layers:
@@ -137,7 +137,7 @@ def save_runs_on(folder, template=None):
         layer.mlp.down_proj.weight.zero_()
     embeddings, head = model.model.embed_tokens.weight.zero_(), model.lm_head.weight.zero_()
     embeddings[:, 0] = 1
-    reply = [*tokenizer.encode("7\n\nQ:9", add_special_tokens=False), EOS]
+    reply = [*tokenizer.encode("7\n\nUser:9", add_special_tokens=False), EOS]
     for place, token in enumerate(reply):
         head[token, place] = 3
     embeddings[reply[:-1]] = torch.eye(embeddings.shape[1])[1 : len(reply)]

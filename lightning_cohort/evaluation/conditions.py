@@ -36,16 +36,6 @@ def difference(then: Conditions, now: Conditions) -> str | None:
     return "; ".join(reasons) or None
 
 
-def stop_difference(then: Conditions, now: Conditions) -> str | None:
-    """Why one base model's replies end in two ways, as when an earlier release trained one run."""
-    for key in (key for key in {**then, **now} if key.endswith(".stop")):
-        name = key.removesuffix(".stop")
-        model = (f"{name}.{part}" for part in ("revision", "chat_template", "prompt"))
-        if all(then.get(x) == now.get(x) for x in model) and then.get(key) != now.get(key):
-            return f"{key} was {then.get(key, [])!r}, and is {now.get(key, [])!r}"
-    return None
-
-
 def _is_quoted(key: str, value: Any) -> bool:
     """Whether a message may show the value. A task's texts may hold a secret."""
     if key.startswith("task."):

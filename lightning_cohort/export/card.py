@@ -1,5 +1,6 @@
 """The README of an exported policy, which is its model card on the hub."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -77,7 +78,7 @@ def usage_notes(exported: Exported) -> Iterator[str]:
     if facts.max_new_tokens:
         limits.append(f"after {facts.max_new_tokens} tokens")
         overrides.append("a larger `max_new_tokens`")
-    if facts.stop and not facts.drops_stop:
+    if facts.stop:
         limits.append("at a token that is one of the run's stop texts")
         overrides.append(f"`eos_token_id={sorted(exported.chat.end_ids)}`")
     if limits:
@@ -177,12 +178,12 @@ def _usage(exported: Exported) -> Iterator[str]:
     if facts.is_decoding_whole:
         decoding += ", as the run does when it answers"
     yield f"`generation_config.json` {decoding}."
-    if facts.stop:
+    if facts.stop or exported.chat.template.stops:
         yield "Its `stop` lists the texts that end a reply, which other tools must be given."
-    if facts.drops_stop:
+    if dropped := exported.chat.template.stops:
         yield (
-            "The base model has no chat template, and may go on to invent another question. Cut "
-            "the reply before the first of those texts."
+            "The base model has no chat template, and may go on to write another turn. Cut the "
+            f"reply before any of `{json.dumps(dropped)}`."
         )
 
 

@@ -25,8 +25,8 @@ def generation_config(facts: ExportFacts, source: ModelSource, chat: Chat) -> An
         settings |= {"temperature": facts.temperature, "top_p": facts.top_p, "top_k": 0}
     stop_ids = [i for i in _stop_ids(facts.stop, source.tokenizer, chat) if i not in chat.end_ids]
     settings["eos_token_id"] = [*sorted(chat.end_ids), *stop_ids]
-    if facts.stop:
-        settings |= {"stop": facts.stop, EXPORTED_STOPS: stop_ids}
+    if stops := [*facts.stop, *chat.template.stops]:
+        settings |= {"stop": stops, EXPORTED_STOPS: stop_ids}
     return GenerationConfig(**settings | {"max_new_tokens": facts.max_new_tokens})
 
 

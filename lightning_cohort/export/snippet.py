@@ -122,15 +122,23 @@ def _answer(exported: Exported) -> list[str]:
         *_text(exported),
         "",
     ]
-    if facts.stop:
-        cut = '"".join(reply.partition(stop)[:2])'
+    dropped = exported.chat.template.stops
+    if facts.stop or dropped:
         lines += [
             "    stops = model.generation_config.stop",
             "    ends = [lambda ids, *_, **__: any(stop in text(ids) for stop in stops)]",
             "    reply = text(model.generate(**inputs.to(model.device), stopping_criteria=ends))",
-            "    for stop in stops:",
-            f"        reply = {'reply.partition(stop)[0]' if facts.drops_stop else cut}",
         ]
+        if dropped:
+            lines += [
+                f"    for stop in {json.dumps(dropped)}:",
+                "        reply = reply.partition(stop)[0]",
+            ]
+        if facts.stop:
+            lines += [
+                "    for stop in stops:",
+                '        reply = "".join(reply.partition(stop)[:2])',
+            ]
     else:
         lines += ["    reply = text(model.generate(**inputs.to(model.device)))"]
     opening = exported.chat.render("Hi", Problem("Hi"), "", tools=facts.tools).prefill

@@ -14,7 +14,7 @@ from jinja2 import TemplateError
 from lightning_cohort.core.errors import CohortError, first_line
 from lightning_cohort.policies.chat import Chat
 from lightning_cohort.policies.source import ModelSource
-from lightning_cohort.policies.template import PLACEHOLDER, PLAIN_TEMPLATE, variables_of
+from lightning_cohort.policies.template import PLACEHOLDER, variables_of
 from lightning_cohort.records import Problem
 from lightning_cohort.run.export_facts import ExportFacts
 from lightning_cohort.tasks import jinja
@@ -97,9 +97,9 @@ def _own_template(
             own = None
         if own:
             return own["default"] if isinstance(own, dict) else own
-    if not chat.template.text:
+    if chat.template.format and not chat.template.text:
         start = source.tokenizer.decode(chat.start_ids)
-        return f"{{{{ {jinja.literal(start)} }}}}{PLAIN_TEMPLATE}"
+        return f"{{{{ {jinja.literal(start)} }}}}{chat.template.format.template}"
     named = options.get("chat_template", source.processor_template)
     return source.tokenizer.get_chat_template(named, tools or None)
 

@@ -19,7 +19,6 @@ from lightning_cohort.planning.template_check import (
     whole_check,
 )
 from lightning_cohort.policies.policy import Policy
-from lightning_cohort.rollout.base_models import BASE_MODEL_STOPS, stops_by_policy
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.run.export_facts import (
     NOT_STORED,
@@ -36,11 +35,7 @@ _CHECKED_WHOLE = 100  # Of those, the rows whose whole prompt is checked, for ea
 
 
 def record_export_facts(
-    collector: Collector,
-    data: CohortDataModule,
-    validation: ValidationSettings,
-    hardware: Hardware,
-    base_model_stops: tuple[str, ...] = BASE_MODEL_STOPS,
+    collector: Collector, data: CohortDataModule, validation: ValidationSettings, hardware: Hardware
 ) -> dict[str, dict[str, Any]]:
     """Each loaded policy's `ExportFacts`, as plain data."""
     if not (policies := collector.cohort.local_policies):
@@ -72,7 +67,6 @@ def record_export_facts(
     if shared["tools"] != tools:
         caveats.append(f"A part of a tool's description {NOT_STORED}.")
     picked, found = _sample(range(len(problems)), _CHECKED_WHOLE), {}
-    stops = stops_by_policy(collector.cohort, rollout, base_model_stops)
     for name, policy in policies.items():
         facts = ExportFacts(
             **shared,
@@ -80,8 +74,6 @@ def record_export_facts(
             **earlier_messages(problems, policy.settings.system_prompt is not None),
             caveats=[*caveats, *_caveats(collector, policy, rows)],
         )
-        if name in stops:
-            facts = replace(facts, stop=list(stops[name]), drops_stop=True)
         found[name] = asdict(replace(facts, **whole_check(facts, policy, collector, rows, picked)))
     return found
 

@@ -25,7 +25,6 @@ from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.fast.mixing import MERGED_BYTES
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import by_base
-from lightning_cohort.rollout.base_models import prompting_notes
 from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.memory import GB, LIBRARIES, USABLE, SamplingMemory
 
@@ -62,7 +61,7 @@ def print_plan(run: PreparedRun) -> None:
         print(f"{opening}, which the method makes")
     for name, held in run.held_out.items():
         print(f"  {name or 'val'}: {len(held.problems)} problems")
-    for note in prompting_notes(collector.cohort, collector.sampler.settings, run.base_model_stops):
+    for note in collector.cohort.prompting_notes():
         print(note)
     lengths = {name: _prompts(run, name) for name in collector.cohort.local_policies}
     print(describe_first_problem(collector, data)[1] if problems else _UNKNOWN_PROMPTS)

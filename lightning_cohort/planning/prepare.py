@@ -19,7 +19,6 @@ from lightning_cohort.planning.export_facts import record_export_facts
 from lightning_cohort.planning.problem_checks import check_problems
 from lightning_cohort.policies.checks import require_bitsandbytes
 from lightning_cohort.records import Problem
-from lightning_cohort.rollout.base_models import BASE_MODEL_STOPS, stops_by_policy
 from lightning_cohort.rollout.collector import Collector
 from lightning_cohort.rollout.engine_choice import why_not_vllm
 from lightning_cohort.rollout.visible_columns import ColumnDecisions
@@ -56,7 +55,6 @@ class PreparedRun:
         code: The fingerprints of the user's code, which may be edited while the command runs.
         record: What a checkpoint stores about the run, and must match to be loaded.
         step: The steps that the checkpoint has completed, after `starting_from`.
-        base_model_stops: For policies with no chat template. A checkpoint keeps its own.
     """
 
     collector: Collector
@@ -73,7 +71,6 @@ class PreparedRun:
     record: Mapping[str, Any]
     updates_per_step: int
     step: int = 0
-    base_model_stops: tuple[str, ...] = BASE_MODEL_STOPS
 
     @property
     def why_not_vllm(self) -> str | None:
@@ -95,17 +92,17 @@ class PreparedRun:
             identity.verify(stored, self.record, allowed)
             for message in stored["warnings"]:
                 warn(message)
-            stops = tuple(stored["base_model_stops"])
-            run = replace(run, step=checkpoint["global_step"], base_model_stops=stops)
+            run = replace(run, step=checkpoint["global_step"])
             if self.validation.average_samples is None and stored["validation"]["average_samples"]:
                 samples = self.validation.samples or stored["validation"]["samples"]
                 validation = replace(self.validation, average_samples=True, samples=samples)
                 sets = _held_out(self.collector, self.data, validation, self.held_out)
                 run = replace(run, validation=validation, held_out=sets)
-            if self.schedule and (
-                run.validation is not self.validation or stops != self.base_model_stops
-            ):
-                run = replace(run, record={**run.record, "export": run.export_facts()})
+                if self.schedule:
+                    answering = record_export_facts(
+                        self.collector, self.data, validation, self.hardware
+                    )
+                    run = replace(run, record={**run.record, "export": answering})
         elif self.schedule:  # New runs only: a resumed run keeps its policies' names.
             checks.check_policy_names(self.collector)
         if self.schedule or self.held_out:
@@ -121,15 +118,7 @@ class PreparedRun:
         return self.measurement("", problem_count) | self.answering_facts()
 
     def answering_facts(self) -> dict[str, Any]:
-        sampler = self.collector.sampler
-        stops = stops_by_policy(sampler.cohort, sampler.settings, self.base_model_stops)
-        found = facts.answering_facts(self.collector, self.code, bool(self.shown_images))
-        return found | {f"{name}.stop": list(texts) for name, texts in stops.items()}
-
-    def export_facts(self) -> dict[str, dict[str, Any]]:
-        return record_export_facts(
-            self.collector, self.data, self.validation, self.hardware, self.base_model_stops
-        )
+        return facts.answering_facts(self.collector, self.code, bool(self.shown_images))
 
 
 def prepare(

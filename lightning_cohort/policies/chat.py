@@ -14,6 +14,7 @@ from lightning_cohort.policies.chat_tools import ChatTools
 from lightning_cohort.policies.control_tokens import BREAK, ControlTokens
 from lightning_cohort.policies.conversation import conversation
 from lightning_cohort.policies.growing_text import GrowingText
+from lightning_cohort.policies.prompt_format import DIALOGUE
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.policies.template import PLACEHOLDER, ChatTemplate, Messages
@@ -70,7 +71,7 @@ class Chat:
             prefix = fill_prefix(self._settings.answer_prefix, problem, plain)
         is_thinking = self._opens_thinking(text)
         prefill = (THINK_OPEN if is_thinking else "") + self._thinking.to_standard(prefix)
-        text += self._thinking.to_own(prefix, not is_thinking)
+        text += self._after_label(self._thinking.to_own(prefix, not is_thinking))
         return Prompt(tuple(text.split(BREAK)), prefill.replace(BREAK, ""), images)
 
     def tools(self, tools: Messages) -> ChatTools:
@@ -138,8 +139,15 @@ class Chat:
         """The ids of a reply's text. A control token that it spells stays text."""
         own = self._thinking.to_own(self._control_tokens.broken(text), not prefill)
         first, *others = own.split(BREAK)
-        ids = self._encode_mid_text(first) if prefill else self._encode(first)
+        if prefill:
+            ids = self._encode_mid_text(first)
+        else:
+            ids = self._encode(first if self._adds_space else self._after_label(first))
         return (*ids, *chain.from_iterable(map(self._encode, others)))
+
+    def _after_label(self, text: str) -> str:
+        """The opening of a reply, with the space that a model itself writes after "Assistant:"."""
+        return f" {text}" if self.template.format is DIALOGUE and text[:1].strip() else text
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text without special tokens, and with any thinking between <think> and </think>."""

@@ -19,6 +19,7 @@ from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.fast.compiling import allows_static_step
 from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
+from lightning_cohort.policies.prompt_format import prompting_note
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource, locate
 
@@ -114,6 +115,14 @@ class Cohort(torch.nn.Module):
     def trainable(self) -> list[Policy]:
         """Sorted by name, so that the optimizer's state does not depend on the recipe's order."""
         return [p for _, p in sorted(self.local_policies.items()) if not p.settings.frozen]
+
+    def prompting_notes(self) -> list[str]:
+        """A line for each policy or assistant that has no chat template."""
+        return [
+            prompting_note(name, model.recipe_key, model.chat.template.format)
+            for name, model in self.local_models.items()
+            if model.chat.template.format and name not in self.averages
+        ]
 
     def load(self, hardware: Hardware, seed: int = 0) -> None:
         """Load the weights, or move them back to the device: Lightning leaves them on the CPU."""

@@ -21,6 +21,7 @@ from lightning_cohort.policies import adapters, quantization
 from lightning_cohort.policies.base_model import Base
 from lightning_cohort.policies.chat import Chat
 from lightning_cohort.policies.handle import ModelHandle
+from lightning_cohort.policies.prompt_format import DIALOGUE
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.records import Problem
@@ -138,7 +139,9 @@ class Policy(ModelHandle):
             lora = {"rank": start.r, "alpha": start.lora_alpha, "rslora": start.use_rslora}
         prompt = (settings.system_prompt, settings.chat_template_kwargs, settings.answer_prefix)
         optional = (settings.question_column, settings.processor_kwargs)
-        hashed = prompt + optional if any(optional) else prompt
+        hashed: tuple[Any, ...] = prompt + optional if any(optional) else prompt
+        if self.chat.template.format is DIALOGUE:
+            hashed += ("dialogue",)
         return self.source.identity | {
             "quantization": settings.quantization,
             "lora": lora,

@@ -63,6 +63,8 @@ class PolicySettings:
         system_prompt: The system message.
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`. A
             `chat_template` replaces it.
+        prompt_format: For a loaded model with no chat template. `dialogue` labels the turns `User:`
+            and `Assistant:`, and stops at the next one. `plain` has no labels or stops.
         answer_prefix: Text that every reply is prefilled with. `{question}` and any `{column}` but
             the label are filled in.
         question_column: In training, read the question from this column, such as a rephrasing.
@@ -87,6 +89,7 @@ class PolicySettings:
     lr: float | Literal["auto"] | None = None
     system_prompt: str | None = None
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    prompt_format: Literal["dialogue", "plain"] = "dialogue"
     answer_prefix: str = ""
     question_column: str | None = None
     processor_kwargs: dict[str, Any] = field(default_factory=dict)

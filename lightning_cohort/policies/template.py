@@ -14,6 +14,7 @@ from jinja2 import Environment, TemplateError, meta
 
 from lightning_cohort.core.console import say
 from lightning_cohort.core.errors import CohortError, first_line, require
+from lightning_cohort.policies.prompt_format import DIALOGUE, PLAIN, PromptFormat
 from lightning_cohort.policies.settings import PolicySettings
 from lightning_cohort.policies.source import ModelSource
 from lightning_cohort.records import IMAGE_MARK
@@ -22,9 +23,6 @@ Messages = Sequence[dict[str, Any]]
 
 PLACEHOLDER = re.compile(r"(?P<latex>(?<=[\w}^$\\]))?\{(?P<name>[A-Za-z_]\w*)\}")
 """A `{column}` in an answer prefix. After a letter or a mark such as ^, it may be LaTeX."""
-
-PLAIN_TEMPLATE = "{{ messages | map(attribute='content') | join('\\n\\n') }}{{ '\\n' }}"
-"""Jinja for the prompt of a model with no chat template, which its export is given."""
 
 _REFUSALS = (TemplateError, ValueError, TypeError)
 
@@ -57,12 +55,18 @@ class ChatTemplate:
             match["latex"] is None for match in PLACEHOLDER.finditer(settings.answer_prefix)
         )
         self._forms: dict[tuple[tuple[str, ...], bool], Form] = {}
+        self.format: PromptFormat | None = None
+        """The model's `prompt_format`, or None if it has a chat template of its own."""
+        default = self.text.get("default") if isinstance(self.text, dict) else self.text
+        if not self.text:
+            self.format = DIALOGUE if settings.prompt_format == "dialogue" else PLAIN
+        elif str(default).endswith(DIALOGUE.template):  # A merged export keeps its stops.
+            self.format = DIALOGUE
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the model has no template, or only the one that `export` gave it for that."""
-        text = self.text.get("default") if isinstance(self.text, dict) else self.text
-        return not self.text or str(text).endswith(PLAIN_TEMPLATE)
+    def stops(self) -> tuple[str, ...]:
+        """Texts that end a reply as an end token does, and are no part of it."""
+        return self.format.stops if self.format else ()
 
     def prompt(
         self,
@@ -72,8 +76,13 @@ class ChatTemplate:
         tools: Messages = (),
     ) -> str:
         """The text after which the assistant's reply begins."""
-        if not (self.text or images):
-            return "\n\n".join(message["content"] for message in messages) + "\n"
+        if self.format and not (self.text or images):
+            return self._source.tokenizer.apply_chat_template(
+                list(messages),
+                chat_template=self.format.template,
+                tokenize=False,
+                add_generation_prompt=True,
+            )
         # A tool's result is no message of its own to some templates, so the calls are left out.
         spoken = (m for m in messages if m["role"] != "tool" and "tool_calls" not in m)
         form = self._form(tuple(message["role"] for message in spoken), bool(images))

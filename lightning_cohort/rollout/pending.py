@@ -106,7 +106,10 @@ class LocalReply(PendingReply):
     def set_offsets(self) -> None:
         """Set each token's end in `turn.text`. Tokens of earlier messages get 0."""
         turn, start = self.turn, self._last_message_start
-        ends = [0] * start + self.policy.chat.offsets(turn.token_ids[start:])
+        chat, ids = self.policy.chat, turn.token_ids[start:]
+        # The tokens of a given text may open with a space that the text lacks.
+        space = int(turn.demonstration and chat.decode(ids) == f" {turn.text}")
+        ends = [0] * start + [max(end - space, 0) for end in chat.offsets(ids)]
         turn.offsets = (*(min(end, len(turn.text)) for end in ends[:-1]), len(turn.text))
         turn.offsets = turn.offsets[: len(ends)]  # An empty continuation has no token.
 

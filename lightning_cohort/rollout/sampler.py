@@ -21,7 +21,6 @@ from lightning_cohort.policies.handle import ModelHandle, ServedPolicy
 from lightning_cohort.policies.policy import Policy
 from lightning_cohort.policies.template import Messages
 from lightning_cohort.records import AVERAGE, Request, Turn
-from lightning_cohort.rollout.base_models import BASE_MODEL_STOPS, prompting_notes, stops_by_policy
 from lightning_cohort.rollout.engine_choice import start_engine
 from lightning_cohort.rollout.engines.base import Completion, Engine, Sampling
 from lightning_cohort.rollout.joining import Client
@@ -72,8 +71,6 @@ class Sampler:
         self.limits = MemoryLimits()
         self.tasks: Sequence[Task] = ()
         """The tasks to be played. `running` checks that a server accepts their tools."""
-        self.base_model_stops: tuple[str, ...] = BASE_MODEL_STOPS
-        """The texts before which a policy with no chat template ends its reply."""
         self._keeps_engine = False
         self._synced_version: int | None = None
         self._context = self._default_context = SamplingContext("default")
@@ -82,7 +79,7 @@ class Sampler:
     @contextmanager
     def running(self, hardware: Hardware) -> Iterator["Sampler"]:
         """Load the policies, and keep one engine for the whole block."""
-        for note in prompting_notes(self.cohort, self.settings, self.base_model_stops):
+        for note in self.cohort.prompting_notes():
             say(note)
         ranks.on_first(self._check_servers)
         for name in chain(*(task.assistants() for task in self.tasks)):
@@ -216,8 +213,7 @@ class Sampler:
     ) -> Iterator[PendingReply]:
         limit = request.max_new_tokens or context.max_new_tokens or self.settings.max_new_tokens
         sampling = self._sampling(request, context)
-        stops = stops_by_policy(self.cohort, self.settings, self.base_model_stops)
-        dropped = stops.get(policy.name, ())
+        dropped = policy.chat.template.stops if isinstance(policy, Policy) else ()
         sampling = replace(sampling, stop=sampling.stop + dropped)
         if context.client and not tools:
             sampling = context.client.sampling_for(request, sampling)

@@ -21,8 +21,7 @@ class RolloutSettings:
         temperature: Used in sampling and in the loss.
         top_p: Used in sampling but not in the loss, so a low value biases the gradient.
         max_new_tokens: The longest reply. A prompt that leaves less room in the context is refused.
-        stop: Strings that end a reply, and stay in its text. With null, a policy that has no chat
-            template stops before a new question.
+        stop: Strings that end a reply, and stay in its text.
         kv_cache_gb: Memory for the KV cache. Null is what a GPU has to spare, and 2 elsewhere.
         fused_attention: On a GPU, the transformers engine decodes with our Triton kernel.
         max_sampler_gap: The run stops if the engine's and the trainer's log-probs differ by more on

@@ -24,8 +24,6 @@ class ExportFacts:
         error: What went wrong in making or checking the template. It may quote the data.
         columns: The names of the data's columns.
         temperature: Of a single answer.
-        drops_stop: The `stop` texts are those of a model with no chat template, and a reply ends
-            before them. A recipe's own stay in the reply.
         is_decoding_whole: False if the run answers with a setting that is not among these.
         dtype: Of the base model in training. None if it is not known.
         cited_class: The class that has the `citation`: the method, or one that it builds on.
@@ -34,6 +32,7 @@ class ExportFacts:
 
     system_prompt: str | None = None
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    prompt_format: str = "plain"
     answer_prefix: str = ""
     processor_kwargs: dict[str, Any] = field(default_factory=dict)
     why_no_prompt: str = ""
@@ -53,7 +52,6 @@ class ExportFacts:
     top_p: float = 1.0
     max_new_tokens: int | None = None
     stop: list[str] = field(default_factory=list)
-    drops_stop: bool = False
     is_decoding_whole: bool = True
     dtype: str | None = None
     is_supervised: bool | None = None
@@ -62,7 +60,10 @@ class ExportFacts:
     caveats: list[str] = field(default_factory=list)
 
 
-PROMPT_SETTINGS = ("system_prompt", "chat_template_kwargs", "answer_prefix", "processor_kwargs")
+PROMPT_SETTINGS = (
+    *("system_prompt", "chat_template_kwargs", "prompt_format"),
+    *("answer_prefix", "processor_kwargs"),
+)
 """The settings of a policy that decide its prompt, and that ExportFacts has by the same names."""
 
 

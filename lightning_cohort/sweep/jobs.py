@@ -66,6 +66,9 @@ def as_begun(base: Recipe, root: Path) -> Recipe:
 
     If they averaged samples, they also keep their learning rate and their lack of rollback.
     """
+    if any(map(_has_trained, root.glob("*/seed-*"))):
+        plain = _plain_prompts(base, RunFolder(root).sweep_recipe)
+        base = Recipe([*base.args, *plain]) if plain else base
     given = base.config.model.validation
     if given.average_samples is not None:
         return base
@@ -82,6 +85,16 @@ def as_begun(base: Recipe, root: Path) -> Recipe:
     return Recipe([*base.args, *flags])
 
 
+def _plain_prompts(recipe: Recipe, stored: Path) -> list[str]:
+    """Flags by which the models that began with `prompt_format: plain` keep it."""
+    changed = differences(settings_of(read_recipe(stored)), settings_of(recipe.resolved()))
+    return [
+        f"--{key}=plain"
+        for key, then, now in changed
+        if key.endswith(".prompt_format") and (then, now) == ("plain", "dialogue")
+    ]
+
+
 def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path) -> list[Job]:
     """Seed by seed, so that a sweep that is cut short has every arm."""
     first, checked = base.config.seed_everything, dict[SweepArm, _CheckedArm]()
@@ -94,6 +107,9 @@ def prepare_jobs(base: Recipe, arms: Sequence[SweepArm], seeds: int, root: Path)
             overrides = {"seed_everything": seed, "trainer.default_root_dir": folder}
             with error_context(f"arm '{arm.name}'"):
                 recipe = Recipe([*base.args, *arm.flags], overrides)
+                begun = next(filter(_has_trained, folder.parent.glob("seed-*")), None)
+                if begun and (plain := _plain_prompts(recipe, RunFolder(begun).planned_recipe)):
+                    recipe = Recipe([*recipe.args, *plain], overrides)  # The arm adds a model.
                 if arm not in checked:
                     checked[arm] = _CheckedArm(arm, recipe, temperature)
                     _require_alike(checked[arms[0]], checked[arm])

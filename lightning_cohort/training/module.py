@@ -26,6 +26,7 @@ from lightning_cohort.objective.logprobs import STATISTICS
 from lightning_cohort.objective.loss import LossSettings
 from lightning_cohort.objective.optimizer_settings import OptimizerSettings, hyperparameters
 from lightning_cohort.planning.duration import chosen_paths
+from lightning_cohort.planning.export_facts import record_export_facts
 from lightning_cohort.planning.facts import training_record
 from lightning_cohort.planning.pass_size import pass_tokens
 from lightning_cohort.planning.prepare import PreparedRun, Schedule, prepare
@@ -184,7 +185,6 @@ class CohortModule(LightningModule):
         self.best_metric = best_metric(self.collector, asked, prepared.held_out.get(""))
         self.cohort.compiles = all(ranks.gather(chosen_paths(prepared).is_compiled))
         self.collector.columns.decided = prepared.columns
-        self.sampler.base_model_stops = prepared.base_model_stops
         self.sampler.tasks = [self.task, *(held.task for held in prepared.held_out.values())]
         for name in prepared.shown_images:
             self.cohort.handles[name].is_shown_images = True
@@ -332,13 +332,11 @@ class CohortModule(LightningModule):
         if not (record := self._record):  # A module that has only validated has none.
             steps, has_images = self.trainer.max_steps, bool(run.shown_images)
             record = training_record(self.collector, run.data, optimizer, steps, has_images)
-            record["export"] = run.export_facts()
+            record["export"] = record_export_facts(
+                self.collector, run.data, run.validation, run.hardware
+            )
         answering = self.validation.as_stored(self.rollout.top_p)
-        checkpoint[identity.CHECKPOINT_KEY] = {
-            **record,
-            "validation": answering,
-            "base_model_stops": list(run.base_model_stops),
-        }
+        checkpoint[identity.CHECKPOINT_KEY] = {**record, "validation": answering}
         checkpoint[_RATES_KEY] = {name: rate.state_dict() for name, rate in self.rates.items()}
         checkpoint[_LIMITS_KEY] = {
             "given": self._given_memory(self._first_pass_tokens),

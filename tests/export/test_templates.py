@@ -118,9 +118,11 @@ def test_options_thinking_and_tools(roomy, name, options, prefix):
     assert text.count(task.instruction) == 1 and "4242" in text and not text.endswith(prefix)
 
 
-def test_a_base_model_with_no_template(tmp_path):
+@pytest.mark.parametrize("prompt_format", ["dialogue", "plain"])
+def test_a_base_model_with_no_template(tmp_path, prompt_format):
     model = tiny.save_model(tmp_path, template=None, max_position_embeddings=999)
-    Trained(model, MathTask(), PROBLEMS, **POLICY).assert_same(PROBLEMS)
+    policy = POLICY | {"prompt_format": prompt_format}
+    Trained(model, MathTask(), PROBLEMS, **policy).assert_same(PROBLEMS)
 
 
 CHOICES = [

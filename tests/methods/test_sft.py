@@ -61,7 +61,13 @@ def test_the_loss_and_the_gradient_are_trls(llama, adapter, tmp_path, layout):
     }.get(layout, ROWS)
     if layout == "text with no template":
         llama = tiny.save_model(tmp_path / "base", template=None)
-        theirs = [row | {"prompt": f"{row['prompt']}\n"} for row in ROWS]
+        theirs = [
+            {
+                "prompt": f"User: {row['prompt']}\n\nAssistant:",
+                "completion": f" {row['completion']}",
+            }
+            for row in ROWS
+        ]
     gradients = tiny.Gradients()
     _, run = fit(
         tmp_path / "ours",

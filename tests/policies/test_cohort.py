@@ -115,7 +115,8 @@ def test_a_policys_own_prompt(llama):
 
 
 def test_a_model_without_a_template(tmp_path):
-    own = chat(tiny.save_model(tmp_path, template=None), system_prompt="Sums.", answer_prefix="A:")
+    plain = {"system_prompt": "Sums.", "answer_prefix": "A:", "prompt_format": "plain"}
+    own = chat(tiny.save_model(tmp_path, template=None), **plain)
     prompt = own.render("Add.", Problem(""))
     assert prompt.text == "Sums.\n\nAdd.\nA:"
     assert own.encode_prompt(prompt).count(tiny.BOS) == 1

@@ -27,7 +27,7 @@ def test_a_policy_with_the_old_default_key_becomes_what_is_written_today():
 @pytest.mark.parametrize("policy", [PEER, describe(PolicySettings(**PEER))])
 def test_a_key_that_the_user_named_stays(policy):
     named = policy | {"api_key_env": "OPENAI_API_KEY"}
-    assert migrated(named) == named
+    assert migrated(named) == named | {"prompt_format": "dialogue"}
 
 
 def test_a_cosir_recipe_with_no_ending_weight_is_like_a_new_one_with_a_weight_of_0():

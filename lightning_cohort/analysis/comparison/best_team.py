@@ -1,14 +1,13 @@
 """Select each run's scores, and choose the best team or setting on data.val."""
 
 from collections.abc import Sequence
-from itertools import combinations
 from statistics import fmean
 from typing import Any
 
 from lightning_cohort.analysis.comparison.arms import Arm, differing_keys, format_setting, plain_key
 from lightning_cohort.analysis.comparison.runs import Run
 from lightning_cohort.core.errors import require, suggest
-from lightning_cohort.evaluation.conditions import difference, stop_difference
+from lightning_cohort.evaluation.conditions import difference
 from lightning_cohort.evaluation.decoding import SAMPLED_PREFIX
 from lightning_cohort.run.scores import Scores
 
@@ -43,9 +42,6 @@ def alike_scores(
                 break
             chosen[run], wanted = alike[0], conditions(alike[0]) | wanted
         else:
-            for (one, then), (other, now) in combinations(chosen.items(), 2):
-                if why := stop_difference(then.policies, now.policies):
-                    return f"from {one.path} to {other.path}, {why}"
             return chosen
     return reason
 

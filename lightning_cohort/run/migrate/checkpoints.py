@@ -23,6 +23,10 @@ _PROMPTS_CHANGED = (
     "model's own thinking marks in an answer_prefix. If your models have either, scores from "
     "before and after this point cannot be compared."
 )
+_PLAIN_PROMPT = (
+    "An earlier release wrote the checkpoint, and gave '{}' a plain prompt. Give it "
+    "`prompt_format: plain`, or use the run's own config.yaml."
+)
 _COSIR_CHANGED = (
     "CoSIR's rewards have changed since this checkpoint was written, and are now the paper's. "
     "Rewards and surprisal from before and after this step cannot be compared."
@@ -33,9 +37,8 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
     """What a checkpoint says about its run, with two more keys.
 
     `warnings` are for whoever loads the checkpoint. `hints` explain why a fact may differ.
-    A run that stored no `base_model_stops` had none, and goes on without them.
     """
-    upgraded: dict[str, Any] = {"base_model_stops": [], **stored, "warnings": [], "hints": {}}
+    upgraded: dict[str, Any] = stored | {"warnings": [], "hints": _plain_prompt_hints(stored)}
     if "validation" in stored:
         return upgraded
     settings = checkpoint.get("hyper_parameters", {})
@@ -48,8 +51,21 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
     return upgraded | {
         "identity": _without_environment(facts),
         "validation": {"samples": samples, "average_samples": True},
-        "hints": dict.fromkeys(("data.train", "data.val", "data.imitation"), _READ_DIFFERENTLY),
+        "hints": upgraded["hints"]
+        | dict.fromkeys(("data.train", "data.val", "data.imitation"), _READ_DIFFERENTLY),
     }
+
+
+def _plain_prompt_hints(stored: Mapping[str, Any]) -> dict[str, str]:
+    """A hint for each model with no chat template, if the run is older than `prompt_format`."""
+    if any("prompt_format" in facts for facts in stored.get("export", {}).values()):
+        return {}
+    names = (
+        key.removesuffix(".chat_template")
+        for key, value in stored["identity"].items()
+        if key.endswith(".chat_template") and value == fingerprint(None)
+    )
+    return {f"{name}.prompt": _PLAIN_PROMPT.format(name) for name in names}
 
 
 def tensors(

@@ -20,6 +20,8 @@ def recipe(found: dict[str, Any], is_stored: bool = True) -> dict[str, Any]:
         if isinstance(model.get(section), dict):
             for policy in model[section].values():
                 _upgrade_api_keys(policy)
+                if is_stored:
+                    _upgrade_prompt_format(policy)
     if is_stored:
         _upgrade_method(model)
         _upgrade_validation(model)
@@ -41,6 +43,15 @@ def _upgrade_api_keys(policy: Any) -> None:
         else:
             del policy["api_key_env"]
     policy["api_rate_limit_wait"] = 180.0
+
+
+def _upgrade_prompt_format(policy: Any) -> None:
+    """Earlier releases had only the plain prompt. A recipe seldom shows that a model needs none."""
+    if isinstance(policy, dict):
+        options = policy.get("chat_template_kwargs")
+        has_template = isinstance(options, dict) and options.get("chat_template")
+        is_unused = policy.get("api") or has_template
+        policy.setdefault("prompt_format", "dialogue" if is_unused else "plain")
 
 
 def _upgrade_method(model: dict[str, Any]) -> None:

@@ -92,6 +92,9 @@ def is_runs_own(module: CohortModule, run: RunFolder, checkpoint: Path | None) -
             name: defaults | own | ({"frozen": True} if own.get("api") else {})
             for name, own in then["policies"].items()
         }
+        for name, policy in module.cohort.local_policies.items():
+            if policy.chat.template.text:  # The setting has no effect on such a model.
+                policies[name]["prompt_format"] = policy.settings.prompt_format
         return not (
             run.changed_variables([then["policies"], then["method"]])
             or differences(flatten(policies), flatten(now["policies"]))

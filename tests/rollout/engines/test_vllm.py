@@ -375,11 +375,11 @@ def test_replies_end_at_every_end_token_and_stop_text(models, server, tmp_path):
 
 
 @APART
-def test_a_base_models_reply_ends_before_its_next_question(tmp_path):
+def test_a_base_models_reply_ends_before_the_next_turn(tmp_path):
     base = tiny.save_runs_on(tmp_path / "base")
     _, run = fit(tmp_path / "run", {"a": {"model": base}}, {}, steps=1)
     turns = [turn for episode in run.batches[0].episodes for turn in episode.turns]
-    assert {(t.text, len(t.token_ids), t.truncated) for t in turns} == {("7", 4, False)}
+    assert {(t.text, len(t.token_ids), t.truncated) for t in turns} == {("7", 3, False)}
 
 
 @pytest.mark.parametrize("quantization", [None, "nf4"])

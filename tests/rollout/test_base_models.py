@@ -93,8 +93,8 @@ def test_a_given_reply_has_a_space_after_the_label_and_the_offsets_of_its_own_te
 
 def test_the_stops_leave_a_solution_whole():
     solution = (
-        "\nQuestion: is it wet?\n\nLet\nP: it rains\nUser: it is wet\n\n\nProblem: P is unknown.\n\n"
-        '```python\nQ = []\n\n\ndef ask():\n    """Ask.\n\n    User: why?\n    """\n```\n\nAnswer: yes'
+        "\nQuestion: wet?\n\nLet\nP: it rains\nUser: it is wet\n\n\nProblem: P is unknown.\n\n"
+        '```python\ndef ask():\n    """Ask.\n\n    User: why?\n    """\n```\n\nAnswer: yes'
     )
     assert not any(stop in solution for stop in DIALOGUE.stops)
 

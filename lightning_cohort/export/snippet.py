@@ -4,6 +4,7 @@ import json
 
 from lightning_cohort.data.question_templates import ONLY_COLUMNS
 from lightning_cohort.export.exported import Exported
+from lightning_cohort.policies.prompt_format import DIALOGUE
 from lightning_cohort.policies.quantization import is_prequantized
 from lightning_cohort.records import Problem
 
@@ -146,6 +147,8 @@ def _answer(exported: Exported) -> list[str]:
     if facts.answer_prefix:
         bare = f"{reader}.apply_chat_template(chat, **arguments, with_prefix=False)"
         lines.append(f"    prefix = prompt.removeprefix({bare})")
+        if exported.chat.template.format is DIALOGUE and facts.answer_prefix[0].strip():
+            lines.append('    prefix = prefix.removeprefix(" ")')  # The space after "Assistant:"
         parts.append("prefix")
     return [*lines, f"    return {' + '.join([*parts, 'reply'])}"]
 

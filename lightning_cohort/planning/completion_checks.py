@@ -24,7 +24,7 @@ def check_completions(
     _refuse_showing(policy, problems, key)
     is_training = key == "data.train"
     stride = math.ceil(len(problems) / _READ)
-    longer, read = [], []
+    longer, stopped, read = [], [], []
     reader = _Replies(policy, task)
     for number, problem in enumerate(problems):
         if not has_completion(problem):
@@ -36,6 +36,8 @@ def check_completions(
             if size > limit:  # Every prompt is known to leave room for `limit` tokens.
                 reader.require_room(problem, size)
                 longer.append((size, problem.id))
+        if stop := next((x for x in policy.chat.template.stops if x in turn.text), None):
+            stopped.append((stop, problem.id))
         if number % stride == 0:
             read.append((turn, problem))
     if not is_training:
@@ -47,6 +49,13 @@ def check_completions(
             f"which is {limit}. '{policy.name}' learns them whole, but validation and `predict` "
             "cut its replies at that limit, and the estimates of memory and time assume it. The "
             f"longest has {size} tokens, at {place}. Raise max_new_tokens to that."
+        )
+    if stopped:
+        stop, place = stopped[0]
+        warn(
+            f"{len(stopped)} completions of {key} hold a stop of the dialogue prompt, such as "
+            f"{stop!r} at {place}. '{policy.name}' learns them whole, but validation and `predict` "
+            f"end its replies there. Reword them, or set {policy.recipe_key}.prompt_format: plain."
         )
     if task.label_kind != "none":
         _check_answers(task, read)

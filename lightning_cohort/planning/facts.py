@@ -80,11 +80,18 @@ def training_record(
 
 
 def _model_facts(collector: Collector, left_out: tuple[str, ...]) -> dict[str, Any]:
-    return {
+    cohort = collector.cohort
+    facts = {
         f"{name}.{key}": value
-        for name, model in collector.cohort.handles.items()
+        for name, model in cohort.handles.items()
         for key, value in (model.identity | {"noise": getattr(model, "noise", 0.0)}).items()
         if key not in left_out
+    }
+    # Unlike the rest of a prompt, the format can differ in a recipe that nobody has edited.
+    return facts | {
+        f"{name}.prompt_format": model.settings.prompt_format
+        for name, model in cohort.local_models.items()
+        if not (model.chat.template.text or name in cohort.averages)
     }
 
 

@@ -11,6 +11,7 @@ from lightning_cohort import CohortError, Problem, Request, predict
 from lightning_cohort.cli import main
 from lightning_cohort.core.hardware import Hardware
 from lightning_cohort.methods import GRPO
+from lightning_cohort.planning.completion_checks import check_completions
 from lightning_cohort.policies.cohort import Cohort
 from lightning_cohort.policies.prompt_format import DIALOGUE
 from lightning_cohort.recipe.parsed import Recipe
@@ -19,6 +20,7 @@ from lightning_cohort.rollout.settings import RolloutSettings
 from lightning_cohort.serving.loading import loaded
 from lightning_cohort.sweep.arms import SweepArm
 from lightning_cohort.sweep.jobs import as_begun, check_and_write_recipes, prepare_jobs
+from lightning_cohort.tasks import TextTask
 from tests import answering, tiny
 from tests.export.test_card import export, run_snippet
 
@@ -114,6 +116,21 @@ def test_a_checkpoint_refuses_another_format(base, run, tmp_path):
     assert "earlier release" not in str(refusal.value)
 
 
+def test_the_snippet_returns_an_answer_prefix_as_predict_does(base, tmp_path, monkeypatch):
+    fit(run := tmp_path / "run", {"a": {"model": base, "answer_prefix": "So "}})
+    card = export(run, out := tmp_path / "out")
+    assert run_snippet(card, out, monkeypatch)("3 + 4?") == "So 7"
+    assert predict(run, PROBLEMS)[0]["reply"] == "So 7"
+
+
+@pytest.mark.parametrize(("prompt_format", "warns"), [("dialogue", True), ("plain", False)])
+def test_a_completion_that_holds_a_stop_is_warned_of(base, capsys, prompt_format, warns):
+    policy = Cohort({"a": {"model": base, "prompt_format": prompt_format}}).policies["a"]
+    quiz = Problem("A quiz?", id="row 1", fields={"completion": "Here.\n\nQuestion: why?"})
+    check_completions(policy, TextTask(), [quiz], "data.train", 99)
+    assert (r"'\n\nQuestion:' at row 1" in capsys.readouterr().err) == warns
+
+
 def test_plan_says_how_it_is_prompted(run, capsys):
     main(["plan", f"--config={run}/config.yaml"])
     printed = capsys.readouterr().out
@@ -142,6 +159,7 @@ def forget_the_format(folder):
         stored = torch.load(path)
         for facts in stored["lightning_cohort"]["export"].values():
             del facts["prompt_format"]
+        del stored["lightning_cohort"]["identity"]["a.prompt_format"]
         torch.save(stored, path)
     for path in [*folder.rglob("config.yaml"), *folder.rglob("*recipe.yaml")]:
         recipe = yaml.safe_load(path.read_text())
@@ -156,9 +174,12 @@ def test_a_run_of_an_earlier_release_keeps_its_plain_prompt(base, tmp_path, monk
     forget_the_format(old)
     with pytest.raises(CohortError, match="Give it `prompt_format: plain`"):
         fit(old, {"a": base}, ckpt_path="last")
-    config = f"--config={old}/config.yaml"
+    config, key = f"--config={old}/config.yaml", "--model.policies.a.prompt_format"
     for steps in (2, 3):  # The second checkpoint is this release's.
         assert predict(old, PROBLEMS)[0]["reply"] == WHOLE
+        with pytest.raises(SystemExit):  # The user's own recipe names no format.
+            main(["validate", config, "--ckpt_path=last", f"{key}=dialogue"])
+        assert "a.prompt_format was plain, and is now dialogue" in capsys.readouterr().err
         card = export(old, out := tmp_path / f"out{steps}")
         assert run_snippet(card, out, monkeypatch)("3 + 4?") == WHOLE
         main(["plan", config])

@@ -38,7 +38,9 @@ def record(stored: dict[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, A
 
     `warnings` are for whoever loads the checkpoint. `hints` explain why a fact may differ.
     """
-    upgraded: dict[str, Any] = stored | {"warnings": [], "hints": _plain_prompt_hints(stored)}
+    hints = _plain_prompt_hints(stored)
+    stored = stored | {"identity": stored["identity"] | dict.fromkeys(hints, "plain")}
+    upgraded: dict[str, Any] = stored | {"warnings": [], "hints": hints}
     if "validation" in stored:
         return upgraded
     settings = checkpoint.get("hyper_parameters", {})
@@ -65,7 +67,8 @@ def _plain_prompt_hints(stored: Mapping[str, Any]) -> dict[str, str]:
         for key, value in stored["identity"].items()
         if key.endswith(".chat_template") and value == fingerprint(None)
     )
-    return {f"{name}.prompt": _PLAIN_PROMPT.format(name) for name in names}
+    hints = {f"{name}.prompt_format": _PLAIN_PROMPT.format(name) for name in names}
+    return {key: hint for key, hint in hints.items() if key not in stored["identity"]}
 
 
 def tensors(

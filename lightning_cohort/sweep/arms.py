@@ -24,7 +24,7 @@ from lightning_cohort.recipe.layering import Change, read_yaml
 from lightning_cohort.recipe.parsed import Recipe
 
 _KEY = re.compile(r"(?:trainer|model|data)\.[\w.+-]+")
-_POLICY_FLAG = re.compile(r"--model\.policies\.(?P<name>[\w-]+)(?P<removed>=null$)?")
+_POLICY_FLAG = re.compile(r"--model\.policies\.(?P<name>[\w-]+)(?P<removed>=(null|Null|NULL|~)$)?")
 
 
 @dataclass(frozen=True)

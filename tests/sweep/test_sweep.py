@@ -107,6 +107,7 @@ def test_one_failed_arm_does_not_stop_the_rest(recipe, capsys):
         (["--vary=model.micro_batch_tokens=64,128"], "resolve to the same training settings"),
         (["--vary=model.policies.a.system_prompt=a]: [b"], "must be KEY=A,B"),
         (["--vary=model.policies.bb=null"], "removes the policy 'bb', which the recipe lacks"),
+        (["--vary=model.policies.bb=~"], "removes the policy 'bb', which the recipe lacks"),
         (["--ckpt_path=other.ckpt"], "Remove ckpt_path"),
         (["--vary=seed_everything=1,2"], "with --seeds"),
         (["--vary=model.optimizer.lr"], "must be KEY=A,B"),

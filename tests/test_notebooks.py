@@ -111,7 +111,7 @@ def test_it_runs_from_top_to_bottom_and_again_after_a_disconnect(roomy, tmp_path
     assert printed(again).count("Resuming after step") == stages
     if name == "co_rl":
         assert " passed, " in printed(cells["doctor"])
-        assert re.search(r"train: 3 problems\s+val: 2 problems", printed(cells["plan"]))
+        assert re.search(r"train: 3 problems\s+val: 2 problems, 2 with", printed(cells["plan"]))
 
 
 @pytest.mark.slow

@@ -54,7 +54,10 @@ def verdict_notes(judged: Sequence[tuple[Gain | None, str]]) -> list[str]:
             "that have them on both sides, so it need not be the difference of the two means."
         )
     if any(verdict.endswith("(one seed)") for _, verdict in judged):
-        notes.append("A gain with one seed is that run's. Another seed may not repeat it.")
+        notes.append(
+            "A gain with one seed is that run's. Another seed may not repeat it. It holds for the "
+            "run's prompt and token limit, and with others the untrained model may score higher."
+        )
     if any(verdict == NO_VERDICT for _, verdict in judged):
         notes.append(
             "Two arms get no verdict while either has only one seed, since that seed's luck is "

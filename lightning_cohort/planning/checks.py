@@ -106,6 +106,15 @@ def check_held_out(collector: Collector, columns: VisibleColumns, held: HeldOutS
     found = check_problems(collector, columns, held, held.key)
     for caveat in held.caveats:
         warn(caveat)
+    is_scored_otherwise = held.reward_names or collector.method.requirements.supervised
+    takes_labels = held.task.label_kind != "none" and not held.task.is_multi_agent
+    if takes_labels and not (found.has_labels or is_scored_otherwise):
+        others = ", ".join(held.problems[0].fields)
+        found_columns = f" Its other columns are {others}." if others else ""
+        warn(
+            f"{held.key} has no labels, so its accuracy cannot be measured. If a column has the "
+            f"answers, name it with `columns: {{answer: NAME}}`.{found_columns}"
+        )
     return found.has_images
 
 

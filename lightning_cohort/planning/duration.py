@@ -141,7 +141,9 @@ def chosen_paths(run: PreparedRun) -> Paths:
 
 def describe_duration(run: PreparedRun, paths: Paths) -> str:
     reply = run.collector.sampler.settings.max_new_tokens
-    source = "counted, and checked on no GPU" if run.hardware.on_gpu else "counted, and rough"
+    source = "counted, and checked on no GPU"
+    if not run.hardware.on_gpu:
+        source = "for a slow CPU; a recent one can be five times as fast"
     lines = [
         f"Estimated time with {'vLLM' if paths.vllm else 'transformers'}, if every reply runs to "
         f"{reply} tokens ({source})"

@@ -75,7 +75,7 @@ def describe_first(
         and not any(text in prompt for text in texts)
     )
     label = task.label(first[0])
-    notes = "It has no label." if label is None else f"Its label is {label[:80]!r}."
+    notes = "This problem has no label." if label is None else f"Its label is {label[:80]!r}."
     if first[0].history:
         notes = f"It follows {len(first[0].history)} earlier messages. {notes}"
     if left_out and not task.is_multi_agent:  # An agent is meant to see only a part.

@@ -1,6 +1,7 @@
 """Print a prepared run's sizes, first prompts, and estimated memory and time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -25,6 +26,7 @@ from lightning_cohort.planning.prepare import PreparedRun
 from lightning_cohort.policies.fast.mixing import MERGED_BYTES
 from lightning_cohort.policies.memory import base_size
 from lightning_cohort.policies.policy import by_base
+from lightning_cohort.records import Problem
 from lightning_cohort.rollout.limits import MAX_ROWS
 from lightning_cohort.rollout.memory import GB, LIBRARIES, USABLE, SamplingMemory
 
@@ -56,11 +58,11 @@ def print_plan(run: PreparedRun) -> None:
     )
     if problems:
         print(f"{opening}, {steps * data.batch_size / len(problems):.2g} passes over data.train")
-        print(f"  train: {len(problems)} problems")
+        print(f"  train: {_sized(problems)}")
     else:
         print(f"{opening}, which the method makes")
     for name, held in run.held_out.items():
-        print(f"  {name or 'val'}: {len(held.problems)} problems")
+        print(f"  {name or 'val'}: {_sized(held.problems)}")
     for note in collector.cohort.prompting_notes():
         print(note)
     lengths = {name: _prompts(run, name) for name in collector.cohort.local_policies}
@@ -82,6 +84,11 @@ def print_plan(run: PreparedRun) -> None:
     paths = chosen_paths(run)
     print(f"\n{describe_duration(run, paths)}", flush=True)
     warn_if_it_takes_days(run, paths)
+
+
+def _sized(problems: Sequence[Problem]) -> str:
+    labeled = sum(problem.answer is not None for problem in problems)
+    return counted(len(problems), "problem") + (f", {labeled} with an answer" if labeled else "")
 
 
 def _prompts(run: PreparedRun, name: str) -> list[int]:

@@ -44,3 +44,17 @@ def test_it_shows_prompts_and_loads_nothing(llama, tmp_path, monkeypatch, capsys
     assert printed.count("  | Answer: ") == 2
     assert verdict in printed
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_it_says_when_held_out_answers_are_not_read(pair, tmp_path, capsys, is_named):
+    (path := tmp_path / "rows.csv").write_text("question,Correct result\n1 + 1?,2\n2 + 2?,\n")
+    val = {"path": str(path), "columns": {"answer": "Correct result"} if is_named else {}}
+    flags = [f"--model.policies={pair}", "--model.method=CoRL", "--trainer.max_steps=1"]
+    flags.append("--model.rollout.max_new_tokens=4")
+    main(
+        ["plan", *flags, "--data.train={generator: arithmetic, split: train}", f"--data.val={val}"]
+    )
+    printed, warned = capsys.readouterr()
+    assert ("val: 2 problems, 1 with an answer" in printed) == is_named
+    assert ("data.val has no labels" in warned) == ("are correct_result." in warned) != is_named

@@ -59,7 +59,12 @@ class Odd(Task):
         "step ",
         "validation at",
     )
-    ours += ("warning: step", "The first prompt of data.train:", "  | ", "It has no label.")
+    ours += (
+        "warning: step",
+        "The first prompt of data.train:",
+        "  | ",
+        "This problem has no label.",
+    )
     assert [line for line in done.stderr.splitlines() if not line.startswith(ours)] == []
     assert "Scores on data.val, 6 problems" in done.stdout
     assert read_metrics(tmp_path / "run/metrics.csv")[1]["train/a/answered"] > 0.5

@@ -50,7 +50,7 @@ class StopOnSignal(Callback):
             raise KeyboardInterrupt
         if not self._received and ranks.index() == 0:
             # The usual printing takes a lock that the interrupted code may hold.
-            message = "\nStopping at the end of this step. Ctrl-C again stops now, unsaved.\n"
+            message = "\nStopping at the end of this batch. Ctrl-C again stops now, unsaved.\n"
             with suppress(OSError):  # Ctrl-C also ends the reader of a pipe, such as tee.
                 os.write(2, f"{ERASE_BELOW * is_terminal()}{message}".encode())
         self._received = number

@@ -124,8 +124,15 @@ class Sandbox:
 def _bubblewrap(scratch: str) -> list[str]:
     """Only the system's programs and this Python are visible, so no data file or token is."""
     command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
-    for path in (*_SYSTEM, *dict.fromkeys((sys.base_prefix, sys.prefix)), _FOLDER):
+    visible = (*_SYSTEM, *dict.fromkeys((sys.base_prefix, sys.prefix)), _FOLDER)
+    for path in visible:
         command += ["--ro-bind-try", path, path]
+    link = Path(sys.executable)
+    while link.is_symlink():  # A venv's Python may lead through a link such as ~/.local/bin's.
+        following = Path(os.path.normpath(link.parent / link.readlink()))
+        if not any(map(link.is_relative_to, visible)):
+            command += ["--symlink", str(following), str(link)]
+        link = following
     command += ["--dev", "/dev", "--bind", scratch, scratch, "--chdir", scratch]
     # /dev/stdin, /dev/stdout and /dev/stderr lead to these links.
     streams = (f"{scratch}/{worker.STDIN}", f"{scratch}/{worker.STDOUT}", os.devnull)

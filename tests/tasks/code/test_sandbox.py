@@ -1,6 +1,7 @@
 """What a program can and cannot do. All are harmless, and aim only at what the test made."""
 
 import socket
+import sys
 import tempfile
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 
 from lightning_cohort import CohortError
 from lightning_cohort.tasks import CodeTask
+from lightning_cohort.tasks.code.sandbox import Sandbox
 
 
 @pytest.fixture(
@@ -78,3 +80,11 @@ def test_without_bubblewrap_the_recipe_must_say_so(monkeypatch, tmp_path):
     with pytest.raises(CohortError, match="sandbox: none"):
         CodeTask()
     assert succeeds(CodeTask(sandbox="none"), "pass")
+
+
+@pytest.mark.bubblewrap
+def test_a_python_that_is_reached_through_links_runs(tmp_path, monkeypatch):
+    (tmp_path / "python3").symlink_to(sys.executable)
+    (tmp_path / "python").symlink_to("python3")
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    Sandbox(True, 5, 2**30, 1000).check("CodeTask", "sandbox")

@@ -54,9 +54,11 @@ def verdict_notes(judged: Sequence[tuple[Gain | None, str]]) -> list[str]:
             "that have them on both sides, so it need not be the difference of the two means."
         )
     if any(verdict.endswith("(one seed)") for _, verdict in judged):
+        notes.append("A gain with one seed is that run's. Another seed may not repeat it.")
+    if any(verdict.startswith("better") for _, verdict in judged):
         notes.append(
-            "A gain with one seed is that run's. Another seed may not repeat it. It holds for the "
-            "run's prompt and token limit, and with others the untrained model may score higher."
+            "A gain holds for the prompt and token limit that were used. With others, the "
+            "untrained model may score higher."
         )
     if any(verdict == NO_VERDICT for _, verdict in judged):
         notes.append(

@@ -7,7 +7,7 @@ from scipy import special, stats
 from benchmarks.verdicts import false_verdicts, power
 from lightning_cohort.evaluation.differences import gain, gain_from_answering, mean_score, verdicts
 from lightning_cohort.evaluation.scales import Scale, scale_of
-from lightning_cohort.evaluation.text_tables import format_estimate
+from lightning_cohort.evaluation.text_tables import format_estimate, verdict_notes
 
 SHARE, REWARD = Scale(), Scale(-np.inf, np.inf, 1, False)
 
@@ -125,3 +125,9 @@ def test_the_gain_from_answering():
     assert gain_from_answering((0.4, 0.8), (0.5, 1.0)) == pytest.approx(0.4)
     assert gain_from_answering((0.4, 0.8), (1.0, 1.0)) == 0
     assert gain_from_answering((0.0, 0.3), (0.0, 0.6)) == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("verdict", ["better", "better (one seed)", "worse", "unclear"])
+def test_a_gain_is_said_to_hold_only_for_its_prompt(verdict):
+    notes = " ".join(verdict_notes([(None, verdict)]))
+    assert ("prompt and token limit" in notes) == verdict.startswith("better")

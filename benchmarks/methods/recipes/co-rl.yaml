@@ -6,7 +6,7 @@ model:
   policies:
     granite: &bare
       model: ibm-granite/granite-4.0-350m
-      # The whole prompt is "Answer: 1681 + 1259 =", a fifth as long as a chat.
+      # The whole prompt is "Answer: 1681 + 1259 =", a quarter as long as a chat.
       chat_template_kwargs: {chat_template: 'Answer:'}
       answer_prefix: ' {expression} ='
       lr: 3.0e-5  # At the other model's rate, even labels ruin it.
